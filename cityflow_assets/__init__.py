@@ -1,0 +1,1 @@
+"""CityFlow: daily files into reports you can trust."""

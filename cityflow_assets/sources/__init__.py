@@ -1,0 +1,1 @@
+"""Downloads, archives and file readers. Nothing here imports Dagster."""
