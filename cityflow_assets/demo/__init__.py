@@ -1,0 +1,1 @@
+"""Synthetic source files, so that every pipeline can be tried offline."""
