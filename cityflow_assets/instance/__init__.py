@@ -1,0 +1,37 @@
+"""The Dagster instance in a data folder: run history, event log and run queue."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
+
+
+def prepare(folder: Path) -> None:
+    """Make `folder` fit to be DAGSTER_HOME. A dagster.yaml that is already there is left alone."""
+    config = folder / "dagster.yaml"
+    if config.exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with _setup_lock(folder):
+        if not config.exists():
+            draft = config.with_suffix(".draft")
+            draft.write_bytes(files(__name__).joinpath(config.name).read_bytes())
+            draft.replace(config)
+
+
+def open_instance(folder: Path) -> "DagsterInstance":
+    """Prepare and open the instance in `folder`. Use the result in a `with` block."""
+    from dagster import DagsterInstance
+
+    prepare(folder)
+    # A user's own dagster.yaml may name the stock storage, whose first start is not safe in company.
+    with _setup_lock(folder):
+        return DagsterInstance.from_config(str(folder.absolute()))
+
+
+def _setup_lock(folder: Path) -> FileLock:
+    return FileLock(folder / "setup.lock")

@@ -1,0 +1,59 @@
+"""The instance's SQLite files: created whole or not at all, and kept open between statements."""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import sqlalchemy as sa
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from filelock import FileLock
+
+# Asking Alembic would load every migration script in every run. A test keeps this current, and a
+# stamp that lags is harmless because Dagster's migrations skip what is already there.
+SCHEMA_REVISION = "29b539ebc72a"
+
+
+def open_database(path: Path, schema: sa.MetaData, data_migrations: Iterable[str] = ()) -> sa.Engine:
+    """Open a database. If it is missing, create it with `data_migrations` marked as done."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name("create.lock")):
+            if not path.exists():
+                _create(path, schema, data_migrations)
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, timeout=SQLITE_BUSY_TIMEOUT_SECONDS, check_same_thread=False)
+        # With a write-ahead log, a power cut can then cost the last commits but cannot damage the file.
+        connection.execute("pragma synchronous = normal")
+        return connection
+
+    return sa.create_engine(
+        "sqlite://", creator=connect, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1
+    )
+
+
+def _create(path: Path, schema: sa.MetaData, data_migrations: Iterable[str]) -> None:
+    draft = path.with_name("create.draft")
+    for leftover in path.parent.glob(f"{draft.name}*"):
+        leftover.unlink()
+    # Built in memory, so that the disk is flushed for one copy and not for each table and index.
+    with closing(sqlite3.connect(":memory:")) as memory, closing(sqlite3.connect(draft)) as file:
+        with sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.StaticPool).begin() as setup:
+            schema.create_all(setup, checkfirst=False)
+            versions = sa.Table(
+                "alembic_version",
+                sa.MetaData(),
+                sa.Column("version_num", sa.String(32)),
+                sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+            )
+            versions.create(setup)
+            setup.execute(versions.insert(), {"version_num": SCHEMA_REVISION})
+            for name in data_migrations:
+                done = {"name": name, "migration_completed": datetime.now(UTC)}
+                setup.execute(schema.tables["secondary_indexes"].insert(), done)
+        file.execute("pragma journal_mode = off")
+        memory.backup(file)
+        file.execute("pragma journal_mode = wal")
+    draft.replace(path)
