@@ -1,0 +1,147 @@
+"""Fetch a file over HTTP so that it lands whole and verified, or not at all."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+import filelock
+import requests
+import tenacity
+
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient
+
+CONNECT_TIMEOUT_SECONDS = 10.0
+READ_TIMEOUT_SECONDS = 60.0
+LOCK_TIMEOUT_SECONDS = 3600.0
+FIRST_BACKOFF_SECONDS = 1.0
+ATTEMPTS = 5
+MAX_BYTES = 4 * 2**30  # Several times TLC's largest Parquet month.
+CHUNK_BYTES = 2**20
+
+Progress = Callable[[int, int | None], None]
+
+
+def download(url: str, target: Path, verify: Callable[[Path], None], progress: Progress) -> None:
+    """Land `url` as `target`, unless `target` exists or another process lands it first.
+
+    `verify` sees the whole file under a temporary name and raises BadData to refuse it.
+    `progress` gets the bytes so far and the total, if known; a new attempt starts again from 0.
+    """
+    partial = target.with_name(f".{target.name}.part")
+    lock = target.with_name(f".{target.name}.lock")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(lock, timeout=LOCK_TIMEOUT_SECONDS):
+            try:
+                if not target.exists():
+                    _with_retries(url, lambda: _fetch(url, partial, progress))
+                    verify(partial)
+                    partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+    except BadData as error:
+        cause = str(error).replace(partial.name, target.name)
+        raise BadData(f"The download of {_public(url)} was discarded: {cause}") from None
+    except filelock.Timeout:
+        raise Transient(f"Another process is still downloading {target.name}.") from None
+    except OSError as error:
+        raise CityFlowError(f"Cannot save {target}: {error.strerror or error}.") from None
+    # Safe only now that the target exists, which leaves the lock's next holder nothing to write.
+    with suppress(OSError):
+        lock.unlink()
+
+
+def exists(url: str) -> bool:
+    """Whether the server offers `url`. Raises Transient when it cannot be asked."""
+    try:
+        _with_retries(url, lambda: _request("HEAD", url).close())
+    except NotPublished:
+        return False
+    return True
+
+
+def _request(method: str, url: str) -> requests.Response:
+    timeout = (CONNECT_TIMEOUT_SECONDS, READ_TIMEOUT_SECONDS)
+    headers = {"Accept-Encoding": "identity"}
+    response = requests.request(method, url, headers=headers, timeout=timeout, stream=True)
+    if response.status_code != HTTPStatus.OK:
+        response.close()
+        raise _Refused(response.status_code)
+    return response
+
+
+def _fetch(url: str, path: Path, progress: Progress) -> None:
+    with _request("GET", url) as response, path.open("wb") as file:
+        length = response.headers.get("Content-Length", "")
+        total = int(length) if length.isdecimal() and "Content-Encoding" not in response.headers else None
+        _check_size(total or 0)
+        progress(0, total)
+        for chunk in response.iter_content(CHUNK_BYTES):
+            _check_size(file.tell() + len(chunk))
+            file.write(chunk)
+            progress(file.tell(), total)
+        if total not in (None, file.tell()):
+            raise requests.exceptions.ChunkedEncodingError
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadData(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
+
+
+class _Refused(Exception):
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+def _with_retries(url: str, attempt: Callable[[], None]) -> None:
+    def diagnose(state: tenacity.RetryCallState) -> tuple[int, CityFlowError]:
+        return _diagnose(url, state.outcome.exception() if state.outcome else None)
+
+    # Raised outside any except block, so no traceback chains to requests' errors, which quote the URL.
+    def give_up(state: tenacity.RetryCallState) -> NoReturn:
+        raise diagnose(state)[1]
+
+    tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type((requests.RequestException, _Refused)),
+        stop=lambda state: state.attempt_number >= diagnose(state)[0],
+        wait=tenacity.wait_exponential(FIRST_BACKOFF_SECONDS),
+        retry_error_callback=give_up,
+    )(attempt)
+
+
+def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError]:
+    """How many attempts a failure deserves, and what to tell the user after the last."""
+    match error:
+        case ValueError():
+            return 1, CityFlowError("The download address is not a valid http:// or https:// URL.")
+        case _Refused(status=403 | 404):
+            return 2, NotPublished(
+                f"The server answered {error.status} for {_public(url)}: "
+                "the month may not be published yet, or the server is throttling."
+            )
+        case _Refused(status=status) if status not in (408, 429) and status < 500:
+            return 1, CityFlowError(f"The server answered {status} for {_public(url)}.")
+        case requests.exceptions.SSLError():
+            cause = "no secure connection could be made"
+        case _Refused():
+            cause = f"the server answered {error.status}"
+        case requests.Timeout():
+            cause = "the server did not answer in time"
+        case requests.ConnectionError():
+            cause = "the connection failed"
+        case _:
+            cause = "the answer was cut short or garbled"
+    return ATTEMPTS, Transient(f"Cannot fetch {_public(url)} after {ATTEMPTS} attempts: {cause}.")
+
+
+def _public(url: str) -> str:
+    """The URL without the parts that can hold secrets."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
