@@ -10,7 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dagster import DagsterEventType, DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
+from dagster import (
+    DagsterEventType,
+    DagsterInstance,
+    DagsterRunStatus,
+    DefaultRunLauncher,
+    EventLogEntry,
+    RunRecord,
+    RunsFilter,
+)
 from dagster._core.events import JobFailureData, RunFailureReason
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -46,18 +54,19 @@ def hold_run(instance: DagsterInstance, run_id: str) -> Iterator[None]:
 
     def release_if_over() -> None:
         run = instance.get_run_by_id(run_id)
-        if (run is None or run.is_finished) and _held.pop(path, None):
+        if (run is None or run.is_finished) and _held.pop(path, None) is not None:
             with _guard(instance):
                 _discard(lock)
+
+    def on_event(event: EventLogEntry) -> None:
+        if event.dagster_event and event.dagster_event.is_job_event:
+            release_if_over()
 
     _held[path] = lock
     try:
         yield
     finally:
-        instance.add_event_listener(
-            run_id,
-            lambda event: event.dagster_event and event.dagster_event.is_job_event and release_if_over(),
-        )
+        instance.add_event_listener(run_id, on_event)
         release_if_over()
 
 
@@ -76,7 +85,7 @@ def fail_orphaned_runs(instance: DagsterInstance) -> list[str]:
                 continue
             # Read again: the run may have moved on, or ended well, since it was listed.
             run = instance.get_run_by_id(run_id)
-            if run and run.status == record.dagster_run.status:
+            if run and not run.is_finished and (lock or run.status == record.dagster_run.status):
                 cause = JobFailureData(error=None, failure_reason=RunFailureReason.UNEXPECTED_TERMINATION)
                 instance.report_run_failed(run, ORPHAN_MESSAGE, cause)
                 failed.append(run_id)
@@ -87,7 +96,7 @@ def fail_orphaned_runs(instance: DagsterInstance) -> list[str]:
 
 def _died_without_lock(instance: DagsterInstance, record: RunRecord) -> bool:
     """Judge a run that has taken no lock here: not yet, never, or on another machine."""
-    from dagster import DefaultRunLauncher
+    # Imported late, so that loading the definitions does not load SQLAlchemy.
     from dagster._core.storage.runs import SqliteRunStorage
 
     all_runs_are_local = isinstance(instance.run_storage, SqliteRunStorage) and isinstance(
@@ -101,6 +110,8 @@ def _died_without_lock(instance: DagsterInstance, record: RunRecord) -> bool:
 
 
 def _starter_pid(instance: DagsterInstance, run_id: str) -> int | None:
+    if not instance.has_run(run_id):  # Reading its log would create an empty one.
+        return None
     starts = instance.all_logs(run_id, of_type=DagsterEventType.RUN_START)
     return starts[-1].get_dagster_event().pid if starts else None
 
