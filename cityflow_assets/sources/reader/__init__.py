@@ -1,0 +1,1 @@
+"""The one reader of users' files: `layout` says what to read, and `stage` reads it."""

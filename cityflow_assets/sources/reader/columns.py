@@ -1,0 +1,270 @@
+"""Gives a column's cells their type.
+
+Arrow casts what is spelled plainly. Each other distinct spelling is read once, in both of the ways that it
+might be meant, and those with only one reading decide the way for the whole column.
+"""
+
+import math
+import re
+import unicodedata
+from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.dates import NEW_YORK, read_moment
+from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
+from cityflow_assets.sources.reader.numbers import read_number, suggests_point
+
+NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+ARROW_TYPES = {
+    "VARCHAR": pa.string(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "BOOLEAN": pa.bool_(),
+}
+NO_TEXT = pa.scalar(None, pa.string())
+PADDING = " \t\n\r\f\v\0\x1a"
+ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
+LONGEST_VALUE = 100
+
+
+def arrow_type(field: Field) -> pa.DataType:
+    return ARROW_TYPES.get(field.type) or pa.decimal128(*map(int, re.findall(r"\d+", field.type)))
+
+
+def tidy(text: pa.Array) -> pa.Array:
+    """Trims text, gives equal-looking text equal bytes, and makes empty text null."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
+        text = pc.utf8_trim(text, PADDING + "\ufeff\u200b")
+    text = pc.ascii_trim(text, PADDING)
+    lengths = pc.binary_length(text)
+    return pc.if_else(pc.equal(lengths, 0), NO_TEXT, text) if pc.min(lengths).as_py() == 0 else text
+
+
+class Column:
+    """A field of one table, and the base of the typed columns. `way` indexes a value's two readings."""
+
+    kind = "text"
+    setting = ""
+    ways: tuple[str, ...] = ()
+    plain = ""  # The spellings that `cast` takes.
+
+    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
+        self.field = field
+        self.type = arrow_type(field)
+        self.section = layout.settings_section
+        self.favours_point = favours_point
+        configured = getattr(layout, self.setting, None)
+        self.given_way = self.ways.index(configured) if configured else way
+        self.votes = [0, 0]
+        self.examples = ["", ""]
+        self.doubtful = ""
+        self.ways_used: set[int] = set()
+        self.readable = 0
+        self.unreadable = ""
+
+    @property
+    def way(self) -> int:
+        return int(self.votes[1] > self.votes[0]) if self.given_way is None else self.given_way
+
+    def read(self, cells: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        """The typed values, and the problem of each that is unreadable."""
+        if cells.type != pa.string() and self.field.is_number:
+            self.given_way = 0
+        text = tidy(cells.cast(pa.string()))
+        values, problems = self.try_cast(text), None
+        if values is None:
+            values, problems = self.read_mixed(text)
+        self.readable += len(values) - values.null_count
+        return values, problems
+
+    def cast(self, text: pa.Array) -> pa.Array | None:
+        return text.cast(self.type)
+
+    def readings(self, text: str) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def suggests_first_way(self, text: str) -> bool:
+        return False
+
+    def try_cast(self, text: pa.Array) -> pa.Array | None:
+        try:
+            return self.cast(text)
+        except pa.ArrowInvalid:
+            return None
+
+    def read_mixed(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        is_plain = pc.match_substring_regex(text, self.plain)
+        plain = self.try_cast(pc.if_else(is_plain, text, NO_TEXT))
+        if plain is None:
+            return self.read_spellings(text)
+        values, problems = self.read_spellings(pc.if_else(is_plain, NO_TEXT, text))
+        return pc.coalesce(plain, values), problems
+
+    def read_spellings(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        tally = pc.value_counts(text.drop_null())
+        spellings = tally.field("values").to_pylist()
+        counts = tally.field("counts").to_pylist()
+        pairs = [self.weigh(spelling, count) for spelling, count in zip(spellings, counts, strict=True)]
+        way = self.way
+        if any(first != second for first, second in pairs):
+            self.ways_used.add(way)
+        values = [pair[way] for pair in pairs]
+        problems = [
+            self.problem(spelling, pair[1 - way]) if pair[way] is None else None
+            for spelling, pair in zip(spellings, pairs, strict=True)
+        ]
+        places = pc.index_in(text, tally.field("values"))
+        typed = pa.array(values, self.type).take(places)
+        return typed, pa.array(problems, pa.string()).take(places) if any(problems) else None
+
+    def weigh(self, spelling: str, count: int) -> tuple[Any, Any]:
+        """Both readings of a spelling, whose `count` rows are noted as evidence."""
+        if len(spelling) > LONGEST_VALUE:
+            return None, None
+        first, second = self.readings(unicodedata.normalize("NFKC", spelling))
+        if first == second:
+            pass
+        elif first is None or second is None or self.suggests_first_way(spelling):
+            self.vote(int(first is None), count, spelling)
+        else:
+            self.doubtful = self.doubtful or spelling
+        return first, second
+
+    def vote(self, way: int, count: int, example: str) -> None:
+        self.votes[way] += count
+        self.examples[way] = self.examples[way] or example
+
+    def problem(self, spelling: str, other_reading: Any) -> str | None:
+        if spelling.lower() in NULLS:
+            return None
+        self.unreadable = self.unreadable or spelling
+        detail = "" if other_reading is None else f' with {self.setting} "{self.ways[self.way]}"'
+        return f"{self.field.name}: {quoted(spelling)} is not {self.kind}{detail}"
+
+    def settle(self, file_name: str) -> bool:
+        """Refuses a column that cannot be trusted. False if some rows were read the way that lost."""
+        fewer, more = sorted(self.votes)
+        if self.given_way is None:
+            if fewer and (fewer == more or (self.doubtful and fewer * 10 > more)):
+                raise self.unsettled(file_name, f"mixes {' with '.join(map(quoted, self.examples))}")
+            if self.doubtful and not more:
+                raise self.unsettled(file_name, f"has {quoted(self.doubtful)}, which can be read in two ways")
+        if not self.readable and self.unreadable and (self.field.required or self.field.is_date):
+            lost = ", so its dates are lost or misspelled" if self.field.is_date else ""
+            raise BadData(
+                f"{file_name} has no value in column {self.field.name} that is {self.kind}{lost} "
+                f"(the first is {quoted(self.unreadable)})."
+            )
+        return self.ways_used <= {self.way}
+
+    def unsettled(self, file_name: str, cause: str) -> BadData:
+        where = f" under [{self.section}] in cityflow.toml" if self.section else ""
+        return BadData(
+            f"In {file_name}, column {self.field.name} {cause}; "
+            f'set {self.setting} = "{self.ways[0]}" or "{self.ways[1]}"{where}.'
+        )
+
+
+class BooleanColumn(Column):
+    kind = "true or false"
+    plain = "^(true|false)$"
+
+    def readings(self, text: str) -> tuple[Any, Any]:
+        return BOOLEANS.get(text.lower()), BOOLEANS.get(text.lower())
+
+
+class DateColumn(Column):
+    kind = "a date"
+    setting = "date_order"
+    ways = DATE_ORDERS
+    plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
+
+    def cast(self, text: pa.Array) -> pa.Array | None:
+        if pc.any(pc.match_substring_regex(text[:16], r":.*[-+Z]")).as_py():
+            moments = pc.local_timestamp(text.cast(pa.timestamp("us", NEW_YORK.key)))
+        else:
+            moments = text.cast(pa.timestamp("us"))
+        return moments.cast(self.type, safe=False)
+
+    def readings(self, text: str) -> tuple[Any, Any]:
+        first, second = read_moment(text)
+        return (
+            (first and first.date(), second and second.date())
+            if self.field.type == "DATE"
+            else (first, second)
+        )
+
+
+class NumberColumn(Column):
+    setting = "decimal_mark"
+    ways = DECIMAL_MARKS
+
+    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
+        super().__init__(field, layout, way, favours_point)
+        self.is_whole = pa.types.is_integer(self.type)
+        self.kind = "a whole number" if self.is_whole else "a number"
+
+    @property
+    def plain(self) -> str:  # type: ignore[override]
+        places = getattr(self.type, "scale", 20)
+        fraction = "" if self.is_whole or not places else rf"([{self.ways[self.way]}]\d{{1,{places}}})?"
+        return rf"^-?\d{{1,18}}{fraction}$"
+
+    def cast(self, text: pa.Array) -> pa.Array | None:
+        way, mark = self.way, self.ways[self.way]
+        if self.is_whole:
+            return text.cast(self.type)
+        if way and pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        values = (pc.replace_substring(text, ",", ".") if way else text).cast(self.type)
+        if self.field.type == "DOUBLE" and not pc.all(pc.is_finite(values), min_count=0).as_py():
+            return None
+        has_mark = pc.match_substring(text, mark)
+        if self.given_way is None and has_mark.true_count:
+            if not (self.votes[way] or self.favours_point):
+                return None
+            self.vote(way, has_mark.true_count, text[pc.index(has_mark, True).as_py()].as_py())
+            self.ways_used.add(way)
+        return values
+
+    def readings(self, text: str) -> tuple[Any, Any]:
+        first, second = read_number(text)
+        if self.is_whole and self.favours_point and "," not in text and self.given_way != 1:
+            second = first if first is not None else second
+        return self.fit(first), self.fit(second)
+
+    def suggests_first_way(self, text: str) -> bool:
+        return suggests_point(text, self.favours_point)
+
+    def fit(self, number: Decimal | None) -> Decimal | float | int | None:
+        """The number in the column's type, or None if that cannot hold it."""
+        if number is None:
+            return None
+        if self.field.type == "DOUBLE":
+            return float(number) if math.isfinite(number) else None
+        if number.adjusted() >= 38:
+            return None
+        if self.is_whole:
+            limit = 2 ** (self.type.bit_width - 1)
+            return int(number) if number == int(number) and -limit <= number < limit else None
+        rounded = ROUNDING.quantize(number, Decimal(1).scaleb(-self.type.scale))
+        return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
+
+
+def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool) -> Column:
+    if field.is_number:
+        return NumberColumn(field, layout, way, favours_point)
+    if field.is_date:
+        return DateColumn(field, layout, way, favours_point)
+    return (BooleanColumn if field.type == "BOOLEAN" else Column)(field, layout, way, favours_point)

@@ -1,0 +1,42 @@
+"""Fixed-width text: each field is a span of characters."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cityflow_assets.sources.reader.layout import Layout
+from cityflow_assets.sources.reader.table import Row, Table, batched, fields_named
+from cityflow_assets.sources.reader.text import Lines, open_text
+
+
+def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+    names = [field.name for field in layout.fields]
+    with open_text(path, name) as file:
+        yield Table(name, batched(_rows(Lines(file, name), layout), names), names, favours_point=True)
+
+
+def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:
+    spans = [slice(*field.span) for field in layout.fields if field.span]
+    # Editors strip trailing spaces, so a line need only reach its last required field.
+    shortest = max((f.span[0] + 1 for f in layout.fields if f.span and f.required), default=0)
+    headings: set[str] = set()
+    in_heading = layout.header
+    for line in lines:
+        text = line.rstrip()
+        if not text.strip("\x1a") or text in headings:
+            continue
+        cells = [text[span] for span in spans]
+        if in_heading and (fields_named(cells, layout.fields) or _is_rule(text) or _is_title(text, headings)):
+            headings.add(text)
+            continue
+        in_heading = False
+        problem = f"the line ends after {len(text)} characters" if len(text) < shortest else None
+        yield lines.number, cells, problem
+
+
+def _is_rule(text: str) -> bool:
+    return not text.strip("-=+| ")
+
+
+def _is_title(text: str, headings: set[str]) -> bool:
+    """A first line with no digit is the header, even if its names are not the fields'."""
+    return not headings and not any(map(str.isdigit, text))

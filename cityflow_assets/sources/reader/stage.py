@@ -1,0 +1,186 @@
+"""Reads one landed file into one typed Parquet file."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.archives import Member, unpack
+from cityflow_assets.sources.reader.columns import Column, arrow_type, new_column
+from cityflow_assets.sources.reader.delimited import read_delimited
+from cityflow_assets.sources.reader.fixed_width import read_fixed_width
+from cityflow_assets.sources.reader.json_items import read_json
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
+from cityflow_assets.sources.reader.parquet import read_parquet
+from cityflow_assets.sources.reader.table import Batch, Table, counting
+from cityflow_assets.sources.reader.totals import MISMATCH, Totals
+from cityflow_assets.sources.reader.workbook import read_workbook
+
+READERS: dict[str, Callable[[Path, str, Layout], Iterator[Table]]] = {
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "txt": read_delimited,
+    "fixed": read_fixed_width,
+    "json": read_json,
+    "jsonl": read_json,
+    "ndjson": read_json,
+    "parquet": read_parquet,
+    "xlsx": read_workbook,
+    "xlsm": read_workbook,
+}
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What was read from a file."""
+
+    rows: int
+    found: list[str]  # The fields that the file has.
+    unknown_columns: list[str]
+    skipped_totals: int
+    skipped_parts: list[str]  # Sheets and archive members that were not read.
+
+
+def stage(path: Path, layout: Layout, target: Path) -> Staged:
+    """Writes the fields of every row of `path`, then TRACE_COLUMNS, to `target`: all of them or nothing."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
+        members = unpack(path, Path(scratch), layout.member)
+        draft = Path(scratch, "draft")
+        reading = _Reading(path.name, layout, ways={})
+        _write(reading.batches(members), reading.schema, draft)
+        if reading.misread:
+            # Late rows overturned the date order or decimal mark that early rows were read with.
+            reading = _Reading(path.name, layout, reading.ways)
+            _write(reading.batches(members), reading.schema, draft)
+        draft.replace(target)
+    return reading.summary()
+
+
+def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
+    """Writes each batch while the next is being read."""
+    counters = dict.fromkeys(("source_row", "source_line"), "DELTA_BINARY_PACKED")
+    with (
+        pq.ParquetWriter(
+            path,
+            schema,
+            use_dictionary=["source_member"],
+            column_encoding=counters,
+            write_statistics=False,
+            store_decimal_as_integer=True,
+        ) as writer,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        writing = None
+        for batch in batches:
+            if writing:
+                writing.result()
+            writing = thread.submit(writer.write_batch, batch)
+        if writing:
+            writing.result()
+
+
+class _Reading:
+    """One pass over a file. `ways` holds how each table's columns were found to be written."""
+
+    def __init__(self, file_name: str, layout: Layout, ways: dict[tuple[int, str], int]) -> None:
+        self.file_name = file_name
+        self.layout = layout
+        self.ways = ways
+        trace = zip(TRACE_COLUMNS, (pa.string(), pa.int64(), pa.int64(), pa.string()), strict=True)
+        self.schema = pa.schema([*((field.name, arrow_type(field)) for field in layout.fields), *trace])
+        self.tables_read = self.rows = self.skipped_totals = 0
+        self.found: set[str] = set()
+        self.unknown: list[str] = []
+        self.skipped_parts: list[str] = []
+        self.misread = False
+
+    def summary(self) -> Staged:
+        found = [field.name for field in self.layout.fields if field.name in self.found]
+        unknown, skipped = list(dict.fromkeys(self.unknown)), list(dict.fromkeys(self.skipped_parts))
+        return Staged(self.rows, found, unknown, self.skipped_totals, skipped)
+
+    def batches(self, members: list[Member]) -> Iterator[pa.RecordBatch]:
+        for member in self.data_members(members):
+            name = f"{member.name} in {self.file_name}" if member.name else self.file_name
+            try:
+                for table in READERS[self.format_of(member, name)](member.path, name, self.layout):
+                    yield from self.table_batches(table, "/".join(filter(None, (member.name, table.sheet))))
+            except UnicodeError as error:
+                raise BadData(f"{name} is cut short in a character, or mixes text encodings.") from error
+
+    def data_members(self, members: list[Member]) -> list[Member]:
+        """With no glob to go by, an archive's read-me and pictures are told from its data by name."""
+        if self.layout.member or self.layout.format == "fixed":
+            return members
+        data = [member for member in members if member.suffix[1:] in READERS and member.suffix != ".txt"]
+        data = data or [member for member in members if member.suffix == ".txt"] or members
+        self.skipped_parts += sorted(str(member.name) for member in set(members) - set(data))
+        return data
+
+    def format_of(self, member: Member, name: str) -> str:
+        has_spans = all(field.span for field in self.layout.fields)
+        format = self.layout.format or ("fixed" if has_spans else member.suffix[1:])
+        if format not in READERS:
+            raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet or XLSX file.")
+        return format
+
+    def table_batches(self, table: Table, member: str) -> Iterator[pa.RecordBatch]:
+        self.tables_read += 1
+        columns = {
+            f.name: new_column(f, self.layout, self.ways.get((self.tables_read, f.name)), table.favours_point)
+            for f in self.layout.fields
+        }
+        totals = (
+            Totals([f for f in self.layout.fields if f.name in table.found]) if table.has_totals else None
+        )
+        rows_before = self.rows
+        for batch, following in pairwise(chain(table.batches, [None])):
+            assert batch is not None
+            typed = self.typed(batch, columns, totals, member, is_last=following is None)
+            self.rows += len(typed)
+            yield typed
+        for name, column in columns.items():
+            self.misread |= not column.settle(table.name)
+            self.ways[self.tables_read, name] = column.way
+            if column.field.required and not column.readable and self.rows > rows_before:
+                raise BadData(f"{table.name} has no values in the required column {name}.")
+        self.found.update(table.found)
+        self.unknown += table.unknown
+        self.skipped_parts += table.skipped_sheets
+
+    def typed(
+        self, batch: Batch, columns: dict[str, Column], totals: Totals | None, member: str, is_last: bool
+    ) -> pa.RecordBatch:
+        count = len(batch.lines)
+        values, problems = {}, batch.problems
+        for name, column in columns.items():
+            if name not in batch.cells:
+                values[name] = pa.nulls(count, column.type)
+                continue
+            values[name], unreadable = column.read(batch.cells[name])
+            if unreadable is not None:
+                problems = pc.coalesce(problems, unreadable)
+        skipped, mismatched = totals.find(batch.cells, values, count, is_last) if totals else ([], [])
+        if mismatched:
+            problems = pc.if_else(_among(mismatched, count), MISMATCH, problems)
+        arrays = [*values.values(), batch.lines, problems]
+        if skipped:
+            self.skipped_totals += len(skipped)
+            arrays = [array.filter(pc.invert(_among(skipped, count))) for array in arrays]
+        *fields, lines, problems = arrays
+        members = pa.repeat(pa.scalar(member or None, pa.string()), len(lines))
+        return pa.record_batch(
+            [*fields, members, counting(self.rows + 1, len(lines)), lines, problems], schema=self.schema
+        )
+
+
+def _among(rows: list[int], count: int) -> pa.Array:
+    return pc.is_in(counting(0, count), pa.array(rows, pa.int64()))
