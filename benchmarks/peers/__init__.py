@@ -1,0 +1,1 @@
+"""The trips pipeline as users of other tools would write it, timed beside CityFlow."""

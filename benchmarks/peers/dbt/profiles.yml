@@ -1,0 +1,7 @@
+trips:
+  target: local
+  outputs:
+    local:
+      type: duckdb
+      path: warehouse.duckdb
+      threads: 4
