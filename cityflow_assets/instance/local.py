@@ -18,6 +18,7 @@ from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._core.storage.schedules import migration as schedule_migration
 from dagster._core.storage.schedules.schema import ScheduleStorageSqlMetadata
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
+from dagster._daemon import controller
 from dagster._serdes import ConfigurableClassData
 
 from cityflow_assets.instance.database import open_database
@@ -25,6 +26,7 @@ from cityflow_assets.instance.event_log import BatchingEventLog
 from cityflow_assets.instance.runs import hold_run
 
 EVENT_BATCH_SIZE = 1000
+BACKFILL_POLL_SECONDS = 3
 
 
 class LocalInstance(DagsterInstance):
@@ -43,6 +45,12 @@ class LocalInstance(DagsterInstance):
     @cached_property
     def run_domain(self) -> RunDomain:
         return _RunCreation(self)
+
+    def get_backfill_settings(self) -> Mapping[str, Any]:
+        # The daemon asks for these as it starts. It has no setting for how often it looks at backfills,
+        # and its fixed 30 seconds before each stage are longer than most loads.
+        controller.DEFAULT_DAEMON_INTERVAL_SECONDS = BACKFILL_POLL_SECONDS
+        return super().get_backfill_settings()
 
     def _get_event_batch_size(self) -> int:
         return super()._get_event_batch_size() or EVENT_BATCH_SIZE
