@@ -19,11 +19,20 @@ MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_RATIO = 200
 RATIO_ALLOWANCE_BYTES = 256 * 2**20
 MAX_MEMBERS = 50_000
-MAX_NESTING = 3
+MAX_NESTING = 4
 
 PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
 # zipfile raises RuntimeError for an encrypted member and for a compression method that it lacks.
-DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError)  # fmt: skip
+DAMAGE = (
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    UnicodeError,
+)
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,11 @@ class _Unpacker:
         if suffix not in PACKED_SUFFIXES:
             yield Member(packed.name, suffix, packed.path)
             return
-        if depth > MAX_NESTING:
+        if depth >= MAX_NESTING:
             raise BadData(f"{self.file_name} nests archives more than the limit of {MAX_NESTING} deep.")
         if suffix in (".gz", ".tgz"):
-            with gzip.open(packed.path) as stream:
-                plain = Member(packed.name, "", self.copy(stream))
+            with gzip.open(packed.path) as unzipped:
+                plain = Member(packed.name, "", self.copy(unzipped))
             yield from self.expand(plain, stem + (".tar" if suffix == ".tgz" else ""), depth + 1)
         else:
             for inner, stream in (
@@ -86,6 +95,8 @@ class _Unpacker:
             wanted = [info for info in archive.infolist() if self.wants(info.filename) and not info.is_dir()]
             self.check_room(sum(info.file_size for info in wanted))
             for info in wanted:
+                if info.header_offset < 0:
+                    raise EOFError("part of it is missing")
                 with archive.open(info) as stream:
                     yield info.filename, stream
 

@@ -7,6 +7,7 @@ might be meant, and those with only one reading decide the way for the whole col
 import math
 import re
 import unicodedata
+from datetime import datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
@@ -82,9 +83,7 @@ class Column:
         if cells.type != pa.string() and self.field.is_number:
             self.given_way = 0
         text = tidy(cells.cast(pa.string()))
-        values, problems = self.try_cast(text), None
-        if values is None:
-            values, problems = self.read_mixed(text)
+        values, problems = self.read_text(text)
         self.readable += len(values) - values.null_count
         return values, problems
 
@@ -103,10 +102,14 @@ class Column:
         except pa.ArrowInvalid:
             return None
 
-    def read_mixed(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+    def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        # A cast is slow to fail on many values, so the first few tell whether to try one.
+        if pc.any(pc.match_substring_regex(text[:100], self.plain)).as_py() is False:
+            return self.read_spellings(text)
+        if (values := self.try_cast(text)) is not None:
+            return values, None
         is_plain = pc.match_substring_regex(text, self.plain)
-        plain = self.try_cast(pc.if_else(is_plain, text, NO_TEXT))
-        if plain is None:
+        if (plain := self.try_cast(pc.if_else(is_plain, text, NO_TEXT))) is None:
             return self.read_spellings(text)
         values, problems = self.read_spellings(pc.if_else(is_plain, NO_TEXT, text))
         return pc.coalesce(plain, values), problems
@@ -160,6 +163,11 @@ class Column:
                 raise self.unsettled(file_name, f"mixes {' with '.join(map(quoted, self.examples))}")
             if self.doubtful and not more:
                 raise self.unsettled(file_name, f"has {quoted(self.doubtful)}, which can be read in two ways")
+        elif self.doubtful and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
+            raise BadData(
+                f"In {file_name}, column {self.field.name} has {quoted(self.examples[1 - self.way])}, "
+                f'which goes against the setting {self.setting} = "{self.ways[self.way]}".'
+            )
         if not self.readable and self.unreadable and (self.field.required or self.field.is_date):
             lost = ", so its dates are lost or misspelled" if self.field.is_date else ""
             raise BadData(
@@ -188,14 +196,15 @@ class DateColumn(Column):
     kind = "a date"
     setting = "date_order"
     ways = DATE_ORDERS
-    plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
+    plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
 
     def cast(self, text: pa.Array) -> pa.Array | None:
-        if pc.any(pc.match_substring_regex(text[:16], r":.*[-+Z]")).as_py():
+        if pc.any(pc.match_substring_regex(text[:100], r":.*[-+Z]")).as_py():
             moments = pc.local_timestamp(text.cast(pa.timestamp("us", NEW_YORK.key)))
         else:
             moments = text.cast(pa.timestamp("us"))
-        return moments.cast(self.type, safe=False)
+        # Arrow knows a year 0, which Python and the calendar do not.
+        return None if pc.any(pc.less(moments, datetime.min)).as_py() else moments.cast(self.type, safe=False)
 
     def readings(self, text: str) -> tuple[Any, Any]:
         first, second = read_moment(text)
@@ -224,15 +233,21 @@ class NumberColumn(Column):
     def cast(self, text: pa.Array) -> pa.Array | None:
         way, mark = self.way, self.ways[self.way]
         if self.is_whole:
-            return text.cast(self.type)
+            # Arrow would take 0x10 for sixteen.
+            return (
+                None
+                if pc.any(pc.match_substring(pc.ascii_lower(text), "x")).as_py()
+                else text.cast(self.type)
+            )
         if way and pc.any(pc.match_substring(text, ".")).as_py():
             return None
         values = (pc.replace_substring(text, ",", ".") if way else text).cast(self.type)
         if self.field.type == "DOUBLE" and not pc.all(pc.is_finite(values), min_count=0).as_py():
             return None
         has_mark = pc.match_substring(text, mark)
-        if self.given_way is None and has_mark.true_count:
-            if not (self.votes[way] or self.favours_point):
+        if has_mark.true_count:
+            if self.given_way is None and not (self.votes[way] or self.favours_point):
+                # Each value may be of the 1.234 kind, which must be weighed.
                 return None
             self.vote(way, has_mark.true_count, text[pc.index(has_mark, True).as_py()].as_py())
             self.ways_used.add(way)

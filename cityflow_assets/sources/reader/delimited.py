@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import islice
 from pathlib import Path
 from statistics import mode
 
@@ -24,7 +25,6 @@ from cityflow_assets.sources.reader.table import (
     counting,
     fields_named,
     find_header,
-    header_by_position,
 )
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 
@@ -42,14 +42,19 @@ def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[Table]:
         yield Table(name, parser.batches(), found, unknown, favours_point=parser.separator == ",")
 
 
-def _split(line: str, separator: str) -> list[str]:
-    """One line's cells, forgiving misplaced quotes."""
-    return next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
+def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """The opening rows, forgiving misplaced quotes, and how many lines come before each."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, lines_before = [], [0]
+    for row in islice(reader, HEADER_SEARCH_ROWS):
+        rows.append(row)
+        lines_before.append(reader.line_num)
+    return rows, lines_before
 
 
 def _choose_separator(head: Sequence[str], layout: Layout) -> str:
     def merit(separator: str) -> tuple[int, int]:
-        rows = [_split(line, separator) for line in head]
+        rows, _ = _first_rows(head, separator)
         if not layout.header:
             return sum(len(row) >= len(layout.fields) for row in rows), sum(len(row) > 1 for row in rows)
         header = rows[find_header(rows, layout.fields)]
@@ -65,17 +70,17 @@ class _Parser:
         hint = re.fullmatch(r'"?sep=([!#-~\t])"?[,;\s]*', lines.waiting[-1], re.IGNORECASE)
         if hint:
             next(lines)
-        head = lines.waiting[::-1][:HEADER_SEARCH_ROWS] or [""]
+        head = [line[:HEAD_CHARS] for line in reversed(lines.waiting)] or [""]
         self.separator = hint[1] if hint else _choose_separator(head, layout)
-        rows = [_split(line, self.separator) for line in head]
+        rows, lines_before = _first_rows(head, self.separator)
         if layout.header:
-            titles = find_header(rows, layout.fields)
-            for _ in range(titles):
+            index = find_header(rows, layout.fields)
+            for _ in range(lines_before[index]):
                 next(lines)
-            self.header = Header(self.next_record(), layout.fields, lines.name)
-            rows = rows[titles + 1 :]
+            self.header = Header(self.next_record(), layout.fields, lines.name, above=rows[:index])
+            rows = rows[index + 1 :]
         else:
-            self.header = header_by_position(layout, lines.name)
+            self.header = Header([field.name for field in layout.fields], layout.fields, lines.name)
         self.expected = "the header has" if layout.header else "the layout has"
         self.width = len(self.header.cells)
         self.named_width = max(i + 1 for i, cell in enumerate(self.header.cells) if cell.strip())
@@ -185,7 +190,7 @@ class _Parser:
         except csv.Error as error:
             if ran_on:
                 raise self.unclosed_quote(start) from error
-            return _split(first, self.separator)
+            return _first_rows([first.rstrip("\n")], self.separator)[0][0]
 
     def unclosed_quote(self, line: int) -> BadData:
         return BadData(

@@ -12,7 +12,7 @@ FORMATS = ("csv", "tsv", "fixed", "json", "jsonl", "parquet", "xlsx")
 DATE_ORDERS = ("day-first", "month-first")
 DECIMAL_MARKS = (".", ",")
 TRACE_COLUMNS = ("source_member", "source_row", "source_line", "problem")
-TYPES = r"VARCHAR|SMALLINT|INTEGER|BIGINT|DOUBLE|DECIMAL\(\d+, ?\d+\)|DATE|TIMESTAMP|BOOLEAN"
+TYPES = ("VARCHAR", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "BOOLEAN")
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,11 @@ class Field:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", self.type.upper())
-        if not re.fullmatch(TYPES, self.type):
+        decimal = re.fullmatch(r"DECIMAL\(([1-9]\d?), ?(\d\d?)\)", self.type)
+        if self.type not in TYPES and not (decimal and int(decimal[2]) <= int(decimal[1]) <= 38):
             raise CityFlowError(
-                f"Column {self.name} has the type {self.type}, but a file's column must be VARCHAR, "
-                "SMALLINT, INTEGER, BIGINT, DOUBLE, DECIMAL(p,s), DATE, TIMESTAMP or BOOLEAN."
+                f"Column {self.name} has the type {self.type}, but a file's column must be "
+                f"{', '.join(TYPES)} or DECIMAL(p,s) of up to 38 digits."
             )
         if self.span and not 0 <= self.span[0] < self.span[1]:
             raise CityFlowError(f"The span of column {self.name} must start at 0 or later, before its end.")
@@ -61,6 +62,8 @@ class Layout:
         for setting, allowed in choices.items():
             if (value := getattr(self, setting)) not in (None, *allowed):
                 raise CityFlowError(f"{setting} is {value!r}, but must be one of {listed(allowed)}.")
+        if not self.fields:
+            raise CityFlowError("A file source needs at least one column.")
         names = [*TRACE_COLUMNS, *(field.name.lower() for field in self.fields)]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise CityFlowError(f"The column name {listed(repeated)} is repeated or reserved.")
@@ -102,13 +105,11 @@ def require_columns(
 ) -> None:
     """Refuses a file that lacks a required field, or has none of the fields."""
     present = set(found)
-    missing = [
-        field.name for field in fields if field.name not in present and (field.required or not present)
-    ]
-    required = [field.name for field in fields if field.name in missing and field.required]
+    absent = [field for field in fields if field.name not in present]
+    missing = [field for field in absent if field.required] or ([] if present else absent)
     if missing:
         raise BadData(
-            f"{file_name} has no column for {', '.join(required or missing)}; "
+            f"{file_name} has no column for {', '.join(field.name for field in missing)}; "
             f"its columns are {listed(headers) or 'not named'}."
         )
 

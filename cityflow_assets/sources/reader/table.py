@@ -9,7 +9,8 @@ from itertools import islice
 
 import pyarrow as pa
 
-from cityflow_assets.sources.reader.layout import Field, Layout, header_key, match_columns
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import Field, header_key, match_columns
 
 BATCH_ROWS = 65_536
 HEADER_SEARCH_ROWS = 100
@@ -43,12 +44,29 @@ class Table:
 class Header:
     """Where each field stands in a row of cells."""
 
-    def __init__(self, cells: Sequence[str], fields: Sequence[Field], file_name: str) -> None:
+    def __init__(
+        self,
+        cells: Sequence[str],
+        fields: Sequence[Field],
+        file_name: str,
+        above: Sequence[Sequence[str]] = (),
+    ) -> None:
         matched = match_columns(cells, fields, file_name)
         self.cells = cells
         self.positions = {name: cells.index(header) for name, header in matched.items()}
         self.unknown = unknown_columns(cells, matched)
         self._names = _plain(cells)
+        # Sorting a file moves its header down. In two columns, a title such as "Rows,5" also looks like data.
+        if sum(self._looks_like_data(row, fields) for row in above) > (2 if len(self._names) < 3 else 0):
+            raise BadData(f"{file_name} has rows of data above its header; move the header to the top.")
+
+    def _looks_like_data(self, row: Sequence[str], fields: Sequence[Field]) -> bool:
+        if len(row) < len(self._names) or len(row) <= max(self.positions.values()):
+            return False
+        cells = [(field, row[self.positions[field.name]]) for field in fields if field.name in self.positions]
+        figures = [cell for field, cell in cells if field.is_number or field.is_date]
+        filled = all(cell.strip() for field, cell in cells if field.required)
+        return filled and bool(figures) and all(re.match(r"\W*\d", cell) for cell in figures)
 
     def is_data(self, cells: Sequence[str]) -> bool:
         """False for an empty row and for the header itself, as in exports pasted one below another."""
@@ -73,7 +91,7 @@ def fields_named(cells: Sequence[str], fields: Sequence[Field]) -> set[str]:
 def find_header(rows: Sequence[Sequence[str]], fields: Sequence[Field]) -> int:
     """The first row that names the required fields; failing that, the likeliest, for the error to show."""
     required = {field.name for field in fields if field.required}
-    ranks = []
+    ranks: list[tuple[bool, int, int]] = []
     for cells in rows:
         named = fields_named(cells, fields)
         # One name alone may be a label in a title, such as "Date:".
@@ -81,10 +99,6 @@ def find_header(rows: Sequence[Sequence[str]], fields: Sequence[Field]) -> int:
             return len(ranks)
         ranks.append((named >= required, len(named), min(2, sum(map(bool, cells)))))
     return ranks.index(max(ranks))
-
-
-def header_by_position(layout: Layout, file_name: str) -> Header:
-    return Header([field.name for field in layout.fields], layout.fields, file_name)
 
 
 def cell_text(value: object, as_number: bool = False) -> str:

@@ -1,0 +1,155 @@
+"""Spellings of numbers and dates, and how a whole column settles them."""
+
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import Field, Layout
+from cityflow_assets_tests.sources.test_reader import read, seeded
+
+MONEY = "DECIMAL(12,4)"
+UNREADABLE = object()
+
+
+def column(folder, kind, cells, separator=";", **settings):
+    layout = Layout([Field("id", "VARCHAR"), Field("value", kind)], settings_section="retail", **settings)
+    content = f"id{separator}value\n" + "".join(f'x{separator}"{cell}"\n' for cell in cells)
+    _, rows = read(folder, content, layout, columns="value, problem")
+    return [UNREADABLE if problem else value for value, problem in rows]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "expected"),
+    [
+        (
+            MONEY,
+            ["$1,618.50", "$(4,533.75)", "$-", "-$3", "(2)", "7-", "\u22125"],
+            [1618.5, -4533.75, 0, -3, -2, -7, -5],
+        ),
+        (MONEY, ["1.234,5 €", "1 234,5", "1.234", ",5", "R$ 2"], [1234.5, 1234.5, 1234, 0.5, 2]),
+        (MONEY, ["1'234.5", "1,23,456.5", "1.5E2", "1,234"], [1234.5, 123456.5, 150, 1234]),
+        (MONEY, ["$1,234"], [1234]),
+        (MONEY, ["0.125", "1.125"], [0.125, 1.125]),
+        (MONEY, ["2.4999999999999999", "0.00005"], [2.5, Decimal("0.0001")]),
+        (MONEY, ["1", "NA", "null", "#N/A", ""], [1, None, None, None, None]),
+        (MONEY, ["1.5", "2.5", "2,5"], [1.5, 2.5, UNREADABLE]),
+        ("INTEGER", ["1.0", "1,200", "+3", "1e3"], [1, 1200, 3, 1000]),
+        ("DOUBLE", ["1.5", "NaN"], [1.5, None]),
+        ("BOOLEAN", ["true", "N", "1", "maybe"], [True, False, True, UNREADABLE]),
+        ("VARCHAR", [" 007 ", "NA", "1.0", " "], ["007", "NA", "1.0", None]),
+        ("DATE", ["01/02/24", "13/02/24"], [date(2024, 2, 1), date(2024, 2, 13)]),
+        ("DATE", ["1/2/2024", "1/13/2024"], [date(2024, 1, 2), date(2024, 1, 13)]),
+        ("DATE", ["03.03.99", "2024-01-02"], [date(1999, 3, 3), date(2024, 1, 2)]),
+        ("DATE", ["2024-01-05T03:00:00Z"], [date(2024, 1, 4)]),
+    ],
+)
+def test_spellings(tmp_path, kind, cells, expected):
+    assert column(tmp_path, kind, cells) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (
+            MONEY,
+            "1",
+            ["1.2.3", "12,34,5", "--1", "(1", "5%", "1 2", "100000000", "1e30", "1e999", "1e99999999", "$"],
+        ),
+        ("DOUBLE", "1", ["inf", "1e999", "0x10"]),
+        ("SMALLINT", "1", ["32768", "1.5", "0x10"]),
+        (
+            "TIMESTAMP",
+            "2024-01-05",
+            ["2024-02-30", "2024-01-05 25:00", "12:30", "2024", "Jan 2024", "0000-01-01"],
+        ),
+    ],
+)
+def test_an_absurd_value_is_its_own_rows_problem(tmp_path, kind, good, bad):
+    for cell in bad:
+        first, second = column(tmp_path, kind, [good, cell], ",")
+        assert first is not UNREADABLE and second is UNREADABLE, cell
+
+
+def test_spellings_of_one_moment(tmp_path):
+    cells = [
+        "2024-07-19T21:30:00",
+        "2024/7/19 21:30",
+        "7/19/24 9:30 PM",
+        "Fri Jul 19 21:30:00 2024",
+        "Friday, July 19th, 2024 at 9:30 p.m.",
+        "19-Jul-24 21:30:00.0000000",
+        "Sat, 20 Jul 2024 01:30:00 GMT",
+        "2024-07-20T01:30:00Z",
+        "2024-07-20T07:00:00+05:30",
+        "2024-07-19 18:30:00 -0700",
+        "20240719213000",
+        "45492.8958333333",
+        "1721439000",
+        "1721439000000",
+    ]
+    moment = datetime(2024, 7, 19, 21, 30)
+    assert column(tmp_path, "TIMESTAMP", cells) == [moment] * len(cells)
+    for cell in cells:
+        assert column(tmp_path, "TIMESTAMP", [cell]) == [moment], cell
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "message"),
+    [
+        ("DATE", ["01/02/2024"], r'date_order = "day-first" or "month-first" under \[retail\]'),
+        ("DATE", ["13/01/2024", "01/13/2024"], "mixes '13/01/2024' with '01/13/2024'"),
+        (MONEY, ["1.234", "5"], r'decimal_mark = "\." or ","'),
+        (MONEY, ["1,234"], "can be read in two ways"),
+        ("INTEGER", ["1.000"], "can be read in two ways"),
+    ],
+)
+def test_a_column_that_cannot_settle_its_format_names_the_setting(tmp_path, kind, cells, message):
+    with pytest.raises(BadData, match=message):
+        column(tmp_path, kind, cells)
+
+
+def test_settings_and_commas_between_fields_settle_a_column(tmp_path):
+    assert column(tmp_path, "DATE", ["01/02/2024"], date_order="month-first") == [date(2024, 1, 2)]
+    assert column(tmp_path, MONEY, ["1.125"], ",", decimal_mark=",") == [1125]
+    assert column(tmp_path, MONEY, ["1.125"], ",") == [1.125]
+
+
+def test_a_column_that_goes_against_the_setting_is_refused(tmp_path):
+    with pytest.raises(BadData, match="'01/13/2024', which goes against"):
+        column(tmp_path, "DATE", ["01/02/2024", "01/13/2024"], date_order="day-first")
+
+
+@pytest.mark.parametrize(
+    ("kind", "early", "late", "expected"),
+    [("DATE", "01/02/2024", "01/13/2024", date(2024, 1, 2)), (MONEY, "1.234", "2,5", 1234)],
+)
+def test_the_last_row_of_a_long_file_settles_its_first(tmp_path, kind, early, late, expected):
+    assert column(tmp_path, kind, [early] * 10_000 + [late])[:-1] == [expected] * 10_000
+
+
+@seeded
+@given(
+    st.lists(st.decimals(-9_999_999, 9_999_999, places=2), min_size=1),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+    st.booleans(),
+)
+def test_amounts_survive_any_marks(tmp_path, amounts, marks, grouped):
+    cells = [
+        format(amount, ",.2f" if grouped else ".2f").translate(str.maketrans(",.", marks))
+        for amount in amounts
+    ]
+    assert column(tmp_path, MONEY, cells) == amounts
+
+
+@seeded
+@given(
+    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1))),
+    st.sampled_from(["%d/%m/%Y %H:%M:%S.%f", "%m-%d-%y %I:%M:%S.%f %p", "%d %b %Y %H:%M:%S,%f"]),
+)
+def test_moments_survive_any_spelling(tmp_path, moments, spelling):
+    moments = [*moments, datetime(2024, 1, 31)]
+    assert column(tmp_path, "TIMESTAMP", [moment.strftime(spelling) for moment in moments]) == moments
