@@ -18,6 +18,7 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import NEW_YORK, read_moment
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
 from cityflow_assets.sources.reader.numbers import read_number, suggests_point
+from cityflow_assets.sources.reader.table import NO_TEXT
 
 NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
@@ -32,24 +33,12 @@ ARROW_TYPES = {
     "TIMESTAMP": pa.timestamp("us"),
     "BOOLEAN": pa.bool_(),
 }
-NO_TEXT = pa.scalar(None, pa.string())
-PADDING = " \t\n\r\f\v\0\x1a"
 ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
 LONGEST_VALUE = 100
 
 
 def arrow_type(field: Field) -> pa.DataType:
     return ARROW_TYPES.get(field.type) or pa.decimal128(*map(int, re.findall(r"\d+", field.type)))
-
-
-def tidy(text: pa.Array) -> pa.Array:
-    """Trims text, gives equal-looking text equal bytes, and makes empty text null."""
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
-        text = pc.utf8_trim(text, PADDING + "\ufeff\u200b")
-    text = pc.ascii_trim(text, PADDING)
-    lengths = pc.binary_length(text)
-    return pc.if_else(pc.equal(lengths, 0), NO_TEXT, text) if pc.min(lengths).as_py() == 0 else text
 
 
 class Column:
@@ -82,8 +71,8 @@ class Column:
         """The typed values, and the problem of each that is unreadable."""
         if cells.type != pa.string() and self.field.is_number:
             self.given_way = 0
-        text = tidy(cells.cast(pa.string()))
-        values, problems = self.read_text(text)
+        text = cells.cast(pa.string())
+        values, problems = (text, None) if self.type == pa.string() else self.read_text(text)
         self.readable += len(values) - values.null_count
         return values, problems
 

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.columns import tidy
 from cityflow_assets.sources.reader.layout import Layout
 from cityflow_assets.sources.reader.table import (
     HEADER_SEARCH_ROWS,
@@ -25,6 +24,7 @@ from cityflow_assets.sources.reader.table import (
     counting,
     fields_named,
     find_header,
+    tidy,
 )
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Layout, match_columns
-from cityflow_assets.sources.reader.table import BATCH_ROWS, Batch, Table, counting, unknown_columns
+from cityflow_assets.sources.reader.table import BATCH_ROWS, Batch, Table, counting, tidy, unknown_columns
 
 
 def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[Table]:
@@ -51,8 +51,8 @@ def _flat(values: pa.Array, header: str, name: str) -> pa.Array:
         return values
     try:
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-            return pc.binary_join(values.cast(pa.list_(pa.string())), "\n")
-        return values.cast(pa.string())
+            values = pc.binary_join(values.cast(pa.list_(pa.string())), "\n")
+        return tidy(values.cast(pa.string()))
     except pa.ArrowException as error:
         raise BadData(
             f"{name} has a column {header} of type {kind}, which cannot be read as text."

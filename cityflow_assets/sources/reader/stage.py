@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,8 @@ from cityflow_assets.sources.reader.parquet import read_parquet
 from cityflow_assets.sources.reader.table import Batch, Table, counting
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 from cityflow_assets.sources.reader.workbook import read_workbook
+
+T = TypeVar("T")
 
 READERS: dict[str, Callable[[Path, str, Layout], Iterator[Table]]] = {
     "csv": read_delimited,
@@ -65,26 +68,25 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
 
 
 def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
-    """Writes each batch while the next is being read."""
-    counters = dict.fromkeys(("source_row", "source_line"), "DELTA_BINARY_PACKED")
-    with (
-        pq.ParquetWriter(
-            path,
-            schema,
-            use_dictionary=["source_member"],
-            column_encoding=counters,
-            write_statistics=False,
-            store_decimal_as_integer=True,
-        ) as writer,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        writing = None
-        for batch in batches:
-            if writing:
-                writing.result()
-            writing = thread.submit(writer.write_batch, batch)
-        if writing:
-            writing.result()
+    with pq.ParquetWriter(
+        path,
+        schema,
+        use_dictionary=False,
+        column_encoding=dict.fromkeys(("source_row", "source_line"), "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+        store_decimal_as_integer=True,
+    ) as writer:
+        for batch in _ahead(batches):
+            writer.write_batch(batch)
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes each item while the last is being used, so that parsing, typing and writing share the cores."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 class _Reading:
@@ -142,7 +144,7 @@ class _Reading:
             Totals([f for f in self.layout.fields if f.name in table.found]) if table.has_totals else None
         )
         rows_before = self.rows
-        for batch, following in pairwise(chain(table.batches, [None])):
+        for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):
             assert batch is not None
             typed = self.typed(batch, columns, totals, member, is_last=following is None)
             self.rows += len(typed)

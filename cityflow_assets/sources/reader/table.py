@@ -8,12 +8,15 @@ from decimal import Decimal
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Field, header_key, match_columns
 
 BATCH_ROWS = 65_536
 HEADER_SEARCH_ROWS = 100
+NO_TEXT = pa.scalar(None, pa.string())
+PADDING = " \t\n\r\f\v\0\x1a"
 INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 
 # A line number, the text of each field, and what is wrong with the row's shape.
@@ -22,6 +25,8 @@ Row = tuple[int, Sequence[str | None], str | None]
 
 @dataclass(frozen=True)
 class Batch:
+    """Rows of a table. Its text cells have been through `tidy`."""
+
     cells: dict[str, pa.Array]
     lines: pa.Array
     problems: pa.Array
@@ -119,10 +124,25 @@ def cell_text(value: object, as_number: bool = False) -> str:
     return "" if value is None else str(value)
 
 
+def tidy(text: pa.Array) -> pa.Array:
+    """Trims text, gives equal-looking text equal bytes, and makes empty text null."""
+    # The lowest and highest byte show at a glance that most columns need neither step.
+    data = text.buffers()[2] or pa.py_buffer(b"")
+    extremes = pc.min_max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py()
+    is_ascii = (extremes["max"] or 0) < 128
+    if not is_ascii:
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
+        text = pc.utf8_trim(text, PADDING + "\ufeff\u200b")
+    elif (extremes["min"] or 0) <= ord(" "):
+        text = pc.ascii_trim(text, PADDING)
+    lengths = pc.binary_length(text)
+    return pc.if_else(pc.equal(lengths, 0), NO_TEXT, text) if pc.min(lengths).as_py() == 0 else text
+
+
 def batched(rows: Iterator[Row], names: Iterable[str]) -> Iterator[Batch]:
     while chunk := list(islice(rows, BATCH_ROWS)):
         lines, cells, problems = zip(*chunk, strict=True)
-        columns = (pa.array(column, pa.string()) for column in zip(*cells, strict=True))
+        columns = (tidy(pa.array(column, pa.string())) for column in zip(*cells, strict=True))
         yield Batch(
             dict(zip(names, columns, strict=True)),
             pa.array(lines, pa.int64()),

@@ -72,7 +72,7 @@ def _load(path: Path, name: str) -> tuple[list[CalamineSheet], list[str]]:
         ]
     except (zipfile.BadZipFile, CalamineError) as error:
         raise BadData(
-            f"{name} is truncated, locked by a password or not an XLSX workbook ({error})."
+            f"{name} is truncated, locked by a password, too large or not an XLSX workbook ({error})."
         ) from error
     return [sheet for sheet in sheets if sheet.start], hidden
 
