@@ -25,11 +25,14 @@ CHUNK_BYTES = 2**20
 Progress = Callable[[int, int | None], None]
 
 
-def download(url: str, target: Path, verify: Callable[[Path], None], progress: Progress) -> None:
+def download(
+    url: str, target: Path, verify: Callable[[Path], None], progress: Progress, *, patient: bool = True
+) -> None:
     """Land `url` as `target`, unless `target` exists or another process lands it first.
 
     `verify` sees the whole file under a temporary name and raises BadData to refuse it.
     `progress` gets the bytes so far and the total, if known; a new attempt starts again from 0.
+    An impatient download makes one attempt only, for a file that a run can do without.
     """
     partial = target.with_name(f".{target.name}.part")
     lock = target.with_name(f".{target.name}.lock")
@@ -38,7 +41,7 @@ def download(url: str, target: Path, verify: Callable[[Path], None], progress: P
         with filelock.FileLock(lock, timeout=LOCK_TIMEOUT_SECONDS):
             try:
                 if not target.exists():
-                    _with_retries(url, lambda: _fetch(url, partial, progress))
+                    _with_retries(url, lambda: _fetch(url, partial, progress), patient)
                     verify(partial)
                     partial.replace(target)
             finally:
@@ -100,7 +103,7 @@ class _Refused(Exception):
         self.status = status
 
 
-def _with_retries(url: str, attempt: Callable[[], None]) -> None:
+def _with_retries(url: str, attempt: Callable[[], None], patient: bool = True) -> None:
     def diagnose(state: tenacity.RetryCallState) -> tuple[int, CityFlowError]:
         return _diagnose(url, state.outcome.exception() if state.outcome else None)
 
@@ -110,7 +113,7 @@ def _with_retries(url: str, attempt: Callable[[], None]) -> None:
 
     tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((requests.RequestException, _Refused)),
-        stop=lambda state: state.attempt_number >= diagnose(state)[0],
+        stop=lambda state: not patient or state.attempt_number >= diagnose(state)[0],
         wait=tenacity.wait_exponential(FIRST_BACKOFF_SECONDS),
         retry_error_callback=give_up,
     )(attempt)

@@ -1,0 +1,3 @@
+from cityflow_assets.cli import main
+
+main(prog_name="cityflow")

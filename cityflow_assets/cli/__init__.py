@@ -1,0 +1,38 @@
+"""The `cityflow` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import sys
+from typing import Any
+
+import click
+
+from cityflow_assets.cli.console import show_log
+from cityflow_assets.cli.demo import demo
+from cityflow_assets.cli.query import query
+from cityflow_assets.cli.run import run
+from cityflow_assets.cli.status import status
+from cityflow_assets.cli.ui import ui
+from cityflow_assets.errors import CityFlowError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (CityFlowError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Every stored day is whole; run again to go on.", err=True)
+            sys.exit(130)
+
+
+@click.group(
+    cls=Commands,
+    commands=[run, status, query, ui, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="cityflow")
+def main() -> None:
+    """Daily files into reports you can trust. All state is in CITYFLOW_HOME (default ./data)."""
+    show_log()

@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+import click
+
+
+def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`--from` and `--to`, which arrive as `first` and `last`."""
+    for flag, name in (("--to", "last"), ("--from", "first")):
+        option = click.option(
+            flag, name, metavar="DAY", callback=_day, help=f"The {name} day, as YYYY-MM-DD."
+        )
+        command = option(command)
+    return command
+
+
+def _day(context: click.Context, parameter: click.Parameter, text: str | None) -> date | None:
+    try:
+        return None if text is None else date.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a day such as 2024-01-31.") from None

@@ -1,0 +1,39 @@
+"""`cityflow run`."""
+
+import sys
+from datetime import date
+from pathlib import Path
+
+import click
+
+from cityflow_assets.cli.options import day_options
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@day_options
+@click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use.")
+@click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed.")
+@click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows.")
+def run(
+    pipeline: str,
+    files: tuple[Path, ...],
+    first: date | None,
+    last: date | None,
+    taxi_types: str | None,
+    full_refresh: bool,
+    allow_empty: bool,
+) -> None:
+    """Land FILES, then build the days that are missing or whose inputs changed.
+
+    PIPELINE is trips, retail, tolls, events, bikes, recipes or one of your own.
+    """
+    from cityflow_assets.cli.runner import run_pipeline
+    from cityflow_assets.settings import load_settings
+
+    settings = load_settings(**({"taxi_types": taxi_types} if taxi_types else {}))
+    if not run_pipeline(
+        settings, pipeline, files, first, last, full_refresh=full_refresh, allow_empty=allow_empty
+    ):
+        sys.exit(1)

@@ -1,0 +1,100 @@
+"""Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cityflow_assets.cli.console import printable
+from cityflow_assets.cli.summary import print_summary
+from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.planning import Planner, Run
+from cityflow_assets.publish.publish import publish
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.steps import Pipeline, Step
+
+
+def run_pipeline(
+    settings: Settings,
+    name: str,
+    files: Sequence[Path] = (),
+    first: date | None = None,
+    last: date | None = None,
+    *,
+    full_refresh: bool = False,
+    allow_empty: bool = False,
+) -> bool:
+    """Returns whether every requested day is stored and has passed its blocking checks."""
+    declared = pipelines(settings)
+    if name not in declared:
+        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
+    pipeline = declared[name]
+    if pipeline.land:
+        pipeline.land(settings, files, first)
+    before = planner = Planner(pipeline, settings)
+    days = planner.days(first, last)
+    if not days:
+        raise CityFlowError(
+            f"There is nothing to load: give a file or --from and --to, or put files in {settings.landing(name)}."
+        )
+    runs = planner.runs(days, everything=full_refresh)
+    config = {
+        "only_stale": not full_refresh,
+        "allow_empty": allow_empty,
+        "taxi_types": list(settings.taxi_types),
+    }
+    attempted: list[Run] = []
+    errors: dict[Step, list[str]] = {}
+    while runs:
+        failed_before = len(errors)
+        for step, message in _execute(settings, pipeline, runs, config):
+            errors.setdefault(step, []).append(message)
+        attempted += runs
+        planner = Planner(pipeline, settings)
+        # A failed step stops its downstream assets for all days, so the good days get a run of their own.
+        runs = planner.runs(days, failed=errors) if len(errors) > failed_before else []
+    if not attempted:
+        # The run that made the warehouse what it is may have been killed before it published.
+        publish(settings)
+    print_summary(pipeline, settings, days, attempted, before.ledger, planner.ledger)
+    for message in dict.fromkeys(message for messages in errors.values() for message in messages):
+        click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
+    return not errors
+
+
+def _execute(
+    settings: Settings, pipeline: Pipeline, runs: Sequence[Run], config: dict[str, Any]
+) -> list[tuple[Step, str]]:
+    """Returns the steps that failed, each with its cause."""
+    from cityflow_assets.definitions import defs
+    from cityflow_assets.defs.jobs import run_arguments
+    from cityflow_assets.instance import open_instance
+    from cityflow_assets.warehouse.assets import step_name
+
+    job = defs().resolve_job_def(pipeline.name)
+    steps = {step_name(pipeline, step): step for step in pipeline.steps}
+    failures = []
+    with open_instance(settings.dagster_home) as instance:
+        for run in runs:
+            arguments = run_arguments(run, **config)
+            arguments["run_config"]["loggers"] = {"console": {"config": {"log_level": "CRITICAL"}}}
+            result = job.execute_in_process(instance=instance, raise_on_error=False, **arguments)
+            events = result.get_step_failure_events()
+            failures += [(steps[str(event.step_key)], _cause(event.step_failure_data)) for event in events]
+            if not (result.success or events):
+                raise CityFlowError(str(result.get_run_failure_event().message))
+    return failures
+
+
+def _cause(failure: Any) -> str:
+    if failure.user_failure_data and failure.user_failure_data.description:
+        return failure.user_failure_data.description
+    error = failure.error
+    while error.cause:
+        error = error.cause
+    if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+        raise KeyboardInterrupt
+    return error.to_string()

@@ -1,0 +1,54 @@
+"""`cityflow status`."""
+
+import json
+from typing import Any
+
+import click
+
+from cityflow_assets.cli.console import print_table, printable
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+@click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
+def status(as_json: bool, output_format: str) -> None:
+    """Show each pipeline's days loaded, gaps, stale days and failed checks."""
+    from cityflow_assets.settings import load_settings
+    from cityflow_assets.status import pipeline_statuses
+
+    statuses = pipeline_statuses(load_settings())
+    if as_json or output_format == "json":
+        click.echo(json.dumps(statuses, default=str, indent=2))
+        return
+    print_table(
+        ("pipeline", "days", "first", "last", "gap days", "stale days", "failed checks"),
+        [
+            (
+                name,
+                each["days_loaded"],
+                each["first_day"],
+                each["last_day"],
+                *map(len, (each["gaps"], each["stale_days"], each["failed_checks"])),
+            )
+            for name, each in statuses.items()
+        ],
+    )
+    for name, each in statuses.items():
+        if details := _details(each):
+            click.echo(f"\n{name}\n  " + "\n  ".join(map(printable, details)))
+
+
+def _details(status: dict[str, Any]) -> list[str]:
+    from cityflow_assets.days import describe_days
+
+    lines = [
+        f"{label}: {describe_days(status[key])}"
+        for label, key in (("gaps", "gaps"), ("missing or stale", "stale_days"))
+        if status[key]
+    ]
+    for label, key in (("failed", "failed_checks"), ("warning", "warnings")):
+        for check in status[key]:
+            days = f" on {describe_days(check['days'])}" if check["days"] else ""
+            cause = f": {check['figures']['cause']}" if "cause" in check["figures"] else ""
+            lines.append(f"{label}: {check['check']} of {check['table']}{days}{cause}")
+    return lines + [f"error: {error}" for error in status["errors"]]

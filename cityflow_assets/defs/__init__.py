@@ -1,0 +1,1 @@
+"""One folder per pipeline. Pipelines meet only through their tables."""

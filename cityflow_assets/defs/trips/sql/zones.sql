@@ -1,0 +1,2 @@
+select location_id, borough, zone, service_zone
+from lookup

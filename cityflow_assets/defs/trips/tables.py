@@ -1,0 +1,131 @@
+"""The raw and validated tables of trips."""
+
+from dataclasses import replace
+
+from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, enum
+from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, not_null
+from cityflow_assets.warehouse.tables import Column, Table
+
+PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
+"""In the order of TLC's codes, from 0."""
+PAYMENT_TYPE = enum(PAYMENT_NAMES)
+
+TRIP_DATE = Column("trip_date", "DATE", "The day of the pickup.")
+TAXI_TYPE = Column(
+    "taxi_type", enum(TAXI_TYPES), "The kind of service, and so the file that the row is from."
+)
+SOURCE_ROW = Column("source_row", "INTEGER", "The row's number in its file, from 1.")
+UNREADABLE = Column(
+    "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null."
+)
+DURATION = Column("duration_seconds", "INTEGER", "Real elapsed time, also across a clock change.")
+ROW_KEY = ("trip_date", "taxi_type", "source_row")
+MONEY_TOTALS = ("fare_amount", "total_amount")
+
+RAW_TRIPS = Table(
+    "raw.trips",
+    "Every row of TLC's files that was picked up in its file's month, typed but otherwise unchanged.",
+    (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *TLC_COLUMNS, UNREADABLE),
+    key=ROW_KEY,
+    key_is_sequence=True,
+    day="trip_date",
+    part="taxi_type",
+    totals=MONEY_TOTALS,
+    checks=(HasRows(), MatchesSource()),
+)
+STRAY_TRIPS = Table(
+    "raw.stray_trips",
+    "Rows whose pickup is missing or outside their file's month. They are stored per file, not per day.",
+    (
+        *RAW_TRIPS.columns,
+        Column("source_file", "VARCHAR", "The file's name."),
+        Column("source_month", "DATE", "The first day of the file's month."),
+    ),
+    day="source_month",
+    monthly=True,
+    part="taxi_type",
+    checks=(MatchesSource(),),
+    companion=True,
+)
+ZONES = Table(
+    "raw.zones",
+    "TLC's taxi zone lookup.",
+    (
+        Column("location_id", "SMALLINT", "The zone's id in trip records."),
+        Column("borough", "VARCHAR", "The borough."),
+        Column("zone", "VARCHAR", "The zone's name."),
+        Column("service_zone", "VARCHAR", "Which cabs may pick up there."),
+    ),
+    key=("location_id",),
+    checks=(HasRows(may_be_empty=True),),
+)
+PAYMENT_TYPES = Table(
+    "raw.payment_types",
+    "TLC's payment codes.",
+    (
+        Column("payment_type_id", "SMALLINT", "The code in trip records."),
+        Column("payment_type_name", "VARCHAR", "Its name."),
+    ),
+    key=("payment_type_id",),
+    checks=(not_null("payment_type_name"),),
+)
+
+_TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
+_AMOUNTS = tuple(map(RAW_TRIPS.column, ("trip_distance", "fare_amount", "tip_amount", "total_amount")))
+_ZONES = (
+    Column(
+        "pickup_location_id", "SMALLINT", "The taxi zone where the trip began; 264 if missing or unlisted."
+    ),
+    Column(
+        "dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended; 264 if missing or unlisted."
+    ),
+)
+
+REJECTED_TRIPS = Table(
+    "validated.rejected_trips",
+    "Raw trips that break a trip rule, each with the first rule that it breaks.",
+    (
+        *_TIMES,
+        Column("reason", "VARCHAR", "The rule."),
+        replace(DURATION, type="BIGINT"),
+        *_ZONES,
+        *_AMOUNTS,
+        UNREADABLE,
+    ),
+    key=ROW_KEY,
+    key_is_sequence=True,
+    day="trip_date",
+    part="taxi_type",
+    totals=MONEY_TOTALS,
+    checks=(RejectRate(source=RAW_TRIPS),),
+)
+VALIDATED_TRIPS = Table(
+    "validated.trips",
+    "Billed trips: the raw trips that pass every trip rule.",
+    (
+        *_TIMES,
+        DURATION,
+        *_ZONES,
+        RAW_TRIPS.column("passenger_count"),
+        Column("payment_type_name", PAYMENT_TYPE, "How the trip was paid; unknown if missing or unlisted."),
+        *_AMOUNTS,
+        Column(
+            "company", "VARCHAR", "The high-volume service, or for fhv the dispatching base.", parts=FOR_HIRE
+        ),
+    ),
+    key=ROW_KEY,
+    key_is_sequence=True,
+    day="trip_date",
+    part="taxi_type",
+    totals=MONEY_TOTALS,
+    checks=(
+        HasRows(),
+        Reconciles(
+            "reconciles_with_raw",
+            "Validated and rejected rows add up to the raw ones, in number and in money.",
+            RAW_TRIPS,
+            {name: name for name in ("row_count", *MONEY_TOTALS)},
+            plus=REJECTED_TRIPS,
+        ),
+    ),
+)

@@ -1,0 +1,96 @@
+"""The columns of TLC's files: their names here, their names there, and which taxi types have them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import get_args
+
+from cityflow_assets.settings import TaxiType
+from cityflow_assets.warehouse.tables import Column
+
+TAXI_TYPES: tuple[str, ...] = tuple(sorted(get_args(TaxiType)))
+CABS = ("yellow", "green")
+FOR_HIRE = ("fhvhv", "fhv")
+PRICED = (*CABS, "fhvhv")
+MONEY = "DECIMAL(9,2)"
+
+
+def enum(values: Iterable[str]) -> str:
+    """Four times quicker to write than text. In alphabetical order, it also sorts as text does."""
+    return f"ENUM({', '.join(map(repr, sorted(values)))})"
+
+
+@dataclass(frozen=True)
+class TlcColumn(Column):
+    aliases: tuple[str, ...] = ()
+    """TLC's names, where they differ by more than letter case and underscores."""
+    required_for: tuple[str, ...] = ()
+    expected_for: tuple[str, ...] = ()
+    """Types whose files get a warning if they lack it."""
+    is_code: bool = False
+    """An unreadable code counts as a missing one. Any other unreadable value rejects its row."""
+
+
+def _money(name: str, description: str, *aliases: str) -> TlcColumn:
+    return TlcColumn(name, MONEY, f"{description}, in dollars.", aliases=aliases)
+
+
+def _fhvhv(name: str, type: str, description: str) -> TlcColumn:
+    return TlcColumn(name, type, description, parts=("fhvhv",))
+
+
+TLC_COLUMNS = (
+    TlcColumn("vendor_id", "SMALLINT", "The technology provider that sent the record.", is_code=True),
+    TlcColumn(
+        "pickup_datetime", "TIMESTAMP", "When the trip began, in New York time.",
+        aliases=("tpep_pickup_datetime", "lpep_pickup_datetime", "pickup_date"), required_for=TAXI_TYPES,
+    ),
+    TlcColumn(
+        "dropoff_datetime", "TIMESTAMP", "When the trip ended, in New York time.",
+        aliases=("tpep_dropoff_datetime", "lpep_dropoff_datetime"), required_for=PRICED,
+    ),
+    TlcColumn("passenger_count", "SMALLINT", "Passengers, as the driver entered them."),
+    TlcColumn("trip_distance", "DOUBLE", "Distance in miles.", aliases=("trip_miles",), expected_for=PRICED),
+    TlcColumn("rate_code_id", "SMALLINT", "The rate in effect at the end of the trip.", is_code=True),
+    TlcColumn("store_and_fwd_flag", "VARCHAR", "Y if the vehicle held the record before sending it."),
+    TlcColumn(
+        "pickup_location_id", "SMALLINT", "The taxi zone where the trip began.",
+        aliases=("PULocationID", "locationID"), required_for=PRICED, expected_for=("fhv",), is_code=True,
+    ),
+    TlcColumn(
+        "dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended.",
+        aliases=("DOLocationID",), required_for=PRICED, is_code=True,
+    ),
+    TlcColumn("payment_type", "SMALLINT", "A code of raw.payment_types.", expected_for=CABS, is_code=True),
+    TlcColumn(
+        "fare_amount", MONEY, "The metered fare, or fhvhv's base passenger fare, in dollars.",
+        aliases=("base_passenger_fare",), required_for=PRICED,
+    ),
+    _money("extra", "Rush-hour, overnight and other extras"),
+    _money("mta_tax", "The MTA tax"),
+    TlcColumn("tip_amount", MONEY, "The tip, in dollars. Cash tips are not recorded.", aliases=("tips",), expected_for=PRICED),
+    _money("tolls_amount", "Tolls", "tolls"),
+    _money("ehail_fee", "The e-hail fee of green cabs"),
+    _money("improvement_surcharge", "The improvement surcharge"),
+    TlcColumn("total_amount", MONEY, "What the passenger paid, in dollars, less any cash tip.", required_for=CABS),
+    TlcColumn("trip_type", "SMALLINT", "For green cabs: 1 is a street hail, 2 a dispatch.", is_code=True),
+    _money("congestion_surcharge", "New York State's congestion surcharge"),
+    _money("airport_fee", "The airport fee"),
+    _money("cbd_congestion_fee", "The congestion relief zone's fee, charged from 2025"),
+    TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06."),
+    _fhvhv("hvfhs_license_num", "VARCHAR", "The licence of the high-volume service."),
+    TlcColumn("dispatching_base_num", "VARCHAR", "The base that dispatched the trip.", parts=FOR_HIRE),
+    _fhvhv("originating_base_num", "VARCHAR", "The base that took the request."),
+    _fhvhv("request_datetime", "TIMESTAMP", "When the passenger asked for the trip."),
+    _fhvhv("on_scene_datetime", "TIMESTAMP", "When the driver arrived."),
+    _fhvhv("trip_time", "INTEGER", "The trip's seconds, as the service reports them."),
+    _fhvhv("bcf", MONEY, "The Black Car Fund's charge, in dollars."),
+    _fhvhv("sales_tax", MONEY, "Sales tax, in dollars."),
+    _fhvhv("driver_pay", MONEY, "The driver's pay without tolls and tips, in dollars."),
+    _fhvhv("shared_request_flag", "VARCHAR", "Y if the passenger agreed to share."),
+    _fhvhv("shared_match_flag", "VARCHAR", "Y if the trip was shared."),
+    _fhvhv("access_a_ride_flag", "VARCHAR", "Y if the trip was made for the MTA."),
+    _fhvhv("wav_request_flag", "VARCHAR", "Y if a wheelchair-accessible vehicle was asked for."),
+    _fhvhv("wav_match_flag", "VARCHAR", "Y if the vehicle was wheelchair-accessible."),
+    TlcColumn("sr_flag", "SMALLINT", "1 if the trip was part of a shared ride.", parts=("fhv",), is_code=True),
+    TlcColumn("affiliated_base_number", "VARCHAR", "The base that the vehicle belongs to.", parts=("fhv",)),
+)  # fmt: skip

@@ -1,0 +1,191 @@
+"""One month's file of one taxi type: what it holds, and a query that reads it under CityFlow's names."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from cityflow_assets.days import month_of
+from cityflow_assets.defs.trips.tlc_columns import MONEY, TAXI_TYPES, TLC_COLUMNS, TlcColumn
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.landing import LandedFile
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
+from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.query import Query, literal_path, quoted
+
+FILE_NAME = re.compile(
+    rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE
+)
+READER_VERSION = digest(
+    "1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TLC_COLUMNS)
+)
+"""Raise the number when a change to this module changes the rows that it reads."""
+COORDINATES = ("pickup_longitude", "start_lon")
+FHVHV_CHARGES = (
+    "tolls_amount",
+    "bcf",
+    "sales_tax",
+    "congestion_surcharge",
+    "airport_fee",
+    "cbd_congestion_fee",
+    "tip_amount",
+)
+
+
+def parse_name(name: str) -> tuple[date, str] | None:
+    """The month and taxi type that a file's name stands for."""
+    match = FILE_NAME.fullmatch(Path(name).name)
+    return (date.fromisoformat(f"{match[2]}-01"), match[1].lower()) if match else None
+
+
+@dataclass(frozen=True)
+class TripFile:
+    landed: LandedFile
+    month: date
+    taxi_type: str
+
+    @property
+    def name(self) -> str:
+        return self.landed.name
+
+    @cached_property
+    def survey(self) -> dict[str, Any]:
+        """The file's columns and its rows per day, counted apart from any load. Raises BadData."""
+        return self.landed.fact("survey", READER_VERSION, self._survey)
+
+    @cached_property
+    def rows_by_day(self) -> dict[date, int]:
+        return {date.fromisoformat(day): rows for day, rows in self.survey["rows_by_day"].items()}
+
+    @property
+    def stray_count(self) -> int:
+        return self.survey["rows"] - sum(self.rows_by_day.values())
+
+    def warnings(self) -> list[str]:
+        unknown = self.survey["unknown"]
+        lacking = [
+            column.name
+            for column in TLC_COLUMNS
+            if self.taxi_type in column.expected_for and column.name not in self.survey["headers"]
+        ]
+        return [
+            *(
+                [f"{self.name} has unknown columns, which are not loaded: {', '.join(unknown)}."]
+                if unknown
+                else []
+            ),
+            *([f"{self.name} has no column for {', '.join(lacking)}, which stays null."] if lacking else []),
+        ]
+
+    def rows(self) -> Query:
+        """Every row, with every column of raw.trips but the day."""
+        headers, staged = self.survey["headers"], self.survey["staged"]
+        path = self.landed.staged(self._layout)[0] if staged else self.landed.path
+        values = {column.name: _typed(column, headers.get(column.name)) for column in TLC_COLUMNS}
+        if self.taxi_type == "fhvhv":
+            charges = " + ".join(f"coalesce({values[name]}, 0)" for name in FHVHV_CHARGES)
+            values["total_amount"] = (
+                f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
+            )
+        measures = [column for column in TLC_COLUMNS if column.name in headers and _can_overflow(column)]
+        cases = " ".join(_unreadable_case(column, headers[column.name]) for column in measures)
+        unreadable = "problem" if staged else f"case {cases} end" if cases else "null"
+        own = self.taxi_type  # Several files are read in one query, so their parameters need their own names.
+        return Query(
+            f"select ${own}_type as taxi_type, ${own}_name as source_file, file_row_number + 1 as source_row, "
+            + "".join(f"{value} as {name}, " for name, value in values.items())
+            + f"{unreadable} as unreadable_value"
+            + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false)",
+            **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(path)},
+        )
+
+    @cached_property
+    def _layout(self) -> Layout:
+        columns = [column for column in TLC_COLUMNS if not column.parts or self.taxi_type in column.parts]
+        fields = [
+            Field(each.name, each.type, each.aliases, self.taxi_type in each.required_for) for each in columns
+        ]
+        return Layout(tuple(fields))
+
+    def _survey(self) -> dict[str, Any]:
+        try:
+            return self._count(*self._columns())
+        except duckdb.Error as error:
+            raise BadData(f"{self.name} is truncated, corrupt or not a Parquet file.") from error
+        except BadData as error:
+            if any(header_key(name) in header_key(str(error)) for name in COORDINATES):
+                raise BadData(
+                    f"{self.name} has coordinates instead of taxi zones; zones are in TLC's Parquet files "
+                    "from 2011 on, and in its CSV files from 2016-07 on."
+                ) from error
+            raise
+
+    def _columns(self) -> tuple[Path, dict[str, Any]]:
+        """Typed Parquet is read where it lies. Anything else is parsed once, into the cache."""
+        if self.name.lower().endswith(".parquet"):
+            with connect() as db:
+                schema = db.execute(
+                    "describe from read_parquet(?, hive_partitioning = false)",
+                    [literal_path(self.landed.path)],
+                )
+                types = {name: type for name, type, *_ in schema.fetchall()}
+            headers = match_columns(list(types), self._layout.fields, self.name)
+            typed = (
+                field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR"
+            )
+            if all(types[headers[field.name]] != "VARCHAR" for field in typed):
+                unknown = [
+                    name for name in types if name not in headers.values() and not name.startswith("__index")
+                ]
+                return self.landed.path, {"headers": headers, "unknown": unknown, "staged": False}
+        path, report = self.landed.staged(self._layout)
+        headers = {name: name for name in report["found"] if name not in TRACE_COLUMNS}
+        return path, {"headers": headers, "unknown": report["unknown_columns"], "staged": True}
+
+    def _count(self, path: Path, columns: dict[str, Any]) -> dict[str, Any]:
+        headers = {name: quoted(header) for name, header in columns["headers"].items()}
+        with connect() as db:
+            file = db.read_parquet(literal_path(path), hive_partitioning=False)
+            counts = file.aggregate(f"try_cast({headers['pickup_datetime']} as date), count(*)").fetchall()
+            for field in self._layout.fields:
+                # The first row nearly always settles it.
+                if (
+                    counts
+                    and field.required
+                    and not file.filter(f"try_cast({headers[field.name]} as {field.type}) is not null")
+                    .limit(1)
+                    .fetchall()
+                ):
+                    raise BadData(
+                        f"{self.name} has no values in the required column {columns['headers'][field.name]}."
+                    )
+        by_day = {
+            str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month
+        }
+        return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
+
+
+def _typed(column: TlcColumn, header: str | None) -> str:
+    if header is None:
+        return f"null::{column.type}"
+    value = f"try_cast(read_parquet.{quoted(header)} as {column.type})"
+    # NaN is how some tools save a missing number.
+    return f"nullif({value}, 'nan'::double)" if column.type == "DOUBLE" else value
+
+
+def _can_overflow(column: TlcColumn) -> bool:
+    return not column.is_code and column.type in (MONEY, "SMALLINT", "INTEGER")
+
+
+def _unreadable_case(column: TlcColumn, header: str) -> str:
+    source = f"read_parquet.{quoted(header)}"
+    # The comparison spares nearly every row the cast.
+    return (
+        f"when abs({source}::double) > 32767 and try_cast({source} as {column.type}) is null"
+        f" and not isnan({source}::double) then '{column.name}: ' || {source}"
+    )

@@ -1,0 +1,124 @@
+"""Works out which days of a pipeline are missing or stale, and the fewest runs that build just those."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import groupby
+
+from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.store import open_store
+
+MOST_EXACT_RUNS = 12
+"""Past this, starting runs costs more than passing over the fresh days between the stale ones."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One Dagster run: consecutive days, and the steps that they need."""
+
+    days: Sequence[date]
+    steps: Sequence[Step]
+
+
+class Planner:
+    """Compares the ledger, as it is now, with the landing files, the settings and the code."""
+
+    def __init__(self, pipeline: Pipeline, settings: Settings, ledger: Ledger | None = None) -> None:
+        self.pipeline, self.settings = pipeline, settings
+        self.ledger = ledger or open_store(settings).ledger(pipeline.tables_needed)
+
+    def days(self, first: date | None = None, last: date | None = None) -> list[date]:
+        """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
+        for day in filter(None, (first, last)):
+            if not FIRST_DAY <= day <= today():
+                raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
+        if first and last:
+            if first > last:
+                raise CityFlowError(f"--from {first} is after --to {last}.")
+            return day_range(first, last)
+        intake = self.pipeline.intake
+        known = self.ledger.days(intake.main, self.pipeline.chosen_parts(self.settings) or None)
+        known |= set(intake.source.days(self._request(intake, [])) if intake.source else ())
+        within = sorted(day for day in known if (first or FIRST_DAY) <= day <= (last or today()))
+        return within or [day for day in (first, last) if day]
+
+    def stale(
+        self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()
+    ) -> dict[Step, set[date | None]]:
+        """The days that each step must build; None stands for an unpartitioned step's only slot.
+
+        What the `failed` steps still have to build is left out, with everything downstream of it.
+        """
+        due: dict[Step, set[date | None]] = {}
+        blocked: dict[Step, set[date | None]] = {}
+        for step in self.pipeline.steps:
+            own = self._changed(step, days, everything) | self._passed_down(step, due, days)
+            blocked[step] = own if step in failed else self._passed_down(step, blocked, days)
+            due[step] = own - blocked[step]
+        return {step: step_days for step, step_days in due.items() if step_days}
+
+    def runs(
+        self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()
+    ) -> list[Run]:
+        due = self.stale(days, everything=everything, failed=failed)
+        runs = self._exact_runs(days, due)
+        if len(runs) > MOST_EXACT_RUNS:
+            runs = self._spanning_runs(days, due)
+        if not due:
+            return []
+        runs = runs or [Run([], [])]
+        once = [step for step in self.pipeline.steps if not step.daily and step not in failed]
+        # A lookup that is still empty gets another chance whenever there is a run anyway.
+        lookups = [step for step in once if not step.upstream and (step in due or not self._has_rows(step))]
+        runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
+        runs[-1] = Run(
+            runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)]
+        )
+        return runs
+
+    def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
+        return [
+            Run(list(same_needs), steps)
+            for stretch in stretches(days)
+            for steps, same_needs in groupby(stretch, lambda day: [step for step in due if day in due[step]])
+            if steps
+        ]
+
+    def _spanning_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
+        runs = []
+        for stretch in stretches(days):
+            if inside := self._exact_runs(stretch, due):
+                steps = [step for step in due if any(step in run.steps for run in inside)]
+                runs.append(Run(day_range(inside[0].days[0], inside[-1].days[-1]), steps))
+        return runs
+
+    def _changed(self, step: Step, days: Sequence[date], everything: bool) -> set[date | None]:
+        return {
+            slot.day
+            for month in (by_month(days) if step.daily else [[]])
+            for slot, inputs in step.inputs(self._request(step, month)).items()
+            if everything or not step.is_fresh(self.ledger, slot, inputs)
+        }
+
+    def _passed_down(
+        self, step: Step, upstream_days: dict[Step, set[date | None]], days: Sequence[date]
+    ) -> set[date | None]:
+        inherited = {
+            day
+            for other, each in upstream_days.items()
+            if set(other.tables) & set(step.upstream)
+            for day in each
+        }
+        if not step.daily:
+            return {None} if inherited else set()
+        return set(days) if None in inherited else inherited
+
+    def _has_rows(self, step: Step) -> bool:
+        return any(entry.row_count for entry in self.ledger.entries(step.main).values())
+
+    def _request(self, step: Step, days: Sequence[date]) -> Request:
+        return Request(step, self.settings, self.ledger, days, self.pipeline.chosen_parts(self.settings))

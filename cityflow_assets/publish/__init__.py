@@ -1,0 +1,1 @@
+"""What leaves the warehouse: the files in `published/`, and exports."""

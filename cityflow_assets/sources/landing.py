@@ -1,0 +1,141 @@
+"""A pipeline's landing folder. Runs only ever add to it."""
+
+import filecmp
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.files import replacing
+from cityflow_assets.log import log
+from cityflow_assets.settings import Settings
+
+if TYPE_CHECKING:
+    from cityflow_assets.sources.reader.layout import Layout
+
+SUPERSEDED = ".superseded"
+UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+QUICK_TO_HASH_BYTES = 2**18
+PROGRESS_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class LandedFile:
+    name: str
+    """The path within the landing folder."""
+    path: Path
+    cache: Path
+    """Where this file's cached facts go, as a prefix of their paths."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the content. A large file is read again only when the file system says that it changed."""
+        stat = self.path.stat()
+        if stat.st_size < QUICK_TO_HASH_BYTES:
+            return _digest(self.path)
+        signature = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+        return self._remembered("digest", signature, lambda: _digest(self.path))
+
+    @property
+    def changed_at(self) -> float:
+        """When the file last changed or arrived. Copying can keep a file's mtime, but not its ctime."""
+        return self.path.stat().st_ctime
+
+    def fact(self, name: str, version: str, compute: Callable[[], Any]) -> Any:
+        """A JSON value that depends only on the content and on `version`, worked out once."""
+        return self._remembered(name, f"{self.digest} {version}", compute)
+
+    def staged(self, layout: "Layout", name: str = "rows") -> tuple[Path, dict[str, Any]]:
+        """The file's rows as typed Parquet, and the reader's report. The file is parsed only once."""
+        version = hashlib.sha256(f"{self.digest} {layout!r}".encode()).hexdigest()[:16]
+        target = Path(f"{self.cache}.{name}.{version}.parquet")
+
+        def read() -> dict[str, Any]:
+            from cityflow_assets.sources.reader.stage import stage
+
+            report = asdict(stage(self.path, layout, target))
+            for outdated in set(target.parent.glob(f"{self.cache.name}.{name}.*.parquet")) - {target}:
+                outdated.unlink(missing_ok=True)
+            return report
+
+        return target, self._remembered(name, version, read, trust=target.exists())
+
+    def _remembered(self, name: str, key: str, compute: Callable[[], Any], *, trust: bool = True) -> Any:
+        file = Path(f"{self.cache}.{name}.json")
+        with suppress(OSError, ValueError):
+            known_key, value = json.loads(file.read_bytes())
+            if trust and known_key == key:
+                return value
+        value = compute()
+        with replacing(file, durable=False) as draft:
+            draft.write_text(json.dumps([key, value]))
+        return value
+
+
+class Landing:
+    def __init__(self, settings: Settings, pipeline: str) -> None:
+        self.folder = settings.landing(pipeline)
+        self._cache = settings.cache / pipeline
+
+    def files(self) -> list[LandedFile]:
+        """Every file in the folder and below, less hidden ones and those that a program is still writing."""
+        paths = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
+        return [self._file(path.as_posix()) for path in sorted(paths) if _is_data(path)]
+
+    def get(self, name: str) -> LandedFile | None:
+        return self._file(name) if (self.folder / name).is_file() else None
+
+    def land(self, file: Path, name: str | None = None) -> LandedFile:
+        """Copy a file in. A landed file of that name is kept aside, unless it is the same."""
+        landed = self._file(name or file.name)
+        if not _is_data(Path(landed.name)):
+            raise CityFlowError(f"{file} is named like a hidden or unfinished file; rename it.")
+        if landed.path.exists():
+            if filecmp.cmp(file, landed.path, shallow=False):
+                return landed
+            aside = self.folder / SUPERSEDED / _digest(landed.path) / landed.name
+            with replacing(aside) as draft:
+                shutil.copyfile(landed.path, draft)
+        with replacing(landed.path) as draft:
+            shutil.copyfile(file, draft)
+        return landed
+
+    def download(self, url: str, name: str, verify: Callable[[Path], None], *, patient: bool = True) -> None:
+        """Land a file from a server, unless it is there. An impatient download makes one attempt."""
+        from cityflow_assets.sources.download import download
+
+        logged_at = -float("inf")
+
+        def progress(done: int, total: int | None) -> None:
+            nonlocal logged_at
+            if time.monotonic() - logged_at >= PROGRESS_SECONDS:
+                logged_at = time.monotonic()
+                log.info(
+                    "Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else ""
+                )
+
+        download(url, self.folder / name, verify, progress, patient=patient)
+
+    def _file(self, name: str) -> LandedFile:
+        return LandedFile(
+            name, self.folder / name, self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+        )
+
+
+def _is_data(path: Path) -> bool:
+    hidden = any(part.startswith((".", "~$")) or part.lower() in SYSTEM_FILES for part in path.parts)
+    return not hidden and path.suffix.lower() not in UNFINISHED_SUFFIXES
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -1,0 +1,160 @@
+"""Measures the rows that a transaction has written, before it commits, and judges them day by day."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from cityflow_assets.days import describe_days, month_days
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import WHOLE, Slot
+from cityflow_assets.warehouse.checks import Check, NoRowWhere, Verdict
+from cityflow_assets.warehouse.ledger import add_up
+from cityflow_assets.warehouse.query import Query, quoted, records
+from cityflow_assets.warehouse.steps import Build
+from cityflow_assets.warehouse.tables import Table
+
+SAMPLE_SIZE = 5
+Measures = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one check found in one table."""
+
+    table: Table
+    check: Check
+    verdicts: Mapping[date | None, Verdict]
+    sample: list[Mapping[str, Any]]
+
+    @property
+    def failed(self) -> dict[date | None, Verdict]:
+        return {day: verdict for day, verdict in self.verdicts.items() if not verdict.passed}
+
+    @property
+    def blocks(self) -> bool:
+        return self.check.blocking and not all(verdict.excused for verdict in self.failed.values())
+
+    def joined(self, other: Finding) -> Finding:
+        """This finding and the same check's finding for other days."""
+        sample = [*self.sample, *other.sample][:SAMPLE_SIZE]
+        return Finding(self.table, self.check, {**self.verdicts, **other.verdicts}, sample)
+
+    def describe(self) -> str:
+        """A failure in a sentence, with the figures of its first day."""
+        days = [day for day in self.failed if day]
+        first = next(iter(self.failed.values()))
+        figures = ", ".join(f"{name} {value}" for name, value in first.figures.items())
+        where = f" on {describe_days(days)}" if days else ""
+        rule = self.check.description
+        return f"Check {self.check.name} of {self.table.name} failed{where} ({figures}). It expects: {rule}"
+
+
+def measure(build: Build, table: Table) -> dict[Slot, Measures]:
+    """Row counts, totals and rule violations for each day and part, in one scan."""
+    rules = [check for check in table.all_checks if isinstance(check, NoRowWhere)]
+    measures = [
+        f"{quoted(table.day) if table.day and build.batch.days else 'null'} as slot_day",
+        f"{quoted(str(table.part)) if build.batch.splits(table) else repr(WHOLE)} as slot_part",
+        "count(*) as row_count",
+        *(f"coalesce(sum({quoted(column)}), 0) as {quoted(column)}" for column in table.totals),
+        *(f"count(*) filter ({rule.condition}) as {quoted(rule.name)}" for rule in rules),
+    ]
+    values = {name: value for rule in rules for name, value in rule.values.items()}
+    scan = Query(
+        f"select {', '.join(measures)} from audited group by 1, 2", audited=build.batch.rows(table), **values
+    )
+    rows = [dict(row) for row in records(scan.run(build.db))]
+    return {Slot(row.pop("slot_day"), row.pop("slot_part")): row for row in rows}
+
+
+class Audit:
+    """What the checks of one table may ask."""
+
+    def __init__(self, build: Build, table: Table, measured: Mapping[Table, Mapping[Slot, Measures]]) -> None:
+        self.settings: Settings = build.settings
+        self.allow_empty = build.allow_empty
+        self._build, self._table, self._measured = build, table, measured
+        self._offenders: dict[Check, Counter[date | None]] = {}
+        self._days: tuple[date | None, ...] = build.batch.days or (None,)
+
+    def findings(self) -> Iterator[Finding]:
+        for check in self._table.all_checks:
+            verdicts = {day: check.judge(self, day) for day in self._days}
+            failed = [day for day, verdict in verdicts.items() if not verdict.passed]
+            yield Finding(self._table, check, verdicts, self._sample(check, failed) if failed else [])
+
+    def written(self, day: date | None, table: Table | None = None) -> Measures:
+        """The day's measures over all parts being written. A missing measure reads as zero."""
+        table = table or self._table
+        slots = (Slot(self._row_day(day, table), part) for part in {*self._build.batch.parts, WHOLE})
+        return defaultdict(int, add_up(self._measured[table].get(slot, {}) for slot in slots))
+
+    def upstream(self, table: Table, day: date | None) -> Measures:
+        """The figures recorded when the upstream rows of this day were loaded."""
+        batch = self._build.batch
+        parts = batch.parts if batch.splits(table) else None
+        days = month_days(day) if day and self._table.monthly else [day]
+        entries = (self._build.ledger.entries(table, each, parts) for each in days)
+        return add_up(entry.figures for each in entries for entry in each.values())
+
+    def rows_kept(self, day: date | None) -> int:
+        """Rows of requested parts that need no loading now."""
+        entries = self._build.ledger.entries(self._table, day, self._build.chosen_parts or None)
+        return sum(
+            entry.row_count for slot, entry in entries.items() if slot.part not in self._build.batch.parts
+        )
+
+    def rows_emptied(self, day: date | None) -> int:
+        """Stored rows of the parts that this load would leave without any."""
+        entries = self._build.ledger.entries(self._table, day, self._build.batch.parts)
+        now = self._measured[self._table]
+        return sum(
+            entry.row_count
+            for slot, entry in entries.items()
+            if Slot(self._row_day(day, self._table), slot.part) not in now
+        )
+
+    def source_rows(self, day: date | None) -> int:
+        source = self._build.step.source
+        assert source, "Only a step with a source can be reconciled with it."
+        return source.count(self._build, self._table, day)
+
+    def offender_count(self, check: Check, day: date | None) -> int:
+        if check not in self._offenders:
+            offenders, day_column = self._offending_rows(check)
+            counts = Query(f"select {day_column}, count(*) from offenders group by 1", offenders=offenders)
+            self._offenders[check] = Counter(dict(counts.run(self._build.db).fetchall()))
+        found = self._offenders[check]
+        return sum(found[each] for each in {None, self._row_day(day, self._table)})
+
+    def _row_day(self, day: date | None, table: Table) -> date | None:
+        """The value of the table's day column that holds this day's rows."""
+        if day is None or table.day is None:
+            return None
+        return day.replace(day=1) if table.monthly else day
+
+    def _offending_rows(self, check: Check) -> tuple[Query, str]:
+        offenders = check.offenders(self._table)
+        assert offenders
+        offenders = self._build.bind(offenders.given(audited=self._build.batch.rows(self._table)))
+        columns = (
+            Query("select * from offenders limit 0", offenders=offenders).run(self._build.db).description
+        )
+        dated = self._build.batch.days and any(column[0] == self._table.day for column in columns)
+        return offenders, quoted(str(self._table.day)) if dated else "null::date"
+
+    def _sample(self, check: Check, days: list[date | None]) -> list[Mapping[str, Any]]:
+        if check.offenders(self._table) is None:
+            return []
+        offenders, day_column = self._offending_rows(check)
+        sample = Query(
+            f"select * from offenders where list_contains($failed_days::date[], {day_column}) is not false"
+            f" limit {SAMPLE_SIZE}",
+            offenders=offenders,
+            failed_days=[self._row_day(day, self._table) for day in days],
+        )
+        return records(sample.run(self._build.db))

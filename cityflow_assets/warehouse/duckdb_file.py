@@ -1,0 +1,111 @@
+"""The default store: one DuckDB file, which CityFlow's processes take turns to open."""
+
+import re
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import date
+
+import duckdb
+
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.files import remove_drafts, replacing
+from cityflow_assets.log import log
+from cityflow_assets.warehouse.engine import connect, is_disk_full
+from cityflow_assets.warehouse.ledger import META_TABLES
+from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate
+from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.tables import Table
+
+
+class DuckDBFile(Store):
+    def exists(self) -> bool:
+        return self.settings.warehouse.exists()
+
+    def declare(self, tables: Sequence[Table]) -> None:
+        with self.transaction(tables, ()) as db:
+            migrate(db, (*META_TABLES, *tables))
+            for table in tables:
+                if table.view:
+                    create_view(db, table)
+
+    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str]) -> None:
+        if any(set(column.parts) & set(parts) for table in tables for column in table.columns):
+            migrate(db, tables, parts)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        if not self.exists():
+            raise CityFlowError(
+                f"There is no warehouse in {self.settings.home} yet; `cityflow run` makes one."
+            )
+        with self._open(read_only=True) as db:
+            yield db
+
+    @contextmanager
+    def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
+        # Closing without a commit rolls back.
+        with self._open(read_only=False) as db:
+            db.begin()
+            yield db
+            db.commit()
+
+    @contextmanager
+    def _open(self, *, read_only: bool) -> Iterator[Connection]:
+        path = self.settings.warehouse
+        with turn(self.settings.home, "warehouse"):
+            try:
+                if not path.exists():
+                    self._create()
+                with closing(self._connect(read_only)) as db:
+                    check_format(self._format_version(db), path)
+                    yield db
+            except duckdb.OutOfMemoryException as error:
+                raise CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.") from error
+            except (duckdb.Error, OSError) as error:
+                if not is_disk_full(error):
+                    raise
+                raise Transient(
+                    f"The disk that holds {path} is full; the stored days are unchanged."
+                ) from error
+
+    def _create(self) -> None:
+        """Made aside and moved into place, so that a kill cannot leave a file that does not open."""
+        remove_drafts(self.settings.home)
+        with replacing(self.settings.warehouse) as draft, connect(self.settings, draft) as db:
+            db.begin()
+            migrate(db, (FORMAT, *META_TABLES))
+            db.execute("insert into meta.format values (?)", [FORMAT_VERSION])
+            db.commit()
+            db.execute("checkpoint")
+
+    def _connect(self, read_only: bool) -> Connection:
+        """Connect. CityFlow's lock is held, so whoever else has the file open is an outside program."""
+        path, patience = self.settings.warehouse, self.settings.lock_timeout_seconds
+        deadline, announced = time.monotonic() + patience, False
+        while True:
+            try:
+                return connect(self.settings, path, read_only=read_only)
+            except duckdb.IOException as error:
+                if not re.search("Could not set lock|already open", str(error)):
+                    raise CityFlowError(f"{path} cannot be opened: {str(error).splitlines()[0]}") from error
+                holder = re.search(r"(\S+ )?\(PID \d+\)", str(error))
+                held = f"{path} is held open by {holder[0] if holder else 'another program'}"
+                if time.monotonic() >= deadline:
+                    raise Transient(
+                        f"{held}; close it there, and let it read published/reports.duckdb."
+                    ) from error
+                if not announced:
+                    log.warning("%s. Waiting up to %g s for it to let go.", held, patience)
+                    announced = True
+                time.sleep(0.2)
+
+    def _format_version(self, db: Connection) -> int:
+        try:
+            return db.execute("select max(version) from meta.format").fetchall()[0][0]
+        except duckdb.CatalogException:
+            raise CityFlowError(
+                f"{self.settings.warehouse} was not made by CityFlow; move it away."
+            ) from None

@@ -1,0 +1,171 @@
+"""The IO manager: hands assets' rows to the writer, and tells Dagster what became of each day."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, NoReturn
+
+import dagster as dg
+from dagster._core.storage.db_io_manager import DbTypeHandler
+from dagster_duckdb import DuckDBIOManager
+from pydantic import Field
+
+from cityflow_assets.days import describe_days
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.log import log
+from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.warehouse import metadata
+from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.warehouse.checks import Check
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.tables import Table
+from cityflow_assets.warehouse.writer import Outcome, Writer
+
+UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")
+
+
+@dataclass
+class Load:
+    """The value of each of a step's outputs. The first one handled writes all the step's tables together."""
+
+    pipeline: Pipeline
+    step: Step
+    days: Sequence[date]
+    selected: Sequence[Table]
+    checks: dict[dg.AssetCheckKey, tuple[Table, Check]]
+    outcome: Outcome | None = None
+    metadata: dict[Table, dict[date | None, dict[str, Any]]] = field(default_factory=dict)
+
+    def check_results(self) -> Iterator[dg.AssetCheckResult]:
+        assert self.outcome
+        for key, declared in self.checks.items():
+            finding = self.outcome.findings.get(declared)
+            if finding or not self.outcome.errors:
+                yield dg.AssetCheckResult(
+                    asset_key=key.asset_key, check_name=key.name, **metadata.check_result(finding)
+                )
+
+
+class WarehouseIOManager(DuckDBIOManager):
+    """Writes assets' rows to the warehouse in the data folder, a month per audited transaction."""
+
+    database: str = Field("", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
+    only_stale: bool = Field(False, description="Skip the days whose inputs have not changed.")
+    allow_empty: bool = Field(False, description="Let a day be stored empty, even in place of stored rows.")
+
+    @staticmethod
+    def type_handlers() -> Sequence[DbTypeHandler]:
+        # A handler writes after the stock client's delete has committed, too late for an audit.
+        return []
+
+    def create_io_manager(self, context: dg.InitResourceContext) -> "Warehouse":  # type: ignore[override]
+        if self.database or self.schema_ or self.connection_config:
+            raise dg.Failure(
+                "Set CITYFLOW_HOME and cityflow.toml in place of database, schema and connection_config."
+            )
+        try:
+            return Warehouse(self, self.settings())
+        except CityFlowError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+
+    def settings(self) -> Settings:
+        return load_settings()
+
+    def after_run(self, settings: Settings) -> None:
+        """Called when every step of a run has succeeded."""
+
+
+class Warehouse(dg.IOManager):
+    """One run's way into the store."""
+
+    def __init__(self, config: WarehouseIOManager, settings: Settings) -> None:
+        self.config, self.settings = config, settings
+        self.store = open_store(settings)
+        self._declared: set[Pipeline] = set()
+
+    def handle_output(self, context: dg.OutputContext, obj: object) -> Iterator[Any]:  # type: ignore[override]
+        if not isinstance(obj, Load):
+            raise dg.Failure("Declare the asset with `table_asset`, so that the warehouse knows its table.")
+        load, step_context = obj, context.step_context
+        if load.outcome is None:
+            self._write(load, context.run_id)
+        assert load.outcome
+        if load.outcome.errors:
+            # The step ends here, so what it has to report is reported from here.
+            for table, by_day in load.metadata.items():
+                for day, entries in by_day.items():
+                    yield dg.AssetMaterialization(
+                        metadata.asset_key(table), partition=str(day), metadata=entries
+                    )
+            for result in load.check_results():
+                yield dg.DagsterEvent.asset_check_evaluation(
+                    step_context, result.to_asset_check_evaluation(step_context)
+                )
+            self.fail(load, load.outcome.errors, step_context.dagster_run)
+        table = next(table for table in load.selected if metadata.asset_key(table) == context.asset_key)
+        for day, entries in load.metadata[table].items():
+            # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
+            step_context._metadata_accumulator = (
+                step_context._metadata_accumulator.with_additional_asset_metadata(
+                    context.asset_key, str(day) if day else None, entries
+                )
+            )
+
+    def load_input(self, context: dg.InputContext) -> object:
+        """The days being built, as a `Query`, a DataFrame or an Arrow table, as the annotation asks."""
+        table, wanted = metadata.declared_table(context.asset_key), context.dagster_type.typing_type
+        if wanted in (Query, Any):
+            # The writer binds the alias to one month's rows at a time.
+            return Query(f"select * from {table.alias}")
+        import pandas as pd
+
+        keys = context.asset_partition_keys if context.has_asset_partitions else []
+        with self.store.read() as db:
+            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).run(db).to_arrow_table()
+        # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
+        return rows.to_pandas(types_mapper=pd.ArrowDtype) if wanted is pd.DataFrame else rows
+
+    def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
+        if pipeline not in self._declared:
+            self.store.declare(pipeline.tables_needed)
+            self._declared.add(pipeline)
+        parts = pipeline.chosen_parts(self.settings)
+        return Writer(
+            self.store, self.settings, run_id, parts, self.config.only_stale, self.config.allow_empty
+        )
+
+    def fail(self, load: Load, errors: Sequence[CityFlowError], run: dg.DagsterRun) -> NoReturn:
+        stored = set(load.outcome.stored if load.outcome else ())
+        failure = dg.Failure(
+            "\n".join(dict.fromkeys(map(str, errors))),
+            {"asset": load.step.main.name.replace(".", "/"), "days": describe_days(set(load.days) - stored)},
+            allow_retries=False,
+        )
+        unattended = any(tag in run.tags for tag in UNATTENDED_TAGS)
+        if unattended and self.settings.retries and all(isinstance(error, Transient) for error in errors):
+            raise dg.RetryRequested(self.settings.retries, self.settings.retry_delay_seconds) from failure
+        raise failure
+
+    def _write(self, load: Load, run_id: str) -> None:
+        load.outcome = Outcome()
+        try:
+            load.outcome = self.writer(load.pipeline, run_id).write(load.step, load.days)
+            if load.outcome.stored:
+                self._describe(load, load.outcome.stored)
+        except CityFlowError as error:
+            load.outcome.errors.append(error)
+        for finding in load.outcome.findings.values():
+            if finding.failed and not finding.blocks:
+                log.warning("%s", finding.describe())
+
+    def _describe(self, load: Load, days: Sequence[date | None]) -> None:
+        first, last = days[0] or date.min, days[-1] or date.max
+        with self.store.read() as db:
+            ledger = Ledger.read(db, load.selected, first, last)
+            for table in load.selected:
+                load.metadata[table] = {day: metadata.figures(ledger, table, day) for day in days}
+                # An asset's page shows its latest materialization, so one preview per run is enough.
+                load.metadata[table][days[-1]] |= metadata.showcase(db, table, days[-1])

@@ -1,0 +1,179 @@
+"""The warehouse's memory: what each stored day was built from, and how its checks went."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from cityflow_assets.warehouse.batch import Slot
+from cityflow_assets.warehouse.query import Connection, Query
+from cityflow_assets.warehouse.tables import Column, Table
+
+_TABLE_NAME = Column("table_name", "VARCHAR", "The table, as `schema.table`.")
+_DAY = Column("day", "DATE", "The partition; null for an unpartitioned table.")
+_RUN_ID = Column("run_id", "VARCHAR", "The Dagster run.")
+
+LOADS = Table(
+    "meta.loads",
+    "What each stored day was built from. It is written in the same transaction as the rows.",
+    (
+        _TABLE_NAME,
+        _DAY,
+        Column("part", "VARCHAR", "The part of the day, such as a taxi type; empty if days are not split."),
+        Column("source", "VARCHAR", "Digest of the source's content."),
+        Column("settings", "VARCHAR", "The settings that affect the rows, as JSON."),
+        Column("code", "VARCHAR", "Digest of the SQL and the table declarations."),
+        Column("upstream", "VARCHAR", "Digest of the upstream loads that were read."),
+        Column("row_count", "BIGINT", "Rows stored."),
+        Column("totals", "VARCHAR", "Sums of the table's main columns, as JSON."),
+        _RUN_ID,
+        Column("loaded_at", "TIMESTAMP", "When the load committed, in UTC."),
+    ),
+    day="day",
+)
+CHECK_RESULTS = Table(
+    "meta.check_results",
+    "One row per check, day and run, kept also when the load was refused.",
+    (
+        _TABLE_NAME,
+        Column("check_name", "VARCHAR", "The check. `readable` says whether the rows could be built at all."),
+        _DAY,
+        Column("passed", "BOOLEAN", "The verdict."),
+        Column("blocking", "BOOLEAN", "Whether a failure refuses the load; otherwise it only warns."),
+        Column("figures", "VARCHAR", "What was measured, as JSON."),
+        _RUN_ID,
+        Column("checked_at", "TIMESTAMP", "When it was judged, in UTC."),
+    ),
+    day="day",
+)
+META_TABLES = (LOADS, CHECK_RESULTS)
+
+
+class Inputs(NamedTuple):
+    """Everything that a slot's rows depend on. When it differs from the stored one, the slot is stale."""
+
+    source: str
+    settings: str
+    code: str
+    upstream: str
+
+
+class Entry(NamedTuple):
+    inputs: Inputs
+    row_count: int
+    totals: str
+    run_id: str
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        totals = {
+            name: Decimal(value) if isinstance(value, str) else value
+            for name, value in json.loads(self.totals).items()
+        }
+        return {"row_count": self.row_count, **totals}
+
+
+class Failure(NamedTuple):
+    table_name: str
+    check_name: str
+    day: date | None
+    blocking: bool
+    figures: str
+
+
+class Ledger:
+    """A snapshot of the loads, and of the checks that failed when they were last judged."""
+
+    def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[Failure] = ()) -> None:
+        self._entries: dict[str, dict[date | None, dict[str, Entry]]] = defaultdict(dict)
+        for table_name, day, part, source, settings, code, upstream, *figures in loads:
+            entry = Entry(Inputs(source, settings, code, upstream), *figures)
+            self._entries[table_name].setdefault(day, {})[part] = entry
+        self.failures = list(failures)
+        self._refused = {(failure.table_name, failure.day) for failure in self.failures if failure.blocking}
+
+    @classmethod
+    def read(
+        cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max
+    ) -> Ledger:
+        scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
+        loads = Query.beside(__file__, "loads", **scope).run(db).fetchall()
+        failures = Query.beside(__file__, "failed_checks", **scope).run(db).fetchall()
+        return cls(loads, map(Failure._make, failures))
+
+    def entry(self, table: Table, slot: Slot) -> Entry | None:
+        return self._entries[table.name].get(slot.day, {}).get(slot.part)
+
+    def entries(
+        self, table: Table, day: date | None = None, parts: Collection[str] | None = None
+    ) -> dict[Slot, Entry]:
+        """The table's loads that bear on a day: that day's and any unpartitioned one, or, without a day, all."""
+        stored = self._entries[table.name]
+        days = stored if day is None else (day, None)
+        return {
+            Slot(each_day, part): entry
+            for each_day in days
+            for part, entry in stored.get(each_day, {}).items()
+            if parts is None or part in parts
+        }
+
+    def days(self, table: Table, parts: Collection[str] | None = None) -> set[date]:
+        """The days on which the table holds rows."""
+        return {
+            slot.day
+            for slot, entry in self.entries(table, None, parts).items()
+            if slot.day and entry.row_count
+        }
+
+    def refused(self, table: Table, day: date | None) -> bool:
+        """Whether the last attempt at this day failed."""
+        return (table.name, day) in self._refused
+
+    def digest(self, tables: Iterable[Table]) -> str:
+        """Changes whenever one of the tables is built from something else."""
+        loads = [
+            (table.name, str(slot.day), slot.part, *entry.inputs)
+            for table in tables
+            for slot, entry in self.entries(table).items()
+        ]
+        return digest(*map("\0".join, sorted(loads)))
+
+
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=4096)
+def fingerprint(inputs: tuple[Inputs, ...]) -> str:
+    """Names a set of loads by what they were built from, so an identical rebuild leaves downstream fresh."""
+    return digest(*(text for each in sorted(inputs) for text in each)) if inputs else ""
+
+
+def add_up(figures: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    sums: dict[str, Any] = {}
+    for each in figures:
+        for name, value in each.items():
+            sums[name] = sums.get(name, 0) + value
+    return sums
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:
+    """A few Python rows for a table, sent as one JSON value: far quicker than a statement for each."""
+    shape = [{column.name: column.type for column in table.columns}]
+    return Query.beside(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
+
+
+def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+    loads = as_query(LOADS, rows)
+    Query.beside(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
+    loads.insert(db, LOADS.sql_name)

@@ -1,0 +1,41 @@
+"""Taking turns between processes. The operating system frees these locks when their holder dies."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cityflow_assets.log import log
+
+POLL_SECONDS = 0.01
+QUIET_SECONDS = 5
+
+
+@contextmanager
+def turn(folder: Path, name: str) -> Iterator[None]:
+    """Hold the lock `name`, waiting as long as it takes.
+
+    Whoever waits first holds a gate in front of the lock. A backfill that lets go between two months
+    must pass that gate too, so it cannot take the lock straight back from a waiting query.
+    """
+    locks = folder / ".locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        with _acquired(locks / f"{name}.gate", name):
+            held.enter_context(_acquired(locks / f"{name}.lock", name))
+        yield
+
+
+@contextmanager
+def _acquired(path: Path, name: str) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        lock.acquire(QUIET_SECONDS, POLL_SECONDS)
+    except Timeout:
+        log.info("Waiting for another CityFlow process to finish with the %s.", name)
+        lock.acquire(poll_interval=POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,79 @@
+"""Creates the declared tables, and migrates stored ones in place. Nothing here drops a user's data."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.warehouse.query import Connection, quoted
+from cityflow_assets.warehouse.tables import Column, Table
+
+FORMAT_VERSION = 1
+"""Raised when a release stores something that earlier ones would misread."""
+
+FORMAT = Table(
+    "meta.format",
+    "The version of the warehouse's layout, in one row.",
+    (Column("version", "INTEGER", "A release refuses a warehouse whose version is newer than its own."),),
+)
+
+
+def check_format(version: int, location: object) -> None:
+    if version > FORMAT_VERSION:
+        raise CityFlowError(
+            f"{location} has format version {version}, but this CityFlow reads up to {FORMAT_VERSION}: "
+            "upgrade CityFlow."
+        )
+
+
+def create_table(db: Connection, table: Table, *, replace: bool = False) -> None:
+    optional = table.columns_absent_from(())
+    columns = ", ".join(f"{quoted(each.name)} {each.type}" for each in table.columns if each not in optional)
+    db.execute(f"create schema if not exists {table.schema}")
+    db.execute(f"create {'or replace' * replace} table {table.sql_name} ({columns})")
+
+
+def create_view(db: Connection, table: Table) -> None:
+    assert table.view
+    columns = ", ".join(f"{quoted(each.name)}::{each.type} as {quoted(each.name)}" for each in table.columns)
+    db.execute(f"create schema if not exists {table.schema}")
+    db.execute(f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.sql}\n)")
+
+
+def migrate(db: Connection, tables: Iterable[Table], parts: Collection[str] = ()) -> None:
+    """Add the tables and columns that are declared but not stored. Columns no longer declared stay."""
+    stored: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, column, data_type in db.execute(
+        "select schema_name || '.' || table_name, column_name, data_type from duckdb_columns()"
+        " where database_name = current_database() and not internal"
+    ).fetchall():
+        stored[name][column] = data_type
+    for table in dict.fromkeys(tables):
+        if table.view:
+            continue
+        if table.name not in stored:
+            create_table(db, table)
+            stored[table.name] = {
+                each.name: str(db.dtype(each.type)) for each in table.columns if not each.parts
+            }
+        absent = table.columns_absent_from(parts)
+        for column in table.columns:
+            stored_type = stored[table.name].get(column.name)
+            if stored_type is None and column not in absent:
+                db.execute(f"alter table {table.sql_name} add column {quoted(column.name)} {column.type}")
+            elif stored_type and stored_type != column.type and table.strategy != "create+replace":
+                _change_type(db, table, column, stored_type)
+
+
+def _change_type(db: Connection, table: Table, column: Column, stored_type: str) -> None:
+    if db.dtype(stored_type) == db.dtype(column.type):
+        return
+    name = quoted(column.name)
+    round_trip = f"try_cast(try_cast({name} as {column.type}) as {stored_type})"
+    if db.execute(
+        f"select 1 from {table.sql_name} where {round_trip} is distinct from {name} limit 1"
+    ).fetchall():
+        raise CityFlowError(
+            f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
+            "declare a wider type, or a new column."
+        )
+    db.execute(f"alter table {table.sql_name} alter column {name} type {column.type}")

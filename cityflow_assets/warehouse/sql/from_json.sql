@@ -1,0 +1,1 @@
+select unnest(from_json_strict($rows, $shape), recursive := true)

@@ -1,0 +1,197 @@
+"""How a pipeline is declared: steps that each write some tables together. No Dagster here, so
+that planning and `cityflow status` start quickly; `assets.py` turns steps into assets."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import Batch, Slot
+from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fingerprint
+from cityflow_assets.warehouse.query import Connection, Query, Rows
+from cityflow_assets.warehouse.tables import Table
+
+
+@dataclass(frozen=True)
+class Request:
+    """The days of one month that are wanted from a step, and what is known about them."""
+
+    step: Step
+    settings: Settings
+    ledger: Ledger
+    days: Sequence[date]
+    """Empty for an unpartitioned step."""
+    chosen_parts: tuple[str, ...] = ()
+    """Empty unless the user chose some."""
+
+
+class Source(ABC):
+    """Where a step's rows come from, when they come from outside the warehouse."""
+
+    @abstractmethod
+    def contents(self, request: Request) -> Mapping[Slot, str]:
+        """A digest of what each slot would be read from. Stored slots that are left out keep their rows."""
+
+    def days(self, request: Request) -> Collection[date]:
+        """The days to build when the user names none."""
+        return ()
+
+    def fetch(self, request: Request) -> None:
+        """Download or prepare what the request needs. The warehouse is not locked meanwhile."""
+        return
+
+    def files(self, build: Build) -> Collection[str]:
+        """The names of the files that a build reads, for error messages."""
+        return ()
+
+    def count(self, build: Build, table: Table, day: date | None) -> int:
+        """The rows that the table should have on a day, for the `MatchesSource` check."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Build:
+    """One transaction's work, as a step's `Select` functions see it."""
+
+    step: Step
+    settings: Settings
+    ledger: Ledger
+    batch: Batch
+    db: Connection
+    chosen_parts: tuple[str, ...] = ()
+    allow_empty: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What the step's source or one of its `Select` functions has worked out for the others."""
+
+    def bind(self, query: Query, *, whole_month: bool = False) -> Query:
+        """Give a query the batch's values, the step's settings, and each table's rows under its alias."""
+        tables = (*self.step.upstream, *self.step.tables)
+        rows = {table.alias: self.batch.rows(table, whole_month=whole_month) for table in tables}
+        return query.given(**self.batch.values, **self.step.setting_values(self.settings), **rows)
+
+
+Select: TypeAlias = "Rows | Callable[[Build], Rows]"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Tables that are written in one transaction, in order. A later SELECT can read an earlier table."""
+
+    selects: Mapping[Table, Select | None]
+    """None for a view."""
+    upstream: tuple[Table, ...] = ()
+    source: Source | None = None
+    daily: bool = True
+    settings: tuple[str, ...] = ()
+    """The settings that affect the rows. SQL sees `retail.date_order` as `$date_order`."""
+    version: str = ""
+    """Stands for Python code that makes rows: a new value rebuilds them. SQL is tracked by itself."""
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return tuple(self.selects)
+
+    @property
+    def assets(self) -> list[Table]:
+        return [table for table in self.tables if not table.companion]
+
+    @cached_property
+    def main(self) -> Table:
+        """The last table that is an asset. It names the step."""
+        return self.assets[-1]
+
+    @cached_property
+    def code(self) -> str:
+        queries = (*self.selects.values(), *(table.view for table in self.tables))
+        sql = (query.text for query in queries if isinstance(query, Query))
+        columns = (f"{column.name} {column.type}" for table in self.tables for column in table.columns)
+        return digest(
+            self.version, *sql, *columns, *(total for table in self.tables for total in table.totals)
+        )
+
+    def setting_values(self, settings: Settings) -> dict[str, Any]:
+        return {name.rpartition(".")[2]: attrgetter(name)(settings) for name in self.settings}
+
+    def inputs(self, request: Request) -> dict[Slot, Inputs]:
+        """Each slot that can be built now, and what it would be built from."""
+        contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), "")
+        settings = as_json(self.setting_values(request.settings))
+        return {
+            slot: Inputs(content, settings, self.code, self._upstream_loads(request.ledger, slot))
+            for slot, content in contents.items()
+        }
+
+    def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
+        entry = ledger.entry(self.main, slot)
+        refused = any(ledger.refused(table, slot.day) for table in self.tables)
+        return entry is not None and entry.inputs == inputs and not refused
+
+    def shares_parts_with(self, table: Table) -> bool:
+        return table.part is not None and table.part == self.main.part
+
+    def _slots(self, request: Request) -> list[Slot]:
+        """A step without a source has the slots that its first upstream table has."""
+        if not self.daily:
+            return [Slot(None)]
+        if not self.upstream:
+            return [Slot(day) for day in request.days]
+        feed = self.upstream[0]
+        if not self.shares_parts_with(feed):
+            return [Slot(day) for day in request.days if request.ledger.entries(feed, day)]
+        parts = request.chosen_parts or None
+        return [slot for day in request.days for slot in request.ledger.entries(feed, day, parts)]
+
+    def _upstream_loads(self, ledger: Ledger, slot: Slot) -> str:
+        loads = (
+            ledger.entries(table, slot.day, [slot.part] if self.shares_parts_with(table) else None)
+            for table in self.upstream
+        )
+        return fingerprint(tuple(entry.inputs for entries in loads for entry in entries.values()))
+
+
+def views(*tables: Table, upstream: tuple[Table, ...]) -> Step:
+    """One unpartitioned step for a pipeline's views, since each daily asset costs Dagster work per day."""
+    return Step(dict.fromkeys(tables), upstream, daily=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    name: str
+    """Also the Dagster group, and the folder under `landing/`."""
+    description: str
+    steps: tuple[Step, ...]
+    """Upstream ones first."""
+    land: Callable[[Settings, Sequence[Path], date | None], None] | None = None
+    """Takes in the FILEs of `cityflow run`, with its `--from` day."""
+    parts_setting: str | None = None
+    """The setting through which a user chooses parts."""
+    rejected: Table | None = None
+    """The table of rejected rows, with a `reason` column."""
+    lag: timedelta = timedelta(days=2)
+    """How long after a day its data is expected at the latest."""
+    exports: Mapping[str, Callable[[Connection, Path], None]] = field(default_factory=dict)
+    """Writers of further files in `published/`, by name. They take the place of a report's own CSV."""
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for step in self.steps for table in step.tables]
+
+    @property
+    def tables_needed(self) -> list[Table]:
+        """Its own tables, and those of other pipelines that it reads."""
+        return list(dict.fromkeys(table for step in self.steps for table in (*step.upstream, *step.tables)))
+
+    @property
+    def intake(self) -> Step:
+        """The daily step that reads the landing files."""
+        return next(step for step in self.steps if step.daily)
+
+    def chosen_parts(self, settings: Settings) -> tuple[str, ...]:
+        return tuple(sorted(set(getattr(settings, self.parts_setting)))) if self.parts_setting else ()

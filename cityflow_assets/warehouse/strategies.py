@@ -1,0 +1,82 @@
+"""How a SELECT's rows take the place of stored ones. All of this runs inside the writer's transaction."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from cityflow_assets.errors import BadData
+from cityflow_assets.warehouse.query import Query, Rows, is_frame, quoted
+from cityflow_assets.warehouse.schema import create_table
+from cityflow_assets.warehouse.steps import Build, Select
+from cityflow_assets.warehouse.tables import Table
+
+
+def write_rows(build: Build, table: Table, select: Select) -> int | None:
+    """Returns the number of rows that the batch must now hold, where the strategy settles that."""
+    db, batch, name = build.db, build.batch, table.sql_name
+    incoming = _incoming(build, table, select)
+    if table.strategy == "time_interval":
+        Query(batch.covers(table), **batch.values).run(db, inside=f"delete from {name} where {{}}")
+        return incoming.insert(db, name)
+
+    # The SELECT may read the very table that it replaces, so it runs before anything is deleted.
+    incoming.run(db, inside="create or replace temp table staged_rows as ({})")
+    if table.day and batch.days:
+        outside = Query(
+            f"select count(*) from staged_rows where ({batch.covers(table)}) is not true", **batch.values
+        )
+        if count := outside.run(db).fetchall()[0][0]:
+            raise BadData(
+                f"{count} rows for {table.name} lie outside the days being written, so none was stored."
+            )
+    match table.strategy:
+        case "table":
+            db.execute(f"delete from {name}")
+        case "create+replace":
+            create_table(db, table, replace=True)
+        case "merge" | "delete+insert":
+            key = table.key if table.strategy == "merge" else (str(table.incremental_key),)
+            same = " and ".join(f"old.{each} is not distinct from new.{each}" for each in map(quoted, key))
+            Query(f"select old.rowid from {name} as old semi join staged_rows as new on {same}").delete(
+                db, name
+            )
+    Query("select * from staged_rows").insert(db, name)
+    db.execute("drop table staged_rows")
+    return None
+
+
+def _incoming(build: Build, table: Table, select: Select) -> Query:
+    rows = _as_query(select(build) if callable(select) else select, table)
+    absent = [column.name for column in table.columns_absent_from(build.batch.parts)]
+    return Query(
+        f"select columns(lambda name: not list_contains($absent_columns::varchar[], name)) from incoming"
+        f" where {build.batch.not_skipped(table)}",
+        incoming=build.bind(rows, whole_month=table.monthly),
+        absent_columns=absent,
+    )
+
+
+def for_days(rows: Rows, table: Table, days: Sequence[date]) -> Select:
+    """Rows given for a whole range at once, cut into the months that the writer takes."""
+    if not (days and table.day):
+        return rows
+    query, day = _as_query(rows, table), quoted(table.day)
+    span = {"range_start": days[0], "range_end": days[-1]}
+
+    def month_of_rows(build: Build) -> Query:
+        # Rows outside the whole range stay in, so that the writer refuses them.
+        return Query(
+            f"select * from given where {day}::date between $first_day and $last_day"
+            f" or ({day}::date between $range_start and $range_end) is not true",
+            given=build.bind(query),
+            **span,
+        )
+
+    return month_of_rows
+
+
+def _as_query(rows: Rows, table: Table) -> Query:
+    if isinstance(rows, Query):
+        return rows
+    if is_frame(rows):
+        return Query("select * from frame_rows", frame_rows=rows)
+    raise BadData(f"{table.name} needs a Query, a DataFrame or an Arrow table, not {type(rows).__name__}.")

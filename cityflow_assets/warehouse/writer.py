@@ -1,0 +1,225 @@
+"""The one way in which rows are written: delete, insert by name, audit, commit, a month at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from typing import Any
+
+import duckdb
+
+from cityflow_assets.days import by_month, describe_days, month_of, next_month
+from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.log import log
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
+from cityflow_assets.warehouse.batch import WHOLE, Batch, Slot
+from cityflow_assets.warehouse.checks import Check
+from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.warehouse.ledger import CHECK_RESULTS, Inputs, Ledger, as_json, as_query, record_loads
+from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.steps import Build, Request, Step
+from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.strategies import write_rows
+from cityflow_assets.warehouse.tables import Table
+
+READABLE = "readable"
+
+
+@dataclass
+class Outcome:
+    """How a step went, over all its months."""
+
+    stored: list[date | None] = field(default_factory=list)
+    """The days that now hold what was asked for. None stands for an unpartitioned table."""
+    findings: dict[tuple[Table, Check], Finding] = field(default_factory=dict)
+    errors: list[CityFlowError] = field(default_factory=list)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            earlier = self.findings.get((finding.table, finding.check))
+            self.findings[finding.table, finding.check] = earlier.joined(finding) if earlier else finding
+
+
+@dataclass(frozen=True)
+class Writer:
+    store: Store
+    settings: Settings
+    run_id: str
+    chosen_parts: tuple[str, ...] = ()
+    only_stale: bool = False
+    allow_empty: bool = False
+
+    def write(self, step: Step, days: Sequence[date]) -> Outcome:
+        """Build the days. A month that fails keeps its old rows, and does not hold up the others."""
+        outcome = Outcome()
+        for month in _months(step, days):
+            try:
+                self._write_month(step, month, outcome)
+            except Transient as error:
+                outcome.errors.append(error)
+                break
+            except CityFlowError as error:
+                outcome.errors.append(error)
+            else:
+                outcome.stored += month or [None]
+        return outcome
+
+    def audit(self, step: Step, days: Sequence[date]) -> Outcome:
+        """Run the checks on the rows as they are stored."""
+        outcome = Outcome()
+        for month in _months(step, days):
+            with self.store.read() as db:
+                request = self._request(db, step, month)
+                build = self._build(db, request, list(step.inputs(request)))
+                measured = {table: measure(build, table) for table in step.tables}
+                outcome.add(_findings(build, measured))
+        return outcome
+
+    def _write_month(self, step: Step, days: Sequence[date], outcome: Outcome) -> None:
+        findings: list[Finding] = []
+        try:
+            if step.source:
+                with self.store.read() as db:
+                    ledger = Ledger.read(db, step.tables)
+                step.source.fetch(Request(step, self.settings, ledger, days, self.chosen_parts))
+            with self.store.transaction(step.tables, days) as db:
+                # Decided under the lock, so that it is true of the rows that are then read.
+                request = self._request(db, step, days)
+                if not (due := self._due(request)):
+                    return
+                build = self._build(db, request, list(due))
+                log.info(
+                    "Building %s%s", step.main.name, f" for {describe_days(build.batch.days)}" * step.daily
+                )
+                measured = self._replace_rows(build)
+                findings = list(_findings(build, measured))
+                if blocking := [finding for finding in findings if finding.blocks]:
+                    raise BadData("\n".join(map(_with_sample, blocking)))
+                self._record_loads(build, due, measured)
+                self._record_checks(db, step, build.batch.days, findings)
+        except BadData as error:
+            with self.store.transaction((), days) as db:
+                self._record_checks(db, step, days, findings, None if findings else error)
+            raise
+        finally:
+            outcome.add(findings)
+
+    def _request(self, db: Connection, step: Step, days: Sequence[date]) -> Request:
+        # A source may go by what other months hold.
+        span = (month_of(days[0]), next_month(days[0])) if days and not step.source else ()
+        ledger = Ledger.read(db, (*step.upstream, *step.tables), *span)
+        return Request(step, self.settings, ledger, days, self.chosen_parts)
+
+    def _due(self, request: Request) -> dict[Slot, Inputs]:
+        step, ledger = request.step, request.ledger
+        inputs = step.inputs(request)
+        buildable = {slot.day for slot in inputs}
+        if without := [day for day in request.days if day not in buildable]:
+            if never_loaded := [
+                day for day in without if not ledger.entries(step.main, day, self.chosen_parts or None)
+            ]:
+                needed = step.upstream[0].name if step.upstream else "its source"
+                raise CityFlowError(
+                    f"{step.main.name} needs {needed} for {describe_days(never_loaded)} first."
+                )
+            log.warning(
+                "%s keeps its rows for %s: their source is gone.", step.main.name, describe_days(without)
+            )
+        if not self.only_stale:
+            return inputs
+        stale = [slot for slot, each in inputs.items() if not step.is_fresh(ledger, slot, each)]
+        days, parts = {slot.day for slot in stale}, {slot.part for slot in stale}
+        return {slot: each for slot, each in inputs.items() if slot.day in days and slot.part in parts}
+
+    def _build(self, db: Connection, request: Request, slots: Sequence[Slot]) -> Build:
+        days = tuple(sorted({slot.day for slot in slots if slot.day}))
+        batch = Batch(days, tuple(sorted({slot.part for slot in slots})) or (WHOLE,), request.step.main.part)
+        return Build(
+            request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty
+        )
+
+    def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
+        self.store.widen(build.db, (*build.step.upstream, *build.step.tables), build.batch.parts)
+        measured = {}
+        for table, select in build.step.selects.items():
+            try:
+                expected = None if select is None else write_rows(build, table, select)
+                measured[table] = measure(build, table)
+            except duckdb.Error as error:
+                if is_machine_trouble(error):
+                    raise
+                files = ", ".join(build.step.source.files(build)) if build.step.source else ""
+                origin = f" from {files}" if files else ""
+                raise BadData(
+                    f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}"
+                ) from error
+            inside = sum(each["row_count"] for each in measured[table].values())
+            if expected is not None and expected != inside:
+                raise BadData(
+                    f"{expected - inside} rows for {table.name} lie outside what is being written "
+                    f"({describe_days(build.batch.days)}), so none was stored."
+                )
+        return measured
+
+    def _record_loads(
+        self, build: Build, due: Mapping[Slot, Inputs], measured: Mapping[Table, Mapping[Slot, Measures]]
+    ) -> None:
+        now, rows = _now(), []
+        for table in build.step.assets:
+            for slot, inputs in due.items():
+                found = measured[table].get(slot, {})
+                rows.append(
+                    {"table_name": table.name, **slot._asdict(), **inputs._asdict()}
+                    | {"row_count": found.get("row_count", 0), "run_id": self.run_id, "loaded_at": now}
+                    | {"totals": as_json({name: found.get(name, 0) for name in table.totals})}
+                )
+        record_loads(build.db, rows)
+
+    def _record_checks(
+        self,
+        db: Connection,
+        step: Step,
+        days: Sequence[date],
+        findings: Sequence[Finding],
+        error: BadData | None = None,
+    ) -> None:
+        cause = {"cause": str(error)} if error else {}
+        verdicts: list[tuple[Any, ...]] = [
+            (step.main.name, READABLE, day, error is None, True, as_json(cause)) for day in days or [None]
+        ]
+        verdicts += [
+            (
+                each.table.name,
+                each.check.name,
+                day,
+                verdict.passed,
+                each.check.blocking and not verdict.excused,
+                as_json(verdict.figures),
+            )
+            for each in findings
+            for day, verdict in each.verdicts.items()
+        ]
+        now = _now()
+        rows = [
+            dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, now), strict=True)) for row in verdicts
+        ]
+        as_query(CHECK_RESULTS, rows).insert(db, CHECK_RESULTS.sql_name)
+
+
+def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
+    return by_month(days) if step.daily else [[]]
+
+
+def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -> Iterator[Finding]:
+    for table in build.step.tables:
+        yield from Audit(build, table, measured).findings()
+
+
+def _with_sample(finding: Finding) -> str:
+    return "\n  ".join([finding.describe(), *map(as_json, finding.sample)])
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
