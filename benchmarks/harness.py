@@ -123,9 +123,7 @@ def environment(name: str, requirements: Sequence[str]) -> Path:
 
 def versions(bin_folder: Path, packages: Sequence[str]) -> str:
     """Read from package metadata, because `dbt --version` asks the network for the latest one."""
-    program = (
-        "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
-    )
+    program = "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
     return subprocess.check_output([bin_folder / "python", "-c", program, *packages], text=True).strip()
 
 

@@ -61,9 +61,7 @@ class Planner:
             due[step] = own - blocked[step]
         return {step: step_days for step, step_days in due.items() if step_days}
 
-    def runs(
-        self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()
-    ) -> list[Run]:
+    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()) -> list[Run]:
         due = self.stale(days, everything=everything, failed=failed)
         runs = self._exact_runs(days, due)
         if len(runs) > MOST_EXACT_RUNS:
@@ -75,9 +73,7 @@ class Planner:
         # A lookup that is still empty gets another chance whenever there is a run anyway.
         lookups = [step for step in once if not step.upstream and (step in due or not self._has_rows(step))]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
-        runs[-1] = Run(
-            runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)]
-        )
+        runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)])
         return runs
 
     def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
@@ -108,10 +104,7 @@ class Planner:
         self, step: Step, upstream_days: dict[Step, set[date | None]], days: Sequence[date]
     ) -> set[date | None]:
         inherited = {
-            day
-            for other, each in upstream_days.items()
-            if set(other.tables) & set(step.upstream)
-            for day in each
+            day for other, each in upstream_days.items() if set(other.tables) & set(step.upstream) for day in each
         }
         if not step.daily:
             return {None} if inherited else set()

@@ -77,10 +77,7 @@ def table(results: dict[str, dict[str, Measurement]], names: list[str]) -> str:
     rows = [
         [
             CONTENDERS[name].title,
-            *(
-                f"{r[name].seconds:.1f} s ({r[name].seconds / r[names[0]].seconds:.2f})"
-                for r in results.values()
-            ),
+            *(f"{r[name].seconds:.1f} s ({r[name].seconds / r[names[0]].seconds:.2f})" for r in results.values()),
             *(harness.gigabytes(r[name].peak_bytes) for r in results.values()),
         ]
         for name in names

@@ -12,6 +12,7 @@ from cityflow_assets.cli.run import run
 from cityflow_assets.cli.status import status
 from cityflow_assets.cli.ui import ui
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.startup import spare_the_garbage_collector
 
 
 class Commands(click.Group):
@@ -36,3 +37,4 @@ class Commands(click.Group):
 def main() -> None:
     """Daily files into reports you can trust. All state is in CITYFLOW_HOME (default ./data)."""
     show_log()
+    spare_the_garbage_collector()

@@ -40,9 +40,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, thousan
     for line in (cells[0], ["-" * width for width in widths], *cells[1:]):
         aligned = zip(line, widths, numeric, strict=True)
         click.echo(
-            "  ".join(
-                cell.rjust(width) if right else cell.ljust(width) for cell, width, right in aligned
-            ).rstrip()
+            "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in aligned).rstrip()
         )
 
 

@@ -10,9 +10,7 @@ import click
 def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """`--from` and `--to`, which arrive as `first` and `last`."""
     for flag, name in (("--to", "last"), ("--from", "first")):
-        option = click.option(
-            flag, name, metavar="DAY", callback=_day, help=f"The {name} day, as YYYY-MM-DD."
-        )
+        option = click.option(flag, name, metavar="DAY", callback=_day, help=f"The {name} day, as YYYY-MM-DD.")
         command = option(command)
     return command
 

@@ -33,7 +33,5 @@ def run(
     from cityflow_assets.settings import load_settings
 
     settings = load_settings(**({"taxi_types": taxi_types} if taxi_types else {}))
-    if not run_pipeline(
-        settings, pipeline, files, first, last, full_refresh=full_refresh, allow_empty=allow_empty
-    ):
+    if not run_pipeline(settings, pipeline, files, first, last, full_refresh=full_refresh, allow_empty=allow_empty):
         sys.exit(1)

@@ -15,6 +15,7 @@ from cityflow_assets.planning import Planner, Run
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import open_store
 
 
 def run_pipeline(
@@ -58,7 +59,7 @@ def run_pipeline(
         runs = planner.runs(days, failed=errors) if len(errors) > failed_before else []
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
-        publish(settings)
+        publish(open_store(settings))
     print_summary(pipeline, settings, days, attempted, before.ledger, planner.ledger)
     for message in dict.fromkeys(message for messages in errors.values() for message in messages):
         click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")

@@ -26,9 +26,7 @@ def print_summary(
     after: Ledger,
 ) -> None:
     if not runs:
-        click.echo(
-            f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)})."
-        )
+        click.echo(f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)}).")
         return
     parts = pipeline.chosen_parts(settings) or None
     built = {

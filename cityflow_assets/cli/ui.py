@@ -26,9 +26,7 @@ def ui(port: int) -> None:
     except OSError:
         raise CityFlowError(f"Port {port} is in use; choose another with --port.") from None
     prepare(settings.dagster_home)
-    click.echo(
-        f"The Dagster UI for {settings.home} is starting at http://{LOOPBACK}:{port} (Ctrl-C stops it)."
-    )
+    click.echo(f"The Dagster UI for {settings.home} is starting at http://{LOOPBACK}:{port} (Ctrl-C stops it).")
     sys.stdout.flush()
     environment = os.environ | {
         "CITYFLOW_HOME": str(settings.home),

@@ -11,9 +11,7 @@ from cityflow_assets.warehouse.steps import Pipeline
 
 
 def pipeline_job(pipeline: Pipeline) -> Any:
-    return dg.define_asset_job(
-        pipeline.name, dg.AssetSelection.groups(pipeline.name), description=pipeline.description
-    )
+    return dg.define_asset_job(pipeline.name, dg.AssetSelection.groups(pipeline.name), description=pipeline.description)
 
 
 def run_arguments(run: Run, **warehouse_config: Any) -> dict[str, Any]:

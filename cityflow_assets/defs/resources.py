@@ -11,27 +11,27 @@ from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.assets import WAREHOUSE
 from cityflow_assets.warehouse.io_manager import Warehouse, WarehouseIOManager
+from cityflow_assets.warehouse.store import Store
 
 
 class CityFlowIOManager(WarehouseIOManager):
     """Writes assets' rows to the warehouse in the data folder, and publishes after a successful run."""
 
-    taxi_types: list[str] = Field(
-        [], description="yellow, green, fhvhv or fhv. Unset: the taxi_types setting."
-    )
+    taxi_types: list[str] = Field(default=[], description="yellow, green, fhvhv or fhv. Unset: the taxi_types setting.")
 
     def settings(self) -> Settings:
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
 
-    def after_run(self, settings: Settings) -> None:
-        publish(settings)
+    def after_run(self, store: Store) -> None:
+        publish(store)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:
         assert context.instance and context.run
         with hold_run(context.instance, context.run.run_id):
             fail_orphaned_runs(context.instance)
-            yield self.create_io_manager(context)
+            with super().yield_for_execution(context) as warehouse:
+                yield warehouse
 
 
 RESOURCES = {WAREHOUSE: CityFlowIOManager()}

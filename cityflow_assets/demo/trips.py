@@ -188,9 +188,7 @@ def _taxi_columns(trips: _Trips, taxi_type: str) -> Columns:
     payment = trips.pick([1, 2, 3, 4], [82, 16, 0.6, 1.4]) * ~flex
     flat_rate = ((trips.origin == JFK) | (trips.destination == JFK)) & trips.chance(0.55)
     charges = {
-        "fare_amount": np.where(
-            flex, trips.fare * trips.uniform(0.8, 1.3), np.where(flat_rate, 70, trips.fare)
-        ),
+        "fare_amount": np.where(flex, trips.fare * trips.uniform(0.8, 1.3), np.where(flat_rate, 70, trips.fare)),
         "extra": trips.pick([0, 1, 2.5, 3.5, 5], [42, 19, 24, 9, 6]) * ~flex,
         "mta_tax": 0.5,
         "tolls_amount": 6.94 * (trips.airport & trips.chance(0.5)),
@@ -283,9 +281,7 @@ def write_zone_lookup(folder: Path) -> Path:
     rows = [(UNKNOWN, "Unknown", "N/A", "N/A"), (OUTSIDE, "N/A", "Outside of NYC", "N/A")]
     for borough, zones, _ in AREAS:
         service = {"EWR": "EWR", "Manhattan": "Yellow Zone"}.get(borough, "Boro Zone")
-        rows += [
-            (z, borough, _zone_name(z), "Airports" if z in (JFK, LA_GUARDIA) else service) for z in zones
-        ]
+        rows += [(z, borough, _zone_name(z), "Airports" if z in (JFK, LA_GUARDIA) else service) for z in zones]
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "taxi_zone_lookup.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -297,9 +293,7 @@ def write_zone_lookup(folder: Path) -> Path:
 def write_zone_shapes(folder: Path) -> Path:
     """Write taxi_zones.zip, a shapefile in which each borough is a grid of cells about where it lies."""
     parts = {suffix: io.BytesIO() for suffix in ("shp", "shx", "dbf")}
-    cells = sorted(
-        (z, borough, ring) for borough, zones, corners in AREAS for z, ring in _cells([*zones], corners)
-    )
+    cells = sorted((z, borough, ring) for borough, zones, corners in AREAS for z, ring in _cells([*zones], corners))
     with shapefile.Writer(shp=parts["shp"], shx=parts["shx"], dbf=parts["dbf"]) as shapes:
         shapes.field("OBJECTID", "N", 9)
         shapes.field("Shape_Leng", "F", 19, 3)

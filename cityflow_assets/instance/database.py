@@ -29,9 +29,7 @@ def open_database(path: Path, schema: sa.MetaData, data_migrations: Iterable[str
         connection.execute("pragma synchronous = normal")
         return connection
 
-    return sa.create_engine(
-        "sqlite://", creator=connect, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1
-    )
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1)
 
 
 def _create(path: Path, schema: sa.MetaData, data_migrations: Iterable[str]) -> None:

@@ -6,21 +6,21 @@ from pathlib import Path
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.publish.export import write_csv
-from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.locks import turn
 from cityflow_assets.warehouse.query import Connection, Query, quoted
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.tables import Table
 
 REPORTS_DATABASE = "reports.duckdb"
 
 
-def publish(settings: Settings) -> None:
+def publish(store: Store) -> None:
     """Bring the published files up to date with the warehouse. Those that are need no work."""
-    folder, store, declared = settings.published, open_store(settings), pipelines(settings).values()
+    settings = store.settings
+    folder, declared = settings.published, pipelines(settings).values()
     manifest = folder / ".manifest.json"
-    with turn(settings.home, "published files"), store.read() as db:
+    with store.read() as db, turn(settings.home, "published files"):
         ledger = Ledger.read(db, [table for pipeline in declared for table in pipeline.tables])
         versions = {
             table: ledger.digest([step.main])
@@ -31,9 +31,7 @@ def publish(settings: Settings) -> None:
         }
         before = json.loads(manifest.read_text()) if manifest.exists() else {}
         changed = [
-            t
-            for t in versions
-            if before.get(t.name) != versions[t] or not (folder / f"{t.short_name}.csv").exists()
+            t for t in versions if before.get(t.name) != versions[t] or not (folder / f"{t.short_name}.csv").exists()
         ]
         if not changed and (not versions or (folder / REPORTS_DATABASE).exists()):
             return

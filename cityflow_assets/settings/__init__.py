@@ -9,12 +9,15 @@ from pydantic import BeforeValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.settings.automation import Automation, Mail
+from cityflow_assets.settings.lake import Lake
+from cityflow_assets.settings.pipelines import PipelineSections
 from cityflow_assets.settings.section import comma_separated
 
 TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, PipelineSections):
     model_config = SettingsConfigDict(
         env_prefix="CITYFLOW_",
         env_nested_delimiter="__",
@@ -52,6 +55,10 @@ class Settings(BaseSettings):
     """A longer trip is rejected as `implausible_distance`."""
     max_reject_rate: float = Field(0.1, ge=0, le=1)
     """The share of a day's rows that may be rejected without a warning."""
+
+    automation: Automation = Automation()
+    mail: Mail = Mail()
+    lake: Lake = Lake()
 
     @classmethod
     def settings_customise_sources(

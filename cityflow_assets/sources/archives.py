@@ -81,9 +81,7 @@ class _Unpacker:
                 plain = Member(packed.name, "", self.copy(unzipped))
             yield from self.expand(plain, stem + (".tar" if suffix == ".tgz" else ""), depth + 1)
         else:
-            for inner, stream in (
-                self.zip_files(packed.path) if suffix == ".zip" else self.tar_files(packed.path)
-            ):
+            for inner, stream in self.zip_files(packed.path) if suffix == ".zip" else self.tar_files(packed.path):
                 full_name = f"{packed.name}/{inner}" if packed.name else inner
                 yield from self.expand(Member(full_name, "", self.copy(stream)), inner, depth + 1)
         if depth:

@@ -119,16 +119,12 @@ class Landing:
             nonlocal logged_at
             if time.monotonic() - logged_at >= PROGRESS_SECONDS:
                 logged_at = time.monotonic()
-                log.info(
-                    "Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else ""
-                )
+                log.info("Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
 
         download(url, self.folder / name, verify, progress, patient=patient)
 
     def _file(self, name: str) -> LandedFile:
-        return LandedFile(
-            name, self.folder / name, self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
-        )
+        return LandedFile(name, self.folder / name, self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
 
 
 def _is_data(path: Path) -> bool:

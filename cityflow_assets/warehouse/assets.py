@@ -51,10 +51,7 @@ def table_asset(
             select = for_days(result, table, _days(context, declared))
             yield from _execute(context, pipeline, Step({table: select}, declared.upstream, daily=daily))
 
-        ins = {
-            name: dg.AssetIn(asset_key(each), dagster_type=hints.get(name, Any))
-            for name, each in upstream.items()
-        }
+        ins = {name: dg.AssetIn(asset_key(each), dagster_type=hints.get(name, Any)) for name, each in upstream.items()}
         return dg.multi_asset(ins=ins, **_definition(pipeline, declared, None))(compute)
 
     return decorate
@@ -96,9 +93,7 @@ def _definition(pipeline: Pipeline, step: Step, owner: str | None) -> dict[str, 
         "required_resource_keys": {WAREHOUSE},
         "op_tags": {STEP_TAG: "true"},
         "check_specs": [
-            dg.AssetCheckSpec(
-                key.name, asset=key.asset_key, description=check.description, blocking=check.blocking
-            )
+            dg.AssetCheckSpec(key.name, asset=key.asset_key, description=check.description, blocking=check.blocking)
             for key, (_, check) in _checks(step).items()
         ],
     }
@@ -144,7 +139,7 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
             load.outcome = warehouse.writer(pipeline, context.run.run_id).audit(step, load.days)
         yield from load.check_results()
         if selected and _is_last_step(context):
-            warehouse.config.after_run(warehouse.settings)
+            warehouse.config.after_run(warehouse.store)
     except CityFlowError as error:
         warehouse.fail(load, [error], context.run)
 
@@ -153,9 +148,7 @@ def _is_last_step(context: dg.AssetExecutionContext) -> bool:
     """Whether every other step of the run that writes to the warehouse has succeeded."""
     step_context = context.get_step_execution_context()
     planned = {
-        step.key
-        for step in step_context.execution_plan.get_steps_to_execute_in_topo_order()
-        if STEP_TAG in step.tags
+        step.key for step in step_context.execution_plan.get_steps_to_execute_in_topo_order() if STEP_TAG in step.tags
     }
     succeeded = context.instance.all_logs(context.run.run_id, dg.DagsterEventType.STEP_SUCCESS)
     return planned <= {step_context.step.key, *(event.step_key for event in succeeded)}

@@ -64,9 +64,7 @@ def measure(build: Build, table: Table) -> dict[Slot, Measures]:
         *(f"count(*) filter ({rule.condition}) as {quoted(rule.name)}" for rule in rules),
     ]
     values = {name: value for rule in rules for name, value in rule.values.items()}
-    scan = Query(
-        f"select {', '.join(measures)} from audited group by 1, 2", audited=build.batch.rows(table), **values
-    )
+    scan = Query(f"select {', '.join(measures)} from audited group by 1, 2", audited=build.batch.rows(table), **values)
     rows = [dict(row) for row in records(scan.run(build.db))]
     return {Slot(row.pop("slot_day"), row.pop("slot_part")): row for row in rows}
 
@@ -104,9 +102,7 @@ class Audit:
     def rows_kept(self, day: date | None) -> int:
         """Rows of requested parts that need no loading now."""
         entries = self._build.ledger.entries(self._table, day, self._build.chosen_parts or None)
-        return sum(
-            entry.row_count for slot, entry in entries.items() if slot.part not in self._build.batch.parts
-        )
+        return sum(entry.row_count for slot, entry in entries.items() if slot.part not in self._build.batch.parts)
 
     def rows_emptied(self, day: date | None) -> int:
         """Stored rows of the parts that this load would leave without any."""
@@ -141,9 +137,7 @@ class Audit:
         offenders = check.offenders(self._table)
         assert offenders
         offenders = self._build.bind(offenders.given(audited=self._build.batch.rows(self._table)))
-        columns = (
-            Query("select * from offenders limit 0", offenders=offenders).run(self._build.db).description
-        )
+        columns = Query("select * from offenders limit 0", offenders=offenders).run(self._build.db).description
         dated = self._build.batch.days and any(column[0] == self._table.day for column in columns)
         return offenders, quoted(str(self._table.day)) if dated else "null::date"
 

@@ -52,6 +52,7 @@ class Batch:
             "skipped_days": self.skipped_days,
             "clocks_forward": forward,
             "clocks_back": back,
+            "parts": list(self.parts),
             **{f"part_{index}": part for index, part in enumerate(self.parts)},
         }
 

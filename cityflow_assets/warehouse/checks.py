@@ -110,7 +110,8 @@ class Reconciles(Check):
 
     def judge(self, audit: Audit, day: date | None) -> Verdict:
         upstream = audit.upstream(self.source, day)
-        passed, figures = True, {}
+        passed = True
+        figures: dict[str, Any] = {}
         for own, theirs in self.figures.items():
             found = audit.written(day)[own] + (audit.written(day, self.plus)[own] if self.plus else 0)
             expected = upstream.get(theirs, 0)
@@ -149,9 +150,7 @@ def non_negative(*columns: str, name: str = "counts_not_negative") -> Check:
 def accepted_values(column: str, values: Sequence[Any]) -> Check:
     name = f"{column}_accepted"
     condition = f"not list_contains(${name}, {quoted(column)})"
-    return NoRowWhere(
-        name, f"{column} is one of {', '.join(map(str, values))}.", condition, {name: list(values)}
-    )
+    return NoRowWhere(name, f"{column} is one of {', '.join(map(str, values))}.", condition, {name: list(values)})
 
 
 def unique(*columns: str, name: str = "values_unique") -> Check:

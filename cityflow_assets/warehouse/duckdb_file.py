@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import date
+from functools import partial
 
 import duckdb
 
@@ -12,15 +13,20 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
 from cityflow_assets.warehouse.engine import connect, is_disk_full
+from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.locks import is_wanted, turn
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.tables import Table
 
+LOCK = "warehouse"
+
 
 class DuckDBFile(Store):
+    _lease: Lease | None = None
+
     def exists(self) -> bool:
         return self.settings.warehouse.exists()
 
@@ -36,40 +42,49 @@ class DuckDBFile(Store):
             migrate(db, tables, parts)
 
     @contextmanager
+    def session(self) -> Iterator[None]:
+        wanted = partial(is_wanted, self.settings.home, LOCK)
+        self._lease = lease = Lease(partial(self._open, read_only=False), wanted)
+        try:
+            yield
+        finally:
+            self._lease = None
+            lease.release()
+
+    @contextmanager
     def read(self) -> Iterator[Connection]:
         if not self.exists():
-            raise CityFlowError(
-                f"There is no warehouse in {self.settings.home} yet; `cityflow run` makes one."
-            )
-        with self._open(read_only=True) as db:
+            raise CityFlowError(f"There is no warehouse in {self.settings.home} yet; `cityflow run` makes one.")
+        with self._use(read_only=True) as db:
             yield db
 
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
         # Closing without a commit rolls back.
-        with self._open(read_only=False) as db:
+        with self._use(read_only=False) as db:
             db.begin()
             yield db
             db.commit()
 
     @contextmanager
+    def _use(self, *, read_only: bool) -> Iterator[Connection]:
+        try:
+            with self._lease.use() if self._lease else self._open(read_only=read_only) as db:
+                yield db
+        except (duckdb.Error, OSError) as error:
+            if is_disk_full(error):
+                place = self.settings.home
+                raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error
+            raise
+
+    @contextmanager
     def _open(self, *, read_only: bool) -> Iterator[Connection]:
-        path = self.settings.warehouse
-        with turn(self.settings.home, "warehouse"):
-            try:
-                if not path.exists():
-                    self._create()
-                with closing(self._connect(read_only)) as db:
-                    check_format(self._format_version(db), path)
-                    yield db
-            except duckdb.OutOfMemoryException as error:
-                raise CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.") from error
-            except (duckdb.Error, OSError) as error:
-                if not is_disk_full(error):
-                    raise
-                raise Transient(
-                    f"The disk that holds {path} is full; the stored days are unchanged."
-                ) from error
+        with turn(self.settings.home, LOCK):
+            if not self.exists():
+                self._create()
+            with closing(self._connect(read_only)) as db:
+                check_format(self._format_version(db), self.settings.warehouse)
+                yield db
 
     def _create(self) -> None:
         """Made aside and moved into place, so that a kill cannot leave a file that does not open."""
@@ -89,14 +104,14 @@ class DuckDBFile(Store):
             try:
                 return connect(self.settings, path, read_only=read_only)
             except duckdb.IOException as error:
+                if is_disk_full(error):
+                    raise
                 if not re.search("Could not set lock|already open", str(error)):
                     raise CityFlowError(f"{path} cannot be opened: {str(error).splitlines()[0]}") from error
                 holder = re.search(r"(\S+ )?\(PID \d+\)", str(error))
                 held = f"{path} is held open by {holder[0] if holder else 'another program'}"
                 if time.monotonic() >= deadline:
-                    raise Transient(
-                        f"{held}; close it there, and let it read published/reports.duckdb."
-                    ) from error
+                    raise Transient(f"{held}; close it there, and let it read published/reports.duckdb.") from error
                 if not announced:
                     log.warning("%s. Waiting up to %g s for it to let go.", held, patience)
                     announced = True
@@ -106,6 +121,4 @@ class DuckDBFile(Store):
         try:
             return db.execute("select max(version) from meta.format").fetchall()[0][0]
         except duckdb.CatalogException:
-            raise CityFlowError(
-                f"{self.settings.warehouse} was not made by CityFlow; move it away."
-            ) from None
+            raise CityFlowError(f"{self.settings.warehouse} was not made by CityFlow; move it away.") from None

@@ -1,6 +1,7 @@
 """The IO manager: hands assets' rows to the writer, and tells Dagster what became of each day."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, NoReturn
@@ -20,7 +21,7 @@ from cityflow_assets.warehouse.checks import Check
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.store import Store, open_store
 from cityflow_assets.warehouse.tables import Table
 from cityflow_assets.warehouse.writer import Outcome, Writer
 
@@ -52,9 +53,9 @@ class Load:
 class WarehouseIOManager(DuckDBIOManager):
     """Writes assets' rows to the warehouse in the data folder, a month per audited transaction."""
 
-    database: str = Field("", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
-    only_stale: bool = Field(False, description="Skip the days whose inputs have not changed.")
-    allow_empty: bool = Field(False, description="Let a day be stored empty, even in place of stored rows.")
+    database: str = Field(default="", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
+    only_stale: bool = Field(default=False, description="Skip the days whose inputs have not changed.")
+    allow_empty: bool = Field(default=False, description="Let a day be stored empty, even in place of stored rows.")
 
     @staticmethod
     def type_handlers() -> Sequence[DbTypeHandler]:
@@ -63,18 +64,22 @@ class WarehouseIOManager(DuckDBIOManager):
 
     def create_io_manager(self, context: dg.InitResourceContext) -> "Warehouse":  # type: ignore[override]
         if self.database or self.schema_ or self.connection_config:
-            raise dg.Failure(
-                "Set CITYFLOW_HOME and cityflow.toml in place of database, schema and connection_config."
-            )
+            raise dg.Failure("Set CITYFLOW_HOME and cityflow.toml in place of database, schema and connection_config.")
         try:
             return Warehouse(self, self.settings())
         except CityFlowError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["Warehouse"]:
+        warehouse = self.create_io_manager(context)
+        with warehouse.store.session():
+            yield warehouse
+
     def settings(self) -> Settings:
         return load_settings()
 
-    def after_run(self, settings: Settings) -> None:
+    def after_run(self, store: Store) -> None:
         """Called when every step of a run has succeeded."""
 
 
@@ -97,9 +102,7 @@ class Warehouse(dg.IOManager):
             # The step ends here, so what it has to report is reported from here.
             for table, by_day in load.metadata.items():
                 for day, entries in by_day.items():
-                    yield dg.AssetMaterialization(
-                        metadata.asset_key(table), partition=str(day), metadata=entries
-                    )
+                    yield dg.AssetMaterialization(metadata.asset_key(table), partition=str(day), metadata=entries)
             for result in load.check_results():
                 yield dg.DagsterEvent.asset_check_evaluation(
                     step_context, result.to_asset_check_evaluation(step_context)
@@ -108,10 +111,8 @@ class Warehouse(dg.IOManager):
         table = next(table for table in load.selected if metadata.asset_key(table) == context.asset_key)
         for day, entries in load.metadata[table].items():
             # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
-            step_context._metadata_accumulator = (
-                step_context._metadata_accumulator.with_additional_asset_metadata(
-                    context.asset_key, str(day) if day else None, entries
-                )
+            step_context._metadata_accumulator = step_context._metadata_accumulator.with_additional_asset_metadata(
+                context.asset_key, str(day) if day else None, entries
             )
 
     def load_input(self, context: dg.InputContext) -> object:
@@ -124,7 +125,7 @@ class Warehouse(dg.IOManager):
 
         keys = context.asset_partition_keys if context.has_asset_partitions else []
         with self.store.read() as db:
-            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).run(db).to_arrow_table()
+            rows: Any = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).run(db).to_arrow_table()
         # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
         return rows.to_pandas(types_mapper=pd.ArrowDtype) if wanted is pd.DataFrame else rows
 
@@ -133,9 +134,7 @@ class Warehouse(dg.IOManager):
             self.store.declare(pipeline.tables_needed)
             self._declared.add(pipeline)
         parts = pipeline.chosen_parts(self.settings)
-        return Writer(
-            self.store, self.settings, run_id, parts, self.config.only_stale, self.config.allow_empty
-        )
+        return Writer(self.store, self.settings, run_id, parts, self.config.only_stale, self.config.allow_empty)
 
     def fail(self, load: Load, errors: Sequence[CityFlowError], run: dg.DagsterRun) -> NoReturn:
         stored = set(load.outcome.stored if load.outcome else ())

@@ -73,8 +73,7 @@ class Entry(NamedTuple):
     @property
     def figures(self) -> dict[str, Any]:
         totals = {
-            name: Decimal(value) if isinstance(value, str) else value
-            for name, value in json.loads(self.totals).items()
+            name: Decimal(value) if isinstance(value, str) else value for name, value in json.loads(self.totals).items()
         }
         return {"row_count": self.row_count, **totals}
 
@@ -99,9 +98,7 @@ class Ledger:
         self._refused = {(failure.table_name, failure.day) for failure in self.failures if failure.blocking}
 
     @classmethod
-    def read(
-        cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max
-    ) -> Ledger:
+    def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
         loads = Query.beside(__file__, "loads", **scope).run(db).fetchall()
         failures = Query.beside(__file__, "failed_checks", **scope).run(db).fetchall()
@@ -110,9 +107,7 @@ class Ledger:
     def entry(self, table: Table, slot: Slot) -> Entry | None:
         return self._entries[table.name].get(slot.day, {}).get(slot.part)
 
-    def entries(
-        self, table: Table, day: date | None = None, parts: Collection[str] | None = None
-    ) -> dict[Slot, Entry]:
+    def entries(self, table: Table, day: date | None = None, parts: Collection[str] | None = None) -> dict[Slot, Entry]:
         """The table's loads that bear on a day: that day's and any unpartitioned one, or, without a day, all."""
         stored = self._entries[table.name]
         days = stored if day is None else (day, None)
@@ -125,11 +120,7 @@ class Ledger:
 
     def days(self, table: Table, parts: Collection[str] | None = None) -> set[date]:
         """The days on which the table holds rows."""
-        return {
-            slot.day
-            for slot, entry in self.entries(table, None, parts).items()
-            if slot.day and entry.row_count
-        }
+        return {slot.day for slot, entry in self.entries(table, None, parts).items() if slot.day and entry.row_count}
 
     def refused(self, table: Table, day: date | None) -> bool:
         """Whether the last attempt at this day failed."""

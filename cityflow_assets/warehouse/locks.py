@@ -13,23 +13,39 @@ QUIET_SECONDS = 5
 
 
 @contextmanager
-def turn(folder: Path, name: str) -> Iterator[None]:
+def turn(home: Path, name: str) -> Iterator[None]:
     """Hold the lock `name`, waiting as long as it takes.
 
     Whoever waits first holds a gate in front of the lock. A backfill that lets go between two months
     must pass that gate too, so it cannot take the lock straight back from a waiting query.
     """
-    locks = folder / ".locks"
-    locks.mkdir(parents=True, exist_ok=True)
+    (home / ".locks").mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        with _acquired(locks / f"{name}.gate", name):
-            held.enter_context(_acquired(locks / f"{name}.lock", name))
+        with _acquired(_gate(home, name), name):
+            held.enter_context(_acquired(_lock(home, f"{name}.lock"), name))
         yield
 
 
+def is_wanted(home: Path, name: str) -> bool:
+    """Whether someone waits for a lock that the caller holds."""
+    try:
+        with _gate(home, name).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _gate(home: Path, name: str) -> FileLock:
+    return _lock(home, f"{name}.gate")
+
+
+def _lock(home: Path, file_name: str) -> FileLock:
+    # One thread may take a lock and another give it back.
+    return FileLock(home / ".locks" / file_name, thread_local=False)
+
+
 @contextmanager
-def _acquired(path: Path, name: str) -> Iterator[None]:
-    lock = FileLock(path)
+def _acquired(lock: FileLock, name: str) -> Iterator[None]:
     try:
         lock.acquire(QUIET_SECONDS, POLL_SECONDS)
     except Timeout:

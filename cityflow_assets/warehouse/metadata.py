@@ -48,21 +48,15 @@ def figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
     """A day's own row count and totals. The UI plots such numbers across partitions."""
     sums = add_up(entry.figures for entry in ledger.entries(table, day).values())
     row_count = {"dagster/partition_row_count" if day else "dagster/row_count": sums.pop("row_count", 0)}
-    return row_count | {
-        name: float(value) if isinstance(value, Decimal) else value for name, value in sums.items()
-    }
+    return row_count | {name: float(value) if isinstance(value, Decimal) else value for name, value in sums.items()}
 
 
 def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     """The first rows of a day, or the top ones where the table has a ranking."""
     order = f"order by {quoted(table.ranking[1])} desc nulls last" if table.ranking else ""
-    top = Query(
-        f"select * from shown {order} limit {PREVIEW_ROWS}", shown=Batch((day,) if day else ()).rows(table)
-    )
+    top = Query(f"select * from shown {order} limit {PREVIEW_ROWS}", shown=Batch((day,) if day else ()).rows(table))
     hidden = {column.name for column in table.columns_absent_from(())}
-    rows = [
-        {name: value for name, value in row.items() if name not in hidden} for row in records(top.run(db))
-    ]
+    rows = [{name: value for name, value in row.items() if name not in hidden} for row in records(top.run(db))]
     return {"preview": markdown_table(rows)}
 
 

@@ -39,16 +39,12 @@ class Query:
     @property
     def text(self) -> str:
         """All the SQL, that of the queries it reads included."""
-        return "\n".join(
-            [self.sql, *(each.text for each in self.bindings.values() if isinstance(each, Query))]
-        )
+        return "\n".join([self.sql, *(each.text for each in self.bindings.values() if isinstance(each, Query))])
 
     def mentions(self, name: str) -> bool:
         """Whether this query, or one that it reads, has the name in it."""
         read = (
-            query
-            for table, query in self.bindings.items()
-            if isinstance(query, Query) and _has_word(self.sql, table)
+            query for table, query in self.bindings.items() if isinstance(query, Query) and _has_word(self.sql, table)
         )
         return _has_word(self.sql, name) or any(query.mentions(name) for query in read)
 
@@ -56,16 +52,12 @@ class Query:
         """Execute, and return the connection to fetch from. `inside` is a statement to embed the query in."""
         values: dict[str, Any] = {}
         frames: dict[str, Any] = {}
-        statement, *more = db.extract_statements(
-            inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1)
-        )
+        statement, *more = db.extract_statements(inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1))
         if more:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():
             db.register(name, frame)
-        return db.execute(
-            statement, {name: values[name] for name in values.keys() & statement.named_parameters}
-        )
+        return db.execute(statement, {name: values[name] for name in values.keys() & statement.named_parameters})
 
     def insert(self, db: Connection, table: str) -> int:
         """Add the rows to a table, matching columns by name. Returns their number."""
@@ -81,9 +73,7 @@ class Query:
             if isinstance(value, Query):
                 if self.mentions(name):
                     # Inlined, so that DuckDB streams only the columns and rows that each use needs.
-                    tables.append(
-                        f"{quoted(name)} as not materialized (\n{value._flatten(values, frames)}\n)"
-                    )
+                    tables.append(f"{quoted(name)} as not materialized (\n{value._flatten(values, frames)}\n)")
             elif is_frame(value):
                 frames[name] = value
             elif values.setdefault(name, value) != value:

@@ -27,9 +27,14 @@ def check_format(version: int, location: object) -> None:
 
 def create_table(db: Connection, table: Table, *, replace: bool = False) -> None:
     optional = table.columns_absent_from(())
-    columns = ", ".join(f"{quoted(each.name)} {each.type}" for each in table.columns if each not in optional)
+    columns = ", ".join(_definition(each) for each in table.columns if each not in optional)
     db.execute(f"create schema if not exists {table.schema}")
     db.execute(f"create {'or replace' * replace} table {table.sql_name} ({columns})")
+
+
+def _definition(column: Column) -> str:
+    compression = f" using compression {column.compression}" if column.compression else ""
+    return f"{quoted(column.name)} {column.type}{compression}"
 
 
 def create_view(db: Connection, table: Table) -> None:
@@ -52,9 +57,7 @@ def migrate(db: Connection, tables: Iterable[Table], parts: Collection[str] = ()
             continue
         if table.name not in stored:
             create_table(db, table)
-            stored[table.name] = {
-                each.name: str(db.dtype(each.type)) for each in table.columns if not each.parts
-            }
+            stored[table.name] = {each.name: str(db.dtype(each.type)) for each in table.columns if not each.parts}
         absent = table.columns_absent_from(parts)
         for column in table.columns:
             stored_type = stored[table.name].get(column.name)
@@ -69,9 +72,7 @@ def _change_type(db: Connection, table: Table, column: Column, stored_type: str)
         return
     name = quoted(column.name)
     round_trip = f"try_cast(try_cast({name} as {column.type}) as {stored_type})"
-    if db.execute(
-        f"select 1 from {table.sql_name} where {round_trip} is distinct from {name} limit 1"
-    ).fetchall():
+    if db.execute(f"select 1 from {table.sql_name} where {round_trip} is distinct from {name} limit 1").fetchall():
         raise CityFlowError(
             f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
             "declare a wider type, or a new column."

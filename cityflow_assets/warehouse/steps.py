@@ -112,9 +112,7 @@ class Step:
         queries = (*self.selects.values(), *(table.view for table in self.tables))
         sql = (query.text for query in queries if isinstance(query, Query))
         columns = (f"{column.name} {column.type}" for table in self.tables for column in table.columns)
-        return digest(
-            self.version, *sql, *columns, *(total for table in self.tables for total in table.totals)
-        )
+        return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
 
     def setting_values(self, settings: Settings) -> dict[str, Any]:
         return {name.rpartition(".")[2]: attrgetter(name)(settings) for name in self.settings}

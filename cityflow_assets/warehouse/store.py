@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import date
 
 from cityflow_assets.settings import Settings
@@ -34,13 +34,16 @@ class Store(ABC):
         """A read-only connection that sees whole commits only."""
 
     @abstractmethod
-    def transaction(
-        self, tables: Sequence[Table], days: Sequence[date]
-    ) -> AbstractContextManager[Connection]:
+    def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> AbstractContextManager[Connection]:
         """A connection that can change these tables and the ledger, within the month of these days.
 
-        All of it is committed when the block ends, or none of it if the block raises or is killed.
+        Two threads may each hold one, for different months. All of it is committed when the block ends,
+        or none of it if the block raises or is killed.
         """
+
+    def session(self) -> AbstractContextManager[object]:
+        """Spans a run, during which the store may keep things open."""
+        return nullcontext()
 
     def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         if not self.exists():

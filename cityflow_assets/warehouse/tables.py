@@ -22,6 +22,8 @@ class Column:
     description: str
     parts: tuple[str, ...] = ()
     """If only these parts have the column, it is added with their first load: nulls take time to write."""
+    compression: str = ""
+    """A DuckDB method. Naming one spares a large table the trial of them all, a quarter of its write."""
 
 
 @dataclass(frozen=True, eq=False)

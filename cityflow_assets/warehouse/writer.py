@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import partial
+from threading import Event
 from typing import Any
 
 import duckdb
@@ -25,6 +28,8 @@ from cityflow_assets.warehouse.strategies import write_rows
 from cityflow_assets.warehouse.tables import Table
 
 READABLE = "readable"
+MONTHS_AT_ONCE = 2
+"""One month alone leaves cores idle: while it commits, and at the end of a file with few row groups."""
 
 
 @dataclass
@@ -35,6 +40,15 @@ class Outcome:
     """The days that now hold what was asked for. None stands for an unpartitioned table."""
     findings: dict[tuple[Table, Check], Finding] = field(default_factory=dict)
     errors: list[CityFlowError] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, months: Iterable[Outcome]) -> Outcome:
+        whole = cls()
+        for month in months:
+            whole.stored += month.stored
+            whole.errors += month.errors
+            whole.add(month.findings.values())
+        return whole
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -53,18 +67,41 @@ class Writer:
 
     def write(self, step: Step, days: Sequence[date]) -> Outcome:
         """Build the days. A month that fails keeps its old rows, and does not hold up the others."""
-        outcome = Outcome()
-        for month in _months(step, days):
+        months = _months(step, days)
+        outcomes = [Outcome() for _ in months]
+        stop = Event()
+
+        def write_month(index: int, *, alone: bool) -> bool:
+            """Returns False if the month got in another's way, and is to be written again alone."""
+            outcome = outcomes[index] = Outcome()
             try:
-                self._write_month(step, month, outcome)
-            except Transient as error:
-                outcome.errors.append(error)
-                break
+                if not stop.is_set():
+                    self._write_month(step, months[index], outcome)
+                    outcome.stored += months[index] or [None]
             except CityFlowError as error:
                 outcome.errors.append(error)
-            else:
-                outcome.stored += month or [None]
-        return outcome
+                if isinstance(error, Transient):
+                    stop.set()
+            except (duckdb.TransactionException, duckdb.OutOfMemoryException) as error:
+                if not alone:
+                    return False
+                if not isinstance(error, duckdb.OutOfMemoryException):
+                    raise
+                outcome.errors.append(CityFlowError("DuckDB ran out of memory; raise the memory_limit setting."))
+            return True
+
+        left = list(range(len(months)))
+        if len(months) > 1 and all(table.strategy == "time_interval" for table in step.tables):
+            with ThreadPoolExecutor(MONTHS_AT_ONCE) as pool:
+                try:
+                    written = list(pool.map(partial(write_month, alone=False), left))
+                except BaseException:
+                    stop.set()
+                    raise
+            left = [index for index in left if not written[index]]
+        for index in left:
+            write_month(index, alone=True)
+        return Outcome.of(outcomes)
 
     def audit(self, step: Step, days: Sequence[date]) -> Outcome:
         """Run the checks on the rows as they are stored."""
@@ -90,9 +127,7 @@ class Writer:
                 if not (due := self._due(request)):
                     return
                 build = self._build(db, request, list(due))
-                log.info(
-                    "Building %s%s", step.main.name, f" for {describe_days(build.batch.days)}" * step.daily
-                )
+                log.info("Building %s%s", step.main.name, f" for {describe_days(build.batch.days)}" * step.daily)
                 measured = self._replace_rows(build)
                 findings = list(_findings(build, measured))
                 if blocking := [finding for finding in findings if finding.blocks]:
@@ -121,12 +156,8 @@ class Writer:
                 day for day in without if not ledger.entries(step.main, day, self.chosen_parts or None)
             ]:
                 needed = step.upstream[0].name if step.upstream else "its source"
-                raise CityFlowError(
-                    f"{step.main.name} needs {needed} for {describe_days(never_loaded)} first."
-                )
-            log.warning(
-                "%s keeps its rows for %s: their source is gone.", step.main.name, describe_days(without)
-            )
+                raise CityFlowError(f"{step.main.name} needs {needed} for {describe_days(never_loaded)} first.")
+            log.warning("%s keeps its rows for %s: their source is gone.", step.main.name, describe_days(without))
         if not self.only_stale:
             return inputs
         stale = [slot for slot, each in inputs.items() if not step.is_fresh(ledger, slot, each)]
@@ -136,9 +167,7 @@ class Writer:
     def _build(self, db: Connection, request: Request, slots: Sequence[Slot]) -> Build:
         days = tuple(sorted({slot.day for slot in slots if slot.day}))
         batch = Batch(days, tuple(sorted({slot.part for slot in slots})) or (WHOLE,), request.step.main.part)
-        return Build(
-            request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty
-        )
+        return Build(request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty)
 
     def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
         self.store.widen(build.db, (*build.step.upstream, *build.step.tables), build.batch.parts)
@@ -152,9 +181,7 @@ class Writer:
                     raise
                 files = ", ".join(build.step.source.files(build)) if build.step.source else ""
                 origin = f" from {files}" if files else ""
-                raise BadData(
-                    f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}"
-                ) from error
+                raise BadData(f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}") from error
             inside = sum(each["row_count"] for each in measured[table].values())
             if expected is not None and expected != inside:
                 raise BadData(
@@ -187,7 +214,7 @@ class Writer:
     ) -> None:
         cause = {"cause": str(error)} if error else {}
         verdicts: list[tuple[Any, ...]] = [
-            (step.main.name, READABLE, day, error is None, True, as_json(cause)) for day in days or [None]
+            (step.main.name, READABLE, day, error is None, True, as_json(cause)) for day in (days or (None,))
         ]
         verdicts += [
             (
@@ -202,9 +229,7 @@ class Writer:
             for day, verdict in each.verdicts.items()
         ]
         now = _now()
-        rows = [
-            dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, now), strict=True)) for row in verdicts
-        ]
+        rows = [dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, now), strict=True)) for row in verdicts]
         as_query(CHECK_RESULTS, rows).insert(db, CHECK_RESULTS.sql_name)
 
 

@@ -23,16 +23,12 @@ TIMES = {
 
 def ask(path, sql):
     pickup, dropoff = TIMES[path.name.split("_")[0]]
-    source = (
-        f"select *, {pickup} as pickup, {dropoff} as dropoff from read_parquet($1, file_row_number = true)"
-    )
+    source = f"select *, {pickup} as pickup, {dropoff} as dropoff from read_parquet($1, file_row_number = true)"
     return duckdb.connect().execute(f"with trips as ({source}) {sql}", [str(path)]).fetchone()
 
 
 @pytest.mark.parametrize("taxi_type", TIMES)
-@pytest.mark.parametrize(
-    ("month", "days"), [(date(2024, 2, 1), 29), (date(2025, 3, 1), 31), (date(2025, 11, 1), 30)]
-)
+@pytest.mark.parametrize(("month", "days"), [(date(2024, 2, 1), 29), (date(2025, 3, 1), 31), (date(2025, 11, 1), 30)])
 def test_the_smallest_month_has_every_day_and_every_fault_of_time(tmp_path, taxi_type, month, days):
     path = write_month(tmp_path, taxi_type, month, MIN_ROWS, seed=days)
 
@@ -83,9 +79,7 @@ def test_a_month_of_several_row_groups_looks_like_taxi_traffic(tmp_path, monkeyp
 
 
 def test_the_seed_decides_the_file(tmp_path):
-    first, again, other = (
-        write_month(tmp_path, "green", JANUARY, 200, seed).read_bytes() for seed in (1, 1, 2)
-    )
+    first, again, other = (write_month(tmp_path, "green", JANUARY, 200, seed).read_bytes() for seed in (1, 1, 2))
     assert first == again != other
 
 

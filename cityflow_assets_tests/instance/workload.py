@@ -23,9 +23,7 @@ def first(context):
     for day in context.partition_keys:
         context.add_asset_metadata({"rows": int(day[-2:])}, partition_key=day)
     yield dg.MaterializeResult(
-        check_results=[
-            dg.AssetCheckResult(check_name=name, passed=name == "good") for name in ("good", "bad")
-        ]
+        check_results=[dg.AssetCheckResult(check_name=name, passed=name == "good") for name in ("good", "bad")]
     )
 
 

@@ -104,9 +104,7 @@ def test_a_damaged_archive_is_refused_or_whole(tmp_path, name, at, byte, cut):
 
 
 @pytest.mark.parametrize("name", PACKERS)
-@pytest.mark.parametrize(
-    ("limit", "cause"), [("MAX_UNPACKED_BYTES", "unpacks to more"), ("MAX_MEMBERS", "members")]
-)
+@pytest.mark.parametrize(("limit", "cause"), [("MAX_UNPACKED_BYTES", "unpacks to more"), ("MAX_MEMBERS", "members")])
 def test_limits(tmp_path, monkeypatch, name, limit, cause):
     monkeypatch.setattr(archives, limit, 1)
     with pytest.raises(BadData, match=cause):

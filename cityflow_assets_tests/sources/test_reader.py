@@ -48,9 +48,7 @@ def read(folder, content, layout=ORDERS, name="orders.csv", columns="order_id, s
     if content is not None:
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     staged = stage(folder / name, layout, folder / "staged.parquet")
-    rows = duckdb.execute(
-        f"select {columns} from read_parquet(?)", [str(folder / "staged.parquet")]
-    ).fetchall()
+    rows = duckdb.execute(f"select {columns} from read_parquet(?)", [str(folder / "staged.parquet")]).fetchall()
     assert staged.rows == len(rows)
     return staged, rows
 
@@ -62,9 +60,7 @@ def blocks(request, monkeypatch):
         monkeypatch.setattr(delimited, "BLOCK_CHARS", 8)
         read_block = text.Lines.block
         # The head ends with the first row of data.
-        monkeypatch.setattr(
-            text.Lines, "block", lambda lines, chars: read_block(lines, chars if lines.number else 45)
-        )
+        monkeypatch.setattr(text.Lines, "block", lambda lines, chars: read_block(lines, chars if lines.number else 45))
 
 
 SAVED = {
@@ -168,9 +164,7 @@ def test_only_a_true_totals_row_is_skipped(tmp_path, blocks, content, kept, skip
     assert (rows, staged.skipped_totals) == ([(None,)] * kept, skipped)
 
 
-@pytest.mark.parametrize(
-    "content", [HEADER + "1,a,5\n2,b,3\n,Total,9\n", "store,amount\na,5\nb,?\nTotal,9\n"]
-)
+@pytest.mark.parametrize("content", [HEADER + "1,a,5\n2,b,3\n,Total,9\n", "store,amount\na,5\nb,?\nTotal,9\n"])
 def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
     assert "totals row" in read(tmp_path, content, columns="problem")[1][-1][0]
 
@@ -327,9 +321,7 @@ def test_every_data_sheet_is_read_and_the_others_are_named(tmp_path):
 
 
 def test_a_summary_sheet_is_not_added_to_its_data(tmp_path):
-    save_workbook(
-        tmp_path, Orders=[["order_id", "store", "total"], [1, "a", 2]], Pivot=[["store", "total"], ["a", 2]]
-    )
+    save_workbook(tmp_path, Orders=[["order_id", "store", "total"], [1, "a", 2]], Pivot=[["store", "total"], ["a", 2]])
     with pytest.raises(BadData, match="'Orders' and 'Pivot'"):
         read(tmp_path, None, name="a.xlsx")
 

@@ -138,10 +138,7 @@ def test_the_last_row_of_a_long_file_settles_its_first(tmp_path, kind, early, la
     st.booleans(),
 )
 def test_amounts_survive_any_marks(tmp_path, amounts, marks, grouped):
-    cells = [
-        format(amount, ",.2f" if grouped else ".2f").translate(str.maketrans(",.", marks))
-        for amount in amounts
-    ]
+    cells = [format(amount, ",.2f" if grouped else ".2f").translate(str.maketrans(",.", marks)) for amount in amounts]
     assert column(tmp_path, MONEY, cells) == amounts
 
 

@@ -61,9 +61,7 @@ def raw_trips(context: dg.AssetExecutionContext) -> Iterator:
 def validated_trips(trips: pd.DataFrame) -> Iterator:
     trips["duration_seconds"] = (trips.dropoff_datetime - trips.pickup_datetime).dt.total_seconds()
     plausible = trips.duration_seconds.between(0, 86_400) & trips.trip_distance.between(0, 500)
-    yield from checked(
-        trips[plausible & (trips.total_amount >= 0)].drop_duplicates(KEY), "pickup_location_id"
-    )
+    yield from checked(trips[plausible & (trips.total_amount >= 0)].drop_duplicates(KEY), "pickup_location_id")
 
 
 @daily_asset(
@@ -82,9 +80,7 @@ def zone_daily(trips: pd.DataFrame) -> Iterator:
 
 @daily_asset("reports.payment_daily", "validated.trips", ["payment_type", "fare_amount"])
 def payment_daily(trips: pd.DataFrame) -> Iterator:
-    yield from checked(
-        trips.groupby(["trip_date", "payment_type"], as_index=False).agg(**FARES), "payment_type"
-    )
+    yield from checked(trips.groupby(["trip_date", "payment_type"], as_index=False).agg(**FARES), "payment_type")
 
 
 defs = dg.Definitions(

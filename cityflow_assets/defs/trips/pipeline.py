@@ -32,9 +32,7 @@ TRIPS = Pipeline(
         Step(
             {
                 tables.REJECTED_TRIPS: sql("rejected_trips", timed_trips=timed_trips),
-                tables.VALIDATED_TRIPS: sql(
-                    "validated_trips", timed_trips=timed_trips, payment_types=payment_types
-                ),
+                tables.VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_types=payment_types),
             },
             (tables.RAW_TRIPS,),
             settings=("max_trip_hours", "max_trip_miles"),

@@ -17,7 +17,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.sources.reader.layout import Field, Layout
 from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.query import Query, parquet_rows
 from cityflow_assets.warehouse.steps import Build, Request, Source
 from cityflow_assets.warehouse.tables import Table
@@ -76,9 +76,7 @@ class TripFiles(Source):
 
     def contents(self, request: Request) -> dict[Slot, str]:
         landed, wanted = self._types(request)
-        contents = {
-            Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days
-        }
+        contents = {Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days}
         return contents | {Slot(day, each): NOT_LANDED for each in wanted for day in request.days}
 
     def fetch(self, request: Request) -> None:
@@ -100,8 +98,7 @@ class TripFiles(Source):
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day
         return sum(
-            file.stray_count if table is STRAY_TRIPS else file.rows_by_day.get(day, 0)
-            for file in self._files(build)
+            file.stray_count if table is STRAY_TRIPS else file.rows_by_day.get(day, 0) for file in self._files(build)
         )
 
     def select(self, build: Build, sql_name: str) -> Query:
@@ -156,9 +153,7 @@ class ZoneLookup(Source):
             fetch_zone_file(request.settings, ZONE_SHAPES)
         else:
             place = landing(request.settings).folder / ZONE_LOOKUP
-            log.warning(
-                "There is no zone lookup, so zones show by id. To see their names, put it at %s.", place
-            )
+            log.warning("There is no zone lookup, so zones show by id. To see their names, put it at %s.", place)
 
     def files(self, build: Build) -> list[str]:
         return [ZONE_LOOKUP]
@@ -174,9 +169,7 @@ def fetch_zone_file(settings: Settings, name: str) -> bool:
     if not (settings.offline or landing(settings).get(name)):
         verify = _verify_lookup if name == ZONE_LOOKUP else _verify_zip
         try:
-            landing(settings).download(
-                f"{settings.tlc_url.rstrip('/')}/misc/{name}", name, verify, patient=False
-            )
+            landing(settings).download(f"{settings.tlc_url.rstrip('/')}/misc/{name}", name, verify, patient=False)
         except CityFlowError:
             log.info("%s could not be downloaded.", name)
     return landing(settings).get(name) is not None
@@ -184,7 +177,7 @@ def fetch_zone_file(settings: Settings, name: str) -> bool:
 
 def _verify_parquet(path: Path) -> None:
     try:
-        with connect() as db:
+        with scratch() as db:
             Query("select count(*) from file_rows", file_rows=parquet_rows(path)).run(db)
     except duckdb.Error as error:
         raise BadData(f"{path.name} is truncated, corrupt or not a Parquet file.") from error

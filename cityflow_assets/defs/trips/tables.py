@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, enum
+from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, compressed, enum
 from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, not_null
 from cityflow_assets.warehouse.tables import Column, Table
 
@@ -11,13 +11,9 @@ PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "un
 PAYMENT_TYPE = enum(PAYMENT_NAMES)
 
 TRIP_DATE = Column("trip_date", "DATE", "The day of the pickup.")
-TAXI_TYPE = Column(
-    "taxi_type", enum(TAXI_TYPES), "The kind of service, and so the file that the row is from."
-)
+TAXI_TYPE = Column("taxi_type", enum(TAXI_TYPES), "The kind of service, and so the file that the row is from.")
 SOURCE_ROW = Column("source_row", "INTEGER", "The row's number in its file, from 1.")
-UNREADABLE = Column(
-    "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null."
-)
+UNREADABLE = Column("unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.")
 DURATION = Column("duration_seconds", "INTEGER", "Real elapsed time, also across a clock change.")
 ROW_KEY = ("trip_date", "taxi_type", "source_row")
 MONEY_TOTALS = ("fare_amount", "total_amount")
@@ -25,7 +21,7 @@ MONEY_TOTALS = ("fare_amount", "total_amount")
 RAW_TRIPS = Table(
     "raw.trips",
     "Every row of TLC's files that was picked up in its file's month, typed but otherwise unchanged.",
-    (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *TLC_COLUMNS, UNREADABLE),
+    compressed(TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *TLC_COLUMNS, UNREADABLE),
     key=ROW_KEY,
     key_is_sequence=True,
     day="trip_date",
@@ -73,12 +69,8 @@ PAYMENT_TYPES = Table(
 _TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
 _AMOUNTS = tuple(map(RAW_TRIPS.column, ("trip_distance", "fare_amount", "tip_amount", "total_amount")))
 _ZONES = (
-    Column(
-        "pickup_location_id", "SMALLINT", "The taxi zone where the trip began; 264 if missing or unlisted."
-    ),
-    Column(
-        "dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended; 264 if missing or unlisted."
-    ),
+    Column("pickup_location_id", "SMALLINT", "The taxi zone where the trip began; 264 if missing or unlisted."),
+    Column("dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended; 264 if missing or unlisted."),
 )
 
 REJECTED_TRIPS = Table(
@@ -102,16 +94,14 @@ REJECTED_TRIPS = Table(
 VALIDATED_TRIPS = Table(
     "validated.trips",
     "Billed trips: the raw trips that pass every trip rule.",
-    (
+    compressed(
         *_TIMES,
         DURATION,
         *_ZONES,
         RAW_TRIPS.column("passenger_count"),
         Column("payment_type_name", PAYMENT_TYPE, "How the trip was paid; unknown if missing or unlisted."),
         *_AMOUNTS,
-        Column(
-            "company", "VARCHAR", "The high-volume service, or for fhv the dispatching base.", parts=FOR_HIRE
-        ),
+        Column("company", "VARCHAR", "The high-volume service, or for fhv the dispatching base.", parts=FOR_HIRE),
     ),
     key=ROW_KEY,
     key_is_sequence=True,

@@ -1,7 +1,7 @@
 """The columns of TLC's files: their names here, their names there, and which taxi types have them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from cityflow_assets.settings import TaxiType
@@ -12,11 +12,29 @@ CABS = ("yellow", "green")
 FOR_HIRE = ("fhvhv", "fhv")
 PRICED = (*CABS, "fhvhv")
 MONEY = "DECIMAL(9,2)"
+SELDOM_CHANGING = (
+    "trip_date", "rate_code_id", "mta_tax", "tolls_amount", "ehail_fee", "improvement_surcharge",
+    "congestion_surcharge", "airport_fee", "cbd_congestion_fee",
+)  # fmt: skip
 
 
 def enum(values: Iterable[str]) -> str:
     """Four times quicker to write than text. In alphabetical order, it also sorts as text does."""
     return f"ENUM({', '.join(map(repr, sorted(values)))})"
+
+
+def compressed(*columns: Column) -> tuple[Column, ...]:
+    """The columns, each with the compression that suits it. Codes are too small to be worth any."""
+    by_type = {"SMALLINT": "uncompressed", "ENUM": "uncompressed", "DOUBLE": "alp", "VARCHAR": ""}
+    return tuple(
+        replace(
+            column,
+            compression="rle"
+            if column.name in SELDOM_CHANGING
+            else by_type.get(column.type.split("(")[0], "bitpacking"),
+        )
+        for column in columns
+    )
 
 
 @dataclass(frozen=True)

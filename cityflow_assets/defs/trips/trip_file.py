@@ -14,16 +14,14 @@ from cityflow_assets.defs.trips.tlc_columns import MONEY, TAXI_TYPES, TLC_COLUMN
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.query import Query, literal_path, quoted
 
 FILE_NAME = re.compile(
     rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE
 )
-READER_VERSION = digest(
-    "1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TLC_COLUMNS)
-)
+READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TLC_COLUMNS))
 """Raise the number when a change to this module changes the rows that it reads."""
 COORDINATES = ("pickup_longitude", "start_lon")
 FHVHV_CHARGES = (
@@ -74,11 +72,7 @@ class TripFile:
             if self.taxi_type in column.expected_for and column.name not in self.survey["headers"]
         ]
         return [
-            *(
-                [f"{self.name} has unknown columns, which are not loaded: {', '.join(unknown)}."]
-                if unknown
-                else []
-            ),
+            *([f"{self.name} has unknown columns, which are not loaded: {', '.join(unknown)}."] if unknown else []),
             *([f"{self.name} has no column for {', '.join(lacking)}, which stays null."] if lacking else []),
         ]
 
@@ -89,9 +83,7 @@ class TripFile:
         values = {column.name: _typed(column, headers.get(column.name)) for column in TLC_COLUMNS}
         if self.taxi_type == "fhvhv":
             charges = " + ".join(f"coalesce({values[name]}, 0)" for name in FHVHV_CHARGES)
-            values["total_amount"] = (
-                f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
-            )
+            values["total_amount"] = f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
         measures = [column for column in TLC_COLUMNS if column.name in headers and _can_overflow(column)]
         cases = " ".join(_unreadable_case(column, headers[column.name]) for column in measures)
         unreadable = "problem" if staged else f"case {cases} end" if cases else "null"
@@ -107,9 +99,7 @@ class TripFile:
     @cached_property
     def _layout(self) -> Layout:
         columns = [column for column in TLC_COLUMNS if not column.parts or self.taxi_type in column.parts]
-        fields = [
-            Field(each.name, each.type, each.aliases, self.taxi_type in each.required_for) for each in columns
-        ]
+        fields = [Field(each.name, each.type, each.aliases, self.taxi_type in each.required_for) for each in columns]
         return Layout(tuple(fields))
 
     def _survey(self) -> dict[str, Any]:
@@ -128,20 +118,16 @@ class TripFile:
     def _columns(self) -> tuple[Path, dict[str, Any]]:
         """Typed Parquet is read where it lies. Anything else is parsed once, into the cache."""
         if self.name.lower().endswith(".parquet"):
-            with connect() as db:
+            with scratch() as db:
                 schema = db.execute(
                     "describe from read_parquet(?, hive_partitioning = false)",
                     [literal_path(self.landed.path)],
                 )
                 types = {name: type for name, type, *_ in schema.fetchall()}
             headers = match_columns(list(types), self._layout.fields, self.name)
-            typed = (
-                field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR"
-            )
+            typed = (field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR")
             if all(types[headers[field.name]] != "VARCHAR" for field in typed):
-                unknown = [
-                    name for name in types if name not in headers.values() and not name.startswith("__index")
-                ]
+                unknown = [name for name in types if name not in headers.values() and not name.startswith("__index")]
                 return self.landed.path, {"headers": headers, "unknown": unknown, "staged": False}
         path, report = self.landed.staged(self._layout)
         headers = {name: name for name in report["found"] if name not in TRACE_COLUMNS}
@@ -149,7 +135,7 @@ class TripFile:
 
     def _count(self, path: Path, columns: dict[str, Any]) -> dict[str, Any]:
         headers = {name: quoted(header) for name, header in columns["headers"].items()}
-        with connect() as db:
+        with scratch() as db:
             file = db.read_parquet(literal_path(path), hive_partitioning=False)
             counts = file.aggregate(f"try_cast({headers['pickup_datetime']} as date), count(*)").fetchall()
             for field in self._layout.fields:
@@ -161,12 +147,8 @@ class TripFile:
                     .limit(1)
                     .fetchall()
                 ):
-                    raise BadData(
-                        f"{self.name} has no values in the required column {columns['headers'][field.name]}."
-                    )
-        by_day = {
-            str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month
-        }
+                    raise BadData(f"{self.name} has no values in the required column {columns['headers'][field.name]}.")
+        by_day = {str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month}
         return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
 
 

@@ -197,11 +197,7 @@ class DateColumn(Column):
 
     def readings(self, text: str) -> tuple[Any, Any]:
         first, second = read_moment(text)
-        return (
-            (first and first.date(), second and second.date())
-            if self.field.type == "DATE"
-            else (first, second)
-        )
+        return (first and first.date(), second and second.date()) if self.field.type == "DATE" else (first, second)
 
 
 class NumberColumn(Column):
@@ -223,11 +219,7 @@ class NumberColumn(Column):
         way, mark = self.way, self.ways[self.way]
         if self.is_whole:
             # Arrow would take 0x10 for sixteen.
-            return (
-                None
-                if pc.any(pc.match_substring(pc.ascii_lower(text), "x")).as_py()
-                else text.cast(self.type)
-            )
+            return None if pc.any(pc.match_substring(pc.ascii_lower(text), "x")).as_py() else text.cast(self.type)
         if way and pc.any(pc.match_substring(text, ".")).as_py():
             return None
         values = (pc.replace_substring(text, ",", ".") if way else text).cast(self.type)

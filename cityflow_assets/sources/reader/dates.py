@@ -72,9 +72,7 @@ def _midnight(year: str, month: str, day: str) -> datetime | None:
     if len(year) == 2:
         year = ("20" if year < "69" else "19") + year
     try:
-        return (
-            datetime(int(year), _MONTH_NUMBERS.get(month) or int(month), int(day)) if len(year) == 4 else None
-        )
+        return datetime(int(year), _MONTH_NUMBERS.get(month) or int(month), int(day)) if len(year) == 4 else None
     except ValueError:
         return None
 

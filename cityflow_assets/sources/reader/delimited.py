@@ -141,9 +141,7 @@ class _Parser:
         if pc.any(pc.equal(pc.ascii_lower(cells[name]), self.header.cells[position].strip().lower())).as_py():
             return True
         columns = cells.values()
-        return (
-            all(c.null_count for c in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
-        )
+        return all(c.null_count for c in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
 
     def waiting_rows(self) -> Iterator[Row]:
         positions = self.header.positions.values()
@@ -184,15 +182,11 @@ class _Parser:
             yield from self.lines
 
         try:
-            return next(
-                csv.reader(record_lines(), delimiter=self.separator, skipinitialspace=True, strict=True)
-            )
+            return next(csv.reader(record_lines(), delimiter=self.separator, skipinitialspace=True, strict=True))
         except csv.Error as error:
             if ran_on:
                 raise self.unclosed_quote(start) from error
             return _first_rows([first.rstrip("\n")], self.separator)[0][0]
 
     def unclosed_quote(self, line: int) -> BadData:
-        return BadData(
-            f"{self.lines.name} has a quote on line {line} that is not closed where its value ends."
-        )
+        return BadData(f"{self.lines.name} has a quote on line {line} that is not closed where its value ends.")

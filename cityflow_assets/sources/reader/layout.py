@@ -100,9 +100,7 @@ def match_present(headers: Sequence[str], fields: Sequence[Field], file_name: st
     return matched
 
 
-def require_columns(
-    found: Iterable[str], headers: Sequence[str], fields: Sequence[Field], file_name: str
-) -> None:
+def require_columns(found: Iterable[str], headers: Sequence[str], fields: Sequence[Field], file_name: str) -> None:
     """Refuses a file that lacks a required field, or has none of the fields."""
     present = set(found)
     absent = [field for field in fields if field.name not in present]

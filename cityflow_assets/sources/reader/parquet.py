@@ -54,9 +54,7 @@ def _flat(values: pa.Array, header: str, name: str) -> pa.Array:
             values = pc.binary_join(values.cast(pa.list_(pa.string())), "\n")
         return tidy(values.cast(pa.string()))
     except pa.ArrowException as error:
-        raise BadData(
-            f"{name} has a column {header} of type {kind}, which cannot be read as text."
-        ) from error
+        raise BadData(f"{name} has a column {header} of type {kind}, which cannot be read as text.") from error
 
 
 def _corrupt(name: str) -> BadData:

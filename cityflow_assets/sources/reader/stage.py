@@ -140,9 +140,7 @@ class _Reading:
             f.name: new_column(f, self.layout, self.ways.get((self.tables_read, f.name)), table.favours_point)
             for f in self.layout.fields
         }
-        totals = (
-            Totals([f for f in self.layout.fields if f.name in table.found]) if table.has_totals else None
-        )
+        totals = Totals([f for f in self.layout.fields if f.name in table.found]) if table.has_totals else None
         rows_before = self.rows
         for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):
             assert batch is not None

@@ -73,9 +73,7 @@ class Totals:
         return self.rows > 0 and (
             has_gap
             or not any(
-                text in values[name][:row].unique().to_pylist()
-                if re.search(LABEL, text)
-                else re.search(r"\d", text)
+                text in values[name][:row].unique().to_pylist() if re.search(LABEL, text) else re.search(r"\d", text)
                 for name, text in texts.items()
             )
         )

@@ -58,18 +58,13 @@ def _load(path: Path, name: str) -> tuple[list[CalamineSheet], list[str]]:
         with zipfile.ZipFile(path) as archive:
             if sum(info.file_size for info in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise BadData(
-                    f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB "
-                    "for a workbook."
+                    f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB for a workbook."
                 )
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
         hidden = [tab.name for tab in tabs if tab.visible != SheetVisibleEnum.Visible]
-        sheets = [
-            book.get_sheet_by_name(tab.name, load_merged_cells=False)
-            for tab in tabs
-            if tab.name not in hidden
-        ]
+        sheets = [book.get_sheet_by_name(tab.name, load_merged_cells=False) for tab in tabs if tab.name not in hidden]
     except (zipfile.BadZipFile, CalamineError) as error:
         raise BadData(
             f"{name} is truncated, locked by a password, too large or not an XLSX workbook ({error})."

@@ -1,0 +1,1 @@
+"""What the Dagster daemon does unattended: sensors, the schedule and mail."""

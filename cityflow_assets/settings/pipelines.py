@@ -1,0 +1,7 @@
+"""The sections of the file pipelines."""
+
+from pydantic import BaseModel
+
+
+class PipelineSections(BaseModel):
+    pass

@@ -1,0 +1,62 @@
+"""Shares one open connection among a run's threads and steps, without keeping others from the file."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+
+from cityflow_assets.warehouse.engine import cursor
+from cityflow_assets.warehouse.query import Connection
+
+IDLE_SECONDS = 0.5
+"""An unused connection is closed after this long, such as during a download."""
+LONGEST_SECONDS = 6
+"""Closing makes DuckDB reuse the space of replaced rows, and gives outside programs a chance."""
+
+
+class Lease:
+    """Opening and closing the file for each month would take longer than loading a small one."""
+
+    def __init__(self, opener: Callable[[], AbstractContextManager[Connection]], is_wanted: Callable[[], bool]) -> None:
+        self._opener, self._is_wanted = opener, is_wanted
+        self._changed = threading.Condition()
+        self._held = ExitStack()
+        self._db: Connection | None = None
+        self._opened_at, self._users = 0.0, 0
+        self._idle_timer = threading.Timer(0, self.release)
+
+    @contextmanager
+    def use(self) -> Iterator[Connection]:
+        with self._changed:
+            self._idle_timer.cancel()
+            while self._db and (time.monotonic() - self._opened_at > LONGEST_SECONDS or self._is_wanted()):
+                if self._users:
+                    self._changed.wait()
+                self.release()
+            if self._db is None:
+                self._db = self._held.enter_context(self._opener())
+                self._opened_at = time.monotonic()
+            own = cursor(self._db)
+            self._users += 1
+        try:
+            with closing(own):
+                yield own
+        except BaseException:
+            # After some errors, such as a full disk, DuckDB refuses all work until it is opened again.
+            self._opened_at = -LONGEST_SECONDS
+            raise
+        finally:
+            with self._changed:
+                self._users -= 1
+                self._changed.notify_all()
+                self._idle_timer.cancel()
+                self._idle_timer = threading.Timer(IDLE_SECONDS, self.release)
+                self._idle_timer.daemon = True
+                self._idle_timer.start()
+
+    def release(self) -> None:
+        """Close the connection, unless it is in use."""
+        with self._changed:
+            if not self._users:
+                self._db = None
+                self._held.close()

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+
+REAL_DATA = os.environ.get("CITYFLOW_REAL_DATA")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a data folder of its own, and no way out to the network."""
+    for name in list(os.environ):
+        if name.startswith(("CITYFLOW_", "DAGSTER_")) and name != "CITYFLOW_REAL_DATA":
+            monkeypatch.delenv(name)
+    folder = tmp_path / "home"
+    monkeypatch.setenv("CITYFLOW_HOME", str(folder))
+    monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
+    monkeypatch.setenv("CITYFLOW_TLC_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("DAGSTER_CLI_TELEMETRY_ENABLED", "false")
+    return folder
+
+
+@pytest.fixture
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("CITYFLOW_REAL_DATA does not name a folder of real files")
+    return Path(REAL_DATA).resolve()
