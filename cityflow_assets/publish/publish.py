@@ -29,6 +29,15 @@ def publish(store: Store) -> None:
             for table in step.tables
             if table.schema == "reports" and ledger.entries(step.main)
         }
+        exports = {
+            name: write
+            for pipeline in declared
+            if ledger.entries(pipeline.steps[-1].main)
+            for name, write in pipeline.exports.items()
+        }
+        for name, write in exports.items():
+            with replacing(folder / name) as draft:
+                write(db, draft)
         before = json.loads(manifest.read_text()) if manifest.exists() else {}
         changed = [
             t for t in versions if before.get(t.name) != versions[t] or not (folder / f"{t.short_name}.csv").exists()
@@ -36,7 +45,7 @@ def publish(store: Store) -> None:
         if not changed and (not versions or (folder / REPORTS_DATABASE).exists()):
             return
         remove_drafts(folder)
-        for table in changed:
+        for table in (each for each in changed if f"{each.short_name}.csv" not in exports):
             with replacing(folder / f"{table.short_name}.csv") as draft:
                 write_csv(db, Query(f"select * from {table.sql_name} order by all"), draft)
         with replacing(folder / REPORTS_DATABASE) as draft:

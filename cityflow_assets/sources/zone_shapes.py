@@ -1,0 +1,72 @@
+"""TLC's taxi zones as shapes, from `taxi_zones.zip`. The libraries are imported late, since few runs need them."""
+
+import struct
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from cityflow_assets.errors import BadData
+
+LON_LAT, STATE_PLANE_FEET = "EPSG:4269", "EPSG:2263"
+"""Both on the NAD83 datum, so the projection needs no grid files."""
+
+Point = tuple[float, float]
+Ring = list[Point]
+
+
+def zone_polygons(path: Path) -> dict[int, list[Ring]]:
+    """Each zone's rings, holes included, in New York State Plane feet."""
+    return {zone: _rings(shape) for zone, shape in _shapes(path).items()}
+
+
+def zone_outlines(path: Path, tolerance_feet: float) -> dict[int, list[Ring]]:
+    """The same with far fewer points, for drawing."""
+    return {zone: _rings(shape.simplify(tolerance_feet)) for zone, shape in _shapes(path).items()}
+
+
+def zones_of(path: Path, points: Sequence[Point]) -> list[int | None]:
+    """The zone of each (longitude, latitude); None outside all zones. On a border, the lower id."""
+    if not len(points):
+        return []
+    import numpy as np
+    import pyproj
+    import shapely
+
+    shapes = _shapes(path)
+    project = pyproj.Transformer.from_crs(LON_LAT, STATE_PLANE_FEET, always_xy=True)
+    longitudes, latitudes = np.array(points, dtype=float).T
+    places = shapely.points(*project.transform(longitudes.tolist(), latitudes.tolist()))
+    tree = shapely.STRtree(places)
+    zones: list[int | None] = [None] * len(points)
+    for zone in sorted(shapes, reverse=True):
+        for index in tree.query(shapes[zone], predicate="intersects"):
+            zones[index] = zone
+    return zones
+
+
+def _shapes(path: Path) -> dict[int, Any]:
+    import shapefile
+    from shapely.geometry import shape
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {Path(name).suffix.lower(): name for name in archive.namelist() if "__MACOSX" not in name}
+            shp, dbf = (BytesIO(archive.read(members[suffix])) for suffix in (".shp", ".dbf"))
+        rows = shapefile.Reader(shp=shp, dbf=dbf).shapeRecords(fields=["OBJECTID", "LocationID"])
+        uses = Counter(row.record["LocationID"] for row in rows)
+        # TLC's file gives zone 57 the LocationID 56, and zones 104 and 105 that of 103. Their OBJECTID is right.
+        return {
+            int(row.record["LocationID" if uses[row.record["LocationID"]] == 1 else "OBJECTID"]): shape(row.shape)
+            for row in rows
+        }
+    except (zipfile.BadZipFile, zlib.error, struct.error, KeyError, ValueError, shapefile.ShapefileException) as error:
+        raise BadData(f"{path.name} is not TLC's zipped shapefile of taxi zones.") from error
+
+
+def _rings(shape: Any) -> list[Ring]:
+    polygons = getattr(shape, "geoms", [shape])
+    return [list(ring.coords) for polygon in polygons for ring in (polygon.exterior, *polygon.interiors)]
