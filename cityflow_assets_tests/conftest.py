@@ -17,7 +17,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
     monkeypatch.setenv("CITYFLOW_TLC_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
-    monkeypatch.setenv("DAGSTER_CLI_TELEMETRY_ENABLED", "false")
+    monkeypatch.setenv("DAGSTER_DG_UPDATE_CHECK_ENABLED", "0")
     return folder
 
 
@@ -26,3 +26,12 @@ def real_data():
     if not REAL_DATA:
         pytest.skip("CITYFLOW_REAL_DATA does not name a folder of real files")
     return Path(REAL_DATA).resolve()
+
+
+@pytest.fixture(params=["file", "lake"])
+def backend(request, home, monkeypatch):
+    """Runs a test on each store, since both make the same promises."""
+    if request.param == "lake":
+        pytest.importorskip("deltalake", reason="the lake extra is not installed")
+        monkeypatch.setenv("CITYFLOW_LAKE__URL", str(home.parent / "lake"))
+    return request.param

@@ -27,9 +27,9 @@ PROJECT = Path(__file__).parent.parent
 
 
 def cityflow(*arguments, exit_code=0):
-    """Run the command in this process, and return all that it printed."""
+    """Run the command in this process, and return all that it printed. None accepts any exit code."""
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == exit_code, result.output
+    assert exit_code in (None, result.exit_code), result.output
     return result.output
 
 

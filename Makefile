@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo install test lint docs
+
+demo: install
+	$(VENV)/bin/cityflow demo
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.dev
+	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+docs: install
+	$(VENV)/bin/python -m cityflow_assets.reference docs
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "CityFlow needs Python 3.11 or later: set PYTHON.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ $(VENV)/.installed
+
+include lake.mk

@@ -1,0 +1,126 @@
+"""Every check of the trips pipeline fails here, each through a fault that it is there to catch."""
+
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+
+from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.demo.trips import write_zone_lookup
+from cityflow_assets.warehouse.assets import pipeline_assets
+from cityflow_assets.warehouse.io_manager import WarehouseIOManager
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
+
+DAYS = ("2024-01-01", "2024-01-03")
+
+
+def fault_for(table, check):
+    """A SELECT that spoils the table's proper `rows`."""
+    nullable = [column for column in table.key if column not in (table.day, table.part)]
+    return {
+        "keys_not_null": f"select * replace (null as {nullable[-1] if nullable else ''}) from rows",
+        "keys_unique": "from rows union all from rows",
+        "values_not_null": f"select * replace (null as {table.column_names[-1]}) from rows",
+        "has_rows": "from rows limit 0",
+        "source_rows_reconcile": "from rows offset 1",
+        "counts_not_negative": "select * replace (-trip_count as trip_count) from rows",
+        "reconciles_with_raw": "select * replace (total_amount + 0.01 as total_amount) from rows",
+        "reconciles_with_validated": "select * replace (trip_count + 1 as trip_count) from rows",
+    }[check.name]
+
+
+def with_fault(table, fault):
+    def spoiled(select):
+        return lambda build: Query(
+            fault, rows=build.bind(select(build) if callable(select) else select, whole_month=table.monthly)
+        )
+
+    steps = [
+        replace(step, selects={**step.selects, table: spoiled(step.selects[table])}) if table in step.tables else step
+        for step in TRIPS.steps
+    ]
+    return dg.Definitions(
+        pipeline_assets(replace(TRIPS, steps=tuple(steps))), resources={"warehouse": WarehouseIOManager()}
+    )
+
+
+BLOCKING = [
+    pytest.param(table, check, id=f"{table.name}-{check.name}")
+    for table in TRIPS.tables
+    if not table.view
+    for check in table.all_checks
+    if check.blocking
+]
+
+
+@pytest.mark.parametrize(("table", "check"), BLOCKING)
+def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, home):
+    write_zone_lookup(land_trips([*daily_trips(), trip(fare=-1.0), trip(None)]).parent)
+    cityflow("run", "trips")
+    good = snapshot()
+    step = next(step for step in TRIPS.steps if table in step.tables)
+
+    result = materialize(
+        [step.main.name.replace(".", "/"), *(each.name.replace(".", "/") for each in step.assets)],
+        *DAYS,
+        definitions=with_fault(table, fault_for(table, check)),
+    )
+
+    assert not result.success
+    assert any(
+        not each.passed and each.check_name.endswith(check.name) for each in result.get_asset_check_evaluations()
+    )
+    assert (table.name, check.name) in query("select table_name, check_name from meta.check_results where not passed")
+    assert snapshot() == good
+
+
+def test_a_high_reject_rate_warns_about_its_day_and_the_run_succeeds(backend):
+    write_zone_lookup(land_trips([*daily_trips(), trip("2024-01-02 09:00", minutes=-5)]).parent)
+    result = materialize("group:trips", *DAYS)
+    (warning,) = (each for each in result.get_asset_check_evaluations() if not each.passed)
+    assert result.success
+    assert (warning.check_name, warning.severity) == ("reject_rate", dg.AssetCheckSeverity.WARN)
+    assert warning.metadata["failed_days"].value == "2024-01-02"
+
+
+def test_an_empty_day_inside_a_range_fails_and_wipes_nothing(backend):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    good = snapshot()
+    land_trips(daily_trips(days=(1, 3), fare=99))
+    assert "has_rows of raw.trips failed on 2024-01-02" in cityflow("run", "trips", exit_code=1)
+    assert snapshot() == good
+
+
+def test_one_type_cannot_be_emptied_behind_another(backend):
+    land_trips(daily_trips())
+    land_trips(daily_trips(days=(1, 2)), taxi_type="green")
+    cityflow("run", "trips")
+    land_trips(daily_trips(days=[1]), taxi_type="green")
+    assert "2024-01-02" in cityflow("run", "trips", exit_code=1).splitlines()[-1]
+    assert value("select count(*) from raw.trips where taxi_type = 'green'") == 4
+
+
+def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended(backend):
+    land_trips(daily_trips(days=[1]))
+    cityflow("run", "trips")
+    good = snapshot("validated", "reports")
+    land_trips([trip(minutes=-1)])
+    cityflow("run", "trips", exit_code=1)
+    assert value("select count(*) from raw.trips") == 1
+    assert snapshot("validated", "reports") == good
+    assert "failed: has_rows of validated.trips on 2024-01-01" in cityflow("status")
+    cityflow("run", "trips", exit_code=1)
+    land_trips(daily_trips(days=[1]))
+    cityflow("run", "trips")
+    assert "failed:" not in cityflow("status")
+
+
+def test_a_lookup_with_a_repeated_zone_is_refused(home):
+    lookup = write_zone_lookup(land_trips(daily_trips()).parent)
+    cityflow("run", "trips")
+    good = snapshot()
+    lookup.write_text(lookup.read_text() + "10,Queens,Twin,Boro Zone\n")
+    assert "keys_unique of raw.zones" in cityflow("run", "trips", exit_code=1)
+    assert snapshot() == good

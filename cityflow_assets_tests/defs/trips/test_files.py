@@ -1,0 +1,196 @@
+import gzip
+from datetime import date
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cityflow_assets.demo.trips import write_zone_lookup
+from cityflow_assets.sources import download
+from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
+
+ROWS = [*daily_trips(days=(1, 2, 13), fare=10.5), trip("2023-12-31 23:59"), trip(None), trip(fare=-10.0)]
+NAME = "yellow_tripdata_2024-01"
+
+
+def frame():
+    return pd.DataFrame(ROWS)
+
+
+def old_csv(path):
+    header, *lines = frame().to_csv(index=False).splitlines()
+    path.write_bytes((header + "\n\r\n" + "".join(f"{line},,\r\n" for line in lines)).encode())
+
+
+SAVED_AS = {
+    "upper case, reversed": (".parquet", lambda path: frame().rename(columns=str.upper).iloc[:, ::-1].to_parquet(path)),
+    "doubles and nanoseconds": (
+        ".parquet",
+        lambda path: (
+            frame()
+            .astype({"PULocationID": float, "payment_type": float, "tpep_pickup_datetime": "M8[ns]"})
+            .to_parquet(path)
+        ),
+    ),
+    "with an index and a null column": (
+        ".parquet",
+        lambda path: frame().assign(Airport_fee=None).to_parquet(path, index=True),
+    ),
+    "all text": (".parquet", lambda path: frame().astype("string").to_parquet(path)),
+    "csv": (".csv", lambda path: frame().to_csv(path)),
+    "old csv": (".csv", old_csv),
+    "csv.gz": (".csv.gz", lambda path: path.write_bytes(gzip.compress(frame().to_csv(index=False).encode()))),
+    "european csv": (
+        ".csv",
+        lambda path: frame().to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", index=False),
+    ),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_every_way_of_saving_a_month_gives_the_same_tables(way, tmp_path, monkeypatch):
+    land_trips(ROWS)
+    cityflow("run", "trips")
+    clean = snapshot("validated", "reports")
+    suffix, save = SAVED_AS[way]
+    save(tmp_path / f"{NAME}{suffix}")
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
+    assert "unknown column" not in cityflow("run", "trips", tmp_path / f"{NAME}{suffix}")
+    assert snapshot("validated", "reports") == clean
+    assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
+
+
+def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
+    land_trips([*daily_trips("2023-12", days=[31])], "2023-12")
+    land_trips(ROWS)
+    for day in ("2024-01-01", "2024-01-02", "2023-12-31"):
+        cityflow("run", "trips", "--from", day, "--to", day)
+    assert query("select source_file, trip_date from raw.stray_trips order by source_row") == [
+        (f"{NAME}.parquet", date(2023, 12, 31)),
+        (f"{NAME}.parquet", None),
+    ]
+    assert value("select count(*) from raw.trips where trip_date = '2023-12-31'") == 2
+
+
+def test_an_unknown_column_is_a_warning_that_names_it():
+    land_trips([trip(moon_fee=1.0)])
+    assert "moon_fee" in cityflow("run", "trips")
+    assert value("select count(*) from validated.trips") == 1
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-40])
+
+
+def garbled(path):
+    fare = pq.read_metadata(path).row_group(0).column(pq.read_schema(path).names.index("tip_amount"))
+    with path.open("r+b") as file:
+        file.seek(fare.dictionary_page_offset)
+        file.write(b"\xff" * fare.total_compressed_size)
+
+
+def changed(change):
+    return lambda path: pq.write_table(change(pq.read_table(path)), path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (cut_short, "truncated"),
+        (garbled, "cannot be built"),
+        (lambda path: path.write_text("<html>Forbidden</html>"), "not a Parquet file"),
+        (changed(lambda table: table.drop_columns("fare_amount")), "no column for fare_amount"),
+        (
+            changed(
+                lambda table: table.drop_columns("total_amount").append_column("total_amount", pa.nulls(len(table)))
+            ),
+            "no values in the required column total_amount",
+        ),
+        (
+            changed(
+                lambda table: table.rename_columns(
+                    {"PULocationID": "pickup_longitude", "DOLocationID": "dropoff_longitude"}
+                )
+            ),
+            "coordinates",
+        ),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause):
+    path = land_trips(daily_trips())
+    cityflow("run", "trips")
+    good = snapshot()
+    damage(path)
+    error = cityflow("run", "trips", exit_code=1).splitlines()[-1]
+    assert path.name in error
+    assert cause in error
+    assert snapshot() == good
+
+
+def test_a_file_that_takes_a_landed_name_supersedes_it_and_the_old_one_is_kept(home, tmp_path):
+    old = land_trips(daily_trips()).read_bytes()
+    cityflow("run", "trips", land_trips(daily_trips(fare=20), folder=tmp_path))
+    assert value("select min(fare_amount) from validated.trips") == 20
+    assert [path.read_bytes() for path in home.glob(f"landing/trips/.superseded/*/{NAME}.parquet")] == [old]
+
+
+def test_a_file_without_a_tlc_name_is_not_landed(home, tmp_path):
+    file = land_trips(daily_trips(), folder=tmp_path).rename(tmp_path / "january.parquet")
+    assert "must have TLC's name" in cityflow("run", "trips", file, exit_code=1)
+    assert not (home / "landing").exists()
+
+
+def test_without_the_lookup_zones_show_by_id_and_a_warning_says_where_it_goes(home):
+    land_trips(daily_trips())
+    assert str(home / "landing" / "trips" / "taxi_zone_lookup.csv") in cityflow("run", "trips")
+    assert query("select distinct zone from reports.zone_daily") == [("Zone 10",)]
+
+
+@pytest.fixture
+def tlc(tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "FIRST_BACKOFF_SECONDS", 0)
+    land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
+    write_zone_lookup(tmp_path / "tlc" / "misc")
+    with serve(tmp_path / "tlc") as server:
+        monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
+        monkeypatch.delenv("CITYFLOW_OFFLINE")
+        yield server
+
+
+def test_what_is_not_landed_is_downloaded_once(tlc, home):
+    output = cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-02")
+    assert f"Downloading {NAME}.parquet" in output
+    assert value("select count(*) from raw.zones") == 265
+    requests = len(tlc.requests)
+    cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
+    (home / "landing" / "trips" / f"{NAME}.parquet").unlink()
+    cityflow("run", "trips", "--full-refresh")
+    assert len(tlc.requests) == requests
+    assert value("select count(*) from validated.trips") == 6
+
+
+def test_an_unpublished_month_is_never_an_empty_day(tlc):
+    output = cityflow("run", "trips", "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
+    assert "may not be published yet" in output
+    assert value("select count(*) from meta.loads where day is not null") == 0
+
+
+def test_a_download_that_is_no_parquet_file_is_not_landed(tlc, home, tmp_path):
+    cut_short(tmp_path / "tlc" / "trip-data" / f"{NAME}.parquet")
+    assert "discarded" in cityflow("run", "trips", "--from", "2024-01-01", exit_code=1)
+    assert not (home / "landing" / "trips" / f"{NAME}.parquet").exists()
+
+
+def test_offline_forbids_every_download(tlc, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
+    assert "CITYFLOW_OFFLINE" in cityflow("run", "trips", "--from", "2024-01-01", exit_code=1)
+    assert not tlc.requests
+
+
+def test_a_month_that_is_not_landed_takes_the_types_in_use_elsewhere(tlc):
+    land_trips(daily_trips("2023-12"), "2023-12", "green")
+    assert "green_tripdata_2024-01" in cityflow(
+        "run", "trips", "--from", "2024-01-01", "--to", "2024-01-01", exit_code=1
+    )

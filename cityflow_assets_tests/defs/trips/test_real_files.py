@@ -1,0 +1,66 @@
+"""TLC's own files against figures worked out independently. These run when CITYFLOW_REAL_DATA is set."""
+
+import csv
+import random
+from decimal import Decimal
+
+import pytest
+
+from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
+
+
+@pytest.fixture
+def expected(real_data):
+    with (real_data.parent / "expected" / "trips.csv").open() as file:
+        return {row.pop("file"): {name: Decimal(each) for name, each in row.items()} for row in csv.DictReader(file)}
+
+
+def figures(name):
+    taxi_type, _, month = name.split(".")[0].split("_")
+    own = f"taxi_type = '{taxi_type}' and strftime(trip_date, '%Y-%m') = '{month}'"
+    stray, raw = (
+        value("select count(*) from raw.stray_trips where source_file = ?", name),
+        value(f"select count(*) from raw.trips where {own}"),
+    )
+    (sums,) = query(
+        f"select count(*), sum(fare_amount), sum(total_amount), sum(duration_seconds) from validated.trips where {own}"
+    )
+    return (
+        {"file_rows": stray + raw, "stray": stray, "raw": raw}
+        | dict(query(f"select reason, count(*) from validated.rejected_trips where {own} group by 1"))
+        | dict(zip(("validated", "fare_amount", "total_amount", "duration_seconds"), sums, strict=True))
+    )
+
+
+def test_every_expected_figure_in_one_warehouse_loaded_in_any_order(real_data, expected, backend):
+    files = [next(real_data.glob(f"tlc*/{name}")) for name in expected]
+    random.Random(1).shuffle(files)
+    for file in files:
+        cityflow("run", "trips", file)
+    for name, answers in expected.items():
+        assert dict.fromkeys(answers, 0) | figures(name) == answers, name
+    assert "nothing to do" in cityflow("run", "trips")
+
+
+def test_single_days_equal_one_range_and_a_rerun_changes_nothing(real_data, tmp_path, monkeypatch):
+    files = [real_data / "tlc" / "green_tripdata_2025-03.parquet", real_data / "tlc" / "taxi_zone_lookup.csv"]
+    cityflow("run", "trips", *files)
+    as_range = snapshot()
+    assert materialize("group:trips", "2025-03-01", "2025-03-31").success
+    assert snapshot() == as_range
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "by day"))
+    for day in random.Random(2).sample(range(1, 32), 31):
+        cityflow("run", "trips", *files, "--from", f"2025-03-{day:02}", "--to", f"2025-03-{day:02}")
+    assert snapshot() == as_range
+
+
+@pytest.mark.parametrize("name", ["yellow_tripdata_2009-01.csv", "yellow_tripdata_2015-01.csv"])
+def test_files_with_coordinates_are_refused(real_data, name):
+    assert f"{name} has coordinates" in cityflow("run", "trips", real_data / "tlc-samples" / name, exit_code=1)
+
+
+@pytest.mark.parametrize("taxi_type", ["fhv", "fhvhv"])
+def test_no_for_hire_row_vanishes(real_data, taxi_type):
+    file = real_data / "tlc-samples" / f"{taxi_type}_tripdata_2020-04.csv"
+    assert "unknown column" not in cityflow("run", "trips", file)
+    assert value("select sum(trip_count) from reports.zone_daily") == len(file.read_text().splitlines()) - 1

@@ -1,0 +1,114 @@
+"""Dagster's own tools, as real processes."""
+
+import pytest
+
+from cityflow_assets.definitions import defs
+from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.instance import prepare
+from cityflow_assets.reference import pages
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, finish, land_trips, materialize, spawn, value
+
+DAGSTER = ("dagster", "asset", "materialize", "-m", "cityflow_assets.definitions", "--select", "*")
+DG = ("dg", "launch", "--assets", "*")
+ONE_DAY, RANGE = ("--partition", "2024-01-02"), ("--partition-range", "2024-01-01...2024-01-03")
+
+
+@pytest.mark.parametrize(
+    ("command", "days", "trips"), [(DAGSTER, ONE_DAY, 2), (DAGSTER, RANGE, 6), (DG, ONE_DAY, 2), (DG, RANGE, 6)]
+)
+def test_everything_materializes_for_a_user_who_has_only_trips(command, days, trips, home):
+    land_trips(daily_trips())
+    finish(spawn(*command, *days, cwd=PROJECT))
+    assert value("select sum(trip_count) from reports.zone_daily") == trips
+    assert (home / "published" / "zone_daily.csv").exists()
+
+
+@pytest.mark.parametrize("command", [DAGSTER, DG])
+def test_a_blocking_failure_exits_non_zero_and_publishes_nothing(command, home, monkeypatch):
+    prepare(home / "dagster")
+    monkeypatch.setenv("DAGSTER_HOME", str(home / "dagster"))
+    land_trips(daily_trips(days=(1, 3)))
+    assert "has_rows of raw.trips failed on 2024-01-02" in finish(spawn(*command, *RANGE, cwd=PROJECT), 1)
+    assert not (home / "published" / "zone_daily.csv").exists()
+
+
+def test_the_workspace_validates():
+    assert "passed validation" in finish(
+        spawn("dagster", "definitions", "validate", "-w", "workspace.yaml", cwd=PROJECT)
+    )
+
+
+@pytest.mark.parametrize("selection", ["+reports/zone_daily", "raw/trips*", "*reports/payment_daily"])
+def test_part_of_the_graph_can_be_selected(selection):
+    land_trips(daily_trips())
+    assert materialize("raw/trips", "2024-01-01").success
+    assert materialize(selection, "2024-01-01").success
+    assert value("select count(*) from validated.trips") == 2
+
+
+def test_a_report_says_what_it_needs_first():
+    land_trips(daily_trips())
+    (event,) = materialize("reports/zone_daily", "2024-01-01").get_step_failure_events()
+    assert "needs validated.trips for 2024-01-01" in event.step_failure_data.user_failure_data.description
+
+
+def test_the_lineage_of_trips():
+    graph = defs().resolve_asset_graph()
+    parents = {
+        node.key.to_user_string(): {key.to_user_string() for key in node.parent_keys} for node in graph.asset_nodes
+    }
+    assert (
+        parents.items()
+        >= {
+            "raw/trips": set(),
+            "validated/trips": {"raw/trips"},
+            "validated/rejected_trips": {"raw/trips"},
+        }.items()
+    )
+    assert parents["reports/zone_daily"] == {"validated/trips", "raw/zones"}
+    assert parents["reports/payment_daily"] >= {"validated/trips", "raw/payment_types"}
+
+
+def test_every_asset_is_described_and_has_the_configured_owner(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_OWNER", "team:data")
+    nodes = list(defs().resolve_asset_graph().asset_nodes)
+    assert {node.group_name for node in nodes} == pipelines(load_settings()).keys()
+    for node in nodes:
+        assert node.description
+        assert node.owners == ["team:data"]
+        assert all(column.description for column in node.metadata["dagster/column_schema"].columns)
+
+
+@pytest.mark.parametrize(("name", "text"), pages().items(), ids=pages())
+def test_the_generated_docs_are_current(name, text):
+    assert (PROJECT / "docs" / name).read_text("utf-8") == text, "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "words"),
+    [
+        (("run", "trams"), "", "no pipeline 'trams'"),
+        (("run", "trips"), "", "nothing to load"),
+        (("run", "trips", "--from", "2024-02-01", "--to", "2024-01-01"), "", "is after"),
+        (("run", "trips", "--from", "2008-12-31"), "", "not among the partitions"),
+        (("run", "trips", "--taxi-types", "purple"), "", "taxi_types"),
+        (("query", "select 1"), "", "no warehouse"),
+        (("status",), "max_trip_mile = 3", "no setting max_trip_mile"),
+        (("status",), "[mail]\nhots = 'x'", "no setting mail.hots"),
+        (("status",), "max_trip_miles = -3", "max_trip_miles is not valid"),
+        (("status",), "not toml", "cityflow.toml"),
+    ],
+)
+def test_a_mistake_gets_one_sentence(arguments, settings, words, home):
+    home.mkdir()
+    (home / "cityflow.toml").write_text(settings)
+    (line,) = cityflow(*arguments, exit_code=1).splitlines()
+    assert words in line
+
+
+def test_a_variable_overrides_the_file(home, monkeypatch):
+    home.mkdir()
+    (home / "cityflow.toml").write_text("max_trip_miles = 7\nmax_trip_hours = 7")
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", "9")
+    assert (load_settings().max_trip_miles, load_settings().max_trip_hours) == (9, 7)

@@ -1,0 +1,137 @@
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
+
+import duckdb
+import pytest
+
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.locks import is_wanted, turn
+from cityflow_assets.warehouse.schema import FORMAT_VERSION
+from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.tables import Column
+from cityflow_assets_tests.support import (
+    cityflow,
+    daily_trips,
+    finish,
+    land_trips,
+    query,
+    snapshot,
+    spawn,
+    value,
+    wait_for,
+)
+from cityflow_assets_tests.warehouse.sales import SALES, failure, load, sales, stored
+
+
+@contextmanager
+def outside_program(path):
+    hold = "import duckdb, sys; db = duckdb.connect(sys.argv[1], read_only=True); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", hold, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_file_is_in_a_format_that_duckdb_1_4_opens():
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    assert (
+        value("select tags['storage_version'] from duckdb_databases() where database_name = 'warehouse'") == "v1.4.0+"
+    )
+    assert value("select version from meta.format") == FORMAT_VERSION
+
+
+@pytest.mark.parametrize("command", [("run", "trips"), ("status",), ("query", "select 1")])
+def test_a_newer_format_is_refused(command):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    with connect(load_settings(), load_settings().warehouse) as db:
+        db.execute("update meta.format set version = version + 1")
+    assert "upgrade CityFlow" in cityflow(*command, exit_code=1)
+
+
+def test_somebody_elses_database_is_left_alone(home):
+    land_trips(daily_trips())
+    with duckdb.connect(home / "warehouse.duckdb") as db:
+        db.execute("create table mine as select 1")
+    assert "not made by CityFlow" in cityflow("run", "trips", exit_code=1)
+
+
+@pytest.mark.parametrize(("new_type", "fits"), [("BIGINT", True), ("TINYINT", False)])
+def test_a_type_changes_only_if_every_stored_value_survives(new_type, fits):
+    load(sales(("2024-01-01", "a", 1000)), "2024-01-01")
+    changed = replace(SALES, columns=(*SALES.columns[:2], Column("units", new_type, "Units.")))
+    result = load(sales(("2024-01-02", "a", 1)), "2024-01-02", table=changed)
+    assert result.success if fits else "cannot hold" in failure(result)
+    assert stored()[0] == ("2024-01-01", "a", 1000)
+
+
+def test_an_outside_holder_is_named_at_once_and_waited_for(home):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    land_trips(daily_trips(fare=20))
+    with outside_program(home / "warehouse.duckdb") as holder:
+        run = spawn("cityflow", "run", "trips")
+        assert f"PID {holder.pid}" in run.stdout.readline()
+    finish(run)
+    assert value("select min(fare_amount) from validated.trips") == 20
+
+
+def test_the_wait_for_an_outside_holder_has_a_limit(home, monkeypatch):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    monkeypatch.setenv("CITYFLOW_LOCK_TIMEOUT_SECONDS", "0.2")
+    with outside_program(home / "warehouse.duckdb") as holder:
+        output = cityflow("run", "trips", "--full-refresh", exit_code=1)
+    assert f"PID {holder.pid}" in output.splitlines()[-1]
+
+
+def test_holding_the_published_files_open_blocks_no_load(home):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    land_trips(daily_trips(fare=20))
+    published = home / "published" / "reports.duckdb"
+    with outside_program(published), (home / "published" / "zone_daily.csv").open() as old_csv:
+        cityflow("run", "trips")
+        assert ",40.00," not in old_csv.read()
+    with duckdb.connect(published, read_only=True) as db:
+        assert db.execute("select sum(total_fare) from reports.zone_daily").fetchall() == [(120,)]
+
+
+def test_a_run_lets_a_waiting_reader_in_between_two_transactions(home):
+    store, order = open_store(load_settings()), []
+    reader = threading.Thread(target=lambda: order.append(query("select 'reader'")[0][0]))
+    with store.session():
+        with store.transaction((), ()):
+            reader.start()
+            wait_for(lambda: is_wanted(home, "warehouse"))
+        with store.transaction((), ()):
+            reader.join()
+            order.append("writer")
+    assert order == ["reader", "writer"]
+
+
+def test_an_idle_run_lets_go_of_the_file(home):
+    store = open_store(load_settings())
+    with store.session():
+        store.declare([SALES])
+        with turn(home, "warehouse"), outside_program(home / "warehouse.duckdb") as other:
+            assert other.poll() is None
+
+
+def test_reloads_reuse_the_space_of_the_rows_that_they_replace(home):
+    write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 300_000)
+    cityflow("run", "trips")
+    first, rows = (home / "warehouse.duckdb").stat().st_size, snapshot("reports")
+    for _ in range(4):
+        cityflow("run", "trips", "--full-refresh")
+    assert (home / "warehouse.duckdb").stat().st_size < 2.2 * first
+    assert snapshot("reports") == rows
