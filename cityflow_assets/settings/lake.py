@@ -1,7 +1,39 @@
 """Settings for the lake."""
 
+import re
+from typing import Self
+
+from pydantic import Field, SecretStr, model_validator
+
 from cityflow_assets.settings.section import Section
 
 
 class Lake(Section):
-    pass
+    url: str | None = None
+    """A folder or `s3://bucket/prefix` that holds the tables in place of `warehouse.duckdb`."""
+    shared_landing: bool = False
+    """Keep the landing files in the lake's `landing/`, where every worker finds them."""
+    keep_hours: int = Field(168, ge=1, le=720)
+    """How long a superseded file stays for queries that are still reading it."""
+    endpoint: str | None = Field(None, pattern=r"^https?://[^@/\s]+/?$")
+    """The address of an S3-compatible server. Unset: Amazon S3."""
+    region: str = "us-east-1"
+    """The bucket's region."""
+    access_key_id: SecretStr | None = None
+    """The S3 key's id."""
+    secret_access_key: SecretStr | None = None
+    """The S3 key's secret."""
+
+    @property
+    def is_s3(self) -> bool:
+        return (self.url or "").startswith("s3://")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if "://" in (self.url or "") and not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]+(/[\w./=-]*)?", self.url or ""):
+            raise ValueError("url must be a folder or s3://bucket/prefix")
+        if self.is_s3 and not (self.access_key_id and self.secret_access_key):
+            raise ValueError("an s3:// url needs access_key_id and secret_access_key")
+        if self.shared_landing and not self.url:
+            raise ValueError("shared_landing needs a url")
+        return self

@@ -1,18 +1,31 @@
 """What the writer needs from a storage back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import date
 
+from cityflow_assets.errors import Transient
+from cityflow_assets.lake import require
 from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.tables import Table
+
+CONFLICT_ATTEMPTS = 20
+
+
+class Conflict(Transient):
+    """Another run committed first, so this transaction stored nothing."""
 
 
 class Store(ABC):
     """Every connection shows the tables under their declared names."""
+
+    months_at_once = 2
+    """One month alone leaves cores idle: while it commits, and at the end of a file with few row groups."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -38,8 +51,12 @@ class Store(ABC):
         """A connection that can change these tables and the ledger, within the month of these days.
 
         Two threads may each hold one, for different months. All of it is committed when the block ends,
-        or none of it if the block raises or is killed.
+        or none of it if the block raises or is killed. A store without locks may end the block with `Conflict`.
         """
+
+    def stage(self, db: Connection, step: Step, batch: Batch) -> None:
+        """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
+        return
 
     def session(self) -> AbstractContextManager[object]:
         """Spans a run, during which the store may keep things open."""
@@ -52,7 +69,20 @@ class Store(ABC):
             return Ledger.read(db, tables, first, last)
 
 
+def until_unopposed(write: Callable[[], None]) -> None:
+    """Write again after a conflict. Each conflict is another run's commit, so the work as a whole goes on."""
+    for _ in range(CONFLICT_ATTEMPTS - 1):
+        with suppress(Conflict):
+            return write()
+    return write()
+
+
 def open_store(settings: Settings) -> Store:
+    if settings.lake.url:
+        require("deltalake", "lake")
+        from cityflow_assets.lake.store import LakeStore
+
+        return LakeStore(settings)
     from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 
     return DuckDBFile(settings)

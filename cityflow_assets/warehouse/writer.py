@@ -23,13 +23,11 @@ from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import CHECK_RESULTS, Inputs, Ledger, as_json, as_query, record_loads
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Build, Request, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.store import Store, until_unopposed
 from cityflow_assets.warehouse.strategies import write_rows
 from cityflow_assets.warehouse.tables import Table
 
 READABLE = "readable"
-MONTHS_AT_ONCE = 2
-"""One month alone leaves cores idle: while it commits, and at the end of a file with few row groups."""
 
 
 @dataclass
@@ -76,7 +74,7 @@ class Writer:
             outcome = outcomes[index] = Outcome()
             try:
                 if not stop.is_set():
-                    self._write_month(step, months[index], outcome)
+                    until_unopposed(partial(self._write_month, step, months[index], outcome))
                     outcome.stored += months[index] or [None]
             except CityFlowError as error:
                 outcome.errors.append(error)
@@ -91,8 +89,9 @@ class Writer:
             return True
 
         left = list(range(len(months)))
-        if len(months) > 1 and all(table.strategy == "time_interval" for table in step.tables):
-            with ThreadPoolExecutor(MONTHS_AT_ONCE) as pool:
+        at_once = min(len(months), self.store.months_at_once)
+        if at_once > 1 and all(table.strategy == "time_interval" for table in step.tables):
+            with ThreadPoolExecutor(at_once) as pool:
                 try:
                     written = list(pool.map(partial(write_month, alone=False), left))
                 except BaseException:
@@ -116,13 +115,13 @@ class Writer:
 
     def _write_month(self, step: Step, days: Sequence[date], outcome: Outcome) -> None:
         findings: list[Finding] = []
+        outcome.findings.clear()  # Those of an attempt that lost a conflict.
         try:
             if step.source:
-                with self.store.read() as db:
-                    ledger = Ledger.read(db, step.tables)
+                ledger = self.store.ledger(step.tables)
                 step.source.fetch(Request(step, self.settings, ledger, days, self.chosen_parts))
-            with self.store.transaction(step.tables, days) as db:
-                # Decided under the lock, so that it is true of the rows that are then read.
+            with self.store.transaction((), days) as db:
+                # Decided in the transaction, so that it is true of the rows that are then read.
                 request = self._request(db, step, days)
                 if not (due := self._due(request)):
                     return
@@ -170,6 +169,7 @@ class Writer:
         return Build(request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty)
 
     def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
+        self.store.stage(build.db, build.step, build.batch)
         self.store.widen(build.db, (*build.step.upstream, *build.step.tables), build.batch.parts)
         measured = {}
         for table, select in build.step.selects.items():

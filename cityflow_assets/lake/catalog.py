@@ -1,0 +1,121 @@
+"""What the lake knows of a table besides its files, and how those files are shown to DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cityflow_assets.days import next_month
+from cityflow_assets.lake.log import ALL, DataFile
+from cityflow_assets.lake.objects import Objects
+from cityflow_assets.warehouse.query import Connection, literal_path, quoted
+from cityflow_assets.warehouse.tables import Table
+
+CATALOG = "meta.catalog"
+"""The file that holds every `Shape`, and the format version."""
+
+
+class Shape(NamedTuple):
+    name: str
+    columns: dict[str, str]
+    """DuckDB's types. A file may lack the columns that were added after it was written."""
+    day: str | None = None
+    """The column by whose month the rows are cut into files."""
+    part: str | None = None
+    """A column that cuts them further."""
+    view: str | None = None
+    """For a view, the statement that makes it."""
+
+    @property
+    def sql_name(self) -> str:
+        return ".".join(map(quoted, self.name.split(".", 1)))
+
+    @property
+    def month_sql(self) -> str:
+        return f"coalesce(strftime({quoted(self.day)}, '%Y-%m'), '{ALL}')" if self.day else f"'{ALL}'"
+
+    @property
+    def part_sql(self) -> str:
+        return f"coalesce({quoted(self.part)}::varchar, '{ALL}')" if self.part else f"'{ALL}'"
+
+    def create_schema(self, db: Connection) -> None:
+        db.execute(f"create schema if not exists {quoted(self.name.partition('.')[0])}")
+
+    def create_table(self, db: Connection, files: Sequence[Path]) -> None:
+        columns = ", ".join(f"{quoted(name)} {type}" for name, type in self.columns.items())
+        self.create_schema(db)
+        db.execute(f"create table {self.sql_name} ({columns})")
+        if files:
+            db.execute(f"insert into {self.sql_name} {self._select(_parquet(files))}")
+
+    def create_view(self, db: Connection, objects: Objects, far: Sequence[DataFile], near: Sequence[Path] = ()) -> None:
+        """DuckDB reads the `near` files itself, which is quickest. The others are an Arrow dataset, which
+        needs no extension for S3 and opens only the months that a query asks for."""
+        selects = [self._select(_parquet(near))] if near else []
+        if far:
+            dataset = f"{self.name} files".replace(".", " ")
+            db.from_arrow(self._dataset(db, objects, far)).create_view(dataset)
+            selects.append(f"select {self._typed()} from main.{quoted(dataset)}")
+        self.create_schema(db)
+        db.execute(f"create or replace view {self.sql_name} as {' union all '.join(selects) or self._no_rows()}")
+
+    def _typed(self) -> str:
+        return ", ".join(f"{quoted(name)}::{type} as {quoted(name)}" for name, type in self.columns.items())
+
+    def _no_rows(self, *, as_stored: bool = False) -> str:
+        # Parquet holds an ENUM as text.
+        types = {name: "VARCHAR" if as_stored and is_enum(type) else type for name, type in self.columns.items()}
+        return f"select {', '.join(f'null::{type} as {quoted(name)}' for name, type in types.items())} where false"
+
+    def _select(self, files: str) -> str:
+        return f"select {self._typed()} from ({self._no_rows(as_stored=True)} union all by name from {files})"
+
+    def _dataset(self, db: Connection, objects: Objects, files: Sequence[DataFile]) -> Any:
+        import pyarrow.dataset as ds
+
+        def bounds(file: DataFile) -> Any:
+            if file.month == ALL:
+                return ds.scalar(True)
+            day, first = ds.field(self.day), date.fromisoformat(f"{file.month}-01")
+            return (day >= first) & (day < next_month(first))
+
+        # Reading ahead would hold a whole file in memory.
+        options = ds.ParquetFragmentScanOptions(pre_buffer=False)
+        return ds.FileSystemDataset.from_paths(
+            [f"{objects.root}/{file.name}" for file in files],
+            db.sql(self._no_rows(as_stored=True)).to_arrow_table().schema,
+            ds.ParquetFileFormat(default_fragment_scan_options=options),
+            objects.filesystem,
+            list(map(bounds, files)),
+        )
+
+
+def cuts(table: Table) -> tuple[str | None, str | None]:
+    """A shape's `day` and `part`. A table that a load may change in any month is kept in one file."""
+    if not (table.day and table.strategy in ("time_interval", "append")):
+        return None, None
+    # Only a fixed list of parts gets files of its own: a part may also be the name of each landed file.
+    return table.day, table.part if table.part and is_enum(table.column(table.part).type) else None
+
+
+def shape_in(db: Connection, name: str, day: str | None = None, part: str | None = None) -> Shape:
+    """The shape of a table of this connection."""
+    described = db.execute(f"describe {Shape(name, {}).sql_name}").fetchall()
+    return Shape(name, {column: type for column, type, *_ in described}, day, part)
+
+
+def views_in(db: Connection) -> dict[str, Shape]:
+    views = db.execute("select schema_name || '.' || view_name, sql from duckdb_views() where not internal").fetchall()
+    return {name: Shape(name, {}, view=sql) for name, sql in views}
+
+
+def is_enum(type: str) -> bool:
+    return type.upper().startswith("ENUM")
+
+
+def _parquet(files: Sequence[Path]) -> str:
+    # A view cannot have parameters.
+    paths = ", ".join("'" + literal_path(file).replace("'", "''") + "'" for file in files)
+    return f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"

@@ -1,0 +1,146 @@
+"""The Delta Lake log that says which files make up the tables.
+
+Delta commits one table at a time, so all of CityFlow's tables are partitions of a single Delta table.
+That is what lets validated rows, rejected rows and the ledger appear together.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+from deltalake import CommitProperties, DeltaTable, Field, Schema
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import AddAction, RemoveAction
+
+from cityflow_assets.lake.objects import Objects
+from cityflow_assets.warehouse.store import Conflict
+
+FOLDER = "tables"
+ALL = "all"
+"""The month, or the part, of a file whose table is not cut that way."""
+COMMIT_ATTEMPTS = 100
+PARTITIONS = ["table_name", "month", "part"]
+# Delta wants one column that is no partition. The files' own columns are in the catalog.
+SCHEMA = Schema([Field(name, "string") for name in (*PARTITIONS, "unused")])
+# Without retries of its own, a commit succeeds only on top of the very version that was compared.
+NEXT_VERSION_ONLY = CommitProperties(max_commit_retries=0)
+
+
+class DataFile(NamedTuple):
+    table_name: str
+    month: str
+    part: str
+    path: str
+    size: int
+
+    @property
+    def name(self) -> str:
+        return f"{FOLDER}/{self.path}"
+
+
+class Scope(NamedTuple):
+    """The files of a table that a commit replaces: those of some months and parts, or with None, of all."""
+
+    table_name: str
+    months: Collection[str] | None = None
+    parts: Collection[str] | None = None
+
+    def holds(self, month: str, part: str) -> bool:
+        return (self.months is None or month in self.months) and (self.parts is None or part in self.parts)
+
+    def of(self, files: Iterable[DataFile]) -> list[DataFile]:
+        return [file for file in files if file.table_name == self.table_name and self.holds(file.month, file.part)]
+
+
+class Log:
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self._uri = f"{objects.url}/{FOLDER}"
+        self._delta: DeltaTable | None = None
+        self._lock = threading.RLock()
+
+    def files(self) -> list[DataFile]:
+        """As of the latest commit."""
+        with self._lock, self.objects.reaching(DeltaError):
+            if not (delta := self._latest()):
+                return []
+            actions = delta.get_add_actions(flatten=True)
+            if not actions.num_rows:
+                return []
+            columns = (*(f"partition.{name}" for name in PARTITIONS), "path", "size_bytes")
+            return sorted(map(DataFile, *(actions.column(name).to_pylist() for name in columns)))
+
+    def upload(self, file: Path, table_name: str, month: str, part: str) -> DataFile:
+        """Store a file under a new name. No reader sees it before a commit names it."""
+        path = f"{table_name}/month={month}/{uuid4().hex}.parquet"
+        stored = DataFile(table_name, month, part, path, file.stat().st_size)
+        self.objects.put(file, stored.name)
+        return stored
+
+    def commit(self, seen: Sequence[DataFile], scopes: Sequence[Scope], added: Sequence[DataFile]) -> None:
+        """Replace the files in `scopes`, provided that they are still the ones that were `seen`.
+
+        Files of a failed commit are left to `vacuum`: a commit whose answer got lost may have succeeded.
+        """
+        replaced = [file for scope in scopes for file in scope.of(seen)]
+        now = int(time.time() * 1000)
+        actions: list[AddAction | RemoveAction] = [
+            *(AddAction(file.path, file.size, _partition(file), now, True, "{}") for file in added),
+            *(RemoveAction(file.path, True, now, file.size, _partition(file)) for file in replaced),
+        ]
+        with self._lock, self.objects.reaching(DeltaError):
+            if not self._latest():
+                self._create()
+            for _ in range(COMMIT_ATTEMPTS):
+                latest = self.files()
+                if replaced != [file for scope in scopes for file in scope.of(latest)]:
+                    break
+                assert self._delta
+                # This fails when another commit took the version first, most often for another month.
+                with suppress(CommitFailedError):
+                    self._delta.create_write_transaction(
+                        actions, "append", SCHEMA, PARTITIONS, commit_properties=NEXT_VERSION_ONLY
+                    )
+                    return
+        raise Conflict(f"Another run wrote the same month of the lake at {self.objects.url} first; run again.")
+
+    def vacuum(self, keep_hours: int) -> int:
+        """Delete the files that were superseded, or left by a killed run, longer ago than this."""
+        with self._lock, self.objects.reaching(DeltaError):
+            delta = self._latest()
+            return len(delta.vacuum(keep_hours, False, enforce_retention_duration=False, full=True)) if delta else 0
+
+    def _latest(self) -> DeltaTable | None:
+        if self._delta:
+            self._delta.update_incremental()
+        elif DeltaTable.is_deltatable(self._uri, self.objects.delta_options):
+            self._delta = DeltaTable(self._uri, storage_options=self.objects.delta_options)
+        return self._delta
+
+    def _create(self) -> None:
+        try:
+            DeltaTable.create(
+                self._uri,
+                SCHEMA,
+                partition_by=PARTITIONS,
+                # Delta forgets a removal after this long, and then goes by the file's own age.
+                configuration={
+                    "delta.checkpointInterval": "20",
+                    "delta.deletedFileRetentionDuration": "interval 30 days",
+                },
+                storage_options=self.objects.delta_options,
+                commit_properties=NEXT_VERSION_ONLY,
+            )
+        except DeltaError:
+            if not self._latest():
+                raise
+
+
+def _partition(file: DataFile) -> dict[str, str | None]:
+    return {name: getattr(file, name) for name in PARTITIONS}

@@ -1,0 +1,60 @@
+"""The lake as of one commit, in a DuckDB connection of its own."""
+
+import json
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+
+from cityflow_assets.lake.catalog import CATALOG, Shape
+from cityflow_assets.lake.log import DataFile, Log, Scope
+from cityflow_assets.warehouse.ledger import META_TABLES
+from cityflow_assets.warehouse.query import Connection, parquet_rows
+from cityflow_assets.warehouse.schema import check_format
+
+LEDGER = tuple(table.name for table in META_TABLES)
+DOWNLOADS_AT_ONCE = 8
+UNUSED_SECONDS = 3600
+
+
+class Snapshot:
+    """The catalog and the ledger are read at once. Being small, their files are kept in `cache`."""
+
+    def __init__(self, db: Connection, log: Log, cache: Path) -> None:
+        self.db, self.log, self.files = db, log, log.files()
+        self.shapes: dict[str, Shape] = {}
+        for path in self.local(Scope(CATALOG).of(self.files), cache):
+            ((version, shapes),) = parquet_rows(path).run(db, inside="select version, shapes from ({})").fetchall()
+            check_format(version, log.objects.url)
+            self.shapes = {name: Shape(name, *rest) for name, *rest in json.loads(shapes)}
+        for name in self.shapes.keys() & LEDGER:
+            self.shapes[name].create_table(db, self.local(Scope(name).of(self.files), cache))
+        for copy in cache.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - copy.stat().st_mtime > UNUSED_SECONDS:
+                    copy.unlink()
+
+    def show_tables(self) -> None:
+        shapes = [shape for shape in self.shapes.values() if shape.name not in LEDGER]
+        for shape in shapes:
+            if not shape.view:
+                shape.create_view(self.db, self.log.objects, Scope(shape.name).of(self.files))
+        # A view may need one that comes after it, or a column that is gone.
+        waiting = [shape for shape in shapes if shape.view]
+        while len(left := [shape for shape in waiting if not self._make_view(shape)]) < len(waiting):
+            waiting = left
+
+    def local(self, files: Iterable[DataFile], folder: Path) -> list[Path]:
+        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+            return list(pool.map(lambda file: self.log.objects.local(file.name, folder), files))
+
+    def _make_view(self, shape: Shape) -> bool:
+        shape.create_schema(self.db)
+        try:
+            self.db.execute(str(shape.view))
+        except (duckdb.CatalogException, duckdb.BinderException):
+            return False
+        return True

@@ -1,0 +1,128 @@
+"""The store of lake mode. Nothing is locked: of two runs that write one month, the later to commit starts again."""
+
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import date
+from pathlib import Path
+from uuid import uuid4
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.lake.catalog import Shape, cuts, shape_in, views_in
+from cityflow_assets.lake.log import Log, Scope
+from cityflow_assets.lake.objects import open_objects
+from cityflow_assets.lake.snapshot import Snapshot
+from cityflow_assets.lake.transaction import Transaction, save, save_catalog
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.warehouse.engine import connect, is_disk_full
+from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
+from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.schema import migrate
+from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.store import Store, until_unopposed
+from cityflow_assets.warehouse.tables import Table
+
+
+class LakeStore(Store):
+    # Each transaction has a DuckDB of its own, and two would take twice the memory limit.
+    months_at_once = 1
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.log = Log(open_objects(settings))
+        self._cache = settings.cache / ".lake"
+        self._transactions: dict[Connection, Transaction] = {}
+
+    def exists(self) -> bool:
+        return bool(self.log.files())
+
+    def declare(self, tables: Sequence[Table]) -> None:
+        def attempt() -> None:
+            with self.transaction((), ()) as db:
+                self._transactions[db].declare(tables)
+
+        until_unopposed(attempt)
+
+    def stage(self, db: Connection, step: Step, batch: Batch) -> None:
+        self._transactions[db].stage(step, batch)
+
+    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str]) -> None:
+        migrate(db, [table for table in tables if table in self._transactions[db].opened], parts)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._snapshot() as (snapshot, _):
+            if not snapshot.files:
+                raise CityFlowError(f"There is no lake at {self.log.objects.url} yet; `cityflow run` makes one.")
+            snapshot.show_tables()
+            yield snapshot.db
+
+    def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
+        with self._snapshot() as (snapshot, _):
+            return Ledger.read(snapshot.db, tables, first, last) if snapshot.files else Ledger()
+
+    @contextmanager
+    def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
+        with self._snapshot() as (snapshot, folder):
+            snapshot.show_tables()
+            transaction = self._transactions[snapshot.db] = Transaction(snapshot, folder)
+            try:
+                for table in tables:
+                    if not (table.view or table in META_TABLES):
+                        transaction.open(table, transaction.scope(table, days))
+                yield snapshot.db
+                transaction.commit()
+            finally:
+                del self._transactions[snapshot.db]
+
+    def take_in(self, warehouse: Connection, declared: Iterable[Table]) -> None:
+        """Copy every table and view of a warehouse in one commit, into a lake where nothing is loaded yet."""
+        ways = {table.name: cuts(table) for table in (*META_TABLES, *declared)}
+        names = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
+        tables = [shape_in(warehouse, name, *ways.get(name, ())) for (name,) in names if name != "meta.format"]
+        with self._snapshot() as (snapshot, folder):
+            if any(not file.table_name.startswith("meta.") for file in snapshot.files):
+                raise CityFlowError(f"The lake at {self.log.objects.url} already holds rows; choose an empty one.")
+            shapes: list[Shape] = [*tables, *views_in(warehouse).values()]
+            added = [file for shape in tables for file in save(warehouse, self.log, shape, Scope(shape.name), folder)]
+            added.append(save_catalog(warehouse, self.log, shapes, folder))
+            scopes = [Scope(name) for name in {file.table_name for file in (*added, *snapshot.files)}]
+            self.log.commit(snapshot.files, scopes, added)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:
+        try:
+            with _work_folder(self._cache / "work") as folder, closing(connect(self.settings)) as db:
+                db.execute("set temp_directory = ?", [str(folder / "spill")])
+                yield Snapshot(db, self.log, self._cache / "ledger"), folder
+        except (duckdb.Error, OSError) as error:
+            if is_disk_full(error):
+                place = self.settings.home
+                raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error
+            raise
+
+
+@contextmanager
+def _work_folder(parent: Path) -> Iterator[Path]:
+    """A folder for as long as the block lasts. Those of killed processes, whose locks are free, are removed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for other in parent.glob("*/"):
+        with suppress(Timeout), FileLock(other.with_suffix(".lock"), blocking=False):
+            _remove(other)
+    folder = parent / uuid4().hex
+    with FileLock(folder.with_suffix(".lock"), thread_local=False):
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folder.with_suffix(".lock").unlink()
