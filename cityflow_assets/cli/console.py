@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -28,20 +28,27 @@ def show_log() -> None:
 
 def printable(text: str) -> str:
     """Control characters in users' text would otherwise reach the terminal as commands."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, thousands: bool = False) -> None:
     """Aligned columns, numbers to the right. Nothing is cut, so that the output can be searched."""
     rows = list(rows)
     cells = [[_cell(value, thousands) for value in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     numeric = [any(_is_number(row[index]) for row in rows) for index in range(len(header))]
-    for line in (cells[0], ["-" * width for width in widths], *cells[1:]):
-        aligned = zip(line, widths, numeric, strict=True)
-        click.echo(
-            "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in aligned).rstrip()
-        )
+    click.echo("\n".join(aligned_lines(lambda: cells, numeric)))
+
+
+def aligned_lines(cells: Callable[[], Iterable[Sequence[str]]], numeric: Sequence[bool]) -> Iterator[str]:
+    """A table's lines. `cells` gives the header and the rows, and is called twice so that they need not be held."""
+    widths = [0] * len(numeric)
+    for row in cells():
+        widths = list(map(max, widths, map(len, row)))
+    line = "  ".join(f"{{:{'>' if right else '<'}{width or ''}}}" for width, right in zip(widths, numeric, strict=True))
+    for index, row in enumerate(cells()):
+        yield line.format(*row).rstrip()
+        if index == 0:
+            yield "  ".join("-" * width for width in widths)
 
 
 def _is_number(value: object) -> bool:

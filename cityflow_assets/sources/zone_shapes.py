@@ -6,6 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,25 @@ Ring = list[Point]
 
 
 def zone_polygons(path: Path) -> dict[int, list[Ring]]:
-    """Each zone's rings, holes included, in New York State Plane feet."""
-    return {zone: _rings(shape) for zone, shape in _shapes(path).items()}
+    """Each zone's rings in New York State Plane feet: outlines clockwise, holes the other way."""
+    return {
+        zone: [shape.points[start:end] for start, end in pairwise([*shape.parts, len(shape.points)])]
+        for zone, shape in _shapes(path).items()
+    }
 
 
-def zone_outlines(path: Path, tolerance_feet: float) -> dict[int, list[Ring]]:
-    """The same with far fewer points, for drawing."""
-    return {zone: _rings(shape.simplify(tolerance_feet)) for zone, shape in _shapes(path).items()}
+def zone_outlines(path: Path, tolerance_feet: int) -> dict[int, list[list[list[int]]]]:
+    """For drawing: the outlines alone, with far fewer points, in whole feet."""
+    import shapely
+
+    return {
+        zone: [
+            shapely.get_coordinates(ring.simplify(tolerance_feet)).astype(int).tolist()
+            for ring in map(shapely.linearrings, rings)
+            if not ring.is_ccw
+        ]
+        for zone, rings in zone_polygons(path).items()
+    }
 
 
 def zones_of(path: Path, points: Sequence[Point]) -> list[int | None]:
@@ -43,14 +56,13 @@ def zones_of(path: Path, points: Sequence[Point]) -> list[int | None]:
     tree = shapely.STRtree(places)
     zones: list[int | None] = [None] * len(points)
     for zone in sorted(shapes, reverse=True):
-        for index in tree.query(shapes[zone], predicate="intersects"):
+        for index in tree.query(shapely.geometry.shape(shapes[zone]), predicate="intersects"):
             zones[index] = zone
     return zones
 
 
 def _shapes(path: Path) -> dict[int, Any]:
     import shapefile
-    from shapely.geometry import shape
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -60,13 +72,8 @@ def _shapes(path: Path) -> dict[int, Any]:
         uses = Counter(row.record["LocationID"] for row in rows)
         # TLC's file gives zone 57 the LocationID 56, and zones 104 and 105 that of 103. Their OBJECTID is right.
         return {
-            int(row.record["LocationID" if uses[row.record["LocationID"]] == 1 else "OBJECTID"]): shape(row.shape)
+            int(row.record["LocationID" if uses[row.record["LocationID"]] == 1 else "OBJECTID"]): row.shape
             for row in rows
         }
     except (zipfile.BadZipFile, zlib.error, struct.error, KeyError, ValueError, shapefile.ShapefileException) as error:
         raise BadData(f"{path.name} is not TLC's zipped shapefile of taxi zones.") from error
-
-
-def _rings(shape: Any) -> list[Ring]:
-    polygons = getattr(shape, "geoms", [shape])
-    return [list(ring.coords) for polygon in polygons for ring in (polygon.exterior, *polygon.interiors)]

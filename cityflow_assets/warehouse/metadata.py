@@ -1,9 +1,12 @@
 """What the Dagster UI shows of a table: its schema, each day's figures, a preview and check results."""
 
 import re
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from html import escape
+from math import isfinite
 from typing import Any
 
 import dagster as dg
@@ -52,12 +55,41 @@ def figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
 
 
 def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
-    """The first rows of a day, or the top ones where the table has a ranking."""
+    """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
+    shown = Batch((day,) if day else ()).rows(table)
     order = f"order by {quoted(table.ranking[1])} desc nulls last" if table.ranking else ""
-    top = Query(f"select * from shown {order} limit {PREVIEW_ROWS}", shown=Batch((day,) if day else ()).rows(table))
+    top = Query(f"select * from shown {order} limit {PREVIEW_ROWS}", shown=shown)
     hidden = {column.name for column in table.columns_absent_from(())}
     rows = [{name: value for name, value in row.items() if name not in hidden} for row in records(top.run(db))]
-    return {"preview": markdown_table(rows)}
+    if not (table.ranking and rows):
+        return {"preview": markdown_table(rows)}
+    label, number = table.ranking
+    dated = table.column(label).type == "DATE"
+    sums = Query(
+        f"select {quoted(label)}, coalesce(sum({quoted(number)}), 0) from shown"
+        f" group by 1 order by {1 if dated else 2} desc, 1 limit {PREVIEW_ROWS}",
+        shown=shown,
+    )
+    title = f"{number} by {label}" + (f", {day}" if day else "")
+    return {"chart": bar_chart(title, sums.run(db).fetchall()), "preview": markdown_table(rows)}
+
+
+def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:
+    """A small SVG image, which is the only kind of chart that the UI's Markdown shows."""
+    longest = max((abs(value) for _, value in bars if isfinite(value)), default=0) or 1
+    shapes = [f'<text x="12" y="22" font-weight="bold">{escape(title)}</text>']
+    for index, (label, value) in enumerate(bars):
+        top, width = 36 + 24 * index, round(300 * abs(value) / longest) if isfinite(value) else 0
+        shapes.append(
+            f'<text x="292" y="{top + 14}" text-anchor="end">{escape(_short(label, 42))}</text>'
+            f'<rect x="300" y="{top}" width="{width}" height="18" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>'
+            f'<text x="{306 + width}" y="{top + 14}">{value:,}</text>'
+        )
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{44 + 24 * len(bars)}" font-size="13"'
+        f' font-family="sans-serif"><rect width="100%" height="100%" fill="#fff"/>{"".join(shapes)}</svg>'
+    )
+    return dg.MetadataValue.md(f"![Bar chart](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")
 
 
 def check_result(finding: Finding | None) -> dict[str, Any]:
@@ -90,5 +122,10 @@ def _cell(value: object) -> str:
     if not isinstance(value, str | list | dict):
         return "" if value is None else str(value)
     # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
-    text = " ".join(str(value).split())
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text if len(text) <= 80 else text[:79] + "…")
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
+
+
+def _short(value: object, most: int) -> str:
+    """One line, without the control characters that XML forbids."""
+    text = "".join(filter(str.isprintable, " ".join(str(value).split())))
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,85 @@
+"""Carries out `cityflow query`. Rows go to a file first, so that a slow reader never holds the warehouse."""
+
+import csv
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from cityflow_assets.cli.console import aligned_lines, printable
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.files import replacing
+from cityflow_assets.publish.export import NUMBER_TYPE, WRITERS, column_types, copy
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.query import Connection, Query
+from cityflow_assets.warehouse.store import open_store
+
+# A PIVOT is parsed as several statements in one.
+SELECTS = ("SELECT", "MULTI")
+
+
+def save_answer(settings: Settings, sql: str, form: str, output: Path) -> None:
+    if form not in WRITERS:
+        raise CityFlowError(f"Name the file .csv, .json or .parquet, or give one of those as --format for {output}.")
+    if output.resolve() == settings.warehouse or output.resolve().is_relative_to(settings.home / "landing"):
+        raise CityFlowError(f"{output} is the warehouse or in its landing folder; choose another place.")
+    with replacing(output) as draft, _selecting(settings, sql) as (db, rows):
+        WRITERS[form](db, rows, draft)
+
+
+def print_answer(settings: Settings, sql: str, form: str) -> None:
+    if form == "parquet":
+        raise CityFlowError("Parquet is written to a file: add --output FILE.")
+    with TemporaryDirectory(prefix="cityflow-") as folder:
+        spool = Path(folder) / "answer"
+        if form == "table":
+            _print_table(settings, sql, spool)
+            return
+        with _selecting(settings, sql) as (db, rows):
+            WRITERS[form](db, rows, spool)
+        with spool.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+def _print_table(settings: Settings, sql: str, spool: Path) -> None:
+    with _selecting(settings, sql) as (db, rows):
+        types = column_types(db, rows)
+        copy(db, Query("select * from answer", answer=rows), spool, "format csv, header, force_quote *")
+    csv.field_size_limit(2**31 - 1)
+
+    def cells() -> Iterator[list[str]]:
+        with spool.open(encoding="utf-8", newline="") as file:
+            # A lone null is an empty line.
+            yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
+
+    numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
+    sys.stdout.writelines(f"{line}\n" for line in aligned_lines(cells, numeric))
+    sys.stdout.flush()
+
+
+@contextmanager
+def _selecting(settings: Settings, sql: str) -> Iterator[tuple[Connection, Query]]:
+    """The query is only ever run as a subquery, where DuckDB allows nothing that writes."""
+    try:
+        with open_store(settings).read() as db:
+            statements = db.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type.name not in SELECTS:
+                raise CityFlowError("cityflow query is read-only: give it one SELECT, DESCRIBE, SHOW or SUMMARIZE.")
+            yield db, Query(f"select * from (\n{_without_semicolons(sql)}\n)")
+    except duckdb.Error as error:
+        # After an empty line DuckDB quotes the statement, which here is not the one that the user wrote.
+        cause = " ".join(str(error).split("\n\n")[0].split())
+        raise CityFlowError(printable(cause)) from error
+
+
+def _without_semicolons(sql: str) -> str:
+    text = bytearray(sql.encode())
+    for start, _ in duckdb.tokenize(sql):
+        if text[start : start + 1] == b";":
+            text[start] = ord(" ")
+    return text.decode()

@@ -1,0 +1,27 @@
+with routes as (
+    select taxi_type, pickup_location_id, dropoff_location_id, count(*) as trip_count
+    from validated_trips
+    group by all
+),
+
+busiest as (
+    select
+        *,
+        row_number() over (
+            partition by taxi_type order by trip_count desc, pickup_location_id, dropoff_location_id
+        ) as route_rank
+    from routes
+    -- 264 is an unknown zone, which most fhv trips have.
+    where pickup_location_id != 264 and dropoff_location_id != 264
+    qualify route_rank <= 100
+)
+
+select
+    $month as month,
+    busiest.*,
+    coalesce(pickup.zone, 'Zone ' || pickup_location_id)
+        || ' to ' || coalesce(dropoff.zone, 'Zone ' || dropoff_location_id) as route
+from busiest
+left join raw_zones as pickup on pickup.location_id = pickup_location_id
+left join raw_zones as dropoff on dropoff.location_id = dropoff_location_id
+order by taxi_type, route_rank

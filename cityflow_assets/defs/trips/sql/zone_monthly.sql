@@ -1,0 +1,19 @@
+with sums as (
+    select
+        date_trunc('month', trip_date) as month,
+        taxi_type,
+        pickup_location_id,
+        -- Days loaded before and after a new zone lookup may name one zone differently.
+        arg_max(borough, trip_date) as borough,
+        arg_max(zone, trip_date) as zone,
+        sum(trip_count) as trip_count,
+        sum(total_fare) as total_fare,
+        sum(total_tip) as total_tip,
+        sum(total_amount) as total_amount
+    from reports.zone_daily
+    group by all
+)
+
+select sums.*, sums.total_fare / sums.trip_count as avg_fare, days_loaded, is_complete
+from sums
+join reports.monthly_totals using (month, taxi_type)

@@ -1,0 +1,40 @@
+"""Remembers what each published file was made from, so that only outdated ones are written again."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from cityflow_assets.files import replacing
+
+
+class Manifest:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / ".manifest.json"
+        self._entries: dict[str, Any] = {}
+        with suppress(OSError, ValueError):
+            self._entries = json.loads(self._file.read_bytes())
+
+    def version(self, name: str) -> Any:
+        """What the file was made from; None if it has since been deleted or changed."""
+        with suppress(FileNotFoundError, KeyError):
+            if self._entries[name]["stamp"] == self._stamp(name):
+                return self._entries[name]["version"]
+        return None
+
+    @contextmanager
+    def writing(self, name: str, version: Any) -> Iterator[Path]:
+        """Yield a path to write, which then takes the file's place."""
+        with replacing(self.folder / name) as draft:
+            yield draft
+        self._entries[name] = {"version": version, "stamp": self._stamp(name)}
+
+    def save(self) -> None:
+        # If this is lost, the stamps no longer match and the files are written again.
+        with replacing(self._file, durable=False) as draft:
+            draft.write_text(json.dumps(self._entries))
+
+    def _stamp(self, name: str) -> list[int]:
+        stat = (self.folder / name).stat()
+        return [stat.st_size, stat.st_mtime_ns]

@@ -1,0 +1,44 @@
+"""`report.html`: one file with its data, styles and charting library inside, so that it works offline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.publish.sections import Period, declared_section
+from cityflow_assets.publish.trips_section import has_synthetic_trips, shapes_file, trips_section
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.steps import Pipeline
+
+WEB = Path(__file__).parent / "web"
+
+
+def version(settings: Settings) -> str:
+    """Of all that the page depends on, other than the warehouse."""
+    shapes = shapes_file(settings)
+    design = (file.read_text("utf-8") for file in sorted(WEB.glob("report.*")))
+    return digest(str(settings.synthetic), shapes.digest if shapes else "", *design)
+
+
+def write_page(
+    db: Connection, path: Path, *, settings: Settings, pipelines: Sequence[Pipeline], period: Period
+) -> None:
+    import jinja2
+
+    sections = (
+        trips_section(db, settings, period) if pipeline is TRIPS else declared_section(db, pipeline, period)
+        for pipeline in pipelines
+    )
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(WEB), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    html = templates.get_template("report.html").render(
+        sections=list(filter(None, sections)),
+        period=period,
+        all_synthetic=settings.synthetic,
+        synthetic_trips=not settings.synthetic and TRIPS in pipelines and has_synthetic_trips(db, settings),
+        inline=lambda name: (WEB / name).read_text("utf-8"),
+    )
+    path.write_text(html, "utf-8")

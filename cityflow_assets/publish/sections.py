@@ -1,0 +1,134 @@
+"""What the page shows of a pipeline. Any pipeline gets a section from its table declarations alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from cityflow_assets.days import month_of
+from cityflow_assets.warehouse.query import Connection, Query, quoted
+from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.tables import Table
+
+ALL = "all"
+"""The filter's choice that shows every part."""
+MOST_BARS = 12
+
+sql = partial(Query.beside, __file__)
+
+
+class Period(NamedTuple):
+    first: date | None = None
+    last: date | None = None
+
+    def rows(self, table: Table) -> Query:
+        """A table's rows in the period; whole months of a monthly table."""
+        if not (table.day and any(self)):
+            return Query(f"select * from {table.sql_name}")
+        first, last = self.first or date.min, self.last or date.max
+        start = "$first_month" if table.monthly else "$first_day"
+        return Query(
+            f"select * from {table.sql_name} where {quoted(table.day)} between {start} and $last_day",
+            first_day=first,
+            first_month=month_of(first),
+            last_day=last,
+        )
+
+
+class Figure(NamedTuple):
+    label: str
+    text: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: Literal["days", "bars", "hours", "map"]
+    title: str
+    unit: str
+    rows: Sequence[Sequence[Any]]
+    """Each begins with the filter's choice that it belongs to. `web/report.js` says what follows."""
+    note: str = ""
+    shapes: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    description: str
+    figures: Mapping[str, Sequence[Figure]]
+    """By the filter's choice."""
+    charts: Sequence[Chart]
+    days: Sequence[str] = field(default_factory=list)
+    """The first and last day shown, if the data has days."""
+
+
+def ranked(db: Connection, rows: Query, label: str, number: str, part: str | None = None) -> list[Any]:
+    """Rows for a `bars` chart. The arguments are SQL expressions."""
+    found = sql("ranking", shown=_shown(rows, label, number, part), most=MOST_BARS).run(db).fetchall()
+    return [row for row in found if part or row[0] == ALL]
+
+
+def by_day(db: Connection, rows: Query, day: str, number: str, part: str | None = None) -> list[Any]:
+    """Rows for a `days` chart."""
+    return sql("by_day", shown=_shown(rows, day, number, part)).run(db).fetchall()
+
+
+def days_figure(count: int, first: date, last: date) -> Figure:
+    missing = (last - first).days + 1 - count
+    return Figure("Days with data", f"{count:,}", f"{missing:,} more have none" if missing else "no gaps")
+
+
+def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Section | None:
+    """Figures and days from the pipeline's last daily table, a chart for each ranking, and its rejected rows."""
+    tables = [
+        table
+        for table in pipeline.tables
+        if table is not pipeline.rejected and (table.day or not any(period)) and not table.companion
+    ]
+    if not tables:
+        return None
+    main = max(reversed(tables), key=lambda table: (bool(table.day), not table.view, table.schema != "raw"))
+    rows, day = period.rows(main), quoted(main.day) if main.day else "null::date"
+    numbers = {_words(name): quoted(name) for name in main.totals} or {_words(main.short_name): "1"}
+    sums = ", ".join(f"sum({number})" for number in numbers.values())
+    overall = Query(f"select count(*), count(distinct {day}), min({day}), max({day}), {sums} from main", main=rows)
+    row_count, day_count, first, last, *totals = overall.run(db).fetchall()[0]
+    if not row_count:
+        return None
+
+    figures = [Figure(label, _number(total)) for label, total in zip(numbers, totals, strict=True)]
+    charts = []
+    if day_count:
+        figures.append(days_figure(day_count, first, last))
+        charts += [Chart("days", f"{unit} by day", unit, by_day(db, rows, day, n)) for unit, n in numbers.items()]
+    # Of tables with the same ranking, such as daily figures and their totals, one is enough.
+    for (label, number), table in {table.ranking: table for table in tables if table.ranking}.items():
+        bars = ranked(db, period.rows(table), quoted(label), quoted(number))
+        charts.append(Chart("bars", f"{_words(number)} by {_words(label).lower()}", _words(number), bars, _most(bars)))
+    if pipeline.rejected and (pipeline.rejected.day or not any(period)):
+        rejected = period.rows(pipeline.rejected)
+        count = Query("select count(*) from rejected", rejected=rejected).run(db).fetchall()[0][0]
+        figures.append(Figure("Rows rejected", _number(count)))
+        charts.append(Chart("bars", "Rejected rows by reason", "Rows", ranked(db, rejected, "reason", "1")))
+    days = [str(first), str(last)] if day_count else []
+    return Section(pipeline.name, pipeline.description, {ALL: figures}, [each for each in charts if each.rows], days)
+
+
+def _shown(rows: Query, label: str, number: str, part: str | None) -> Query:
+    whole = "'whole'"
+    return Query(f"select {part or whole} as part, {label} as label, {number} as number from source", source=rows)
+
+
+def _most(bars: Sequence[Any]) -> str:
+    return f"The {MOST_BARS} largest." if len(bars) == MOST_BARS else ""
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def _number(value: Decimal | float | None) -> str:
+    return "none" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
