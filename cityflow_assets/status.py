@@ -29,6 +29,7 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
     try:
         planner = Planner(pipeline, settings, ledger)
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
+        errors += pipeline.source_errors(settings, ledger)
     except CityFlowError as error:
         errors.append(str(error))
     return {

@@ -33,13 +33,16 @@ def run_pipeline(
     if name not in declared:
         raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
     pipeline = declared[name]
-    if pipeline.land:
-        pipeline.land(settings, files, first)
+    turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
+    if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
+        raise CityFlowError("\n".join(map(printable, turned_away)))
     before = planner = Planner(pipeline, settings)
     days = planner.days(first, last)
+    unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
     if not days:
         raise CityFlowError(
-            f"There is nothing to load: give a file or --from and --to, or put files in {settings.landing(name)}."
+            "\n".join(map(printable, unreadable))
+            or f"There is nothing to load: give a file or --from and --to, or put files in {settings.landing(name)}."
         )
     runs = planner.runs(days, everything=full_refresh)
     config = {
@@ -61,9 +64,11 @@ def run_pipeline(
         # The run that made the warehouse what it is may have been killed before it published.
         publish(open_store(settings))
     print_summary(pipeline, settings, days, attempted, before.ledger, planner.ledger)
-    for message in dict.fromkeys(message for messages in errors.values() for message in messages):
+    failures = [message for messages in errors.values() for message in messages]
+    failures += [message for message in unreadable if not any(message in failure for failure in failures)]
+    for message in dict.fromkeys(failures):
         click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
-    return not errors
+    return not failures
 
 
 def _execute(

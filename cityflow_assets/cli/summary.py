@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cityflow_assets.cli.console import print_table
+from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.planning import Run
 from cityflow_assets.settings import Settings
@@ -15,6 +15,8 @@ from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import open_store
 from cityflow_assets.warehouse.tables import Table
+
+MOST_REASONS = 10
 
 
 def print_summary(
@@ -50,17 +52,16 @@ def print_summary(
         kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
         kept = figures(after, kept_in, built_days).get("row_count", 0)
         with open_store(settings).read() as db:
-            reasons = (
-                _rows(pipeline.rejected, built_days, parts)
-                .run(db, inside="select reason, count(*) from ({}) group by 1 order by 2 desc, 1")
-                .fetchall()
-            )
+            reasons = _reasons(db, pipeline.rejected, built_days, parts)
             aside = "".join(_set_aside(db, pipeline, built_days, parts))
-        click.echo(
-            f"{_count(read, 'row')} read, {kept:,} kept, {sum(count for _, count in reasons):,} rejected{aside}."
-        )
-        for reason, count in reasons:
-            click.echo(f"  {reason}: {count:,}")
+        rejected = reasons[0][-1] if reasons else 0
+        click.echo(f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{aside}.")
+        for reason, count, place, _ in reasons:
+            click.echo(
+                printable(f"  {reason}: {count:,}" + (f" ({'first at ' * (count > 1)}{place})" if place else ""))
+            )
+        if unlisted := rejected - sum(each[1] for each in reasons):
+            click.echo(f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})")
     lines = []
     for table, table_days in built.items():
         if table_days:
@@ -78,6 +79,14 @@ def print_summary(
             )
     click.echo()
     print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+
+
+def _reasons(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:
+    """The commonest reasons, each with its count, its first file and line, and the count of all rejected rows."""
+    place = "arg_min(concat_ws(' ', source_file, source_member, 'line', source_line), (source_file, source_row))"
+    figures = f"count(*), {place if 'source_line' in table.column_names else 'null'}, sum(count(*)) over ()"
+    counts = f"select reason, {figures} from ({{}}) group by 1 order by 2 desc, 1 limit {MOST_REASONS}"
+    return _rows(table, days, parts).run(db, inside=counts).fetchall()
 
 
 def _set_aside(

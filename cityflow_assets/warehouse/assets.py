@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import date
 from typing import Any, get_type_hints
 
 import dagster as dg
 
 from cityflow_assets.days import FIRST_DAY, NEW_YORK, day_range
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.warehouse import metadata
 from cityflow_assets.warehouse.checks import Check
 from cityflow_assets.warehouse.io_manager import Load, Warehouse
@@ -28,17 +29,18 @@ def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> list[dg.Ass
 
 
 def step_name(pipeline: Pipeline, step: Step) -> str:
-    return f"{pipeline.name}_views" if step.main.view else step.main.alias
+    return f"{pipeline.name}_views" if step.main.view and not step.daily else step.main.alias
 
 
 def table_asset(
-    table: Table, *, group: str, inputs: Mapping[str, Table] | None = None, daily: bool = True
+    table: Table, *, group: str, inputs: Mapping[str, Table] | None = None, daily: bool | None = None
 ) -> Callable[[Callable[..., Rows]], dg.AssetsDefinition]:
     """Make an asset of a function that returns the table's rows: a `Query`, a DataFrame or an Arrow table.
 
     `inputs` maps the function's parameters to upstream tables. Each arrives in the form that its
-    annotation names. A parameter `context` gets Dagster's context.
+    annotation names. A parameter `context` gets Dagster's context. The asset is daily if the table has a day.
     """
+    daily = table.day is not None if daily is None else daily
     upstream = dict(inputs or {})
 
     def decorate(function: Callable[..., Rows]) -> dg.AssetsDefinition:
@@ -132,16 +134,26 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
     selected = [table for table in step.assets if asset_key(table) in context.selected_asset_keys]
     checks = {key: check for key, check in _checks(step).items() if key in context.selected_asset_check_keys}
     load = Load(pipeline, step, _days(context, step), selected, checks)
-    for table in selected:
-        yield dg.Output(load, table.alias)
+    with step.source.session(warehouse.settings) if step.source else nullcontext():
+        for table in selected:
+            yield dg.Output(load, table.alias)
     try:
         if not selected:
             load.outcome = warehouse.writer(pipeline, context.run.run_id).audit(step, load.days)
         yield from load.check_results()
         if selected and _is_last_step(context):
             warehouse.config.after_run(warehouse.store)
+            _fail_for_unreadable_files(pipeline, warehouse)
     except CityFlowError as error:
         warehouse.fail(load, [error], context.run)
+
+
+def _fail_for_unreadable_files(pipeline: Pipeline, warehouse: Warehouse) -> None:
+    """Only once the run has built and published what the other files hold."""
+    if any(step.daily and step.source for step in pipeline.steps):
+        ledger = warehouse.store.ledger(pipeline.intake.tables)
+        if errors := pipeline.source_errors(warehouse.settings, ledger):
+            raise BadData("\n".join(errors))
 
 
 def _is_last_step(context: dg.AssetExecutionContext) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from cityflow_assets.days import describe_days, month_days
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import WHOLE, Slot
-from cityflow_assets.warehouse.checks import Check, NoRowWhere, Verdict
+from cityflow_assets.warehouse.checks import Check, HasRows, NoRowWhere, Verdict
 from cityflow_assets.warehouse.ledger import add_up
 from cityflow_assets.warehouse.query import Query, quoted, records
 from cityflow_assets.warehouse.steps import Build
@@ -49,8 +49,11 @@ class Finding:
         first = next(iter(self.failed.values()))
         figures = ", ".join(f"{name} {value}" for name, value in first.figures.items())
         where = f" on {describe_days(days)}" if days else ""
+        if isinstance(self.check, HasRows) and not self.blocks and not first.figures["row_count"]:
+            return f"{self.table.name} is stored with no rows{where}."
         rule = self.check.description
-        return f"Check {self.check.name} of {self.table.name} failed{where} ({figures}). It expects: {rule}"
+        advice = next((f" {verdict.advice}" for verdict in self.failed.values() if verdict.advice), "")
+        return f"Check {self.check.name} of {self.table.name} failed{where} ({figures}). It expects: {rule}{advice}"
 
 
 def measure(build: Build, table: Table) -> dict[Slot, Measures]:
@@ -107,11 +110,13 @@ class Audit:
     def rows_emptied(self, day: date | None) -> int:
         """Stored rows of the parts that this load would leave without any."""
         entries = self._build.ledger.entries(self._table, day, self._build.batch.parts)
-        now = self._measured[self._table]
+        now, source = self._measured[self._table], self._build.step.source
         return sum(
             entry.row_count
             for slot, entry in entries.items()
-            if Slot(self._row_day(day, self._table), slot.part) not in now
+            if entry.row_count
+            and Slot(self._row_day(day, self._table), slot.part) not in now
+            and not (source and source.rows_moved(self._build, slot))
         )
 
     def source_rows(self, day: date | None) -> int:

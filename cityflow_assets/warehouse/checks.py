@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from cityflow_assets.warehouse.audit import Audit
     from cityflow_assets.warehouse.tables import Table
 
+EMPTYING_ADVICE = "If the stored rows are meant to go, run with --allow-empty."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -21,6 +23,7 @@ class Verdict:
     figures: Mapping[str, Any]
     excused: bool = False
     """This failure only warns, even if the check is blocking."""
+    advice: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,20 @@ class HasRows(Check):
         emptied = audit.rows_emptied(day)
         figures = {"row_count": rows} | ({"stored_rows_that_would_be_lost": emptied} if emptied else {})
         excused = audit.allow_empty or (self.may_be_empty and not emptied)
-        return Verdict(rows > 0 and not emptied, figures, excused)
+        return Verdict(rows > 0 and not emptied, figures, excused, EMPTYING_ADVICE if emptied else "")
+
+
+@dataclass(frozen=True, eq=False)
+class KeepsRows(Check):
+    """For a table downstream of a `HasRows(may_be_empty=True)` one, which has already warned of empty days."""
+
+    source: Table = field(kw_only=True)
+    name: str = "keeps_rows"
+    description: str = "Stored rows are not replaced by nothing because every new row is rejected."
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        lost = audit.rows_emptied(day) if audit.upstream(self.source, day).get("row_count") else 0
+        return Verdict(not lost, {"stored_rows_that_would_be_lost": lost}, audit.allow_empty, EMPTYING_ADVICE)
 
 
 @dataclass(frozen=True, eq=False)

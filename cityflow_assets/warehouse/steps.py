@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
@@ -12,11 +13,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Batch, Slot
 from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fingerprint
 from cityflow_assets.warehouse.query import Connection, Query, Rows
-from cityflow_assets.warehouse.tables import Table
+from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Table
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,18 @@ class Source(ABC):
     def count(self, build: Build, table: Table, day: date | None) -> int:
         """The rows that the table should have on a day, for the `MatchesSource` check."""
         raise NotImplementedError
+
+    def rows_moved(self, build: Build, slot: Slot) -> bool:
+        """Whether a stored slot that is now empty has only lost its rows to other days."""
+        return False
+
+    def errors(self, request: Request) -> Sequence[str]:
+        """Why some files cannot be read at all. They belong to no day, and fail a run after it has loaded the rest."""
+        return ()
+
+    def session(self, settings: Settings) -> AbstractContextManager[None]:
+        """Spans a step's months, during which the source need not look for changes."""
+        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,11 @@ class Step:
     """The settings that affect the rows. SQL sees `retail.date_order` as `$date_order`."""
     version: str = ""
     """Stands for Python code that makes rows: a new value rebuilds them. SQL is tracked by itself."""
+
+    def __post_init__(self) -> None:
+        for table in self.tables:
+            if self.daily and table.strategy in WHOLE_TABLE_STRATEGIES:
+                raise CityFlowError(f"{table.name} cannot be built by day: {table.strategy} replaces every day.")
 
     @property
     def tables(self) -> tuple[Table, ...]:
@@ -166,8 +185,8 @@ class Pipeline:
     description: str
     steps: tuple[Step, ...]
     """Upstream ones first."""
-    land: Callable[[Settings, Sequence[Path], date | None], None] | None = None
-    """Takes in the FILEs of `cityflow run`, with its `--from` day."""
+    land: Callable[[Settings, Sequence[Path], date | None], Sequence[str] | None] | None = None
+    """Takes in the FILEs of `cityflow run`, with its `--from` day. Returns why it turned any away."""
     parts_setting: str | None = None
     """The setting through which a user chooses parts."""
     rejected: Table | None = None
@@ -190,6 +209,10 @@ class Pipeline:
     def intake(self) -> Step:
         """The daily step that reads the landing files."""
         return next(step for step in self.steps if step.daily)
+
+    def source_errors(self, settings: Settings, ledger: Ledger) -> Sequence[str]:
+        source = self.intake.source
+        return source.errors(Request(self.intake, settings, ledger, ())) if source else ()
 
     def chosen_parts(self, settings: Settings) -> tuple[str, ...]:
         return tuple(sorted(set(getattr(settings, self.parts_setting)))) if self.parts_setting else ()

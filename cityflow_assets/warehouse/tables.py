@@ -13,6 +13,7 @@ from cityflow_assets.warehouse.checks import Check, not_null, unique
 from cityflow_assets.warehouse.query import Query, quoted
 
 Strategy = Literal["time_interval", "table", "create+replace", "append", "merge", "delete+insert"]
+WHOLE_TABLE_STRATEGIES = ("table", "create+replace")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class Table:
         } - {None}
         if missing := named - set(self.column_names):
             raise CityFlowError(f"{self.name} has no column {', '.join(sorted(map(str, missing)))}.")
+        if repeated := {name for name in self.column_names if self.column_names.count(name) > 1}:
+            raise CityFlowError(f"{self.name} has more than one column {', '.join(sorted(repeated))}.")
+        if self.strategy == "merge" and not self.key:
+            raise CityFlowError(f"{self.name} needs a key for the strategy merge.")
+        if self.strategy == "delete+insert" and not self.incremental_key:
+            raise CityFlowError(f"{self.name} needs an incremental_key for the strategy delete+insert.")
 
     @property
     def schema(self) -> str:

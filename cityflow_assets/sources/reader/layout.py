@@ -24,6 +24,7 @@ class Field:
     aliases: tuple[str, ...] = ()
     required: bool = False
     span: tuple[int, int] | None = None
+    header: str | None = None  # The only header that holds it, in place of its name and aliases.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", self.type.upper())
@@ -35,6 +36,10 @@ class Field:
             )
         if self.span and not 0 <= self.span[0] < self.span[1]:
             raise CityFlowError(f"The span of column {self.name} must start at 0 or later, before its end.")
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        return (self.header,) if self.header else (self.name, *self.aliases)
 
     @property
     def is_number(self) -> bool:
@@ -91,7 +96,7 @@ def match_present(headers: Sequence[str], fields: Sequence[Field], file_name: st
         by_key.setdefault(header_key(header), []).append(header)
     matched = {}
     for field in fields:
-        keys = (header_key(name) for name in (field.name, *field.aliases))
+        keys = (header_key(name) for name in field.headers)
         candidates = next((by_key[key] for key in keys if key and key in by_key), [])
         if len(candidates) > 1:
             raise BadData(f"{file_name} has more than one column for {field.name}: {listed(candidates)}.")
@@ -107,7 +112,7 @@ def require_columns(found: Iterable[str], headers: Sequence[str], fields: Sequen
     missing = [field for field in absent if field.required] or ([] if present else absent)
     if missing:
         raise BadData(
-            f"{file_name} has no column for {', '.join(field.name for field in missing)}; "
+            f"{file_name} has no column for {', '.join(field.headers[0] for field in missing)}; "
             f"its columns are {listed(headers) or 'not named'}."
         )
 

@@ -73,7 +73,7 @@ def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> 
         schema,
         use_dictionary=False,
         column_encoding=dict.fromkeys(("source_row", "source_line"), "DELTA_BINARY_PACKED"),
-        write_statistics=False,
+        write_statistics=[field.name for field in schema if pa.types.is_temporal(field.type)],
         store_decimal_as_integer=True,
     ) as writer:
         for batch in _ahead(batches):

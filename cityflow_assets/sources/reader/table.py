@@ -90,7 +90,7 @@ def unknown_columns(headers: Sequence[str], matched: dict[str, str]) -> list[str
 
 def fields_named(cells: Sequence[str], fields: Sequence[Field]) -> set[str]:
     keys = {header_key(cell) for cell in cells if len(cell) < 200} - {""}
-    return {f.name for f in fields if any(header_key(name) in keys for name in (f.name, *f.aliases))}
+    return {f.name for f in fields if any(header_key(name) in keys for name in f.headers)}
 
 
 def find_header(rows: Sequence[Sequence[str]], fields: Sequence[Field]) -> int:

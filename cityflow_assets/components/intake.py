@@ -1,0 +1,100 @@
+"""Takes the FILEs of `cityflow run` into a file source's landing folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from cityflow_assets.components.source import LandedRows
+from cityflow_assets.components.survey import Contents, Survey, day_in_path
+from cityflow_assets.days import FIRST_DAY, today
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import _is_data
+from cityflow_assets.warehouse.store import open_store
+
+
+def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: date | None) -> list[str]:
+    """Returns why files were turned away. Such a file neither supersedes a good one nor fails later runs."""
+    if day and not FIRST_DAY <= day <= today():
+        raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
+    if not (files or day):
+        return []
+    landing, version = source.landing(settings), source.version(settings)
+    survey = source.survey(settings, open_store(settings).ledger([source.table]))
+    arrivals = list(_named(source, files, landing.folder))
+    if not files:
+        unseen = (each.contents for each in survey.files.values() if each.first_seen_now)
+        arrivals = [(each.file.path, each.file.name) for each in unseen if not (each.dated or each.path_day)]
+    errors, latest = [], 0.0
+    for path, name in arrivals:
+        # Read under the name that it is likely to get, so that it is not parsed again.
+        contents = source.inspect(replace(landing._file(name), path=path), settings, version)
+        if error := _objection(source, contents, survey, day):
+            errors.append(error)
+            continue
+        landed = landing.land(path, _landed_name(contents, survey, day))
+        # File systems keep coarse times, and the order of arrival must show in them.
+        while landed.changed_at == latest:
+            landed.path.chmod(landed.path.stat().st_mode)
+        latest = landed.changed_at
+    return errors
+
+
+def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator[tuple[Path, str]]:
+    """A file keeps its name, and as much of its path as gives its day or tells it from another FILE."""
+    named = []
+    for given in (Path(os.path.normpath(file.absolute())) for file in files):
+        below = (path for path in given.rglob("*") if path.is_file() and source.matches(path.name))
+        for path in sorted(below) if given.is_dir() else [given]:
+            name = path.relative_to(given if given.is_dir() else given.parent).as_posix()
+            if path.is_relative_to(landing):
+                name = path.relative_to(landing).as_posix()
+            elif not day_in_path(name) and (day := _folder_day(given if given.is_dir() else given.parent)):
+                name = f"{day}/{name}"
+            if path == given or _is_data(Path(name)):
+                named.append((path, name))
+    paths_by_name: dict[str, set[Path]] = {}
+    for path, name in named:
+        paths_by_name.setdefault(name, set()).add(path)
+    for path, name in named:
+        namesakes = paths_by_name[name]
+        yield path, name if len(namesakes) == 1 else _told_apart(path, name, namesakes)
+
+
+def _told_apart(path: Path, name: str, namesakes: set[Path]) -> str:
+    folders = path.parent.relative_to(os.path.commonpath(namesakes))
+    return (folders / name).as_posix()
+
+
+def _folder_day(folder: Path) -> date | None:
+    """Only the folder itself counts, or a year/month/day of three: one further up may be a backup's date."""
+    last_three = "/".join(folder.parts[-3:])
+    return day_in_path(folder.name) or (day_in_path(last_three) if last_three.replace("/", "").isdecimal() else None)
+
+
+def _objection(source: LandedRows, contents: Contents, survey: Survey, day: date | None) -> str:
+    name = contents.file.name
+    if not source.matches(name):
+        return f"{name} does not match {source.spec.path}, the files that {source.spec.name} reads."
+    earlier = survey.files.get(name)
+    if contents.error or contents.dated or contents.path_day or day or not earlier or earlier.contents.dated:
+        return contents.error
+    if earlier.contents.file.digest == contents.file.digest or earlier.days <= {survey.today}:
+        return ""
+    filed = min(earlier.days)
+    return (
+        f"{name} has no date and differs from the {name} filed under {filed}; "
+        f"give --from {filed} to replace that one, or --from {survey.today} to add this one."
+    )
+
+
+def _landed_name(contents: Contents, survey: Survey, day: date | None) -> str:
+    """`--from` becomes an undated file's folder, unless its namesake is already filed under that day."""
+    name = contents.file.name
+    if contents.dated or contents.path_day or not day:
+        return name
+    earlier = survey.files.get(name)
+    is_correction = earlier and earlier.days == {day} and not earlier.first_seen_now
+    return name if is_correction and f"{day}/{name}" not in survey.files else f"{day}/{name}"

@@ -1,0 +1,190 @@
+"""Turns a spec into a pipeline's tables and steps."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from cityflow_assets.components.beside import PythonIn, sql_in
+from cityflow_assets.components.intake import land
+from cityflow_assets.components.source import LandedRows
+from cityflow_assets.components.spec import ColumnSpec, ReportSpec, SourceSpec, TableSpec
+from cityflow_assets.components.validation import rejected_rows, validated_rows
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.warehouse import checks
+from cityflow_assets.warehouse.query import Connection, Query, quoted
+from cityflow_assets.warehouse.steps import Pipeline, Select, Step, views
+from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Column, Table
+
+TRACE = (
+    Column("source_file", "VARCHAR", "The landed file."),
+    Column("source_member", "VARCHAR", "The archive member or sheet, if any."),
+    Column("source_line", "BIGINT", "The line on which the row starts, or its item number.", compression="bitpacking"),
+    Column("source_row", "BIGINT", "The row's number in its file, from 1.", compression="bitpacking"),
+)
+LANDED_AT = Column("landed_at", "TIMESTAMP", "When the file arrived, in UTC.", compression="rle")
+PROBLEM = Column("problem", "VARCHAR", "What could not be read, if anything.")
+REASON = Column("reason", "VARCHAR", "What could not be read, or the first rule that the row breaks.")
+
+
+def build_pipeline(spec: SourceSpec, folder: Path, others: Collection[Table] = ()) -> Pipeline:
+    """`folder` holds the files that the spec names. Its reports may also read the `others`."""
+    raw, rejected, validated = _source_tables(spec, folder)
+    source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
+    steps = (
+        Step({raw: source.select}, source=source, version=source.code),
+        Step({rejected: rejected_rows(spec, raw), validated: validated_rows(raw, rejected)}, (raw,)),
+        *_report_steps(spec.reports, folder, [validated, rejected, raw], others),
+    )
+    return Pipeline(
+        spec.name,
+        spec.description,
+        steps,
+        land=partial(land, source),
+        rejected=rejected,
+        lag=timedelta(spec.lag_days),
+        exports={name: partial(_export, sql_in(folder, each.sql), each.title) for name, each in spec.exports.items()},
+    )
+
+
+def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]:
+    name, types = spec.table or spec.name, {column.name: column.type.upper() for column in spec.columns}
+    if spec.date and types.get(spec.date) not in ("DATE", "TIMESTAMP"):
+        raise CityFlowError(f"date must name a DATE or TIMESTAMP column, and {spec.date} is none.")
+    if spec.day in types and (spec.day != spec.date or types[spec.day] != "DATE"):
+        raise CityFlowError(f"{spec.day} is the partition column; give `day` another name.")
+    if missing := set(spec.key) - types.keys():
+        raise CityFlowError(f"The key names {', '.join(sorted(missing))}, which is not among the columns.")
+    day = Column(spec.day, "DATE", "The day under which the row is filed.")
+    columns = (day, *(_column(each) for each in spec.columns if each.name != spec.day), *TRACE)
+    table = partial(Table, day=spec.day, totals=tuple(spec.totals))
+    raw = table(
+        f"raw.{name}",
+        f"Every row of the files in landing/{spec.name}, as it was read.",
+        (*columns, LANDED_AT, PROBLEM),
+        part="source_file",
+        checks=(checks.HasRows(may_be_empty=True), checks.MatchesSource()),
+    )
+    rejected = table(
+        f"validated.rejected_{name}",
+        f"Rows of raw.{name} that are unreadable, break a rule or are replaced by a later one.",
+        (*columns, REASON),
+        checks=(checks.RejectRate(source=raw),),
+    )
+    reconciles = checks.Reconciles(
+        "reconciles_with_raw",
+        "Validated and rejected rows add up to the raw ones.",
+        raw,
+        {figure: figure for figure in ("row_count", *spec.totals)},
+        plus=rejected,
+    )
+    own = _checks(spec, spec.columns, folder)
+    validated = table(
+        f"validated.{name}",
+        f"Rows of raw.{name} that pass every rule.",
+        columns,
+        checks=(checks.KeepsRows(source=raw), reconciles, *own),
+    )
+    return raw, rejected, validated
+
+
+def _report_steps(
+    reports: Sequence[ReportSpec], folder: Path, own: list[Table], others: Collection[Table]
+) -> Iterator[Step]:
+    selects: dict[Table, Select | None] = {}
+    upstream: list[Table] = []
+    whole_views: dict[Table, list[Table]] = {}
+    for report in reports:
+        if (report.sql is None) == (report.python is None):
+            raise CityFlowError(f"The report {report.name} needs either sql or python.")
+        function = PythonIn(folder, report.python) if report.python else None
+        query = sql_in(folder, report.sql or "")
+        reads = _tables_read(query, [*own, *others]) if report.sql else own[-1:]
+        table = _report_table(report, folder, query, reads or own[:1])
+        own = [*own, table]
+        if report.view and not report.day:
+            whole_views[table] = reads
+            continue
+        selects[table] = None if report.view else function or _within_batch(query, table, reads)
+        upstream += [each for each in reads if each not in selects and each not in upstream]
+        if not report.helper:
+            yield Step(
+                selects,
+                tuple(upstream),
+                daily=table.day is not None,
+                settings=tuple(report.settings),
+                version=function.version if function else "",
+            )
+            selects, upstream = {}, []
+    if selects:
+        raise CityFlowError("A helper must be followed by the report that it is written with.")
+    if whole_views:
+        read = dict.fromkeys(table for reads in whole_views.values() for table in reads if table not in whole_views)
+        yield views(*whole_views, upstream=tuple(read))
+
+
+def _tables_read(query: Query, known: Sequence[Table]) -> list[Table]:
+    """Daily ones first, since a step has the days of its first upstream table."""
+    words = set(re.findall(r"[\w.]+", re.sub(r'--.*|"', "", query.sql.lower())))
+    words |= {word.partition(".")[0] for word in words}
+    return sorted((each for each in known if words & {each.name, each.alias}), key=lambda each: each.day is None)
+
+
+def _within_batch(query: Query, table: Table, reads: Sequence[Table]) -> Query:
+    """A SELECT from a table's full name sees all its days, of which only those being built are wanted."""
+    if table.day and any(each.day and query.mentions(each.name) for each in reads):
+        return Query(
+            f"select * from all_days where {quoted(table.day)} between $first_day and $last_day", all_days=query
+        )
+    return query
+
+
+def _report_table(report: ReportSpec, folder: Path, query: Query, reads: Sequence[Table]) -> Table:
+    strategy = report.strategy or ("time_interval" if report.day else "table")
+    if strategy == "time_interval" and not report.day:
+        raise CityFlowError(f"The report {report.name} needs a day column for the strategy time_interval.")
+    if unknown := set(report.reconciles.values()) - {"row_count", *reads[0].totals}:
+        raise CityFlowError(f"{', '.join(sorted(unknown))} must be row_count or among the totals of {reads[0].name}.")
+    description = f"The report's sums equal those of {reads[0].name}."
+    reconciles = [checks.Reconciles("reconciles", description, reads[0], report.reconciles)] * bool(report.reconciles)
+    return Table(
+        report.name if "." in report.name else f"reports.{report.name}",
+        report.description,
+        tuple(map(_column, report.columns)),
+        key=tuple(report.key),
+        day=None if strategy in WHOLE_TABLE_STRATEGIES else report.day,
+        totals=tuple(name for name in dict.fromkeys((*report.totals, *report.reconciles)) if name != "row_count"),
+        checks=(*reconciles, *_checks(report, report.columns, folder)),
+        strategy=strategy,
+        incremental_key=report.incremental_key,
+        view=query if report.view else None,
+        companion=report.helper,
+        ranking=report.ranking,
+    )
+
+
+def _column(spec: ColumnSpec) -> Column:
+    return Column(spec.name, spec.type.upper(), spec.description)
+
+
+def _checks(spec: TableSpec, columns: Sequence[ColumnSpec], folder: Path) -> Iterator[checks.Check]:
+    for column in columns:
+        if column.not_null:
+            yield checks.not_null(column.name, name=f"{column.name}_not_null")
+        if column.unique:
+            yield checks.unique(column.name, name=f"{column.name}_unique")
+        if column.non_negative:
+            yield checks.non_negative(column.name, name=f"{column.name}_not_negative")
+        if column.accepted_values:
+            yield checks.accepted_values(column.name, column.accepted_values)
+    for check in spec.checks:
+        yield checks.NoRowsFrom(check.name, check.description, sql_in(folder, check.sql), blocking=check.blocking)
+
+
+def _export(rows: Query, title: str, db: Connection, path: Path) -> None:
+    from cityflow_assets.publish.export import write_csv
+
+    write_csv(db, rows, path)
+    if title:
+        path.write_bytes(f"{title}\n".encode() + path.read_bytes())

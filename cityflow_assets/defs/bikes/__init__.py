@@ -1,0 +1,1 @@
+"""The bikes pipeline, declared in defs.yaml."""

@@ -1,0 +1,1 @@
+"""The events pipeline, declared in defs.yaml."""

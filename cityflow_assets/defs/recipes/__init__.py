@@ -1,0 +1,1 @@
+"""The recipes pipeline, declared in defs.yaml."""

@@ -1,0 +1,74 @@
+"""Saves each day's chunks as Parquet, to a folder or an S3-compatible store."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.files import replacing
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.steps import Build
+
+
+def save_chunks(build: Build) -> Query:
+    """Runs inside the step's transaction, so a day that could not be saved stays stale."""
+    in_order = Query("select * from validated_recipe_chunks order by recipe_date, recipe_name, recipe_id, kind")
+    chunks: pa.Table = build.bind(in_order).run(build.db).to_arrow_table()
+    saved_before, save = build.ledger.days(build.step.main), None
+    for day in build.batch.days:
+        rows = chunks.filter(pc.field("recipe_date") == day)
+        # A day that lost its chunks gets an empty file, so that readers lose them too.
+        if len(rows) or day in saved_before:
+            save = save or _saver(build.settings)
+            save(f"{day}.parquet", rows)
+    return Query.beside(__file__, "recipe_files")
+
+
+def _saver(settings: Settings) -> Callable[[str, pa.Table], None]:
+    location = settings.recipes.location
+    if location.startswith("s3://"):
+        return partial(_save_to_s3, _s3(settings), location.removeprefix("s3://").rstrip("/"))
+    if "://" in location:
+        raise CityFlowError("The setting recipes.location must be a folder or start with s3://.")
+    return partial(_save_to_folder, settings.home / Path(location).expanduser())
+
+
+def _save_to_folder(folder: Path, name: str, rows: pa.Table) -> None:
+    try:
+        with replacing(folder / name) as draft:
+            pq.write_table(rows, draft)
+    except OSError as error:
+        raise CityFlowError(f"Cannot save {folder / name}: {error.strerror or error}.") from error
+
+
+def _save_to_s3(store: fs.S3FileSystem, prefix: str, name: str, rows: pa.Table) -> None:
+    try:
+        pq.write_table(rows, f"{prefix}/{name}", filesystem=store)
+    except OSError as error:
+        kind = Transient if "NETWORK_CONNECTION" in str(error) else CityFlowError
+        raise kind(f"Cannot save s3://{prefix}/{name}: {error}") from None
+
+
+def _s3(settings: Settings) -> fs.S3FileSystem:
+    recipes = settings.recipes
+    if bool(recipes.access_key) != bool(recipes.secret_key):
+        raise CityFlowError("The settings recipes.access_key and recipes.secret_key go together.")
+    if recipes.endpoint:
+        if urlsplit(recipes.endpoint).username:
+            raise CityFlowError("The setting recipes.endpoint cannot hold keys; use access_key and secret_key.")
+        # The AWS SDK would otherwise ask Amazon's metadata address for a region and keys.
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    return fs.S3FileSystem(
+        access_key=recipes.access_key.get_secret_value() if recipes.access_key else None,
+        secret_key=recipes.secret_key.get_secret_value() if recipes.secret_key else None,
+        endpoint_override=recipes.endpoint,
+        region=recipes.region,
+    )

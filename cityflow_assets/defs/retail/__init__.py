@@ -1,0 +1,1 @@
+"""The retail pipeline, declared in defs.yaml."""

@@ -1,0 +1,1 @@
+"""The tolls pipeline, declared in defs.yaml."""
