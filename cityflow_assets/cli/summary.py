@@ -38,7 +38,7 @@ def print_summary(
         for table in step.assets
     }
     built_days = set().union(*built.values())
-    click.echo(f"{pipeline.name}: built {len(built_days)} of {_count(len(days), 'day')}", nl=False)
+    click.echo(f"{pipeline.name}: built {len(built_days):,} of {_count(len(days), 'day')}", nl=False)
     click.echo(f" ({describe_days(built_days)})." if built_days else ".")
     if not built_days:
         return

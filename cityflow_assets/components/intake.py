@@ -1,8 +1,8 @@
 """Takes the FILEs of `cityflow run` into a file source's landing folder."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import _is_data
 from cityflow_assets.warehouse.store import open_store
 
+FILE_CLOCK_TICK_SECONDS = 0.02
+"""Files that land within one tick count in the order of their names."""
+
 
 def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: date | None) -> list[str]:
     """Returns why files were turned away. Such a file neither supersedes a good one nor fails later runs."""
@@ -21,24 +24,22 @@ def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: dat
         raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
     if not (files or day):
         return []
-    landing, version = source.landing(settings), source.version(settings)
+    landing = source.landing(settings)
     survey = source.survey(settings, open_store(settings).ledger([source.table]))
     arrivals = list(_named(source, files, landing.folder))
     if not files:
         unseen = (each.contents for each in survey.files.values() if each.first_seen_now)
         arrivals = [(each.file.path, each.file.name) for each in unseen if not (each.dated or each.path_day)]
-    errors, latest = [], 0.0
+    errors, previous = [], ""
     for path, name in arrivals:
-        # Read under the name that it is likely to get, so that it is not parsed again.
-        contents = source.inspect(replace(landing._file(name), path=path), settings, version)
+        contents = source.inspect_incoming(path, name, settings)
         if error := _objection(source, contents, survey, day):
             errors.append(error)
             continue
-        landed = landing.land(path, _landed_name(contents, survey, day))
-        # File systems keep coarse times, and the order of arrival must show in them.
-        while landed.changed_at == latest:
-            landed.path.chmod(landed.path.stat().st_mode)
-        latest = landed.changed_at
+        name = _landed_name(contents, survey, day)
+        if name < previous:
+            time.sleep(FILE_CLOCK_TICK_SECONDS)
+        previous = landing.land(path, name).name
     return errors
 
 

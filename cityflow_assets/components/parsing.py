@@ -85,7 +85,7 @@ def transformed(rows: Path, name: str, spec: SourceSpec, function: Callable[[Any
 
     given = parquet_rows(rows)
     readable = Query("select * exclude (source_member, source_line, problem) from given where problem is null")
-    frame = readable.given(given=given).run(db).to_arrow_table().to_pandas(types_mapper=pd.ArrowDtype)
+    frame = readable.given(given=given).to_arrow(db).to_pandas(types_mapper=pd.ArrowDtype)
     # Both as the index and as a column, since selecting columns loses the one and merging the other.
     frame.index = frame["source_row"].to_numpy(dtype=int)
     numbers = frame.index.copy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
 from functools import partial
@@ -29,6 +30,17 @@ from cityflow_assets.warehouse.tables import Table
 READER_VERSION = "1"
 """Raise it when the same file would give other rows."""
 NO_ROWS = "no rows"
+
+
+@dataclass(frozen=True)
+class Incoming(LandedFile):
+    """A file that is not landed yet. It has the cache of the name that it is to get, so it is parsed only once."""
+
+    origin: Path
+
+    @property
+    def path(self) -> Path:
+        return self.origin
 
 
 class LandedRows(Source):
@@ -91,6 +103,11 @@ class LandedRows(Source):
             return Contents(file, version, error=cause if file.name in cause else f"{file.name}: {cause}")
         counts = [(member, _as_day(day), count) for member, day, count in known["counts"]]
         return Contents(file, version, known["dated"], counts, known["warnings"])
+
+    def inspect_incoming(self, path: Path, name: str, settings: Settings) -> Contents:
+        landing = self.landing(settings)
+        incoming = Incoming(name, landing.folder, landing._cache_of(name), path)
+        return self.inspect(incoming, settings, self.version(settings))
 
     def survey(self, settings: Settings, ledger: Ledger) -> Survey:
         with self._lock:

@@ -98,14 +98,6 @@ class KeepsRows(Check):
 
 
 @dataclass(frozen=True, eq=False)
-class WarnIfEmpty(HasRows):
-    """For a table downstream of a `HasRows(may_be_empty=True)` one, which has already guarded the rows."""
-
-    description: str = "Each day has rows."
-    blocking: bool = field(default=False, kw_only=True)
-
-
-@dataclass(frozen=True, eq=False)
 class MatchesSource(Check):
     name: str = "source_rows_reconcile"
     description: str = "As many rows are stored as a separate count finds in the source files."

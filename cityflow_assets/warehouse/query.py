@@ -50,6 +50,13 @@ class Query:
 
     def run(self, db: Connection, *, inside: str = "{}") -> Connection:
         """Execute, and return the connection to fetch from. `inside` is a statement to embed the query in."""
+        return db.execute(*self._prepare(db, inside))
+
+    def to_arrow(self, db: Connection) -> pa.Table:
+        statement, values = self._prepare(db, "{}")
+        return db.sql(statement, params=values).to_arrow_table()
+
+    def _prepare(self, db: Connection, inside: str) -> tuple[duckdb.Statement, dict[str, Any]]:
         values: dict[str, Any] = {}
         frames: dict[str, Any] = {}
         statement, *more = db.extract_statements(inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1))
@@ -57,7 +64,7 @@ class Query:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():
             db.register(name, frame)
-        return db.execute(statement, {name: values[name] for name in values.keys() & statement.named_parameters})
+        return statement, {name: values[name] for name in values.keys() & statement.named_parameters}
 
     def insert(self, db: Connection, table: str) -> int:
         """Add the rows to a table, matching columns by name. Returns their number."""

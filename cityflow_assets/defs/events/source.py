@@ -1,7 +1,7 @@
 """Event files, and the endpoint that is asked for the days that no file covers."""
 
-from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
@@ -17,6 +17,11 @@ FETCHED = "fetched"
 
 
 class EventFiles(LandedRows):
+    @cached_property
+    def _asked_afterwards(self) -> set[tuple[Path, date]]:
+        """An answer that is the same as the one landed before its day was over leaves no other trace."""
+        return set()
+
     def contents(self, request: Request) -> dict[Slot, str]:
         contents = super().contents(request)
         if request.settings.events.url:
@@ -42,6 +47,7 @@ class EventFiles(LandedRows):
             any(not name.startswith(FOLDER) for name in names)
             or any(entry.inputs.source == FETCHED for entry in stored.values())
             or (answer and datetime.fromtimestamp(answer.landed_at / 1e6, NEW_YORK).date() > day)
+            or (answer and (request.settings.home, day) in self._asked_afterwards)
         )
         return FETCHED if is_settled else f"open on {today()}"
 
@@ -60,10 +66,11 @@ class EventFiles(LandedRows):
             # JSON Lines has no other way to say that there were no events.
             if not answer.stat().st_size:
                 answer.write_text("[]")
-            file = replace(landing._file(_name(day)), path=answer)
-            if error := self.inspect(file, settings, self.version(settings)).error:
+            if error := self.inspect_incoming(answer, _name(day), settings).error:
                 raise BadData(f"The endpoint's answer was discarded: {error}")
-            landing.land(answer, file.name).path.touch()
+            landing.land(answer, _name(day))
+        if day < today():
+            self._asked_afterwards.add((settings.home, day))
 
 
 def _name(day: date) -> str:

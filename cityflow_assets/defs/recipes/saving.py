@@ -21,7 +21,7 @@ from cityflow_assets.warehouse.steps import Build
 def save_chunks(build: Build) -> Query:
     """Runs inside the step's transaction, so a day that could not be saved stays stale."""
     in_order = Query("select * from validated_recipe_chunks order by recipe_date, recipe_name, recipe_id, kind")
-    chunks: pa.Table = build.bind(in_order).run(build.db).to_arrow_table()
+    chunks = build.bind(in_order).to_arrow(build.db)
     saved_before, save = build.ledger.days(build.step.main), None
     for day in build.batch.days:
         rows = chunks.filter(pc.field("recipe_date") == day)
