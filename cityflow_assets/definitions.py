@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from cityflow_assets.automation.definitions import automation
+from cityflow_assets.automation.definitions import automation, with_freshness
 from cityflow_assets.defs.jobs import pipeline_job
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.defs.resources import RESOURCES
@@ -17,7 +17,11 @@ def defs() -> dg.Definitions:
     settings = load_settings()
     declared = list(pipelines(settings).values())
     core = dg.Definitions(
-        assets=[asset for pipeline in declared for asset in pipeline_assets(pipeline, settings.owner)],
+        assets=[
+            asset
+            for pipeline in declared
+            for asset in with_freshness(pipeline_assets(pipeline, settings.owner), pipeline)
+        ],
         jobs=[pipeline_job(pipeline) for pipeline in declared],
         resources=RESOURCES,
         # DuckDB uses every core by itself, and a process per step would cost seconds each.

@@ -1,10 +1,114 @@
+"""The sensors, schedules and freshness policies. Every run loads this, so what a tick needs is imported by the tick."""
+
 from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
 
 import dagster as dg
 
-from cityflow_assets.settings import Settings
+from cityflow_assets.days import NEW_YORK, ONE_DAY
+from cityflow_assets.instance.runs import fail_orphaned_runs
+from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.steps import Pipeline
+
+TLC_POLL_SECONDS = 3600
+SHORTEST_LAG = timedelta(hours=1)
 
 
 def automation(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.Definitions:
-    return dg.Definitions()
+    return dg.Definitions(
+        sensors=[
+            *(_landing_sensor(settings, pipeline) for pipeline in pipelines),
+            *(_tlc_sensor(settings, pipeline) for pipeline in pipelines if pipeline.name == "trips"),
+            _orphan_sensor(settings),
+            *([_mail_sensor(settings)] if settings.mail.host else []),
+        ],
+        schedules=[_daily_schedule(settings, pipeline) for pipeline in pipelines],
+    )
+
+
+def with_freshness(assets: Sequence[dg.AssetsDefinition], pipeline: Pipeline) -> list[dg.AssetsDefinition]:
+    """Daily assets are overdue when nothing was loaded for as long as the pipeline's lag. Lookups never are."""
+    lag = max(pipeline.lag, SHORTEST_LAG)
+    policy = dg.FreshnessPolicy.time_window(fail_window=lag, warn_window=lag * 0.75)
+    return [
+        asset.map_asset_specs(lambda spec: dg.apply_freshness_policy(spec, policy)) if asset.partitions_def else asset
+        for asset in assets
+    ]
+
+
+def _landing_sensor(settings: Settings, pipeline: Pipeline) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{pipeline.name}_landing", job_name=pipeline.name, **_pace(settings.automation.watch_landing, settings)
+    )
+    def landing(context: dg.SensorEvaluationContext) -> Any:
+        """Builds the days that are missing or stale, once their files are fully copied."""
+        from cityflow_assets.automation.dispatch import dispatch
+
+        return dispatch(context.instance, pipeline)
+
+    return landing
+
+
+def _daily_schedule(settings: Settings, pipeline: Pipeline) -> dg.ScheduleDefinition:
+    at, on = settings.automation.daily_at, settings.automation.daily
+
+    @dg.schedule(
+        f"{at.minute} {at.hour} * * *",
+        name=f"{pipeline.name}_daily",
+        job_name=pipeline.name,
+        execution_timezone=NEW_YORK.key,
+        default_status=dg.DefaultScheduleStatus.RUNNING if on else dg.DefaultScheduleStatus.STOPPED,
+        description="Builds what is missing or stale, and yesterday if the source delivers daily.",
+    )
+    def daily(context: dg.ScheduleEvaluationContext) -> Any:
+        from cityflow_assets.automation.dispatch import dispatch
+
+        return dispatch(context.instance, pipeline, context.scheduled_execution_time.date() - ONE_DAY)
+
+    return daily
+
+
+def _tlc_sensor(settings: Settings, trips: Pipeline) -> dg.SensorDefinition:
+    pace = _pace(settings.automation.poll_tlc, settings) | {"minimum_interval_seconds": TLC_POLL_SECONDS}
+
+    @dg.sensor(job_name=trips.name, **pace)
+    def tlc_next_month() -> Any:
+        """Downloads and loads the month after the latest one, once TLC has published it."""
+        from cityflow_assets.automation.dispatch import tick_settings
+        from cityflow_assets.automation.tlc import poll_tlc
+
+        return poll_tlc(trips, tick_settings())
+
+    return tlc_next_month
+
+
+def _orphan_sensor(settings: Settings) -> dg.SensorDefinition:
+    @dg.sensor(**_pace(True, settings))
+    def dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Marks as failed the runs whose process is gone."""
+        return dg.SkipReason(f"Dead runs found: {len(fail_orphaned_runs(context.instance))}.")
+
+    return dead_runs
+
+
+def _mail_sensor(settings: Settings) -> dg.SensorDefinition:
+    @dg.sensor(**_pace(True, settings))
+    def mail(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Mails failures and, if chosen, retries and starts."""
+        from cityflow_assets.automation.alerts import mail_news
+
+        if not (current := load_settings()).mail.host:
+            return dg.SkipReason("Mail is no longer set up.")
+        cursor, outcome = mail_news(context.instance, current, context.cursor)
+        context.update_cursor(cursor)
+        return dg.SkipReason(outcome)
+
+    return mail
+
+
+def _pace(on: bool, settings: Settings) -> dict[str, Any]:
+    return {
+        "minimum_interval_seconds": settings.automation.interval_seconds,
+        "default_status": dg.DefaultSensorStatus.RUNNING if on else dg.DefaultSensorStatus.STOPPED,
+    }

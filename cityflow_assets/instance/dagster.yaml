@@ -15,6 +15,12 @@ run_queue:
   max_concurrent_runs: 2
   dequeue_interval_seconds: 1
 
+# Sensors tick every few seconds, for months.
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 2
+
 telemetry:
   enabled: false
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, NoReturn
 
@@ -56,6 +56,7 @@ class WarehouseIOManager(DuckDBIOManager):
     database: str = Field(default="", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
     only_stale: bool = Field(default=False, description="Skip the days whose inputs have not changed.")
     allow_empty: bool = Field(default=False, description="Let a day be stored empty, even in place of stored rows.")
+    download: bool = Field(default=True, description="Download the days that are not landed.")
 
     @staticmethod
     def type_handlers() -> Sequence[DbTypeHandler]:
@@ -138,20 +139,29 @@ class Warehouse(dg.IOManager):
 
     def fail(self, load: Load, errors: Sequence[CityFlowError], run: dg.DagsterRun) -> NoReturn:
         stored = set(load.outcome.stored if load.outcome else ())
+        # Bad data in one month must not cost the months that a passing failure kept from being tried.
+        transient = any(isinstance(error, Transient) for error in errors)
         failure = dg.Failure(
             "\n".join(dict.fromkeys(map(str, errors))),
-            {"asset": load.step.main.name.replace(".", "/"), "days": describe_days(set(load.days) - stored)},
+            {
+                "asset": load.step.main.name.replace(".", "/"),
+                "days": describe_days(set(load.days) - stored),
+                "transient": transient,
+            },
             allow_retries=False,
         )
         unattended = any(tag in run.tags for tag in UNATTENDED_TAGS)
-        if unattended and self.settings.retries and all(isinstance(error, Transient) for error in errors):
+        if unattended and self.settings.retries and transient:
             raise dg.RetryRequested(self.settings.retries, self.settings.retry_delay_seconds) from failure
         raise failure
 
     def _write(self, load: Load, run_id: str) -> None:
         load.outcome = Outcome()
         try:
-            load.outcome = self.writer(load.pipeline, run_id).write(load.step, load.days)
+            writer = self.writer(load.pipeline, run_id)
+            if load.step.daily and not self.config.download:
+                writer = replace(writer, settings=self.settings.model_copy(update={"offline": True}))
+            load.outcome = writer.write(load.step, load.days)
             if load.outcome.stored:
                 self._describe(load, load.outcome.stored)
         except CityFlowError as error:

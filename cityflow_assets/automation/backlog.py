@@ -1,0 +1,144 @@
+"""The runs that a pipeline needs, less what must not happen unattended: downloading history, and retrying bad data."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cache
+
+from cityflow_assets.automation.memory import Work
+from cityflow_assets.days import ONE_DAY, by_month, day_range, today
+from cityflow_assets.defs.trips.sources import NOT_LANDED
+from cityflow_assets.planning import Planner, Run
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import Slot
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+
+RECENT = timedelta(days=7)
+"""How far back the schedule makes up for days that it missed. Anything older is history."""
+DOWNLOADS = (NOT_LANDED, "open on ")
+"""How the content of a slot begins if its source has yet to fetch it: a TLC month, or an endpoint's day."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    run: Run
+    parts: tuple[str, ...] = ()
+    """Narrows the parts that the user chose to those that are landed."""
+    download: bool = False
+
+
+class Backlog:
+    def __init__(self, pipeline: Pipeline, settings: Settings, scheduled_day: date | None = None) -> None:
+        self.pipeline, self.settings = pipeline, settings
+        self._planner = Planner(pipeline, settings)
+        self._steps = {step.main.name: step for step in pipeline.steps}
+        self._contents, self._basis = cache(self._read_contents), cache(self._digest_basis)
+        known = self._planner.days()
+        self._recent = self._recent_days(scheduled_day) if scheduled_day else set()
+        self.days = sorted({*known, *self._recent})
+
+    def unreadable_files(self) -> str:
+        """What is wrong with the files that belong to no day, and so to no run."""
+        return "\n".join(self.pipeline.source_errors(self.settings, self._planner.ledger))
+
+    def work(self, run: Run) -> list[Work]:
+        return [
+            Work(step.main.name, days, self._basis(step, tuple(days)))
+            for step in run.steps
+            for days in (by_month(run.days) if step.daily else [[]])
+        ]
+
+    def still_failing(self, failed: Sequence[Work]) -> list[Work]:
+        """The failed work that is neither done by now nor worth another try."""
+        by_parts = defaultdict(list)
+        for day, parts, _ in self._loadable_days() if failed else ():
+            by_parts[parts].append(day)
+        plans = [self._narrowed(parts).stale(days) for parts, days in by_parts.items()]
+        return [
+            work
+            for work in failed
+            if (step := self._steps.get(work.step))
+            and any(not stale.get(step, set()).isdisjoint(work.days or [None]) for stale in plans)
+            and work.basis == self._basis(step, tuple(work.days))
+        ]
+
+    def launches(self, failed: Sequence[Work]) -> list[Launch]:
+        """Runs that may execute in any order."""
+        held: dict[date | None, set[Step]] = defaultdict(set)
+        for work in failed:
+            for day in work.days or (None,):
+                held[day].add(self._steps[work.step])
+        alike = defaultdict(list)
+        for day, parts, download in self._loadable_days():
+            alike[parts, download, frozenset(held[day] | held[None])].append(day)
+        launches = [
+            Launch(run, parts, download)
+            for (parts, download, steps), days in alike.items()
+            for run in self._narrowed(parts).runs(days, failed=steps)
+            if run.steps
+        ]
+        # Every run gets the lookups and views, since any of them may be the first or the last.
+        once = {step for each in launches for step in each.run.steps if not step.daily}
+        return [
+            Launch(Run(each.run.days, [*dict.fromkeys([*each.run.steps, *once])]), each.parts, each.download)
+            for each in [each for each in launches if each.run.days] or launches[:1]
+        ]
+
+    def _loadable_days(self) -> Iterator[tuple[date, tuple[str, ...], bool]]:
+        """Each day, with the parts to narrow it to, and whether it is to be downloaded."""
+        intake, ledger = self.pipeline.intake, self._planner.ledger
+        chosen = self.pipeline.chosen_parts(self.settings)
+        for month in by_month(self.days):
+            contents = self._contents(intake, tuple(month))
+            absent = {slot for slot, content in contents.items() if content.startswith(DOWNLOADS)}
+            absent_days, absent_parts = {slot.day for slot in absent}, {slot.part for slot in absent}
+            offered = {slot.day for slot in contents}
+            at_hand = tuple(part for part in chosen if part not in absent_parts)
+            for day in month:
+                if day not in absent_days:
+                    if day in offered or not intake.source or ledger.entries(intake.main, day):
+                        yield day, (), False
+                elif day in self._recent:
+                    yield day, (), True
+                elif at_hand:
+                    yield day, at_hand, False
+
+    def _recent_days(self, last: date) -> set[date]:
+        """Days that no landed file announces: those to ask an endpoint for, and a live source's empty ones."""
+        first, intake = today() - RECENT, self.pipeline.intake
+        if self.pipeline.lag > RECENT or last < first:
+            return set()
+        live_since = min(
+            (day for day in self._planner.ledger.days(intake.main) if day >= first - ONE_DAY), default=None
+        )
+        return {
+            slot.day
+            for month in by_month(day_range(min(live_since or last, last), last))
+            for slot, content in self._contents(intake, tuple(month)).items()
+            if slot.day and (not self.settings.offline if content.startswith(DOWNLOADS) else live_since)
+        }
+
+    def _narrowed(self, parts: tuple[str, ...]) -> Planner:
+        if not (parts and self.pipeline.parts_setting):
+            return self._planner
+        settings = self.settings.model_copy(update={self.pipeline.parts_setting: parts})
+        return Planner(self.pipeline, settings, self._planner.ledger)
+
+    def _read_contents(self, step: Step, days: tuple[date, ...]) -> dict[Slot, str]:
+        request = Request(step, self.settings, self._planner.ledger, days, self.pipeline.chosen_parts(self.settings))
+        return dict(step.source.contents(request)) if step.source else {}
+
+    def _digest_basis(self, step: Step, days: tuple[date, ...]) -> str:
+        """Goes back to the sources, and not to upstream loads, so that the run itself does not change it."""
+        if step.daily and not days:
+            return digest(*(self._basis(step, tuple(month)) for month in by_month(self.days)))
+        feeds = [other for other in self.pipeline.steps if set(other.tables) & set(step.upstream)]
+        return digest(
+            step.code,
+            self.settings.model_dump_json(),
+            *sorted(map(str, self._contents(step, days).items())),
+            *(self._basis(feed, days if feed.daily else ()) for feed in feeds),
+            self._planner.ledger.digest(set(step.upstream) - set(self.pipeline.tables)),
+        )

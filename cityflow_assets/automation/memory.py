@@ -1,0 +1,57 @@
+"""What automation remembers about a pipeline between ticks. Losing it costs one more try of each failed day."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import date
+
+from pydantic import TypeAdapter, ValidationError
+
+from cityflow_assets.files import replacing
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.locks import turn
+
+
+@dataclass
+class Work:
+    """A step's days within one month, which succeed or fail together."""
+
+    step: str
+    days: list[date]
+    basis: str
+    """Digest of the files, settings and code that they were to be built from."""
+    retry_at: float | None = None
+    """Once it has failed: when to try again on the same basis. None is never."""
+
+
+@dataclass
+class Memory:
+    launched: dict[str, list[Work]] = field(default_factory=dict)
+    """The runs whose ending is not known yet, by their tag."""
+    launched_at: float = 0
+    failed: list[Work] = field(default_factory=list)
+    setbacks: int = 0
+    """Launches in a row that failed for a reason that may pass."""
+    scheduled_day: date | None = None
+    """The latest day that the schedule asked for."""
+    idle_at: str = ""
+    """Digest of the circumstances in which there was last nothing to do."""
+    idle_reason: str = ""
+    last_cause: str = ""
+    """Of the latest failure, so that it is mailed only once."""
+
+
+@contextmanager
+def remembered(settings: Settings, pipeline: str) -> Iterator[Memory]:
+    """Changes are kept if the block succeeds. The lock keeps a sensor and a schedule from launching the same days."""
+    file, codec = settings.cache / ".automation" / f"{pipeline}.json", TypeAdapter(Memory)
+    with turn(settings.home, f"{pipeline} automation"):
+        before = file.read_bytes() if file.exists() else b""
+        try:
+            memory = codec.validate_json(before)
+        except ValidationError:
+            memory = Memory()
+        yield memory
+        if (after := codec.dump_json(memory)) != before:
+            with replacing(file, durable=False) as draft:
+                draft.write_bytes(after)

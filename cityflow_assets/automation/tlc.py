@@ -1,0 +1,50 @@
+"""Polls TLC for the month after the latest one."""
+
+from datetime import date
+
+import dagster as dg
+
+from cityflow_assets.automation.backlog import Launch
+from cityflow_assets.automation.dispatch import Tick, run_request
+from cityflow_assets.days import month_days, month_of, next_month, today
+from cityflow_assets.defs.trips.sources import landed_months, month_name, month_url
+from cityflow_assets.errors import Transient
+from cityflow_assets.planning import Run
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.store import open_store
+
+
+def poll_tlc(trips: Pipeline, settings: Settings) -> Tick:
+    from cityflow_assets.sources.download import exists
+
+    if settings.offline:
+        return dg.SkipReason("CITYFLOW_OFFLINE forbids asking TLC.")
+    try:
+        wanted = _next_months(trips, settings)
+        published = [each for each in wanted if each[0] < month_of(today()) and exists(month_url(settings, *each))]
+    except Transient as error:
+        return dg.SkipReason(str(error))
+    if not wanted:
+        return dg.SkipReason("Load a first month; the ones after it will follow.")
+    # The key lets a download that failed be tried again the next day, and no sooner.
+    return [
+        run_request(
+            trips,
+            Launch(Run(month_days(month), trips.steps), (taxi_type,), download=True),
+            f"{month_name(month, taxi_type)} {today()}",
+        )
+        for month, taxi_type in published
+    ] or dg.SkipReason(f"Not published yet: {', '.join(month_name(*each) for each in wanted)}.")
+
+
+def _next_months(trips: Pipeline, settings: Settings) -> list[tuple[date, str]]:
+    raw = trips.intake.main
+    held = {(month_of(slot.day), slot.part) for slot in open_store(settings).ledger([raw]).entries(raw) if slot.day}
+    held |= {(month, taxi_type) for month, files in landed_months(settings).items() for taxi_type in files}
+    if not held:
+        return []
+    newest = max(held)[0]
+    # A type that was dropped long ago is not caught up on, since that would be history.
+    following = {taxi_type: next_month(month) for month, taxi_type in sorted(held) if newest - month <= trips.lag}
+    return [(following.get(taxi_type, newest), taxi_type) for taxi_type in settings.taxi_types or following]

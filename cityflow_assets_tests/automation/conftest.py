@@ -1,0 +1,95 @@
+import email
+import email.policy
+from contextlib import contextmanager
+
+import dagster as dg
+import pytest
+from aiosmtpd.controller import Controller
+
+from cityflow_assets.definitions import defs
+from cityflow_assets.instance import open_instance
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.support import free_port
+
+
+class Inbox(list):
+    async def handle_DATA(self, server, session, envelope):
+        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    def about(self, words):
+        return [mail.get_content() for mail in self if words in mail["Subject"]]
+
+
+@contextmanager
+def smtp_server(monkeypatch, port=None, **options):
+    """A real server, which the settings then name."""
+    server = Controller(inbox := Inbox(), hostname="127.0.0.1", port=port or free_port(), **options)
+    for name, text in {"HOST": "127.0.0.1", "PORT": str(server.port), "TO": "ops@example.org"}.items():
+        monkeypatch.setenv(f"CITYFLOW_MAIL__{name}", text)
+    server.start()
+    try:
+        yield inbox
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def inbox(monkeypatch):
+    with smtp_server(monkeypatch) as received:
+        yield received
+
+
+@pytest.fixture
+def tlc(tmp_path, monkeypatch):
+    """A server in TLC's place, and leave to download from it."""
+    with serve(tmp_path / "tlc") as server:
+        monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
+        monkeypatch.delenv("CITYFLOW_OFFLINE")
+        yield server
+
+
+class Daemon:
+    """Ticks the real sensors and schedules, and executes their runs in this process."""
+
+    def __init__(self, instance):
+        self.instance, self.cursors = instance, {}
+
+    def sense(self, name):
+        context = dg.build_sensor_context(instance=self.instance, cursor=self.cursors.get(name))
+        tick = defs().resolve_sensor_def(name).evaluate_tick(context)
+        self.cursors[name] = tick.cursor
+        return tick
+
+    def schedule(self, name, at):
+        context = dg.build_schedule_context(instance=self.instance, scheduled_execution_time=at)
+        return defs().resolve_schedule_def(name).evaluate_tick(context)
+
+    def execute(self, pipeline, tick):
+        job = defs().resolve_job_def(pipeline)
+        return [
+            job.execute_in_process(
+                run_config=request.run_config | {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+                instance=self.instance,
+                raise_on_error=False,
+                asset_selection=request.asset_selection,
+                tags=request.tags,
+            ).success
+            for request in tick.run_requests or ()
+        ]
+
+    def catch_up(self, pipeline="trips"):
+        """Tick until there is nothing to do. Returns whether each run succeeded."""
+        endings = []
+        while more := self.execute(pipeline, self.sense(f"{pipeline}_landing")):
+            endings += more
+            assert len(endings) < 10, "the sensor never comes to rest"
+        return endings
+
+
+@pytest.fixture
+def daemon(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__SETTLE_SECONDS", "0")
+    with open_instance(load_settings().dagster_home) as instance:
+        yield Daemon(instance)

@@ -1,0 +1,136 @@
+"""`cityflow ui` as a whole: Dagster's real daemon, web server and run processes."""
+
+import signal
+from contextlib import suppress
+from datetime import date
+
+import dagster as dg
+import duckdb
+import psutil
+import pytest
+import requests
+
+from cityflow_assets.days import month_days
+from cityflow_assets.instance import open_instance
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.support import (
+    browser_page,
+    cityflow,
+    daily_trips,
+    finish,
+    free_port,
+    graphql,
+    land_trips,
+    running_ui,
+    spawn,
+    value,
+    wait_for,
+)
+
+Status = dg.DagsterRunStatus
+BACKFILL = """mutation($parameters: LaunchBackfillParams!) {
+  launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
+PARTITIONS = """{ assetNodes(group: {groupName: "trips", repositoryName: "__repository__",
+  repositoryLocationName: "cityflow_assets.definitions"}) {
+  assetKey { path } partitionStats { numMaterialized numFailed } } }"""
+
+
+@pytest.fixture
+def instance(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__INTERVAL_SECONDS", "1")
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__SETTLE_SECONDS", "1")
+    with open_instance(load_settings().dagster_home) as opened:
+        yield opened
+
+
+def published_trips(home):
+    with suppress(duckdb.Error), duckdb.connect(home / "published" / "reports.duckdb", read_only=True) as db:
+        return db.sql("select sum(trip_count) from zone_daily").fetchall()[0][0]
+
+
+def process_of_started_run(instance):
+    for run in instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])):
+        return psutil.Process(instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[0].dagster_event.pid)
+    return None
+
+
+def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__POLL_TLC", "1")
+    land_trips(daily_trips(days=(30, 31)))
+    land_trips(daily_trips("2024-02"), "2024-02").write_bytes(b"not Parquet")
+    land_trips(daily_trips("2024-03", days=range(1, 32)), "2024-03", folder=tlc.folder / "trip-data")
+    with running_ui():
+        wait_for(lambda: published_trips(home) == 4 + 62, 240)
+        (mail,) = wait_for(lambda: inbox.about("raw/trips failed for 2024-02-01 to 2024-02-29"))
+        assert "yellow_tripdata_2024-02.parquet" in mail
+
+        land_trips(daily_trips("2024-02"), "2024-02")
+        wait_for(lambda: not instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])))
+        wait_for(lambda: process_of_started_run(instance)).kill()
+        wait_for(lambda: published_trips(home) == 4 + 62 + 6)
+        (mail,) = wait_for(lambda: inbox.about("trips failed for 2024-02-01 to 2024-02-03"))
+        assert "raw/trips" in mail
+        assert "killed" in mail
+    assert len(inbox) == instance.get_runs_count(dg.RunsFilter(statuses=[Status.FAILURE])) == 2
+    assert len((home / "ui.log").read_text().splitlines()) == 1
+
+
+def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
+    year = []
+    for first in (date(2023, month, 1) for month in range(1, 13)):
+        year += (days := month_days(first))
+        land_trips(daily_trips(f"{first:%Y-%m}", [day.day for day in days], per_day=1), f"{first:%Y-%m}")
+
+    def wait_for_backfills(count):
+        def endings():
+            ended = [each.status.value for each in instance.get_backfills() if each.status.value != "REQUESTED"]
+            return len(ended) == count and ended
+
+        assert set(wait_for(endings, 240)) == {"COMPLETED_SUCCESS"}
+
+    with running_ui() as url:
+        keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
+        graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": list(map(str, year))})
+        wait_for_backfills(1)
+        stats = [node["partitionStats"] for node in graphql(url, PARTITIONS)["assetNodes"]]
+        assert {(each["numMaterialized"], each["numFailed"]) for each in stats if each} == {(365, 0)}
+        assert value("select sum(trip_count) from reports.zone_daily") == 365
+
+        land_trips(daily_trips(days=(1, 2, 3)))
+        with browser_page() as page:
+            page.set_default_timeout(90_000)
+            page.goto(f"{url}/locations/cityflow_assets.definitions/jobs/trips")
+            page.get_by_role("button", name="Materialize all").click()
+            partitions = page.get_by_placeholder("ex:")
+            partitions.fill("[2024-01-01...2024-01-03]")
+            partitions.press("Enter")
+            page.get_by_role("button", name="Launch").last.click()
+            wait_for(lambda: value("select sum(trip_count) from reports.zone_daily") == 371)
+        wait_for(lambda: all(run.is_success for run in instance.get_runs()))
+
+
+def test_ctrl_c_ends_every_process_even_in_a_run(instance, tlc, home):
+    (tlc.folder / "misc").mkdir(parents=True)
+    (tlc.folder / "misc" / "taxi_zone_lookup.csv").write_text("LocationID,Borough,Zone\n")
+    tlc.script("stall")
+    land_trips(daily_trips())
+    port = free_port()
+    ui = spawn("cityflow", "ui", "--port", port, cwd=home)
+    family = [psutil.Process(ui.pid)]
+    try:
+        wait_for(lambda: tlc.requests)
+        family += family[0].children(recursive=True)
+        assert "already running" in cityflow("ui", "--port", free_port(), exit_code=1)
+        ui.send_signal(signal.SIGINT)
+        assert len(finish(ui).splitlines()) == 1
+        assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    finally:
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+    with pytest.raises(requests.ConnectionError):
+        requests.get(f"http://127.0.0.1:{port}", timeout=10)
+    tlc.resume.set()
+    cityflow("run", "trips")
+    assert all(run.is_finished for run in instance.get_runs())
