@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from cityflow_assets import planning
 from cityflow_assets.defs.trips.pipeline import TRIPS
 from cityflow_assets.demo.trips import write_zone_lookup
 from cityflow_assets_tests.support import (
@@ -134,12 +135,13 @@ def test_status_shows_coverage_and_gaps(loaded):
     assert "gaps: 2024-01-04 to 2024-01-31" in cityflow("status")
 
 
-def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone():
+def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch):
+    monkeypatch.setattr(planning, "MOST_EXACT_RUNS", 2)
     land_trips(daily_trips(days=range(1, 32)))
-    for day in range(1, 32, 4):
+    for day in (5, 15, 25):
         cityflow("run", "trips", "--from", f"2024-01-{day:02}", "--to", f"2024-01-{day:02}")
     cityflow("run", "trips")
-    assert value("select count(distinct run_id) from meta.loads where table_name = 'raw.trips'") == 8 + 1
+    assert value("select count(distinct run_id) from meta.loads where table_name = 'raw.trips'") == 3 + 1
     assert query("select count(*), count(distinct source_row) from validated.trips") == [(62, 62)]
 
 

@@ -71,6 +71,11 @@ class DuckDBFile(Store):
         try:
             with self._lease.use() if self._lease else self._open(read_only=read_only) as db:
                 yield db
+        except RuntimeError as error:
+            # This is what DuckDB makes of Ctrl-C during a query.
+            if "Query interrupted" in str(error):
+                raise (error.__cause__ or KeyboardInterrupt()) from None
+            raise
         except (duckdb.Error, OSError) as error:
             if is_disk_full(error):
                 place = self.settings.home

@@ -43,6 +43,10 @@ def land(settings: Settings, files: Sequence[Path], day: date | None) -> None:
             )
     for file in files:
         landing(settings).land(file, file.name.lower())
+    read = {file.name for month in landed_months(settings).values() for file in month.values()}
+    for name in sorted({file.name for file in landing(settings).files()} - read - {ZONE_LOOKUP, ZONE_SHAPES}):
+        cause = "another file has the same month and type" if parse_name(name) else "it does not have a TLC name"
+        log.warning("%s in %s is not loaded: %s.", name, landing(settings).folder, cause)
 
 
 def month_name(month: date, taxi_type: str) -> str:
@@ -54,11 +58,11 @@ def month_url(settings: Settings, month: date, taxi_type: str) -> str:
 
 
 def landed_months(settings: Settings) -> dict[date, dict[str, TripFile]]:
-    """By month and taxi type. Of several files for one of them, the one landed last counts."""
+    """By month and taxi type. Of several files for one of them, Parquet comes before CSV."""
     months: dict[date, dict[str, TripFile]] = {}
-    named = [(file, parsed) for file in landing(settings).files() if (parsed := parse_name(file.name))]
-    for file, (month, taxi_type) in sorted(named, key=lambda each: each[0].changed_at):
-        months.setdefault(month, {})[taxi_type] = TripFile(file, month, taxi_type)
+    for file in sorted(landing(settings).files(), key=lambda file: file.name.lower().endswith(".parquet")):
+        if parsed := parse_name(file.name):
+            months.setdefault(parsed[0], {})[parsed[1]] = TripFile(file, *parsed)
     return months
 
 

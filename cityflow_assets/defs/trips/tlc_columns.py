@@ -85,7 +85,7 @@ TLC_COLUMNS = (
     ),
     _money("extra", "Rush-hour, overnight and other extras"),
     _money("mta_tax", "The MTA tax"),
-    TlcColumn("tip_amount", MONEY, "The tip, in dollars. Cash tips are not recorded.", aliases=("tips",), expected_for=PRICED),
+    TlcColumn("tip_amount", MONEY, "The tip, in dollars, unless it was cash.", aliases=("tips",), expected_for=PRICED),
     _money("tolls_amount", "Tolls", "tolls"),
     _money("ehail_fee", "The e-hail fee of green cabs"),
     _money("improvement_surcharge", "The improvement surcharge"),

@@ -92,7 +92,7 @@ class TripFile:
             f"select ${own}_type as taxi_type, ${own}_name as source_file, file_row_number + 1 as source_row, "
             + "".join(f"{value} as {name}, " for name, value in values.items())
             + f"{unreadable} as unreadable_value"
-            + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false)",
+            + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false, can_have_nan = true)",
             **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(path)},
         )
 
@@ -138,15 +138,10 @@ class TripFile:
         with scratch() as db:
             file = db.read_parquet(literal_path(path), hive_partitioning=False)
             counts = file.aggregate(f"try_cast({headers['pickup_datetime']} as date), count(*)").fetchall()
-            for field in self._layout.fields:
+            for field in (field for field in self._layout.fields if field.required and counts):
                 # The first row nearly always settles it.
-                if (
-                    counts
-                    and field.required
-                    and not file.filter(f"try_cast({headers[field.name]} as {field.type}) is not null")
-                    .limit(1)
-                    .fetchall()
-                ):
+                values = file.select(f"try_cast({headers[field.name]} as {field.type}) as value")
+                if not values.filter("value is not null").limit(1).fetchall():
                     raise BadData(f"{self.name} has no values in the required column {columns['headers'][field.name]}.")
         by_day = {str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month}
         return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}

@@ -142,6 +142,16 @@ def test_a_file_without_a_tlc_name_is_not_landed(home, tmp_path):
     assert not (home / "landing").exists()
 
 
+def test_a_landed_file_that_is_not_read_gets_a_warning():
+    folder = land_trips(daily_trips()).parent
+    frame().to_csv(folder / f"{NAME}.csv")
+    frame().to_csv(folder / "january.csv")
+    output = cityflow("run", "trips")
+    assert "another file has the same month" in output
+    assert "january.csv" in output
+    assert value("select count(*) from raw.trips") == 6
+
+
 def test_without_the_lookup_zones_show_by_id_and_a_warning_says_where_it_goes(home):
     land_trips(daily_trips())
     assert str(home / "landing" / "trips" / "taxi_zone_lookup.csv") in cityflow("run", "trips")
