@@ -10,14 +10,14 @@ FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 """What a spreadsheet would run. An apostrophe in front keeps it text."""
 NEGATIVE_NUMBER = r"-\d+(\.\d+)?"
 NUMBER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,\d+\)|FLOAT|DOUBLE")
-CALENDAR_TYPE = re.compile(r"DATE|TIME[A-Z_ ]*")
+OTHER_PLAIN_TYPE = re.compile(r"BOOLEAN|DATE|TIME[A-Z_ ]*")
 
 
 def write_csv(db: Connection, rows: Query, path: Path) -> None:
     """A CSV file that is safe to open in a spreadsheet: text stays text, and negative numbers stay numbers."""
 
     def cell(name: str, kind: str) -> str:
-        if NUMBER_TYPE.fullmatch(kind) or CALENDAR_TYPE.fullmatch(kind):
+        if NUMBER_TYPE.fullmatch(kind) or OTHER_PLAIN_TYPE.fullmatch(kind):
             return quoted(name)
         text = f"{quoted(name)}::varchar"
         is_formula = f"regexp_matches({text}, '{FORMULA}') and not regexp_full_match({text}, '{NEGATIVE_NUMBER}')"

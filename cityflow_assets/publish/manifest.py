@@ -1,7 +1,7 @@
 """Remembers what each published file was made from, so that only outdated ones are written again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ class Manifest:
         self._entries: dict[str, Any] = {}
         with suppress(OSError, ValueError):
             self._entries = json.loads(self._file.read_bytes())
+        self._saved = dict(self._entries)
 
     def version(self, name: str) -> Any:
         """What the file was made from; None if it has since been deleted or changed."""
@@ -22,6 +23,11 @@ class Manifest:
             if self._entries[name]["stamp"] == self._stamp(name):
                 return self._entries[name]["version"]
         return None
+
+    def refresh(self, name: str, version: Any, write: Callable[[Path], None]) -> None:
+        if self.version(name) != version:
+            with self.writing(name, version) as draft:
+                write(draft)
 
     @contextmanager
     def writing(self, name: str, version: Any) -> Iterator[Path]:
@@ -31,6 +37,8 @@ class Manifest:
         self._entries[name] = {"version": version, "stamp": self._stamp(name)}
 
     def save(self) -> None:
+        if self._entries == self._saved:
+            return
         # If this is lost, the stamps no longer match and the files are written again.
         with replacing(self._file, durable=False) as draft:
             draft.write_text(json.dumps(self._entries))

@@ -14,11 +14,12 @@ from cityflow_assets.warehouse.steps import Pipeline
 WEB = Path(__file__).parent / "web"
 
 
-def version(settings: Settings) -> str:
+def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     """Of all that the page depends on, other than the warehouse."""
     shapes = shapes_file(settings)
     design = (file.read_text("utf-8") for file in sorted(WEB.glob("report.*")))
-    return digest(str(settings.synthetic), shapes.digest if shapes else "", *design)
+    declared = [(each.description, [table.ranking for table in each.tables]) for each in pipelines]
+    return digest(str(settings.synthetic), shapes.digest if shapes else "", str(declared), *design)
 
 
 def write_page(

@@ -1,11 +1,11 @@
 """Refreshes `published/`, the copy of the reports that other programs may hold open."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 from uuid import uuid4
 
 from cityflow_assets.defs.registry import pipelines
@@ -25,12 +25,6 @@ REPORTS_DATABASE = "reports.duckdb"
 REPORT_PAGE = "report.html"
 
 
-class File(NamedTuple):
-    version: Any
-    """Changes whenever the content may."""
-    write: Callable[[Connection, Path], None]
-
-
 def publish(store: Store, first: date | None = None, last: date | None = None) -> None:
     """Bring the published files up to date with the warehouse. `first` and `last` limit only the page."""
     settings = store.settings
@@ -42,18 +36,26 @@ def publish(store: Store, first: date | None = None, last: date | None = None) -
         loaded = [each for each in pipelines(settings).values() if _is_ready(each, marks, stored)]
         if not loaded:
             return
+        remove_drafts(settings.published)
         manifest = Manifest(settings.published)
-        files = _data_files(loaded, marks, manifest)
-        files[REPORT_PAGE] = File(
-            digest(page.version(settings), str(first), str(last), *map(str, sorted(marks.items()))),
-            partial(page.write_page, settings=settings, pipelines=loaded, period=Period(first, last)),
+        versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
+        reports = {
+            table: version
+            for tables in versions.values()
+            for table, version in tables.items()
+            if table.schema == "reports" and not table.companion
+        }
+        _publish_reports(db, manifest, reports, {name for pipeline in loaded for name in pipeline.exports})
+        for pipeline in loaded:
+            for name, write in pipeline.exports.items():
+                manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
+        contents = (version for tables in versions.values() for version in tables.values())
+        manifest.refresh(
+            REPORT_PAGE,
+            digest(page.version(settings, loaded), str(first), str(last), *contents),
+            partial(page.write_page, db, settings=settings, pipelines=loaded, period=Period(first, last)),
         )
-        if outdated := {name: file for name, file in files.items() if manifest.version(name) != file.version}:
-            remove_drafts(settings.published)
-            for name, file in outdated.items():
-                with manifest.writing(name, file.version) as draft:
-                    file.write(db, draft)
-            manifest.save()
+        manifest.save()
 
 
 def _is_ready(pipeline: Pipeline, marks: Mapping[str, str], stored: Mapping[str, list[str]]) -> bool:
@@ -65,54 +67,63 @@ def _is_ready(pipeline: Pipeline, marks: Mapping[str, str], stored: Mapping[str,
     )
 
 
-def _data_files(loaded: Sequence[Pipeline], marks: Mapping[str, str], manifest: Manifest) -> dict[str, File]:
-    reports: dict[Table, str] = {}
-    exports: dict[str, File] = {}
-    for pipeline in loaded:
-        versions = {
-            # A view shows new rows as soon as they are stored, whether or not its own step has run.
-            step: digest(step.code, *loads)
-            for step in pipeline.steps
-            if (loads := [marks[t.name] for t in (step.upstream if step.main.view else step.tables) if t.name in marks])
-        }
-        reports |= {table: versions[step] for step in versions for table in step.tables if table.schema == "reports"}
-        exports |= {name: File(digest(*versions.values()), write) for name, write in pipeline.exports.items()}
-    files = {f"{table.short_name}.csv": File(version, partial(_write_csv, table)) for table, version in reports.items()}
-    database = File({t.name: version for t, version in reports.items()}, partial(_write_database, reports, manifest))
-    return files | exports | {REPORTS_DATABASE: database}
+def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
+    """For each table that was ever loaded, a text that changes whenever its rows may."""
+    versions: dict[Table, str] = {}
+    for step in pipeline.steps:
+        # A view shows new rows as soon as they are stored, whether or not its own step has run.
+        sources = (*step.upstream, *step.tables) if step.main.view else step.tables
+        if loads := [marks[table.name] for table in sources if table.name in marks]:
+            versions |= dict.fromkeys(step.tables, digest(step.code, *loads))
+    return versions
 
 
-def _in_order(table: Table) -> Query:
-    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, table.key)) or 'all'}")
+def _recipe(write: object) -> list[str]:
+    """The SQL and texts that an export's writer is bound to, so that editing them writes the file again."""
+    return [each.text if isinstance(each, Query) else str(each) for each in getattr(write, "args", ())]
 
 
-def _write_csv(table: Table, db: Connection, path: Path) -> None:
-    write_csv(db, _in_order(table), path)
-
-
-def _write_database(reports: Mapping[Table, str], manifest: Manifest, db: Connection, path: Path) -> None:
-    """Starts from a copy of the published file, if that is as it was left, and replaces the changed tables."""
-    target = manifest.folder / REPORTS_DATABASE
+def _publish_reports(db: Connection, manifest: Manifest, reports: Mapping[Table, str], taken: Collection[str]) -> None:
+    """`reports.duckdb`, and from it each report's CSV, so that a view is worked out and sorted only once."""
+    versions = {table.name: version for table, version in reports.items()}
     before = manifest.version(REPORTS_DATABASE) or {}
-    if any(before.get(table.name) == version for table, version in reports.items()):
-        shutil.copyfile(target, path)
-    # Small blocks, since every table takes at least one.
+    changed = [table for table in reports if before.get(table.name) != reports[table]]
+    csv_names = {table: f"{table.short_name}.csv" for table in reports}
+    outdated = {t: name for t, name in csv_names.items() if name not in taken and manifest.version(name) != reports[t]}
+    if not (changed or outdated):
+        return
+    target = manifest.folder / REPORTS_DATABASE
+    with manifest.writing(REPORTS_DATABASE, versions) as draft:
+        if len(changed) < len(reports):
+            shutil.copyfile(target, draft)
+        with _attached(db, draft) as copy:
+            # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
+            names = {table: f"{copy}.{quoted(table.short_name)}" for table in reports}
+            for table in changed:
+                order = ", ".join(map(quoted, table.key)) or "all"
+                db.execute(f"create or replace table {names[table]} as from {table.sql_name} order by {order}")
+            for table, name in outdated.items():
+                with manifest.writing(name, reports[table]) as csv:
+                    write_csv(db, Query(f"select * from {names[table]}"), csv)
+        # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
+        Path(f"{target}.wal").unlink(missing_ok=True)
+
+
+@contextmanager
+def _attached(db: Connection, path: Path) -> Iterator[str]:
+    """Yields the name of a database file that is written in one transaction."""
     alias = f"published_{uuid4().hex}"
+    # Small blocks, since every table takes at least one.
     db.execute(f"attach {path_literal(path)} as {alias} (read_write, storage_version 'v1.4.0', block_size 16384)")
-    db.begin()
     try:
-        for table, version in reports.items():
-            if before.get(table.name) != version:
-                # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash.
-                _in_order(table).run(db, inside=f"create or replace table {alias}.{quoted(table.short_name)} as {{}}")
-    except BaseException:
-        db.rollback()
-        raise
-    else:
+        db.begin()
+        try:
+            yield alias
+        except BaseException:
+            db.rollback()
+            raise
         db.commit()
         # Detaching alone would not report a failure to write, such as a full disk.
         db.execute(f"checkpoint {alias}")
     finally:
         db.execute(f"detach {alias}")
-    # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
-    Path(f"{target}.wal").unlink(missing_ok=True)

@@ -29,16 +29,15 @@ def zone_polygons(path: Path) -> dict[int, list[Ring]]:
 
 def zone_outlines(path: Path, tolerance_feet: int) -> dict[int, list[list[list[int]]]]:
     """For drawing: the outlines alone, with far fewer points, in whole feet."""
+    import numpy as np
     import shapely
 
-    return {
-        zone: [
-            shapely.get_coordinates(ring.simplify(tolerance_feet)).astype(int).tolist()
-            for ring in map(shapely.linearrings, rings)
-            if not ring.is_ccw
-        ]
-        for zone, rings in zone_polygons(path).items()
-    }
+    def outlines(rings: list[Ring]) -> list[list[list[int]]]:
+        lines = shapely.linestrings(np.concatenate(rings), indices=np.repeat(range(len(rings)), list(map(len, rings))))
+        simple = shapely.simplify(lines[~shapely.is_ccw(lines)], tolerance_feet, preserve_topology=False)
+        return [shapely.get_coordinates(line).astype(int).tolist() for line in simple]
+
+    return {zone: outlines(rings) for zone, rings in zone_polygons(path).items()}
 
 
 def zones_of(path: Path, points: Sequence[Point]) -> list[int | None]:

@@ -57,21 +57,27 @@ def figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
 def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
     shown = Batch((day,) if day else ()).rows(table)
-    order = f"order by {quoted(table.ranking[1])} desc nulls last" if table.ranking else ""
-    top = Query(f"select * from shown {order} limit {PREVIEW_ROWS}", shown=shown)
-    hidden = {column.name for column in table.columns_absent_from(())}
-    rows = [{name: value for name, value in row.items() if name not in hidden} for row in records(top.run(db))]
-    if not (table.ranking and rows):
-        return {"preview": markdown_table(rows)}
-    label, number = table.ranking
-    dated = table.column(label).type == "DATE"
-    sums = Query(
-        f"select {quoted(label)}, coalesce(sum({quoted(number)}), 0) from shown"
-        f" group by 1 order by {1 if dated else 2} desc, 1 limit {PREVIEW_ROWS}",
-        shown=shown,
-    )
-    title = f"{number} by {label}" + (f", {day}" if day else "")
-    return {"chart": bar_chart(title, sums.run(db).fetchall()), "preview": markdown_table(rows)}
+    hidden = {"chart_bars", *(column.name for column in table.columns_absent_from(()))}
+    found = records(Query(_top_rows(table), shown=shown).run(db))
+    preview = markdown_table([{name: value for name, value in row.items() if name not in hidden} for row in found])
+    if not (table.ranking and found):
+        return {"preview": preview}
+    title = " by ".join(reversed(table.ranking)) + (f", {day}" if day else "")
+    return {"chart": bar_chart(title, found[0]["chart_bars"] or []), "preview": preview}
+
+
+def _top_rows(table: Table) -> str:
+    """The bars, which are the largest sums or the latest dates, come with the rows: a view is worked out once."""
+    if not table.ranking:
+        return f"select * from shown limit {PREVIEW_ROWS}"
+    label, number = map(quoted, table.ranking)
+    order = "label" if table.column(table.ranking[0]).type == "DATE" else "total"
+    return f"""
+        with kept as materialized (from shown),
+        sums as (select {label} as label, coalesce(sum({number}), 0) as total from kept group by 1)
+        select *, (select max_by((label, total), {order}, {PREVIEW_ROWS}) from sums) as chart_bars
+        from kept order by {number} desc nulls last limit {PREVIEW_ROWS}
+    """
 
 
 def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:

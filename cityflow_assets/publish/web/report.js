@@ -12,6 +12,8 @@ const DAY_MILLISECONDS = 86400000;
 const exact = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 }).format;
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 
+const shortened = (text) => (text.length > 56 ? `${text.slice(0, 55)}…` : text);
+
 /** Tooltips are HTML, and labels are users' text. */
 function tip(title, ...lines) {
   const escape = echarts.format.encodeHTML;
@@ -71,7 +73,7 @@ const KINDS = {
       xAxis: valueAxis(unit, { nameLocation: "middle", nameGap: 26 }),
       yAxis: {
         type: "category", inverse: true, data: rows.map((row) => row[0] ?? "(none)"),
-        axisLabel: { interval: 0, width: width * 0.52, overflow: "truncate" },
+        axisLabel: { interval: 0, width: width * 0.52, overflow: "break", lineHeight: 12, formatter: shortened },
       },
       tooltip: { trigger: "axis", axisPointer: { type: "shadow" }, formatter: ([bar]) => tip(bar.name, `${unit}: ${exact(bar.value)}`) },
     };
