@@ -36,14 +36,16 @@ def test_fhvhv_totals_are_what_the_passenger_paid_and_only_identical_rows_are_du
 
 
 def test_fhv_rows_are_kept_without_money_or_dropoff_and_skew_no_average():
-    land_trips([dispatched(), dispatched(), dispatched(dropOff_datetime=NINE)], taxi_type="fhv")
+    placeholder = datetime(1989, 1, 1)
+    rows = [dispatched(), dispatched(), dispatched(dropOff_datetime=placeholder), dispatched(dropOff_datetime=NINE)]
+    land_trips(rows, taxi_type="fhv")
     land_trips(daily_trips(days=[1]))
     cityflow("run", "trips")
     assert query("select company, duration_seconds from validated.trips where taxi_type = 'fhv' order by source_row") == [
-        ("B00001", None), ("B00001", None), ("B00001", 3600),
+        ("B00001", None), ("B00001", None), ("B00001", None), ("B00001", 3600),
     ]  # fmt: skip
     assert query("select taxi_type, pickup_location_id, trip_count, avg_fare from reports.zone_daily order by 1") == [
-        ("fhv", 264, 3, None),
+        ("fhv", 264, 4, None),
         ("yellow", 10, 2, 10),
     ]
 
