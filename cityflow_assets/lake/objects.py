@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
 
 CHUNK_BYTES = 8 * 2**20
+UNUSED_SECONDS = 6 * 3600
 
 
 class Objects(ABC):
@@ -108,22 +110,32 @@ class Bucket(Objects):
         ):
             shutil.copyfileobj(source, target, CHUNK_BYTES)
 
-    def get(self, name: str, file: Path) -> None:
-        with (
-            self.reaching(),
-            self.filesystem.open_input_file(f"{self.root}/{name}") as source,
-            file.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target, CHUNK_BYTES)
+    def version(self, name: str) -> str:
+        """Changes whenever the file is replaced."""
+        with self.reaching(), self.filesystem.open_input_file(f"{self.root}/{name}") as file:
+            return file.metadata()["ETag"].decode()
 
     def local(self, name: str, folder: Path) -> Path:
         path = folder / Path(name).name
         if path.exists():
             path.touch()
         else:
-            with replacing(path) as draft:
-                self.get(name, draft)
+            with (
+                self.reaching(),
+                replacing(path) as draft,
+                self.filesystem.open_input_file(f"{self.root}/{name}") as source,
+                draft.open("wb") as target,
+            ):
+                shutil.copyfileobj(source, target, CHUNK_BYTES)
         return path
+
+
+def remove_unused(copies: Path) -> None:
+    """Remove the copies in and below a folder that `Bucket.local` has not been asked for in hours."""
+    for copy in copies.rglob("*"):
+        with suppress(FileNotFoundError):
+            if copy.is_file() and time.time() - copy.stat().st_mtime > UNUSED_SECONDS:
+                copy.unlink()
 
 
 def lake_folder(settings: Settings) -> Path:

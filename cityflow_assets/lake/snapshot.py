@@ -1,23 +1,21 @@
 """The lake as of one commit, in a DuckDB connection of its own."""
 
 import json
-import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import duckdb
 
 from cityflow_assets.lake.catalog import CATALOG, Shape
 from cityflow_assets.lake.log import DataFile, Log, Scope
+from cityflow_assets.lake.objects import remove_unused
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.query import Connection, parquet_rows
 from cityflow_assets.warehouse.schema import check_format
 
 LEDGER = tuple(table.name for table in META_TABLES)
 DOWNLOADS_AT_ONCE = 8
-UNUSED_SECONDS = 3600
 
 
 class Snapshot:
@@ -32,10 +30,7 @@ class Snapshot:
             self.shapes = {name: Shape(name, *rest) for name, *rest in json.loads(shapes)}
         for name in self.shapes.keys() & LEDGER:
             self.shapes[name].create_table(db, self.local(Scope(name).of(self.files), cache))
-        for copy in cache.glob("*"):
-            with suppress(FileNotFoundError):
-                if time.time() - copy.stat().st_mtime > UNUSED_SECONDS:
-                    copy.unlink()
+        remove_unused(cache)
 
     def show_tables(self) -> None:
         shapes = [shape for shape in self.shapes.values() if shape.name not in LEDGER]

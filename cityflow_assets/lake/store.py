@@ -79,14 +79,17 @@ class LakeStore(Store):
             finally:
                 del self._transactions[snapshot.db]
 
+    def require_empty(self) -> None:
+        if any(not file.table_name.startswith("meta.") for file in self.log.files()):
+            raise CityFlowError(f"The lake at {self.log.objects.url} already holds rows; choose an empty one.")
+
     def take_in(self, warehouse: Connection, declared: Iterable[Table]) -> None:
         """Copy every table and view of a warehouse in one commit, into a lake where nothing is loaded yet."""
         ways = {table.name: cuts(table) for table in (*META_TABLES, *declared)}
         names = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
         tables = [shape_in(warehouse, name, *ways.get(name, ())) for (name,) in names if name != "meta.format"]
         with self._snapshot() as (snapshot, folder):
-            if any(not file.table_name.startswith("meta.") for file in snapshot.files):
-                raise CityFlowError(f"The lake at {self.log.objects.url} already holds rows; choose an empty one.")
+            self.require_empty()
             shapes: list[Shape] = [*tables, *views_in(warehouse).values()]
             added = [file for shape in tables for file in save(warehouse, self.log, shape, Scope(shape.name), folder)]
             added.append(save_catalog(warehouse, self.log, shapes, folder))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import replacing
+from cityflow_assets.lake.objects import lake_folder
 from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
 
@@ -32,23 +33,34 @@ PROGRESS_SECONDS = 2
 class LandedFile:
     name: str
     """The path within the landing folder."""
-    path: Path
+    folder: Path
     cache: Path
     """Where this file's cached facts go, as a prefix of their paths."""
+
+    @property
+    def path(self) -> Path:
+        """Where this machine can read it."""
+        return self.folder / self.name
 
     @cached_property
     def digest(self) -> str:
         """Of the content. A large file is read again only when the file system says that it changed."""
         stat = self.path.stat()
         if stat.st_size < QUICK_TO_HASH_BYTES:
-            return _digest(self.path)
+            return digest_of(self.path)
         signature = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
-        return self._remembered("digest", signature, lambda: _digest(self.path))
+        return self._remembered("digest", signature, lambda: digest_of(self.path))
 
     @property
     def changed_at(self) -> float:
         """When the file last changed or arrived. Copying can keep a file's mtime, but not its ctime."""
         return self.path.stat().st_ctime
+
+    @property
+    def state(self) -> tuple[int, float, float]:
+        """Its size, mtime and ctime, for watching a folder without reading its files."""
+        stat = self.path.stat()
+        return stat.st_size, stat.st_mtime, stat.st_ctime
 
     def fact(self, name: str, version: str, compute: Callable[[], Any]) -> Any:
         """A JSON value that depends only on the content and on `version`, worked out once."""
@@ -82,8 +94,16 @@ class LandedFile:
 
 
 class Landing:
+    def __new__(cls, settings: Settings, pipeline: str) -> "Landing":
+        if settings.lake.shared_landing and settings.lake.is_s3:
+            from cityflow_assets.lake.landing import BucketLanding
+
+            return super().__new__(BucketLanding)
+        return super().__new__(cls)
+
     def __init__(self, settings: Settings, pipeline: str) -> None:
-        self.folder = settings.landing(pipeline)
+        shared = settings.lake.shared_landing
+        self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)
         self._cache = settings.cache / pipeline
 
     def files(self) -> list[LandedFile]:
@@ -96,24 +116,24 @@ class Landing:
 
     def land(self, file: Path, name: str | None = None) -> LandedFile:
         """Copy a file in. A landed file of that name is kept aside, unless it is the same."""
-        landed = self._file(name or file.name)
-        if not _is_data(Path(landed.name)):
+        name = name or file.name
+        if not _is_data(Path(name)):
             raise CityFlowError(f"{file} is named like a hidden or unfinished file; rename it.")
-        if landed.path.exists():
+        if landed := self.get(name):
             if filecmp.cmp(file, landed.path, shallow=False):
                 return landed
-            aside = self.folder / SUPERSEDED / _digest(landed.path) / landed.name
-            with replacing(aside) as draft:
-                shutil.copyfile(landed.path, draft)
-        with replacing(landed.path) as draft:
-            shutil.copyfile(file, draft)
-        return landed
+            self._put(landed.path, f"{SUPERSEDED}/{landed.digest}/{name}")
+        self._put(file, name)
+        return self._file(name)
 
     def download(self, url: str, name: str, verify: Callable[[Path], None], *, patient: bool = True) -> None:
         """Land a file from a server, unless it is there. An impatient download makes one attempt."""
+        self._download(url, self.folder / name, verify, patient)
+
+    def _download(self, url: str, target: Path, verify: Callable[[Path], None], patient: bool) -> None:
         from cityflow_assets.sources.download import download
 
-        logged_at = -float("inf")
+        name, logged_at = target.name, -float("inf")
 
         def progress(done: int, total: int | None) -> None:
             nonlocal logged_at
@@ -121,10 +141,17 @@ class Landing:
                 logged_at = time.monotonic()
                 log.info("Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
 
-        download(url, self.folder / name, verify, progress, patient=patient)
+        download(url, target, verify, progress, patient=patient)
+
+    def _put(self, file: Path, name: str) -> None:
+        with replacing(self.folder / name) as draft:
+            shutil.copyfile(file, draft)
 
     def _file(self, name: str) -> LandedFile:
-        return LandedFile(name, self.folder / name, self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
+        return LandedFile(name, self.folder, self._cache_of(name))
+
+    def _cache_of(self, name: str) -> Path:
+        return self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
 def _is_data(path: Path) -> bool:
@@ -132,6 +159,6 @@ def _is_data(path: Path) -> bool:
     return not hidden and path.suffix.lower() not in UNFINISHED_SUFFIXES
 
 
-def _digest(path: Path) -> str:
+def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]

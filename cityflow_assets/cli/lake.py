@@ -1,0 +1,127 @@
+"""`cityflow lake`."""
+
+import os
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+from uuid import uuid4
+
+import click
+
+from cityflow_assets.cli.console import printable
+from cityflow_assets.cli.options import day_options
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.lake import require
+
+if TYPE_CHECKING:
+    from cityflow_assets.lake.store import LakeStore
+
+
+@click.group()
+def lake() -> None:
+    """Keep the tables in a shared folder or S3, and build them on several machines."""
+
+
+@lake.command("import")
+def import_warehouse() -> None:
+    """Copy this data folder's warehouse into the lake, and with shared_landing its landing files too."""
+    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.sources.landing import Landing
+    from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+
+    store = _open_lake()
+    settings, declared = store.settings, pipelines(store.settings)
+    alone = settings.model_copy(update={"lake": type(settings.lake)()})
+    with DuckDBFile(alone).read() as warehouse:
+        store.require_empty()
+        for name in declared if settings.lake.shared_landing else ():
+            shared = Landing(settings, name)
+            # Of two files for the same rows the later one counts, so they land in the order in which they came.
+            for file in sorted(Landing(alone, name).files(), key=lambda file: file.changed_at):
+                shared.land(file.path, file.name)
+        store.take_in(warehouse, [table for pipeline in declared.values() for table in pipeline.tables])
+    click.echo(f"The warehouse is now in {store.log.objects.url}. {settings.warehouse} is unchanged, and can go.")
+
+
+@lake.command()
+@click.argument("pipeline")
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@day_options
+@click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use.")
+@click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed.")
+@click.option("--dagster-url", default="http://127.0.0.1:3000", show_default=True, help="The Dagster webserver.")
+def backfill(
+    pipeline: str,
+    files: tuple[Path, ...],
+    first: date | None,
+    last: date | None,
+    taxi_types: str | None,
+    full_refresh: bool,
+    dagster_url: str,
+) -> None:
+    """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
+    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.lake.backfill import Deployment, describe, waves
+    from cityflow_assets.planning import Planner
+    from cityflow_assets.publish.publish import publish
+
+    store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
+    settings, declared = store.settings, pipelines(store.settings)
+    if not settings.lake.shared_landing:
+        raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
+    if not (chosen := declared.get(pipeline)):
+        raise CityFlowError(f"There is no pipeline {pipeline!r}; choose from {', '.join(declared)}.")
+    errors = list((chosen.land and chosen.land(settings, files, first)) or ())
+    planner = Planner(chosen, settings)
+    errors += chosen.source_errors(settings, planner.ledger)
+    if not (days := planner.days(first, last)):
+        errors = errors or ["There is nothing to load: give files, or --from and --to."]
+    config = {"only_stale": not full_refresh, "taxi_types": list(settings.taxi_types)}
+    deployment, succeeded = Deployment(dagster_url.rstrip("/")), []
+    for wave in waves(planner, days, everything=full_refresh):
+        for run, cause in deployment.execute(pipeline, wave, config):
+            succeeded.append(not cause)
+            click.echo(f"{describe(run)}: " + ("\n".join(map(printable, cause.splitlines())) or "built"))
+        # A failed month holds up no other, but every month needs the lookups.
+        if not any(succeeded):
+            break
+    if not all(succeeded):
+        errors.append(f"{succeeded.count(False)} of {len(succeeded)} runs failed.")
+    if errors:
+        raise CityFlowError("\n".join(map(printable, errors)))
+    if Planner(chosen, settings).stale(days):
+        raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
+    publish(store)
+    store.log.vacuum(settings.lake.keep_hours)
+    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {len(succeeded)} runs.")
+
+
+@lake.command()
+@click.option("--name", default=lambda: uuid4().hex[:8], help="Unique among this machine's workers. Default: random.")
+def worker(name: str) -> None:
+    """Take runs from the broker that DAGSTER_HOME's dagster.yaml names, one at a time."""
+    require("dagster_celery", "cluster")
+    from cityflow_assets.lake.cluster import work
+
+    settings = _open_lake().settings
+    if not (settings.dagster_home / "dagster.yaml").exists():
+        raise CityFlowError(f"Put the deployment's dagster.yaml in {settings.dagster_home}; see docs/deployment.md.")
+    os.environ.update(DAGSTER_HOME=str(settings.dagster_home), CITYFLOW_LAKE__PUBLISH="false")
+    work(name)
+
+
+@lake.command()
+def vacuum() -> None:
+    """Delete the files that were superseded more than keep_hours ago, and what killed runs left."""
+    store = _open_lake()
+    click.echo(f"Deleted {store.log.vacuum(store.settings.lake.keep_hours):,} files.")
+
+
+def _open_lake(**overrides: Any) -> "LakeStore":
+    from cityflow_assets.settings import load_settings
+    from cityflow_assets.warehouse.store import open_store
+
+    settings = load_settings(**overrides)
+    if not settings.lake.url:
+        raise CityFlowError("Say where the lake is: set url under [lake] in cityflow.toml, or CITYFLOW_LAKE__URL.")
+    return cast("LakeStore", open_store(settings))

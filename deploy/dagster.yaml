@@ -1,0 +1,50 @@
+# The instance of a cluster. Every machine has this file in its DAGSTER_HOME, and these two variables:
+#   POSTGRES_URL  postgresql+psycopg2://user:password@host:5432/database
+#   REDIS_URL     redis://:password@host:6379/0
+
+instance_class:
+  module: cityflow_assets.lake.cluster
+  class: ClusterInstance
+
+storage:
+  postgres:
+    postgres_url: {env: POSTGRES_URL}
+
+run_launcher:
+  module: cityflow_assets.lake.cluster
+  class: WatchfulLauncher
+  config:
+    broker: {env: REDIS_URL}
+    backend: {env: REDIS_URL}
+    config_source:
+      # A worker that dies would take the runs that it has reserved with it.
+      worker_disable_prefetch: true
+
+run_queue:
+  # About twice the number of workers, so that a worker never waits for its next run.
+  max_concurrent_runs: 4
+  dequeue_interval_seconds: 1
+
+run_monitoring:
+  enabled: true
+  poll_interval_seconds: 10
+  # A launched run waits in the broker for as long as a worker takes over one month.
+  start_timeout_seconds: 3600
+  max_resume_run_attempts: 0
+
+run_retries:
+  enabled: true
+  max_retries: 2
+  # Bad data stays bad: only a run whose worker died is tried again.
+  retry_on_asset_or_op_failure: false
+
+# Captured output would stay on the worker's disk. What assets log is in the event log.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+telemetry:
+  enabled: false
+
+nux:
+  enabled: false
