@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dagster import DagsterInstance, DagsterRun
+from dagster._core.instance import InstanceRef
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
@@ -17,6 +18,8 @@ EVENT_BATCH_SIZE = 1000
 
 class ClusterInstance(DagsterInstance):
     """Keeps its PostgreSQL connections, as Dagster's webserver does. A month's run would open thousands."""
+
+    config_defaults = staticmethod(InstanceRef.config_defaults)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
