@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,8 @@ from pathlib import Path
 from cityflow_assets.components.beside import PythonIn, sql_in
 from cityflow_assets.components.intake import land
 from cityflow_assets.components.source import LandedRows
-from cityflow_assets.components.spec import ColumnSpec, ReportSpec, SourceSpec, TableSpec
-from cityflow_assets.components.validation import rejected_rows, validated_rows
+from cityflow_assets.components.spec import ColumnSpec, FileColumnSpec, ReportSpec, SourceSpec, TableSpec
+from cityflow_assets.components.validation import validation_step
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.warehouse import checks
 from cityflow_assets.warehouse.query import Connection, Query, quoted
@@ -24,7 +25,7 @@ TRACE = (
     Column("source_row", "BIGINT", "The row's number in its file, from 1.", compression="bitpacking"),
 )
 LANDED_AT = Column("landed_at", "TIMESTAMP", "When the file arrived, in UTC.", compression="rle")
-PROBLEM = Column("problem", "VARCHAR", "What could not be read, if anything.")
+PROBLEM = Column("problem", "VARCHAR", "What could not be read, if anything.", compression="uncompressed")
 REASON = Column("reason", "VARCHAR", "What could not be read, or the first rule that the row breaks.")
 
 
@@ -34,7 +35,7 @@ def build_pipeline(spec: SourceSpec, folder: Path, others: Collection[Table] = (
     source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
     steps = (
         Step({raw: source.select}, source=source, version=source.code),
-        Step({rejected: rejected_rows(spec, raw), validated: validated_rows(raw, rejected)}, (raw,)),
+        validation_step(spec, raw, rejected, validated),
         *_report_steps(spec.reports, folder, [validated, rejected, raw], others),
     )
     return Pipeline(
@@ -57,7 +58,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
     if missing := set(spec.key) - types.keys():
         raise CityFlowError(f"The key names {', '.join(sorted(missing))}, which is not among the columns.")
     day = Column(spec.day, "DATE", "The day under which the row is filed.")
-    columns = (day, *(_column(each) for each in spec.columns if each.name != spec.day), *TRACE)
+    columns = (day, *(_file_column(each, spec.key) for each in spec.columns if each.name != spec.day), *TRACE)
     table = partial(Table, day=spec.day, totals=tuple(spec.totals))
     raw = table(
         f"raw.{name}",
@@ -83,7 +84,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
     validated = table(
         f"validated.{name}",
         f"Rows of raw.{name} that pass every rule.",
-        columns,
+        tuple(column for column in columns if column.name not in ("source_member", "source_line")),
         checks=(checks.KeepsRows(source=raw), reconciles, *own),
     )
     return raw, rejected, validated
@@ -166,6 +167,14 @@ def _report_table(report: ReportSpec, folder: Path, query: Query, reads: Sequenc
 
 def _column(spec: ColumnSpec) -> Column:
     return Column(spec.name, spec.type.upper(), spec.description)
+
+
+def _file_column(spec: FileColumnSpec, key: Collection[str]) -> Column:
+    column = _column(spec)
+    if column.type == "VARCHAR":
+        # An id has too many values for a dictionary, which takes long to find out.
+        return replace(column, compression="zstd" if spec.name in key and not spec.ignore_case else "")
+    return replace(column, compression={"DOUBLE": "alp", "BOOLEAN": ""}.get(column.type, "bitpacking"))
 
 
 def _checks(spec: TableSpec, columns: Sequence[ColumnSpec], folder: Path) -> Iterator[checks.Check]:

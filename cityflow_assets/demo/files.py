@@ -38,7 +38,7 @@ def write_orders(folder: Path, rows: int, first: date, days: int) -> Path:
         (f"A-{number}", random.choice(STORES), random.randrange(-500, 12_000) / 100, moment)
         for number, moment in enumerate(_moments(rows, first, days))
     ]
-    till = [(order, store, f"${amount:,.2f}", at.date()) for order, store, amount, at in orders[: rows * 51 // 100]]
+    till = [(order, store, f"${amount:,.2f}", at.date()) for order, store, amount, at in orders[: rows // 2 + 5]]
     till += [("A-x", "north ", "twelve", first), ("A-y", "NORTH", "$(4.50)", first)]
     sheet = [
         (f"{at:%d.%m.%Y}", order, store, f"{amount:.2f}".replace(".", ","))
@@ -93,14 +93,11 @@ def write_events(folder: Path, rows: int, first: date, days: int) -> Path:
 def write_rides(folder: Path, rows: int, first: date, days: int) -> Path:
     """A zip with a file in each of Citi Bike's layouts. One ride ends before it starts."""
     random = Random(0)
-    older: list[Sequence[object]] = [
-        ("bikeid", "starttime", "stoptime")
-        + tuple(f"{end} station {what}" for end in ("start", "end") for what in ("id", "latitude", "longitude"))
-    ]
-    newer: list[Sequence[object]] = [
-        ("ride_id", "started_at", "ended_at")
-        + tuple(f"{end}_{what}" for end in ("start", "end") for what in ("station_id", "lat", "lng"))
-    ]
+    ends = ("start", "end")
+    stations = [f"{end} station {what}" for end in ends for what in ("id", "latitude", "longitude")]
+    places = [f"{end}_{what}" for end in ends for what in ("station_id", "lat", "lng")]
+    older: list[Sequence[object]] = [("bikeid", "starttime", "stoptime", *stations)]
+    newer: list[Sequence[object]] = [("ride_id", "started_at", "ended_at", *places)]
     for number, start in enumerate(_moments(rows, first, days)):
         origin, destination = random.choices(STATIONS, k=2)
         seconds = (120 + abs(origin[1] - destination[1]) * 30_000) * random.uniform(0.8, 1.5) if number else -60
