@@ -26,7 +26,7 @@ MOST_MAILS_AT_ONCE = 20
 def mail_news(instance: dg.DagsterInstance, settings: Settings, cursor: str | None) -> tuple[str, str]:
     """Returns the next cursor, and what was done. Mail that cannot be sent is tried again at the next tick."""
     horizon = time.time() - OVERLAP_SECONDS
-    since, sent = json.loads(cursor) if cursor else (horizon, {})
+    since, sent = json.loads(cursor or f"[{horizon}, {{}}]")
     news = [each for each in _news(instance, settings, since) if _key(each[1]) not in sent]
     try:
         for run, entry, verb in news[:MOST_MAILS_AT_ONCE]:

@@ -70,9 +70,7 @@ def _daily_schedule(settings: Settings, pipeline: Pipeline) -> dg.ScheduleDefini
 
 
 def _tlc_sensor(settings: Settings, trips: Pipeline) -> dg.SensorDefinition:
-    pace = _pace(settings.automation.poll_tlc, settings) | {"minimum_interval_seconds": TLC_POLL_SECONDS}
-
-    @dg.sensor(job_name=trips.name, **pace)
+    @dg.sensor(job_name=trips.name, **_pace(settings.automation.poll_tlc, settings, TLC_POLL_SECONDS))
     def tlc_next_month() -> Any:
         """Downloads and loads the month after the latest one, once TLC has published it."""
         from cityflow_assets.automation.dispatch import tick_settings
@@ -107,8 +105,8 @@ def _mail_sensor(settings: Settings) -> dg.SensorDefinition:
     return mail
 
 
-def _pace(on: bool, settings: Settings) -> dict[str, Any]:
+def _pace(on: bool, settings: Settings, seconds: int | None = None) -> dict[str, Any]:
     return {
-        "minimum_interval_seconds": settings.automation.interval_seconds,
+        "minimum_interval_seconds": seconds or settings.automation.interval_seconds,
         "default_status": dg.DefaultSensorStatus.RUNNING if on else dg.DefaultSensorStatus.STOPPED,
     }

@@ -39,6 +39,7 @@ PARTITIONS = """{ assetNodes(group: {groupName: "trips", repositoryName: "__repo
 def instance(monkeypatch):
     monkeypatch.setenv("CITYFLOW_AUTOMATION__INTERVAL_SECONDS", "1")
     monkeypatch.setenv("CITYFLOW_AUTOMATION__SETTLE_SECONDS", "1")
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__DAILY", "0")  # Or it would join in, at 06:00.
     with open_instance(load_settings().dagster_home) as opened:
         yield opened
 
@@ -102,12 +103,14 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
             page.set_default_timeout(90_000)
             page.goto(f"{url}/locations/cityflow_assets.definitions/jobs/trips")
             page.get_by_role("button", name="Materialize all").click()
-            partitions = page.get_by_placeholder("ex:")
+            page.get_by_text("Show all partitions").click()
+            partitions = page.get_by_role("dialog").get_by_role("textbox").first
             partitions.fill("[2024-01-01...2024-01-03]")
             partitions.press("Enter")
-            page.get_by_role("button", name="Launch").last.click()
-            wait_for(lambda: value("select sum(trip_count) from reports.zone_daily") == 371)
-        wait_for(lambda: all(run.is_success for run in instance.get_runs()))
+            page.get_by_role("button", name="Launch backfill").click()
+            wait_for(lambda: len(instance.get_backfills()) == 2)
+        wait_for_backfills(2)
+        assert value("select sum(trip_count) from reports.zone_daily") == 371
 
 
 def test_ctrl_c_ends_every_process_even_in_a_run(instance, tlc, home):
