@@ -75,7 +75,7 @@ def backfill(
     planner = Planner(chosen, settings)
     errors += chosen.source_errors(settings, planner.ledger)
     if not (days := planner.days(first, last)):
-        errors = errors or ["There is nothing to load: give files, or --from and --to."]
+        raise CityFlowError("\n".join(map(printable, errors)) or "There is nothing to load: give files or days.")
     config = {"only_stale": not full_refresh, "taxi_types": list(settings.taxi_types)}
     deployment, succeeded = Deployment(dagster_url.rstrip("/")), []
     for wave in waves(planner, days, everything=full_refresh):

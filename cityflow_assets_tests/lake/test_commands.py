@@ -1,0 +1,124 @@
+import shutil
+import sys
+from datetime import date
+
+import pytest
+
+from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.demo.trips import write_month, write_zone_lookup
+from cityflow_assets.planning import Planner
+from cityflow_assets.settings import load_settings
+from cityflow_assets.sources.landing import Landing
+from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
+
+
+@pytest.fixture
+def shared_landing(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
+
+
+def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lake, tmp_path, monkeypatch):
+    files = [write_month(tmp_path, kind, date(2024, 1, 1), 200) for kind in ("green", "fhvhv")]
+    (orders := tmp_path / "orders.csv").write_text("order_id,order_date,store,amount\n1,2024-01-02,north,2.50\n")
+    with monkeypatch.context() as alone:
+        alone.delenv("CITYFLOW_LAKE__URL")
+        cityflow("run", "trips", write_zone_lookup(tmp_path), *files)
+        cityflow("run", "retail", orders)
+        expected, loads = snapshot(), query("from meta.loads order by all")
+    monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
+
+    cityflow("lake", "import")
+
+    assert "already holds rows" in cityflow("lake", "import", exit_code=1)
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "elsewhere"))
+    assert snapshot() == expected
+    assert "nothing to do" in cityflow("run", "trips")
+    assert "nothing to do" in cityflow("run", "retail")
+    assert query("from meta.loads order by all") == loads
+
+
+def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
+    def files():
+        return set(folder_lake.glob("tables/validated.trips/*/*"))
+
+    land_trips(daily_trips(), taxi_type="green")
+    land_trips(daily_trips("2024-02"), "2024-02")
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    before = files()
+    land_trips(daily_trips(fare=20.0))
+    cityflow("run", "trips")
+    assert (len(before), len(files() - before)) == (3, 1)
+    assert query("select sum(fare_amount) from validated.trips group by taxi_type order by 1") == [(60,), (180,)]
+
+
+def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landing, home, tmp_path, monkeypatch):
+    land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
+    with serve(tmp_path / "tlc") as server, monkeypatch.context() as online:
+        online.setenv("CITYFLOW_TLC_URL", server.url)
+        online.setenv("CITYFLOW_OFFLINE", "0")
+        cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-02")
+    shutil.rmtree(home)
+    assert "built 1 of 3 days" in cityflow("run", "trips")
+    assert value("select count(*) from validated.trips") == 6
+    missing = cityflow("run", "trips", "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
+    assert f"s3://{s3_lake.bucket}/lake/landing/trips" in missing
+
+
+def test_a_shared_file_is_superseded_at_once_and_kept_aside(any_lake, shared_landing, tmp_path):
+    file, digests = tmp_path / "sales.csv.gz", []
+    for content in (b"old", b"new"):
+        file.write_bytes(content)
+        digests.append(Landing(load_settings(), "shop").land(file, "a b/sales.csv.gz").digest)
+    landing = Landing(load_settings(), "shop")
+    assert [(each.name, each.path.read_bytes()) for each in landing.files()] == [("a b/sales.csv.gz", b"new")]
+    assert landing.get(f".superseded/{digests[0]}/a b/sales.csv.gz").path.read_bytes() == b"old"
+    assert digests[0] != digests[1]
+
+
+def test_files_in_a_bucket_count_in_the_order_in_which_they_landed(s3_lake, shared_landing, tmp_path):
+    (file := tmp_path / "rows").write_text("rows")
+    landing = Landing(load_settings(), "shop")
+    assert landing.land(file, "b.csv").changed_at < landing.land(file, "a.csv").changed_at
+
+
+def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):
+    from cityflow_assets.lake.backfill import waves
+
+    def plan():
+        planner = Planner(TRIPS, load_settings())
+        return [[run.days[:1] for run in wave] for wave in waves(planner, planner.days())]
+
+    land_trips(daily_trips(days=(30, 31)))
+    land_trips(daily_trips("2024-02"), "2024-02")
+    assert plan() == [[[]], [[date(2024, 1, 30)], [date(2024, 2, 1)]], [[]]]
+    cityflow("run", "trips")
+    assert plan() == []
+    land_trips(daily_trips("2024-02", fare=1.0), "2024-02")
+    assert [[date(2024, 2, 1)]] in plan()
+
+
+def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
+    command = ["lake", "backfill", "trips", "--dagster-url", f"http://127.0.0.1:{free_port()}"]
+    assert "shared_landing" in cityflow(*command, exit_code=1)
+    monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
+    assert "nothing to load" in cityflow(*command, exit_code=1)
+    assert "Dagster does not answer" in cityflow(*command, land_trips(daily_trips(), folder=tmp_path), exit_code=1)
+
+
+def test_a_bucket_that_cannot_be_used_is_a_sentence_without_the_keys(s3_lake, tmp_path, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_LAKE__URL", "s3://no-such-bucket/lake")
+    output = cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path), exit_code=1)
+    assert "The lake at s3://no-such-bucket/lake cannot be used" in output
+    assert s3_lake.secret_key not in output + repr(load_settings())
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [("lake", "lake extra"), ("gs://bucket", "a folder or s3://"), ("s3://bucket", "needs access_key_id")],
+)
+def test_a_lake_that_cannot_work_is_refused_in_a_sentence(url, cause, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    monkeypatch.setenv("CITYFLOW_LAKE__URL", url)
+    assert cause in cityflow("status", exit_code=1)

@@ -1,0 +1,190 @@
+"""What only the lake has. What it shares with the file is tested on both, through the `backend` fixture."""
+
+import os
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import date
+
+import pytest
+
+from cityflow_assets.days import month_days
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.lake import connect
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.store import Conflict, open_store, until_unopposed
+from cityflow_assets.warehouse.tables import Column, Table
+from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.support import query, value
+
+JANUARY, FEBRUARY = date(2024, 1, 1), date(2024, 2, 1)
+DAY, UNITS = Column("day", "DATE", "Day."), Column("units", "INTEGER", "Units.")
+KEPT = Table("validated.kept", "Kept.", (DAY, UNITS), day="day")
+REJECTED = replace(KEPT, name="validated.rejected")
+
+
+def worker():
+    """A store that shares nothing with another but the lake."""
+    return open_store(load_settings())
+
+
+def add(db, day, units, table=KEPT):
+    db.execute(f"insert into {table.name} (day, units) values (?, ?)", [day, units])
+
+
+def write(day, units, store=None, table=KEPT):
+    with (store or worker()).transaction([table], [day]) as db:
+        add(db, day, units, table)
+
+
+def units(table=KEPT):
+    return [each for (each,) in query(f"select units from {table.name} order by all")]
+
+
+@pytest.mark.parametrize("stored", [[], [0]])
+def test_of_two_writers_of_a_month_the_later_stores_nothing(any_lake, stored):
+    worker().declare([KEPT, REJECTED])
+    for each in stored:
+        write(JANUARY, each)
+    with pytest.raises(Conflict), worker().transaction([KEPT, REJECTED], [JANUARY]) as db:
+        add(db, JANUARY, 1)
+        add(db, JANUARY, 1, REJECTED)
+        write(JANUARY, 2)
+    assert (units(), units(REJECTED)) == ([*stored, 2], [])
+
+
+def test_writers_of_different_months_both_commit(any_lake):
+    worker().declare([KEPT])
+    with worker().transaction([KEPT], [JANUARY]) as db:
+        add(db, JANUARY, 1)
+        write(FEBRUARY, 2)
+    assert units() == [1, 2]
+
+
+def test_racing_writers_lose_no_commit_from_the_first_on(folder_lake):
+    def work(seed):
+        store, choose = worker(), random.Random(seed).choice
+        store.declare([KEPT])
+        for each in range(seed * 6, seed * 6 + 6):
+            until_unopposed(lambda each=each: write(choose([JANUARY, FEBRUARY]), each, store))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert units() == list(range(24))
+
+
+def test_the_writer_builds_a_month_again_after_losing_it(folder_lake):
+    store, rivals = worker(), [9]
+    store.declare([KEPT])
+
+    def select(build):
+        if rivals:
+            write(date(2024, 1, 2), rivals.pop())
+        return Query("select $first_day as day, 1 as units")
+
+    assert not Writer(store, store.settings, "run").write(Step({KEPT: select}), [JANUARY]).errors
+    assert units() == [1, 9]
+
+
+def test_a_select_sees_the_other_months_of_any_table_by_its_full_name(folder_lake):
+    store = worker()
+    store.declare([KEPT, REJECTED])
+    write(JANUARY, 1)
+    write(JANUARY, 10, table=REJECTED)
+    writer = Writer(store, store.settings, "run")
+    writer.write(Step({REJECTED: Query("select $first_day as day, 100 as units")}), month_days(FEBRUARY))
+    total = "select $first_day as day, sum(units) as units from (from validated.kept union all from validated.rejected)"
+    writer.write(Step({KEPT: Query(total)}, (REJECTED,)), month_days(FEBRUARY))
+    assert units() == [1, 111]
+
+
+def test_a_connection_keeps_the_commit_that_it_began_with(any_lake):
+    worker().declare([KEPT])
+    write(JANUARY, 1)
+    with connect() as db:
+        write(JANUARY, 2)
+        assert worker().log.vacuum(keep_hours=1) == 0
+        assert db.cursor().execute("select units from validated.kept").fetchall() == [(1,)]
+
+
+def test_a_query_opens_only_the_months_that_it_asks_for(folder_lake):
+    worker().declare([KEPT])
+    write(JANUARY, 1)
+    write(FEBRUARY, 2)
+    next(folder_lake.glob("tables/validated.kept/month=2024-01/*")).write_bytes(b"")
+    assert value("select units from validated.kept where day between ? and ?", FEBRUARY, FEBRUARY) == 2
+
+
+KILLED_BEFORE_THE_COMMIT = """
+import os
+from cityflow_assets.lake.log import Log
+from cityflow_assets_tests.lake.test_store import *
+Log.commit = lambda *_: os._exit(9)
+write(JANUARY, 2)
+"""
+
+
+def test_a_killed_writer_changes_nothing_and_its_leavings_are_cleared(folder_lake, home):
+    worker().declare([KEPT])
+    write(JANUARY, 0)
+    write(JANUARY, 1)
+    assert subprocess.run([sys.executable, "-c", KILLED_BEFORE_THE_COMMIT]).returncode == 9
+    assert list(home.glob("cache/.lake/work/*"))
+    assert units() == [0, 1]
+    assert not list(home.glob("cache/.lake/work/*"))
+    assert worker().log.vacuum(keep_hours=0) == 2
+    assert len(list(folder_lake.glob("tables/validated.kept/*/*"))) == 1
+    assert units() == [0, 1]
+
+
+def test_an_old_file_that_was_only_just_superseded_is_kept(folder_lake):
+    worker().declare([KEPT])
+    write(JANUARY, 0)
+    for file in folder_lake.rglob("month=*/*.parquet"):
+        os.utime(file, (0, 0))
+    write(JANUARY, 1)
+    assert worker().log.vacuum(keep_hours=1) == 0
+
+
+def test_a_type_changes_only_if_every_stored_value_survives(folder_lake):
+    worker().declare([KEPT])
+    write(JANUARY, 300)
+    write(FEBRUARY, 2)
+    with pytest.raises(CityFlowError, match="TINYINT cannot hold"):
+        worker().declare([replace(KEPT, columns=(DAY, replace(UNITS, type="TINYINT")))])
+    worker().declare([replace(KEPT, columns=(DAY, replace(UNITS, type="VARCHAR")))])
+    assert units() == ["2", "300"]
+
+
+def test_a_new_column_rewrites_no_file_and_reads_as_null(folder_lake):
+    worker().declare([KEPT])
+    write(JANUARY, 1)
+    files = list(folder_lake.glob("tables/validated.kept/*/*"))
+    wider = replace(KEPT, columns=(DAY, UNITS, Column("size", "ENUM('small', 'it''s big')", "Size.")))
+    worker().declare([wider])
+    assert list(folder_lake.glob("tables/validated.kept/*/*")) == files
+    assert query("select units, size from validated.kept") == [(1, None)]
+    with worker().transaction([wider], [JANUARY]) as db:
+        db.execute("insert into validated.kept values (?, 2, 'it''s big')", [JANUARY])
+    assert query("select units, size from validated.kept order by size") == [(2, "it's big"), (1, None)]
+    assert query("select units from validated.kept where size > 'small'::enum('small', 'it''s big')") == [(2,)]
+
+
+def test_a_new_strategy_keeps_every_row(folder_lake):
+    worker().declare([replace(KEPT, strategy="table")])
+    write(JANUARY, 1, table=replace(KEPT, strategy="table"))
+    worker().declare([KEPT])
+    with worker().transaction([KEPT], [JANUARY]) as db:
+        db.execute("update validated.kept set units = 2")
+    assert units() == [2]
+
+
+def test_a_newer_format_is_refused(folder_lake, monkeypatch):
+    monkeypatch.setattr("cityflow_assets.lake.transaction.FORMAT_VERSION", 99)
+    worker().declare([KEPT])
+    with pytest.raises(CityFlowError, match="format version 99"):
+        units()
