@@ -1,5 +1,6 @@
 """Every pipeline that this data folder has: those shipped, and the user's own."""
 
+from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -18,11 +19,10 @@ FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
 def pipelines(settings: Settings) -> dict[str, Pipeline]:
     found = {pipeline.name: pipeline for pipeline in _shipped()}
     for file in sorted(settings.home.glob("pipelines/*/defs.yaml")):
-        tables = [table for pipeline in found.values() for table in pipeline.tables]
-        pipeline = _load(file, tables)
-        taken = {*found, *(table.name for table in tables)}
-        if clashes := taken & {pipeline.name, *(table.name for table in pipeline.tables)}:
-            raise CityFlowError(f"{file}: the name {min(clashes)} is already taken.")
+        pipeline = _load(file, [table for each in found.values() for table in each.tables])
+        names = Counter(name for each in (*found.values(), pipeline) for name in _names(each))
+        if taken := [name for name, count in names.items() if count > 1]:
+            raise CityFlowError(f"{file}: the name {taken[0]} is already taken.")
         found[pipeline.name] = pipeline
     return found
 
@@ -41,3 +41,7 @@ def _load(file: Path, others: Collection[Table]) -> Pipeline:
         return build_pipeline(read_spec(file), file.parent, others)
     except CityFlowError as error:
         raise CityFlowError(f"{file}: {error}") from None
+
+
+def _names(pipeline: Pipeline) -> list[str]:
+    return [pipeline.name, *(table.name for table in pipeline.tables), *pipeline.exports]

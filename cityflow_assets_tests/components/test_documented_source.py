@@ -1,0 +1,42 @@
+import re
+import shlex
+import shutil
+
+from cityflow_assets_tests.support import PROJECT, cityflow, finish, query, spawn
+
+PAGE = (PROJECT / "docs/your-own-source.md").read_text()
+
+
+def write_files(folder):
+    for name, text in re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_the_page_does_what_it_says(home, monkeypatch):
+    write_files(home)
+    monkeypatch.chdir(home)
+    commands = re.findall(r"^\$ (.*)\n((?:[^$`\n].*\n)*)", PAGE, re.MULTILINE)
+    assert len(commands) == 4
+    for command, expected in commands:
+        program, *arguments = shlex.split(command)
+        assert expected in (cityflow(*arguments) if program == "cityflow" else finish(spawn(program, *arguments)))
+    assert "2024-03-01,A,1500" in (home / "published/building_daily.csv").read_text()
+    assert "meters" in cityflow("status")
+
+
+def test_the_same_folder_is_a_component_in_another_dg_project(home, tmp_path):
+    write_files(tmp_path)
+    project = tmp_path / "project"
+    shutil.copytree(tmp_path / "pipelines", project / "theirs/defs")
+    for package in ("theirs", "theirs/defs"):
+        (project / package / "__init__.py").touch()
+    (project / "dg.toml").write_text('directory_type = "project"\n[project]\nroot_module = "theirs"\n')
+    (project / "theirs/definitions.py").write_text(
+        "import dagster as dg, pathlib\ndefs = dg.load_from_defs_folder(path_within_project=pathlib.Path(__file__).parent)"
+    )
+    (home / "landing/meters").mkdir(parents=True)
+    shutil.copy(tmp_path / "readings.csv", home / "landing/meters")
+    selection = ("--select", "group:meters", "--partition-range", "2024-03-01...2024-03-02")
+    finish(spawn("dagster", "asset", "materialize", "-m", "theirs.definitions", *selection, cwd=project))
+    assert query("select building, watt_hours from reports.building_daily order by 1") == [("A", 1500), ("B", 700)]

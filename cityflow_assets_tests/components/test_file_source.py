@@ -1,0 +1,181 @@
+import zipfile
+from datetime import date
+
+import pytest
+import yaml
+
+from cityflow_assets.components.survey import day_in_path
+from cityflow_assets_tests.support import cityflow, query, value
+
+COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "type": "INTEGER"}]
+
+
+@pytest.fixture
+def declare(home):
+    def write(python="", **attributes):
+        folder = home / "pipelines/things"
+        folder.mkdir(parents=True, exist_ok=True)
+        spec = {"name": "things", "columns": COLUMNS, "date": "day"} | attributes
+        document = {"type": "cityflow_assets.components.FileSource", "attributes": spec}
+        (folder / "defs.yaml").write_text(yaml.safe_dump(document))
+        (folder / "mine.py").write_text(python)
+
+    return write
+
+
+@pytest.fixture
+def run(tmp_path):
+    def land_and_run(*lines, name="things.csv", exit_code=0):
+        (tmp_path / name).write_text("\n".join(["day,item,size", *lines]))
+        return cityflow("run", "things", tmp_path / name, exit_code=exit_code)
+
+    return land_and_run
+
+
+def report(**attributes):
+    return {"name": "sizes", "sql": "select day, item, size from validated_things", "columns": COLUMNS} | attributes
+
+
+def sizes():
+    return value("select list(item || size order by item, size) from reports.sizes")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "after_rerun"),
+    [
+        ({"strategy": "table"}, ["a3", "c9"]),
+        ({"strategy": "create+replace", "day": "day"}, ["a3", "c9"]),
+        ({"strategy": "append"}, ["a1", "a3", "b2", "c9", "c9"]),
+        ({"strategy": "append", "day": "day"}, ["a1", "a3", "b2", "c9", "c9"]),
+        ({"strategy": "merge", "key": ["item"]}, ["a3", "b2", "c9"]),
+        ({"strategy": "merge", "key": ["item"], "day": "day"}, ["a3", "b2", "c9"]),
+        ({"strategy": "delete+insert", "incremental_key": "day"}, ["a3", "c9"]),
+        ({"strategy": "delete+insert", "incremental_key": "item"}, ["a3", "b2", "c9"]),
+        ({"strategy": "time_interval", "day": "day"}, ["a3", "c9"]),
+    ],
+    ids=lambda each: "-".join(map(str, each.values())) if isinstance(each, dict) else "",
+)
+def test_a_strategy_on_a_first_run_a_rerun_and_a_failure(declare, run, attributes, after_rerun):
+    declare(reports=[report(checks=[{"name": "small", "sql": "from audited where size > 10"}], **attributes)])
+    run("2024-01-31,a,1", "2024-01-31,b,2", "2024-02-01,c,9")
+    assert sizes() == ["a1", "b2", "c9"]
+    run("2024-01-31,a,3", "2024-02-01,c,9")
+    assert sizes() == after_rerun
+    assert "Check small of reports.sizes failed" in run("2024-01-31,a,11", "2024-02-01,c,12", exit_code=1)
+    assert sizes() == after_rerun
+
+
+@pytest.mark.parametrize(
+    ("on_size", "attributes", "check"),
+    [
+        ({"not_null": True}, {}, "size_not_null"),
+        ({"unique": True}, {}, "size_unique"),
+        ({"non_negative": True}, {}, "size_not_negative"),
+        ({"accepted_values": [1, 2]}, {}, "size_accepted"),
+        ({}, {"key": ["size"]}, "keys_unique"),
+        ({}, {"reconciles": {"size": "row_count"}}, "reconciles"),
+    ],
+)
+def test_each_check_passes_good_rows_and_refuses_bad_ones(declare, run, on_size, attributes, check):
+    declare(reports=[report(day="day", columns=[*COLUMNS[:2], COLUMNS[2] | on_size], **attributes)])
+    run("2024-01-01,a,1")
+    output = run("2024-01-01,a,-1", "2024-01-01,b,-1", "2024-01-01,c,", exit_code=1)
+    assert f"Check {check} of reports.sizes failed on 2024-01-01" in output
+    assert sizes() == ["a1"]
+
+
+def test_a_daily_report_can_look_back_through_a_full_name(declare, run):
+    sql = "select day, item, sum(size) over (order by day) as size from validated.things"
+    declare(reports=[report(day="day", sql=sql)])
+    run("2024-01-31,a,1", "2024-02-01,b,2")
+    assert sizes() == ["a1", "b3"]
+
+
+def test_the_last_row_of_a_key_is_kept_and_a_new_rule_rebuilds(declare, run):
+    declare(key=["item"])
+    run("2024-01-01,a,1", "2024-01-01,a,2", "2024-01-01,b,3", "2024-01-02,b,4", "2024-01-01,,5", "2024-01-01,,6")
+    run("2024-01-01,b,7", name="later.csv")
+    rejected = "select size, reason from validated.rejected_things order by 1"
+    assert query(rejected) == [(1, "duplicate"), (3, "superseded")]
+    declare(key=["item"], rules={"it's big": "size > 6 -- a comment"})
+    cityflow("run", "things")
+    assert query(rejected) == [(1, "duplicate"), (7, "it's big")]
+
+
+def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, run):
+    declare("def f(rows): return rows.loc[rows.index.repeat(rows['size'].astype(int))]", transform="mine:f")
+    run("2024-01-01,a,2", "2024-01-01,b,0", "2024-01-01,c,x")
+    assert query("select item from validated.things") == [("a",)] * 2
+    assert query("select source_line, reason from validated.rejected_things order by 1") == [
+        (3, "dropped by the transform"),
+        (4, "size: 'x' is not a whole number"),
+    ]
+    declare("def f(rows): return rows[['day', 'item', 'size']]", transform="mine:f")
+    cityflow("run", "things")
+    assert query("select item from validated.things order by 1") == [("a",), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        ("1 / 0", "failed on things.csv with ZeroDivisionError"),
+        ("None", "must return a DataFrame"),
+        ("rows[['day']]", "returned no column item, size"),
+        ("rows[['day', 'item', 'size']].reset_index(drop=True)", "must keep the index"),
+        ("rows.assign(size='big')", "do not fit"),
+    ],
+)
+def test_a_faulty_transform_is_named(declare, run, result, cause):
+    declare(f"def f(rows): return {result}", transform="mine:f")
+    assert cause in run("2024-01-01,a,1", exit_code=1)
+
+
+def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(declare, tmp_path):
+    declare(columns=COLUMNS[1:], date=None)
+    with zipfile.ZipFile(tmp_path / "things.zip", "w") as archive:
+        archive.writestr("notes.pdf", "")
+        for day in (1, 2):
+            archive.writestr(f"2024-01-0{day}/things.csv", f"item,size\na,{day}")
+    assert "'notes.pdf' not read" in cityflow("run", "things", tmp_path / "things.zip")
+    assert query("select day(day), size from validated.things order by 1") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"colums": []}, "attributes.colums: Extra inputs"),
+        ({"name": "retail"}, "retail is already taken"),
+        ({"table": "trips"}, "raw.trips is already taken"),
+        ({"date": "item"}, "date must name a DATE"),
+        ({"key": ["nothing"]}, "The key names nothing"),
+        ({"format": "pdf"}, "format is 'pdf'"),
+        ({"transform": "absent:f"}, "absent.py"),
+        ({"reports": [report(sql="absent.sql")]}, "no file absent.sql"),
+        ({"reports": [report(strategy="merge")]}, "needs a key"),
+        ({"reports": [report(strategy="delete+insert")]}, "needs an incremental_key"),
+        ({"reports": [report(strategy="time_interval")]}, "needs a day column"),
+        ({"reports": [report(), report()]}, "reports.sizes is already taken"),
+        ({"exports": {"../up.csv": {"sql": "select 1"}}}, "should match pattern"),
+        ({"exports": {"summary.txt": {"sql": "select 1"}}}, "summary.txt is already taken"),
+    ],
+)
+def test_a_mistake_in_the_yaml_is_named(declare, attributes, cause):
+    declare(**attributes)
+    output = cityflow("status", exit_code=1)
+    assert "defs.yaml" in output and cause in output
+
+
+@pytest.mark.parametrize(
+    ("path", "day"),
+    [
+        ("2023-12-31/orders_2024_01_02.csv", 2),
+        ("2024/01/03/orders.csv", 3),
+        ("dt=2024-01-04/a.csv", 4),
+        ("export20240105123000.csv", 5),
+        ("JC-202401-rides.csv", None),
+        ("till_120240105.csv", None),
+        ("2024-13-01.csv", None),
+    ],
+)
+def test_day_in_path(path, day):
+    assert day_in_path(path) == (day and date(2024, 1, day))

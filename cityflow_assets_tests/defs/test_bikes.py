@@ -1,0 +1,101 @@
+import json
+import shutil
+
+from cityflow_assets.demo.trips import JFK, LA_GUARDIA, write_zone_shapes
+from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
+
+PLACES = {"5329.10": (40.645, -73.79), "007": (40.776, -73.875), "JC1": (40.72, -74.1), "": ("", "")}
+NEWER = "ride_id,started_at,ended_at,start_station_id,start_lat,start_lng,end_station_id,end_lat,end_lng"
+
+
+def rides(path, *journeys):
+    lines = [
+        ",".join(map(str, (number, start, end, origin, *PLACES[origin], destination, *PLACES[destination])))
+        for number, (start, end, origin, destination) in enumerate(journeys)
+    ]
+    path.write_text("\n".join([NEWER, *lines]))
+    return path
+
+
+def zones():
+    return query("select pickup_location_id, dropoff_location_id from validated.bike_trips order by pickup_datetime")
+
+
+def test_rides_take_the_shape_of_trips_once_the_shapes_arrive(tmp_path, home):
+    file = rides(
+        tmp_path / "rides.csv",
+        ("2024-03-10 01:55", "2024-03-10 03:05", "5329.10", "007"),
+        ("2024-03-10 08:00", "2024-03-10 08:10", "JC1", ""),
+        ("2024-03-10 09:00", "2024-03-10 08:10", "JC1", "JC1"),
+        ("2024-03-10 10:00", "2024-03-12 08:10", "JC1", "JC1"),
+        ("2024-03-10 11:00", "", "JC1", "JC1"),
+    )
+    assert "taxi_zones.zip" in cityflow("run", "bikes", file)
+    assert zones() == [(264, 264)] * 2
+    write_zone_shapes(home / "landing/trips")
+    cityflow("run", "bikes")
+    assert zones() == [(JFK, LA_GUARDIA), (265, 264)]
+    assert query("select start_station_id, end_station_id, duration_seconds from validated.bike_trips order by 1") == [
+        ("5329.10", "007", 600),
+        ("JC1", None, 600),
+    ]
+    assert value("select list(reason order by source_line) from validated.rejected_bike_trips") == [
+        "negative_duration",
+        "excessive_duration",
+        "dropoff_datetime is empty",
+    ]
+
+
+def test_the_shapes_are_downloaded_and_a_ride_in_two_files_counts_once(tmp_path, monkeypatch):
+    ride = {"tripduration": 600, "bikeid": 1, "starttime": "2024-01-01 08:00:00", "stoptime": "2024-01-01 08:10:00"}
+    for end, station in {"start": "5329.10", "end": "007"}.items():
+        ride |= dict(zip((f"{end}_station_latitude", f"{end}_station_longitude"), PLACES[station], strict=True))
+    (tmp_path / "a.json").write_text(json.dumps([ride]))
+    (tmp_path / "b.csv").write_text(f"{','.join(ride).replace('_', ' ')}\n{','.join(map(str, ride.values()))}\n")
+    write_zone_shapes(tmp_path / "misc")
+    with serve(tmp_path) as server:
+        monkeypatch.setenv("CITYFLOW_OFFLINE", "0")
+        monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
+        cityflow("run", "bikes", tmp_path / "a.json", tmp_path / "b.csv")
+    assert zones() == [(JFK, LA_GUARDIA)]
+
+
+def test_taxi_vs_bike_has_only_what_both_serve_between_different_zones(tmp_path, home):
+    write_zone_shapes(home / "landing/trips")
+    file = rides(
+        tmp_path / "rides.csv",
+        ("2024-01-01 10:59", "2024-01-01 11:19", "5329.10", "007"),
+        ("2024-01-01 11:00", "2024-01-01 11:05", "5329.10", "007"),
+        ("2024-01-01 23:00", "2024-01-01 23:05", "5329.10", "007"),
+        ("2024-01-01 08:00", "2024-01-01 08:05", "007", "007"),
+    )
+    cityflow("run", "bikes", file)
+    assert query("from reports.taxi_vs_bike") == []
+    journeys = [("08:00", 10, JFK), ("09:00", 20, JFK), ("15:59", 10, JFK), ("08:00", 10, LA_GUARDIA)]
+    land_trips(
+        [
+            trip(f"2024-01-01 {at}", minutes, PULocationID=zone, DOLocationID=LA_GUARDIA)
+            for at, minutes, zone in journeys
+        ]
+    )
+    cityflow("run", "trips")
+    cityflow("run", "bikes")
+    assert query("select * exclude (route) from reports.taxi_vs_bike order by time_band") == [
+        (JFK, LA_GUARDIA, "Monday", "11-16", 1, 1, 600, 300, "bike"),
+        (JFK, LA_GUARDIA, "Monday", "8-11", 2, 1, 900, 1200, "taxi"),
+    ]
+
+
+def test_real_files(real_data, home):
+    (home / "landing/trips").mkdir(parents=True)
+    shutil.copy(real_data / "tlc/taxi_zones.zip", home / "landing/trips")
+    assert "dates are lost" in cityflow("run", "bikes", real_data / "bikes", exit_code=1)
+    figures = "count(*), count(*) - count(end_station_id), count(*) filter (pickup_location_id = 265)"
+    assert query(f"select {figures} from raw.bike_trips group by source_file order by source_file") == [
+        (100, 0, 0),
+        (9268, 0, 9268),
+        (4881, 68, 4881),
+    ]
+    midtown = "select distinct pickup_location_id from raw.bike_trips where start_station_id = '456'"
+    assert value(midtown) == 161

@@ -1,0 +1,25 @@
+import os
+
+from cityflow_assets_tests.support import cityflow, value
+
+
+def test_the_demo_runs_every_pipeline_apart_from_the_users_data_and_settings(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_RETAIL__COLUMNS__STORE", "Region")
+    monkeypatch.setenv("CITYFLOW_RECIPES__LOCATION", str(tmp_path / "real"))
+    output = cityflow("demo")
+    assert str(home / "demo/published/report.html") in output
+    assert "synthetic" in (home / "demo/published/report.html").read_text().lower()
+    assert [path.name for path in home.iterdir()] == ["demo"] and not (tmp_path / "real").exists()
+    assert os.environ["CITYFLOW_HOME"] == str(home)
+    assert cityflow("demo").count("nothing to do") == 6
+
+    monkeypatch.setenv("CITYFLOW_HOME", str(home / "demo"))
+    rejected = [f"validated.rejected_{name}" for name in ("trips", "orders", "toll_passages", "events", "bike_trips")]
+    for table in (*rejected, "reports.taxi_vs_bike", "validated.recipe_chunks"):
+        assert value(f"select count(*) from {table}"), table
+
+
+def test_a_folder_of_the_users_is_left_alone(home):
+    (home / "demo").mkdir(parents=True)
+    (home / "demo/notes.txt").touch()
+    assert "other than the demo" in cityflow("demo", exit_code=1)
