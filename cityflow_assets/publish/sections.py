@@ -15,6 +15,7 @@ from cityflow_assets.warehouse.tables import Table
 ALL = "all"
 """The filter's choice that shows every part."""
 MOST_BARS = 12
+LAYERS = ("meta", "raw", "validated", "reports")
 
 sql = partial(Query.beside, __file__)
 
@@ -90,7 +91,7 @@ def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Sect
     ]
     if not tables:
         return None
-    main = max(reversed(tables), key=lambda table: (bool(table.day), not table.view, table.schema != "raw"))
+    main = max(reversed(tables), key=lambda table: (bool(table.day), LAYERS.index(table.schema)))
     rows, day = period.rows(main), quoted(main.day) if main.day else "null::date"
     numbers = {_words(name): quoted(name) for name in main.totals} or {_words(main.short_name): "1"}
     sums = ", ".join(f"sum({number})" for number in numbers.values())

@@ -144,6 +144,7 @@ def view(name: str, description: str, *columns: Column, ranking: tuple[str, str]
     return Table(f"reports.{name}", description, columns, view=sql(name), ranking=ranking)
 
 
+# The lineage links a view to the reports that its SQL names, in a comment if it reads them indirectly.
 VIEWS = (
     view(
         "monthly_totals",

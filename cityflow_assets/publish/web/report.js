@@ -5,6 +5,7 @@ const ALL = "all";
 const BLUE = "#0072b2";
 const PART_COLOURS = { yellow: "#e69f00", green: "#009e73", fhvhv: BLUE, fhv: "#cc79a7" };
 const RAMP = ["#e3eef9", "#b5d3ec", "#77b0d8", "#3b88c0", "#135fa3", "#08306b"];
+const FONT = "12px system-ui, sans-serif";
 const MUTED = "#566573";
 const WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 const DAY_MILLISECONDS = 86400000;
@@ -20,8 +21,10 @@ function tip(title, ...lines) {
   return [`<b>${escape(title)}</b>`, ...lines.map(escape)].join("<br>");
 }
 
-function valueAxis(unit, more) {
-  return { type: "value", name: unit, axisLabel: { formatter: compact, hideOverlap: true }, splitNumber: 4, ...more };
+function valueAxis(unit, rows, more) {
+  const minInterval = rows.every((row) => Number.isInteger(row.at(-1))) ? 1 : 0;
+  const axisLabel = { formatter: compact, hideOverlap: true };
+  return { type: "value", name: unit, axisLabel, minInterval, splitNumber: 4, ...more };
 }
 
 function everyDay([first, last]) {
@@ -49,10 +52,10 @@ const KINDS = {
     });
     return {
       series,
-      grid: { left: 4, right: 12, top: 36, bottom: long ? 72 : 24 },
+      grid: { left: 4, right: 34, top: 36, bottom: long ? 72 : 24 },
       legend: { show: named, top: 0, right: 0, selectedMode: false, itemWidth: 14 },
       xAxis: { type: "category", data: days, name: "Day", nameLocation: "middle", nameGap: 26 },
-      yAxis: valueAxis(unit, { nameTextStyle: { align: "left" } }),
+      yAxis: valueAxis(unit, allRows, { nameTextStyle: { align: "left" } }),
       dataZoom: long ? [{ type: "slider", height: 16, bottom: 6, brushSelect: false, showDetail: false }] : [],
       tooltip: {
         trigger: "axis",
@@ -66,14 +69,17 @@ const KINDS = {
 
   // [label, value], largest first.
   bars({ unit }, rows, { width }) {
+    // Labels get only the room that they need, and wrap past half of the chart.
+    const longest = Math.max(0, ...rows.map(([text]) => echarts.format.getTextRect(`${text}`, FONT).width));
+    const wrapping = longest > width / 2 ? { width: width / 2, overflow: "break", lineHeight: 12 } : {};
     const label = { show: true, position: "right", color: MUTED, formatter: ({ value }) => compact(value) };
     return {
       series: rows.length ? [{ type: "bar", color: BLUE, barMaxWidth: 26, label, data: rows.map((row) => row[1]) }] : [],
       grid: { left: 4, right: 40, top: 8, bottom: 24 },
-      xAxis: valueAxis(unit, { nameLocation: "middle", nameGap: 26 }),
+      xAxis: valueAxis(unit, rows, { nameLocation: "middle", nameGap: 26 }),
       yAxis: {
         type: "category", inverse: true, data: rows.map((row) => row[0] ?? "(none)"),
-        axisLabel: { interval: 0, width: width * 0.52, overflow: "break", lineHeight: 12, formatter: shortened },
+        axisLabel: { interval: 0, formatter: shortened, ...wrapping },
       },
       tooltip: { trigger: "axis", axisPointer: { type: "shadow" }, formatter: ([bar]) => tip(bar.name, `${unit}: ${exact(bar.value)}`) },
     };
@@ -130,6 +136,7 @@ for (const section of document.querySelectorAll("section")) {
 
   for (const element of section.querySelectorAll(".chart")) {
     const spec = JSON.parse(element.nextElementSibling.textContent);
+    element.style.setProperty("--rows", spec.rows.filter(([choice]) => choice === ALL).length);
     const chart = echarts.init(element, null, { locale: "EN" });
     const draw = () => {
       const choice = chosen();

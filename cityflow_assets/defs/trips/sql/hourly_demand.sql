@@ -1,3 +1,4 @@
+-- borough_hourly is written with reports.zone_daily.
 with sums as (
     select taxi_type, borough, isodow(trip_date) as weekday, pickup_hour, sum(trip_count) as trip_count
     from reports.borough_hourly

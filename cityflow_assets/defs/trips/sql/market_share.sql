@@ -1,3 +1,4 @@
+-- company_monthly is written with reports.payment_daily.
 select
     companies.*,
     companies.total_fare / companies.trip_count as avg_fare,

@@ -1,0 +1,113 @@
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+
+import duckdb
+import pytest
+
+from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.publish import publish as publishing
+from cityflow_assets.publish.export import write_csv
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.store import open_store
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
+
+REPORTS = [table for table in TRIPS.tables if table.schema == "reports" and not table.companion]
+
+
+def publish():
+    publishing.publish(open_store(load_settings()))
+
+
+def stamps(home):
+    return {file.name: (file.stat().st_ino, file.stat().st_mtime_ns) for file in (home / "published").iterdir()}
+
+
+def published(sql):
+    settings = load_settings()
+    with connect(settings, settings.published / "reports.duckdb", read_only=True) as db:
+        return db.execute(sql).fetchall()
+
+
+def test_a_dagster_run_publishes_every_report(home, backend):
+    land_trips(daily_trips())
+    assert materialize("group:trips", "2024-01-01", "2024-01-03").success
+    names = {f"{table.short_name}.csv" for table in REPORTS}
+    assert set(stamps(home)) == names | {"reports.duckdb", "report.html", ".manifest.json"}
+    for table in REPORTS:
+        rows = query(f"from {table.name} order by all")
+        assert published(f"from {table.name} order by all") == rows
+        header, *lines = csv.reader((home / "published" / f"{table.short_name}.csv").read_text().splitlines())
+        assert (header, len(lines)) == (table.column_names, len(rows))
+    assert published("select tags['storage_version'] from duckdb_databases() where not internal") == [("v1.4.0+",)]
+
+
+def test_only_what_changed_is_written(fleet):
+    before = stamps(fleet)
+    publish()
+    assert stamps(fleet) == before
+    assert materialize("reports/payment_daily", "2024-01-05").success
+    changed = {name for name, stamp in stamps(fleet).items() if before[name] != stamp}
+    assert {"payment_daily.csv", "weekly_totals.csv", "reports.duckdb", "report.html"} <= changed
+    assert "zone_daily.csv" not in changed
+    assert published("from zone_daily order by all") == query("from reports.zone_daily order by all")
+
+
+@pytest.mark.parametrize("name", ["zone_daily.csv", "report.html", "reports.duckdb", ".manifest.json"])
+@pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_text("{")], ids=["gone", "cut"])
+def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, name, harm):
+    folder = fleet / "published"
+    texts = {each: (folder / each).read_bytes() for each in ("zone_daily.csv", "report.html")}
+    harm(folder / name)
+    cityflow("run", "trips", "--to", "2024-02-06")
+    assert {each: (folder / each).read_bytes() for each in texts} == texts
+    assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
+
+
+def test_a_program_that_holds_the_copy_open_blocks_nothing(fleet):
+    holder = (
+        "import duckdb, sys; db = duckdb.connect(sys.argv[1]); db.execute('delete from zone_daily'); print(); input()"
+    )
+    arguments = [sys.executable, "-uc", holder, fleet / "published" / "reports.duckdb"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline()
+            cityflow("run", "trips")
+        finally:
+            process.kill()
+    assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
+
+
+def test_a_failure_leaves_the_old_files_and_the_session_usable(fleet, monkeypatch):
+    (fleet / "published" / "tip_rates.csv").unlink()
+    before, store = stamps(fleet), open_store(load_settings())
+    with store.session():
+        with monkeypatch.context() as patch, pytest.raises(duckdb.Error):
+            patch.setattr(publishing, "write_csv", lambda db, *_: db.execute("select error('no')"))
+            publishing.publish(store)
+        assert stamps(fleet) == before
+        publishing.publish(store)
+    assert "tip_rates.csv" in stamps(fleet)
+
+
+def test_an_export_takes_the_place_of_a_csv_and_follows_its_sql(fleet, monkeypatch):
+    for number in (1, 2):
+        write = partial(lambda rows, db, path: write_csv(db, rows, path), Query(f"select {number} as n"))
+        pipeline = replace(TRIPS, exports={"zone_daily.csv": write})
+        monkeypatch.setattr(publishing, "pipelines", lambda _, pipeline=pipeline: {"trips": pipeline})
+        publish()
+        assert (fleet / "published" / "zone_daily.csv").read_text() == f"n\n{number}\n"
+
+
+def test_publishing_reads_no_trips(fleet):
+    with open_store(load_settings()).transaction((), ()) as db:
+        db.execute("delete from validated.trips; delete from validated.rejected_trips; delete from raw.trips")
+    page = fleet / "published" / "report.html"
+    before = page.read_bytes()
+    page.unlink()
+    publish()
+    assert page.read_bytes() == before
