@@ -53,7 +53,7 @@ def backfill(files: Sequence[Path], workers: int, rows: int) -> float:
     with harness.fresh_home(files) as lake, running_cluster({"CITYFLOW_LAKE__URL": str(lake)}) as cluster:
         for core in range(workers):
             cluster.start_worker(f"worker-{core}", core)
-        command = [CITYFLOW, "lake", "backfill", "trips", "--dagster-url", cluster.url]
+        command: harness.Command = [CITYFLOW, "lake", "backfill", "trips", "--dagster-url", cluster.url]
         run = harness.measure([command], lake, cluster.environment("coordinator"))
         require_every_row(lake, rows)
     return run.seconds

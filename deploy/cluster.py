@@ -83,8 +83,9 @@ class Cluster:
         user = "nobody" if os.geteuid() == 0 else None
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cityflow-postgres-")))
         (folder / "password").write_text(password)
-        for path in (folder, folder / "password") if user else ():
-            shutil.chown(path, user)
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(folder / "password", user)
         setup = ["--username=dagster", "--auth=password", "--pwfile=password", "--encoding=UTF8", "--no-locale"]
         subprocess.run([initdb, *setup, "--no-sync", "data"], cwd=folder, user=user, check=True, stdout=subprocess.PIPE)
         command = [programs / "postgres", "-D", "data", "-h", LOOPBACK, "-p", port, "-k", ""]

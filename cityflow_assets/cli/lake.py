@@ -31,7 +31,7 @@ def import_warehouse() -> None:
 
     store = _open_lake()
     settings, declared = store.settings, pipelines(store.settings)
-    alone = settings.model_copy(update={"lake": type(settings.lake)()})
+    alone = settings.model_copy(update={"lake": settings.lake.model_construct()})
     with DuckDBFile(alone).read() as warehouse:
         store.require_empty()
         for name in declared if settings.lake.shared_landing else ():

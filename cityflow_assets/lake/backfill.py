@@ -85,7 +85,7 @@ class Deployment:
         return "\n".join(filter(None, causes)) or ending
 
     def _ask(self, operation: str, **variables: Any) -> dict[str, Any]:
-        request = {"query": OPERATIONS, "operationName": operation, "variables": variables}
+        request: dict[str, Any] = {"query": OPERATIONS, "operationName": operation, "variables": variables}
         try:
             reply = requests.post(f"{self.url}/graphql", json=request, timeout=300).json()
         except requests.RequestException:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
@@ -15,6 +16,8 @@ from cityflow_assets.warehouse.tables import Table
 
 CATALOG = "meta.catalog"
 """The file that holds every `Shape`, and the format version."""
+KEPT_AS_TEXT = re.compile(r"\b(ENUM|U?HUGEINT|BIGNUM|BIT|UUID|INTERVAL|TIME WITH TIME ZONE|UNION)\b")
+"""Types that would not come back whole from Parquet and Arrow."""
 
 
 class Shape(NamedTuple):
@@ -39,6 +42,14 @@ class Shape(NamedTuple):
     @property
     def part_sql(self) -> str:
         return f"coalesce({quoted(self.part)}::varchar, '{ALL}')" if self.part else f"'{ALL}'"
+
+    @property
+    def stored_sql(self) -> str:
+        """The columns as they go into a file. DuckDB writes an ENUM as text by itself, and faster."""
+        return ", ".join(
+            f"{quoted(name)}{'::varchar' if KEPT_AS_TEXT.search(type) and not is_enum(type) else ''} as {quoted(name)}"
+            for name, type in self.columns.items()
+        )
 
     def create_schema(self, db: Connection) -> None:
         db.execute(f"create schema if not exists {quoted(self.name.partition('.')[0])}")
@@ -65,8 +76,9 @@ class Shape(NamedTuple):
         return ", ".join(f"{quoted(name)}::{type} as {quoted(name)}" for name, type in self.columns.items())
 
     def _no_rows(self, *, as_stored: bool = False) -> str:
-        # Parquet holds an ENUM as text.
-        types = {name: "VARCHAR" if as_stored and is_enum(type) else type for name, type in self.columns.items()}
+        types = {
+            name: "VARCHAR" if as_stored and KEPT_AS_TEXT.search(type) else type for name, type in self.columns.items()
+        }
         return f"select {', '.join(f'null::{type} as {quoted(name)}' for name, type in types.items())} where false"
 
     def _select(self, files: str) -> str:
@@ -112,7 +124,7 @@ def views_in(db: Connection) -> dict[str, Shape]:
 
 
 def is_enum(type: str) -> bool:
-    return type.upper().startswith("ENUM")
+    return type.upper().startswith("ENUM") and type.endswith(")")
 
 
 def _parquet(files: Sequence[Path]) -> str:

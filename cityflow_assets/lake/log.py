@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from deltalake import CommitProperties, DeltaTable, Field, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from cityflow_assets.lake.objects import Objects
@@ -27,7 +28,7 @@ ALL = "all"
 COMMIT_ATTEMPTS = 100
 PARTITIONS = ["table_name", "month", "part"]
 # Delta wants one column that is no partition. The files' own columns are in the catalog.
-SCHEMA = Schema([Field(name, "string") for name in (*PARTITIONS, "unused")])
+SCHEMA = Schema([Field(name, PrimitiveType("string")) for name in (*PARTITIONS, "unused")])
 # Without retries of its own, a commit succeeds only on top of the very version that was compared.
 NEXT_VERSION_ONLY = CommitProperties(max_commit_retries=0)
 

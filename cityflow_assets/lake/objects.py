@@ -39,10 +39,10 @@ class Objects(ABC):
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
 
     @contextmanager
-    def reaching(self, *errors: type[Exception]) -> Iterator[None]:
+    def reaching(self, also: type[Exception] = OSError) -> Iterator[None]:
         try:
             yield
-        except (OSError, *errors) as error:
+        except (OSError, also) as error:
             # What follows the first line, or an XML body, may quote the key's id.
             cause = str(error).strip().partition("\n")[0].partition("<")[0].rstrip(":. ")
             raise Transient(f"The lake at {self.url} cannot be used: {cause}.") from None

@@ -133,7 +133,7 @@ def save(db: Connection, log: Log, shape: Shape, scope: Scope, folder: Path) -> 
                 conditions.append(f"{quoted(shape.day)} >= $month and {quoted(shape.day)} < $next_month")
                 first = date.fromisoformat(f"{month}-01")
                 values |= {"month": first, "next_month": next_month(first)}
-        rows = Query(f"select * from {shape.sql_name} where {' and '.join(conditions)}", **values)
+        rows = Query(f"select {shape.stored_sql} from {shape.sql_name} where {' and '.join(conditions)}", **values)
         yield _upload(db, log, rows, folder, shape.name, month, part)
 
 

@@ -13,9 +13,11 @@ class Lake(Section):
     """A folder or `s3://bucket/prefix` that holds the tables in place of `warehouse.duckdb`."""
     shared_landing: bool = False
     """Keep the landing files in the lake's `landing/`, where every worker finds them."""
-    keep_hours: int = Field(168, ge=1, le=720)
+    publish: bool = True
+    """Refresh this data folder's `published/` after each run. `cityflow lake worker` turns it off for itself."""
+    keep_hours: int = Field(default=168, ge=1, le=720)
     """How long a superseded file stays for queries that are still reading it."""
-    endpoint: str | None = Field(None, pattern=r"^https?://[^@/\s]+/?$")
+    endpoint: str | None = Field(default=None, pattern=r"^https?://[^@/\s]+/?$")
     """The address of an S3-compatible server. Unset: Amazon S3."""
     region: str = "us-east-1"
     """The bucket's region."""

@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month, write_zone_lookup
 from cityflow_assets.planning import Planner
 from cityflow_assets.settings import load_settings
@@ -19,11 +20,11 @@ def shared_landing(monkeypatch):
 
 
 def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lake, tmp_path, monkeypatch):
-    files = [write_month(tmp_path, kind, date(2024, 1, 1), 200) for kind in ("green", "fhvhv")]
+    months = [write_month(tmp_path, kind, date(2024, 1, 1), 200) for kind in ("green", "fhvhv")]
     (orders := tmp_path / "orders.csv").write_text("order_id,order_date,store,amount\n1,2024-01-02,north,2.50\n")
     with monkeypatch.context() as alone:
         alone.delenv("CITYFLOW_LAKE__URL")
-        cityflow("run", "trips", write_zone_lookup(tmp_path), *files)
+        cityflow("run", "trips", write_zone_lookup(tmp_path), *months)
         cityflow("run", "retail", orders)
         expected, loads = snapshot(), query("from meta.loads order by all")
     monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
@@ -39,17 +40,17 @@ def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lak
 
 
 def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
-    def files():
+    def stored():
         return set(folder_lake.glob("tables/validated.trips/*/*"))
 
     land_trips(daily_trips(), taxi_type="green")
     land_trips(daily_trips("2024-02"), "2024-02")
     land_trips(daily_trips())
     cityflow("run", "trips")
-    before = files()
+    before = stored()
     land_trips(daily_trips(fare=20.0))
     cityflow("run", "trips")
-    assert (len(before), len(files() - before)) == (3, 1)
+    assert (len(before), len(stored() - before)) == (3, 1)
     assert query("select sum(fare_amount) from validated.trips group by taxi_type order by 1") == [(60,), (180,)]
 
 
@@ -122,3 +123,23 @@ def test_a_lake_that_cannot_work_is_refused_in_a_sentence(url, cause, monkeypatc
     monkeypatch.setitem(sys.modules, "deltalake", None)
     monkeypatch.setenv("CITYFLOW_LAKE__URL", url)
     assert cause in cityflow("status", exit_code=1)
+
+
+def test_every_pipeline_gives_the_same_tables_on_both_stores(folder_lake, tmp_path, monkeypatch):
+    first = date(2024, 1, 31)
+    monkeypatch.setenv("CITYFLOW_RETAIL__DATE_ORDER", "day-first")
+    sources = {
+        "retail": files.write_orders(tmp_path / "retail", 30, first, 2),
+        "tolls": files.write_tolls(tmp_path / "tolls", 30, first, 2),
+        "events": files.write_events(tmp_path / "events", 30, first, 2),
+        "bikes": files.write_rides(tmp_path / "bikes", 30, first, 2),
+        "recipes": files.write_recipes(tmp_path / "recipes", 4, first, 2),
+    }
+    for pipeline, source in sources.items():
+        cityflow("run", pipeline, source)
+    in_the_lake = snapshot()
+    monkeypatch.delenv("CITYFLOW_LAKE__URL")
+    for pipeline in sources:
+        cityflow("run", pipeline)
+    assert in_the_lake["reports.store_totals"]
+    assert snapshot() == in_the_lake

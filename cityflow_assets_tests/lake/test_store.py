@@ -174,6 +174,28 @@ def test_a_new_column_rewrites_no_file_and_reads_as_null(folder_lake):
     assert query("select units from validated.kept where size > 'small'::enum('small', 'it''s big')") == [(2,)]
 
 
+def test_values_of_every_kind_of_type_come_back_whole(folder_lake):
+    values = {
+        "HUGEINT": str(2**127 - 1),
+        "UUID": "00000000-0000-0000-0000-000000000001",
+        "INTERVAL": "1 day 5 microseconds",
+        "TIMETZ": "01:02:03+04",
+        "TIMESTAMPTZ": "2024-11-03 01:30:00-05",
+        "DECIMAL(38,10)": "0.0000000001",
+        "ENUM('a', 'b')[]": "[b, a]",
+        "FLOAT[2]": "[1, 2]",
+        "JSON": '{"a": 1}',
+    }
+    table = Table("raw.odd", "Odd.", tuple(Column(f"c{index}", type, "Odd.") for index, type in enumerate(values)))
+    worker().declare([table])
+    with worker().transaction([table], ()) as db:
+        db.execute(f"insert into raw.odd values ({', '.join('?' * len(values))})", list(values.values()))
+        written = db.execute("select columns(*)::varchar from raw.odd").fetchall()
+    with worker().transaction([table], ()) as db:
+        assert db.execute("select columns(*)::varchar from raw.odd").fetchall() == written
+    assert query("select columns(*)::varchar from raw.odd") == written
+
+
 def test_a_new_strategy_keeps_every_row(folder_lake):
     worker().declare([replace(KEPT, strategy="table")])
     write(JANUARY, 1, table=replace(KEPT, strategy="table"))
