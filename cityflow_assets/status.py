@@ -1,6 +1,7 @@
 """Where each pipeline stands: coverage, gaps, stale days and failed checks."""
 
 import json
+from datetime import date
 from itertools import groupby
 from typing import Any
 
@@ -25,7 +26,8 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
     with_rows = sorted(ledger.days(intake))
     span = day_range(with_rows[0], with_rows[-1]) if with_rows else []
     gaps = [day for day in span if not ledger.entries(intake, day)]
-    stale, errors = [], []
+    stale: list[date] = []
+    errors: list[str] = []
     try:
         planner = Planner(pipeline, settings, ledger)
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})

@@ -7,13 +7,17 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import duckdb
+
 from cityflow_assets.components.beside import PythonIn, sql_in
 from cityflow_assets.components.intake import land
 from cityflow_assets.components.source import LandedRows
 from cityflow_assets.components.spec import ColumnSpec, FileColumnSpec, ReportSpec, SourceSpec, TableSpec
 from cityflow_assets.components.validation import validation_step
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.sources.reader.layout import TYPES
 from cityflow_assets.warehouse import checks
+from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline, Select, Step, views
 from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Column, Table
@@ -71,7 +75,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
         f"validated.rejected_{name}",
         f"Rows of raw.{name} that are unreadable, break a rule or are replaced by a later one.",
         (*columns, REASON),
-        checks=(checks.RejectRate(source=raw),),
+        checks=(checks.RejectRate(source=raw, harmless="superseded"),),
     )
     reconciles = checks.Reconciles(
         "reconciles_with_raw",
@@ -166,7 +170,15 @@ def _report_table(report: ReportSpec, folder: Path, query: Query, reads: Sequenc
 
 
 def _column(spec: ColumnSpec) -> Column:
-    return Column(spec.name, spec.type.upper(), spec.description)
+    kind = spec.type.upper()
+    # Asking DuckDB takes longer than loading all the rest.
+    if kind not in TYPES and not re.fullmatch(r"DECIMAL\((18|38),\d\)", kind):
+        try:
+            with scratch() as db:
+                kind = str(db.dtype(spec.type))
+        except duckdb.Error:
+            raise CityFlowError(f"Column {spec.name} has the type {spec.type}, which DuckDB does not know.") from None
+    return Column(spec.name, kind, spec.description)
 
 
 def _file_column(spec: FileColumnSpec, key: Collection[str]) -> Column:

@@ -99,6 +99,8 @@ class LandedRows(Source):
             known = file.fact("contents", version, facts)
         except BadData as error:
             known = {"error": str(error)}
+        except PermissionError as error:
+            known = {"error": f"{file.name} cannot be read: {error}."}
         if cause := known.get("error"):
             return Contents(file, version, error=cause if file.name in cause else f"{file.name}: {cause}")
         counts = [(member, _as_day(day), count) for member, day, count in known["counts"]]
@@ -148,7 +150,7 @@ class LandedRows(Source):
 
     def contents(self, request: Request) -> dict[Slot, str]:
         survey = self.survey(request.settings, request.ledger)
-        contents = {}
+        contents: dict[Slot, str] = {}
         for day in request.days:
             stored, files = request.ledger.entries(self.table, day), survey.by_day[day]
             # A file that was cleaned away, or cannot be read now, is left out and so keeps its rows.
@@ -170,7 +172,8 @@ class LandedRows(Source):
 
     def select(self, build: Build) -> Query:
         indexes: dict[str, int] = {}
-        paths, places = [], []
+        paths: list[str] = []
+        places: list[dict[str, Any]] = []
         for day in build.batch.days:
             for name, placed in self._placed(build, day).items():
                 if name not in indexes:
@@ -184,7 +187,7 @@ class LandedRows(Source):
         file_rows = (
             f"select *, file_index, {self._row_day} as row_day from read_parquet($files, hive_partitioning = false)"
         )
-        bindings = {
+        bindings: dict[str, Any] = {
             "file_rows": Query(file_rows, files=paths),
             "placed": as_query(PLACES, places),
             "outside": OUTSIDE,

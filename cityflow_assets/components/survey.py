@@ -123,13 +123,14 @@ class Survey:
     def __init__(self, files: Sequence[Contents], loads: Mapping[Slot, Entry]) -> None:
         self.today = today()
         self.errors = [each.error for each in files if each.error]
+        files = [each for each in files if not each.error]
         self.stored = {slot: Stamp.of(entry) for slot, entry in loads.items() if entry.row_count}
         self._landed_at = {(slot.part, stamp.digest): stamp.landed_at for slot, stamp in self.stored.items()}
         self._filed_under = {each.file.digest: each.path_day for each in files if self._is_partition(each.path_day)}
         for slot, stamp in self.stored.items():
             if stamp.filed_rows == loads[slot].row_count:
                 self._filed_under |= {slot.part: slot.day, stamp.digest: slot.day}
-        self.files = {each.file.name: self._place(each) for each in files if not each.error}
+        self.files = {each.file.name: self._place(each) for each in files}
 
     @cached_property
     def by_day(self) -> dict[date | None, dict[str, Placed]]:

@@ -41,9 +41,9 @@ class Recipes(Section):
     """The address of an S3-compatible store, such as `http://127.0.0.1:9000`. Unset: Amazon S3."""
     region: str = "us-east-1"
     """The bucket's region."""
-    access_key: SecretStr | None = None
+    access_key_id: SecretStr | None = None
     """The store's access key. Unset: AWS's usual variables and files."""
-    secret_key: SecretStr | None = None
+    secret_access_key: SecretStr | None = None
     """The store's secret key."""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import date
 from typing import Any, get_type_hints
+from weakref import WeakKeyDictionary
 
 import dagster as dg
 
@@ -22,6 +23,9 @@ from cityflow_assets.warehouse.tables import Table
 DAILY = dg.DailyPartitionsDefinition(str(FIRST_DAY), timezone=NEW_YORK.key, end_offset=1)
 WAREHOUSE = "warehouse"
 STEP_TAG = "cityflow/step"
+
+# Each run has a Warehouse of its own.
+_pipelines_read: WeakKeyDictionary[Warehouse, list[Pipeline]] = WeakKeyDictionary()
 
 
 def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> list[dg.AssetsDefinition]:
@@ -134,6 +138,8 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
     selected = [table for table in step.assets if asset_key(table) in context.selected_asset_keys]
     checks = {key: check for key, check in _checks(step).items() if key in context.selected_asset_check_keys}
     load = Load(pipeline, step, _days(context, step), selected, checks)
+    if step.daily and step.source:
+        _pipelines_read.setdefault(warehouse, []).append(pipeline)
     with step.source.session(warehouse.settings) if step.source else nullcontext():
         for table in selected:
             yield dg.Output(load, table.alias)
@@ -143,17 +149,20 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
         yield from load.check_results()
         if selected and _is_last_step(context):
             warehouse.config.after_run(warehouse.store)
-            _fail_for_unreadable_files(pipeline, warehouse)
+            _fail_for_unreadable_files(warehouse)
     except CityFlowError as error:
         warehouse.fail(load, [error], context.run)
 
 
-def _fail_for_unreadable_files(pipeline: Pipeline, warehouse: Warehouse) -> None:
+def _fail_for_unreadable_files(warehouse: Warehouse) -> None:
     """Only once the run has built and published what the other files hold."""
-    if any(step.daily and step.source for step in pipeline.steps):
-        ledger = warehouse.store.ledger(pipeline.intake.tables)
-        if errors := pipeline.source_errors(warehouse.settings, ledger):
-            raise BadData("\n".join(errors))
+    errors = [
+        error
+        for pipeline in _pipelines_read.get(warehouse, ())
+        for error in pipeline.source_errors(warehouse.settings, warehouse.store.ledger(pipeline.intake.tables))
+    ]
+    if errors:
+        raise BadData("\n".join(errors))
 
 
 def _is_last_step(context: dg.AssetExecutionContext) -> bool:

@@ -134,15 +134,19 @@ class RejectRate(Check):
     name: str = "reject_rate"
     description: str = "A day's share of rejected rows is at most the max_reject_rate setting."
     blocking: bool = field(default=False, kw_only=True)
+    harmless: str = field(default="", kw_only=True)
+    """A reason that says nothing against the file, and is not counted."""
 
     def judge(self, audit: Audit, day: date | None) -> Verdict:
         rejected, read = audit.written(day)["row_count"], audit.upstream(self.source, day).get("row_count", 0)
+        if rejected and self.harmless:
+            rejected = audit.offender_count(self, day)
         rate = rejected / read if read else 0
         limit = audit.settings.max_reject_rate
         return Verdict(rate <= limit, {"rejected": rejected, "read": read, "limit": limit})
 
     def offenders(self, table: Table) -> Query:
-        return Query("select * from audited")
+        return Query("select * from audited where reason <> $harmless", harmless=self.harmless)
 
 
 def not_null(*columns: str, name: str = "values_not_null") -> Check:

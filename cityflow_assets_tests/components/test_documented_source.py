@@ -33,7 +33,8 @@ def test_the_same_folder_is_a_component_in_another_dg_project(home, tmp_path):
         (project / package / "__init__.py").touch()
     (project / "dg.toml").write_text('directory_type = "project"\n[project]\nroot_module = "theirs"\n')
     (project / "theirs/definitions.py").write_text(
-        "import dagster as dg, pathlib\ndefs = dg.load_from_defs_folder(path_within_project=pathlib.Path(__file__).parent)"
+        "import dagster as dg, pathlib\n"
+        "defs = dg.load_from_defs_folder(path_within_project=pathlib.Path(__file__).parent)"
     )
     (home / "landing/meters").mkdir(parents=True)
     shutil.copy(tmp_path / "readings.csv", home / "landing/meters")

@@ -1,11 +1,16 @@
+import gzip
 import zipfile
 from datetime import date
 
 import pytest
 import yaml
 
+from cityflow_assets.components.source import LandedRows
 from cityflow_assets.components.survey import day_in_path
-from cityflow_assets_tests.support import cityflow, query, value
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.store import open_store
+from cityflow_assets_tests.support import cityflow, materialize, query, value
 
 COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "type": "INTEGER"}]
 
@@ -151,6 +156,7 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
         ({"format": "pdf"}, "format is 'pdf'"),
         ({"transform": "absent:f"}, "absent.py"),
         ({"reports": [report(sql="absent.sql")]}, "no file absent.sql"),
+        ({"reports": [report(columns=[{"name": "a", "type": "money"}])]}, "DuckDB does not know"),
         ({"reports": [report(strategy="merge")]}, "needs a key"),
         ({"reports": [report(strategy="delete+insert")]}, "needs an incremental_key"),
         ({"reports": [report(strategy="time_interval")]}, "needs a day column"),
@@ -179,3 +185,42 @@ def test_a_mistake_in_the_yaml_is_named(declare, attributes, cause):
 )
 def test_day_in_path(path, day):
     assert day_in_path(path) == (day and date(2024, 1, day))
+
+
+def test_rows_lost_on_the_way_into_raw_are_noticed(declare, run, monkeypatch):
+    declare()
+    select = LandedRows.select
+    monkeypatch.setattr(LandedRows, "select", lambda *given: Query("from whole limit 1", whole=select(*given)))
+    assert "Check source_rows_reconcile of raw.things failed" in run("2024-01-01,a,1", "2024-01-01,b,2", exit_code=1)
+    assert query("from raw.things") == []
+
+
+def test_raw_rows_changed_by_hand_do_not_reach_validated(declare, run):
+    declare(totals=["size"])
+    run("2024-01-01,a,1")
+    with open_store(load_settings()).transaction((), ()) as db:
+        db.execute("update raw.things set size = 2")
+    result = materialize("validated/things", "2024-01-01")
+    assert [each.check_name for each in result.get_asset_check_evaluations() if not each.passed] == [
+        "reconciles_with_raw"
+    ]
+    assert value("select size from validated.things") == 1
+
+
+def test_the_sources_own_checks_warn_or_refuse(declare, run):
+    small = {"name": "small", "sql": "from audited where size > 10", "blocking": False}
+    declare(columns=[*COLUMNS[:2], COLUMNS[2] | {"non_negative": True}], checks=[small])
+    assert "Warning: Check small" in run("2024-01-01,a,11")
+    assert "size_not_negative" in run("2024-01-01,a,-1", exit_code=1)
+    assert value("select size from validated.things") == 11
+
+
+def test_only_files_that_match_the_path_are_read_in_the_declared_format(declare, home):
+    spans = [column | {"span": span} for column, span in zip(COLUMNS, ([0, 8], [8, 10], [10, 13]), strict=True)]
+    declare(columns=spans, path="*.dat.gz", format="fixed", header=False)
+    (landing := home / "landing/things").mkdir(parents=True)
+    (landing / "a.dat.gz").write_bytes(gzip.compress(b"20240101ab 12\n"))
+    (landing / "notes.md").write_text("Not data.")
+    cityflow("run", "things")
+    assert query("select day, item, size from validated.things") == [(date(2024, 1, 1), "ab", 12)]
+    assert "does not match *.dat.gz" in cityflow("run", "things", landing / "notes.md", exit_code=1)

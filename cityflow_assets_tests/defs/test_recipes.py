@@ -47,7 +47,7 @@ def test_a_day_that_loses_its_chunks_loses_them_in_parquet_too(recipes, home):
 
 def test_a_failed_upload_stays_stale_until_it_is_done(recipes, s3, home, monkeypatch):  # noqa: F811
     location = {"LOCATION": "s3://later/chunks", "ENDPOINT": s3.endpoint}
-    for name, text in (location | {"ACCESS_KEY": s3.access_key, "SECRET_KEY": s3.secret_key}).items():
+    for name, text in (location | {"ACCESS_KEY_ID": s3.access_key, "SECRET_ACCESS_KEY": s3.secret_key}).items():
         monkeypatch.setenv(f"CITYFLOW_RECIPES__{name}", text)
     output = cityflow("run", "recipes", recipes, exit_code=1)
     assert "Cannot save s3://later/chunks/2024-01-01.parquet" in output

@@ -92,7 +92,8 @@ def test_the_export_landed_last_has_the_order(export, landing):
     last = export(
         "a.csv", "1,NORTH,16,2024-01-01", "1,north,32,2024-01-01", "1,south,64,2024-01-01", ",north,8,2024-01-01"
     )
-    assert "superseded: 2 (first at z.csv line 2)" in cityflow("run", "retail", first, last)
+    output = cityflow("run", "retail", first, last)
+    assert "superseded: 2 (first at z.csv line 2)" in output and "Warning" not in output
     assert totals() == {"north": 68, "south": 64}
 
     (landing / "z.csv").touch()
@@ -120,7 +121,8 @@ def test_a_cleaned_away_file_keeps_its_rows_and_its_copy_adds_none(export, landi
 def test_bad_rows_are_rejected_with_file_line_and_reason(export):
     lines = ["1,north,1,2024-01-02", "2,north,abc,2024-01-02", "3,,1,2024-01-02", "4,north,,2024-01-02"]
     lines += ["5,north,1,", "6,north,1,soon", "7,north,1,1999-01-01", "8,north,1,2999-01-01"]
-    assert "8 rows read, 1 kept, 7 rejected" in cityflow("run", "retail", export("a.csv", *lines))
+    output = cityflow("run", "retail", export("a.csv", *lines))
+    assert "8 rows read, 1 kept, 7 rejected" in output and "Check reject_rate" in output
     assert query(
         "select source_line, reason from validated.rejected_orders where source_file = 'a.csv' order by 1"
     ) == [
@@ -171,7 +173,7 @@ def test_an_unreadable_file_fails_the_run_but_holds_up_no_other(export, landing,
 
     export("good.csv", header="x,y", folder=landing)
     export("other.csv", "2,north,2,2024-01-01", folder=landing)
-    result = materialize(dg.AssetSelection.groups("retail"), "2024-01-01")
+    result = materialize(dg.AssetSelection.groups("retail", "tolls"), "2024-01-01")
     assert "good.csv has no column" in result.get_step_failure_events()[0].step_failure_data.error.message
     assert "north,3.00" in (home / "published/store_totals.csv").read_text()
     assert "good.csv has no column" in cityflow("run", "retail", exit_code=1)

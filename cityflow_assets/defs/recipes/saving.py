@@ -59,16 +59,16 @@ def _save_to_s3(store: fs.S3FileSystem, prefix: str, name: str, rows: pa.Table) 
 
 def _s3(settings: Settings) -> fs.S3FileSystem:
     recipes = settings.recipes
-    if bool(recipes.access_key) != bool(recipes.secret_key):
-        raise CityFlowError("The settings recipes.access_key and recipes.secret_key go together.")
+    if bool(recipes.access_key_id) != bool(recipes.secret_access_key):
+        raise CityFlowError("The settings recipes.access_key_id and recipes.secret_access_key go together.")
     if recipes.endpoint:
         if urlsplit(recipes.endpoint).username:
-            raise CityFlowError("The setting recipes.endpoint cannot hold keys; use access_key and secret_key.")
+            raise CityFlowError("The setting recipes.endpoint cannot hold keys; they have settings of their own.")
         # The AWS SDK would otherwise ask Amazon's metadata address for a region and keys.
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     return fs.S3FileSystem(
-        access_key=recipes.access_key.get_secret_value() if recipes.access_key else None,
-        secret_key=recipes.secret_key.get_secret_value() if recipes.secret_key else None,
+        access_key=recipes.access_key_id.get_secret_value() if recipes.access_key_id else None,
+        secret_key=recipes.secret_access_key.get_secret_value() if recipes.secret_access_key else None,
         endpoint_override=recipes.endpoint,
         region=recipes.region,
     )

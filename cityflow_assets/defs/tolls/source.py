@@ -1,5 +1,6 @@
 """An archive of three headerless files, which are joined on their row id."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from cityflow_assets.components.parsing import Parsed, derived, layout_of
@@ -20,7 +21,7 @@ PAYMENT_SPANS = {
     "payment_code": (58, 61),
     "vehicle_code": (62, 80),
 }
-MEMBERS = {
+MEMBERS: dict[str, Mapping[str, tuple[int, int] | None]] = {
     "vehicle-data.csv": dict.fromkeys((*_VEHICLE, "vehicle_code")),
     "tollplaza-data.tsv": dict.fromkeys((*_VEHICLE, "plaza_id", "plaza_code")),
     "payment-data.txt": PAYMENT_SPANS,
