@@ -103,7 +103,8 @@ class Warehouse(dg.IOManager):
             # The step ends here, so what it has to report is reported from here.
             for table, by_day in load.metadata.items():
                 for day, entries in by_day.items():
-                    yield dg.AssetMaterialization(metadata.asset_key(table), partition=str(day), metadata=entries)
+                    stored = dg.AssetMaterialization(metadata.asset_key(table), partition=str(day), metadata=entries)
+                    yield dg.DagsterEvent.asset_materialization(step_context, stored)
             for result in load.check_results():
                 yield dg.DagsterEvent.asset_check_evaluation(
                     step_context, result.to_asset_check_evaluation(step_context)
