@@ -11,6 +11,7 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from dagster_celery.tasks import create_execute_job_task
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.log import log
 
 ANSWER_SECONDS = 15
 EVENT_BATCH_SIZE = 1000
@@ -54,6 +55,7 @@ def work(name: str) -> None:
         launcher = instance.run_launcher
     if not isinstance(launcher, CeleryRunLauncher):
         raise CityFlowError("The dagster.yaml in DAGSTER_HOME has no Celery run launcher; see docs/deployment.md.")
+    log.handlers.clear()  # Celery prints every line by itself.
     create_execute_job_task(launcher.celery)
     options = ["--concurrency=1", "--without-gossip", "--without-mingle", "--loglevel=info", f"--hostname={name}@%h"]
     launcher.celery.worker_main(["worker", *options])

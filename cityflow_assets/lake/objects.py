@@ -117,9 +117,7 @@ class Bucket(Objects):
 
     def local(self, name: str, folder: Path) -> Path:
         path = folder / Path(name).name
-        if path.exists():
-            path.touch()
-        else:
+        if not path.exists():
             with (
                 self.reaching(),
                 replacing(path) as draft,
@@ -127,6 +125,8 @@ class Bucket(Objects):
                 draft.open("wb") as target,
             ):
                 shutil.copyfileobj(source, target, CHUNK_BYTES)
+        elif time.time() - path.stat().st_mtime > UNUSED_SECONDS / 6:
+            path.touch()  # Seldom, or whoever watches the file would take it to be still changing.
         return path
 
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from datetime import date
@@ -76,6 +77,17 @@ def test_a_shared_file_is_superseded_at_once_and_kept_aside(any_lake, shared_lan
     assert [(each.name, each.path.read_bytes()) for each in landing.files()] == [("a b/sales.csv.gz", b"new")]
     assert landing.get(f".superseded/{digests[0]}/a b/sales.csv.gz").path.read_bytes() == b"old"
     assert digests[0] != digests[1]
+
+
+def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(s3_lake, shared_landing, tmp_path):
+    (file := tmp_path / "rows").write_text("rows")
+    landing = Landing(load_settings(), "shop")
+    copy = landing.land(file, "a.csv").path
+    copied = copy.stat().st_mtime_ns
+    assert landing.get("a.csv").path.stat().st_mtime_ns == copied
+    os.utime(copy, (0, 0))
+    assert landing.land(file, "b.csv").path.exists()
+    assert not copy.exists()
 
 
 def test_files_in_a_bucket_count_in_the_order_in_which_they_landed(s3_lake, shared_landing, tmp_path):
