@@ -29,7 +29,11 @@ def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: dat
     arrivals = list(_named(source, files, landing.folder))
     if not files:
         unseen = (each.contents for each in survey.files.values() if each.first_seen_now)
-        arrivals = [(each.file.path, each.file.name) for each in unseen if not (each.dated or each.path_day)]
+        arrivals = [
+            (each.file.path, os.fsdecode(each.file.name.encode()))
+            for each in unseen
+            if not (each.dated or each.path_day)
+        ]
     errors, previous = [], ""
     for path, name in arrivals:
         contents = source.inspect_incoming(path, name, settings)
@@ -39,7 +43,7 @@ def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: dat
         name = _landed_name(contents, survey, day)
         if name < previous:
             time.sleep(FILE_CLOCK_TICK_SECONDS)
-        previous = landing.land(path, name).name
+        previous = landing.land(path, os.fsdecode(name.encode())).name
     return errors
 
 

@@ -1,5 +1,6 @@
 """A landing folder as the source of a raw table. Each file is a part of its days, and is replaced on its own."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,8 +34,8 @@ NO_ROWS = "no rows"
 
 
 @dataclass(frozen=True)
-class Incoming(LandedFile):
-    """A file that is not landed yet. It has the cache of the name that it is to get, so it is parsed only once."""
+class FileAs(LandedFile):
+    """A file under a name other than its own."""
 
     origin: Path
 
@@ -79,6 +80,10 @@ class LandedRows(Source):
         return any(fnmatchcase(each.lower(), self.spec.path.lower()) for each in (name, name.rpartition("/")[2]))
 
     def inspect(self, file: LandedFile, settings: Settings, version: str) -> Contents:
+        # A name that the locale cannot decode is stored as what its bytes mean in UTF-8, or as their escapes.
+        if (name := os.fsencode(file.name).decode("utf-8", "backslashreplace")) != file.name:
+            file = FileAs(name, file.folder, file.cache, file.path)
+
         def count_rows() -> dict[str, Any]:
             parsed = self.parse(file, settings)
             with scratch() as db:
@@ -107,8 +112,9 @@ class LandedRows(Source):
         return Contents(file, version, known["dated"], counts, known["warnings"])
 
     def inspect_incoming(self, path: Path, name: str, settings: Settings) -> Contents:
+        """With the cache of the name that the file is to land under, so that it is parsed only once."""
         landing = self.landing(settings)
-        incoming = Incoming(name, landing.folder, landing._cache_of(name), path)
+        incoming = FileAs(name, landing.folder, landing._cache_of(name), path)
         return self.inspect(incoming, settings, self.version(settings))
 
     def survey(self, settings: Settings, ledger: Ledger) -> Survey:

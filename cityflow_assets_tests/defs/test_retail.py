@@ -191,6 +191,12 @@ def test_settings_name_headers_and_settle_what_a_column_cannot(export, home):
     assert query("select order_date, store, amount from reports.store_daily") == [(date(2024, 2, 1), "north", 1234)]
 
 
+def test_a_file_name_need_not_be_utf8(export, landing):
+    export(os.fsdecode(b"caf\xe9.csv"), "1,north,1,2024-01-01", folder=landing)
+    cityflow("run", "retail", export(os.fsdecode(b"zo\xeb.csv"), "2,north,2,2024-01-01"))
+    assert query("select source_file from raw.orders order by 1") == [(r"caf\xe9.csv",), (r"zo\xeb.csv",)]
+
+
 def test_status_writes_nothing_to_the_warehouse(export, landing, home):
     export("a.csv", "1,north,1,2024-01-01", folder=landing)
     assert "missing or stale: 2024-01-01" in cityflow("status")

@@ -1,17 +1,18 @@
 -- One row per row id, from its lines in all three files. A line without an id stands alone.
 with lines as (
-    select * replace (upper(vehicle_type) as vehicle_type), if(row_id is null, (file_number, source_row), null) as alone
+    select * replace (upper(vehicle_type) as vehicle_type), file_number * 10_000_000_000 + source_row as place
     from file_lines
 ),
 
 passages as (
     select
         row_id,
-        arg_min(columns($value_columns), (file_number, source_row)),
-        arg_min(source_member, (file_number, source_row)) as source_member,
-        arg_min(source_line, (file_number, source_row)) as source_line,
-        arg_min(source_member || ' line ' || source_line || ': ' || problem, (file_number, source_row)) as unreadable,
-        list(file_number) as file_numbers,
+        min(place) as place,
+        arg_min(columns($value_columns), place),
+        arg_min(source_member, place) as source_member,
+        arg_min(source_line, place) as source_line,
+        arg_min(source_member || ' line ' || source_line || ': ' || problem, place) as unreadable,
+        [count_if(file_number = 1), count_if(file_number = 2), count_if(file_number = 3)]::bigint[] as lines_by_file,
         concat_ws(
             ', ',
             if(min(passed_at) <> max(passed_at), 'passed_at', null),
@@ -22,28 +23,27 @@ passages as (
             if(min(plaza_code) <> max(plaza_code), 'plaza_code', null),
             if(min(payment_code) <> max(payment_code), 'payment_code', null),
             if(min(vehicle_code) <> max(vehicle_code), 'vehicle_code', null)
-        ) as disputed,
-        alone
+        ) as disputed
     from lines
-    group by row_id, alone
+    group by row_id, if(row_id is null, lines.place, null)
 ),
 
 judged as (
     select
         *,
-        list_filter($file_names, lambda name, number: not list_contains(file_numbers, number)) as lacking,
+        list_filter($file_names, lambda name, number: lines_by_file[number] = 0) as lacking,
         -- A passage that a file repeats gets a row for each copy, and the key then rejects all but one.
-        list_max(list_transform([1, 2, 3], lambda n: len(list_filter(file_numbers, lambda m: m = n)))) as copies
+        unnest(range(list_max(lines_by_file))) as copy_number
     from passages
 )
 
 select
     *,
-    row_number() over (order by row_id, alone) as source_row,
+    row_number() over (order by place, copy_number) as source_row,
     case
         when unreadable is not null then unreadable
         when row_id is null then 'row_id is empty'
         when lacking <> [] then 'missing from ' || array_to_string(lacking, ' and ')
         when disputed <> '' then 'the files disagree on ' || disputed
     end as problem
-from (select *, unnest(range(copies)) from judged)
+from judged
