@@ -9,11 +9,12 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import browser_page, cityflow, daily_trips, land_trips, query, value
 
 CHARTS = """() => Object.fromEntries([...document.querySelectorAll('.chart')].map((element) => {
-    const layers = [...element.querySelectorAll('canvas')].map((canvas) =>
-        new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer));
+    const copy = new OffscreenCanvas(element.clientWidth, element.clientHeight).getContext('2d');
+    for (const layer of element.querySelectorAll('canvas')) copy.drawImage(layer, 0, 0);
+    const pixels = new Uint32Array(copy.getImageData(0, 0, element.clientWidth, element.clientHeight).data.buffer);
     const option = echarts.getInstanceByDom(element).getOption();
     return [element.ariaLabel, {
-        inked: Math.max(...layers.map((pixels) => pixels.filter(Boolean).length / pixels.length)),
+        inked: pixels.filter(Boolean).length / pixels.length,
         values: option.series.flatMap((series) => series.data).map((each) => each?.name ? each.value : each),
         labels: option.yAxis?.[0]?.data,
     }];
