@@ -127,7 +127,7 @@ class Warehouse(dg.IOManager):
 
         keys = context.asset_partition_keys if context.has_asset_partitions else []
         with self.store.read() as db:
-            rows: Any = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).run(db).to_arrow_table()
+            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).to_arrow(db)
         # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
         return rows.to_pandas(types_mapper=pd.ArrowDtype) if wanted is pd.DataFrame else rows
 
