@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 from uuid import uuid4
 
 import dagster as dg
@@ -19,7 +18,7 @@ from cityflow_assets.defs.jobs import run_arguments
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.metadata import asset_key
 from cityflow_assets.warehouse.steps import Pipeline
@@ -45,15 +44,15 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
         memory.scheduled_day = scheduled_day or memory.scheduled_day
         if _is_busy(instance, pipeline) or not _learn_endings(instance, settings, memory):
             return dg.SkipReason("Waiting for a run to finish.")
-        files = _file_states(file.path for file in Landing(settings, pipeline.name).files())
-        for path, (_, *changes) in files.items():
+        files = _file_states(Landing(settings, pipeline.name).files())
+        for name, (_, *changes) in files.items():
             if any(abs(time.time() - change) < settings.automation.settle_seconds for change in changes):
-                return dg.SkipReason(f"{path.name} may still be being copied.")
+                return dg.SkipReason(f"{name} may still be being copied.")
         waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
         if waiting != memory.failed:
             memory.failed, memory.idle_at = waiting, ""
         circumstances = digest(
-            repr((files, _file_states([settings.warehouse]), today(), memory.scheduled_day)),
+            repr((files, open_store(settings).last_change(), today(), memory.scheduled_day)),
             settings.model_dump_json(),
             *(step.code for step in pipeline.steps),
             *instance.get_run_ids(limit=1),
@@ -143,10 +142,9 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
     return True
 
 
-def _file_states(paths: Iterable[Path]) -> dict[Path, tuple[int, float, float]]:
+def _file_states(files: Iterable[LandedFile]) -> dict[str, tuple[int, float, float]]:
     states = {}
-    for path in paths:
+    for file in files:
         with suppress(FileNotFoundError):
-            stat = path.stat()
-            states[path] = stat.st_size, stat.st_mtime, stat.st_ctime
+            states[file.name] = file.state
     return states

@@ -58,7 +58,7 @@ def _print_table(settings: Settings, sql: str, spool: Path) -> None:
             yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
 
     numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
-    sys.stdout.writelines(f"{line}\n" for line in aligned_lines(cells, numeric))
+    sys.stdout.buffer.writelines(f"{line}\n".encode() for line in aligned_lines(cells, numeric))
     sys.stdout.flush()
 
 

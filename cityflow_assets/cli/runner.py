@@ -14,6 +14,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner, Run
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import open_store
 
@@ -40,9 +41,10 @@ def run_pipeline(
     days = planner.days(first, last)
     unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
     if not days:
+        folder = Landing(settings, name).folder
         raise CityFlowError(
             "\n".join(map(printable, unreadable))
-            or f"There is nothing to load: give a file or --from and --to, or put files in {settings.landing(name)}."
+            or f"There is nothing to load: give a file or --from and --to, or put files in {folder}."
         )
     runs = planner.runs(days, everything=full_refresh)
     config = {

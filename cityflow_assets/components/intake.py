@@ -11,7 +11,7 @@ from cityflow_assets.components.survey import Contents, Survey, day_in_path
 from cityflow_assets.days import FIRST_DAY, today
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import _is_data
+from cityflow_assets.sources.landing import is_data
 from cityflow_assets.warehouse.store import open_store
 
 FILE_CLOCK_TICK_SECONDS = 0.02
@@ -58,7 +58,7 @@ def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator
                 name = path.relative_to(landing).as_posix()
             elif not day_in_path(name) and (day := _folder_day(given if given.is_dir() else given.parent)):
                 name = f"{day}/{name}"
-            if path == given or _is_data(Path(name)):
+            if path == given or is_data(Path(name)):
                 named.append((path, name))
     paths_by_name: dict[str, set[Path]] = {}
     for path, name in named:

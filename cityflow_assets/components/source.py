@@ -114,7 +114,7 @@ class LandedRows(Source):
     def inspect_incoming(self, path: Path, name: str, settings: Settings) -> Contents:
         """With the cache of the name that the file is to land under, so that it is parsed only once."""
         landing = self.landing(settings)
-        incoming = FileAs(name, landing.folder, landing._cache_of(name), path)
+        incoming = FileAs(name, landing.folder, landing.cache_of(name), path)
         return self.inspect(incoming, settings, self.version(settings))
 
     def survey(self, settings: Settings, ledger: Ledger) -> Survey:

@@ -23,7 +23,8 @@ class CityFlowIOManager(WarehouseIOManager):
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
 
     def after_run(self, store: Store) -> None:
-        publish(store)
+        if store.settings.lake.publish:
+            publish(store)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:

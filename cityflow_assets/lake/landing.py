@@ -12,7 +12,7 @@ from pyarrow.fs import FileSelector
 from cityflow_assets.errors import Transient
 from cityflow_assets.lake.objects import Bucket, remove_unused
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile, Landing, _is_data, digest_of
+from cityflow_assets.sources.landing import LandedFile, Landing, is_data, digest_of
 from cityflow_assets.warehouse.ledger import digest
 
 
@@ -68,7 +68,7 @@ class BucketLanding(Landing):
         with self._bucket.reaching():
             found = self._bucket.filesystem.get_file_info(FileSelector(self._root, True, recursive=True))
         files = (self._described(info) for info in found if info.is_file)
-        return sorted((file for file in files if _is_data(Path(file.name))), key=lambda file: Path(file.name))
+        return sorted((file for file in files if is_data(Path(file.name))), key=lambda file: Path(file.name))
 
     def get(self, name: str) -> LandedFile | None:
         with self._bucket.reaching():
@@ -85,7 +85,7 @@ class BucketLanding(Landing):
 
     def _put(self, file: Path, name: str) -> None:
         # Files count in the order of their times, which S3 keeps in whole seconds, and then of their names.
-        if _is_data(Path(name)):
+        if is_data(Path(name)):
             time.sleep(1 if name < self._last_name else 0)
             self._last_name = name
         self._bucket.put(file, f"{self._prefix}/{name}")
@@ -98,4 +98,4 @@ class BucketLanding(Landing):
     def _described(self, info: Any) -> BucketFile:
         name = info.path.removeprefix(f"{self._root}/")
         key = f"{self._prefix}/{name}"
-        return BucketFile(name, self.folder, self._cache_of(name), self._bucket, key, info.size, info.mtime.timestamp())
+        return BucketFile(name, self.folder, self.cache_of(name), self._bucket, key, info.size, info.mtime.timestamp())

@@ -40,6 +40,9 @@ class LakeStore(Store):
     def exists(self) -> bool:
         return bool(self.log.files())
 
+    def last_change(self) -> object:
+        return self.log.files()
+
     def declare(self, tables: Sequence[Table]) -> None:
         def attempt() -> None:
             with self.transaction((), ()) as db:

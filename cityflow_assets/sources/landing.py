@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import xxhash
+
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import replacing
 from cityflow_assets.lake.objects import lake_folder
@@ -109,7 +111,7 @@ class Landing:
     def files(self) -> list[LandedFile]:
         """Every file in the folder and below, less hidden ones and those that a program is still writing."""
         paths = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
-        return [self._file(path.as_posix()) for path in sorted(paths) if _is_data(path)]
+        return [self._file(path.as_posix()) for path in sorted(paths) if is_data(path)]
 
     def get(self, name: str) -> LandedFile | None:
         return self._file(name) if (self.folder / name).is_file() else None
@@ -117,7 +119,7 @@ class Landing:
     def land(self, file: Path, name: str | None = None) -> LandedFile:
         """Copy a file in. A landed file of that name is kept aside, unless it is the same."""
         name = name or file.name
-        if not _is_data(Path(name)):
+        if not is_data(Path(name)):
             raise CityFlowError(f"{file} is named like a hidden or unfinished file; rename it.")
         if landed := self.get(name):
             if filecmp.cmp(file, landed.path, shallow=False):
@@ -148,17 +150,18 @@ class Landing:
             shutil.copyfile(file, draft)
 
     def _file(self, name: str) -> LandedFile:
-        return LandedFile(name, self.folder, self._cache_of(name))
+        return LandedFile(name, self.folder, self.cache_of(name))
 
-    def _cache_of(self, name: str) -> Path:
+    def cache_of(self, name: str) -> Path:
         return self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
-def _is_data(path: Path) -> bool:
+def is_data(path: Path) -> bool:
     hidden = any(part.startswith((".", "~$")) or part.lower() in SYSTEM_FILES for part in path.parts)
     return not hidden and path.suffix.lower() not in UNFINISHED_SUFFIXES
 
 
 def digest_of(path: Path) -> str:
+    """It tells versions apart and guards no secret, so it need not take as long as SHA-256."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -53,8 +53,10 @@ def table_asset(
         wants_context = "context" in inspect.signature(function).parameters
 
         def compute(context: dg.AssetExecutionContext, **rows: Any) -> Iterator[Any]:
-            result = function(**rows, **({"context": context} if wants_context else {}))
-            select = for_days(result, table, _days(context, declared))
+            select = None
+            if context.selected_asset_keys:  # Otherwise only checks are run, on the stored rows.
+                result = function(**rows, **({"context": context} if wants_context else {}))
+                select = for_days(result, table, _days(context, declared))
             yield from _execute(context, pipeline, Step({table: select}, declared.upstream, daily=daily))
 
         ins = {name: dg.AssetIn(asset_key(each), dagster_type=hints.get(name, Any)) for name, each in upstream.items()}

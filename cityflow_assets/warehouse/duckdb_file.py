@@ -30,6 +30,9 @@ class DuckDBFile(Store):
     def exists(self) -> bool:
         return self.settings.warehouse.exists()
 
+    def last_change(self) -> object:
+        return [file.stat().st_mtime_ns for file in sorted(self.settings.home.glob(f"{self.settings.warehouse.name}*"))]
+
     def declare(self, tables: Sequence[Table]) -> None:
         with self.transaction(tables, ()) as db:
             migrate(db, (*META_TABLES, *tables))

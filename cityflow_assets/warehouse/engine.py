@@ -1,16 +1,17 @@
 """The one place that connects to DuckDB, so that every connection has the same limits and time zone."""
 
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.query import Connection, Query
+from cityflow_assets.warehouse.query import Connection
 
 MEMORY_PER_THREAD = 150_000_000
-_MACROS = Query.beside(__file__, "macros").sql
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> Connection:
@@ -28,28 +29,19 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "storage_compatibility_version": "v1.4.0",
         },
     )
-    return _prepared(db)
-
-
-def cursor(db: Connection) -> Connection:
-    """A further connection to the same database, with a transaction of its own."""
-    return _prepared(db.cursor())
+    # What is cached of landed files would only take memory, since each is read once.
+    return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
 
 
 def scratch() -> Connection:
     """For light work outside the warehouse, such as counting a file's rows."""
-    return cursor(_in_memory())
+    return _in_memory().cursor()
 
 
 @cache
 def _in_memory() -> Connection:
-    db = connect(Settings.model_construct())
-    # Files are replaced under their names, and what is cached of them would only take memory.
-    return db.execute("set enable_external_file_cache = false")
-
-
-def _prepared(db: Connection) -> Connection:
-    return db.execute(f"set timezone = 'America/New_York'; set enable_progress_bar = false; {_MACROS}")
+    spill = Path(tempfile.gettempdir(), f"cityflow-{uuid4().hex}")
+    return connect(Settings.model_construct()).execute("set temp_directory = ?", [str(spill)])
 
 
 def is_disk_full(error: Exception) -> bool:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 
-from cityflow_assets.warehouse.engine import cursor
 from cityflow_assets.warehouse.query import Connection
 
 IDLE_SECONDS = 0.5
@@ -36,7 +35,7 @@ class Lease:
             if self._db is None:
                 self._db = self._held.enter_context(self._opener())
                 self._opened_at = time.monotonic()
-            own = cursor(self._db)
+            own = self._db.cursor()
             self._users += 1
         try:
             with closing(own):

@@ -59,7 +59,10 @@ class Query:
     def _prepare(self, db: Connection, inside: str) -> tuple[duckdb.Statement, dict[str, Any]]:
         values: dict[str, Any] = {}
         frames: dict[str, Any] = {}
-        statement, *more = db.extract_statements(inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1))
+        sql = inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1)
+        if _has_word(sql, "elapsed_seconds"):
+            db.execute(Query.beside(__file__, "elapsed_seconds").sql)
+        statement, *more = db.extract_statements(sql)
         if more:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():

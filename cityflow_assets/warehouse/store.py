@@ -54,6 +54,10 @@ class Store(ABC):
         or none of it if the block raises or is killed. A store without locks may end the block with `Conflict`.
         """
 
+    @abstractmethod
+    def last_change(self) -> object:
+        """Cheap to ask for, and different after every commit."""
+
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
         return

@@ -53,7 +53,7 @@ def for_days(rows: Rows, table: Table, days: Sequence[date]) -> Select:
     """Rows given for a whole range at once, cut into the months that the writer takes."""
     if not (days and table.day):
         return rows
-    query, day = _as_query(rows, table), quoted(table.day)
+    day = quoted(table.day)
     span = {"range_start": days[0], "range_end": days[-1]}
 
     def month_of_rows(build: Build) -> Query:
@@ -61,7 +61,7 @@ def for_days(rows: Rows, table: Table, days: Sequence[date]) -> Select:
         return Query(
             f"select * from given where {day}::date between $first_day and $last_day"
             f" or ({day}::date between $range_start and $range_end) is not true",
-            given=build.bind(query),
+            given=build.bind(_as_query(rows, table)),
             **span,
         )
 

@@ -54,7 +54,7 @@ class Table:
     companion: bool = False
     """Written along with an asset's own table, without being an asset."""
     ranking: tuple[str, str] | None = None
-    """A label column and a number column, by which the Dagster UI sorts and charts the rows."""
+    """A label column and a number column, whose sums by label the UI and the report page chart."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"(raw|validated|reports|meta)\.[a-z_][a-z0-9_]*", self.name):

@@ -13,6 +13,7 @@ from cityflow_assets.warehouse.steps import Pipeline, Step
 sql = partial(Query.beside, __file__)
 trip_files, zone_lookup = TripFiles(), ZoneLookup()
 payment_types = sql("payment_types", payment_names=list(tables.PAYMENT_NAMES))
+payment_names = Query(f"select {list(tables.PAYMENT_NAMES)}::{tables.PAYMENT_TYPE}[] as payment_names")
 timed_trips = sql("timed_trips")
 
 TRIPS = Pipeline(
@@ -32,7 +33,7 @@ TRIPS = Pipeline(
         Step(
             {
                 tables.REJECTED_TRIPS: sql("rejected_trips", timed_trips=timed_trips),
-                tables.VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_types=payment_types),
+                tables.VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names),
             },
             (tables.RAW_TRIPS,),
             settings=("max_trip_hours", "max_trip_miles"),

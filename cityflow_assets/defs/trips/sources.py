@@ -1,5 +1,6 @@
 """Where trips and zones come from: the landing folder, and TLC's server for what is not landed."""
 
+import re
 import zipfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -18,13 +19,16 @@ from cityflow_assets.sources.landing import Landing
 from cityflow_assets.sources.reader.layout import Field, Layout
 from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.query import Query, parquet_rows
+from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows
 from cityflow_assets.warehouse.steps import Build, Request, Source
 from cityflow_assets.warehouse.tables import Table
 
 ZONE_LOOKUP = "taxi_zone_lookup.csv"
 ZONE_SHAPES = "taxi_zones.zip"
 NOT_LANDED = "not landed"
+AS_TLC_WRITES_IT = re.compile(
+    rb'"LocationID","Borough","Zone","service_zone"\r\n(\d{1,3}(,"\w[\w /()\'.-]*(?<! )"){3}\r\n)+'
+)
 ZONE_LAYOUT = Layout(
     tuple(Field(column.name, column.type, required=column.name != "service_zone") for column in ZONES.columns)
 )
@@ -164,7 +168,12 @@ class ZoneLookup(Source):
 
     def select(self, build: Build) -> Query:
         file = landing(build.settings).get(ZONE_LOOKUP)
-        rows = parquet_rows(file.staged(ZONE_LAYOUT)[0]) if file else Query("select * from raw.zones limit 0")
+        if file is None:
+            return Query("select * from raw.zones limit 0")
+        # Importing the general reader takes longer than a day's trips, and TLC's own file does not need it.
+        if AS_TLC_WRITES_IT.fullmatch(file.path.read_bytes()):
+            return Query.beside(__file__, "tlc_zones", path=literal_path(file.path))
+        rows = parquet_rows(file.staged(ZONE_LAYOUT)[0])
         return Query.beside(__file__, "zones", lookup=rows)
 
 

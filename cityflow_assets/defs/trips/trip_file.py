@@ -163,6 +163,6 @@ def _unreadable_case(column: TlcColumn, header: str) -> str:
     source = f"read_parquet.{quoted(header)}"
     # The comparison spares nearly every row the cast.
     return (
-        f"when abs({source}::double) > 32767 and try_cast({source} as {column.type}) is null"
+        f"when {source} not between -32767 and 32767 and try_cast({source} as {column.type}) is null"
         f" and not isnan({source}::double) then '{column.name}: ' || {source}"
     )

@@ -1,6 +1,8 @@
 select
     trip_date, taxi_type, source_row, pickup_datetime, dropoff_datetime, duration_seconds,
-    pickup_location_id, dropoff_location_id, passenger_count, payment_type_name,
+    pickup_location_id, dropoff_location_id, passenger_count,
+    -- Code 5 is unknown.
+    payment_names[if(payment_type between 0 and 6, payment_type, 5) + 1] as payment_type_name,
     trip_distance, fare_amount, tip_amount, total_amount,
     case hvfhs_license_num
         when 'HV0002' then 'Juno'
@@ -10,6 +12,5 @@ select
         else coalesce(hvfhs_license_num, upper(trim(dispatching_base_num)))
     end as company
 from timed_trips
+cross join payment_names
 anti join validated_rejected_trips using (taxi_type, source_row)
--- Code 5 is unknown.
-join payment_types on payment_type_id = if(payment_type between 0 and 6, payment_type, 5)

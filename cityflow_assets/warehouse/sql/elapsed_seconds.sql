@@ -2,7 +2,7 @@
 -- A time in the skipped hour is standard time. Times in the repeated hour are read in the way that
 -- gives the shortest duration that is not negative. Plain comparisons are many times faster than
 -- converting each time to UTC.
-create temp macro elapsed_seconds(started, ended, forward, back) as
+create or replace temp macro elapsed_seconds(started, ended, forward, back) as
     (epoch_us(ended) - epoch_us(started)) // 1000000 + case
         when started >= back - interval 1 hour and started < back
             and ended >= back - interval 1 hour and ended < back
