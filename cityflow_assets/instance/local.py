@@ -26,7 +26,7 @@ from cityflow_assets.instance.event_log import BatchingEventLog
 from cityflow_assets.instance.runs import hold_run
 
 EVENT_BATCH_SIZE = 1000
-BACKFILL_POLL_SECONDS = 3
+BACKFILL_POLL_SECONDS = 1
 
 
 class LocalInstance(DagsterInstance):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from cityflow_assets.days import describe_days, month_days
+from cityflow_assets.days import describe_days, month_days, month_of
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import WHOLE, Slot
 from cityflow_assets.warehouse.checks import Check, HasRows, NoRowWhere, Verdict
@@ -80,6 +80,7 @@ class Audit:
         self.allow_empty = build.allow_empty
         self._build, self._table, self._measured = build, table, measured
         self._offenders: dict[Check, Counter[date | None]] = {}
+        self._upstream: dict[tuple[Table, date | None], Measures] = {}
         self._days: tuple[date | None, ...] = build.batch.days or (None,)
 
     def findings(self) -> Iterator[Finding]:
@@ -96,11 +97,13 @@ class Audit:
 
     def upstream(self, table: Table, day: date | None) -> Measures:
         """The figures recorded when the upstream rows of this day were loaded."""
-        batch = self._build.batch
-        parts = batch.parts if batch.splits(table) else None
-        days = month_days(day) if day and self._table.monthly else [day]
-        entries = (self._build.ledger.entries(table, each, parts) for each in days)
-        return add_up(entry.figures for each in entries for entry in each.values())
+        key = table, day and (month_of(day) if self._table.monthly else day)
+        if key not in self._upstream:
+            parts = self._build.batch.parts if self._build.batch.splits(table) else None
+            days = month_days(day) if day and self._table.monthly else [day]
+            entries = (self._build.ledger.entries(table, each, parts) for each in days)
+            self._upstream[key] = add_up(entry.figures for each in entries for entry in each.values())
+        return self._upstream[key]
 
     def rows_kept(self, day: date | None) -> int:
         """Rows of requested parts that need no loading now."""
@@ -136,7 +139,7 @@ class Audit:
         """The value of the table's day column that holds this day's rows."""
         if day is None or table.day is None:
             return None
-        return day.replace(day=1) if table.monthly else day
+        return month_of(day) if table.monthly else day
 
     def _offending_rows(self, check: Check) -> tuple[Query, str]:
         offenders = check.offenders(self._table)

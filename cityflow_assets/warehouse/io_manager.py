@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, NoReturn
 
 import dagster as dg
+from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
 from dagster._core.storage.db_io_manager import DbTypeHandler
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
@@ -111,11 +112,13 @@ class Warehouse(dg.IOManager):
                 )
             self.fail(load, load.outcome.errors, step_context.dagster_run)
         table = next(table for table in load.selected if metadata.asset_key(table) == context.asset_key)
-        for day, entries in load.metadata[table].items():
-            # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
-            step_context._metadata_accumulator = step_context._metadata_accumulator.with_additional_asset_metadata(
-                context.asset_key, str(day) if day else None, entries
-            )
+        # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
+        by_day = {
+            AssetMetadataHandle(asset_key=context.asset_key, partition_key=str(day) if day else None): entries
+            for day, entries in load.metadata[table].items()
+        }
+        known = step_context._metadata_accumulator.per_output_metadata
+        step_context._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **by_day})
 
     def load_input(self, context: dg.InputContext) -> object:
         """The days being built, as a `Query`, a DataFrame or an Arrow table, as the annotation asks."""

@@ -9,7 +9,7 @@ from cityflow_assets.warehouse.query import Connection
 
 IDLE_SECONDS = 0.5
 """An unused connection is closed after this long, such as during a download."""
-LONGEST_SECONDS = 6
+LONGEST_SECONDS = 15
 """Closing makes DuckDB reuse the space of replaced rows, and gives outside programs a chance."""
 
 

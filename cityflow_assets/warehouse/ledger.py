@@ -164,7 +164,8 @@ def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:
     return Query.beside(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
 
 
-def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]], *, any_stored: bool) -> None:
     loads = as_query(LOADS, rows)
-    Query.beside(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
+    if any_stored:
+        Query.beside(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
     loads.insert(db, LOADS.sql_name)

@@ -202,7 +202,8 @@ class Writer:
                     | {"row_count": found.get("row_count", 0), "run_id": self.run_id, "loaded_at": now}
                     | {"totals": as_json({name: found.get(name, 0) for name in table.totals})}
                 )
-        record_loads(build.db, rows)
+        any_stored = any(build.ledger.entry(table, slot) for table in build.step.assets for slot in due)
+        record_loads(build.db, rows, any_stored=any_stored)
 
     def _record_checks(
         self,
