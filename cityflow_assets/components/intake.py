@@ -10,6 +10,7 @@ from cityflow_assets.components.source import LandedRows
 from cityflow_assets.components.survey import Contents, Survey, day_in_path
 from cityflow_assets.days import FIRST_DAY, today
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import is_data
 from cityflow_assets.warehouse.store import open_store
@@ -28,22 +29,24 @@ def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: dat
     survey = source.survey(settings, open_store(settings).ledger([source.table]))
     arrivals = list(_named(source, files, landing.folder))
     if not files:
-        unseen = (each.contents for each in survey.files.values() if each.first_seen_now)
-        arrivals = [
-            (each.file.path, os.fsdecode(each.file.name.encode()))
-            for each in unseen
-            if not (each.dated or each.path_day)
-        ]
+        unseen = [each.contents for each in survey.files.values() if each.first_seen_now]
+        undated = (each.file for each in (*unseen, *survey.overwritten) if not each.tells_its_days)
+        arrivals = [(file.path, os.fsdecode(file.name.encode())) for file in undated]
+    arriving = {name for _, name in arrivals}
+    staying = {each.contents.file.digest: name for name, each in survey.files.items() if name not in arriving}
     errors, previous = [], ""
     for path, name in arrivals:
         contents = source.inspect_incoming(path, name, settings)
         if error := _objection(source, contents, survey, day):
             errors.append(error)
-            continue
-        name = _landed_name(contents, survey, day)
-        if name < previous:
-            time.sleep(FILE_CLOCK_TICK_SECONDS)
-        previous = landing.land(path, os.fsdecode(name.encode())).name
+        elif contents.dated and contents.counts and contents.file.digest in staying and not landing.get(name):
+            # Landed, the copy would bring these rows back once the original is corrected.
+            log.warning("%s is the same as the landed %s, and adds nothing.", name, staying[contents.file.digest])
+        else:
+            for landed_name in _landed_names(contents, survey, day):
+                if landed_name < previous:
+                    time.sleep(FILE_CLOCK_TICK_SECONDS)
+                previous = landing.land(path, os.fsdecode(landed_name.encode())).name
     return errors
 
 
@@ -83,23 +86,19 @@ def _objection(source: LandedRows, contents: Contents, survey: Survey, day: date
     name = contents.file.name
     if not source.matches(name):
         return f"{name} does not match {source.spec.path}, the files that {source.spec.name} reads."
-    earlier = survey.files.get(name)
-    if contents.error or contents.dated or contents.path_day or day or not earlier or earlier.contents.dated:
-        return contents.error
-    if earlier.contents.file.digest == contents.file.digest or earlier.days <= {survey.today}:
-        return ""
-    filed = min(earlier.days)
-    return (
-        f"{name} has no date and differs from the {name} filed under {filed}; "
-        f"give --from {filed} to replace that one, or --from {survey.today} to add this one."
-    )
+    return contents.error or ("" if day or survey.is_filed(contents) else survey.doubt(contents))
 
 
-def _landed_name(contents: Contents, survey: Survey, day: date | None) -> str:
-    """`--from` becomes an undated file's folder, unless its namesake is already filed under that day."""
+def _landed_names(contents: Contents, survey: Survey, day: date | None) -> list[str]:
+    """`--from` becomes an undated file's folder. With it or without, a file replaces its namesakes of that day."""
     name = contents.file.name
-    if contents.dated or contents.path_day or not day:
-        return name
-    earlier = survey.files.get(name)
-    is_correction = earlier and earlier.days == {day} and not earlier.first_seen_now
-    return name if is_correction and f"{day}/{name}" not in survey.files else f"{day}/{name}"
+    if contents.tells_its_days:
+        return [name]
+    filed = survey.filed_day(name)
+    if day:
+        return [name, f"{day}/{name}"] if day == filed else [f"{day}/{name}"]
+    if survey.doubt(contents):
+        # It was added under another day, and must not replace its namesake too.
+        return []
+    in_folder = f"{filed or survey.today}/{name}"
+    return [name, in_folder] if in_folder in survey.files else [name]

@@ -42,8 +42,8 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
         if not each.computed
     ]
     ways = {name: getattr(section, name, None) or getattr(spec, name) for name in ("date_order", "decimal_mark")}
-    named = spec.name if hasattr(section, "date_order") else ""
-    return Layout(fields, spec.format, spec.header, spec.member, settings_section=named, **ways)
+    place = f"under [{spec.name}] in cityflow.toml" if hasattr(section, "date_order") else "in defs.yaml"
+    return Layout(fields, spec.format, spec.header, spec.member, settings_place=place, **ways)
 
 
 def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:

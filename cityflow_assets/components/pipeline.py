@@ -17,7 +17,7 @@ from cityflow_assets.components.validation import validation_step
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.sources.reader.layout import TYPES
 from cityflow_assets.warehouse import checks
-from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
 from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline, Select, Step, views
 from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Column, Table
@@ -49,7 +49,9 @@ def build_pipeline(spec: SourceSpec, folder: Path, others: Collection[Table] = (
         land=partial(land, source),
         rejected=rejected,
         lag=timedelta(spec.lag_days),
-        exports={name: partial(_export, sql_in(folder, each.sql), each.title) for name, each in spec.exports.items()},
+        exports={
+            name: partial(_export, name, sql_in(folder, each.sql), each.title) for name, each in spec.exports.items()
+        },
     )
 
 
@@ -107,11 +109,14 @@ def _report_steps(
         query = sql_in(folder, report.sql or "")
         reads = _tables_read(query, [*own, *others]) if report.sql else own[-1:]
         table = _report_table(report, folder, query, reads or own[:1])
+        reads = _with_tables_behind(reads, [*own, *others])
         own = [*own, table]
         if report.view and not report.day:
             whole_views[table] = reads
             continue
-        selects[table] = None if report.view else function or _within_batch(query, table, reads)
+        selects[table] = (
+            None if report.view else function or _within_batch(_with_every_column(query, table), table, reads)
+        )
         upstream += [each for each in reads if each not in selects and each not in upstream]
         if not report.helper:
             yield Step(
@@ -134,6 +139,23 @@ def _tables_read(query: Query, known: Sequence[Table]) -> list[Table]:
     words = set(re.findall(r"[\w.]+", re.sub(r'--.*|"', "", query.sql.lower())))
     words |= {word.partition(".")[0] for word in words}
     return sorted((each for each in known if words & {each.name, each.alias}), key=lambda each: each.day is None)
+
+
+def _with_tables_behind(reads: Sequence[Table], known: Sequence[Table]) -> list[Table]:
+    """A view exists, and changes, with the tables behind it, so they come before it."""
+    tables: list[Table] = []
+    for table in reads:
+        if table.view:
+            rest = [each for each in known if each != table]
+            tables += _with_tables_behind(_tables_read(table.view, rest), rest)
+        tables.append(table)
+    return list(dict.fromkeys(tables))
+
+
+def _with_every_column(query: Query, table: Table) -> Query:
+    """Fails if the SELECT lacks a declared column, which would otherwise be stored as null."""
+    same = ", ".join(f"{name} as {name}" for name in map(quoted, table.column_names))
+    return Query(f"select * replace ({same}) from selected_rows", selected_rows=query)
 
 
 def _within_batch(query: Query, table: Table, reads: Sequence[Table]) -> Query:
@@ -203,9 +225,14 @@ def _checks(spec: TableSpec, columns: Sequence[ColumnSpec], folder: Path) -> Ite
         yield checks.NoRowsFrom(check.name, check.description, sql_in(folder, check.sql), blocking=check.blocking)
 
 
-def _export(rows: Query, title: str, db: Connection, path: Path) -> None:
+def _export(name: str, rows: Query, title: str, db: Connection, path: Path) -> None:
     from cityflow_assets.publish.export import write_csv
 
-    write_csv(db, rows, path)
+    try:
+        write_csv(db, rows, path)
+    except duckdb.Error as error:
+        if is_machine_trouble(error):
+            raise
+        raise CityFlowError(f"The export {name} cannot be written: {str(error).splitlines()[0]}") from error
     if title:
         path.write_bytes(f"{title}\n".encode() + path.read_bytes())

@@ -28,7 +28,7 @@ from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows, q
 from cityflow_assets.warehouse.steps import Build, Request, Source
 from cityflow_assets.warehouse.tables import Table
 
-READER_VERSION = "1"
+READER_VERSION = "2"
 """Raise it when the same file would give other rows."""
 NO_ROWS = "no rows"
 
@@ -161,6 +161,7 @@ class LandedRows(Source):
             stored, files = request.ledger.entries(self.table, day), survey.by_day[day]
             # A file that was cleaned away, or cannot be read now, is left out and so keeps its rows.
             contents |= {slot: NO_ROWS for slot in stored if slot.part == WHOLE or slot.part in survey.files}
+            contents |= dict.fromkeys(survey.renamed.intersection(stored), NO_ROWS)
             contents |= {Slot(day, name): str(placed.stamp(day)) for name, placed in files.items()}
             if not (stored or files):
                 contents[Slot(day)] = NO_ROWS

@@ -66,6 +66,12 @@ class Contents:
     def path_day(self) -> date | None:
         return day_in_path(self.file.name)
 
+    @cached_property
+    def tells_its_days(self) -> bool:
+        """By its date column, its path, or the names of all its members."""
+        members = {member for member, _, _ in self.counts}
+        return bool(self.dated or self.path_day or (members and all(day_in_path(each or "") for each in members)))
+
 
 class Stamp(NamedTuple):
     """A slot's content, as the ledger keeps it."""
@@ -123,22 +129,69 @@ class Survey:
     def __init__(self, files: Sequence[Contents], loads: Mapping[Slot, Entry]) -> None:
         self.today = today()
         self.errors = [each.error for each in files if each.error]
+        present = {each.file.name for each in files}
         files = [each for each in files if not each.error]
         self.stored = {slot: Stamp.of(entry) for slot, entry in loads.items() if entry.row_count}
         self._landed_at = {(slot.part, stamp.digest): stamp.landed_at for slot, stamp in self.stored.items()}
-        self._filed_under = {each.file.digest: each.path_day for each in files if self._is_partition(each.path_day)}
-        for slot, stamp in self.stored.items():
-            if stamp.filed_rows == loads[slot].row_count:
-                self._filed_under |= {slot.part: slot.day, stamp.digest: slot.day}
+        filed = {slot: stamp for slot, stamp in self.stored.items() if stamp.filed_rows == loads[slot].row_count}
+        self._filed_names = {slot.part: slot.day for slot in filed}
+        # The days under which a content is filed, or is about to be.
+        self._filed_contents: dict[str, list[date | None]] = defaultdict(list)
+        for slot, stamp in filed.items():
+            self._filed_contents[stamp.digest].append(slot.day)
+        for each in files:
+            if self._is_partition(each.path_day):
+                self._filed_contents[each.file.digest].append(each.path_day)
+
+        # An undated file that was overwritten keeps its stored rows, unless --from has made it their correction.
+        doubts = {each.file.name: doubt for each in files if (doubt := self.doubt(each))}
+        self.overwritten = [each for each in files if each.file.name in doubts and not self.is_filed(each)]
+        self.errors += [doubts[each.file.name] for each in self.overwritten]
+        files = [each for each in files if each.file.name not in doubts]
+
+        # A renamed file takes its rows along, and keeps its place in the order of arrival.
+        gone = {slot: stamp for slot, stamp in self.stored.items() if slot.part not in present}
+        self._gone_at = {stamp.digest: stamp.landed_at for stamp in gone.values()}
         self.files = {each.file.name: self._place(each) for each in files}
+        held = {(day, each.contents.file.digest) for each in self.files.values() for day in each.days}
+        self.renamed = {slot for slot, stamp in gone.items() if (slot.day, stamp.digest) in held}
+
+    def doubt(self, contents: Contents) -> str:
+        """An undated file that differs from its namesake of an earlier day may correct it, or be a new export."""
+        name, filed = contents.file.name, self._filed_names.get(contents.file.name)
+        if contents.tells_its_days or not contents.counts:
+            return ""
+        if filed in (None, self.today, *self._filed_contents[contents.file.digest]):
+            return ""
+        return (
+            f"{name} has no date and differs from the {name} filed under {filed}; "
+            f"give --from {filed} to replace that one, or --from {self.today} to add this one."
+        )
+
+    def is_filed(self, contents: Contents) -> bool:
+        """Whether this content already has a day, under any name."""
+        return bool(self._filed_contents[contents.file.digest])
+
+    def filed_day(self, name: str) -> date | None:
+        """The day that has been settled for the undated file of this name."""
+        placed = self.files.get(name)
+        if placed and not (placed.contents.tells_its_days or placed.first_seen_now):
+            return min(placed.days, default=None)
+        return self._filed_names.get(name)
 
     @cached_property
     def by_day(self) -> dict[date | None, dict[str, Placed]]:
         """The files to read for each day. The same content counts once, under the name that first had it."""
+        # A corrected file keeps its days from a copy of the correction.
         owners = {
+            (slot.day, self.files[slot.part].contents.file.digest): slot.part
+            for slot in self.stored
+            if slot.part in self.files
+        }
+        owners |= {
             (slot.day, stamp.digest): slot.part
             for slot, stamp in self.stored.items()
-            if slot.part not in self.files or self.is_unchanged(slot)
+            if (self.is_unchanged(slot) if slot.part in self.files else slot not in self.renamed)
         }
         by_day: dict[date | None, dict[str, Placed]] = defaultdict(dict)
         for name, placed in sorted(self.files.items(), key=lambda item: item[1].landed_at):
@@ -149,11 +202,12 @@ class Survey:
 
     def is_unchanged(self, slot: Slot) -> bool:
         """Whether a slot's rows were read from the content that its file has now."""
-        return self.stored[slot].digest == self.files[slot.part].contents.file.digest
+        return slot in self.renamed or self.stored[slot].digest == self.files[slot.part].contents.file.digest
 
     def _place(self, contents: Contents) -> Placed:
         file = contents.file
-        placed = Placed(contents, self._landed_at.get((file.name, file.digest)) or int(file.changed_at * 1e6))
+        landed_at = self._landed_at.get((file.name, file.digest)) or self._gone_at.get(file.digest)
+        placed = Placed(contents, landed_at or int(file.changed_at * 1e6))
         without_day = []
         for member, day, count in contents.counts:
             if day and self._is_partition(day):
@@ -175,8 +229,8 @@ class Survey:
         known = (
             min(placed.dated_rows, default=None)
             or (named if self._is_partition(named) else None)
-            or self._filed_under.get(file.name)
-            or self._filed_under.get(file.digest)
+            or self._filed_names.get(file.name)
+            or next(iter(self._filed_contents[file.digest]), None)
         )
         placed.first_seen_now = known is None
         return known or self.today

@@ -8,7 +8,7 @@ from cityflow_assets.settings.section import Section
 
 
 class Files(Section):
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/2024, where its column cannot settle that."""
     decimal_mark: Literal[".", ","] | None = None
     """How to read a number such as 1.234, where its column cannot settle that."""

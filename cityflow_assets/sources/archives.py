@@ -20,12 +20,14 @@ MAX_RATIO = 200
 RATIO_ALLOWANCE_BYTES = 256 * 2**20
 MAX_MEMBERS = 50_000
 MAX_NESTING = 4
+ZIP_END_BYTES = 22 + 2**16  # The end record and its longest comment.
 
 PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
 # zipfile raises RuntimeError for an encrypted member and for a compression method that it lacks.
+# gzip and bz2 raise OSError, with no error number, unlike a failing disk.
 DAMAGE = (
     zipfile.BadZipFile,
-    gzip.BadGzipFile,
+    OSError,
     tarfile.TarError,
     zlib.error,
     lzma.LZMAError,
@@ -52,11 +54,28 @@ def unpack(path: Path, folder: Path, pattern: str | None = None) -> list[Member]
     try:
         members = list(_Unpacker(path, folder, pattern).expand(Member(None, "", path), path.name, depth=0))
     except DAMAGE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
         cause = "protected by a password" if "encrypted" in str(error) else f"truncated or corrupt ({error})"
         raise BadData(f"{path.name} is {cause}.") from error
     if not members:
         raise BadData(f"{path.name} holds no file{f' that matches {pattern}' if pattern else 's'}.")
     return sorted(members, key=lambda member: member.name or "")
+
+
+def _check_directory(archive: zipfile.ZipFile, path: Path) -> None:
+    """A zip's list of members has no checksum, and zipfile trusts it: a damaged one could hide a member."""
+    members = archive.infolist()
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - ZIP_END_BYTES))
+        end_record = file.read().rpartition(b"PK\5\6")[2]
+    # The highest count stands for any in zip64. Four bytes of marker may come before the first member.
+    counted = int.from_bytes(end_record[6:8], "little") in (len(members), 0xFFFF)
+    if not counted or min((info.header_offset for info in members), default=0) not in (0, 4):
+        raise EOFError("its list of members is incomplete")
+    for info in members[:MAX_MEMBERS]:
+        # Opening compares the listed name with the member's own.
+        archive.open(info).close()
 
 
 class _Unpacker:
@@ -90,11 +109,10 @@ class _Unpacker:
 
     def zip_files(self, path: Path) -> Iterator[tuple[str, IO[bytes]]]:
         with zipfile.ZipFile(path) as archive:
+            _check_directory(archive, path)
             wanted = [info for info in archive.infolist() if self.wants(info.filename) and not info.is_dir()]
             self.check_room(sum(info.file_size for info in wanted))
             for info in wanted:
-                if info.header_offset < 0:
-                    raise EOFError("part of it is missing")
                 with archive.open(info) as stream:
                     yield info.filename, stream
 

@@ -224,3 +224,22 @@ def test_only_files_that_match_the_path_are_read_in_the_declared_format(declare,
     cityflow("run", "things")
     assert query("select day, item, size from validated.things") == [(date(2024, 1, 1), "ab", 12)]
     assert "does not match *.dat.gz" in cityflow("run", "things", landing / "notes.md", exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"reports": [report(sql="select day, item from validated_things")]}, 'Column "size"'),
+        ({"exports": {"x.csv": {"sql": "select weight from validated.things"}}}, "The export x.csv cannot be written"),
+    ],
+)
+def test_a_mistake_in_a_select_is_named(declare, run, attributes, cause):
+    declare(**attributes)
+    output = run("2024-01-31,a,1", exit_code=1)
+    assert cause in output and "Traceback" not in output
+
+
+def test_a_report_can_read_a_view_of_a_pipeline_that_has_not_run(declare, run):
+    declare(reports=[report(sql="select count(*) as size from reports.store_totals", columns=COLUMNS[2:])])
+    run("2024-01-31,a,1")
+    assert value("from reports.sizes") == 0

@@ -99,3 +99,11 @@ def test_real_files(real_data, home):
     ]
     midtown = "select distinct pickup_location_id from raw.bike_trips where start_station_id = '456'"
     assert value(midtown) == 161
+
+
+def test_a_station_spelled_null_is_none(tmp_path, home):
+    write_zone_shapes(home / "landing/trips")
+    ride = "1,2024-01-01 08:00,2024-01-01 08:30,NULL,40.645,-73.79,NULL,40.776,-73.875"
+    (tmp_path / "rides.csv").write_text(f"{NEWER}\n{ride}\n")
+    cityflow("run", "bikes", tmp_path / "rides.csv")
+    assert zones() == [(JFK, LA_GUARDIA)]

@@ -30,6 +30,7 @@ def test_two_stripped_chunks_with_ids_that_never_change(recipes, home, tmp_path,
     ]
     assert (len({row[2] for row in first}), len({row[3] for row in first})) == (3, 6)
     assert {UUID(each).version for row in first for each in row[2:4]} == {3}
+    cityflow("run", "recipes", "--full-refresh")
     saved = {path.name: pq.read_table(path).num_rows for path in (home / "published/recipe_chunks").iterdir()}
     assert saved == {"2024-01-01.parquet": 4, "2024-01-03.parquet": 2}
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import zipfile
 from datetime import date, timedelta
 from decimal import Decimal
 from random import Random
@@ -71,6 +72,58 @@ def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landin
     assert by_day() == {"2024-01-05": 6, "2024-01-06": 5}
 
 
+@pytest.mark.parametrize(("day", "expected"), [("2024-01-05", [6]), ("2024-01-06", [5, 6])])
+def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landing, monkeypatch, day, expected):
+    pretend_today_is(monkeypatch, date(2024, 1, 5))
+    cityflow("run", "retail", export("orders.csv", "1,north,5", header=UNDATED))
+    pretend_today_is(monkeypatch, date(2024, 1, 6))
+    export("orders.csv", "1,north,6", header=UNDATED, folder=landing)
+    assert "--from 2024-01-05 to replace" in cityflow("run", "retail", exit_code=1)
+    assert by_day() == {"2024-01-05": 5}
+    cityflow("run", "retail", "--from", day, "--to", day)
+    assert "nothing to do" in cityflow("run", "retail", export("orders.csv", "1,north,6", header=UNDATED))
+    assert sorted(by_day().values()) == expected
+
+
+@pytest.mark.parametrize("day", [date(2024, 1, 5), date(2024, 1, 6)])
+def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(export, monkeypatch, day):
+    pretend_today_is(monkeypatch, date(2024, 1, 6))
+    file = export("orders.csv", ",north,5", header=UNDATED)
+    cityflow("run", "retail", file, "--from", day)
+    cityflow("run", "retail", file)
+    export("orders.csv", ",north,6", header=UNDATED)
+    cityflow("run", "retail", file, *(("--from", day) if day.day == 5 else ()))
+    assert by_day() == {str(day): 6}
+    cityflow("run", "retail", export("orders.csv", header=UNDATED), "--from", day, "--allow-empty")
+    assert by_day() == {}
+
+
+def test_a_copy_does_not_bring_back_corrected_rows(export):
+    cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
+    assert "same as the landed a.csv" in cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
+    cityflow("run", "retail", export("a.csv", ",north,2,2024-01-01"))
+    assert totals() == {"north": 2}
+
+
+def test_a_renamed_file_keeps_its_turn_and_can_be_corrected(export, landing):
+    cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01", ",north,2,2024-01-01"))
+    cityflow("run", "retail", export("b.csv", "1,north,4,2024-01-01"))
+    (landing / "a.csv").rename(landing / "z.csv")
+    cityflow("run", "retail")
+    assert totals() == {"north": 6} and "nothing to do" in cityflow("run", "retail")
+    cityflow("run", "retail", export("z.csv", ",north,8,2024-01-01"))
+    assert totals() == {"north": 12}
+
+
+def test_an_archive_of_members_named_by_day_can_be_corrected(tmp_path):
+    for amount in (1, 2):
+        with zipfile.ZipFile(tmp_path / "week.zip", "w") as archive:
+            for day in ("2024-01-01", "2024-01-02"):
+                archive.writestr(f"{day}.csv", f"store,amount\nnorth,{amount}\n")
+        cityflow("run", "retail", tmp_path / "week.zip")
+    assert by_day() == {"2024-01-01": 2, "2024-01-02": 2}
+
+
 def test_the_day_comes_from_the_column_then_the_path_then_from(export, landing):
     files = [
         export("orders_2024-01-09.csv", "1,north,1,2024-01-01"),
@@ -113,8 +166,10 @@ def test_files_of_one_name_do_not_replace_each_other(export):
 
 def test_a_cleaned_away_file_keeps_its_rows_and_its_copy_adds_none(export, landing):
     cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
-    (landing / "a.csv").rename(landing / "renamed.csv")
+    (landing / "a.csv").unlink()
     cityflow("run", "retail", export("b.csv", ",south,2,2024-01-01"), "--full-refresh")
+    assert totals() == {"north": 1, "south": 2}
+    cityflow("run", "retail", export("copy.csv", ",north,1,2024-01-01"))
     assert totals() == {"north": 1, "south": 2}
 
 

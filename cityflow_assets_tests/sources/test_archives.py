@@ -2,6 +2,7 @@ import gzip
 import io
 import tarfile
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from tempfile import mkdtemp
 
@@ -101,6 +102,24 @@ def test_a_damaged_archive_is_refused_or_whole(tmp_path, name, at, byte, cut):
         assert name in str(refusal)
     else:
         assert [member.path.read_bytes() for member in members] == [DATA, DATA]
+
+
+def test_no_damage_to_a_zips_list_hides_a_member(tmp_path):
+    data = zipped({"a.csv": DATA, "b.csv": DATA})
+    for at in range(data.index(b"PK\1\2"), len(data)):
+        for byte in b"\0./3\x0c\xff":
+            (tmp_path / "a.zip").write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
+            with suppress(BadData):
+                members = archives.unpack(tmp_path / "a.zip", tmp_path / mkdtemp(dir=tmp_path))
+                assert [(each.name, each.path.read_bytes()) for each in members] == [("a.csv", DATA), ("b.csv", DATA)]
+
+
+def test_a_cut_zip_is_not_mistaken_for_the_zip_inside_it(tmp_path):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("a.zip", zipped({"a.csv": DATA}))
+        archive.writestr("b.csv", DATA)
+    with pytest.raises(BadData, match="truncated"):
+        read(tmp_path, buffer.getvalue()[:-30], name="year.zip")
 
 
 @pytest.mark.parametrize("name", PACKERS)

@@ -28,7 +28,7 @@ ORDERS = Layout(
         Field("amount", "DECIMAL(18,4)", ("total",), required=True),
         Field("date", "DATE", ("order date",)),
     ),
-    settings_section="retail",
+    settings_place="under [retail]",
 )
 HEADER = "order_id,store,amount\n"
 CLEAN = HEADER + "007,São Paulo,1618.50\n8,south,-8.00\n9,north,0\n"
@@ -148,6 +148,9 @@ def test_no_row_is_lost_or_moved(tmp_path, blocks, entries):
         ("store,amount\na,5\nb,3\nGrand Total,8\n", 2, 1),
         ("store,amount\na,5.004\nb,3.004\nTOTAL:,8.01\n", 2, 1),
         (HEADER + "1,a,5\n2,b,3\n,,8\n", 2, 1),
+        ("store,amount\na,5\na,3\na Total,8\nb,1\nb Total,1\nGrand Total,9\n", 3, 3),
+        ("store,amount\na,5\na,3\nSubtotal,8\nb,1\nSubtotal,1\nc,2\n", 4, 2),
+        ("store,amount\na,5\nb,3\nAcme Total,7\nTotal,15\nc,1\n", 5, 0),
         (HEADER + "1,a,5\n2,a,1\n,a Total,6\n3,b,3\n4,b,1\n,b Total,4\n,Total,10\n", 4, 3),
         ("date,store,amount\n2024-01-05,a,5\n2024-01-05,b,3\nTotal,,8\n", 2, 1),
         ("store,amount\na,5\nb,3\nTotal,12\n", 3, 0),
@@ -184,6 +187,8 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", "1,a,5\n" + HEADER, "data above its header"),
         ("a.csv", CLEAN.encode("utf-16-le"), "is not text"),
         ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
+        ("a.csv", CLEAN.encode() + b"1,caf\xe9,1\n", "mixes UTF-8"),
+        ("a.csv", HEADER.encode() + b"1,\xff,1\n" + b"2,b,1\n" * 20_000 + "3,Київ,1\n".encode(), "mixes UTF-8"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),
@@ -224,6 +229,16 @@ def test_a_file_with_no_rows_is_fine(tmp_path, name, content):
 def test_an_accent_far_into_the_file_sets_its_encoding(tmp_path):
     content = (HEADER + "1,north,1\n" * 20_000 + "2,Café,2\n").encode("cp1252")
     assert read(tmp_path, content, columns="store, source_line")[1][-1] == ("Café", 20_002)
+
+
+def test_windows_1252_that_is_by_chance_valid_utf8_in_places(tmp_path):
+    content = (HEADER + "1,CAFÉ\xa0Nord,1\n2,«\xa0café\xa0»,1\n").encode("cp1252")
+    assert read(tmp_path, content, columns="store")[1] == [("CAFÉ Nord",), ("« café »",)]
+
+
+def test_a_totals_row_above_a_footer_is_skipped(tmp_path):
+    _, rows = read(tmp_path, "store,amount\na,5\nb,3\nTotal,8\nPrinted on Monday,\n", columns="amount")
+    assert rows == [(5,), (3,), (None,)]
 
 
 def test_fields_by_position(tmp_path, blocks):

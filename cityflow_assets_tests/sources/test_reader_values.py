@@ -15,8 +15,8 @@ MONEY = "DECIMAL(12,4)"
 UNREADABLE = object()
 
 
-def column(folder, kind, cells, separator=";", **settings):
-    layout = Layout([Field("id", "VARCHAR"), Field("value", kind)], settings_section="retail", **settings)
+def column(folder, kind, cells, separator=";", settings_place="under [retail]", **settings):
+    layout = Layout([Field("id", "VARCHAR"), Field("value", kind)], settings_place=settings_place, **settings)
     content = f"id{separator}value\n" + "".join(f'x{separator}"{cell}"\n' for cell in cells)
     _, rows = read(folder, content, layout, columns="value, problem")
     return [UNREADABLE if problem else value for value, problem in rows]
@@ -44,7 +44,9 @@ def column(folder, kind, cells, separator=";", **settings):
         ("DATE", ["01/02/24", "13/02/24"], [date(2024, 2, 1), date(2024, 2, 13)]),
         ("DATE", ["1/2/2024", "1/13/2024"], [date(2024, 1, 2), date(2024, 1, 13)]),
         ("DATE", ["03.03.99", "2024-01-02"], [date(1999, 3, 3), date(2024, 1, 2)]),
-        ("DATE", ["2024-01-05T03:00:00Z"], [date(2024, 1, 4)]),
+        ("DATE", ["2024-01-05T03:00:00Z", "2024-01-05T00:00:00Z"], [date(2024, 1, 4)] * 2),
+        ("DATE", ["Fri, 05 Jan 2024 00:00:00 GMT", "soon"], [date(2024, 1, 5), UNREADABLE]),
+        ("DATE", ["2024-01-05T00:00:00.000Z", "2024-01-05 00:00+01:00", "1704412800000"], [date(2024, 1, 5)] * 3),
     ],
 )
 def test_spellings(tmp_path, kind, cells, expected):
@@ -110,6 +112,29 @@ def test_spellings_of_one_moment(tmp_path):
 def test_a_column_that_cannot_settle_its_format_names_the_setting(tmp_path, kind, cells, message):
     with pytest.raises(BadData, match=message):
         column(tmp_path, kind, cells)
+
+
+def test_a_source_without_settings_cites_none(tmp_path):
+    with pytest.raises(BadData, match=r"two ways; save the file with such values written like 2024-01-31\.$"):
+        column(tmp_path, "DATE", ["01/02/2024"], settings_place="")
+
+
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y/%m/%d %H:%M", "%y.%m.%d"])
+@pytest.mark.parametrize("days", [[15], [3, 31], range(1, 32)])
+def test_a_short_year_in_front_is_never_taken_for_the_day(tmp_path, spelling, days):
+    days = [date(2024, 1, day) for day in days]
+    cells = [day.strftime(spelling) for day in days]
+    with pytest.raises(BadData, match=r'year may come first; set date_order = .* or "year-first"'):
+        column(tmp_path, "DATE", cells)
+    assert column(tmp_path, "DATE", cells, date_order="year-first") == days
+
+
+@pytest.mark.parametrize(
+    ("spelling", "days"), [("%d/%m/%y", [15]), ("%d-%m-%y", [24]), ("%d-%m-%y", [14, 15]), ("%m-%d-%y", range(1, 32))]
+)
+def test_a_short_year_at_the_end_needs_no_setting(tmp_path, spelling, days):
+    days = [date(2024, 1, day) for day in days]
+    assert column(tmp_path, "DATE", [day.strftime(spelling) for day in days]) == days
 
 
 def test_settings_and_commas_between_fields_settle_a_column(tmp_path):

@@ -22,7 +22,8 @@ def save_chunks(build: Build) -> Query:
     """Runs inside the step's transaction, so a day that could not be saved stays stale."""
     in_order = Query("select * from validated_recipe_chunks order by recipe_date, recipe_name, recipe_id, kind")
     chunks = build.bind(in_order).to_arrow(build.db)
-    saved_before, save = build.ledger.days(build.step.main), None
+    saved_before = {slot.day for slot, entry in build.ledger.entries(build.step.main).items() if entry.row_count}
+    save = None
     for day in build.batch.days:
         rows = chunks.filter(pc.field("recipe_date") == day)
         # A day that lost its chunks gets an empty file, so that readers lose them too.

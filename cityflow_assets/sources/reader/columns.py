@@ -7,15 +7,17 @@ might be meant, and those with only one reading decide the way for the whole col
 import math
 import re
 import unicodedata
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.dates import NEW_YORK, read_moment
+from cityflow_assets.sources.reader.dates import day_of_midnight, read_moment, with_year_first
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
 from cityflow_assets.sources.reader.numbers import read_number, suggests_point
 from cityflow_assets.sources.reader.table import NO_TEXT
@@ -47,15 +49,16 @@ class Column:
     kind = "text"
     setting = ""
     ways: tuple[str, ...] = ()
+    clear_spelling = ""
     plain = ""  # The spellings that `cast` takes.
 
     def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
         self.field = field
         self.type = arrow_type(field)
-        self.section = layout.settings_section
+        self.settings_place = layout.settings_place
         self.favours_point = favours_point
         configured = getattr(layout, self.setting, None)
-        self.given_way = self.ways.index(configured) if configured else way
+        self.given_way = self.ways.index(configured) if configured in self.ways else way
         self.votes = [0, 0]
         self.examples = ["", ""]
         self.doubtful = ""
@@ -165,12 +168,12 @@ class Column:
             )
         return self.ways_used <= {self.way}
 
-    def unsettled(self, file_name: str, cause: str) -> BadData:
-        where = f" under [{self.section}] in cityflow.toml" if self.section else ""
-        return BadData(
-            f"In {file_name}, column {self.field.name} {cause}; "
-            f'set {self.setting} = "{self.ways[0]}" or "{self.ways[1]}"{where}.'
-        )
+    def unsettled(self, file_name: str, cause: str, ways: Sequence[str] = ()) -> BadData:
+        choices = " or ".join(f'"{way}"' for way in ways or self.ways)
+        remedy = f"set {self.setting} = {choices} {self.settings_place}"
+        if not self.settings_place:
+            remedy = f"save the file with such values written like {self.clear_spelling}"
+        return BadData(f"In {file_name}, column {self.field.name} {cause}; {remedy}.")
 
 
 class BooleanColumn(Column):
@@ -184,8 +187,30 @@ class BooleanColumn(Column):
 class DateColumn(Column):
     kind = "a date"
     setting = "date_order"
-    ways = DATE_ORDERS
+    ways = DATE_ORDERS[:2]
+    clear_spelling = "2024-01-31"
     plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
+
+    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
+        super().__init__(field, layout, way, favours_point)
+        self.order = layout.date_order
+        # For days such as 24-01-15: the reading with the year first, and the two with the year last.
+        self.short_days: dict[str, tuple[datetime | None, ...]] = {}
+        self.may_be_midnights = field.type == "DATE"
+
+    def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        """Flask, pandas and JavaScript save a day as its midnight. In New York, that would be the day before."""
+        if self.may_be_midnights:
+            spellings = pc.unique(text.drop_null())
+            # A real time of day, or a plain date, shows that the column means what it says.
+            moments = (each.as_py() for each in spellings)
+            self.may_be_midnights = all(
+                day_of_midnight(each) or not any(read_moment(each[:LONGEST_VALUE])) for each in moments
+            )
+            if self.may_be_midnights:
+                days = pa.array([day_of_midnight(each) or each for each in spellings.to_pylist()], pa.string())
+                text = days.take(pc.index_in(text, spellings))
+        return super().read_text(text)
 
     def cast(self, text: pa.Array) -> pa.Array | None:
         if pc.any(pc.match_substring_regex(text[:100], r":.*[-+Z]")).as_py():
@@ -196,13 +221,42 @@ class DateColumn(Column):
         return None if pc.any(pc.less(moments, datetime.min)).as_py() else moments.cast(self.type, safe=False)
 
     def readings(self, text: str) -> tuple[Any, Any]:
-        first, second = read_moment(text)
+        in_full = with_year_first(text)
+        if in_full and not self.order and (day := re.split("[ Tt,]", text)[0]) not in self.short_days:
+            self.short_days[day] = (read_moment(in_full[: len(day) + 2])[0], *read_moment(day))
+        first, second = read_moment(in_full if in_full and self.order == "year-first" else text)
         return (first and first.date(), second and second.date()) if self.field.type == "DATE" else (first, second)
+
+    def settle(self, file_name: str) -> bool:
+        if example := self.year_first_example():
+            raise self.unsettled(file_name, f"has {quoted(example)}, whose year may come first", DATE_ORDERS)
+        return super().settle(file_name)
+
+    def year_first_example(self) -> str | None:
+        """Nearly any 15/01/24 could be a day of 2015. It is doubted only if the whole column is likelier that way."""
+        first = {text: day.date() for text, (day, *_) in self.short_days.items() if day}
+        last = [day.date() for _, *days in self.short_days.values() if (day := days[self.way])]
+        if not first or len(first) < 0.9 * len(last):
+            return None
+        example = next(iter(first))
+        if len(set(last)) > 1:
+            # Read from the wrong end, days a week apart lie seven years apart.
+            is_likelier = max(first.values()) - min(first.values()) < max(last) - min(last)
+        elif last == [first[example]]:
+            is_likelier = False
+        else:
+            is_likelier = not last or "-" in example or _age(first[example]) < _age(last[0])
+        return example if is_likelier else None
+
+
+def _age(day: date) -> float:
+    return (today() - day).days if day <= today() else math.inf
 
 
 class NumberColumn(Column):
     setting = "decimal_mark"
     ways = DECIMAL_MARKS
+    clear_spelling = "1234.50"
 
     def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
         super().__init__(field, layout, way, favours_point)

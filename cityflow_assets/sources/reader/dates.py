@@ -3,9 +3,9 @@
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
-NEW_YORK = ZoneInfo("America/New_York")
+from cityflow_assets.days import NEW_YORK
+
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 SERIAL_DAYS = range(20_000, 80_000)  # 1954 to 2119; another number is not taken for a date.
 
@@ -24,6 +24,9 @@ _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t ]?(\d\d)(\d\d)(\d\d)(z?
 _NUMBER = re.compile(r"\d{5,13}(?:[.,]\d+)?")
 _NOISE = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bof\b")
 _DAY = re.compile(r"[ ,.]*([a-z]+|\d{1,4}(?!\d))[-/., ]*([a-z]+|\d\d?(?!\d))[-/., ]*(\d{1,4})\.?")
+_UNIX_TIME = re.compile(r"\d{10}|\d{13}")
+_ZONED_MIDNIGHT = re.compile(r"(.{6,40})[t ]00:00(?::00(?:\.0+)?)? ?(?:z|utc|gmt|[-+]\d\d:?\d\d)", re.IGNORECASE)
+_SHORT_DAY = re.compile(r"\d\d([-/.])\d\d?\1\d\d?(?!\d)")
 
 Readings = tuple[datetime | None, datetime | None]
 
@@ -40,6 +43,23 @@ def read_moment(text: str) -> Readings:
         return _read_day(text)
     first, second = _read_day(text[: clock.start()] + text[clock.end() :])
     return first and _at(first, clock), second and _at(second, clock)
+
+
+def day_of_midnight(text: str) -> str | None:
+    """The day, if this is how programs save one as an instant: a midnight with a zone, or UTC's in Unix time."""
+    if _UNIX_TIME.fullmatch(text):
+        days, seconds = divmod(int(text) / (1000 if len(text) > 10 else 1), 86_400)
+        return None if seconds else f"{datetime(1970, 1, 1) + timedelta(days):%Y-%m-%d}"
+    return midnight[1] if (midnight := _ZONED_MIDNIGHT.fullmatch(text)) else None
+
+
+def with_year_first(text: str) -> str | None:
+    """24-01-15 as 2024-01-15. None if it does not start with three short numbers."""
+    return _century(text[:2]) + text if _SHORT_DAY.match(text) else None
+
+
+def _century(year: str) -> str:
+    return "20" if year < "69" else "19"
 
 
 def _from_number(number: float) -> datetime | None:
@@ -70,7 +90,7 @@ def _read_day(text: str) -> Readings:
 
 def _midnight(year: str, month: str, day: str) -> datetime | None:
     if len(year) == 2:
-        year = ("20" if year < "69" else "19") + year
+        year = _century(year) + year
     try:
         return datetime(int(year), _MONTH_NUMBERS.get(month) or int(month), int(day)) if len(year) == 4 else None
     except ValueError:

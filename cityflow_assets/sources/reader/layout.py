@@ -9,7 +9,7 @@ from functools import lru_cache
 from cityflow_assets.errors import BadData, CityFlowError
 
 FORMATS = ("csv", "tsv", "fixed", "json", "jsonl", "parquet", "xlsx")
-DATE_ORDERS = ("day-first", "month-first")
+DATE_ORDERS = ("day-first", "month-first", "year-first")
 DECIMAL_MARKS = (".", ",")
 TRACE_COLUMNS = ("source_member", "source_row", "source_line", "problem")
 TYPES = ("VARCHAR", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "BOOLEAN")
@@ -60,7 +60,7 @@ class Layout:
     member: str | None = None  # A glob that picks an archive's members.
     date_order: str | None = None
     decimal_mark: str | None = None
-    settings_section: str = ""  # Where errors tell the user to set the two above.
+    settings_place: str = ""  # Where a user can set the two above, if anywhere.
 
     def __post_init__(self) -> None:
         choices = {"format": FORMATS, "date_order": DATE_ORDERS, "decimal_mark": DECIMAL_MARKS}

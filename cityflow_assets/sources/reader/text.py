@@ -1,5 +1,6 @@
 """Opens a text file, whatever its encoding and line ends, and hands out its lines."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from cityflow_assets.errors import BadData
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_LINE_CHARS = 4 * 2**20
+# Accented letters, punctuation, emoji and words in other scripts. Windows-1252 text does not spell these by chance.
+SURELY_UTF8 = re.compile("[\xa0-\u017f\u2010-\u2122\ufeff\U0001f000-\U0001faff]|[^\0-\x7f]{2}")
 
 
 class Lines:
@@ -73,4 +76,11 @@ def _encoding(path: Path, name: str) -> str:
     match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise BadData(f"{name} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252.")
+    if match.encoding == "cp1252" and _holds_utf8(path):
+        raise BadData(f"{name} mixes UTF-8 with another text encoding, or is damaged; save it again as UTF-8.")
     return match.encoding.replace("utf_8", "utf_8_sig")
+
+
+def _holds_utf8(path: Path) -> bool:
+    with path.open(encoding="utf_8", errors="ignore") as file:
+        return any(not text.isascii() and SURELY_UTF8.search(text) for text in iter(lambda: file.read(2**20), ""))

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from cityflow_assets.sources.reader.layout import Field
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
+SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
 Columns = dict[str, pa.Array]
@@ -36,34 +37,45 @@ class Totals:
         for row, labelled, has_gap in self.suspects(cells, values, count, is_last):
             self.add(values, summed, row)
             summed = row
-            if not self.has_shape_of_totals(values, row, labelled, has_gap):
-                continue
             figures = {name: values[name][row].as_py() for name in self.numbers if values[name][row].is_valid}
             matches = [self.is_sum(name, float(figure)) for name, figure in figures.items()]
-            if (any(matches) and (has_gap or all(matches))) or (labelled and has_gap and not self.numbers):
+            adds_up = (any(matches) and (has_gap or all(matches))) or (labelled and has_gap and not self.numbers)
+            ends_table = is_last and row == count - 1
+            if not (adds_up or ends_table) or not self.has_shape_of_totals(values, row, labelled, has_gap):
+                continue
+            if adds_up:
                 totals.append(row)
                 summed = row + 1
                 self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
-            elif labelled and figures and (has_gap or self.sums_lack_rows) and is_last and row == count - 1:
+            elif labelled and figures and (has_gap or self.sums_lack_rows):
                 mismatched.append(row)
         self.add(values, summed, count)
         return totals, mismatched
 
     def suspects(self, cells: Columns, values: Columns, count: int, is_last: bool) -> list[tuple]:
-        """Undated rows that end the table, or have a label and a gap in a column that is mostly filled."""
+        """Undated rows that end the table, name a subtotal, or have a label and a gap in a mostly filled column."""
         gaps = [pc.is_null(column) for column in values.values() if 0 < column.null_count <= (count + 1) // 2]
         dates = [values[name] for name in self.dates]
-        if not (gaps or is_last) or not all(column.null_count for column in dates):
+        if not all(column.null_count for column in dates):
             return []
         nowhere = pa.repeat(False, count)
         has_gap = reduce(pc.or_, gaps, nowhere)
-        ends_table = pc.equal(pa.arange(0, count), count - 1) if is_last else nowhere
-        rows = pc.indices_nonzero(reduce(pc.and_, map(pc.is_null, dates), pc.or_(has_gap, ends_table)))
+        ends_table = self.last_rows(values, count) if is_last else nowhere
+        # Where there are dates, a subtotal has a gap for one.
+        subtotals = (pc.match_substring_regex(values[name], SUBTOTAL) for name in self.texts if not dates)
+        stands_out = reduce(pc.or_kleene, subtotals, pc.or_(has_gap, ends_table)).fill_null(False)
+        rows = pc.indices_nonzero(reduce(pc.and_, map(pc.is_null, dates), stands_out))
         labels = (pc.match_substring_regex(column.take(rows), LABEL) for column in cells.values())
         labelled = reduce(pc.or_kleene, labels).fill_null(False)
         keep = pc.or_(labelled, ends_table.take(rows))
         columns = (column.filter(keep).to_pylist() for column in (rows, labelled, has_gap.take(rows)))
         return list(zip(*columns, strict=True))
+
+    def last_rows(self, values: Columns, count: int) -> pa.Array:
+        """The last one, and the last with a figure, which only notes such as "Printed on Monday" follow."""
+        with_figures = (pc.max(pc.indices_nonzero(pc.is_valid(values[name]))).as_py() for name in self.numbers)
+        last_figure = max(filter(None, with_figures), default=count - 1)
+        return pc.is_in(pa.arange(0, count), pa.array([last_figure, count - 1]))
 
     def has_shape_of_totals(self, values: Columns, row: int, labelled: bool, has_gap: bool) -> bool:
         texts = {name: text for name in self.texts if (text := values[name][row].as_py())}
@@ -75,6 +87,7 @@ class Totals:
             or not any(
                 text in values[name][:row].unique().to_pylist() if re.search(LABEL, text) else re.search(r"\d", text)
                 for name, text in texts.items()
+                if not re.fullmatch(r"(?i)sub[- ]?total:?", text)
             )
         )
 
