@@ -4,21 +4,20 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import click
 
 from cityflow_assets.cli.console import print_table
 from cityflow_assets.cli.runner import run_pipeline
+from cityflow_assets.days import ONE_DAY, month_of, next_month, today
 from cityflow_assets.demo import files, trips
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import open_store
 
 SETTINGS = "# Made by `cityflow demo`.\nsynthetic = true\noffline = true\n"
-FIRST = date(2024, 1, 1)
-MONTHS = (FIRST, date(2024, 2, 1))
 TRIPS_A_MONTH = {"yellow": 40_000, "green": 4_000}
 SHOWN = {
     "Busiest pickup zones": "select zone, borough, sum(trip_count) as trips, sum(total_amount) as dollars"
@@ -75,16 +74,28 @@ def _only_setting(home: Path) -> Iterator[None]:
         os.environ.update(theirs)
 
 
+def _first_day(tlc: Path) -> date:
+    """Of the two latest full months, which Dagster plots. A rerun keeps its days, or it would replace them by none."""
+    if written := min(tlc.glob("yellow_tripdata_*.parquet"), default=None):
+        return date.fromisoformat(f"{written.stem[-7:]}-01")
+    return month_of(month_of(month_of(today()) - ONE_DAY) - ONE_DAY)
+
+
 def _write_sources(folder: Path) -> dict[str, list[Path]]:
     tlc = folder / "trips"
-    months = [trips.write_month(tlc, kind, month, rows) for month in MONTHS for kind, rows in TRIPS_A_MONTH.items()]
+    first = _first_day(tlc)
+    second = next_month(first)
+    days = (next_month(second) - first).days
+    months = [
+        trips.write_month(tlc, kind, month, rows) for month in (first, second) for kind, rows in TRIPS_A_MONTH.items()
+    ]
     return {
         "trips": [trips.write_zone_lookup(tlc), trips.write_zone_shapes(tlc), *months],
-        "retail": [files.write_orders(folder / "retail", 3_000, FIRST, 31)],
-        "tolls": [files.write_tolls(folder / "tolls", 2_000, FIRST, 14)],
-        "events": [files.write_events(folder / "events", 2_000, FIRST, 14)],
-        "bikes": [files.write_rides(folder / "bikes", 6_000, FIRST, 28)],
-        "recipes": [files.write_recipes(folder / "recipes", 6, FIRST, 3)],
+        "retail": [files.write_orders(folder / "retail", 3_000, first, days)],
+        "tolls": [files.write_tolls(folder / "tolls", 2_000, first, days)],
+        "events": [files.write_events(folder / "events", 2_000, first, days)],
+        "bikes": [files.write_rides(folder / "bikes", 6_000, first, days)],
+        "recipes": [files.write_recipes(folder / "recipes", 6, first + timedelta(days - 3), 3)],
     }
 
 

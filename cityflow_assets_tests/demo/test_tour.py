@@ -1,5 +1,8 @@
 import os
+from datetime import timedelta
 
+from cityflow_assets.days import ONE_DAY, month_of, today
+from cityflow_assets.demo import tour
 from cityflow_assets_tests.support import cityflow, value
 
 
@@ -11,9 +14,12 @@ def test_the_demo_runs_every_pipeline_apart_from_the_users_data_and_settings(hom
     assert "synthetic" in (home / "demo/published/report.html").read_text().lower()
     assert [path.name for path in home.iterdir()] == ["demo"] and not (tmp_path / "real").exists()
     assert os.environ["CITYFLOW_HOME"] == str(home)
+    monkeypatch.setattr(tour, "today", lambda: today() + timedelta(40))
     assert cityflow("demo").count("nothing to do") == 6
 
     monkeypatch.setenv("CITYFLOW_HOME", str(home / "demo"))
+    assert value("select max(trip_date) from raw.trips") == month_of(today()) - ONE_DAY
+    assert value("select max(order_date) from raw.orders") == month_of(today()) - ONE_DAY
     rejected = [f"validated.rejected_{name}" for name in ("trips", "orders", "toll_passages", "events", "bike_trips")]
     for table in (*rejected, "reports.taxi_vs_bike", "validated.recipe_chunks"):
         assert value(f"select count(*) from {table}"), table
