@@ -1,6 +1,6 @@
 """Works out which days of a pipeline are missing or stale, and the fewest runs that build just those."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -8,12 +8,16 @@ from itertools import groupby
 from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
 from cityflow_assets.warehouse.store import open_store
 
 MOST_EXACT_RUNS = 12
 """Past this, starting runs costs more than passing over the fresh days between the stale ones."""
+
+Work = Mapping[Step, Collection[date | None]]
+"""Days by step. None stands for an unpartitioned step's only slot."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class Planner:
     def __init__(self, pipeline: Pipeline, settings: Settings, ledger: Ledger | None = None) -> None:
         self.pipeline, self.settings = pipeline, settings
         self.ledger = ledger or open_store(settings).ledger(pipeline.tables_needed)
+        self._at_first = self.ledger
+
+    def look_again(self) -> None:
+        """After runs. What they have built no longer counts among `everything`."""
+        self.ledger = open_store(self.settings).ledger(self.pipeline.tables_needed)
 
     def days(self, first: date | None = None, last: date | None = None) -> list[date]:
         """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
@@ -40,41 +49,47 @@ class Planner:
             if first > last:
                 raise CityFlowError(f"--from {first} is after --to {last}.")
             return day_range(first, last)
-        intake = self.pipeline.intake
-        known = self.ledger.days(intake.main, self.pipeline.chosen_parts(self.settings) or None)
-        known |= set(intake.source.days(self._request(intake, [])) if intake.source else ())
+        intake, parts = self.pipeline.intake, self.pipeline.chosen_parts(self.settings) or None
+        known = set(intake.source.days(self._request(intake, [])) if intake.source else ())
+        # Downstream tables too, since they may still hold a day that raw has given up.
+        known = known.union(*(self.ledger.days(step.main, parts) for step in self.pipeline.steps if step.main.day))
         within = sorted(day for day in known if (first or FIRST_DAY) <= day <= (last or today()))
         return within or [day for day in (first, last) if day]
 
     def stale(
-        self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()
+        self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None
     ) -> dict[Step, set[date | None]]:
-        """The days that each step must build; None stands for an unpartitioned step's only slot.
-
-        What the `failed` steps still have to build is left out, with everything downstream of it.
-        """
+        """The days that each step must build, less the `failed` work and everything downstream of it."""
         due: dict[Step, set[date | None]] = {}
         blocked: dict[Step, set[date | None]] = {}
         for step in self.pipeline.steps:
             own = self._changed(step, days, everything) | self._passed_down(step, due, days)
-            blocked[step] = own if step in failed else self._passed_down(step, blocked, days)
+            blocked[step] = own.intersection((failed or {}).get(step, ())) | self._passed_down(step, blocked, days)
             due[step] = own - blocked[step]
         return {step: step_days for step, step_days in due.items() if step_days}
 
-    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Collection[Step] = ()) -> list[Run]:
-        due = self.stale(days, everything=everything, failed=failed)
+    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None) -> list[Run]:
+        if not (due := self.stale(days, everything=everything, failed=failed)):
+            return []
         runs = self._exact_runs(days, due)
         if len(runs) > MOST_EXACT_RUNS:
             runs = self._spanning_runs(days, due)
-        if not due:
-            return []
         runs = runs or [Run([], [])]
-        once = [step for step in self.pipeline.steps if not step.daily and step not in failed]
+        once = [step for step in self.pipeline.steps if not step.daily and step not in (failed or {})]
         # A lookup that is still empty gets another chance whenever there is a run anyway.
         lookups = [step for step in once if not step.upstream and (step in due or not self._has_rows(step))]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
         runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)])
         return runs
+
+    def can_build(self, step: Step, days: Sequence[date]) -> set[Slot]:
+        """The slots among these days whose source is at hand."""
+        return {
+            slot
+            for month in (by_month(days) if step.daily else [[]])
+            for slot, inputs in step.inputs(self._request(step, month)).items()
+            if not inputs.source.startswith(TO_FETCH)
+        }
 
     def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
         return [
@@ -97,7 +112,8 @@ class Planner:
             slot.day
             for month in (by_month(days) if step.daily else [[]])
             for slot, inputs in step.inputs(self._request(step, month)).items()
-            if everything or not step.is_fresh(self.ledger, slot, inputs)
+            if not step.is_fresh(self.ledger, slot, inputs)
+            or (everything and self.ledger.entry(step.main, slot) == self._at_first.entry(step.main, slot))
         }
 
     def _passed_down(

@@ -1,6 +1,7 @@
 """Where each pipeline stands: coverage, gaps, stale days and failed checks."""
 
 import json
+from collections.abc import Iterable
 from datetime import date
 from itertools import groupby
 from typing import Any
@@ -10,7 +11,7 @@ from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.ledger import Failure, Ledger
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import open_store
 
@@ -28,9 +29,11 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
     gaps = [day for day in span if not ledger.entries(intake, day)]
     stale: list[date] = []
     errors: list[str] = []
+    failures = [each for each in ledger.failures if each.blocking]
     try:
         planner = Planner(pipeline, settings, ledger)
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
+        failures = _still_mendable(planner)
         errors += pipeline.source_errors(settings, ledger)
     except CityFlowError as error:
         errors.append(str(error))
@@ -40,22 +43,38 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
         "last_day": span[-1] if span else None,
         "gaps": gaps,
         "stale_days": stale,
-        "failed_checks": _failures(pipeline, ledger, blocking=True),
-        "warnings": _failures(pipeline, ledger, blocking=False),
+        "failed_checks": _by_check(pipeline, failures),
+        "warnings": _by_check(pipeline, (each for each in ledger.failures if not each.blocking)),
         "errors": errors,
     }
 
 
-def _failures(pipeline: Pipeline, ledger: Ledger, *, blocking: bool) -> list[dict[str, Any]]:
+def _still_mendable(planner: Planner) -> list[Failure]:
+    """Blocking failures, less those of a source that has since been removed: the stored rows then stand."""
+    failures = []
+    for step in planner.pipeline.steps:
+        names = {table.name for table in step.tables}
+        own = [each for each in planner.ledger.failures if each.table_name in names and each.blocking]
+        if own and step.source:
+            slots = planner.can_build(step, sorted({each.day for each in own if each.day}))
+            at_hand = {*slots, *((slot.day, None) for slot in slots)}
+            own = [each for each in own if (each.day, each.part) in at_hand]
+        failures += own
+    return failures
+
+
+def _by_check(pipeline: Pipeline, failures: Iterable[Failure]) -> list[dict[str, Any]]:
     names = {table.name for table in pipeline.tables}
-    failures = [each for each in ledger.failures if each.table_name in names and each.blocking == blocking]
-    checks = [list(group) for _, group in groupby(failures, lambda each: (each.table_name, each.check_name))]
+    expects = {(table.name, check.name): check.description for table in pipeline.tables for check in table.all_checks}
+    own = (each for each in failures if each.table_name in names)
+    checks = {key: list(group) for key, group in groupby(own, lambda each: (each.table_name, each.check_name))}
     return [
         {
-            "table": days[0].table_name,
-            "check": days[0].check_name,
-            "days": [each.day for each in days if each.day],
+            "table": table,
+            "check": check,
+            "expects": expects.get((table, check), "The rows can be built."),
+            "days": sorted({each.day for each in days if each.day}),
             "figures": json.loads(days[0].figures),
         }
-        for days in checks
+        for (table, check), days in checks.items()
     ]

@@ -8,17 +8,14 @@ from functools import cache
 
 from cityflow_assets.automation.memory import Work
 from cityflow_assets.days import ONE_DAY, by_month, day_range, today
-from cityflow_assets.defs.trips.sources import NOT_LANDED
 from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""
-DOWNLOADS = (NOT_LANDED, "open on ")
-"""How the content of a slot begins if its source has yet to fetch it: a TLC month, or an endpoint's day."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Backlog:
         launches = [
             Launch(run, parts, download)
             for (parts, download, steps), days in alike.items()
-            for run in self._narrowed(parts).runs(days, failed=steps)
+            for run in self._narrowed(parts).runs(days, failed=dict.fromkeys(steps, (*days, None)))
             if run.steps
         ]
         # Every run gets the lookups and views, since any of them may be the first or the last.
@@ -92,10 +89,11 @@ class Backlog:
         chosen = self.pipeline.chosen_parts(self.settings)
         for month in by_month(self.days):
             contents = self._contents(intake, tuple(month))
-            absent = {slot for slot, content in contents.items() if content.startswith(DOWNLOADS)}
+            absent = {slot for slot, content in contents.items() if content.startswith(TO_FETCH)}
             absent_days, absent_parts = {slot.day for slot in absent}, {slot.part for slot in absent}
             offered = {slot.day for slot in contents}
-            at_hand = tuple(part for part in chosen if part not in absent_parts)
+            parts = chosen or (sorted({slot.part for slot in contents}) if self.pipeline.parts_setting else ())
+            at_hand = tuple(part for part in parts if part not in absent_parts)
             for day in month:
                 if day not in absent_days:
                     if day in offered or not intake.source or ledger.entries(intake.main, day):
@@ -117,7 +115,7 @@ class Backlog:
             slot.day
             for month in by_month(day_range(min(live_since or last, last), last))
             for slot, content in self._contents(intake, tuple(month)).items()
-            if slot.day and (not self.settings.offline if content.startswith(DOWNLOADS) else live_since)
+            if slot.day and (not self.settings.offline if content.startswith(TO_FETCH) else live_since)
         }
 
     def _narrowed(self, parts: tuple[str, ...]) -> Planner:

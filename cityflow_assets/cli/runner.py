@@ -9,6 +9,7 @@ import click
 
 from cityflow_assets.cli.console import printable
 from cityflow_assets.cli.summary import print_summary
+from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner, Run
@@ -37,46 +38,57 @@ def run_pipeline(
     turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
     if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
         raise CityFlowError("\n".join(map(printable, turned_away)))
-    before = planner = Planner(pipeline, settings)
-    days = planner.days(first, last)
-    unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
+    planner = Planner(pipeline, settings)
+    before, days = planner.ledger, planner.days(first, last)
+    unreadable = [*turned_away, *pipeline.source_errors(settings, before)]
     if not days:
         folder = Landing(settings, name).folder
         raise CityFlowError(
             "\n".join(map(printable, unreadable))
             or f"There is nothing to load: give a file or --from and --to, or put files in {folder}."
         )
-    runs = planner.runs(days, everything=full_refresh)
-    config = {
-        "only_stale": not full_refresh,
-        "allow_empty": allow_empty,
-        "taxi_types": list(settings.taxi_types),
-    }
+    config = {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": list(settings.taxi_types)}
     attempted: list[Run] = []
-    errors: dict[Step, list[str]] = {}
-    while runs:
-        failed_before = len(errors)
-        for step, message in _execute(settings, pipeline, runs, config):
-            errors.setdefault(step, []).append(message)
+    errors: list[str] = []
+    failed: dict[Step, set[date | None]] = {}
+    # One round may leave work for the next: a failed step stops its downstream assets for its good days too,
+    # and a lookup that has just been downloaded makes other days stale.
+    while runs := [run for run in planner.runs(days, everything=full_refresh, failed=failed) if run not in attempted]:
+        earlier = planner.ledger
+        failures = _execute(settings, pipeline, runs, config)
         attempted += runs
-        planner = Planner(pipeline, settings)
-        # A failed step stops its downstream assets for all days, so the good days get a run of their own.
-        runs = planner.runs(days, failed=errors) if len(errors) > failed_before else []
+        planner.look_again()
+        for run, step, message in failures:
+            errors.append(message)
+            tried: Sequence[date | None] = run.days if step.daily else [None]
+            unchanged = (
+                day for day in tried if planner.ledger.entries(step.main, day) == earlier.entries(step.main, day)
+            )
+            failed.setdefault(step, set()).update(unchanged)
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
         publish(open_store(settings))
-    print_summary(pipeline, settings, days, attempted, before.ledger, planner.ledger)
-    failures = [message for messages in errors.values() for message in messages]
-    failures += [message for message in unreadable if not any(message in failure for failure in failures)]
-    for message in dict.fromkeys(failures):
+    refused = {day for days in failed.values() for day in days if day}
+    print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
+    if not (errors or allow_empty):
+        errors += _days_without_chosen_parts(planner, days)
+    errors += [message for message in unreadable if not any(message in error for error in errors)]
+    for message in dict.fromkeys(errors):
         click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
-    return not failures
+    return not errors
+
+
+def _days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:
+    """Such days are up to date, having passed their row-count check in a load of other parts."""
+    table, parts = planner.pipeline.intake.main, planner.pipeline.chosen_parts(planner.settings)
+    empty = parts and set(days) & planner.ledger.days(table) - planner.ledger.days(table, parts)
+    return [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."] if empty else []
 
 
 def _execute(
     settings: Settings, pipeline: Pipeline, runs: Sequence[Run], config: dict[str, Any]
-) -> list[tuple[Step, str]]:
-    """Returns the steps that failed, each with its cause."""
+) -> list[tuple[Run, Step, str]]:
+    """Returns the steps that failed, each with its run and its cause."""
     from cityflow_assets.definitions import defs
     from cityflow_assets.defs.jobs import run_arguments
     from cityflow_assets.instance import open_instance
@@ -91,7 +103,7 @@ def _execute(
             arguments["run_config"]["loggers"] = {"console": {"config": {"log_level": "CRITICAL"}}}
             result = job.execute_in_process(instance=instance, raise_on_error=False, **arguments)
             events = result.get_step_failure_events()
-            failures += [(steps[str(event.step_key)], _cause(event.step_failure_data)) for event in events]
+            failures += [(run, steps[str(event.step_key)], _cause(event.step_failure_data)) for event in events]
             if not (result.success or events):
                 raise CityFlowError(str(result.get_run_failure_event().message))
     return failures

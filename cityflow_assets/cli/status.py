@@ -49,6 +49,6 @@ def _details(status: dict[str, Any]) -> list[str]:
     for label, key in (("failed", "failed_checks"), ("warning", "warnings")):
         for check in status[key]:
             days = f" on {describe_days(check['days'])}" if check["days"] else ""
-            cause = f": {check['figures']['cause']}" if "cause" in check["figures"] else ""
-            lines.append(f"{label}: {check['check']} of {check['table']}{days}{cause}")
+            cause = check["figures"].get("cause") or f"It expects: {check['expects']}"
+            lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
     return lines + [f"error: {error}" for error in status["errors"]]

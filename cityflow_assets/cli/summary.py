@@ -26,6 +26,7 @@ def print_summary(
     runs: Sequence[Run],
     before: Ledger,
     after: Ledger,
+    refused: Collection[date],
 ) -> None:
     if not runs:
         click.echo(f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)}).")
@@ -37,9 +38,11 @@ def print_summary(
         if step.daily
         for table in step.assets
     }
-    built_days = set().union(*built.values())
+    built_days = set().union(*built.values()).difference(refused)
     click.echo(f"{pipeline.name}: built {len(built_days):,} of {_count(len(days), 'day')}", nl=False)
     click.echo(f" ({describe_days(built_days)})." if built_days else ".")
+    if refused:
+        click.echo(f"Failed: {describe_days(refused)}.")
     if not built_days:
         return
 

@@ -12,7 +12,7 @@ from cityflow_assets.days import describe_days, month_days, month_of
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import WHOLE, Slot
 from cityflow_assets.warehouse.checks import Check, HasRows, NoRowWhere, Verdict
-from cityflow_assets.warehouse.ledger import add_up
+from cityflow_assets.warehouse.ledger import Entry, add_up
 from cityflow_assets.warehouse.query import Query, quoted, records
 from cityflow_assets.warehouse.steps import Build
 from cityflow_assets.warehouse.tables import Table
@@ -72,6 +72,10 @@ def measure(build: Build, table: Table) -> dict[Slot, Measures]:
     return {Slot(row.pop("slot_day"), row.pop("slot_part")): row for row in rows}
 
 
+def _all_empty(entries: Mapping[Slot, Entry]) -> bool:
+    return bool(entries) and not any(entry.row_count for entry in entries.values())
+
+
 class Audit:
     """What the checks of one table may ask."""
 
@@ -119,7 +123,18 @@ class Audit:
             for slot, entry in entries.items()
             if entry.row_count
             and Slot(self._row_day(day, self._table), slot.part) not in now
-            and not (source and source.rows_moved(self._build, slot))
+            and not (source.rows_moved(self._build, slot) if source else self._feed_is_empty(day, [slot.part]))
+        )
+
+    def accepted_as_empty(self, day: date | None) -> bool:
+        """Whether a user has already allowed this day to be empty, here or upstream."""
+        return _all_empty(self._build.ledger.entries(self._table, day)) or self._feed_is_empty(day, None)
+
+    def _feed_is_empty(self, day: date | None, parts: list[str] | None) -> bool:
+        step = self._build.step
+        return any(
+            _all_empty(self._build.ledger.entries(feed, day, parts if step.shares_parts_with(feed) else None))
+            for feed in step.upstream[:1]
         )
 
     def source_rows(self, day: date | None) -> int:

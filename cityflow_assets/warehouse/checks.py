@@ -80,7 +80,7 @@ class HasRows(Check):
         rows = audit.written(day)["row_count"] + audit.rows_kept(day)
         emptied = audit.rows_emptied(day)
         figures = {"row_count": rows} | ({"stored_rows_that_would_be_lost": emptied} if emptied else {})
-        excused = audit.allow_empty or (self.may_be_empty and not emptied)
+        excused = audit.allow_empty or (not emptied and (self.may_be_empty or audit.accepted_as_empty(day)))
         return Verdict(rows > 0 and not emptied, figures, excused, EMPTYING_ADVICE if emptied else "")
 
 

@@ -44,6 +44,7 @@ CHECK_RESULTS = Table(
         _TABLE_NAME,
         Column("check_name", "VARCHAR", "The check. `readable` says whether the rows could be built at all."),
         _DAY,
+        Column("parts", "VARCHAR[]", "The parts of the day that were being loaded; null if it never came to that."),
         Column("passed", "BOOLEAN", "The verdict."),
         Column("blocking", "BOOLEAN", "Whether a failure refuses the load; otherwise it only warns."),
         Column("figures", "VARCHAR", "What was measured, as JSON."),
@@ -82,6 +83,7 @@ class Failure(NamedTuple):
     table_name: str
     check_name: str
     day: date | None
+    part: str | None
     blocking: bool
     figures: str
 
@@ -95,7 +97,7 @@ class Ledger:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
             self._entries[table_name].setdefault(day, {})[part] = entry
         self.failures = list(failures)
-        self._refused = {(failure.table_name, failure.day) for failure in self.failures if failure.blocking}
+        self._refused = {(each.table_name, each.day, each.part) for each in self.failures if each.blocking}
 
     @classmethod
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
@@ -122,9 +124,9 @@ class Ledger:
         """The days on which the table holds rows."""
         return {slot.day for slot, entry in self.entries(table, None, parts).items() if slot.day and entry.row_count}
 
-    def refused(self, table: Table, day: date | None) -> bool:
-        """Whether the last attempt at this day failed."""
-        return (table.name, day) in self._refused
+    def refused(self, table: Table, slot: Slot) -> bool:
+        """Whether the last attempt at this slot failed."""
+        return (table.name, *slot) in self._refused or (table.name, slot.day, None) in self._refused
 
     def digest(self, tables: Iterable[Table]) -> str:
         """Changes whenever one of the tables is built from something else."""

@@ -20,6 +20,9 @@ from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fi
 from cityflow_assets.warehouse.query import Connection, Query, Rows
 from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Table
 
+TO_FETCH = "to fetch"
+"""How the content of a slot begins if its source has yet to download it."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -147,7 +150,7 @@ class Step:
 
     def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
         entry = ledger.entry(self.main, slot)
-        refused = any(ledger.refused(table, slot.day) for table in self.tables)
+        refused = ledger.failures and any(ledger.refused(table, slot) for table in self.tables)
         return entry is not None and entry.inputs == inputs and not refused
 
     def shares_parts_with(self, table: Table) -> bool:

@@ -115,6 +115,7 @@ class Writer:
 
     def _write_month(self, step: Step, days: Sequence[date], outcome: Outcome) -> None:
         findings: list[Finding] = []
+        due: Mapping[Slot, Inputs] = {}
         outcome.findings.clear()  # Those of an attempt that lost a conflict.
         try:
             if step.source:
@@ -130,12 +131,12 @@ class Writer:
                 measured = self._replace_rows(build)
                 findings = list(_findings(build, measured))
                 if blocking := [finding for finding in findings if finding.blocks]:
-                    raise BadData("\n".join(map(_with_sample, blocking)))
+                    raise BadData(_refusal(build, blocking))
                 self._record_loads(build, due, measured)
-                self._record_checks(db, step, build.batch.days, findings)
+                self._record_checks(db, step, due, findings)
         except BadData as error:
             with self.store.transaction((), days) as db:
-                self._record_checks(db, step, days, findings, None if findings else error)
+                self._record_checks(db, step, due, findings, None if findings else error, days)
             raise
         finally:
             outcome.add(findings)
@@ -209,19 +210,25 @@ class Writer:
         self,
         db: Connection,
         step: Step,
-        days: Sequence[date],
+        due: Iterable[Slot],
         findings: Sequence[Finding],
         error: BadData | None = None,
+        requested: Sequence[date] = (),
     ) -> None:
+        parts: dict[date | None, list[str]] = {}
+        for slot in due:
+            parts.setdefault(slot.day, []).append(slot.part)
         cause = {"cause": str(error)} if error else {}
         verdicts: list[tuple[Any, ...]] = [
-            (step.main.name, READABLE, day, error is None, True, as_json(cause)) for day in (days or (None,))
+            (step.main.name, READABLE, day, parts.get(day), error is None, True, as_json(cause))
+            for day in (parts or requested or (None,))
         ]
         verdicts += [
             (
                 each.table.name,
                 each.check.name,
                 day,
+                parts.get(day),
                 verdict.passed,
                 each.check.blocking and not verdict.excused,
                 as_json(verdict.figures),
@@ -243,8 +250,14 @@ def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -
         yield from Audit(build, table, measured).findings()
 
 
-def _with_sample(finding: Finding) -> str:
-    return "\n  ".join([finding.describe(), *map(as_json, finding.sample)])
+def _refusal(build: Build, blocking: Sequence[Finding]) -> str:
+    bystanders = set(build.batch.days).difference(*(finding.failed for finding in blocking))
+    held_back = f" A month is stored whole or not at all, so {describe_days(bystanders)} stayed as before."
+    endings = [held_back if bystanders else "", *[""] * len(blocking)]
+    return "\n".join(
+        "\n  ".join([finding.describe() + ending, *map(as_json, finding.sample)])
+        for finding, ending in zip(blocking, endings, strict=False)
+    )
 
 
 def _now() -> datetime:

@@ -10,7 +10,7 @@ from cityflow_assets.components.source import LandedRows
 from cityflow_assets.days import NEW_YORK, ONE_DAY, today
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.steps import Request
+from cityflow_assets.warehouse.steps import TO_FETCH, Request
 
 FOLDER = "endpoint/"
 FETCHED = "fetched"
@@ -49,7 +49,7 @@ class EventFiles(LandedRows):
             or (answer and datetime.fromtimestamp(answer.landed_at / 1e6, NEW_YORK).date() > day)
             or (answer and (request.settings.home, day) in self._asked_afterwards)
         )
-        return FETCHED if is_settled else f"open on {today()}"
+        return FETCHED if is_settled else f"{TO_FETCH} on {today()}"
 
     def _download(self, request: Request, day: date) -> None:
         from cityflow_assets.sources.download import download

@@ -36,7 +36,7 @@ TRIPS = Pipeline(
                 tables.VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names),
             },
             (tables.RAW_TRIPS,),
-            settings=("max_trip_hours", "max_trip_miles"),
+            settings=("max_trip_hours", "max_trip_miles", "max_reject_rate"),
         ),
         *REPORT_STEPS,
     ),

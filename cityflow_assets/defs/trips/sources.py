@@ -3,13 +3,13 @@
 import re
 import zipfile
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.days import month_days, month_of
+from cityflow_assets.days import FIRST_DAY, month_days, month_of, today
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, STRAY_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
 from cityflow_assets.errors import BadData, CityFlowError
@@ -20,12 +20,11 @@ from cityflow_assets.sources.reader.layout import Field, Layout
 from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows
-from cityflow_assets.warehouse.steps import Build, Request, Source
+from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Source
 from cityflow_assets.warehouse.tables import Table
 
 ZONE_LOOKUP = "taxi_zone_lookup.csv"
 ZONE_SHAPES = "taxi_zones.zip"
-NOT_LANDED = "not landed"
 AS_TLC_WRITES_IT = re.compile(
     rb'"LocationID","Borough","Zone","service_zone"\r\n(\d{1,3}(,"\w[\w /()\'.-]*(?<! )"){3}\r\n)+'
 )
@@ -38,19 +37,37 @@ def landing(settings: Settings) -> Landing:
     return Landing(settings, "trips")
 
 
-def land(settings: Settings, files: Sequence[Path], day: date | None) -> None:
-    for file in files:
-        if not (parse_name(file.name) or file.name.lower() in (ZONE_LOOKUP, ZONE_SHAPES)):
-            raise CityFlowError(
-                f"{file.name} must have TLC's name, which gives its taxi type and month, "
-                f"such as yellow_tripdata_2024-01.parquet or {ZONE_LOOKUP}."
-            )
-    for file in files:
+def land(settings: Settings, files: Sequence[Path], day: date | None) -> list[str]:
+    reasons = {file: _why_unwelcome(settings, file.name.lower()) for file in files}
+    for file in (file for file in files if not reasons[file]):
         landing(settings).land(file, file.name.lower())
     read = {file.name for month in landed_months(settings).values() for file in month.values()}
     for name in sorted({file.name for file in landing(settings).files()} - read - {ZONE_LOOKUP, ZONE_SHAPES}):
         cause = "another file has the same month and type" if parse_name(name) else "it does not have a TLC name"
         log.warning("%s in %s is not loaded: %s.", name, landing(settings).folder, cause)
+    return [f"{file.name} {reason}." for file, reason in reasons.items() if reason]
+
+
+def _why_unwelcome(settings: Settings, name: str) -> str:
+    """Why a run would not read a FILE of this name; empty if it would."""
+    if name in (ZONE_LOOKUP, ZONE_SHAPES):
+        return ""
+    if not (parsed := parse_name(name)):
+        return f"must have TLC's name, such as yellow_tripdata_2024-01.parquet or {ZONE_LOOKUP}"
+    month, taxi_type = parsed
+    if not FIRST_DAY <= month <= today():
+        return f"is for a month outside the partitions, {FIRST_DAY} through today"
+    if settings.taxi_types and taxi_type not in settings.taxi_types:
+        return f"is of a taxi type that is not chosen; add {taxi_type} to --taxi-types"
+    rival = landed_months(settings).get(month, {}).get(taxi_type)
+    if rival and _precedence(rival.name) > _precedence(name):
+        return f"would give way to {rival.name}; move that out of {landing(settings).folder} first"
+    return ""
+
+
+def _precedence(name: str) -> tuple[bool, bool, bool, str]:
+    """Of several files for one month and type: the top folder's, and Parquet before CSV before CSV.gz."""
+    return "/" not in name, name.lower().endswith(".parquet"), name.lower().endswith(".csv"), name
 
 
 def month_name(month: date, taxi_type: str) -> str:
@@ -62,9 +79,9 @@ def month_url(settings: Settings, month: date, taxi_type: str) -> str:
 
 
 def landed_months(settings: Settings) -> dict[date, dict[str, TripFile]]:
-    """By month and taxi type. Of several files for one of them, Parquet comes before CSV."""
+    """By month and taxi type."""
     months: dict[date, dict[str, TripFile]] = {}
-    for file in sorted(landing(settings).files(), key=lambda file: file.name.lower().endswith(".parquet")):
+    for file in sorted(landing(settings).files(), key=lambda file: _precedence(file.name)):
         if parsed := parse_name(file.name):
             months.setdefault(parsed[0], {})[parsed[1]] = TripFile(file, *parsed)
     return months
@@ -76,28 +93,32 @@ class TripFiles(Source):
         for month, files in landed_months(request.settings).items():
             for file in (files[each] for each in request.chosen_parts or files if each in files):
                 # A file that is unreadable or has no trips stands for its month, so that a run says what is wrong.
-                with suppress(BadData):
-                    days |= file.rows_by_day.keys() or set(month_days(month))
-                    continue
-                days |= set(month_days(month))
+                days.update(file.rows_by_day if file.is_readable and file.rows_by_day else month_days(month))
         return days
 
     def contents(self, request: Request) -> dict[Slot, str]:
         landed, wanted = self._types(request)
         contents = {Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days}
-        return contents | {Slot(day, each): NOT_LANDED for each in wanted for day in request.days}
+        return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
 
     def fetch(self, request: Request) -> None:
         settings, month = request.settings, month_of(request.days[0])
-        for taxi_type in self._types(request)[1]:
+        landed, wanted = self._types(request)
+        for taxi_type in wanted:
             name = month_name(month, taxi_type)
             if settings.offline:
                 raise CityFlowError(
                     f"{name} is not in {landing(settings).folder}, and CITYFLOW_OFFLINE forbids downloading it."
                 )
             landing(settings).download(month_url(settings, month, taxi_type), name, _verify_parquet)
-        for file in self._types(request)[0].values():
-            for warning in file.warnings():
+        for taxi_type in self._lacking(request, self._stored_types(request) - {*landed, *wanted}):
+            if not request.chosen_parts:
+                log.warning(
+                    "%s is gone, so new days of its month get no %s trips.", month_name(month, taxi_type), taxi_type
+                )
+        for file in (self._types(request)[0] if wanted else landed).values():
+            # An unreadable file fails in the transaction, where the failure is recorded against its type.
+            for warning in file.warnings() if file.is_readable else ():
                 log.warning("%s", warning)
 
     def files(self, build: Build) -> list[str]:
@@ -126,25 +147,25 @@ class TripFiles(Source):
         """The landed files that a request reads, and the types that it must download."""
         months, month = landed_months(request.settings), month_of(request.days[0])
         landed = months.get(month, {})
-        if not request.chosen_parts and landed:
-            return landed, []
-        ledger = request.ledger
         types = (
-            request.chosen_parts
-            or {slot.part for day in month_days(month) for slot in ledger.entries(RAW_TRIPS, day)}
-            or {slot.part for slot in ledger.entries(RAW_TRIPS)}.union(*months.values())
+            set(request.chosen_parts)
+            or self._stored_types(request).union(landed)
+            or {slot.part for slot in request.ledger.entries(RAW_TRIPS)}.union(*months.values())
             or {"yellow"}
         )
-        # Stored days whose file was cleaned away keep their rows, and are not downloaded again.
-        stored = [day for day in request.days if ledger.entries(RAW_TRIPS, day)]
-        wanted = [
-            each
-            for each in sorted(types)
-            if each not in landed
-            and not all(ledger.entry(RAW_TRIPS, Slot(day, each)) for day in request.days)
-            and (request.chosen_parts or len(stored) < len(request.days))
-        ]
+        wanted = self._lacking(request, types - landed.keys())
+        # A type that nobody chose is not downloaded for days that are stored, nor insisted on offline.
+        all_stored = all(request.ledger.entries(RAW_TRIPS, day) for day in request.days)
+        if not request.chosen_parts and (all_stored or (landed and request.settings.offline)):
+            wanted = []
         return {each: landed[each] for each in types if each in landed}, wanted
+
+    def _stored_types(self, request: Request) -> set[str]:
+        return {slot.part for day in month_days(request.days[0]) for slot in request.ledger.entries(RAW_TRIPS, day)}
+
+    def _lacking(self, request: Request, types: Collection[str]) -> list[str]:
+        stored = partial(request.ledger.entry, RAW_TRIPS)
+        return [each for each in sorted(types) if not all(stored(Slot(day, each)) for day in request.days)]
 
 
 class ZoneLookup(Source):
@@ -152,10 +173,10 @@ class ZoneLookup(Source):
         if file := landing(request.settings).get(ZONE_LOOKUP):
             return {Slot(None): file.digest}
         stored = request.ledger.entry(ZONES, Slot(None))
-        return {} if stored and stored.row_count else {Slot(None): NOT_LANDED}
+        return {} if stored and stored.row_count else {Slot(None): TO_FETCH}
 
     def fetch(self, request: Request) -> None:
-        if self.contents(request).get(Slot(None)) != NOT_LANDED:
+        if self.contents(request).get(Slot(None)) != TO_FETCH:
             return
         if fetch_zone_file(request.settings, ZONE_LOOKUP):
             fetch_zone_file(request.settings, ZONE_SHAPES)

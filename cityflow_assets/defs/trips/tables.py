@@ -53,7 +53,7 @@ ZONES = Table(
         Column("service_zone", "VARCHAR", "Which cabs may pick up there."),
     ),
     key=("location_id",),
-    checks=(HasRows(may_be_empty=True),),
+    checks=(HasRows(description="The zone lookup is at landing/trips/taxi_zone_lookup.csv.", may_be_empty=True),),
 )
 PAYMENT_TYPES = Table(
     "raw.payment_types",

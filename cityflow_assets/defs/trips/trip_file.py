@@ -1,5 +1,6 @@
 """One month's file of one taxi type: what it holds, and a query that reads it under CityFlow's names."""
 
+import os
 import re
 from dataclasses import dataclass
 from datetime import date
@@ -16,7 +17,7 @@ from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Query, literal_path, quoted
+from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows, quoted
 
 FILE_NAME = re.compile(
     rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE
@@ -55,6 +56,13 @@ class TripFile:
     def survey(self) -> dict[str, Any]:
         """The file's columns and its rows per day, counted apart from any load. Raises BadData."""
         return self.landed.fact("survey", READER_VERSION, self._survey)
+
+    @cached_property
+    def is_readable(self) -> bool:
+        try:
+            return bool(self.survey)
+        except BadData:
+            return False
 
     @cached_property
     def rows_by_day(self) -> dict[date, int]:
@@ -130,6 +138,8 @@ class TripFile:
                 unknown = [name for name in types if name not in headers.values() and not name.startswith("__index")]
                 return self.landed.path, {"headers": headers, "unknown": unknown, "staged": False}
         path, report = self.landed.staged(self._layout)
+        if self.name.lower().endswith(".csv") and _ends_inside_a_row(self.landed.path, path):
+            raise BadData(f"{self.name} is truncated: it ends in the middle of a row.")
         headers = {name: name for name in report["found"] if name not in TRACE_COLUMNS}
         return path, {"headers": headers, "unknown": report["unknown_columns"], "staged": True}
 
@@ -144,7 +154,17 @@ class TripFile:
                 if not values.filter("value is not null").limit(1).fetchall():
                     raise BadData(f"{self.name} has no values in the required column {columns['headers'][field.name]}.")
         by_day = {str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month}
+        if counts and not by_day:
+            raise BadData(f"{self.name} has no trip that was picked up in {self.month:%Y-%m}; is it misnamed?")
         return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
+
+
+def _ends_inside_a_row(csv: Path, staged: Path) -> bool:
+    """CSV has no end mark, but a cut nearly always leaves a last line that is both unfinished and faulty."""
+    with csv.open("rb") as file, scratch() as db:
+        file.seek(-1, os.SEEK_END)
+        last = Query("select arg_max_null(problem, source_row) from staged", staged=parquet_rows(staged))
+        return file.read() not in b"\r\n" and last.run(db).fetchall()[0][0] is not None
 
 
 def _typed(column: TlcColumn, header: str | None) -> str:

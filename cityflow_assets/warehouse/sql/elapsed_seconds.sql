@@ -3,7 +3,7 @@
 -- gives the shortest duration that is not negative. Plain comparisons are many times faster than
 -- converting each time to UTC.
 create or replace temp macro elapsed_seconds(started, ended, forward, back) as
-    (epoch_us(ended) - epoch_us(started)) // 1000000 + case
+    floor((epoch_us(ended) - epoch_us(started)) / 1e6)::bigint + case
         when started >= back - interval 1 hour and started < back
             and ended >= back - interval 1 hour and ended < back
             then if(ended < started, 3600, 0)

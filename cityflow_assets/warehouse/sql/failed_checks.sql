@@ -1,16 +1,22 @@
--- Checks that failed in the latest attempt at their table and day.
+-- Checks that failed in the latest attempt at their table, day and part. A null part stands for all.
 with in_scope as not materialized (
     select *
     from meta.check_results
     where list_contains($table_names, table_name)
         and (day between $first_day and $last_day or day is null)
+),
+
+failures as (
+    select * exclude (parts), unnest(coalesce(parts, [null])) as part
+    from in_scope
+    where not passed
 )
 
-select table_name, check_name, day, blocking, figures
-from in_scope as failure
+select table_name, check_name, day, part, blocking, figures
+from failures
 anti join in_scope as later
-    on later.table_name = failure.table_name
-    and later.day is not distinct from failure.day
-    and later.checked_at > failure.checked_at
-where not failure.passed
+    on later.table_name = failures.table_name
+    and later.day is not distinct from failures.day
+    and later.checked_at > failures.checked_at
+    and list_contains(later.parts, failures.part) is not false
 order by all

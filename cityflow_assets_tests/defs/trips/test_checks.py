@@ -26,6 +26,7 @@ def fault_for(table, check):
         "source_rows_reconcile": "from rows offset 1",
         "counts_not_negative": "select * replace (-trip_count as trip_count) from rows",
         "reconciles_with_raw": "select * replace (total_amount + 0.01 as total_amount) from rows",
+        "reconciles_with_rejected": "from rows limit 0",
         "reconciles_with_validated": "select * replace (trip_count + 1 as trip_count) from rows",
     }[check.name]
 
@@ -124,3 +125,59 @@ def test_a_lookup_with_a_repeated_zone_is_refused(home):
     lookup.write_text(lookup.read_text() + "10,Queens,Twin,Boro Zone\n")
     assert "keys_unique of raw.zones" in cityflow("run", "trips", exit_code=1)
     assert snapshot() == good
+
+
+def test_a_failure_of_one_type_outlasts_a_load_of_another(backend):
+    land_trips(daily_trips(), taxi_type="green")
+    land_trips(daily_trips()).write_text("broken")
+    cityflow("run", "trips", exit_code=1)
+    cityflow("run", "trips", "--taxi-types", "green")
+    assert "nothing to do" in cityflow("run", "trips", "--taxi-types", "green")
+    assert "failed: readable of raw.trips on 2024-01-01" in cityflow("status")
+
+
+def test_a_failure_goes_when_its_file_does():
+    path = land_trips(daily_trips())
+    cityflow("run", "trips")
+    path.write_text("broken")
+    cityflow("run", "trips", exit_code=1)
+    path.unlink()
+    assert "failed:" not in cityflow("status")
+
+
+def test_a_day_without_the_chosen_type_fails_whatever_was_loaded_before():
+    land_trips(daily_trips(days=(1, 3)), taxi_type="green")
+    land_trips(daily_trips())
+    green_day = ("run", "trips", "--taxi-types", "green", "--from", "2024-01-02", "--to", "2024-01-02")
+    cityflow(*green_day, exit_code=1)
+    cityflow("run", "trips")
+    assert "no green rows on 2024-01-02" in cityflow(*green_day, exit_code=1)
+
+
+def test_a_day_that_raw_was_allowed_to_give_up_leaves_the_reports_and_blocks_nothing_later(backend):
+    landing = land_trips(daily_trips()).parent
+    cityflow("run", "trips")
+    land_trips(daily_trips(days=(1, 3)))
+    assert materialize("raw/trips", *DAYS, allow_empty=True).success
+    cityflow("run", "trips")
+    assert value("select count(distinct trip_date) from reports.payment_daily") == 2
+    write_zone_lookup(landing)
+    cityflow("run", "trips", "--from", DAYS[0], "--to", DAYS[1], "--full-refresh")
+
+
+def test_a_lower_reject_limit_is_applied_to_stored_days(monkeypatch):
+    land_trips([*daily_trips(days=[1], per_day=20), trip(minutes=-1)])
+    assert "reject_rate" not in cityflow("run", "trips")
+    monkeypatch.setenv("CITYFLOW_MAX_REJECT_RATE", "0.01")
+    assert "reject_rate" in cityflow("run", "trips")
+
+
+def test_good_months_reach_the_reports_past_failures_in_two_steps_also_in_a_full_refresh():
+    land_trips([trip("2023-11-01 08:00", minutes=-1)], "2023-11")
+    land_trips(daily_trips("2024-02"), "2024-02").write_text("broken")
+    land_trips(daily_trips("2024-03"), "2024-03")
+    reported = "select run_id from meta.loads where table_name = 'reports.zone_daily' and day = '2024-03-01'"
+    assert "6 rows read, 6 kept" in cityflow("run", "trips", exit_code=1)
+    first_run = value(reported)
+    cityflow("run", "trips", "--full-refresh", exit_code=1)
+    assert value(reported) != first_run

@@ -204,3 +204,69 @@ def test_a_month_that_is_not_landed_takes_the_types_in_use_elsewhere(tlc):
     assert "green_tripdata_2024-01" in cityflow(
         "run", "trips", "--from", "2024-01-01", "--to", "2024-01-01", exit_code=1
     )
+
+
+def test_a_lookup_that_arrives_during_a_run_names_the_zones_of_older_months(tlc, monkeypatch):
+    land_trips(daily_trips("2023-11"), "2023-11")
+    monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
+    cityflow("run", "trips")
+    monkeypatch.delenv("CITYFLOW_OFFLINE")
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    assert value("select count(distinct zone) from reports.zone_daily") == 1
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_new_days_of_a_month_get_its_stored_types_too(tlc, offline, monkeypatch):
+    yellow = land_trips(daily_trips())
+    land_trips(daily_trips(), taxi_type="green")
+    cityflow("run", "trips", "--to", "2024-01-01")
+    yellow.unlink()
+    monkeypatch.setenv("CITYFLOW_OFFLINE", str(offline))
+    assert ("get no yellow trips" in cityflow("run", "trips")) == offline
+    assert value("select count(*) from raw.trips") == (8 if offline else 12)
+
+
+def test_a_csv_cut_inside_a_row_replaces_nothing(home):
+    path = land_trips(ROWS).with_suffix(".csv")
+    path.with_suffix(".parquet").unlink()
+    pd.DataFrame(daily_trips(days=[13], per_day=9)).to_csv(path, index=False)
+    cityflow("run", "trips")
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "truncated" in cityflow("run", "trips", exit_code=1)
+    assert value("select count(*) from raw.trips") == 9
+
+
+def test_a_file_of_another_month_is_named_even_beside_a_good_one():
+    land_trips(daily_trips(), taxi_type="green")
+    land_trips(daily_trips("2024-03"))
+    assert f"{NAME}.parquet has no trip" in cityflow("run", "trips", exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("yellow_tripdata_2099-01.parquet", "outside the partitions"),
+        ("green_tripdata_2024-01.parquet", "not chosen"),
+        (f"{NAME}.csv", "would give way"),
+    ],
+)
+def test_a_file_that_the_run_would_not_read_is_turned_away(name, words, tmp_path):
+    (tmp_path / name).write_bytes(land_trips(daily_trips()).read_bytes())
+    assert words in cityflow("run", "trips", tmp_path / name, "--taxi-types", "yellow", exit_code=1)
+
+
+def test_the_top_folders_file_comes_before_one_in_a_subfolder(home, tmp_path):
+    land_trips(daily_trips(), folder=home / "landing" / "trips" / "zzz")
+    cityflow("run", "trips", land_trips(daily_trips(fare=20), folder=tmp_path))
+    assert value("select min(fare_amount) from validated.trips") == 20
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_resaved_lookup_gives_the_same_zones_as_tlcs_own(encoding):
+    lookup = write_zone_lookup(land_trips(daily_trips()).parent)
+    cityflow("run", "trips")
+    zones = query("from raw.zones order by all")
+    pd.read_csv(lookup, keep_default_na=False).to_csv(lookup, sep=";", encoding=encoding)
+    cityflow("run", "trips")
+    assert query("from raw.zones order by all") == zones

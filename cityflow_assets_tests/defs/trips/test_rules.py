@@ -35,6 +35,7 @@ def test_the_first_rule_that_a_row_breaks_is_its_reason(backend):
         ("missing_value", {"fare": 1e300}),
         ("unreadable_value", {"tip_amount": float("inf")}),
         ("unreadable_value", {"passenger_count": 1e9}),
+        ("negative_duration", {"minutes": -0.001}),
         ("negative_duration", {"minutes": -1, "trip_distance": 900.0}),
         ("excessive_duration", {"minutes": 24 * 60 + 1, "fare": -1.0}),
         ("excessive_duration", {"tpep_dropoff_datetime": datetime(9999, 12, 31)}),

@@ -8,7 +8,7 @@ with judged as not materialized (
         unreadable_value,
         list_contains($parts, 'fhv') and taxi_type = 'fhv' as is_fhv,
         case
-            when (dropoff_datetime is null or fare_amount is null or total_amount is null) and not is_fhv
+            when (duration_seconds is null or fare_amount is null or total_amount is null) and not is_fhv
                 then 'missing_value'
             when unreadable_value is not null then 'unreadable_value'
             when duration_seconds < 0 then 'negative_duration'
