@@ -27,8 +27,8 @@ def rebuilt_by(*arguments):
     """The daily tables, months and taxi types that a run rebuilds, and what it printed."""
     last = value("select max(loaded_at) from meta.loads")
     output = cityflow("run", "trips", *arguments)
-    loads = "select distinct table_name, strftime(day, '%Y-%m'), part from meta.loads where loaded_at > ? and day is not null"
-    return set(query(loads, last)), output
+    loads = "select distinct table_name, strftime(day, '%Y-%m'), part from meta.loads where loaded_at > ?"
+    return {load for load in query(loads, last) if load[1]}, output
 
 
 def every(months=MONTHS, types=("yellow", "green"), tables=None):

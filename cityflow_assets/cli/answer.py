@@ -70,16 +70,8 @@ def _selecting(settings: Settings, sql: str) -> Iterator[tuple[Connection, Query
             statements = db.extract_statements(sql)
             if len(statements) != 1 or statements[0].type.name not in SELECTS:
                 raise CityFlowError("cityflow query is read-only: give it one SELECT, DESCRIBE, SHOW or SUMMARIZE.")
-            yield db, Query(f"select * from (\n{_without_semicolons(sql)}\n)")
+            yield db, Query(f"select * from (\n{Query(sql).sql}\n)")
     except duckdb.Error as error:
         # After an empty line DuckDB quotes the statement, which here is not the one that the user wrote.
         cause = " ".join(str(error).split("\n\n")[0].split())
         raise CityFlowError(printable(cause)) from error
-
-
-def _without_semicolons(sql: str) -> str:
-    text = bytearray(sql.encode())
-    for start, _ in duckdb.tokenize(sql):
-        if text[start : start + 1] == b";":
-            text[start] = ord(" ")
-    return text.decode()

@@ -67,7 +67,7 @@ def run_pipeline(
             failed.setdefault(step, set()).update(unchanged)
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
-        publish(open_store(settings))
+        publish(open_store(settings), answerable=[name])
     refused = {day for days in failed.values() for day in days if day}
     print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
     if not (errors or allow_empty):

@@ -44,4 +44,8 @@ def _load(file: Path, others: Collection[Table]) -> Pipeline:
 
 
 def _names(pipeline: Pipeline) -> list[str]:
-    return [pipeline.name, *(table.name for table in pipeline.tables), *pipeline.exports]
+    """An export may take the place of its own pipeline's CSV, but of no other's."""
+    files = {f"{table.short_name}.csv" for table in pipeline.tables if table.schema == "reports"}.union(
+        pipeline.exports
+    )
+    return [pipeline.name, *(table.name for table in pipeline.tables), *sorted(files)]

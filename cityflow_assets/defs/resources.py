@@ -1,6 +1,6 @@
 """The warehouse as CityFlow's own runs use it: with taxi types in its config, and publishing at the end."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import dagster as dg
@@ -22,9 +22,9 @@ class CityFlowIOManager(WarehouseIOManager):
     def settings(self) -> Settings:
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
 
-    def after_run(self, store: Store) -> None:
+    def after_run(self, store: Store, pipelines: Collection[str]) -> None:
         if store.settings.lake.publish:
-            publish(store)
+            publish(store, answerable=pipelines)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:

@@ -12,7 +12,7 @@ from pyarrow.fs import FileSelector
 from cityflow_assets.errors import Transient
 from cityflow_assets.lake.objects import Bucket, remove_unused
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile, Landing, is_data, digest_of
+from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data
 from cityflow_assets.warehouse.ledger import digest
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from uuid import uuid4
 
 from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import remove_drafts
+from cityflow_assets.log import log
 from cityflow_assets.publish import page
 from cityflow_assets.publish.export import path_literal, write_csv
 from cityflow_assets.publish.manifest import Manifest
@@ -25,8 +27,13 @@ REPORTS_DATABASE = "reports.duckdb"
 REPORT_PAGE = "report.html"
 
 
-def publish(store: Store, first: date | None = None, last: date | None = None) -> None:
-    """Bring the published files up to date with the warehouse. `first` and `last` limit only the page."""
+def publish(
+    store: Store, first: date | None = None, last: date | None = None, *, answerable: Collection[str] = ()
+) -> None:
+    """Bring the published files up to date with the warehouse. `first` and `last` limit only the page.
+
+    `answerable` names the pipelines that have just been run.
+    """
     settings = store.settings
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
@@ -46,9 +53,13 @@ def publish(store: Store, first: date | None = None, last: date | None = None) -
             if table.schema == "reports" and not table.companion
         }
         _publish_reports(db, manifest, reports, {name for pipeline in loaded for name in pipeline.exports})
+        errors = {}
         for pipeline in loaded:
             for name, write in pipeline.exports.items():
-                manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
+                try:
+                    manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
+                except CityFlowError as error:
+                    errors[pipeline.name] = error
         contents = (version for tables in versions.values() for version in tables.values())
         manifest.refresh(
             REPORT_PAGE,
@@ -56,6 +67,11 @@ def publish(store: Store, first: date | None = None, last: date | None = None) -
             partial(page.write_page, db, settings=settings, pipelines=loaded, period=Period(first, last)),
         )
         manifest.save()
+    # A pipeline's broken export fails its own runs, and holds up no other file.
+    for name, failure in errors.items():
+        if name in answerable:
+            raise failure
+        log.warning("%s", failure)
 
 
 def _is_ready(pipeline: Pipeline, marks: Mapping[str, str], stored: Mapping[str, list[str]]) -> bool:

@@ -15,9 +15,9 @@ Occasion = Literal["failure", "retry", "start"]
 class Automation(Section):
     watch_landing: bool = True
     """Load what arrives in the landing folders while the daemon runs."""
-    interval_seconds: int = Field(15, ge=1)
+    interval_seconds: int = Field(default=15, ge=1)
     """How often the sensors look for files, dead runs and mail to send."""
-    settle_seconds: float = Field(15, ge=0, allow_inf_nan=False)
+    settle_seconds: float = Field(default=15, ge=0, allow_inf_nan=False)
     """How long a landing folder must stay unchanged before its files count as fully copied."""
     daily: bool = True
     """Run each pipeline's daily schedule."""
@@ -30,7 +30,7 @@ class Automation(Section):
 class Mail(Section):
     host: str | None = None
     """Your SMTP server. Without it, no mail is sent."""
-    port: int = Field(587, ge=1, le=65535)
+    port: int = Field(default=587, ge=1, le=65535)
     """The server's port."""
     security: Literal["starttls", "tls", "none"] | None = None
     """Certificates are always checked. Unset: `tls` on port 465, else `starttls` with a login, else `none`."""

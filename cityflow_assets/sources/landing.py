@@ -164,4 +164,4 @@ def is_data(path: Path) -> bool:
 def digest_of(path: Path) -> str:
     """It tells versions apart and guards no secret, so it need not take as long as SHA-256."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -150,7 +150,7 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
             load.outcome = warehouse.writer(pipeline, context.run.run_id).audit(step, load.days)
         yield from load.check_results()
         if selected and _is_last_step(context):
-            warehouse.config.after_run(warehouse.store)
+            warehouse.config.after_run(warehouse.store, {each.name for each in warehouse.pipelines})
             _fail_for_unreadable_files(warehouse)
     except CityFlowError as error:
         warehouse.fail(load, [error], context.run)

@@ -23,6 +23,9 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
             "memory_limit": f"{int(settings.memory_limit)}B",
+            # Both let a large load reuse its memory, where it would return it and fault it in again.
+            "write_buffer_row_group_count": 1,
+            "allocator_flush_threshold": "1GB",
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
             "autoinstall_known_extensions": False,
             # DuckDB 1.x cannot open the format that 2.0 writes by default.

@@ -1,6 +1,6 @@
 """The IO manager: hands assets' rows to the writer, and tells Dagster what became of each day."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -81,8 +81,8 @@ class WarehouseIOManager(DuckDBIOManager):
     def settings(self) -> Settings:
         return load_settings()
 
-    def after_run(self, store: Store) -> None:
-        """Called when every step of a run has succeeded."""
+    def after_run(self, store: Store, pipelines: Collection[str]) -> None:
+        """Called when every step of a run, of these pipelines, has succeeded."""
 
 
 class Warehouse(dg.IOManager):
@@ -91,7 +91,7 @@ class Warehouse(dg.IOManager):
     def __init__(self, config: WarehouseIOManager, settings: Settings) -> None:
         self.config, self.settings = config, settings
         self.store = open_store(settings)
-        self._declared: set[Pipeline] = set()
+        self.pipelines: set[Pipeline] = set()
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> Iterator[Any]:  # type: ignore[override]
         if not isinstance(obj, Load):
@@ -113,12 +113,12 @@ class Warehouse(dg.IOManager):
             self.fail(load, load.outcome.errors, step_context.dagster_run)
         table = next(table for table in load.selected if metadata.asset_key(table) == context.asset_key)
         # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
-        by_day = {
+        own: dict[Any, Any] = {
             AssetMetadataHandle(asset_key=context.asset_key, partition_key=str(day) if day else None): entries
             for day, entries in load.metadata[table].items()
         }
         known = step_context._metadata_accumulator.per_output_metadata
-        step_context._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **by_day})
+        step_context._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **own})
 
     def load_input(self, context: dg.InputContext) -> object:
         """The days being built, as a `Query`, a DataFrame or an Arrow table, as the annotation asks."""
@@ -135,9 +135,9 @@ class Warehouse(dg.IOManager):
         return rows.to_pandas(types_mapper=pd.ArrowDtype) if wanted is pd.DataFrame else rows
 
     def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
-        if pipeline not in self._declared:
+        if pipeline not in self.pipelines:
             self.store.declare(pipeline.tables_needed)
-            self._declared.add(pipeline)
+            self.pipelines.add(pipeline)
         parts = pipeline.chosen_parts(self.settings)
         return Writer(self.store, self.settings, run_id, parts, self.config.only_stale, self.config.allow_empty)
 

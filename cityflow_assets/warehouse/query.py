@@ -24,7 +24,7 @@ class Query:
     """
 
     def __init__(self, sql: str, /, **bindings: Any) -> None:
-        self.sql = sql.strip().rstrip(";")
+        self.sql = _without_last_semicolon(sql).strip()
         self.bindings = bindings
 
     @classmethod
@@ -115,6 +115,11 @@ def quoted(identifier: str) -> str:
 def records(result: Connection) -> list[Mapping[str, Any]]:
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def _without_last_semicolon(sql: str) -> str:
+    """So that the query can be a subquery. Only comments may follow the semicolon."""
+    return re.sub(r";[\s;]*(--[^\n']*\s*|/\*[^']*?\*/\s*)*$", "", sql)
 
 
 def _has_word(sql: str, word: str) -> bool:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+import duckdb
+
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.warehouse.query import Connection, quoted
 from cityflow_assets.warehouse.tables import Column, Table
@@ -41,7 +43,10 @@ def create_view(db: Connection, table: Table) -> None:
     assert table.view
     columns = ", ".join(f"{quoted(each.name)}::{each.type} as {quoted(each.name)}" for each in table.columns)
     db.execute(f"create schema if not exists {table.schema}")
-    db.execute(f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.sql}\n)")
+    try:
+        db.execute(f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.sql}\n)")
+    except duckdb.ProgrammingError as error:
+        raise CityFlowError(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
 
 
 def migrate(db: Connection, tables: Iterable[Table], parts: Collection[str] = ()) -> None:

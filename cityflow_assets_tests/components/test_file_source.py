@@ -10,7 +10,7 @@ from cityflow_assets.components.survey import day_in_path
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.store import open_store
-from cityflow_assets_tests.support import cityflow, materialize, query, value
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, value
 
 COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "type": "INTEGER"}]
 
@@ -163,6 +163,7 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
         ({"reports": [report(), report()]}, "reports.sizes is already taken"),
         ({"exports": {"../up.csv": {"sql": "select 1"}}}, "should match pattern"),
         ({"exports": {"summary.txt": {"sql": "select 1"}}}, "summary.txt is already taken"),
+        ({"exports": {"zone_daily.csv": {"sql": "select 1"}}}, "zone_daily.csv is already taken"),
     ],
 )
 def test_a_mistake_in_the_yaml_is_named(declare, attributes, cause):
@@ -231,12 +232,27 @@ def test_only_files_that_match_the_path_are_read_in_the_declared_format(declare,
     [
         ({"reports": [report(sql="select day, item from validated_things")]}, 'Column "size"'),
         ({"exports": {"x.csv": {"sql": "select weight from validated.things"}}}, "The export x.csv cannot be written"),
+        ({"reports": [report(sql="select weight from validated.things", view=True)]}, "The view reports.sizes"),
     ],
 )
 def test_a_mistake_in_a_select_is_named(declare, run, attributes, cause):
     declare(**attributes)
     output = run("2024-01-31,a,1", exit_code=1)
     assert cause in output and "Traceback" not in output
+
+
+def test_a_select_may_end_in_a_semicolon_and_a_comment(declare, run):
+    declare(reports=[report(sql="select day, item, size from validated_things; -- all of them")])
+    run("2024-01-31,a,1")
+    assert sizes() == ["a1"]
+
+
+def test_a_broken_export_holds_up_no_other_pipeline(declare, run, home):
+    declare(exports={"x.csv": {"sql": "select weight from validated.things"}})
+    run("2024-01-31,a,1", exit_code=1)
+    land_trips(daily_trips())
+    assert "The export x.csv" in cityflow("run", "trips")
+    assert (home / "published" / "zone_daily.csv").exists()
 
 
 def test_a_report_can_read_a_view_of_a_pipeline_that_has_not_run(declare, run):

@@ -100,7 +100,8 @@ class TripFile:
             f"select ${own}_type as taxi_type, ${own}_name as source_file, file_row_number + 1 as source_row, "
             + "".join(f"{value} as {name}, " for name, value in values.items())
             + f"{unreadable} as unreadable_value"
-            + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false, can_have_nan = true)",
+            + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false,"
+            + " can_have_nan = true)",
             **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(path)},
         )
 

@@ -41,7 +41,8 @@ def test_fhv_rows_are_kept_without_money_or_dropoff_and_skew_no_average():
     land_trips(rows, taxi_type="fhv")
     land_trips(daily_trips(days=[1]))
     cityflow("run", "trips")
-    assert query("select company, duration_seconds from validated.trips where taxi_type = 'fhv' order by source_row") == [
+    kept = "select company, duration_seconds from validated.trips where taxi_type = 'fhv' order by source_row"
+    assert query(kept) == [
         ("B00001", None), ("B00001", None), ("B00001", None), ("B00001", 3600),
     ]  # fmt: skip
     assert query("select taxi_type, pickup_location_id, trip_count, avg_fare from reports.zone_daily order by 1") == [
