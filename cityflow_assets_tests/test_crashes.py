@@ -52,7 +52,7 @@ def stopped_while(table, signal_number, seed):
     return run
 
 
-@pytest.mark.parametrize(("seed", "table"), enumerate(["raw.trips", "validated.trips", "reports.zone_daily"]))
+@pytest.mark.parametrize(("seed", "table"), [(0, "raw.trips"), (1, "validated.trips"), (2, "reports.zone_daily")])
 def test_after_a_kill_every_day_is_whole_and_the_next_run_needs_no_clean_up(seed, table, reload, home):
     finish(stopped_while(table, signal.SIGKILL, seed), -signal.SIGKILL)
     assert_whole_then_mended(*reload, home)

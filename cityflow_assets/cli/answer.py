@@ -58,7 +58,8 @@ def _print_table(settings: Settings, sql: str, spool: Path) -> None:
             yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
 
     numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
-    sys.stdout.buffer.writelines(f"{line}\n".encode() for line in aligned_lines(cells, numeric))
+    for line in aligned_lines(cells, numeric):
+        sys.stdout.buffer.write(f"{line}\n".encode())
     sys.stdout.flush()
 
 

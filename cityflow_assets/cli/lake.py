@@ -9,7 +9,7 @@ from uuid import uuid4
 import click
 
 from cityflow_assets.cli.console import printable
-from cityflow_assets.cli.options import day_options
+from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
 
@@ -44,11 +44,7 @@ def import_warehouse() -> None:
 
 
 @lake.command()
-@click.argument("pipeline")
-@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@day_options
-@click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use.")
-@click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed.")
+@load_options
 @click.option("--dagster-url", default="http://127.0.0.1:3000", show_default=True, help="The Dagster webserver.")
 def backfill(
     pipeline: str,
@@ -60,22 +56,15 @@ def backfill(
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.cli.runner import land_and_plan
     from cityflow_assets.lake.backfill import Deployment, describe, waves
-    from cityflow_assets.planning import Planner
     from cityflow_assets.publish.publish import publish
 
     store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
-    settings, declared = store.settings, pipelines(store.settings)
+    settings = store.settings
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
-    if not (chosen := declared.get(pipeline)):
-        raise CityFlowError(f"There is no pipeline {pipeline!r}; choose from {', '.join(declared)}.")
-    errors = list((chosen.land and chosen.land(settings, files, first)) or ())
-    planner = Planner(chosen, settings)
-    errors += chosen.source_errors(settings, planner.ledger)
-    if not (days := planner.days(first, last)):
-        raise CityFlowError("\n".join(map(printable, errors)) or "There is nothing to load: give files or days.")
+    planner, days, errors = land_and_plan(settings, pipeline, files, first, last)
     config = {"only_stale": not full_refresh, "taxi_types": list(settings.taxi_types)}
     deployment, succeeded = Deployment(dagster_url.rstrip("/")), []
     for wave in waves(planner, days, everything=full_refresh):
@@ -89,7 +78,8 @@ def backfill(
         errors.append(f"{succeeded.count(False)} of {len(succeeded)} runs failed.")
     if errors:
         raise CityFlowError("\n".join(map(printable, errors)))
-    if Planner(chosen, settings).stale(days):
+    planner.look_again()
+    if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
     publish(store)
     store.log.vacuum(settings.lake.keep_hours)

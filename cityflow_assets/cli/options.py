@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,20 @@ def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for flag, name in (("--to", "last"), ("--from", "first")):
         option = click.option(flag, name, metavar="DAY", callback=_day, help=f"The {name} day, as YYYY-MM-DD.")
         command = option(command)
+    return command
+
+
+def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """What to load, for `run` and `lake backfill`."""
+    decorators = (
+        click.argument("pipeline"),
+        click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path)),
+        day_options,
+        click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use."),
+        click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed."),
+    )
+    for decorate in reversed(decorators):
+        command = decorate(command)
     return command
 
 

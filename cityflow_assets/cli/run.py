@@ -6,15 +6,11 @@ from pathlib import Path
 
 import click
 
-from cityflow_assets.cli.options import day_options
+from cityflow_assets.cli.options import load_options
 
 
 @click.command()
-@click.argument("pipeline")
-@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@day_options
-@click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use.")
-@click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed.")
+@load_options
 @click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows.")
 def run(
     pipeline: str,

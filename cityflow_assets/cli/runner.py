@@ -31,22 +31,8 @@ def run_pipeline(
     allow_empty: bool = False,
 ) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
-    declared = pipelines(settings)
-    if name not in declared:
-        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
-    pipeline = declared[name]
-    turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
-    if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
-        raise CityFlowError("\n".join(map(printable, turned_away)))
-    planner = Planner(pipeline, settings)
-    before, days = planner.ledger, planner.days(first, last)
-    unreadable = [*turned_away, *pipeline.source_errors(settings, before)]
-    if not days:
-        folder = Landing(settings, name).folder
-        raise CityFlowError(
-            "\n".join(map(printable, unreadable))
-            or f"There is nothing to load: give a file or --from and --to, or put files in {folder}."
-        )
+    planner, days, unreadable = land_and_plan(settings, name, files, first, last)
+    pipeline, before = planner.pipeline, planner.ledger
     config = {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": list(settings.taxi_types)}
     attempted: list[Run] = []
     errors: list[str] = []
@@ -76,6 +62,24 @@ def run_pipeline(
     for message in dict.fromkeys(errors):
         click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
     return not errors
+
+
+def land_and_plan(
+    settings: Settings, name: str, files: Sequence[Path], first: date | None, last: date | None
+) -> tuple[Planner, list[date], list[str]]:
+    """Returns a planner, the requested days, and why some files cannot be loaded."""
+    declared = pipelines(settings)
+    if not (pipeline := declared.get(name)):
+        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
+    turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
+    if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
+        raise CityFlowError("\n".join(map(printable, turned_away)))
+    planner = Planner(pipeline, settings)
+    unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
+    if not (days := planner.days(first, last)):
+        advice = f"give a file or --from and --to, or put files in {Landing(settings, name).folder}"
+        raise CityFlowError("\n".join(map(printable, unreadable)) or f"There is nothing to load: {advice}.")
+    return planner, days, unreadable
 
 
 def _days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:
