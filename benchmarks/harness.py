@@ -47,6 +47,7 @@ def measure(commands: Iterable[Command], folder: Path, env: Mapping[str, str]) -
 
     The caller's own settings for the tools are left out. A command that fails ends the benchmark.
     """
+    os.sync()  # Or the command would share the disk with what the one before it wrote.
     tools = ("CITYFLOW_", "DAGSTER_", "DBT_", "SQLMESH_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(tools)}
     runs = [_measure_one(command, folder, {**inherited, **NO_NETWORK, **env}) for command in commands]
