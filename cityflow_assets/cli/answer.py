@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 import duckdb
 
@@ -27,6 +28,11 @@ def save_answer(settings: Settings, sql: str, form: str, output: Path) -> None:
         raise CityFlowError(f"Name the file .csv, .json or .parquet, or give one of those as --format for {output}.")
     if output.resolve() == settings.warehouse or output.resolve().is_relative_to(settings.home / "landing"):
         raise CityFlowError(f"{output} is the warehouse or in its landing folder; choose another place.")
+    if output.is_symlink() or (output.exists() and not output.is_file()):
+        # A rename would put a plain file in the place of the link, pipe or device.
+        with _spooled(settings, sql, form) as answer, output.open("wb") as file:
+            shutil.copyfileobj(answer, file)
+        return
     with replacing(output) as draft, _selecting(settings, sql) as (db, rows):
         WRITERS[form](db, rows, draft)
 
@@ -34,16 +40,24 @@ def save_answer(settings: Settings, sql: str, form: str, output: Path) -> None:
 def print_answer(settings: Settings, sql: str, form: str) -> None:
     if form == "parquet":
         raise CityFlowError("Parquet is written to a file: add --output FILE.")
+    if form == "table":
+        with TemporaryDirectory(prefix="cityflow-") as folder:
+            _print_table(settings, sql, Path(folder) / "answer")
+    else:
+        with _spooled(settings, sql, form) as answer:
+            shutil.copyfileobj(answer, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+@contextmanager
+def _spooled(settings: Settings, sql: str, form: str) -> Iterator[BinaryIO]:
+    """The whole answer, in a temporary file."""
     with TemporaryDirectory(prefix="cityflow-") as folder:
         spool = Path(folder) / "answer"
-        if form == "table":
-            _print_table(settings, sql, spool)
-            return
         with _selecting(settings, sql) as (db, rows):
             WRITERS[form](db, rows, spool)
         with spool.open("rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer)
-        sys.stdout.flush()
+            yield file
 
 
 def _print_table(settings: Settings, sql: str, spool: Path) -> None:
@@ -60,7 +74,6 @@ def _print_table(settings: Settings, sql: str, spool: Path) -> None:
     numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
     for line in aligned_lines(cells, numeric):
         sys.stdout.buffer.write(f"{line}\n".encode())
-    sys.stdout.flush()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`cityflow query`."""
 
 import json
+import os
 from decimal import Decimal
 
 import pyarrow.parquet as pq
@@ -34,6 +35,18 @@ def test_csv_and_json_are_the_same_printed_and_saved(fleet, tmp_path):
     cityflow("query", AWKWARD, "--output", tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet").to_pylist()[0] | {"nan": None} == row
     assert json.loads(cityflow("query", "from raw.zones limit 0", "--format", "json")) == []
+
+
+def test_a_link_or_a_pipe_is_written_through(fleet, tmp_path):
+    file, link, pipe = (tmp_path / f"{name}.csv" for name in ("file", "link", "pipe"))
+    link.symlink_to(file)
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        for output in (link, pipe):
+            cityflow("query", "select 1 as n", "--output", output)
+        cityflow("query", "select error('no')", "--output", link, exit_code=1)
+        assert reader.read() == file.read_text() == "n\n1\n"
+    assert link.is_symlink() and pipe.is_fifo()
 
 
 @pytest.mark.parametrize(
