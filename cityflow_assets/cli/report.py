@@ -25,7 +25,7 @@ def report(first: date | None, last: date | None, show: bool) -> None:
     store, page = open_store(settings), settings.published / REPORT_PAGE
     if store.exists():
         publish(store, first, last)
-    if not page.exists():
+    if not (store.exists() and page.exists()):
         raise CityFlowError(f"Nothing is loaded in {settings.home} yet; start with `cityflow run`.")
     click.echo(page)
     if show and not webbrowser.open(page.as_uri()):

@@ -1,7 +1,7 @@
 """Remembers what each published file was made from, so that only outdated ones are written again."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,13 @@ class Manifest:
         with replacing(self.folder / name) as draft:
             yield draft
         self._entries[name] = {"version": version, "stamp": self._stamp(name)}
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Delete the other files that were published, unless someone has changed them since."""
+        for name in self._entries.keys() - names:
+            if self.version(name) is not None:
+                (self.folder / name).unlink()
+            del self._entries[name]
 
     def save(self) -> None:
         if self._entries == self._saved:

@@ -12,18 +12,25 @@ from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Pipeline
 
 WEB = Path(__file__).parent / "web"
+CODE = (".py", ".sql", ".html", ".css", ".js")
 
 
 def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     """Of all that the page depends on, other than the warehouse."""
     shapes = shapes_file(settings)
-    design = (file.read_text("utf-8") for file in sorted(WEB.glob("report.*")))
-    declared = [(each.description, [table.ranking for table in each.tables]) for each in pipelines]
-    return digest(str(settings.synthetic), shapes.digest if shapes else "", str(declared), *design)
+    code = (file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE)
+    declared = [(each.description, [(table.day, table.ranking) for table in each.tables]) for each in pipelines]
+    return digest(str(settings.synthetic), shapes.digest if shapes else "", str(declared), *code)
 
 
 def write_page(
-    db: Connection, path: Path, *, settings: Settings, pipelines: Sequence[Pipeline], period: Period
+    db: Connection,
+    path: Path,
+    *,
+    settings: Settings,
+    pipelines: Sequence[Pipeline],
+    left_out: Sequence[str],
+    period: Period,
 ) -> None:
     import jinja2
 
@@ -37,6 +44,7 @@ def write_page(
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     html = templates.get_template("report.html").render(
         sections=list(filter(None, sections)),
+        left_out=left_out,
         period=period,
         all_synthetic=settings.synthetic,
         synthetic_trips=not settings.synthetic and TRIPS in pipelines and has_synthetic_trips(db, settings),

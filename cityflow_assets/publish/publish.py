@@ -1,12 +1,15 @@
 """Refreshes `published/`, the copy of the reports that other programs may hold open."""
 
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 from uuid import uuid4
+
+import duckdb
 
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
@@ -16,6 +19,8 @@ from cityflow_assets.publish import page
 from cityflow_assets.publish.export import path_literal, write_csv
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.sections import Period
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.locks import turn
 from cityflow_assets.warehouse.query import Connection, Query, quoted
@@ -25,6 +30,8 @@ from cityflow_assets.warehouse.tables import Table
 
 REPORTS_DATABASE = "reports.duckdb"
 REPORT_PAGE = "report.html"
+
+Versions: TypeAlias = Mapping[Pipeline, Mapping[Table, str]]
 
 
 def publish(
@@ -40,47 +47,86 @@ def publish(
     with turn(settings.home, "published files"), store.read() as db:
         marks = dict(Query.beside(__file__, "load_marks").run(db).fetchall())
         stored = dict(Query.beside(__file__, "stored_columns").run(db).fetchall())
-        loaded = [each for each in pipelines(settings).values() if _is_ready(each, marks, stored)]
-        if not loaded:
+        loaded = [each for each in pipelines(settings).values() if any(table.name in marks for table in each.tables)]
+        ready = [each for each in loaded if _is_ready(each, stored)]
+        if not ready:
             return
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
         versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
-        reports = {
-            table: version
-            for tables in versions.values()
-            for table, version in tables.items()
-            if table.schema == "reports" and not table.companion
-        }
-        _publish_reports(db, manifest, reports, {name for pipeline in loaded for name in pipeline.exports})
-        errors = {}
-        for pipeline in loaded:
-            for name, write in pipeline.exports.items():
-                try:
-                    manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
-                except CityFlowError as error:
-                    errors[pipeline.name] = error
-        contents = (version for tables in versions.values() for version in tables.values())
-        manifest.refresh(
-            REPORT_PAGE,
-            digest(page.version(settings, loaded), str(first), str(last), *contents),
-            partial(page.write_page, db, settings=settings, pipelines=loaded, period=Period(first, last)),
-        )
+        refresh = partial(_refresh, db, settings, manifest, Period(first, last), versions)
+        try:
+            errors = refresh(ready)
+        except duckdb.Error as error:
+            # Sought only now, since that works every view out once more.
+            if is_machine_trouble(error) or not (errors := dict(_broken_views(db, ready))):
+                raise
+            errors |= refresh([each for each in ready if each.name not in errors])
         manifest.save()
-    # A pipeline's broken export fails its own runs, and holds up no other file.
+    # A pipeline's broken view or export fails its own runs, and holds up no other pipeline's files.
     for name, failure in errors.items():
         if name in answerable:
             raise failure
         log.warning("%s", failure)
 
 
-def _is_ready(pipeline: Pipeline, marks: Mapping[str, str], stored: Mapping[str, list[str]]) -> bool:
+def _refresh(
+    db: Connection,
+    settings: Settings,
+    manifest: Manifest,
+    period: Period,
+    versions: Versions,
+    ready: Sequence[Pipeline],
+) -> dict[str, CityFlowError]:
+    """Pipelines that are not ready keep their old files. Returns the errors of exports, by pipeline."""
+    reports = {table: version for each in ready for table, version in versions[each].items() if _is_published(table)}
+    known = [table for tables in versions.values() for table in tables if _is_published(table)]
+    exports = {name for each in versions for name in each.exports}
+    _publish_reports(db, manifest, reports, known, exports)
+    errors = {}
+    for pipeline in ready:
+        for name, write in pipeline.exports.items():
+            try:
+                manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
+            except CityFlowError as error:
+                errors[pipeline.name] = error
+    contents = (version for each in ready for version in versions[each].values())
+    left_out = [each.name for each in versions if each not in ready]
+    manifest.refresh(
+        REPORT_PAGE,
+        digest(page.version(settings, ready), str(period), *left_out, *contents),
+        partial(page.write_page, db, settings=settings, pipelines=ready, left_out=left_out, period=period),
+    )
+    manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(_csv_name, known)})
+    return errors
+
+
+def _is_published(table: Table) -> bool:
+    return table.schema == "reports" and not table.companion
+
+
+def _csv_name(table: Table) -> str:
+    return f"{table.short_name}.csv"
+
+
+def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     """A pipeline that has gained tables or columns since its last run is published again after its next."""
-    return any(table.name in marks for table in pipeline.tables) and all(
+    return all(
         column.parts or column.name in stored.get(table.name, ())
         for table in pipeline.tables
         for column in table.columns
     )
+
+
+def _broken_views(db: Connection, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str, CityFlowError]]:
+    """A view that worked when it was made can fail on later rows. Yields its pipeline's name, and why."""
+    for pipeline in pipelines:
+        for table in (each for each in pipeline.tables if each.view):
+            try:
+                db.execute(f"select max(hash(columns(*))) from {table.sql_name}").fetchall()
+            except duckdb.Error as error:
+                cause = str(error).splitlines()[0]
+                yield pipeline.name, CityFlowError(f"The view {table.name} cannot be published: {cause}")
 
 
 def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
@@ -99,27 +145,34 @@ def _recipe(write: object) -> list[str]:
     return [each.text if isinstance(each, Query) else str(each) for each in getattr(write, "args", ())]
 
 
-def _publish_reports(db: Connection, manifest: Manifest, reports: Mapping[Table, str], taken: Collection[str]) -> None:
-    """`reports.duckdb`, and from it each report's CSV, so that a view is worked out and sorted only once."""
-    versions = {table.name: version for table, version in reports.items()}
+def _publish_reports(
+    db: Connection, manifest: Manifest, reports: Mapping[Table, str], known: Collection[Table], taken: Collection[str]
+) -> None:
+    """`reports.duckdb`, and from it each report's CSV, so that a view is worked out and sorted only once.
+
+    Its other tables stay if they are `known`. `taken` names the CSV files that exports write.
+    """
     before = manifest.version(REPORTS_DATABASE) or {}
+    versions = {table.name: version for table in known if (version := reports.get(table, before.get(table.name)))}
     changed = [table for table in reports if before.get(table.name) != reports[table]]
-    csv_names = {table: f"{table.short_name}.csv" for table in reports}
-    outdated = {t: name for t, name in csv_names.items() if name not in taken and manifest.version(name) != reports[t]}
-    if not (changed or outdated):
+    own_csv = [table for table in reports if _csv_name(table) not in taken]
+    outdated = [table for table in own_csv if manifest.version(_csv_name(table)) != reports[table]]
+    if versions == before and not outdated:
         return
     target = manifest.folder / REPORTS_DATABASE
     with manifest.writing(REPORTS_DATABASE, versions) as draft:
-        if len(changed) < len(reports):
+        if len(changed) < len(versions):
             shutil.copyfile(target, draft)
         with _attached(db, draft) as copy:
             # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
             names = {table: f"{copy}.{quoted(table.short_name)}" for table in reports}
+            for name in before.keys() - versions.keys():
+                db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
             for table in changed:
                 order = ", ".join(map(quoted, table.key)) or "all"
                 db.execute(f"create or replace table {names[table]} as from {table.sql_name} order by {order}")
-            for table, name in outdated.items():
-                with manifest.writing(name, reports[table]) as csv:
+            for table in outdated:
+                with manifest.writing(_csv_name(table), reports[table]) as csv:
                     write_csv(db, Query(f"select * from {names[table]}"), csv)
         # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
         Path(f"{target}.wal").unlink(missing_ok=True)

@@ -111,6 +111,8 @@ def test_report_opens_the_page_or_says_what_is_wrong(fleet, monkeypatch):
     cityflow("report", "--open")
     assert shown == [(fleet / "published" / "report.html").as_uri()]
     assert "is after" in cityflow("report", "--from", "2024-02-01", "--to", "2024-01-01", exit_code=1)
+    (fleet / "warehouse.duckdb").unlink()
+    assert "Nothing is loaded" in cityflow("report", exit_code=1)
     monkeypatch.setenv("CITYFLOW_HOME", str(fleet / "empty"))
     assert "Nothing is loaded" in cityflow("report", exit_code=1)
 

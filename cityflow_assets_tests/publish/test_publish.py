@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,12 +9,14 @@ import duckdb
 import pytest
 
 from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.publish import page
 from cityflow_assets.publish import publish as publishing
 from cityflow_assets.publish.export import write_csv
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.store import open_store
+from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 
 REPORTS = [table for table in TRIPS.tables if table.schema == "reports" and not table.companion]
@@ -106,8 +109,41 @@ def test_an_export_takes_the_place_of_a_csv_and_follows_its_sql(fleet, monkeypat
 def test_publishing_reads_no_trips(fleet):
     with open_store(load_settings()).transaction((), ()) as db:
         db.execute("delete from validated.trips; delete from validated.rejected_trips; delete from raw.trips")
-    page = fleet / "published" / "report.html"
-    before = page.read_bytes()
-    page.unlink()
+    file = fleet / "published" / "report.html"
+    before = file.read_bytes()
+    file.unlink()
     publish()
-    assert page.read_bytes() == before
+    assert file.read_bytes() == before
+
+
+def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
+    declare_things(fleet, size="item::int")
+    load_things(fleet, "2024-01-01,7,1")
+    with open_store(load_settings()).transaction((), ()) as db:
+        db.execute("update validated.things set item = 'seven'; update meta.loads set run_id = 'later'")
+    assert "The view reports.sizes cannot be published" in cityflow("run", "trips")
+    assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
+    assert published("select size from sizes") == [(7,)]
+    assert "sizes.csv" in stamps(fleet)
+    assert "next successful run: things" in (fleet / "published" / "report.html").read_text()
+
+
+def test_a_report_that_is_gone_is_no_longer_published(fleet):
+    (fleet / "published" / "mine.csv").write_text("kept")
+    files, tables = set(stamps(fleet)), published("show tables")
+    declaration = declare_things(fleet)
+    load_things(fleet, "2024-01-01,a,1")
+    assert "sizes.csv" in stamps(fleet)
+    declaration.unlink()
+    publish()
+    assert (set(stamps(fleet)), published("show tables")) == (files, tables)
+
+
+def test_the_page_follows_an_upgrade_of_its_code(fleet, tmp_path, monkeypatch):
+    code = shutil.copytree(page.WEB.parent, tmp_path / "code")
+    monkeypatch.setattr(page, "WEB", code / "web")
+    for name in ("sections.py", "sql/by_day.sql", "web/echarts/echarts.min.js"):
+        before = stamps(fleet)
+        (code / name).write_text("")
+        publish()
+        assert stamps(fleet)["report.html"] != before["report.html"]
