@@ -70,8 +70,11 @@ def hold_run(instance: DagsterInstance, run_id: str) -> Iterator[None]:
         release_if_over()
 
 
-def fail_orphaned_runs(instance: DagsterInstance) -> list[str]:
-    """Mark as failed the unfinished runs whose process is gone, and return their ids."""
+def fail_orphaned_runs(instance: DagsterInstance, *, no_daemon: bool = False) -> list[str]:
+    """Mark as failed the unfinished runs whose process is gone, and return their ids.
+
+    With `no_daemon`, nobody can be launching a run, so one that is starting is not waited for.
+    """
     failed = []
     for record in instance.get_run_records(RunsFilter(statuses=NEEDS_A_PROCESS)):
         run_id = record.dagster_run.run_id
@@ -81,7 +84,7 @@ def fail_orphaned_runs(instance: DagsterInstance) -> list[str]:
             if path.exists():
                 if not (lock := _try_lock(path)):
                     continue
-            elif not _died_without_lock(instance, record):
+            elif not _died_without_lock(instance, record, no_daemon):
                 continue
             # Read again: the run may have moved on, or ended well, since it was listed.
             run = instance.get_run_by_id(run_id)
@@ -94,7 +97,7 @@ def fail_orphaned_runs(instance: DagsterInstance) -> list[str]:
     return failed
 
 
-def _died_without_lock(instance: DagsterInstance, record: RunRecord) -> bool:
+def _died_without_lock(instance: DagsterInstance, record: RunRecord, no_daemon: bool) -> bool:
     """Judge a run that has taken no lock here: not yet, never, or on another machine."""
     # Imported late, so that loading the definitions does not load SQLAlchemy.
     from dagster._core.storage.runs import SqliteRunStorage
@@ -106,6 +109,8 @@ def _died_without_lock(instance: DagsterInstance, record: RunRecord) -> bool:
         return False
     if pid := _starter_pid(instance, record.dagster_run.run_id):
         return _is_gone(pid)
+    if no_daemon and record.dagster_run.status == DagsterRunStatus.STARTING:
+        return True
     return time.time() - record.update_timestamp.timestamp() > instance.run_monitoring_start_timeout_seconds
 
 

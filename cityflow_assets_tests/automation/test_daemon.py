@@ -113,7 +113,14 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
         assert value("select sum(trip_count) from reports.zone_daily") == 371
 
 
-def test_ctrl_c_ends_every_process_even_in_a_run(instance, tlc, home):
+def living(processes):
+    with suppress(psutil.NoSuchProcess):
+        return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+    return living(processes)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_every_process_ends_with_the_command_even_in_a_run(instance, tlc, home, stop):
     (tlc.folder / "misc").mkdir(parents=True)
     (tlc.folder / "misc" / "taxi_zone_lookup.csv").write_text("LocationID,Borough,Zone\n")
     tlc.script("stall")
@@ -124,10 +131,12 @@ def test_ctrl_c_ends_every_process_even_in_a_run(instance, tlc, home):
     try:
         wait_for(lambda: tlc.requests)
         family += family[0].children(recursive=True)
-        assert "already running" in cityflow("ui", "--port", free_port(), exit_code=1)
-        ui.send_signal(signal.SIGINT)
-        assert len(finish(ui).splitlines()) == 1
-        assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+        assert "already running" in cityflow("ui", "--port", port, exit_code=1)
+        ui.send_signal(stop)
+        if stop == signal.SIGKILL:
+            wait_for(lambda: not living(family))
+        assert len(finish(ui, -stop if stop == signal.SIGKILL else 0).splitlines()) == 1
+        assert living(family) == []
     finally:
         for each in family:
             with suppress(psutil.NoSuchProcess):

@@ -111,6 +111,11 @@ def test_a_run_that_never_got_a_process_fails_after_the_start_timeout(instance, 
     assert set(fail_orphaned_runs(instance)) == waiting
 
 
+def test_a_run_that_the_last_daemon_was_launching_is_not_waited_for(instance):
+    starting, *_ = (add_run(instance, status) for status in (Status.STARTING, Status.NOT_STARTED, Status.QUEUED))
+    assert fail_orphaned_runs(instance, no_daemon=True) == [starting]
+
+
 def test_runs_that_may_be_on_another_machine_are_left_alone(monkeypatch):
     with dg.DagsterInstance.ephemeral() as shared:  # like Postgres, its runs are not in a local file
         add_run(shared, Status.STARTED)
