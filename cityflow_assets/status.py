@@ -1,25 +1,46 @@
 """Where each pipeline stands: coverage, gaps, stale days and failed checks."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import groupby
 from typing import Any
 
-from cityflow_assets.days import day_range
+from cityflow_assets.components.source import LandedRows
+from cityflow_assets.days import FIRST_DAY, day_range, today
 from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.trips.sources import ZONE_LOOKUP, ZONE_SHAPES, TripFiles, landed_months
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.ledger import Failure, Ledger
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import open_store
+
+MOST_NAMES = 8
 
 
 def pipeline_statuses(settings: Settings) -> dict[str, dict[str, Any]]:
     declared = pipelines(settings)
     ledger = open_store(settings).ledger(table for pipeline in declared.values() for table in pipeline.tables)
     return {name: _status(pipeline, settings, ledger) for name, pipeline in declared.items()}
+
+
+def unread_files(pipeline: Pipeline, settings: Settings) -> list[str]:
+    """The landed files that no run reads, because of their names."""
+    source, chosen = pipeline.intake.source, pipeline.chosen_parts(settings)
+    names = [file.name for file in Landing(settings, pipeline.name).files()]
+    if isinstance(source, TripFiles):
+        months = (files for month, files in landed_months(settings).items() if FIRST_DAY <= month <= today())
+        read = {file.name for files in months for part, file in files.items() if part in (chosen or files)}
+        return [name for name in names if name not in read and name not in (ZONE_LOOKUP, ZONE_SHAPES)]
+    return [name for name in names if isinstance(source, LandedRows) and not source.matches(name)]
+
+
+def describe_files(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(map(repr, names[:MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
 
 
 def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str, Any]:
@@ -29,13 +50,15 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
     gaps = [day for day in span if not ledger.entries(intake, day)]
     stale: list[date] = []
     errors: list[str] = []
+    unread: list[str] = []
     failures = [each for each in ledger.failures if each.blocking]
     try:
         planner = Planner(pipeline, settings, ledger)
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
         failures = _still_mendable(planner)
         errors += pipeline.source_errors(settings, ledger)
-    except CityFlowError as error:
+        unread = unread_files(pipeline, settings)
+    except (CityFlowError, OSError) as error:
         errors.append(str(error))
     return {
         "days_loaded": len(with_rows),
@@ -46,6 +69,7 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
         "failed_checks": _by_check(pipeline, failures),
         "warnings": _by_check(pipeline, (each for each in ledger.failures if not each.blocking)),
         "errors": errors,
+        "unread_files": unread,
     }
 
 

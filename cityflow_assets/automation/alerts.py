@@ -1,46 +1,130 @@
-"""Mails what happens to runs. It works from the event log, so it sees killed runs too, and cannot fail a load."""
+"""Mails what happens to runs, and what keeps them from being launched.
 
-import json
+It works from the event log and automation's memory, so it sees killed runs too, and cannot fail a load.
+"""
+
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import dagster as dg
+from pydantic import BaseModel, ValidationError
 
 from cityflow_assets.automation.history import UNFINISHED, Failure, failures, root_cause
-from cityflow_assets.automation.mail import send
-from cityflow_assets.errors import Transient
+from cityflow_assets.automation.mail import Refused, send
+from cityflow_assets.automation.memory import recall
+from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
-from cityflow_assets.settings import Settings
+from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.warehouse.ledger import digest
 
 OCCASIONS = {
     "start": (dg.DagsterEventType.RUN_START, "started"),
     "retry": (dg.DagsterEventType.STEP_UP_FOR_RETRY, "will be retried"),
     "failure": (dg.DagsterEventType.RUN_FAILURE, "failed"),
 }
+AUTOMATIC_TAGS = ("dagster/sensor_name", "dagster/schedule_name")
 OVERLAP_SECONDS = 120
 """An event is stored a little after its timestamp, so each tick looks back this far."""
-MOST_MAILS_AT_ONCE = 20
+DAY_SECONDS = 86_400
+SENDING_SECONDS = 20
+"""Dagster drops the cursor of a tick that takes a minute, and its mails would then go out again and again."""
 
 
-def mail_news(instance: dg.DagsterInstance, settings: Settings, cursor: str | None) -> tuple[str, str]:
-    """Returns the next cursor, and what was done. Mail that cannot be sent is tried again at the next tick."""
-    horizon = time.time() - OVERLAP_SECONDS
-    since, sent = json.loads(cursor or f"[{horizon}, {{}}]")
-    news = [each for each in _news(instance, settings, since) if _key(each[1]) not in sent]
+class Cursor(BaseModel):
+    since: float
+    """Every event before this is dealt with."""
+    seen: dict[str, float] = {}
+    """The later events that are dealt with, and their times."""
+    topics: dict[str, tuple[float, str]] = {}
+    """When each topic of the past day was mailed, and for which run."""
+    ticked_at: float = 0
+    paused_until: float = 0
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class Alert:
+    subject: str
+    blocks: Sequence[Mapping[str, str]]
+    topic: str
+    """The same for alerts that say the same."""
+    may_recur: bool
+    """Automation runs into it again by itself, so it is mailed once a day at most."""
+    run_id: str = ""
+
+
+def mail_news(
+    instance: dg.DagsterInstance, at_start: Settings, pipelines: Sequence[str], text: str | None
+) -> tuple[str, str]:
+    """Returns the next cursor, and what was done. Mail that cannot be sent is tried again at a later tick."""
+    troubles: dict[str, list[str]] = defaultdict(list)
     try:
-        for run, entry, verb in news[:MOST_MAILS_AT_ONCE]:
-            send(settings.mail, *_compose(instance, settings, run, entry, verb))
-            sent[_key(entry)] = entry.timestamp
+        settings = load_settings()
+    except CityFlowError as error:
+        # This stops every sensor, so it is told through the server that was set when the daemon started.
+        settings, troubles[str(error)] = at_start, list(pipelines)
+    now = time.time()
+    for name in pipelines:
+        trouble = recall(settings, name).trouble
+        if not trouble or now - trouble.seen_at > DAY_SECONDS:  # Its sensor and schedule may be switched off.
+            continue
+        if not trouble.may_pass or now - trouble.since >= settings.lock_timeout_seconds:
+            troubles[trouble.cause].append(name)
+    try:
+        cursor = Cursor.model_validate_json(text or "")
+    except ValidationError:
+        cursor = Cursor(since=now - OVERLAP_SECONDS)
+    if now - cursor.ticked_at > DAY_SECONDS:  # What failed long before the daemon was started is no news.
+        cursor.since = max(cursor.since, now - DAY_SECONDS)
+    cursor.ticked_at = now
+    cursor.topics = {topic: told for topic, told in cursor.topics.items() if now - told[0] < DAY_SECONDS}
+    try:
+        outcome = _send_news(instance, settings, cursor, troubles)
     except Transient as error:
-        return json.dumps([since, sent]), str(error)
-    if len(news) <= MOST_MAILS_AT_ONCE:
-        since = max(since, horizon)
-    sent = {key: timestamp for key, timestamp in sent.items() if timestamp >= since}
-    return json.dumps([since, sent]), f"Mails sent: {min(len(news), MOST_MAILS_AT_ONCE)}."
+        outcome = str(error)
+        if isinstance(error, Refused):  # A wrong password at every tick would get the account locked.
+            cursor.paused_until, cursor.refusal = now + settings.retry_delay_seconds, outcome
+    return cursor.model_dump_json(), outcome
 
 
-def _news(
+def _send_news(
+    instance: dg.DagsterInstance, settings: Settings, cursor: Cursor, troubles: Mapping[str, Sequence[str]]
+) -> str:
+    if not settings.mail.host:
+        return "Mail is no longer set up."
+    if cursor.ticked_at < cursor.paused_until:
+        return cursor.refusal
+    sent = 0
+    for run, entry, verb in _events(instance, settings, cursor.since):
+        if _key(entry) not in cursor.seen:
+            if sent and time.time() - cursor.ticked_at > SENDING_SECONDS:
+                return f"Mails sent: {sent}, with more to come."
+            sent += _send(settings, cursor, _run_alert(instance, run, entry, verb))
+            cursor.seen[_key(entry)] = entry.timestamp
+    cursor.since = max(cursor.since, cursor.ticked_at - OVERLAP_SECONDS)
+    cursor.seen = {key: timestamp for key, timestamp in cursor.seen.items() if timestamp >= cursor.since}
+    for cause, names in troubles.items() if "failure" in settings.mail.on else ():
+        alert = Alert(f"{', '.join(names)} cannot be loaded", [{"Cause": cause}], digest("failed", cause), True)
+        sent += _send(settings, cursor, alert)
+    return f"Mails sent: {sent}."
+
+
+def _send(settings: Settings, cursor: Cursor, alert: Alert) -> bool:
+    told = cursor.topics.get(alert.topic)
+    # Each retry within one run is told.
+    if told and alert.may_recur and not (alert.run_id and told[1] == alert.run_id):
+        return False
+    footer = {"Run": alert.run_id, "Data folder": str(settings.home), "Owner": settings.owner or ""}
+    paragraphs = ("\n".join(f"{k}: {text}" for k, text in each.items() if text) for each in (*alert.blocks, footer))
+    send(settings.mail, alert.subject, "\n\n".join(paragraphs))
+    cursor.topics[alert.topic] = cursor.ticked_at, alert.run_id
+    return True
+
+
+def _events(
     instance: dg.DagsterInstance, settings: Settings, since: float
 ) -> Iterator[tuple[dg.DagsterRun, dg.EventLogEntry, str]]:
     verbs = dict(OCCASIONS[occasion] for occasion in settings.mail.on)
@@ -58,9 +142,7 @@ def _key(entry: dg.EventLogEntry) -> str:
     return entry.run_id if once else f"{entry.run_id} {entry.timestamp}"
 
 
-def _compose(
-    instance: dg.DagsterInstance, settings: Settings, run: dg.DagsterRun, entry: dg.EventLogEntry, verb: str
-) -> tuple[str, str]:
+def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.EventLogEntry, verb: str) -> Alert:
     event = entry.get_dagster_event()
     error = getattr(event.event_specific_data, "error", None)
     cause = root_cause(error) if error else ""
@@ -73,9 +155,11 @@ def _compose(
     ends = (run.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end"))
     days = " to ".join(dict.fromkeys(filter(None, ends))) or run.tags.get("dagster/partition", "")
     blocks = [{"Asset": item.asset or assets, "Days": item.days or days, "Cause": item.cause} for item in items]
-    blocks.append({"Run": run.run_id, "Data folder": str(settings.home), "Owner": settings.owner or ""})
     name = items[0].asset or (assets if run.job_name.startswith("__") else run.job_name)
     subject = f"{name} {verb}" + f" for {blocks[0]['Days']}" * bool(blocks[0]["Days"])
-    return subject, "\n\n".join(
-        "\n".join(f"{label}: {text}" for label, text in each.items() if text) for each in blocks
-    )
+    # An unreadable file or a broken lookup has no days of its own, and fails the runs of any.
+    lingers = not any(item.may_pass or item.days for item in items)
+    topic = digest(verb if lingers else subject, *(item.cause for item in items))
+    is_automatic = any(tag in run.tags for tag in AUTOMATIC_TAGS)
+    may_recur = is_automatic and (lingers or all(item.may_pass and item.cause for item in items))
+    return Alert(subject, blocks, topic, may_recur, run.run_id)

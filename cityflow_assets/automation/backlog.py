@@ -1,10 +1,13 @@
 """The runs that a pipeline needs, less what must not happen unattended: downloading history, and retrying bad data."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
+
+from pydantic import SecretStr
 
 from cityflow_assets.automation.memory import Work
 from cityflow_assets.days import ONE_DAY, by_month, day_range, today
@@ -16,6 +19,15 @@ from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""
+
+
+def settings_digest(settings: Settings) -> str:
+    """Of the settings that could mend a failed load. Secrets count, since a wrong key is mended like any other."""
+
+    def text(value: object) -> str:
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+    return digest(json.dumps(settings.model_dump(exclude={"automation", "mail", "owner"}), default=text))
 
 
 @dataclass(frozen=True)
@@ -135,7 +147,7 @@ class Backlog:
         feeds = [other for other in self.pipeline.steps if set(other.tables) & set(step.upstream)]
         return digest(
             step.code,
-            self.settings.model_dump_json(),
+            settings_digest(self.settings),
             *sorted(map(str, self._contents(step, days).items())),
             *(self._basis(feed, days if feed.daily else ()) for feed in feeds),
             self._planner.ledger.digest(set(step.upstream) - set(self.pipeline.tables)),

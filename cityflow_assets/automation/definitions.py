@@ -8,7 +8,7 @@ import dagster as dg
 
 from cityflow_assets.days import NEW_YORK, ONE_DAY
 from cityflow_assets.instance.runs import fail_orphaned_runs
-from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline
 
 TLC_POLL_SECONDS = 3600
@@ -21,7 +21,7 @@ def automation(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.Definiti
             *(_landing_sensor(settings, pipeline) for pipeline in pipelines),
             *(_tlc_sensor(settings, pipeline) for pipeline in pipelines if pipeline.name == "trips"),
             _orphan_sensor(settings),
-            *([_mail_sensor(settings)] if settings.mail.host else []),
+            *([_mail_sensor(settings, pipelines)] if settings.mail.host else []),
         ],
         schedules=[_daily_schedule(settings, pipeline) for pipeline in pipelines],
     )
@@ -90,15 +90,13 @@ def _orphan_sensor(settings: Settings) -> dg.SensorDefinition:
     return dead_runs
 
 
-def _mail_sensor(settings: Settings) -> dg.SensorDefinition:
+def _mail_sensor(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.SensorDefinition:
     @dg.sensor(**_pace(True, settings))
     def mail(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Mails failures and, if chosen, retries and starts."""
         from cityflow_assets.automation.alerts import mail_news
 
-        if not (current := load_settings()).mail.host:
-            return dg.SkipReason("Mail is no longer set up.")
-        cursor, outcome = mail_news(context.instance, current, context.cursor)
+        cursor, outcome = mail_news(context.instance, settings, [each.name for each in pipelines], context.cursor)
         context.update_cursor(cursor)
         return dg.SkipReason(outcome)
 

@@ -9,16 +9,17 @@ from uuid import uuid4
 
 import dagster as dg
 
-from cityflow_assets.automation.backlog import Backlog, Launch
+from cityflow_assets.automation.backlog import Backlog, Launch, settings_digest
 from cityflow_assets.automation.history import UNFINISHED, failures
-from cityflow_assets.automation.mail import send_if_wanted
-from cityflow_assets.automation.memory import Memory, remembered
+from cityflow_assets.automation.memory import Memory, Trouble, remembered
 from cityflow_assets.days import describe_days, today
 from cityflow_assets.defs.jobs import run_arguments
 from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.log import log
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.status import describe_files, unread_files
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.metadata import asset_key
 from cityflow_assets.warehouse.steps import Pipeline
@@ -42,35 +43,22 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
     settings = tick_settings()
     with remembered(settings, pipeline.name) as memory:
         memory.scheduled_day = scheduled_day or memory.scheduled_day
-        if _is_busy(instance, pipeline) or not _learn_endings(instance, settings, memory):
-            return dg.SkipReason("Waiting for a run to finish.")
-        files = _file_states(Landing(settings, pipeline.name).files())
-        for name, (_, *changes) in files.items():
-            if any(abs(time.time() - change) < settings.automation.settle_seconds for change in changes):
-                return dg.SkipReason(f"{name} may still be being copied.")
-        waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
-        if waiting != memory.failed:
-            memory.failed, memory.idle_at = waiting, ""
-        circumstances = digest(
-            repr((files, open_store(settings).last_change(), today(), memory.scheduled_day)),
-            settings.model_dump_json(),
-            *(step.code for step in pipeline.steps),
-            *instance.get_run_ids(limit=1),
-        )
-        if circumstances != memory.idle_at:
-            try:
-                if requests := _plan(instance, pipeline, settings, memory):
-                    memory.idle_at = ""
-                    return requests
-            except Transient as error:
-                return dg.SkipReason(str(error))
-            except CityFlowError as error:
-                # No run is launched, so no failed run will tell of this.
-                if memory.last_cause != str(error):
-                    send_if_wanted(settings.mail, "failure", f"{pipeline.name} cannot be loaded", f"Cause: {error}")
-                memory.idle_reason = memory.last_cause = str(error)
-            memory.idle_at = circumstances
-        return dg.SkipReason(memory.idle_reason)
+        earlier = memory.trouble
+        if earlier and earlier.may_pass:
+            memory.trouble = None
+        try:
+            return _tick(instance, pipeline, settings, memory)
+        except Exception as error:
+            # Dagster would only mark the tick as failed, and nobody is watching. The mail sensor tells of this.
+            cause = str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
+            may_pass = isinstance(error, Transient) or not isinstance(error, CityFlowError)
+            since = earlier.since if earlier and earlier.cause == cause else None
+            if not (since or isinstance(error, CityFlowError)):
+                log.exception("The tick of %s failed.", pipeline.name)
+            memory.trouble, memory.idle_reason = Trouble(cause, may_pass, since or time.time(), time.time()), cause
+            if may_pass:
+                memory.idle_at = ""
+            return dg.SkipReason(cause)
 
 
 def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
@@ -82,26 +70,54 @@ def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
     return dg.RunRequest(run_key=key, **arguments)
 
 
-def _plan(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, memory: Memory) -> list[dg.RunRequest]:
+def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, memory: Memory) -> Tick:
+    if _is_busy(instance, pipeline):
+        return dg.SkipReason("Waiting for a run to finish.")
+    files = _file_states(Landing(settings, pipeline.name).files())
+    marks = [digest(ascii(each)) for each in files.items()]
+    if not _learn_endings(instance, settings, memory, disturbed=not set(memory.launched_files) <= set(marks)):
+        return dg.SkipReason("Waiting for a run to be created.")
+    for name, (_, *changes) in files.items():
+        if any(abs(time.time() - change) < settings.automation.settle_seconds for change in changes):
+            return dg.SkipReason(f"{name!r} may still be being copied.")
+    waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
+    if waiting != memory.failed:
+        memory.failed, memory.idle_at = waiting, ""
+    circumstances = digest(
+        repr((marks, open_store(settings).last_change(), today(), memory.scheduled_day)),
+        settings_digest(settings),
+        *(step.code for step in pipeline.steps),
+        *instance.get_run_ids(limit=1),
+    )
+    if circumstances == memory.idle_at:
+        return dg.SkipReason(memory.idle_reason)
+    memory.idle_at, memory.trouble = circumstances, None
     backlog = Backlog(pipeline, settings, memory.scheduled_day)
     memory.failed = backlog.still_failing(memory.failed)
-    launches = {uuid4().hex: launch for launch in backlog.launches(memory.failed)[:MOST_RUNS_AT_ONCE]}
-    memory.launched = {key: backlog.work(launch.run) for key, launch in launches.items()}
-    memory.launched_at = time.time()
-    if not launches:
-        if errors := backlog.unreadable_files():
-            raise BadData(errors)
-        memory.last_cause = ""
-    memory.idle_reason = "Everything that is landed is loaded."
+    if launches := {uuid4().hex: launch for launch in backlog.launches(memory.failed)[:MOST_RUNS_AT_ONCE]}:
+        memory.launched = {key: backlog.work(launch.run) for key, launch in launches.items()}
+        memory.launched_at, memory.launched_files, memory.idle_at = time.time(), marks, ""
+        return [run_request(pipeline, launch, key) for key, launch in launches.items()]
+    for latest in instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1):
+        # It may have stored its days, and died or failed before it published.
+        was_refused = memory.failed and failures(instance, latest)
+        if backlog.days and not (latest.is_success or was_refused) and open_store(settings).exists():
+            publish(open_store(settings))
+    if errors := backlog.unreadable_files():
+        raise BadData(errors)
+    memory.idle_reason = _why_idle(pipeline, settings, memory)
+    return dg.SkipReason(memory.idle_reason)
+
+
+def _why_idle(pipeline: Pipeline, settings: Settings, memory: Memory) -> str:
+    reasons = []
     if memory.failed:
         days = describe_days(day for work in memory.failed for day in work.days) or memory.failed[0].step
         until = "a pause is over" if all(work.retry_at for work in memory.failed) else "files, settings or code change"
-        memory.idle_reason = f"The load of {days} did not complete, and waits until {until}."
-    elif not launches and backlog.days:
-        latest = instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1)
-        if latest and not latest[0].is_success:  # It may have stored everything, and died before it published.
-            publish(open_store(settings))
-    return [run_request(pipeline, launch, key) for key, launch in launches.items()]
+        reasons.append(f"The load of {days} did not complete, and waits until {until}.")
+    if unread := unread_files(pipeline, settings):
+        reasons.append(f"Not read: {describe_files(unread)}.")
+    return " ".join(reasons) or "Everything that is landed is loaded."
 
 
 def _is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
@@ -112,33 +128,42 @@ def _is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
     )
 
 
-def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Memory) -> bool:
-    """Move launched work that failed to `memory.failed`. Returns False while a run is yet to be created."""
-    runs = {key: instance.get_runs(dg.RunsFilter(tags={LAUNCH_TAG: key}), limit=1) for key in memory.launched}
-    if not all(runs.values()) and time.time() - memory.launched_at < CREATION_SECONDS:
+def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Memory, *, disturbed: bool) -> bool:
+    """Move launched work that failed to `memory.failed`. Returns False while a run is yet to be created.
+
+    `disturbed` says that a file was rewritten since the launch. A run may then have read half of it,
+    so its ending proves nothing about the files, even if they end up as they were.
+    """
+    found = {key: instance.get_run_records(dg.RunsFilter(tags={LAUNCH_TAG: key}), limit=1) for key in memory.launched}
+    if not all(found.values()) and time.time() - memory.launched_at < CREATION_SECONDS:
         return False
-    pause = min(settings.retry_delay_seconds * 2 ** min(memory.setbacks, 20), LONGEST_PAUSE_SECONDS)
+    # It grows even from a delay of 0, so that nothing fails at every tick for ever.
+    growth = 2 ** min(memory.setbacks, 20)
+    pause = min(max(settings.retry_delay_seconds * growth, growth - 1), LONGEST_PAUSE_SECONDS)
     set_back = False
-    for key, run in ((key, run) for key, found in runs.items() for run in found):
+    for key, record in ((key, record) for key, records in found.items() for record in records):
+        # A pause counts from the run's end: with only the schedule on, that is a day ago.
+        run, ended_at = record.dagster_run, record.end_time or time.time()
         if run.is_success:
             # Days that still look stale were built by newer code than the daemon has loaded.
-            memory.failed += [
-                replace(work, retry_at=time.time() + LONGEST_PAUSE_SECONDS) for work in memory.launched[key]
-            ]
+            if not disturbed:
+                memory.failed += [
+                    replace(work, retry_at=ended_at + LONGEST_PAUSE_SECONDS) for work in memory.launched[key]
+                ]
             continue
         failed_steps = {each.asset.replace("/", "."): each for each in failures(instance, run) if each.asset}
-        memory.last_cause = next((each.cause for each in failed_steps.values()), "")
         for work in memory.launched[key]:
             failure = failed_steps.get(work.step)
-            if failure and not failure.may_pass:
+            if failure and not (failure.may_pass or disturbed):
                 memory.failed.append(work)
             elif failure or not failed_steps:
                 set_back = True
-                # Work that was killed goes on at once, unless that keeps happening.
-                if failure or memory.setbacks or run.status == dg.DagsterRunStatus.CANCELED:
-                    memory.failed.append(replace(work, retry_at=time.time() + pause))
-    if runs:
-        memory.launched, memory.setbacks = {}, memory.setbacks + 1 if set_back else 0
+                # Work that was killed or disturbed goes on at once, unless that keeps happening.
+                if (failure and failure.may_pass) or memory.setbacks or run.status == dg.DagsterRunStatus.CANCELED:
+                    memory.failed.append(replace(work, retry_at=ended_at + pause))
+    if found:
+        memory.launched, memory.launched_files = {}, []
+        memory.setbacks = memory.setbacks + 1 if set_back else 0
     return True
 
 

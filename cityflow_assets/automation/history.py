@@ -19,17 +19,20 @@ class Failure(NamedTuple):
 
 def failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[Failure]:
     """One for each step that failed."""
-    found = []
-    for entry in instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE):
-        data = entry.get_dagster_event().step_failure_data
-        told = data.user_failure_data
-        facts: dict[str, Any] = {name: each.value for name, each in told.metadata.items()} if told else {}
-        cause = (told and told.description) or root_cause(data.error)
-        found.append(Failure(cause, facts.get("asset", ""), facts.get("days", ""), facts.get("transient", True)))
-    return found
+    entries = instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE)
+    return [step_failure(entry.get_dagster_event().step_failure_data) for entry in entries]
+
+
+def step_failure(data: Any) -> Failure:
+    told = data.user_failure_data
+    facts: dict[str, Any] = {name: each.value for name, each in told.metadata.items()} if told else {}
+    cause = (told and told.description) or root_cause(data.error)
+    return Failure(cause, facts.get("asset", ""), facts.get("days", ""), facts.get("transient", True))
+
+
+def root_error(error: Any) -> Any:
+    return root_error(error.cause) if error.cause else error
 
 
 def root_cause(error: Any) -> str:
-    while error.cause:
-        error = error.cause
-    return error.message.strip().removeprefix("dagster._core.definitions.events.Failure: ")
+    return root_error(error).message.strip().removeprefix("dagster._core.definitions.events.Failure: ")

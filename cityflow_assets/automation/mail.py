@@ -1,23 +1,26 @@
 """Sends a plain-text mail through the user's SMTP server."""
 
+import smtplib
+import ssl
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
 from textwrap import shorten
 
 from cityflow_assets.errors import Transient
 from cityflow_assets.log import log
-from cityflow_assets.settings.automation import Mail, Occasion
+from cityflow_assets.settings.automation import Mail
 
 TIMEOUT_SECONDS = 10
 TLS_PORT = 465
+FIRST_FINAL_CODE = 500
 LONGEST_SUBJECT = 160
 
 
-def send(mail: Mail, subject: str, body: str) -> None:
-    # Imported late, because every run loads the definitions.
-    import smtplib
-    import ssl
-    from email.message import EmailMessage
-    from email.utils import formatdate, make_msgid
+class Refused(Transient):
+    """The server is there, but will not take the login, the sender or the recipients."""
 
+
+def send(mail: Mail, subject: str, body: str) -> None:
     assert mail.host
     sender = mail.sender or mail.to[0]
     message = EmailMessage()
@@ -42,12 +45,10 @@ def send(mail: Mail, subject: str, body: str) -> None:
     except UnicodeError:  # Its text would quote part of the password.
         raise Transient("Mail cannot be sent: the host, user and password must be ASCII.") from None
     except OSError as error:
-        raise Transient(f"Mail cannot be sent through {mail.host}:{mail.port}: {error}") from None
-
-
-def send_if_wanted(mail: Mail, occasion: Occasion, subject: str, body: str) -> None:
-    if mail.host and occasion in mail.on:
-        try:
-            send(mail, subject, body)
-        except Transient as error:
-            log.warning("%s", error)
+        if isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= FIRST_FINAL_CODE:
+            # The server will never take this one, and trying again would hold up all the others.
+            log.warning("The mail server rejected %r: %s", subject, error)
+            return
+        answered = isinstance(error, smtplib.SMTPResponseException | smtplib.SMTPRecipientsRefused)
+        kind = Refused if answered else Transient
+        raise kind(f"Mail cannot be sent through {mail.host}:{mail.port}: {error}") from None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -25,10 +26,22 @@ class Work:
 
 
 @dataclass
+class Trouble:
+    """What keeps files from being loaded, when there is no failed run to tell of it."""
+
+    cause: str
+    may_pass: bool
+    since: float
+    seen_at: float
+
+
+@dataclass
 class Memory:
     launched: dict[str, list[Work]] = field(default_factory=dict)
     """The runs whose ending is not known yet, by their tag."""
     launched_at: float = 0
+    launched_files: list[str] = field(default_factory=list)
+    """Marks of the files as they were then."""
     failed: list[Work] = field(default_factory=list)
     setbacks: int = 0
     """Launches in a row that failed for a reason that may pass."""
@@ -37,21 +50,30 @@ class Memory:
     idle_at: str = ""
     """Digest of the circumstances in which there was last nothing to do."""
     idle_reason: str = ""
-    last_cause: str = ""
-    """Of the latest failure, so that it is mailed only once."""
+    trouble: Trouble | None = None
+
+
+_CODEC = TypeAdapter(Memory)
+
+
+def recall(settings: Settings, pipeline: str) -> Memory:
+    try:
+        return _CODEC.validate_json(_file(settings, pipeline).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return Memory()
 
 
 @contextmanager
 def remembered(settings: Settings, pipeline: str) -> Iterator[Memory]:
     """Changes are kept if the block succeeds. The lock keeps a sensor and a schedule from launching the same days."""
-    file, codec = settings.cache / ".automation" / f"{pipeline}.json", TypeAdapter(Memory)
     with turn(settings.home, f"{pipeline} automation"):
-        before = file.read_bytes() if file.exists() else b""
-        try:
-            memory = codec.validate_json(before)
-        except ValidationError:
-            memory = Memory()
+        memory = recall(settings, pipeline)
+        before = _CODEC.dump_json(memory)
         yield memory
-        if (after := codec.dump_json(memory)) != before:
-            with replacing(file, durable=False) as draft:
+        if (after := _CODEC.dump_json(memory)) != before:
+            with replacing(_file(settings, pipeline), durable=False) as draft:
                 draft.write_bytes(after)
+
+
+def _file(settings: Settings, pipeline: str) -> Path:
+    return settings.cache / ".automation" / f"{pipeline}.json"

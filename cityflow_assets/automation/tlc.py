@@ -42,7 +42,8 @@ def _next_months(trips: Pipeline, settings: Settings) -> list[tuple[date, str]]:
     raw = trips.intake.main
     held = {(month_of(slot.day), slot.part) for slot in open_store(settings).ledger([raw]).entries(raw) if slot.day}
     held |= {(month, taxi_type) for month, files in landed_months(settings).items() for taxi_type in files}
-    if not held:
+    # A file that is named for a month still to come must not stop the polling.
+    if not (held := {each for each in held if each[0] <= today()}):
         return []
     newest = max(held)[0]
     # A type that was dropped long ago is not caught up on, since that would be history.

@@ -40,6 +40,7 @@ def status(as_json: bool, output_format: str) -> None:
 
 def _details(status: dict[str, Any]) -> list[str]:
     from cityflow_assets.days import describe_days
+    from cityflow_assets.status import describe_files
 
     lines = [
         f"{label}: {describe_days(status[key])}"
@@ -51,4 +52,6 @@ def _details(status: dict[str, Any]) -> list[str]:
             days = f" on {describe_days(check['days'])}" if check["days"] else ""
             cause = check["figures"].get("cause") or f"It expects: {check['expects']}"
             lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
+    if status["unread_files"]:
+        lines.append(f"not read: {describe_files(status['unread_files'])}")
     return lines + [f"error: {error}" for error in status["errors"]]

@@ -1,5 +1,6 @@
 import email
 import email.policy
+import time
 from contextlib import contextmanager
 
 import dagster as dg
@@ -14,7 +15,12 @@ from cityflow_assets_tests.support import free_port
 
 
 class Inbox(list):
+    answers = ()
+    """What to say to the next mails, in place of taking them."""
+
     async def handle_DATA(self, server, session, envelope):
+        if self.answers:
+            return self.answers.pop(0)
         self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 
@@ -74,7 +80,7 @@ class Daemon:
                 instance=self.instance,
                 raise_on_error=False,
                 asset_selection=request.asset_selection,
-                tags=request.tags,
+                tags=request.tags | {"dagster/sensor_name": f"{pipeline}_landing"},
             ).success
             for request in tick.run_requests or ()
         ]
@@ -86,6 +92,17 @@ class Daemon:
             endings += more
             assert len(endings) < 10, "the sensor never comes to rest"
         return endings
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the clock on by some seconds."""
+
+    def move_on(seconds):
+        clock = time.time
+        monkeypatch.setattr(time, "time", lambda: clock() + seconds)
+
+    return move_on
 
 
 @pytest.fixture

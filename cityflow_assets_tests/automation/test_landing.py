@@ -1,14 +1,15 @@
-import time
+import json
 
 import dagster as dg
 import pytest
 
 from cityflow_assets.automation import dispatch
+from cityflow_assets.automation.memory import remembered
 from cityflow_assets.errors import Transient
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse import io_manager
 from cityflow_assets.warehouse.writer import Writer
-from cityflow_assets_tests.support import daily_trips, land_trips, query, value
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
 TRIPS = "select sum(trip_count) from reports.zone_daily"
 
@@ -41,12 +42,11 @@ def test_new_and_changed_files_are_loaded_and_an_idle_tick_plans_nothing(daemon,
     assert daemon.sense("trips_landing").skip_message == "Everything that is landed is loaded."
 
 
-def test_a_file_is_left_alone_while_it_may_be_being_copied(daemon, monkeypatch):
+def test_a_file_is_left_alone_while_it_may_be_being_copied(daemon, monkeypatch, wait):
     monkeypatch.setenv("CITYFLOW_AUTOMATION__SETTLE_SECONDS", "600")
     land_trips(daily_trips())
     assert "being copied" in daemon.sense("trips_landing").skip_message
-    later = time.time() + 601
-    monkeypatch.setattr(time, "time", lambda: later)
+    wait(601)
     assert daemon.sense("trips_landing").run_requests
 
 
@@ -60,8 +60,11 @@ def test_bad_data_waits_for_a_change_while_good_months_reach_the_reports(daemon,
     land_garbage("2024-02")  # The same content again.
     land_trips(daily_trips("2024-03"), "2024-03")
     assert daemon.catch_up() == [True]
-    monkeypatch.setenv("CITYFLOW_MEMORY_LIMIT", "700MB")
-    assert daemon.catch_up() == [False]
+    monkeypatch.setenv("CITYFLOW_OWNER", "team:data")
+    assert daemon.catch_up() == []
+    for secret in ("mistyped", "mended"):
+        monkeypatch.setenv("CITYFLOW_RECIPES__SECRET_ACCESS_KEY", secret)
+        assert daemon.catch_up() == [False]
     land_trips(daily_trips("2024-02"), "2024-02")
     assert daemon.catch_up() == [True]
     assert value(TRIPS) == 16
@@ -119,12 +122,46 @@ def test_no_month_is_downloaded_for_a_chosen_type_or_a_removed_file(daemon, tlc,
     assert [path for _, path in tlc.requests if "trip-data" in path] == []
 
 
-def test_a_file_that_belongs_to_no_day_is_mailed_once(daemon, inbox):
-    folder = load_settings().landing("retail")
-    folder.mkdir(parents=True)
-    (folder / "orders.csv").write_text("what,is\nthis,file\n")
-    assert "orders.csv" in daemon.sense("retail_landing").skip_message
-    (folder / "orders.csv").touch()
-    daemon.sense("retail_landing")
-    (mail,) = inbox.about("retail cannot be loaded")
-    assert "orders.csv" in mail
+def test_a_run_that_met_a_file_being_copied_again_is_not_held_against_it(daemon):
+    file = land_trips(daily_trips())
+    whole = file.read_bytes()
+    tick = daemon.sense("trips_landing")
+    file.write_bytes(whole[:100])
+    assert daemon.execute("trips", tick) == [False]
+    file.write_bytes(whole)
+    assert daemon.catch_up() == [True]
+
+
+def test_a_pause_counts_from_the_failure_and_grows_even_from_nothing(daemon, monkeypatch, wait):
+    land_trips(daily_trips())
+    daemon.instance.report_run_canceled(add_run(daemon, dg.DagsterRunStatus.STARTED))
+    wait(301)
+    assert daemon.sense("trips_landing").run_requests
+
+    monkeypatch.setenv("CITYFLOW_RETRY_DELAY_SECONDS", "0")
+    with remembered(load_settings(), "trips") as memory:
+        memory.launched, memory.setbacks = {}, 12
+    daemon.instance.report_run_failed(add_run(daemon, dg.DagsterRunStatus.STARTED))
+    assert "a pause is over" in daemon.sense("trips_landing").skip_message
+
+
+def test_a_run_that_died_before_publishing_is_made_up_for_beside_a_bad_month(daemon, home):
+    land_trips(daily_trips())
+    land_garbage("2024-02")
+    daemon.catch_up()
+    (home / "published" / "reports.duckdb").unlink()
+    daemon.instance.add_run(dg.DagsterRun(job_name="trips", status=dg.DagsterRunStatus.FAILURE))
+    assert daemon.catch_up() == []
+    assert (home / "published" / "reports.duckdb").exists()
+
+
+def test_files_that_no_run_reads_are_named(daemon, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_TAXI_TYPES", "yellow")
+    file = land_trips(daily_trips())
+    unread = ["green_tripdata_2024-01.parquet", "yellow_tripdata_2024-02 (1).parquet", "yellow_tripdata_2099-01.csv"]
+    for name in unread:
+        file.with_name(name).write_bytes(file.read_bytes())
+    assert daemon.catch_up() == [True]
+    assert json.loads(cityflow("status", "--json"))["trips"]["unread_files"] == unread
+    assert unread[1] in cityflow("status")
+    assert unread[1] in daemon.sense("trips_landing").skip_message

@@ -1,16 +1,23 @@
 import ssl
+import subprocess
+import sys
 
+import dagster as dg
 import pytest
 import trustme
 from aiosmtpd.smtp import AuthResult
 
+from cityflow_assets.automation import alerts, dispatch
 from cityflow_assets.automation.mail import send
+from cityflow_assets.definitions import defs
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import daily_trips, land_trips, materialize
 
 PASSWORD = "correct-horse"
+HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
 @pytest.fixture
@@ -91,3 +98,100 @@ def test_only_unattended_runs_are_retried_and_each_occasion_is_mailed(daemon, in
     assert len(inbox.about("started for 2024-01-01 to 2024-01-02")) == 1
     mails = inbox.about("raw/trips will be retried for 2024-01-01 to") + inbox.about("raw/trips failed for 2024-01-01")
     assert ["Cause: The server answered 403" in each for each in mails] == [True] * (retries + 1)
+
+
+def fail_runs(daemon, count):
+    for _ in range(count):
+        daemon.instance.report_run_failed(daemon.instance.add_run(dg.DagsterRun(job_name="trips")))
+
+
+def test_an_unreadable_file_is_mailed_once_however_many_runs_it_fails(daemon, inbox):
+    folder = load_settings().landing("retail")
+    folder.mkdir(parents=True)
+    (folder / "junk.csv").write_text("what,is\nthis,file\n")
+    assert "junk.csv" in daemon.sense("retail_landing").skip_message
+    assert inbox == []  # Switching the mail sensor off stops all mail.
+    daemon.sense("mail")
+    for day in ("2024-01-01", "2024-01-02"):
+        (folder / f"{day}.csv").write_text(f"order_id,store,amount,date\n{day},North,5.00,{day}\n")
+        daemon.catch_up("retail")
+        daemon.sense("mail")
+    (mail,) = inbox
+    assert "retail cannot be loaded" in mail["Subject"]
+    assert "junk.csv" in mail.get_content()
+
+
+def test_a_failure_that_the_sensor_keeps_coming_back_to_is_mailed_once_a_day(daemon, inbox, monkeypatch, wait):
+    def write(self, step, days):
+        raise RuntimeError("A fault in code.")
+
+    monkeypatch.setattr(Writer, "write", write)
+    land_trips(daily_trips())
+    assert daemon.catch_up() == [False, False]
+    daemon.sense("mail")
+    assert len(inbox) == 1
+    wait(alerts.DAY_SECONDS + 1)
+    assert daemon.catch_up()
+    daemon.sense("mail")
+    assert len(inbox) == 2
+
+
+def test_a_held_warehouse_is_mailed_once_it_has_outlasted_the_limit(daemon, inbox, home, wait):
+    land_trips(daily_trips())
+    daemon.catch_up()
+    land_trips(daily_trips("2024-02"), "2024-02")
+    command = [sys.executable, "-c", HOLDER, home / "warehouse.duckdb"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        for mails in (0, 1, 1):
+            for name in ("trips_landing", "retail_landing", "mail"):
+                daemon.sense(name)
+            assert len(inbox) == mails
+            wait(601)
+    assert f"PID {holder.pid}" in inbox.about("trips, retail cannot be loaded")[0]
+    assert daemon.catch_up() == [True]
+
+
+def test_a_tick_that_breaks_is_mailed_and_tried_again(daemon, inbox, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_LOCK_TIMEOUT_SECONDS", "0")
+    land_trips(daily_trips())
+    with monkeypatch.context() as broken:
+        broken.setattr(dispatch, "Backlog", None)
+        daemon.sense("trips_landing")
+    daemon.sense("mail")
+    assert "TypeError" in inbox.about("trips cannot be loaded")[0]
+    assert daemon.catch_up() == [True]
+
+
+def test_a_mistake_in_the_settings_is_mailed(daemon, inbox, home):
+    sensor = defs().resolve_sensor_def("mail")
+    (home / "cityflow.toml").write_text("max_trip_mile = 3")
+    sensor.evaluate_tick(dg.build_sensor_context(instance=daemon.instance))
+    assert "max_trip_mile" in inbox.about("cannot be loaded")[0]
+
+
+def test_a_slow_server_gets_the_mails_over_several_ticks(daemon, inbox, monkeypatch):
+    monkeypatch.setattr(alerts, "SENDING_SECONDS", -1)
+    fail_runs(daemon, 2)
+    for mails in (1, 2, 2):
+        daemon.sense("mail")
+        assert len(inbox) == mails
+
+
+def test_a_refusal_is_not_repeated_at_every_tick_and_a_rejected_mail_holds_up_no_other(daemon, inbox, wait):
+    inbox.answers = ["451 Not now", "552 Too large"]
+    fail_runs(daemon, 2)
+    for _ in range(2):
+        assert "Not now" in daemon.sense("mail").skip_message
+    wait(301)
+    daemon.sense("mail")
+    daemon.sense("mail")
+    assert len(inbox) == 1
+
+
+def test_what_failed_days_before_the_daemon_was_started_is_not_mailed(daemon, inbox, wait):
+    daemon.sense("mail")
+    fail_runs(daemon, 1)
+    wait(2 * alerts.DAY_SECONDS)
+    daemon.sense("mail")
+    assert inbox == []

@@ -65,6 +65,7 @@ def test_polling_waits_for_the_next_month_and_then_loads_it(daemon, tlc):
     assert "first month" in daemon.sense("tlc_next_month").skip_message
     land_trips(daily_trips())
     land_trips(daily_trips("2019-01"), "2019-01", "green")
+    land_trips(daily_trips(), "2099-01")
     assert daemon.sense("tlc_next_month").skip_message == "Not published yet: yellow_tripdata_2024-02.parquet."
 
     land_trips(daily_trips("2024-02", days=range(1, 30)), "2024-02", folder=tlc.folder / "trip-data")
