@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -46,7 +46,7 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    kind: Literal["days", "bars", "hours", "map"]
+    kind: Literal["days", "bars", "shares", "hours", "map"]
     title: str
     unit: str
     rows: Sequence[Sequence[Any]]
@@ -77,9 +77,10 @@ def by_day(db: Connection, rows: Query, day: str, number: str, part: str | None 
     return sql("by_day", shown=_shown(rows, day, number, part)).run(db).fetchall()
 
 
-def days_figure(count: int, first: date, last: date) -> Figure:
+def days_figure(count: int, first: date, last: date, caveat: str = "") -> Figure:
     missing = (last - first).days + 1 - count
-    return Figure("Days with data", f"{count:,}", f"{missing:,} more have none" if missing else "no gaps")
+    gaps = filter(None, (f"{missing:,} more without" if missing else "", caveat))
+    return Figure("Days with data", f"{count:,}", "; ".join(gaps) or "no gaps")
 
 
 def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Section | None:
@@ -113,7 +114,8 @@ def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Sect
         rejected = period.rows(pipeline.rejected)
         count = Query("select count(*) from rejected", rejected=rejected).run(db).fetchall()[0][0]
         figures.append(Figure("Rows rejected", _number(count)))
-        charts.append(Chart("bars", "Rejected rows by reason", "Rows", ranked(db, rejected, "reason", "1")))
+        reasons = ranked(db, rejected, "reason", "1")
+        charts.append(Chart("bars", "Rejected rows by reason", "Rows", reasons, _most(reasons)))
     days = [str(first), str(last)] if day_count else []
     return Section(pipeline.name, pipeline.description, {ALL: figures}, [each for each in charts if each.rows], days)
 
@@ -132,4 +134,6 @@ def _words(name: str) -> str:
 
 
 def _number(value: Decimal | float | None) -> str:
-    return "none" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
+    # As DuckDB rounds, so that the page agrees with the exports.
+    with localcontext(rounding=ROUND_HALF_UP):
+        return "none" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"

@@ -41,18 +41,26 @@ def trips_section(db: Connection, settings: Settings, period: Period) -> Section
     airports = Query(
         "select * from reports.airport_daily where trip_date between $first and $last", first=first, last=last
     )
-    # Only each type's busiest routes of each month are stored, so they cannot be added up.
-    routes = Period(last, last).rows(reports.ROUTE_MONTHLY)
-    route = "route" if len(totals) == 2 else "route || ' (' || taxi_type || ')'"
+    types = {choice: row for choice, row in totals.items() if choice != ALL}
+    routes = sql("latest_routes", payments=payments, routes=period.rows(reports.ROUTE_MONTHLY))
+    route = "route" if len(types) == 1 else "route || ' (' || taxi_type || ')'"
+    months = ", ".join(f"{name} {row['last_day']:%Y-%m}" for name, row in types.items())
+    payment_mix = ranked(db, payments, "replace(payment_type::varchar, '_', ' ')", "trip_count", "taxi_type")
     charts = [
         Chart("days", "Trips by day", "Trips", daily("trip_count"), "A day that is not loaded is left empty."),
-        Chart("days", "Revenue by day", "US dollars", daily("total_amount"), "What passengers paid, less cash tips."),
+        Chart(
+            "days",
+            "Revenue by day",
+            "US dollars",
+            daily("total_amount"),
+            "What passengers paid, not counting cash tips.",
+        ),
         *_zone_map(db, settings, zones),
         bars("Busiest pickup zones", zones, "if(pickup_location_id = 264, 'Unknown zone', zone)", "Where trips began."),
         Chart("hours", "Demand by hour and weekday", "Trips per hour", hours, "Pickups on an average loaded day."),
-        bars("Payment mix", payments, "replace(payment_type::varchar, '_', ' ')", "How the trips were paid."),
+        Chart("shares", "Payment mix", "Trips", payment_mix, "How the trips were paid."),
         bars("Airport trips", airports, "direction || ' ' || airport", "A trip between airports counts as both."),
-        bars("Busiest routes", routes, route, f"All loaded days of {last:%Y-%m}, the latest month shown."),
+        bars("Busiest routes", routes, route, f"All loaded days of the latest month shown: {months}."),
         bars(
             "What was rejected, and why",
             rejections,
@@ -65,7 +73,11 @@ def trips_section(db: Connection, settings: Settings, period: Period) -> Section
     if totals.keys() & FOR_HIRE:
         companies = period.rows(reports.COMPANY_MONTHLY)
         charts.append(bars("Largest companies", companies, "company", "All loaded days of the months shown."))
-    figures = {choice: _figures(row) for choice, row in totals.items()}
+    figures = {}
+    for choice, row in totals.items():
+        uneven = choice == ALL and any(each["day_count"] < row["day_count"] for each in types.values())
+        days = days_figure(row["day_count"], first, last, "some lack a type" if uneven else "")
+        figures[choice] = [*_figures(row), days]
     return Section(TRIPS.name, TRIPS.description, figures, charts, [str(first), str(last)])
 
 
@@ -110,5 +122,4 @@ def _figures(row: Mapping[str, Any]) -> list[Figure]:
         Figure("Average fare", shown("avg_fare", "${:,.2f}"), "of trips that have a fare"),
         Figure("Tip rate", shown("tip_rate", "{:.1%}"), "of fares paid by card"),
         Figure("Rows rejected", shown("rejected", "{:,}"), f"{rejected_share:.2%} of the rows read"),
-        days_figure(row["day_count"], row["first_day"], row["last_day"]),
     ]

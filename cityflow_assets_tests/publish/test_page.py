@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import browser_page, cityflow, daily_trips, land_trips, query, value
 
 CHARTS = """() => Object.fromEntries([...document.querySelectorAll('.chart')].map((element) => {
@@ -17,6 +18,7 @@ CHARTS = """() => Object.fromEntries([...document.querySelectorAll('.chart')].ma
         inked: pixels.filter(Boolean).length / pixels.length,
         values: option.series.flatMap((series) => series.data).map((each) => each?.name ? each.value : each),
         labels: option.yAxis?.[0]?.data,
+        texts: echarts.getInstanceByDom(element).getZr().storage.getDisplayList().map((each) => each.style.text),
     }];
 }))"""
 
@@ -62,7 +64,8 @@ def assert_shows_the_warehouse(page, where="true"):
     }.items():
         assert sum(filter(None, charts[title]["values"])) == pytest.approx(total, abs=0.005, rel=0), title
     hour = f"from validated.trips where isodow(trip_date) = 3 and {where}"
-    evening = value(f"select count(*) filter (hour(pickup_datetime) = 18) / count(distinct trip_date) {hour}")
+    average = f"select count(*) filter (hour(pickup_datetime) = 18) / count(distinct trip_date) as trips {hour}"
+    evening = value(f"select sum(trips) from ({average} group by taxi_type)")
     assert [18, 2, pytest.approx(evening, abs=0.006)] in charts["Demand by hour and weekday"]["values"]
 
 
@@ -86,6 +89,21 @@ def test_charts_and_figures_follow_the_filter(fleet):
         assert tooltip(page, "Largest companies", 0.5, 0.65).startswith("<B>BASE</B>")
         page.set_viewport_size({"width": 360, "height": 700})
         page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+
+
+def test_types_that_cover_different_days(fleet):
+    cityflow("run", "trips")
+    with opened(fleet) as page:
+        assert_shows_the_warehouse(page)
+        assert "some lack a type" in page.inner_text("dl:visible")
+        page.get_by_text("green", exact=True).click()
+        assert "29 more without" in page.inner_text("dl:visible")
+        routes = query("select trip_count from reports.busiest_routes where taxi_type = 'green' order by route_rank")
+        assert page.evaluate(CHARTS)["Busiest routes"]["values"] == [count for (count,) in routes[:12]]
+        page.get_by_text("fhv", exact=True).click()
+        charts = page.evaluate(CHARTS)
+        assert "Zone unknown or off the map: 186 (50.0%)" in charts["Pickups by zone"]["texts"]
+        assert "372 (100.0%)" in charts["Payment mix"]["texts"]
 
 
 def test_the_real_green_months(real_data):
@@ -135,12 +153,21 @@ def test_another_pipeline_gets_a_section_in_which_text_stays_text(home, tmp_path
     script = "</script><script>console.log(1)</script>"
     orders = tmp_path / "orders.csv"
     orders.write_text(
-        f"order_id,order_date,store,amount\n1,2024-01-01,=1+1,-5.25\n2,2024-01-02,{script},20\n3,2024-01-02,a,x\n"
+        f"order_id,order_date,store,amount\n1,2024-01-01,=1+1,-5.25\n2,2024-01-02,{script},2000.015\n3,2024-01-02,a,x\n"
     )
     cityflow("run", "retail", orders)
     assert "\n'=1+1,-5.25" in (home / "published" / "store_totals.csv").read_text()
     with opened(home) as page:
-        assert figures(page).items() >= {"Amount": "14.75", "Rows rejected": "1"}.items()
+        assert figures(page).items() >= {"Amount": "1,994.77", "Rows rejected": "1"}.items()
         stores = page.evaluate(CHARTS)["Amount by store"]
-        assert (stores["labels"], stores["values"]) == ([script, "=1+1"], [20, -5.25])
-        assert tooltip(page, "Amount by store", 0.8, 0.2).startswith(script)
+        assert (stores["labels"], stores["values"]) == ([script, "=1+1"], [2000.015, -5.25])
+        assert "2,000.02" in stores["texts"]
+        assert tooltip(page, "Amount by store", 0.7, 0.2).startswith(script)
+
+
+def test_a_number_that_is_not_finite_is_left_out_of_the_charts(home):
+    declare_things(home, size="1 / size")
+    load_things(home, "2024-01-01,a,2", "2024-01-02,b,0")
+    with opened(home) as page:
+        charts = page.evaluate(CHARTS)
+        assert (charts["Size by day"]["values"], charts["Size by item"]["values"]) == ([0.5, None], [0.5])

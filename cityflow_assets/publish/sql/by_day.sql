@@ -1,5 +1,6 @@
 select part::varchar, label::varchar, sum(number)::double
 from shown
 group by part, label
-having sum(number) is not null
+-- The page's JSON has no NaN or infinity.
+having isfinite(sum(number)::double)
 order by part, label

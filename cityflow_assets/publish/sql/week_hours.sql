@@ -1,25 +1,20 @@
 with days as (
-    select
-        coalesce(taxi_type::varchar, 'all') as choice,
-        isodow(trip_date) - 1 as weekday,
-        count(distinct trip_date) as day_count
+    select taxi_type, isodow(trip_date) - 1 as weekday, count(distinct trip_date) as day_count
     from payments
-    group by weekday, rollup (taxi_type)
+    group by all
 ),
 
 sums as (
-    select
-        coalesce(taxi_type::varchar, 'all') as choice,
-        isodow(trip_date) - 1 as weekday,
-        pickup_hour,
-        sum(trip_count) as trip_count
+    select taxi_type, isodow(trip_date) - 1 as weekday, pickup_hour, sum(trip_count) as trip_count
     from hours
-    group by weekday, pickup_hour, rollup (taxi_type)
+    group by all
 )
 
+-- Each type is averaged over its own days: a day on which it is not loaded must not lower the sum of all.
 -- On a weekday that is loaded, an hour without trips is a zero, not a gap.
-select choice, pickup_hour, weekday, round(coalesce(trip_count, 0) / day_count, 2)
+select coalesce(taxi_type::varchar, 'all'), pickup_hour, weekday, round(sum(coalesce(trip_count, 0) / day_count), 2)
 from days
 cross join range(24) as day_hours (pickup_hour)
-left join sums using (choice, weekday, pickup_hour)
+left join sums using (taxi_type, weekday, pickup_hour)
+group by pickup_hour, weekday, rollup (taxi_type)
 order by all

@@ -12,7 +12,12 @@ const DAY_MILLISECONDS = 86400000;
 
 const exact = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 }).format;
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const cents = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 }).format;
+const percent = new Intl.NumberFormat("en-US", { style: "percent", minimumFractionDigits: 1 }).format;
 
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const allWhole = (rows) => rows.every((row) => Number.isInteger(row.at(-1)));
+const widest = (texts) => Math.max(0, ...texts.map((text) => echarts.format.getTextRect(`${text}`, FONT).width));
 const shortened = (text) => (text.length > 56 ? `${text.slice(0, 55)}…` : text);
 
 /** Tooltips are HTML, and labels are users' text. */
@@ -22,7 +27,7 @@ function tip(title, ...lines) {
 }
 
 function valueAxis(unit, rows, more) {
-  const minInterval = rows.every((row) => Number.isInteger(row.at(-1))) ? 1 : 0;
+  const minInterval = allWhole(rows) ? 1 : 0;
   const axisLabel = { formatter: compact, hideOverlap: true };
   return { type: "value", name: unit, axisLabel, minInterval, splitNumber: 4, ...more };
 }
@@ -43,6 +48,7 @@ const KINDS = {
     const parts = [...new Set(allRows.map(([part]) => part))].filter((part) => [ALL, part].includes(choice));
     const named = parts.some((part) => part in PART_COLOURS);
     const long = days.length > 100;
+    const number = allWhole(allRows) ? exact : cents;
     const series = parts.map((part) => {
       const values = new Map(allRows.filter((row) => row[0] === part).map((row) => row.slice(1)));
       return {
@@ -56,11 +62,13 @@ const KINDS = {
       legend: { show: named, top: 0, right: 0, selectedMode: false, itemWidth: 14 },
       xAxis: { type: "category", data: days, name: "Day", nameLocation: "middle", nameGap: 26 },
       yAxis: valueAxis(unit, allRows, { nameTextStyle: { align: "left" } }),
-      dataZoom: long ? [{ type: "slider", height: 16, bottom: 6, brushSelect: false, showDetail: false }] : [],
+      dataZoom: long ? [{ type: "slider", height: 16, bottom: 6, brushSelect: false, showDetail: false, showDataShadow: false }] : [],
       tooltip: {
         trigger: "axis",
         formatter(points) {
-          const lines = points.filter((each) => each.value != null).map((each) => `${each.seriesName}: ${exact(each.value)}`);
+          const found = points.filter((each) => each.value != null);
+          const lines = found.map((each) => `${each.seriesName}: ${number(each.value)}`);
+          if (found.length > 1) lines.push(`${ALL}: ${number(sum(found.map((each) => each.value)))}`);
           return tip(points[0].name, ...(lines.length ? lines : ["No data"]));
         },
       },
@@ -68,21 +76,27 @@ const KINDS = {
   },
 
   // [label, value], largest first.
-  bars({ unit }, rows, { width }) {
+  bars({ unit }, rows, { width }, number = allWhole(rows) ? exact : cents) {
     // Labels get only the room that they need, and wrap past half of the chart.
-    const longest = Math.max(0, ...rows.map(([text]) => echarts.format.getTextRect(`${text}`, FONT).width));
+    const longest = widest(rows.map((row) => row[0]));
     const wrapping = longest > width / 2 ? { width: width / 2, overflow: "break", lineHeight: 12 } : {};
-    const label = { show: true, position: "right", color: MUTED, formatter: ({ value }) => compact(value) };
+    const label = { show: true, position: "right", color: MUTED, formatter: ({ value }) => number(value) };
     return {
       series: rows.length ? [{ type: "bar", color: BLUE, barMaxWidth: 26, label, data: rows.map((row) => row[1]) }] : [],
-      grid: { left: 4, right: 40, top: 8, bottom: 24 },
+      grid: { left: 4, right: 8 + widest(rows.map((row) => number(row[1]))), top: 8, bottom: 24 },
       xAxis: valueAxis(unit, rows, { nameLocation: "middle", nameGap: 26 }),
       yAxis: {
         type: "category", inverse: true, data: rows.map((row) => row[0] ?? "(none)"),
         axisLabel: { interval: 0, formatter: shortened, ...wrapping },
       },
-      tooltip: { trigger: "axis", axisPointer: { type: "shadow" }, formatter: ([bar]) => tip(bar.name, `${unit}: ${exact(bar.value)}`) },
+      tooltip: { trigger: "axis", axisPointer: { type: "shadow" }, formatter: ([bar]) => tip(bar.name, `${unit}: ${number(bar.value)}`) },
     };
+  },
+
+  // Bars that add up to a whole.
+  shares(spec, rows, view) {
+    const whole = sum(rows.map((row) => row[1]));
+    return KINDS.bars(spec, rows, view, (value) => `${exact(value)} (${percent(value / whole)})`);
   },
 
   // [hour, weekday from 0, value]
@@ -115,9 +129,13 @@ const KINDS = {
     const pieces = starts.map((start, index) => ({
       gte: start, lt: starts[index + 1] ?? Infinity, color: RAMP[index], label: `${compact(start)}+`,
     }));
+    const total = sum(rows.map((row) => row[1]));
+    const elsewhere = total - sum(data.map((each) => each.value));
+    const text = `Zone unknown or off the map: ${exact(elsewhere)} (${percent(elsewhere / total)})`;
     return {
+      title: { show: elsewhere > 0, text, right: 0, bottom: 0, padding: 2, textStyle: { color: MUTED, fontSize: 12, fontWeight: 400 } },
       series: [{
-        type: "map", map: "zones", data, aspectScale: 1, top: 4, bottom: 4, left: 4, right: 4, preserveAspect: true,
+        type: "map", map: "zones", data, aspectScale: 1, top: 4, bottom: 20, left: 4, right: 4, preserveAspect: true,
         itemStyle: { areaColor: "#d9d9d9", borderColor: "#fff", borderWidth: 0.5 }, selectedMode: false,
         emphasis: { label: { show: false }, itemStyle: { areaColor: PART_COLOURS.yellow } },
       }],
