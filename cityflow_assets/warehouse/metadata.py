@@ -10,10 +10,13 @@ from math import isfinite
 from typing import Any
 
 import dagster as dg
+import duckdb
 
 from cityflow_assets.days import describe_days
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import Ledger, add_up
 from cityflow_assets.warehouse.query import Connection, Query, quoted, records
 from cityflow_assets.warehouse.tables import Table
@@ -58,7 +61,13 @@ def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
     shown = Batch((day,) if day else ()).rows(table)
     hidden = {"chart_bars", *(column.name for column in table.columns_absent_from(()))}
-    found = records(Query(_top_rows(table), shown=shown).run(db))
+    try:
+        found = records(Query(_top_rows(table), shown=shown).run(db))
+    except duckdb.Error as error:
+        # This may be the first query to work out all of a view's columns.
+        if not table.view or is_machine_trouble(error):
+            raise
+        raise CityFlowError(f"The view {table.name} cannot be read: {str(error).splitlines()[0]}") from error
     preview = markdown_table([{name: value for name, value in row.items() if name not in hidden} for row in found])
     if not (table.ranking and found):
         return {"preview": preview}
@@ -72,27 +81,34 @@ def _top_rows(table: Table) -> str:
         return f"select * from shown limit {PREVIEW_ROWS}"
     label, number = map(quoted, table.ranking)
     order = "label" if table.column(table.ranking[0]).type == "DATE" else "total"
+    text = label
+    if order == "label" and "is_complete" in table.column_names:
+        text = f"concat({label}, if(bool_and(is_complete::boolean), '', ' (partly loaded)'))"
     return f"""
         with kept as materialized (from shown),
-        sums as (select {label} as label, coalesce(sum({number}), 0) as total from kept group by 1)
+        sums as (select {text} as label, coalesce(sum({number}), 0) as total from kept group by {label})
         select *, (select max_by((label, total), {order}, {PREVIEW_ROWS}) from sums) as chart_bars
         from kept order by {number} desc nulls last limit {PREVIEW_ROWS}
     """
 
 
 def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:
-    """A small SVG image, which is the only kind of chart that the UI's Markdown shows."""
+    """A small SVG image, which is the only kind of chart that the UI's Markdown shows.
+
+    It is narrow, with the texts above the bars, since the UI's table cuts off what does not fit its cell.
+    """
     longest = max((abs(value) for _, value in bars if isfinite(value)), default=0) or 1
-    shapes = [f'<text x="12" y="22" font-weight="bold">{escape(title)}</text>']
+    shapes = [f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>']
     for index, (label, value) in enumerate(bars):
-        top, width = 36 + 24 * index, round(300 * abs(value) / longest) if isfinite(value) else 0
+        top, width = 42 + 34 * index, round(340 * abs(value) / longest) if isfinite(value) else 0
+        number = f"{round(value, 4) if isinstance(value, float) else value:,}"
         shapes.append(
-            f'<text x="292" y="{top + 14}" text-anchor="end">{escape(_short(label, 42))}</text>'
-            f'<rect x="300" y="{top}" width="{width}" height="18" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>'
-            f'<text x="{306 + width}" y="{top + 14}">{value:,}</text>'
+            f'<text x="10" y="{top}">{escape(_short(label, 54 - len(number)))}</text>'
+            f'<text x="350" y="{top}" text-anchor="end">{number}</text>'
+            f'<rect x="10" y="{top + 5}" width="{width}" height="10" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>'
         )
     svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{44 + 24 * len(bars)}" font-size="13"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="360" height="{34 + 34 * len(bars)}" font-size="12"'
         f' font-family="sans-serif"><rect width="100%" height="100%" fill="#fff"/>{"".join(shapes)}</svg>'
     )
     return dg.MetadataValue.md(f"![Bar chart](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")

@@ -5,18 +5,19 @@ from xml.etree import ElementTree
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.metadata import showcase
+from cityflow_assets.warehouse.schema import create_table
 from cityflow_assets.warehouse.tables import Column, Table
 
 COLUMNS = (Column("store", "VARCHAR", ""), Column("amount", "DOUBLE", ""))
 SALES = Table("reports.sales", "", COLUMNS, ranking=("store", "amount"))
 
 
-def shown(*rows):
+def shown(*rows, table=SALES):
     with connect(load_settings()) as db:
-        db.execute("create schema reports; create table reports.sales (store varchar, amount double)")
+        create_table(db, table)
         for row in rows:
-            db.execute("insert into reports.sales values (?, ?)", row)
-        return {name: each.value for name, each in showcase(db, SALES, None).items()}
+            db.table(table.name).insert(row)
+        return {name: each.value for name, each in showcase(db, table, None).items()}
 
 
 def chart_texts(markdown):
@@ -33,3 +34,10 @@ def test_the_chart_sums_by_label_and_text_stays_text():
 def test_odd_rows_fail_no_run():
     assert shown() == {"preview": "No rows."}
     assert len(chart_texts(shown((None, None), ("a", float("nan")), ("b", float("inf")))["chart"])) == 7
+
+
+def test_a_chart_by_date_marks_what_is_partly_loaded():
+    columns = (Column("month", "DATE", ""), COLUMNS[1], Column("is_complete", "BOOLEAN", ""))
+    months = Table("reports.months", "", columns, ranking=("month", "amount"))
+    found = shown(("2024-01-01", 9, True), ("2024-02-01", 0.1, True), ("2024-02-01", 0.2, False), table=months)
+    assert chart_texts(found["chart"])[1:] == ["2024-02-01 (partly loaded)", "0.3", "2024-01-01", "9.0"]
