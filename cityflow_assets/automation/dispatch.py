@@ -30,8 +30,10 @@ CREATION_SECONDS = 60
 """How long the daemon may take to create a run that was asked for."""
 LONGEST_PAUSE_SECONDS = 3600
 MOST_RUNS_AT_ONCE = 20
+MOST_SETTLINGS = 20
 
 Tick = list[dg.RunRequest] | dg.SkipReason
+FileStates = dict[str, tuple[int, float, float]]
 
 
 def tick_settings() -> Settings:
@@ -74,12 +76,11 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     if _is_busy(instance, pipeline):
         return dg.SkipReason("Waiting for a run to finish.")
     files = _file_states(Landing(settings, pipeline.name).files())
-    marks = [digest(ascii(each)) for each in files.items()]
+    marks = _marks(files)
     if not _learn_endings(instance, settings, memory, disturbed=not set(memory.launched_files) <= set(marks)):
         return dg.SkipReason("Waiting for a run to be created.")
-    for name, (_, *changes) in files.items():
-        if any(abs(time.time() - change) < settings.automation.settle_seconds for change in changes):
-            return dg.SkipReason(f"{name!r} may still be being copied.")
+    if arriving := _arriving(pipeline, settings, memory, files):
+        return dg.SkipReason(f"{describe_files(arriving)} may still be being copied.")
     waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
     if waiting != memory.failed:
         memory.failed, memory.idle_at = waiting, ""
@@ -107,6 +108,19 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
         raise BadData(errors)
     memory.idle_reason = _why_idle(pipeline, settings, memory)
     return dg.SkipReason(memory.idle_reason)
+
+
+def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: FileStates) -> list[str]:
+    """The files to wait for. A steady stream of whole files never settles, so it is waited for only so long."""
+    now, settle = time.time(), settings.automation.settle_seconds
+    new = {name for name, (_, *changes) in files.items() if any(abs(now - change) < settle for change in changes)}
+    names = sorted(new.difference(unread_files(pipeline, settings))) if new else []
+    if not (names and memory.arriving and set(memory.arriving) <= set(_marks(files))):
+        memory.arriving_since = now if names else 0
+    if now - memory.arriving_since >= MOST_SETTLINGS * settle:
+        names = []
+    memory.arriving = _marks({name: files[name] for name in names})
+    return names
 
 
 def _why_idle(pipeline: Pipeline, settings: Settings, memory: Memory) -> str:
@@ -167,9 +181,14 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
     return True
 
 
-def _file_states(files: Iterable[LandedFile]) -> dict[str, tuple[int, float, float]]:
+def _file_states(files: Iterable[LandedFile]) -> FileStates:
     states = {}
     for file in files:
         with suppress(FileNotFoundError):
             states[file.name] = file.state
     return states
+
+
+def _marks(files: FileStates) -> list[str]:
+    """A short text for each file, which changes when the file does."""
+    return [digest(ascii(each)) for each in files.items()]

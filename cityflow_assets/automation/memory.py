@@ -42,6 +42,10 @@ class Memory:
     launched_at: float = 0
     launched_files: list[str] = field(default_factory=list)
     """Marks of the files as they were then."""
+    arriving: list[str] = field(default_factory=list)
+    """Marks of the files that were too new at the last tick."""
+    arriving_since: float = 0
+    """Since when files have kept arriving, with none caught half written."""
     failed: list[Work] = field(default_factory=list)
     setbacks: int = 0
     """Launches in a row that failed for a reason that may pass."""

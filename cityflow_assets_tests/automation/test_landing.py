@@ -1,4 +1,6 @@
 import json
+import os
+import time
 
 import dagster as dg
 import pytest
@@ -48,6 +50,24 @@ def test_a_file_is_left_alone_while_it_may_be_being_copied(daemon, monkeypatch, 
     assert "being copied" in daemon.sense("trips_landing").skip_message
     wait(601)
     assert daemon.sense("trips_landing").run_requests
+
+
+@pytest.mark.parametrize(
+    ("name", "ticks_waited"),
+    [("yellow_tripdata_2023-0{}.parquet", 4), ("yellow_tripdata_2023-01.parquet", 6), ("upload.log", 0)],
+    ids=["a stream of whole files", "one long copy", "a file that is not read"],
+)
+def test_a_folder_that_is_never_quiet(daemon, monkeypatch, wait, name, ticks_waited):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__SETTLE_SECONDS", "600")
+    first, waited = land_trips(daily_trips()), 0
+    for number in range(1, 7):
+        wait(3001)
+        (file := first.with_name(name.format(number))).write_bytes(b"x" * number)
+        os.utime(file, (time.time(), time.time()))
+        if daemon.sense("trips_landing").run_requests:
+            break
+        waited += 1
+    assert waited == ticks_waited
 
 
 def test_bad_data_waits_for_a_change_while_good_months_reach_the_reports(daemon, monkeypatch):
