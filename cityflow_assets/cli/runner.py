@@ -114,11 +114,11 @@ def _execute(
 
 
 def _cause(failure: Any) -> str:
-    if failure.user_failure_data and failure.user_failure_data.description:
-        return failure.user_failure_data.description
-    error = failure.error
-    while error.cause:
-        error = error.cause
-    if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+    from cityflow_assets.automation.history import root_error, step_failure
+
+    if failure.user_failure_data:
+        return step_failure(failure).cause
+    # Anything else is Ctrl-C, or a fault in code, which needs its traceback.
+    if (error := root_error(failure.error)).cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
         raise KeyboardInterrupt
     return error.to_string()
