@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -118,9 +119,17 @@ def records(result: Connection) -> list[Mapping[str, Any]]:
 
 
 def _without_last_semicolon(sql: str) -> str:
-    """So that the query can be a subquery. Only comments may follow the semicolon."""
-    return re.sub(r";[\s;]*(--[^\n']*\s*|/\*[^']*?\*/\s*)*$", "", sql)
+    """So that the query can be a subquery."""
+    if ";" not in sql:
+        return sql
+    text = sql.encode()  # DuckDB counts in bytes.
+    for start, kind in reversed(duckdb.tokenize(sql)):
+        if kind != duckdb.token_type.comment and not text.startswith(b";", start):
+            break
+        text = text[:start]
+    return text.decode()
 
 
+@lru_cache(maxsize=1024)
 def _has_word(sql: str, word: str) -> bool:
     return re.search(rf"\b{re.escape(word)}\b", sql, re.IGNORECASE) is not None

@@ -1,0 +1,11 @@
+import pytest
+
+from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.query import Query
+
+
+@pytest.mark.parametrize("ending", ["", ";", " ;; ", "; -- it's done", " -- so;", "; /* it's; */ -- é\n;"])
+@pytest.mark.parametrize("select", ["select 'é; --' as a", '''select 'é; --' as "a; --b"'''])
+def test_a_select_can_be_a_subquery_however_it_ends(select, ending):
+    with scratch() as db:
+        assert Query("from given", given=Query(select + ending)).run(db).fetchall() == [("é; --",)]
