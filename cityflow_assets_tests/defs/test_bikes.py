@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from cityflow_assets.demo.trips import JFK, LA_GUARDIA, write_zone_shapes
+from cityflow_assets.demo.trips import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
@@ -36,6 +36,9 @@ def test_rides_take_the_shape_of_trips_once_the_shapes_arrive(tmp_path, home):
     write_zone_shapes(home / "landing/trips")
     cityflow("run", "bikes")
     assert zones() == [(JFK, LA_GUARDIA), (265, 264)]
+    assert value("select zone from reports.bike_daily order by pickup_location_id limit 1") == f"Zone {JFK}"
+    cityflow("run", "trips", write_zone_lookup(tmp_path), land_trips([trip()]))
+    assert value("select zone from reports.bike_daily order by pickup_location_id limit 1") == "JFK Airport"
     assert query("select start_station_id, end_station_id, duration_seconds from validated.bike_trips order by 1") == [
         ("5329.10", "007", 600),
         ("JC1", None, 600),

@@ -42,9 +42,10 @@ attributes:
       columns:
         - {name: trip_date, type: DATE, description: The day on which the rides began.}
         - {name: pickup_location_id, type: SMALLINT, description: The taxi zone where they began.}
+        - {name: zone, description: The zone's name; its id without the zone lookup.}
         - {name: trip_count, type: BIGINT, description: Rides.}
         - {name: avg_duration_seconds, type: DOUBLE, description: Their average duration.}
-      ranking: [pickup_location_id, trip_count]
+      ranking: [zone, trip_count]
     - name: taxi_vs_bike
       description: Average taxi and bike durations between two different zones that both serve, by weekday and time.
       sql: sql/taxi_vs_bike.sql
