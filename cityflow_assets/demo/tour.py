@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import shutil
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -107,10 +109,17 @@ def _show_reports(settings: Settings) -> None:
             print_table([column[0] for column in result.description], result.fetchall(), thousands=True)
     click.echo(
         f"\nAll of this is synthetic data. The report is at {settings.published / 'report.html'}\n\n"
-        "To look around:\n"
+        f"To look around:\n{_way_to_the_command()}"
         f"  export CITYFLOW_HOME={shlex.quote(str(settings.home))}\n"
         "  cityflow status\n"
         '  cityflow query "select source_file, source_line, reason from validated.rejected_orders"\n'
         "  cityflow ui\n"
         "Unset CITYFLOW_HOME again before you load real files."
     )
+
+
+def _way_to_the_command() -> str:
+    """`make demo` runs in a virtual environment that the user has not activated."""
+    if shutil.which("cityflow"):
+        return ""
+    return f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"\n'

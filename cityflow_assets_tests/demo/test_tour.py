@@ -1,4 +1,5 @@
 import os
+import subprocess
 from datetime import timedelta
 
 from cityflow_assets.days import ONE_DAY, month_of, today
@@ -9,7 +10,11 @@ from cityflow_assets_tests.support import cityflow, value
 def test_the_demo_runs_every_pipeline_apart_from_the_users_data_and_settings(home, tmp_path, monkeypatch):
     monkeypatch.setenv("CITYFLOW_RETAIL__COLUMNS__STORE", "Region")
     monkeypatch.setenv("CITYFLOW_RECIPES__LOCATION", str(tmp_path / "real"))
+    monkeypatch.setenv("PATH", str(tmp_path))
     output = cityflow("demo")
+    suggested = [line for line in output.partition("To look around:")[2].splitlines() if line.startswith("  ")]
+    script = "\n".join(line for line in suggested if line != "  cityflow ui")
+    assert "synthetic" in subprocess.check_output(["/bin/sh", "-ec", script], text=True)
     assert str(home / "demo/published/report.html") in output
     assert "synthetic" in (home / "demo/published/report.html").read_text().lower()
     assert [path.name for path in home.iterdir()] == ["demo"] and not (tmp_path / "real").exists()
