@@ -127,7 +127,8 @@ class Writer:
                 if not (due := self._due(request)):
                     return
                 build = self._build(db, request, list(due))
-                log.info("Building %s%s", step.main.name, f" for {describe_days(build.batch.days)}" * step.daily)
+                built = f"{len(step.tables)} views" if step.main.view and len(step.tables) > 1 else step.main.name
+                log.info("Building %s%s", built, f" for {describe_days(build.batch.days)}" * step.daily)
                 measured = self._replace_rows(build)
                 findings = list(_findings(build, measured))
                 if blocking := [finding for finding in findings if finding.blocks]:
