@@ -12,6 +12,7 @@ from cityflow_assets.cli.console import printable
 from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
+from cityflow_assets.log import log
 
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
@@ -39,8 +40,10 @@ def import_warehouse() -> None:
             # Of two files for the same rows the later one counts, so they land in the order in which they came.
             for file in sorted(Landing(alone, name).files(), key=lambda file: file.changed_at):
                 shared.land(file.path, file.name)
-        store.take_in(warehouse, [table for pipeline in declared.values() for table in pipeline.tables])
-    click.echo(f"The warehouse is now in {store.log.objects.url}. {settings.warehouse} is unchanged, and can go.")
+        broken = store.take_in(warehouse, [table for pipeline in declared.values() for table in pipeline.tables])
+    for view in broken:
+        log.warning("The view %s does not work in the lake, which holds only tables and views.", view)
+    click.echo(f"The warehouse is now in {store.log.objects.url}. {settings.warehouse} is unchanged.")
 
 
 @lake.command()
@@ -66,24 +69,27 @@ def backfill(
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
     planner, days, errors = land_and_plan(settings, pipeline, files, first, last)
     config = {"only_stale": not full_refresh, "taxi_types": list(settings.taxi_types)}
-    deployment, succeeded = Deployment(dagster_url.rstrip("/")), []
+    deployment, built, failed = Deployment(dagster_url.rstrip("/")), 0, []
     for wave in waves(planner, days, everything=full_refresh):
         for run, cause in deployment.execute(pipeline, wave, config):
-            succeeded.append(not cause)
+            if cause:
+                failed.append(run)
+            else:
+                built += 1
             click.echo(f"{describe(run)}: " + ("\n".join(map(printable, cause.splitlines())) or "built"))
         # A failed month holds up no other, but every month needs the lookups.
-        if not any(succeeded):
+        if any(not run.days for run in failed):
             break
-    if not all(succeeded):
-        errors.append(f"{succeeded.count(False)} of {len(succeeded)} runs failed.")
+    if failed:
+        errors.append(f"{len(failed)} of {built + len(failed)} runs failed.")
     if errors:
         raise CityFlowError("\n".join(map(printable, errors)))
     planner.look_again()
     if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
-    publish(store)
+    publish(store, answerable=[pipeline])
     store.log.vacuum(settings.lake.keep_hours)
-    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {len(succeeded)} runs.")
+    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {built} runs.")
 
 
 @lake.command()

@@ -16,6 +16,9 @@ from cityflow_assets.warehouse.tables import Table
 
 CATALOG = "meta.catalog"
 """The file that holds every `Shape`, and the format version."""
+DATASETS = "lake_files"
+"""The schema of the Arrow datasets behind the tables, which keeps them out of `show tables`."""
+READ_AHEAD_BYTES = 16 * 2**20
 KEPT_AS_TEXT = re.compile(r"\b(ENUM|U?HUGEINT|BIGNUM|BIT|UUID|INTERVAL|TIME WITH TIME ZONE|UNION)\b")
 """Types that would not come back whole from Parquet and Arrow."""
 
@@ -66,9 +69,11 @@ class Shape(NamedTuple):
         needs no extension for S3 and opens only the months that a query asks for."""
         selects = [self._select(_parquet(near))] if near else []
         if far:
-            dataset = f"{self.name} files".replace(".", " ")
+            dataset = self.name.replace(".", " ")
+            db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
             db.from_arrow(self._dataset(db, objects, far)).create_view(dataset)
-            selects.append(f"select {self._typed()} from main.{quoted(dataset)}")
+            db.execute("use main")
+            selects.append(f"select {self._typed()} from {DATASETS}.{quoted(dataset)}")
         self.create_schema(db)
         db.execute(f"create or replace view {self.sql_name} as {' union all '.join(selects) or self._no_rows()}")
 
@@ -93,15 +98,15 @@ class Shape(NamedTuple):
             day, first = ds.field(self.day), date.fromisoformat(f"{file.month}-01")
             return (day >= first) & (day < next_month(first))
 
-        # Reading ahead would hold a whole file in memory.
-        options = ds.ParquetFragmentScanOptions(pre_buffer=False)
-        return ds.FileSystemDataset.from_paths(
-            [f"{objects.root}/{file.name}" for file in files],
-            db.sql(self._no_rows(as_stored=True)).to_arrow_table().schema,
-            ds.ParquetFileFormat(default_fragment_scan_options=options),
-            objects.filesystem,
-            list(map(bounds, files)),
-        )
+        # Reading ahead saves a request for each column, but holds a whole file in memory.
+        options = ds.ParquetFragmentScanOptions(pre_buffer=max(file.size for file in files) <= READ_AHEAD_BYTES)
+        parquet, filesystem = ds.ParquetFileFormat(default_fragment_scan_options=options), objects.filesystem
+        fragments = [
+            parquet.make_fragment(f"{objects.root}/{file.name}", filesystem, bounds(file), file_size=file.size)
+            for file in files
+        ]
+        schema = db.sql(self._no_rows(as_stored=True)).to_arrow_table().schema
+        return ds.FileSystemDataset(fragments, schema, parquet, filesystem)
 
 
 def cuts(table: Table) -> tuple[str | None, str | None]:

@@ -88,7 +88,7 @@ class BucketLanding(Landing):
         if is_data(Path(name)):
             time.sleep(1 if name < self._last_name else 0)
             self._last_name = name
-        self._bucket.put(file, f"{self._prefix}/{name}")
+        self._bucket.put_whole(file, f"{self._prefix}/{name}")
 
     def _file(self, name: str) -> LandedFile:
         if not (file := self.get(name)):

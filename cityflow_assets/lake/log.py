@@ -6,6 +6,7 @@ That is what lets validated rows, rejected rows and the ledger appear together.
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -79,7 +80,9 @@ class Log:
 
     def upload(self, file: Path, table_name: str, month: str, part: str) -> DataFile:
         """Store a file under a new name. No reader sees it before a commit names it."""
-        path = f"{table_name}/month={month}/{uuid4().hex}.parquet"
+        # Delta would escape other characters, and its vacuum passes over a folder that starts like a hidden one.
+        folder = re.sub(r"[^A-Za-z0-9_.]", "_", table_name).lstrip("_.") or "table"
+        path = f"{folder}/month={month}/{uuid4().hex}.parquet"
         stored = DataFile(table_name, month, part, path, file.stat().st_size)
         self.objects.put(file, stored.name)
         return stored
@@ -100,6 +103,8 @@ class Log:
                 self._create()
             for _ in range(COMMIT_ATTEMPTS):
                 latest = self.files()
+                if set(added) & set(latest):
+                    return  # The answer to a commit got lost, and the client's own retry found the version taken.
                 if replaced != [file for scope in scopes for file in scope.of(latest)]:
                     break
                 assert self._delta

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import time
 from abc import ABC, abstractmethod
@@ -10,8 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-from cityflow_assets.errors import Transient
+from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
 
@@ -32,7 +34,7 @@ class Objects(ABC):
 
     @abstractmethod
     def put(self, file: Path, name: str) -> None:
-        """Store a copy, which appears whole or not at all."""
+        """Store a copy. If this fails, a part of it may be there."""
 
     @abstractmethod
     def local(self, name: str, folder: Path) -> Path:
@@ -43,14 +45,21 @@ class Objects(ABC):
         try:
             yield
         except (OSError, also) as error:
-            # What follows the first line, or an XML body, may quote the key's id.
-            cause = str(error).strip().partition("\n")[0].partition("<")[0].rstrip(":. ")
-            raise Transient(f"The lake at {self.url} cannot be used: {cause}.") from None
+            raise self.unusable(str(error)) from None
+
+    def unusable(self, message: str) -> Transient:
+        # Delta gives a chain of causes, the deepest last. Of S3's XML, which may quote the key's id, the code is kept.
+        text, _, xml = re.sub(r"\x1b\[\d+m", "", message).partition("<")
+        deepest = [cause for each in text.split("↳") if (cause := " ".join(each.split()).rstrip(":. "))][-1:]
+        causes = ", ".join([*deepest, *re.findall(r"<Code>(\w+)</Code>", xml)])
+        return Transient(f"The lake at {self.url} cannot be used: {causes}.")
 
 
 class Folder(Objects):
     def __init__(self, path: Path) -> None:
         self.url = self.root = path.as_posix()
+        if escape := re.search("%[0-9A-Fa-f]{2}", self.url):
+            raise CityFlowError(f"Delta Lake misreads the {escape[0]} in {path}; choose another folder for the lake.")
 
     @property
     def filesystem(self) -> Any:
@@ -110,6 +119,18 @@ class Bucket(Objects):
         ):
             shutil.copyfileobj(source, target, CHUNK_BYTES)
 
+    def put_whole(self, file: Path, name: str) -> None:
+        """For a name that others look for. Arrow completes an upload even when it is cut short, as by Ctrl-C."""
+        draft = f"{name.rpartition('/')[0]}/.{uuid4().hex}.draft"
+        try:
+            self.put(file, draft)
+            with self.reaching():
+                self.filesystem.move(f"{self.root}/{draft}", f"{self.root}/{name}")
+        except BaseException:
+            with suppress(OSError):
+                self.filesystem.delete_file(f"{self.root}/{draft}")
+            raise
+
     def version(self, name: str) -> str:
         """Changes whenever the file is replaced."""
         with self.reaching(), self.filesystem.open_input_file(f"{self.root}/{name}") as file:
@@ -118,16 +139,17 @@ class Bucket(Objects):
     def local(self, name: str, folder: Path) -> Path:
         path = folder / Path(name).name
         if not path.exists():
-            with (
-                self.reaching(),
-                replacing(path) as draft,
-                self.filesystem.open_input_file(f"{self.root}/{name}") as source,
-                draft.open("wb") as target,
-            ):
-                shutil.copyfileobj(source, target, CHUNK_BYTES)
+            with replacing(path) as draft, draft.open("wb") as target:
+                target.writelines(self._chunks(name))
         elif time.time() - path.stat().st_mtime > UNUSED_SECONDS / 6:
             path.touch()  # Seldom, or whoever watches the file would take it to be still changing.
         return path
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        """Apart from the writing, so that this machine's full disk is not blamed on the bucket."""
+        with self.reaching(), self.filesystem.open_input_file(f"{self.root}/{name}") as source:
+            while chunk := source.read(CHUNK_BYTES):
+                yield chunk
 
 
 def remove_unused(copies: Path) -> None:

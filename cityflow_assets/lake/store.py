@@ -1,5 +1,6 @@
 """The store of lake mode. Nothing is locked: of two runs that write one month, the later to commit starts again."""
 
+import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -10,7 +11,7 @@ from uuid import uuid4
 import duckdb
 from filelock import FileLock, Timeout
 
-from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.catalog import Shape, cuts, shape_in, views_in
 from cityflow_assets.lake.log import Log, Scope
 from cityflow_assets.lake.objects import open_objects
@@ -18,13 +19,16 @@ from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.lake.transaction import Transaction, save, save_catalog
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Batch
-from cityflow_assets.warehouse.engine import connect, is_disk_full
+from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.schema import migrate
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store, until_unopposed
 from cityflow_assets.warehouse.tables import Table
+
+UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
+"""How DuckDB reports that Arrow lost its way to the lake, or that one of the lake's files is gone or damaged."""
 
 
 class LakeStore(Store):
@@ -60,7 +64,8 @@ class LakeStore(Store):
     def read(self) -> Iterator[Connection]:
         with self._snapshot() as (snapshot, _):
             if not snapshot.files:
-                raise CityFlowError(f"There is no lake at {self.log.objects.url} yet; `cityflow run` makes one.")
+                command = "lake import" if self.settings.warehouse.exists() else "run"
+                raise CityFlowError(f"There is no lake at {self.log.objects.url} yet; `cityflow {command}` makes one.")
             snapshot.show_tables()
             yield snapshot.db
 
@@ -86,8 +91,13 @@ class LakeStore(Store):
         if any(not file.table_name.startswith("meta.") for file in self.log.files()):
             raise CityFlowError(f"The lake at {self.log.objects.url} already holds rows; choose an empty one.")
 
-    def take_in(self, warehouse: Connection, declared: Iterable[Table]) -> None:
-        """Copy every table and view of a warehouse in one commit, into a lake where nothing is loaded yet."""
+    def take_in(self, warehouse: Connection, declared: Iterable[Table]) -> list[str]:
+        """Copy every table and view of a warehouse in one commit, into a lake where nothing is loaded yet.
+
+        Returns the views that do not work there, such as those that call a macro.
+        """
+        if dotted := warehouse.execute("select schema_name from duckdb_schemas() where '.' in schema_name").fetchall():
+            raise CityFlowError(f"A lake cannot hold the schema {dotted[0][0]}: give it a name without a dot.")
         ways = {table.name: cuts(table) for table in (*META_TABLES, *declared)}
         names = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
         tables = [shape_in(warehouse, name, *ways.get(name, ())) for (name,) in names if name != "meta.format"]
@@ -98,17 +108,22 @@ class LakeStore(Store):
             added.append(save_catalog(warehouse, self.log, shapes, folder))
             scopes = [Scope(name) for name in {file.table_name for file in (*added, *snapshot.files)}]
             self.log.commit(snapshot.files, scopes, added)
+        with self.read() as db:
+            return sorted(views_in(warehouse).keys() - views_in(db).keys())
 
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:
         try:
-            with _work_folder(self._cache / "work") as folder, closing(connect(self.settings)) as db:
+            with (
+                self._plain_errors(),
+                _work_folder(self._cache / "work") as folder,
+                closing(connect(self.settings)) as db,
+            ):
                 db.execute("set temp_directory = ?", [str(folder / "spill")])
                 yield Snapshot(db, self.log, self._cache / "ledger"), folder
-        except (duckdb.Error, OSError) as error:
-            if is_disk_full(error):
-                place = self.settings.home
-                raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error
+        except duckdb.Error as error:
+            if unreadable := UNREADABLE_FILE.match(str(error)):
+                raise self.log.objects.unusable(unreadable[1]) from None
             raise
 
 

@@ -7,6 +7,8 @@ from pydantic import Field, SecretStr, model_validator
 
 from cityflow_assets.settings.section import Section
 
+S3_URL = r"s3://[a-z0-9][a-z0-9.-]+(/(?!\.\.?(/|$))[A-Za-z0-9_.=-]+)*/?"
+
 
 class Lake(Section):
     url: str | None = None
@@ -32,7 +34,7 @@ class Lake(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if "://" in (self.url or "") and not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]+(/[\w./=-]*)?", self.url or ""):
+        if self.url and "://" in self.url and not re.fullmatch(S3_URL, self.url):
             raise ValueError("url must be a folder or s3://bucket/prefix")
         if self.is_s3 and not (self.access_key_id and self.secret_access_key):
             raise ValueError("an s3:// url needs access_key_id and secret_access_key")

@@ -71,19 +71,8 @@ class DuckDBFile(Store):
 
     @contextmanager
     def _use(self, *, read_only: bool) -> Iterator[Connection]:
-        try:
-            with self._lease.use() if self._lease else self._open(read_only=read_only) as db:
-                yield db
-        except RuntimeError as error:
-            # This is what DuckDB makes of Ctrl-C during a query.
-            if "Query interrupted" in str(error):
-                raise (error.__cause__ or KeyboardInterrupt()) from None
-            raise
-        except (duckdb.Error, OSError) as error:
-            if is_disk_full(error):
-                place = self.settings.home
-                raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error
-            raise
+        with self._plain_errors(), self._lease.use() if self._lease else self._open(read_only=read_only) as db:
+            yield db
 
     @contextmanager
     def _open(self, *, read_only: bool) -> Iterator[Connection]:

@@ -1,14 +1,17 @@
 """What the writer needs from a storage back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
+
+import duckdb
 
 from cityflow_assets.errors import Transient
 from cityflow_assets.lake import require
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.warehouse.engine import is_disk_full
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Step
@@ -71,6 +74,22 @@ class Store(ABC):
             return Ledger()
         with self.read() as db:
             return Ledger.read(db, tables, first, last)
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        """Spans every connection, so that Ctrl-C and a full disk end the same way on each store."""
+        try:
+            yield
+        except RuntimeError as error:
+            # This is what DuckDB makes of Ctrl-C during a query.
+            if "Query interrupted" in str(error):
+                raise (error.__cause__ or KeyboardInterrupt()) from None
+            raise
+        except (duckdb.Error, OSError) as error:
+            if is_disk_full(error):
+                place = self.settings.home
+                raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error
+            raise
 
 
 def until_unopposed(write: Callable[[], None]) -> None:

@@ -2,15 +2,20 @@ import os
 import shutil
 import sys
 from datetime import date
+from pathlib import Path
 
+import duckdb
 import pytest
+from pyarrow.fs import FileSelector
 
 from cityflow_assets.defs.trips.pipeline import TRIPS
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month, write_zone_lookup
-from cityflow_assets.planning import Planner
+from cityflow_assets.errors import Transient
+from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
+from cityflow_assets.warehouse.store import open_store
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
@@ -38,6 +43,30 @@ def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lak
     assert "nothing to do" in cityflow("run", "trips")
     assert "nothing to do" in cityflow("run", "retail")
     assert query("from meta.loads order by all") == loads
+
+
+def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake, home, monkeypatch):
+    def alter(sql):
+        with duckdb.connect(home / "warehouse.duckdb") as db:
+            db.execute(sql)
+
+    land_trips(daily_trips())
+    with monkeypatch.context() as alone:
+        alone.delenv("CITYFLOW_LAKE__URL")
+        cityflow("run", "trips")
+    assert "`cityflow lake import` makes one" in cityflow("query", "select 1", exit_code=1)
+    alter('create schema "a.b"')
+    assert "without a dot" in cityflow("lake", "import", exit_code=1)
+    alter('drop schema "a.b"; create table "50% é" as select 1 as a; create view plain as from "50% é"')
+    alter("create macro twice(a) as 2 * a; create view doubled as select twice(a) from plain")
+
+    output = cityflow("lake", "import")
+
+    assert "main.doubled does not work" in output
+    assert "plain" not in output
+    assert open_store(load_settings()).log.vacuum(keep_hours=0) == 0
+    assert query("show tables") == [("50% é",), ("plain",)]
+    assert query("from plain") == [(1,)]
 
 
 def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
@@ -77,6 +106,23 @@ def test_a_shared_file_is_superseded_at_once_and_kept_aside(any_lake, shared_lan
     assert [(each.name, each.path.read_bytes()) for each in landing.files()] == [("a b/sales.csv.gz", b"new")]
     assert landing.get(f".superseded/{digests[0]}/a b/sales.csv.gz").path.read_bytes() == b"old"
     assert digests[0] != digests[1]
+
+
+def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_path, monkeypatch):
+    def interrupted(source, target, size):
+        target.write(source.read(2))
+        raise KeyboardInterrupt
+
+    (file := tmp_path / "rows.csv").write_text("1\n2\n")
+    landing = Landing(load_settings(), "shop")
+    monkeypatch.setattr(shutil, "copyfileobj", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        landing.land(file)
+    assert not [
+        each
+        for each in s3_lake.filesystem().get_file_info(FileSelector(s3_lake.bucket, recursive=True))
+        if each.is_file
+    ]
 
 
 def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(s3_lake, shared_landing, tmp_path):
@@ -120,16 +166,47 @@ def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
     assert "Dagster does not answer" in cityflow(*command, land_trips(daily_trips(), folder=tmp_path), exit_code=1)
 
 
+@pytest.mark.parametrize(("failing", "submitted"), [(0, 1), (1, 3)])
+def test_only_failed_lookups_end_a_backfill_early(
+    failing, submitted, folder_lake, shared_landing, tmp_path, monkeypatch
+):
+    from cityflow_assets.lake import backfill
+
+    # Months go one at a time when their order matters, and the lookups may be up to date.
+    runs = [Run(days, TRIPS.steps[:1]) for days in ([], [date(2024, 1, 1)], [date(2024, 2, 1)], [])][failing:]
+    monkeypatch.setattr(backfill, "waves", lambda *_, **__: [[run] for run in runs])
+    monkeypatch.setattr(
+        backfill.Deployment, "execute", lambda _, job, wave, config: [(wave[0], "Bad." * (wave[0] is runs[0]))]
+    )
+    file = land_trips(daily_trips(), folder=tmp_path)
+    assert f"1 of {submitted} runs failed" in cityflow("lake", "backfill", "trips", file, exit_code=1)
+
+
+@pytest.mark.parametrize("table", ["reports.zone_daily", "meta.loads"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("x")], ids=["gone", "damaged"])
+def test_a_file_that_cannot_be_read_is_named_in_a_sentence(table, damage, folder_lake):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    for file in folder_lake.glob(f"tables/{table}/month=2024-01/*"):
+        damage(file)
+    with pytest.raises(Transient, match=f"cannot be used: .*{table}/month=2024-01"):
+        query(f"from {table}")
+
+
 def test_a_bucket_that_cannot_be_used_is_a_sentence_without_the_keys(s3_lake, tmp_path, monkeypatch):
     monkeypatch.setenv("CITYFLOW_LAKE__URL", "s3://no-such-bucket/lake")
     output = cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path), exit_code=1)
-    assert "The lake at s3://no-such-bucket/lake cannot be used" in output
+    assert "The lake at s3://no-such-bucket/lake cannot be used: 404 Not Found, NoSuchBucket." in output
     assert s3_lake.secret_key not in output + repr(load_settings())
 
 
 @pytest.mark.parametrize(
     ("url", "cause"),
-    [("lake", "lake extra"), ("gs://bucket", "a folder or s3://"), ("s3://bucket", "needs access_key_id")],
+    [
+        ("lake", "lake extra"),
+        ("s3://bucket", "needs access_key_id"),
+        *((url, "a folder or s3://") for url in ("gs://bucket", "s3://bucket/a//b", "s3://bucket/a/../b")),
+    ],
 )
 def test_a_lake_that_cannot_work_is_refused_in_a_sentence(url, cause, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)

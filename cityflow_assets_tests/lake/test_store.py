@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 
+import duckdb
 import pytest
 
 from cityflow_assets.days import month_days
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.lake import connect
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.query import Query
@@ -75,6 +76,46 @@ def test_racing_writers_lose_no_commit_from_the_first_on(folder_lake):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert units() == list(range(24))
+
+
+def test_a_commit_whose_answer_got_lost_is_not_made_twice(folder_lake, monkeypatch):
+    from deltalake import DeltaTable
+    from deltalake.exceptions import CommitFailedError
+
+    def answer_lost(*arguments, **options):
+        commit(*arguments, **options)
+        raise CommitFailedError("The version exists.")
+
+    worker().declare([KEPT])
+    commit = DeltaTable.create_write_transaction
+    monkeypatch.setattr(DeltaTable, "create_write_transaction", answer_lost)
+    until_unopposed(lambda: write(JANUARY, 1))
+    assert units() == [1]
+
+
+def test_ctrl_c_during_a_query_is_an_interruption_on_either_store(backend):
+    worker().declare([KEPT])
+    with pytest.raises(KeyboardInterrupt), worker().transaction([KEPT], [JANUARY]) as db:
+        add(db, JANUARY, 1)
+        raise RuntimeError("Query interrupted") from KeyboardInterrupt()
+    assert units() == []
+
+
+def test_a_full_disk_is_named_on_either_store(backend):
+    worker().declare([KEPT])
+    with pytest.raises(Transient, match="is full"), worker().transaction([KEPT], [JANUARY]):
+        raise duckdb.IOException("Could not write file: No space left on device")
+
+
+def test_a_full_disk_here_is_not_blamed_on_the_bucket(s3_lake, home, monkeypatch):
+    worker().declare([KEPT])
+
+    def no_space(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", no_space)
+    with pytest.raises(Transient, match="The disk that holds"):
+        units()
 
 
 def test_the_writer_builds_a_month_again_after_losing_it(folder_lake):
@@ -210,3 +251,9 @@ def test_a_newer_format_is_refused(folder_lake, monkeypatch):
     worker().declare([KEPT])
     with pytest.raises(CityFlowError, match="format version 99"):
         units()
+
+
+def test_a_folder_whose_name_delta_would_misread_is_refused(folder_lake, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_LAKE__URL", "a%20b")
+    with pytest.raises(CityFlowError, match="misreads the %20"):
+        worker()
