@@ -6,14 +6,11 @@ from datetime import date
 from itertools import groupby
 from typing import Any
 
-from cityflow_assets.components.source import LandedRows
-from cityflow_assets.days import FIRST_DAY, day_range, today
+from cityflow_assets.days import day_range
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.defs.trips.sources import ZONE_LOOKUP, ZONE_SHAPES, TripFiles, landed_months
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.ledger import Failure, Ledger
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import open_store
@@ -25,17 +22,6 @@ def pipeline_statuses(settings: Settings) -> dict[str, dict[str, Any]]:
     declared = pipelines(settings)
     ledger = open_store(settings).ledger(table for pipeline in declared.values() for table in pipeline.tables)
     return {name: _status(pipeline, settings, ledger) for name, pipeline in declared.items()}
-
-
-def unread_files(pipeline: Pipeline, settings: Settings) -> list[str]:
-    """The landed files that no run reads, because of their names."""
-    source, chosen = pipeline.intake.source, pipeline.chosen_parts(settings)
-    names = [file.name for file in Landing(settings, pipeline.name).files()]
-    if isinstance(source, TripFiles):
-        months = (files for month, files in landed_months(settings).items() if FIRST_DAY <= month <= today())
-        read = {file.name for files in months for part, file in files.items() if part in (chosen or files)}
-        return [name for name in names if name not in read and name not in (ZONE_LOOKUP, ZONE_SHAPES)]
-    return [name for name in names if isinstance(source, LandedRows) and not source.matches(name)]
 
 
 def describe_files(names: Sequence[str]) -> str:
@@ -57,7 +43,7 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
         failures = _still_mendable(planner)
         errors += pipeline.source_errors(settings, ledger)
-        unread = unread_files(pipeline, settings)
+        unread = pipeline.unread_files(settings)
     except (CityFlowError, OSError) as error:
         errors.append(str(error))
     return {

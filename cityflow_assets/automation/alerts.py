@@ -150,7 +150,8 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
         # Dagster's own words for a run whose process crashed are only that it was marked as failed.
         items = failures(instance, run) or [Failure(cause or ORPHAN_MESSAGE)]
     else:
-        items = [Failure(cause, (event.step_key or "").replace("_", "/", 1))]
+        step = event.step_key or ""
+        items = [Failure(cause, step.replace("_", " " if step.endswith("_views") else "/", 1))]
     assets = ", ".join(sorted(key.to_user_string() for key in run.asset_selection or ())) or f"all of {run.job_name}"
     ends = (run.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end"))
     days = " to ".join(dict.fromkeys(filter(None, ends))) or run.tags.get("dagster/partition", "")

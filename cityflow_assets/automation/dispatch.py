@@ -19,7 +19,7 @@ from cityflow_assets.log import log
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.status import describe_files, unread_files
+from cityflow_assets.status import describe_files
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.metadata import asset_key
 from cityflow_assets.warehouse.steps import Pipeline
@@ -114,7 +114,7 @@ def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: Fil
     """The files to wait for. A steady stream of whole files never settles, so it is waited for only so long."""
     now, settle = time.time(), settings.automation.settle_seconds
     new = {name for name, (_, *changes) in files.items() if any(abs(now - change) < settle for change in changes)}
-    names = sorted(new.difference(unread_files(pipeline, settings))) if new else []
+    names = sorted(new.difference(pipeline.unread_files(settings))) if new else []
     if not (names and memory.arriving and set(memory.arriving) <= set(_marks(files))):
         memory.arriving_since = now if names else 0
     if now - memory.arriving_since >= MOST_SETTLINGS * settle:
@@ -129,7 +129,7 @@ def _why_idle(pipeline: Pipeline, settings: Settings, memory: Memory) -> str:
         days = describe_days(day for work in memory.failed for day in work.days) or memory.failed[0].step
         until = "a pause is over" if all(work.retry_at for work in memory.failed) else "files, settings or code change"
         reasons.append(f"The load of {days} did not complete, and waits until {until}.")
-    if unread := unread_files(pipeline, settings):
+    if unread := pipeline.unread_files(settings):
         reasons.append(f"Not read: {describe_files(unread)}.")
     return " ".join(reasons) or "Everything that is landed is loaded."
 

@@ -142,6 +142,9 @@ class LandedRows(Source):
             if id(settings) in self._listings:
                 self._listings[id(settings)] = None
 
+    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
+        return [file.name for file in self.landing(settings).files() if not self.matches(file.name)]
+
     def errors(self, request: Request) -> list[str]:
         return self.survey(request.settings, request.ledger).errors
 

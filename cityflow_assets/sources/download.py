@@ -127,7 +127,7 @@ def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError
         case _Refused(status=403 | 404):
             return 2, NotPublished(
                 f"The server answered {error.status} for {_public(url)}: "
-                "the month may not be published yet, or the server is throttling."
+                "it may not be published yet, or the server is throttling."
             )
         case _Refused(status=status) if status not in (408, 429) and status < 500:
             return 1, CityFlowError(f"The server answered {status} for {_public(url)}.")

@@ -148,7 +148,8 @@ class Warehouse(dg.IOManager):
         failure = dg.Failure(
             "\n".join(dict.fromkeys(map(str, errors))),
             {
-                "asset": load.step.main.name.replace(".", "/"),
+                # The last step also fails for what is wrong with the run as a whole, such as an unreadable file.
+                "asset": load.step.main.name.replace(".", "/") if load.outcome and load.outcome.errors else "",
                 "days": describe_days(set(load.days) - stored),
                 "transient": transient,
             },

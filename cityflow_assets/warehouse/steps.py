@@ -68,6 +68,10 @@ class Source(ABC):
         """Why some files cannot be read at all. They belong to no day, and fail a run after it has loaded the rest."""
         return ()
 
+    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
+        """The landed files that no run reads, because of their names."""
+        return []
+
     def session(self, settings: Settings) -> AbstractContextManager[None]:
         """Spans a step's months, during which the source need not look for changes."""
         return nullcontext()
@@ -216,6 +220,10 @@ class Pipeline:
     def source_errors(self, settings: Settings, ledger: Ledger) -> Sequence[str]:
         source = self.intake.source
         return source.errors(Request(self.intake, settings, ledger, ())) if source else ()
+
+    def unread_files(self, settings: Settings) -> list[str]:
+        source = self.intake.source
+        return source.unread(settings, self.chosen_parts(settings)) if source else []
 
     def chosen_parts(self, settings: Settings) -> tuple[str, ...]:
         return tuple(sorted(set(getattr(settings, self.parts_setting)))) if self.parts_setting else ()

@@ -14,7 +14,7 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
-from cityflow_assets_tests.support import daily_trips, land_trips, materialize
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 
 PASSWORD = "correct-horse"
 HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
@@ -119,6 +119,17 @@ def test_an_unreadable_file_is_mailed_once_however_many_runs_it_fails(daemon, in
     (mail,) = inbox
     assert "retail cannot be loaded" in mail["Subject"]
     assert "junk.csv" in mail.get_content()
+
+
+def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(daemon, inbox):
+    folder = load_settings().landing("retail")
+    folder.mkdir(parents=True)
+    (folder / "junk.csv").write_text("what,is\nthis,file\n")
+    (folder / "a.csv").write_text("store,amount,date\nNorth,5.00,2024-01-01\n")
+    cityflow("run", "retail", exit_code=1)
+    daemon.sense("mail")
+    (mail,) = inbox
+    assert "retail failed" in mail["Subject"] and "junk.csv" in mail.get_content()
 
 
 def test_a_failure_that_the_sensor_keeps_coming_back_to_is_mailed_once_a_day(daemon, inbox, monkeypatch, wait):

@@ -41,15 +41,13 @@ def land(settings: Settings, files: Sequence[Path], day: date | None) -> list[st
     reasons = {file: _why_unwelcome(settings, file.name.lower()) for file in files}
     for file in (file for file in files if not reasons[file]):
         landing(settings).land(file, file.name.lower())
-    read = {file.name for month in landed_months(settings).values() for file in month.values()}
-    for name in sorted({file.name for file in landing(settings).files()} - read - {ZONE_LOOKUP, ZONE_SHAPES}):
-        cause = "another file has the same month and type" if parse_name(name) else "it does not have a TLC name"
-        log.warning("%s in %s is not loaded: %s.", name, landing(settings).folder, cause)
+    for name in TripFiles().unread(settings, ()):
+        log.warning("%s in %s is not loaded: it %s.", name, landing(settings).folder, _why_unwelcome(settings, name))
     return [f"{file.name} {reason}." for file, reason in reasons.items() if reason]
 
 
 def _why_unwelcome(settings: Settings, name: str) -> str:
-    """Why a run would not read a FILE of this name; empty if it would."""
+    """Why a run would not read a file of this name; empty if it would."""
     if name in (ZONE_LOOKUP, ZONE_SHAPES):
         return ""
     if not (parsed := parse_name(name)):
@@ -120,6 +118,11 @@ class TripFiles(Source):
             # An unreadable file fails in the transaction, where the failure is recorded against its type.
             for warning in file.warnings() if file.is_readable else ():
                 log.warning("%s", warning)
+
+    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
+        months = (files for month, files in landed_months(settings).items() if FIRST_DAY <= month <= today())
+        read = {file.name for files in months for part, file in files.items() if part in (chosen_parts or files)}
+        return [file.name for file in landing(settings).files() if file.name not in {*read, ZONE_LOOKUP, ZONE_SHAPES}]
 
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]

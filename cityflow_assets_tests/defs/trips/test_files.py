@@ -147,7 +147,7 @@ def test_a_landed_file_that_is_not_read_gets_a_warning():
     frame().to_csv(folder / f"{NAME}.csv")
     frame().to_csv(folder / "january.csv")
     output = cityflow("run", "trips")
-    assert "another file has the same month" in output
+    assert f"it would give way to {NAME}.parquet" in output
     assert "january.csv" in output
     assert value("select count(*) from raw.trips") == 6
 
