@@ -10,6 +10,7 @@ import re
 import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +21,15 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
-from cityflow_assets.lake.objects import Objects
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.lake.objects import REQUESTS_AT_ONCE, Objects
 from cityflow_assets.warehouse.store import Conflict
 
 FOLDER = "tables"
 ALL = "all"
 """The month, or the part, of a file whose table is not cut that way."""
+OWN_PATH = re.compile(r"[\w.]+/month=[\w-]+/\.?[0-9a-f]{32}\.parquet(\.\w+\.draft)?")
+"""What `upload` stores, or leaves when it is killed."""
 COMMIT_ATTEMPTS = 100
 PARTITIONS = ["table_name", "month", "part"]
 # Delta wants one column that is no partition. The files' own columns are in the catalog.
@@ -80,7 +84,7 @@ class Log:
 
     def upload(self, file: Path, table_name: str, month: str, part: str) -> DataFile:
         """Store a file under a new name. No reader sees it before a commit names it."""
-        # Delta would escape other characters, and its vacuum passes over a folder that starts like a hidden one.
+        # Delta would escape other characters, and does not list a folder that starts like a hidden one.
         folder = re.sub(r"[^A-Za-z0-9_.]", "_", table_name).lstrip("_.") or "table"
         path = f"{folder}/month={month}/{uuid4().hex}.parquet"
         stored = DataFile(table_name, month, part, path, file.stat().st_size)
@@ -120,13 +124,22 @@ class Log:
         """Delete the files that were superseded, or left by a killed run, longer ago than this."""
         with self._lock, self.objects.reaching(DeltaError):
             delta = self._latest()
-            return len(delta.vacuum(keep_hours, False, enforce_retention_duration=False, full=True)) if delta else 0
+            # Delta only lists them, since it would also delete whatever else somebody keeps in the folder.
+            unused = (
+                delta.vacuum(keep_hours, dry_run=True, enforce_retention_duration=False, full=True) if delta else []
+            )
+        own = [f"{FOLDER}/{path}" for path in unused if OWN_PATH.fullmatch(path)]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return sum(pool.map(self.objects.delete, own))
 
     def _latest(self) -> DeltaTable | None:
         if self._delta:
             self._delta.update_incremental()
         elif DeltaTable.is_deltatable(self._uri, self.objects.delta_options):
-            self._delta = DeltaTable(self._uri, storage_options=self.objects.delta_options)
+            delta = DeltaTable(self._uri, storage_options=self.objects.delta_options)
+            if delta.metadata().partition_columns != PARTITIONS:
+                raise CityFlowError(f"{self._uri} was not made by CityFlow; choose another url for the lake.")
+            self._delta = delta
         return self._delta
 
     def _create(self) -> None:

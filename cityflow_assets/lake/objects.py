@@ -18,6 +18,7 @@ from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
 
 CHUNK_BYTES = 8 * 2**20
+REQUESTS_AT_ONCE = 8
 UNUSED_SECONDS = 6 * 3600
 
 
@@ -30,7 +31,7 @@ class Objects(ABC):
     @property
     @abstractmethod
     def filesystem(self) -> Any:
-        """For Arrow datasets."""
+        """Arrow's way to the files."""
 
     @abstractmethod
     def put(self, file: Path, name: str) -> None:
@@ -39,6 +40,13 @@ class Objects(ABC):
     @abstractmethod
     def local(self, name: str, folder: Path) -> Path:
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
+
+    def delete(self, name: str) -> bool:
+        """Returns whether the file was there."""
+        with self.reaching(), suppress(FileNotFoundError):
+            self.filesystem.delete_file(f"{self.root}/{name}")
+            return True
+        return False
 
     @contextmanager
     def reaching(self, also: type[Exception] = OSError) -> Iterator[None]:
@@ -127,8 +135,8 @@ class Bucket(Objects):
             with self.reaching():
                 self.filesystem.move(f"{self.root}/{draft}", f"{self.root}/{name}")
         except BaseException:
-            with suppress(OSError):
-                self.filesystem.delete_file(f"{self.root}/{draft}")
+            with suppress(Transient):
+                self.delete(draft)
             raise
 
     def version(self, name: str) -> str:

@@ -9,13 +9,12 @@ import duckdb
 
 from cityflow_assets.lake.catalog import CATALOG, Shape
 from cityflow_assets.lake.log import DataFile, Log, Scope
-from cityflow_assets.lake.objects import remove_unused
+from cityflow_assets.lake.objects import REQUESTS_AT_ONCE, remove_unused
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.query import Connection, parquet_rows
 from cityflow_assets.warehouse.schema import check_format
 
 LEDGER = tuple(table.name for table in META_TABLES)
-DOWNLOADS_AT_ONCE = 8
 
 
 class Snapshot:
@@ -43,7 +42,7 @@ class Snapshot:
             waiting = left
 
     def local(self, files: Iterable[DataFile], folder: Path) -> list[Path]:
-        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(lambda file: self.log.objects.local(file.name, folder), files))
 
     def _make_view(self, shape: Shape) -> bool:

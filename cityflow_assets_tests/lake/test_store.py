@@ -182,6 +182,32 @@ def test_a_killed_writer_changes_nothing_and_its_leavings_are_cleared(folder_lak
     assert units() == [0, 1]
 
 
+def test_a_vacuum_deletes_only_the_lakes_own_files(any_lake, tmp_path):
+    log = worker().log
+    (file := tmp_path / "mine").write_text("mine")
+    draft = f"validated.kept/month=all/.{'0' * 32}.parquet.{'1' * 32}.draft"
+    for name in ("sales/2024.parquet", draft):
+        log.objects.put(file, f"tables/{name}")
+    worker().declare([KEPT])
+    write(JANUARY, 0)
+    write(JANUARY, 1)
+    assert log.vacuum(keep_hours=0) == 2
+    assert log.objects.local("tables/sales/2024.parquet", tmp_path).read_text() == "mine"
+    with pytest.raises(Transient):
+        log.objects.local(f"tables/{draft}", tmp_path)
+    assert (log.vacuum(keep_hours=0), units()) == (0, [0, 1])
+
+
+def test_somebody_elses_delta_table_is_left_alone(folder_lake):
+    from deltalake import DeltaTable
+
+    from cityflow_assets.lake.log import SCHEMA
+
+    DeltaTable.create(folder_lake / "tables", SCHEMA)
+    with pytest.raises(CityFlowError, match="not made by CityFlow"):
+        worker().declare([KEPT])
+
+
 def test_an_old_file_that_was_only_just_superseded_is_kept(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 0)
