@@ -62,3 +62,14 @@ def test_for_hire_months_join_stored_cab_months_without_touching_them():
     assert query("from reports.zone_daily where taxi_type = 'yellow' order by all") == cabs
     assert value("select sum(driver_pay) from raw.trips") == 15
     assert value("select count(company) from validated.trips") == 2
+
+
+def test_an_fhvhv_refund_cancels_one_charge_and_leaves_the_other_trip():
+    refund = high_volume(base_passenger_fare=-20.0, tolls=-1.0, tips=0.0)
+    land_trips([high_volume(), high_volume(driver_pay=16.0), refund], taxi_type="fhvhv")
+    cityflow("run", "trips")
+    assert query("select source_row, reason from validated.rejected_trips order by 1") == [
+        (1, "reversed"),
+        (3, "reversal"),
+    ]
+    assert value("select source_row from validated.trips") == 2
