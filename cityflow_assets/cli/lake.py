@@ -56,10 +56,11 @@ def backfill(
     last: date | None,
     taxi_types: str | None,
     full_refresh: bool,
+    allow_empty: bool,
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import land_and_plan
+    from cityflow_assets.cli.runner import days_without_chosen_parts, land_and_plan, warehouse_config
     from cityflow_assets.lake.backfill import Deployment, describe, waves
     from cityflow_assets.publish.publish import publish
 
@@ -68,7 +69,7 @@ def backfill(
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
     planner, days, errors = land_and_plan(settings, pipeline, files, first, last)
-    config = {"only_stale": not full_refresh, "taxi_types": list(settings.taxi_types)}
+    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
     deployment, built, failed = Deployment(dagster_url.rstrip("/")), 0, []
     for wave in waves(planner, days, everything=full_refresh):
         for run, cause in deployment.execute(pipeline, wave, config):
@@ -88,6 +89,8 @@ def backfill(
     if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
     publish(store, answerable=[pipeline])
+    if not allow_empty and (errors := days_without_chosen_parts(planner, days)):
+        raise CityFlowError("\n".join(errors))
     store.log.vacuum(settings.lake.keep_hours)
     click.echo(f"{pipeline}: {len(days):,} days are up to date, after {built} runs.")
 

@@ -24,6 +24,7 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
         day_options,
         click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use."),
         click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed."),
+        click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows."),
     )
     for decorate in reversed(decorators):
         command = decorate(command)

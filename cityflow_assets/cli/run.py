@@ -11,7 +11,6 @@ from cityflow_assets.cli.options import load_options
 
 @click.command()
 @load_options
-@click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows.")
 def run(
     pipeline: str,
     files: tuple[Path, ...],

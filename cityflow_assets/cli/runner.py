@@ -33,7 +33,7 @@ def run_pipeline(
     """Returns whether every requested day is stored and has passed its blocking checks."""
     planner, days, unreadable = land_and_plan(settings, name, files, first, last)
     pipeline, before = planner.pipeline, planner.ledger
-    config = {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": list(settings.taxi_types)}
+    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
     attempted: list[Run] = []
     errors: list[str] = []
     failed: dict[Step, set[date | None]] = {}
@@ -57,7 +57,7 @@ def run_pipeline(
     refused = {day for days in failed.values() for day in days if day}
     print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
     if not (errors or allow_empty):
-        errors += _days_without_chosen_parts(planner, days)
+        errors += days_without_chosen_parts(planner, days)
     errors += [message for message in unreadable if not any(message in error for error in errors)]
     for message in dict.fromkeys(errors):
         click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
@@ -82,7 +82,11 @@ def land_and_plan(
     return planner, days, unreadable
 
 
-def _days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:
+def warehouse_config(settings: Settings, *, full_refresh: bool, allow_empty: bool) -> dict[str, Any]:
+    return {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": list(settings.taxi_types)}
+
+
+def days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:
     """Such days are up to date, having passed their row-count check in a load of other parts."""
     table, parts = planner.pipeline.intake.main, planner.pipeline.chosen_parts(planner.settings)
     empty = parts and set(days) & planner.ledger.days(table) - planner.ledger.days(table, parts)

@@ -23,7 +23,8 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
             "memory_limit": f"{int(settings.memory_limit)}B",
-            # Both let a large load reuse its memory, where it would return it and fault it in again.
+            # These three let a large load reuse its memory, where it would return it and fault it in again.
+            "block_allocator_memory": f"{settings.memory_limit // 2}B",
             "write_buffer_row_group_count": 1,
             "allocator_flush_threshold": "1GB",
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
@@ -54,4 +55,5 @@ def is_disk_full(error: Exception) -> bool:
 def is_machine_trouble(error: duckdb.Error) -> bool:
     """Whether a query failed for a reason other than its SQL or its data."""
     kinds = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.FatalException, duckdb.TransactionException)
-    return isinstance(error, kinds) or is_disk_full(error)
+    # A lake's files are read through Arrow.
+    return isinstance(error, kinds) or is_disk_full(error) or "reading the Arrow source failed" in str(error)
