@@ -1,4 +1,4 @@
-"""How CityFlow behaves in a full warehouse, and on large months: `python -m benchmarks.growth`."""
+"""How CityFlow behaves in a full warehouse, and on large loads: `python -m benchmarks.growth`."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -77,13 +77,15 @@ def reloads() -> Rows:
     yield "one month, reloaded", typical(runs[1:])
 
 
-def large_months() -> Rows:
+def large_loads() -> Rows:
+    three_years = [month.replace(year=year) for year in (2022, 2023, 2024) for month in YEAR]
+    yield "three years, empty warehouse", cold(synthetic_months(three_years, USUAL_MONTH_ROWS))
     yield "a yellow month of 30 million rows", cold(synthetic_months(YEAR[:1], 30_000_000))
     yield "an fhvhv month of 20 million rows", cold(synthetic_months(YEAR[:1], 20_000_000, "fhvhv"))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (full_warehouse, reloads, large_months)}
+    parts = {part.__name__: part for part in (full_warehouse, reloads, large_loads)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     chosen = parser.parse_args().only

@@ -19,7 +19,7 @@ from statistics import median
 import psutil
 
 import cityflow_assets
-from cityflow_assets.demo import trips
+from cityflow_assets.demo import trips, zones
 
 WORK = Path(__file__).resolve().parent / "work"
 OWN_BIN = Path(sys.executable).parent
@@ -84,7 +84,7 @@ def typical(runs: Sequence[Measurement]) -> Measurement:
 
 def synthetic_months(months: Iterable[date], rows: int, taxi_type: str = "yellow") -> list[Path]:
     """Trip files, kept until the generator changes."""
-    generator = sha256(Path(trips.__file__).read_bytes()).hexdigest()[:8]
+    generator = sha256(b"".join(Path(each).read_bytes() for each in (trips.__file__, zones.__file__))).hexdigest()[:8]
     folder = WORK / "synthetic" / f"{rows}-{generator}"
     return [
         next(folder.glob(f"{taxi_type}_*_{month:%Y-%m}.parquet"), None)
@@ -98,7 +98,7 @@ def fresh_home(trip_files: Iterable[Path] = ()) -> Iterator[Path]:
     """A throwaway data folder that holds only links to `trip_files` and a synthetic zone lookup."""
     WORK.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="home-", dir=WORK) as name:
-        landing = trips.write_zone_lookup(Path(name, "landing", "trips")).parent
+        landing = zones.write_zone_lookup(Path(name, "landing", "trips")).parent
         for file in trip_files:
             (landing / file.name).hardlink_to(file)
         yield Path(name)

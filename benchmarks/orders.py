@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import harness
 from benchmarks.harness import Command, Measurement
-from cityflow_assets.demo import files, trips
+from cityflow_assets.demo import files, zones
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.query import Query
@@ -66,7 +66,7 @@ CASES: list[tuple[str, str, int, Callable[[Path, int], Path]]] = [
 def timed(command: Command, runs: int) -> Measurement:
     def once() -> Measurement:
         with harness.fresh_home() as home:
-            trips.write_zone_shapes(home / "landing" / "trips")
+            zones.write_zone_shapes(home / "landing" / "trips")
             return harness.measure([command], home, {"CITYFLOW_HOME": str(home)})
 
     return harness.typical([once() for _ in range(runs)])

@@ -6,7 +6,7 @@ import pytest
 
 from cityflow_assets import planning
 from cityflow_assets.defs.trips.pipeline import TRIPS
-from cityflow_assets.demo.trips import write_zone_lookup
+from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,

@@ -14,7 +14,7 @@ import click
 from cityflow_assets.cli.console import print_table
 from cityflow_assets.cli.runner import run_pipeline
 from cityflow_assets.days import ONE_DAY, month_of, next_month, today
-from cityflow_assets.demo import files, trips
+from cityflow_assets.demo import files, trips, zones
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import open_store
@@ -92,7 +92,7 @@ def _write_sources(folder: Path) -> dict[str, list[Path]]:
         trips.write_month(tlc, kind, month, rows) for month in (first, second) for kind, rows in TRIPS_A_MONTH.items()
     ]
     return {
-        "trips": [trips.write_zone_lookup(tlc), trips.write_zone_shapes(tlc), *months],
+        "trips": [zones.write_zone_lookup(tlc), zones.write_zone_shapes(tlc), *months],
         "retail": [files.write_orders(folder / "retail", 3_000, first, days)],
         "tolls": [files.write_tolls(folder / "tolls", 2_000, first, days)],
         "events": [files.write_events(folder / "events", 2_000, first, days)],

@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from cityflow_assets.demo.trips import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
+from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 

@@ -10,7 +10,8 @@ import pytest
 import shapefile
 
 from cityflow_assets.demo import trips
-from cityflow_assets.demo.trips import MIN_ROWS, write_month, write_zone_lookup, write_zone_shapes
+from cityflow_assets.demo.trips import MIN_ROWS, write_month
+from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
 
 JANUARY = date(2024, 1, 1)
 TIMES = {

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cityflow_assets.demo.trips import write_month, write_zone_lookup
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets_tests.support import cityflow, finish, graphql, query, snapshot, spawn, wait_for
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TEST_CLUSTER"), reason="`make test-cluster` runs these")

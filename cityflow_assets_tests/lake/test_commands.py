@@ -10,7 +10,8 @@ from pyarrow.fs import FileSelector
 
 from cityflow_assets.defs.trips.pipeline import TRIPS
 from cityflow_assets.demo import files
-from cityflow_assets.demo.trips import write_month, write_zone_lookup
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.errors import Transient
 from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import load_settings
@@ -191,6 +192,29 @@ def test_a_file_that_cannot_be_read_is_named_in_a_sentence(table, damage, folder
         damage(file)
     with pytest.raises(Transient, match=f"cannot be used: .*{table}/month=2024-01"):
         query(f"from {table}")
+
+
+@pytest.mark.parametrize("command", [["report"], ["run", "trips", "--full-refresh"]])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("x")], ids=["gone", "damaged"])
+def test_a_file_that_cannot_be_read_is_not_taken_for_a_broken_view_or_bad_data(command, damage, folder_lake, home):
+    source = land_trips(daily_trips())
+    cityflow("run", "trips")
+    source.unlink()
+    shutil.rmtree(home / "published")
+    for table in ("raw.trips", "reports.zone_daily"):
+        for file in folder_lake.glob(f"tables/{table}/month=2024-01/*"):
+            damage(file)
+    assert "cannot be used" in cityflow(*command, exit_code=1)
+    assert not query("from meta.check_results where not passed and blocking")
+
+
+def test_a_backfill_fails_for_days_without_the_chosen_type_unless_allowed(folder_lake, shared_landing, tmp_path):
+    yellow = land_trips(daily_trips(days=(1, 2)), folder=tmp_path)
+    green = land_trips(daily_trips(days=(1,)), taxi_type="green", folder=tmp_path)
+    cityflow("run", "trips", yellow, green)
+    command = ["lake", "backfill", "trips", "--taxi-types", "green", "--from", "2024-01-01", "--to", "2024-01-02"]
+    assert "no green rows on 2024-01-02" in cityflow(*command, exit_code=1)
+    cityflow(*command, "--allow-empty")
 
 
 def test_a_bucket_that_cannot_be_used_is_a_sentence_without_the_keys(s3_lake, tmp_path, monkeypatch):

@@ -5,7 +5,8 @@ from datetime import date, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cityflow_assets.demo.trips import write_month, write_zone_lookup, write_zone_shapes
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
 from cityflow_assets_tests.support import cityflow
 
 

@@ -1,7 +1,7 @@
 import pyproj
 import pytest
 
-from cityflow_assets.demo.trips import write_zone_shapes
+from cityflow_assets.demo.zones import write_zone_shapes
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.zone_shapes import zone_outlines, zone_polygons, zones_of
 

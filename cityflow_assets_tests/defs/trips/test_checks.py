@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from cityflow_assets.defs.trips.pipeline import TRIPS
-from cityflow_assets.demo.trips import write_zone_lookup
+from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.warehouse.assets import pipeline_assets
 from cityflow_assets.warehouse.io_manager import WarehouseIOManager
 from cityflow_assets.warehouse.query import Query

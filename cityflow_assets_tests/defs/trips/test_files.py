@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.demo.trips import write_zone_lookup
+from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.sources import download
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
