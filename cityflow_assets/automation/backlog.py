@@ -43,6 +43,7 @@ class Backlog:
         self.pipeline, self.settings = pipeline, settings
         self._planner = Planner(pipeline, settings)
         self._steps = {step.main.name: step for step in pipeline.steps}
+        self._settings_digest = settings_digest(settings)
         self._contents, self._basis = cache(self._read_contents), cache(self._digest_basis)
         known = self._planner.days()
         self._recent = self._recent_days(scheduled_day) if scheduled_day else set()
@@ -147,7 +148,7 @@ class Backlog:
         feeds = [other for other in self.pipeline.steps if set(other.tables) & set(step.upstream)]
         return digest(
             step.code,
-            settings_digest(self.settings),
+            self._settings_digest,
             *sorted(map(str, self._contents(step, days).items())),
             *(self._basis(feed, days if feed.daily else ()) for feed in feeds),
             self._planner.ledger.digest(set(step.upstream) - set(self.pipeline.tables)),
