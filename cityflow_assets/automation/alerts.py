@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import BaseModel, ValidationError
 
-from cityflow_assets.automation.history import UNFINISHED, Failure, failures, root_cause
+from cityflow_assets.automation.history import UNFINISHED, Failure, failures, root_cause, step_subject
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.errors import CityFlowError, Transient
@@ -150,8 +150,7 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
         # Dagster's own words for a run whose process crashed are only that it was marked as failed.
         items = failures(instance, run) or [Failure(cause or ORPHAN_MESSAGE)]
     else:
-        step = event.step_key or ""
-        items = [Failure(cause, step.replace("_", " " if step.endswith("_views") else "/", 1))]
+        items = [Failure(cause, step_subject(event.step_key or ""))]
     assets = ", ".join(sorted(key.to_user_string() for key in run.asset_selection or ())) or f"all of {run.job_name}"
     ends = (run.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end"))
     days = " to ".join(dict.fromkeys(filter(None, ends))) or run.tags.get("dagster/partition", "")

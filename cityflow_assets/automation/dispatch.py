@@ -165,7 +165,9 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
                     replace(work, retry_at=ended_at + LONGEST_PAUSE_SECONDS) for work in memory.launched[key]
                 ]
             continue
-        failed_steps = {each.asset.replace("/", "."): each for each in failures(instance, run) if each.asset}
+        # An unreadable file fails a run without naming an asset, and is no setback for its work.
+        refusals = (each for each in failures(instance, run) if each.asset or not each.may_pass)
+        failed_steps = {each.asset.replace("/", "."): each for each in refusals}
         for work in memory.launched[key]:
             failure = failed_steps.get(work.step)
             if failure and not (failure.may_pass or disturbed):

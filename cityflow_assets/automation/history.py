@@ -1,5 +1,6 @@
 """Reads from Dagster's event log why a run failed."""
 
+import re
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -28,6 +29,12 @@ def step_failure(data: Any) -> Failure:
     facts: dict[str, Any] = {name: each.value for name, each in told.metadata.items()} if told else {}
     cause = (told and told.description) or root_cause(data.error)
     return Failure(cause, facts.get("asset", ""), facts.get("days", ""), facts.get("transient", True))
+
+
+def step_subject(step_key: str) -> str:
+    """The asset that a step is named after. The step of a pipeline's views is named after none."""
+    asset, found = re.subn(r"^(raw|validated|reports)_", r"\1/", step_key)
+    return asset if found else step_key.replace("_", " ")
 
 
 def root_error(error: Any) -> Any:

@@ -8,7 +8,9 @@ import trustme
 from aiosmtpd.smtp import AuthResult
 
 from cityflow_assets.automation import alerts, dispatch
+from cityflow_assets.automation.history import step_subject
 from cityflow_assets.automation.mail import send
+from cityflow_assets.automation.memory import recall
 from cityflow_assets.definitions import defs
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import load_settings
@@ -119,6 +121,7 @@ def test_an_unreadable_file_is_mailed_once_however_many_runs_it_fails(daemon, in
     (mail,) = inbox
     assert "retail cannot be loaded" in mail["Subject"]
     assert "junk.csv" in mail.get_content()
+    assert recall(load_settings(), "retail").setbacks == 0  # Or it would lengthen the pause after other failures.
 
 
 def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(daemon, inbox):
@@ -130,6 +133,14 @@ def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(
     daemon.sense("mail")
     (mail,) = inbox
     assert "retail failed" in mail["Subject"] and "junk.csv" in mail.get_content()
+
+
+@pytest.mark.parametrize(
+    ("step", "subject"),
+    [("raw_trips", "raw/trips"), ("raw_page_views", "raw/page_views"), ("trips_views", "trips views")],
+)
+def test_a_retried_step_is_named_by_its_asset_if_it_has_one(step, subject):
+    assert step_subject(step) == subject
 
 
 def test_a_failure_that_the_sensor_keeps_coming_back_to_is_mailed_once_a_day(daemon, inbox, monkeypatch, wait):
