@@ -189,7 +189,7 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
         ("a.csv", CLEAN.encode() + b"1,caf\xe9,1\n", "mixes UTF-8"),
         ("a.csv", HEADER.encode() + b"1,\xff,1\n" + b"2,b,1\n" * 20_000 + "3,Київ,1\n".encode(), "mixes UTF-8"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "truncated"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),
         ("a.json", '[{"shop": "a", "amount": 1}]', "no column for store"),
