@@ -60,7 +60,7 @@ def backfill(
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import days_without_chosen_parts, land_and_plan, warehouse_config
+    from cityflow_assets.cli.runner import days_without_chosen_parts, land, plan, warehouse_config
     from cityflow_assets.lake.backfill import Deployment, describe, waves
     from cityflow_assets.publish.publish import publish
 
@@ -68,7 +68,8 @@ def backfill(
     settings = store.settings
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
-    planner, days, errors = land_and_plan(settings, pipeline, files, first, last)
+    declared, turned_away = land(settings, pipeline, files, first)
+    planner, days, errors = plan(declared, settings, first, last, turned_away)
     config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
     deployment, built, failed = Deployment(dagster_url.rstrip("/")), 0, []
     for wave in waves(planner, days, everything=full_refresh):

@@ -1,7 +1,10 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import date
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +34,34 @@ def run_pipeline(
     allow_empty: bool = False,
 ) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
-    planner, days, unreadable = land_and_plan(settings, name, files, first, last)
-    pipeline, before = planner.pipeline, planner.ledger
+    pipeline, turned_away = land(settings, name, files, first)
+    with _getting_ahead(pipeline, settings, first, last):
+        planner, days, unreadable = plan(pipeline, settings, first, last, turned_away)
+        errors = _build(planner, days, full_refresh=full_refresh, allow_empty=allow_empty)
+    errors += [message for message in unreadable if not any(message in error for error in errors)]
+    for message in dict.fromkeys(errors):
+        click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
+    return not errors
+
+
+@contextmanager
+def _getting_ahead(pipeline: Pipeline, settings: Settings, first: date | None, last: date | None) -> Iterator[None]:
+    """New files mean that there will be a run, so one core looks at them while another imports Dagster."""
+    source, spare_core = pipeline.intake.source, ThreadPoolExecutor(1)
+    try:
+        if source and (chores := source.chores(settings, first or date.min, last or date.max)):
+            for chore in chores:
+                spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
+            for module in ("cityflow_assets.definitions", "cityflow_assets.instance.local"):
+                import_module(module)
+        yield
+    finally:
+        spare_core.shutdown(cancel_futures=True)
+
+
+def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_empty: bool) -> list[str]:
+    """Prints the summary, and returns the errors."""
+    pipeline, settings, before = planner.pipeline, planner.settings, planner.ledger
     config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
     attempted: list[Run] = []
     errors: list[str] = []
@@ -53,31 +82,33 @@ def run_pipeline(
             failed.setdefault(step, set()).update(unchanged)
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
-        publish(open_store(settings), answerable=[name])
+        publish(open_store(settings), answerable=[pipeline.name])
     refused = {day for days in failed.values() for day in days if day}
     print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
     if not (errors or allow_empty):
         errors += days_without_chosen_parts(planner, days)
-    errors += [message for message in unreadable if not any(message in error for error in errors)]
-    for message in dict.fromkeys(errors):
-        click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
-    return not errors
+    return errors
 
 
-def land_and_plan(
-    settings: Settings, name: str, files: Sequence[Path], first: date | None, last: date | None
-) -> tuple[Planner, list[date], list[str]]:
-    """Returns a planner, the requested days, and why some files cannot be loaded."""
+def land(settings: Settings, name: str, files: Sequence[Path], first: date | None) -> tuple[Pipeline, list[str]]:
+    """Returns the pipeline, and why it turned some files away."""
     declared = pipelines(settings)
     if not (pipeline := declared.get(name)):
         raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
     turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
     if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
         raise CityFlowError("\n".join(map(printable, turned_away)))
+    return pipeline, turned_away
+
+
+def plan(
+    pipeline: Pipeline, settings: Settings, first: date | None, last: date | None, turned_away: Sequence[str]
+) -> tuple[Planner, list[date], list[str]]:
+    """Returns a planner, the requested days, and why some files cannot be loaded."""
     planner = Planner(pipeline, settings)
     unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
     if not (days := planner.days(first, last)):
-        advice = f"give a file or --from and --to, or put files in {Landing(settings, name).folder}"
+        advice = f"give a file or --from and --to, or put files in {Landing(settings, pipeline.name).folder}"
         raise CityFlowError("\n".join(map(printable, unreadable)) or f"There is nothing to load: {advice}.")
     return planner, days, unreadable
 

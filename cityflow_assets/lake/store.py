@@ -57,8 +57,8 @@ class LakeStore(Store):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str]) -> None:
-        migrate(db, [table for table in tables if table in self._transactions[db].opened], parts)
+    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
+        migrate(db, [table for table in tables if table in self._transactions[db].opened], parts, unusual)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

@@ -98,7 +98,7 @@ class Transaction:
             log.commit(self.snapshot.files, scopes, added)
 
     def _changes_type(self, shape: Shape, table: Table) -> bool:
-        kept = [column for column in table.columns if column.name in shape.columns]
+        kept = [each for each in table.columns if shape.columns.get(each.name) not in (None, each.narrow_type)]
         differs = any(self.db.dtype(column.type) != self.db.dtype(shape.columns[column.name]) for column in kept)
         return differs and table.strategy != "create+replace"
 

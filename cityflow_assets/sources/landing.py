@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import xxhash
 
@@ -29,6 +31,9 @@ UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 QUICK_TO_HASH_BYTES = 2**18
 PROGRESS_SECONDS = 2
+
+# A thread that needs a fact waits for the one that has begun on it.
+_being_worked_out: "WeakValueDictionary[Path, Lock]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,14 @@ class LandedFile:
             return digest_of(self.path)
         signature = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
         return self._remembered("digest", signature, lambda: digest_of(self.path))
+
+    @property
+    def is_large_and_new(self) -> bool:
+        """Whether it has changed since its digest was last worked out. Only a large file's is remembered."""
+        known = Path(f"{self.cache}.digest.json")
+        return self.state[0] >= QUICK_TO_HASH_BYTES and not (
+            known.exists() and known.stat().st_mtime >= self.changed_at
+        )
 
     @property
     def changed_at(self) -> float:
@@ -85,14 +98,15 @@ class LandedFile:
 
     def _remembered(self, name: str, key: str, compute: Callable[[], Any], *, trust: bool = True) -> Any:
         file = Path(f"{self.cache}.{name}.json")
-        with suppress(OSError, ValueError):
-            known_key, value = json.loads(file.read_bytes())
-            if trust and known_key == key:
-                return value
-        value = compute()
-        with replacing(file, durable=False) as draft:
-            draft.write_text(json.dumps([key, value]))
-        return value
+        with _being_worked_out.setdefault(file, Lock()):
+            with suppress(OSError, ValueError):
+                known_key, value = json.loads(file.read_bytes())
+                if trust and known_key == key:
+                    return value
+            value = compute()
+            with replacing(file, durable=False) as draft:
+                draft.write_text(json.dumps([key, value]))
+            return value
 
 
 class Landing:

@@ -40,9 +40,9 @@ class DuckDBFile(Store):
                 if table.view:
                     create_view(db, table)
 
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str]) -> None:
-        if any(set(column.parts) & set(parts) for table in tables for column in table.columns):
-            migrate(db, tables, parts)
+    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
+        if unusual or any(set(column.parts) & set(parts) for table in tables for column in table.columns):
+            migrate(db, tables, parts, unusual)
 
     @contextmanager
     def session(self) -> Iterator[None]:

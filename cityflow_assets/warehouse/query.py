@@ -21,7 +21,8 @@ Connection: TypeAlias = duckdb.DuckDBPyConnection
 class Query:
     """A SELECT and what it refers to.
 
-    A value is bound to `$name`. Another query, a DataFrame or an Arrow table is read as the table `name`.
+    A value is bound to `$name`. Another query, a DataFrame, an Arrow table or a NumPy array is read as the
+    table `name`.
     """
 
     def __init__(self, sql: str, /, **bindings: Any) -> None:
@@ -85,7 +86,7 @@ class Query:
                 if self.mentions(name):
                     # Inlined, so that DuckDB streams only the columns and rows that each use needs.
                     tables.append(f"{quoted(name)} as not materialized (\n{value._flatten(values, frames)}\n)")
-            elif is_frame(value):
+            elif is_frame(value) or hasattr(value, "__array_interface__"):
                 frames[name] = value
             elif values.setdefault(name, value) != value:
                 raise ValueError(f"${name} is bound to two different values in one query.")

@@ -36,7 +36,7 @@ def create_table(db: Connection, table: Table, *, replace: bool = False) -> None
 
 def _definition(column: Column) -> str:
     compression = f" using compression {column.compression}" if column.compression else ""
-    return f"{quoted(column.name)} {column.type}{compression}"
+    return f"{quoted(column.name)} {column.narrow_type}{compression}"
 
 
 def create_view(db: Connection, table: Table) -> None:
@@ -49,8 +49,13 @@ def create_view(db: Connection, table: Table) -> None:
         raise CityFlowError(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
 
 
-def migrate(db: Connection, tables: Iterable[Table], parts: Collection[str] = ()) -> None:
-    """Add the tables and columns that are declared but not stored. Columns no longer declared stay."""
+def migrate(
+    db: Connection, tables: Iterable[Table], parts: Collection[str] = (), unusual: Collection[str] = ()
+) -> None:
+    """Add the tables and columns that are declared but not stored, and give the `unusual` ones their full type.
+
+    Columns no longer declared stay.
+    """
     stored: dict[str, dict[str, str]] = defaultdict(dict)
     for name, column, data_type in db.execute(
         "select schema_name || '.' || table_name, column_name, data_type from duckdb_columns()"
@@ -62,13 +67,14 @@ def migrate(db: Connection, tables: Iterable[Table], parts: Collection[str] = ()
             continue
         if table.name not in stored:
             create_table(db, table)
-            stored[table.name] = {each.name: str(db.dtype(each.type)) for each in table.columns if not each.parts}
+            stored[table.name] = {each.name: each.narrow_type for each in table.columns if not each.parts}
         absent = table.columns_absent_from(parts)
         for column in table.columns:
             stored_type = stored[table.name].get(column.name)
+            needed = column.type if column.name in unusual else column.narrow_type
             if stored_type is None and column not in absent:
-                db.execute(f"alter table {table.sql_name} add column {quoted(column.name)} {column.type}")
-            elif stored_type and stored_type != column.type and table.strategy != "create+replace":
+                db.execute(f"alter table {table.sql_name} add column {quoted(column.name)} {needed}")
+            elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
 
 

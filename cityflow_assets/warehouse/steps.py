@@ -48,12 +48,20 @@ class Source(ABC):
         """The days to build when the user names none."""
         return ()
 
+    def chores(self, settings: Settings, first: date, last: date) -> Sequence[Callable[[], object]]:
+        """Work on newly landed files whose results a load of these days will find in the cache."""
+        return ()
+
     def fetch(self, request: Request) -> None:
         """Download or prepare what the request needs. The warehouse is not locked meanwhile."""
         return
 
     def files(self, build: Build) -> Collection[str]:
         """The names of the files that a build reads, for error messages."""
+        return ()
+
+    def unusual(self, build: Build) -> Collection[str]:
+        """The columns for which a build brings other values than their `usual` ones."""
         return ()
 
     def count(self, build: Build, table: Table, day: date | None) -> int:

@@ -42,8 +42,8 @@ class Store(ABC):
         """Create or migrate these tables and views, and the store itself."""
 
     @abstractmethod
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str]) -> None:
-        """Inside a transaction, add the columns that only these parts have."""
+    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
+        """Inside a transaction, add the columns that only these parts have, and make room for unusual values."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -16,6 +16,11 @@ Strategy = Literal["time_interval", "table", "create+replace", "append", "merge"
 WHOLE_TABLE_STRATEGIES = ("table", "create+replace")
 
 
+def enum(values: Iterable[str]) -> str:
+    """Four times quicker to write than text, even if all null. In alphabetical order, it also sorts as text does."""
+    return f"ENUM({', '.join(map(repr, sorted(values)))})"
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -25,6 +30,12 @@ class Column:
     """If only these parts have the column, it is added with their first load: nulls take time to write."""
     compression: str = ""
     """A DuckDB method. Naming one spares a large table the trial of them all, a quarter of its write."""
+    usual: tuple[str, ...] = ()
+    """Text that is nearly always null or one of these is stored as an ENUM, until a load brings another value."""
+
+    @property
+    def narrow_type(self) -> str:
+        return enum(self.usual) if self.usual else self.type
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
@@ -171,19 +172,15 @@ class Writer:
         return Build(request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty)
 
     def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
-        self.store.stage(build.db, build.step, build.batch)
-        self.store.widen(build.db, (*build.step.upstream, *build.step.tables), build.batch.parts)
-        measured = {}
-        for table, select in build.step.selects.items():
-            try:
+        step, measured = build.step, {}
+        with _blaming_the_data(build, step.main):
+            unusual = step.source.unusual(build) if step.source else ()
+        self.store.stage(build.db, step, build.batch)
+        self.store.widen(build.db, (*step.upstream, *step.tables), build.batch.parts, unusual)
+        for table, select in step.selects.items():
+            with _blaming_the_data(build, table):
                 expected = None if select is None else write_rows(build, table, select)
                 measured[table] = measure(build, table)
-            except duckdb.Error as error:
-                if is_machine_trouble(error):
-                    raise
-                files = ", ".join(build.step.source.files(build)) if build.step.source else ""
-                origin = f" from {files}" if files else ""
-                raise BadData(f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}") from error
             inside = sum(each["row_count"] for each in measured[table].values())
             if expected is not None and expected != inside:
                 raise BadData(
@@ -244,6 +241,18 @@ class Writer:
 
 def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
     return by_month(days) if step.daily else [[]]
+
+
+@contextmanager
+def _blaming_the_data(build: Build, table: Table) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        if is_machine_trouble(error):
+            raise
+        files = ", ".join(build.step.source.files(build)) if build.step.source else ""
+        origin = f" from {files}" if files else ""
+        raise BadData(f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}") from error
 
 
 def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -> Iterator[Finding]:

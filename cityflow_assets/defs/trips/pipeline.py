@@ -5,6 +5,7 @@ from functools import partial
 
 from cityflow_assets.defs.trips import tables
 from cityflow_assets.defs.trips.reports import REPORT_STEPS
+from cityflow_assets.defs.trips.rules import VALIDATION
 from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup, land
 from cityflow_assets.defs.trips.trip_file import READER_VERSION
 from cityflow_assets.warehouse.query import Query
@@ -13,8 +14,6 @@ from cityflow_assets.warehouse.steps import Pipeline, Step
 sql = partial(Query.beside, __file__)
 trip_files, zone_lookup = TripFiles(), ZoneLookup()
 payment_types = sql("payment_types", payment_names=list(tables.PAYMENT_NAMES))
-payment_names = Query(f"select {list(tables.PAYMENT_NAMES)}::{tables.PAYMENT_TYPE}[] as payment_names")
-timed_trips = sql("timed_trips")
 
 TRIPS = Pipeline(
     "trips",
@@ -30,14 +29,7 @@ TRIPS = Pipeline(
             source=trip_files,
             version=READER_VERSION + sql("raw_trips").sql + sql("stray_trips").sql,
         ),
-        Step(
-            {
-                tables.REJECTED_TRIPS: sql("rejected_trips", timed_trips=timed_trips),
-                tables.VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names),
-            },
-            (tables.RAW_TRIPS,),
-            settings=("max_trip_hours", "max_trip_miles", "max_reject_rate"),
-        ),
+        VALIDATION,
         *REPORT_STEPS,
     ),
     land=land,

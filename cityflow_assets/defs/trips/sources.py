@@ -2,9 +2,10 @@
 
 import re
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import duckdb
@@ -99,6 +100,18 @@ class TripFiles(Source):
         contents = {Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days}
         return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
 
+    def chores(self, settings: Settings, first: date, last: date) -> list[Callable[[], object]]:
+        files = [
+            file
+            for month, by_type in sorted(landed_months(settings).items())
+            for file in by_type.values()
+            if month_of(first) <= month <= last and file.taxi_type in (settings.taxi_types or by_type)
+            # Parsing text would import modules, which two threads cannot safely do at once.
+            if file.name.lower().endswith(".parquet") and file.landed.is_large_and_new
+        ]
+        # Planning needs every digest, whereas a survey has time until its month is loaded.
+        return [partial(attrgetter(fact), file) for fact in ("landed.digest", "unusual") for file in files]
+
     def fetch(self, request: Request) -> None:
         settings, month = request.settings, month_of(request.days[0])
         landed, wanted = self._types(request)
@@ -126,6 +139,9 @@ class TripFiles(Source):
 
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]
+
+    def unusual(self, build: Build) -> set[str]:
+        return {name for file in self._files(build) for name in file.unusual}
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day

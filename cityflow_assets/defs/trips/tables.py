@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, compressed, enum
+from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
 from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, not_null
-from cityflow_assets.warehouse.tables import Column, Table
+from cityflow_assets.warehouse.tables import Column, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
 """In the order of TLC's codes, from 0."""
@@ -13,7 +13,6 @@ PAYMENT_TYPE = enum(PAYMENT_NAMES)
 TRIP_DATE = Column("trip_date", "DATE", "The day of the pickup.")
 TAXI_TYPE = Column("taxi_type", enum(TAXI_TYPES), "The kind of service, and so the file that the row is from.")
 SOURCE_ROW = Column("source_row", "INTEGER", "The row's number in its file, from 1.")
-UNREADABLE = Column("unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.")
 DURATION = Column("duration_seconds", "INTEGER", "Real elapsed time, also across a clock change.")
 ROW_KEY = ("trip_date", "taxi_type", "source_row")
 MONEY_TOTALS = ("fare_amount", "total_amount")
@@ -82,7 +81,7 @@ REJECTED_TRIPS = Table(
         replace(DURATION, type="BIGINT"),
         *_ZONES,
         *_AMOUNTS,
-        UNREADABLE,
+        replace(UNREADABLE, usual=()),
     ),
     key=ROW_KEY,
     key_is_sequence=True,

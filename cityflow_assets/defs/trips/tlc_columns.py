@@ -1,6 +1,5 @@
 """The columns of TLC's files: their names here, their names there, and which taxi types have them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -12,15 +11,11 @@ CABS = ("yellow", "green")
 FOR_HIRE = ("fhvhv", "fhv")
 PRICED = (*CABS, "fhvhv")
 MONEY = "DECIMAL(9,2)"
+YES_OR_NO, NOTHING = ("N", "Y"), ("",)
 SELDOM_CHANGING = (
     "trip_date", "rate_code_id", "mta_tax", "tolls_amount", "ehail_fee", "improvement_surcharge",
     "congestion_surcharge", "airport_fee", "cbd_congestion_fee",
 )  # fmt: skip
-
-
-def enum(values: Iterable[str]) -> str:
-    """Four times quicker to write than text. In alphabetical order, it also sorts as text does."""
-    return f"ENUM({', '.join(map(repr, sorted(values)))})"
 
 
 def compressed(*columns: Column) -> tuple[Column, ...]:
@@ -52,8 +47,8 @@ def _money(name: str, description: str, *aliases: str) -> TlcColumn:
     return TlcColumn(name, MONEY, f"{description}, in dollars.", aliases=aliases)
 
 
-def _fhvhv(name: str, type: str, description: str) -> TlcColumn:
-    return TlcColumn(name, type, description, parts=("fhvhv",))
+def _fhvhv(name: str, type: str, description: str, usual: tuple[str, ...] = ()) -> TlcColumn:
+    return TlcColumn(name, type, description, parts=("fhvhv",), usual=usual)
 
 
 TLC_COLUMNS = (
@@ -69,7 +64,7 @@ TLC_COLUMNS = (
     TlcColumn("passenger_count", "SMALLINT", "Passengers, as the driver entered them."),
     TlcColumn("trip_distance", "DOUBLE", "Distance in miles.", aliases=("trip_miles",), expected_for=PRICED),
     TlcColumn("rate_code_id", "SMALLINT", "The rate in effect at the end of the trip.", is_code=True),
-    TlcColumn("store_and_fwd_flag", "VARCHAR", "Y if the vehicle held the record before sending it."),
+    TlcColumn("store_and_fwd_flag", "VARCHAR", "Y if the vehicle held the record before sending it.", usual=YES_OR_NO),
     TlcColumn(
         "pickup_location_id", "SMALLINT", "The taxi zone where the trip began.",
         aliases=("PULocationID", "locationID"), required_for=PRICED, expected_for=("fhv",), is_code=True,
@@ -94,7 +89,7 @@ TLC_COLUMNS = (
     _money("congestion_surcharge", "New York State's congestion surcharge"),
     _money("airport_fee", "The airport fee"),
     _money("cbd_congestion_fee", "The congestion relief zone's fee, charged from 2025"),
-    TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06."),
+    TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06.", usual=NOTHING),
     _fhvhv("hvfhs_license_num", "VARCHAR", "The licence of the high-volume service."),
     TlcColumn("dispatching_base_num", "VARCHAR", "The base that dispatched the trip.", parts=FOR_HIRE),
     _fhvhv("originating_base_num", "VARCHAR", "The base that took the request."),
@@ -104,11 +99,14 @@ TLC_COLUMNS = (
     _fhvhv("bcf", MONEY, "The Black Car Fund's charge, in dollars."),
     _fhvhv("sales_tax", MONEY, "Sales tax, in dollars."),
     _fhvhv("driver_pay", MONEY, "The driver's pay without tolls and tips, in dollars."),
-    _fhvhv("shared_request_flag", "VARCHAR", "Y if the passenger agreed to share."),
-    _fhvhv("shared_match_flag", "VARCHAR", "Y if the trip was shared."),
-    _fhvhv("access_a_ride_flag", "VARCHAR", "Y if the trip was made for the MTA."),
-    _fhvhv("wav_request_flag", "VARCHAR", "Y if a wheelchair-accessible vehicle was asked for."),
-    _fhvhv("wav_match_flag", "VARCHAR", "Y if the vehicle was wheelchair-accessible."),
+    _fhvhv("shared_request_flag", "VARCHAR", "Y if the passenger agreed to share.", YES_OR_NO),
+    _fhvhv("shared_match_flag", "VARCHAR", "Y if the trip was shared.", YES_OR_NO),
+    _fhvhv("access_a_ride_flag", "VARCHAR", "Y if the trip was made for the MTA.", (" ", *YES_OR_NO)),
+    _fhvhv("wav_request_flag", "VARCHAR", "Y if a wheelchair-accessible vehicle was asked for.", YES_OR_NO),
+    _fhvhv("wav_match_flag", "VARCHAR", "Y if the vehicle was wheelchair-accessible.", YES_OR_NO),
     TlcColumn("sr_flag", "SMALLINT", "1 if the trip was part of a shared ride.", parts=("fhv",), is_code=True),
     TlcColumn("affiliated_base_number", "VARCHAR", "The base that the vehicle belongs to.", parts=("fhv",)),
 )  # fmt: skip
+UNREADABLE = Column(
+    "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.", usual=NOTHING
+)

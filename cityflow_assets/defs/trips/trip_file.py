@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 
 from cityflow_assets.days import month_of
-from cityflow_assets.defs.trips.tlc_columns import MONEY, TAXI_TYPES, TLC_COLUMNS, TlcColumn
+from cityflow_assets.defs.trips.tlc_columns import MONEY, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, TlcColumn
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
@@ -24,6 +24,7 @@ FILE_NAME = re.compile(
 )
 READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TLC_COLUMNS))
 """Raise the number when a change to this module changes the rows that it reads."""
+NARROW_COLUMNS = [column for column in (*TLC_COLUMNS, UNREADABLE) if column.usual]
 COORDINATES = ("pickup_longitude", "start_lon")
 FHVHV_CHARGES = (
     "tolls_amount",
@@ -84,26 +85,60 @@ class TripFile:
             *([f"{self.name} has no column for {', '.join(lacking)}, which stays null."] if lacking else []),
         ]
 
+    @cached_property
+    def unusual(self) -> list[str]:
+        """The columns of raw.trips for which the file has other values than their usual ones."""
+        version = digest(READER_VERSION, *(f"{column.name} {column.usual}" for column in NARROW_COLUMNS))
+        return self.landed.fact("unusual", version, self._find_unusual)
+
     def rows(self) -> Query:
         """Every row, with every column of raw.trips but the day."""
-        headers, staged = self.survey["headers"], self.survey["staged"]
-        path = self.landed.staged(self._layout)[0] if staged else self.landed.path
+        headers = self.survey["headers"]
         values = {column.name: _typed(column, headers.get(column.name)) for column in TLC_COLUMNS}
         if self.taxi_type == "fhvhv":
             charges = " + ".join(f"coalesce({values[name]}, 0)" for name in FHVHV_CHARGES)
             values["total_amount"] = f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
-        measures = [column for column in TLC_COLUMNS if column.name in headers and _can_overflow(column)]
-        cases = " ".join(_unreadable_case(column, headers[column.name]) for column in measures)
-        unreadable = "problem" if staged else f"case {cases} end" if cases else "null"
+        cases = " ".join(f"when {condition} then {text}" for condition, text in self._unreadable_cases().items())
+        values[UNREADABLE.name] = f"case {cases} end" if UNREADABLE.name in self.unusual else "null"
+        for column in (column for column in NARROW_COLUMNS if column.name not in self.unusual):
+            # Every value fits. A cast that cannot fail is worked out once for each distinct value.
+            values[column.name] = f"try_cast({values[column.name]} as {column.narrow_type})"
         own = self.taxi_type  # Several files are read in one query, so their parameters need their own names.
         return Query(
             f"select ${own}_type as taxi_type, ${own}_name as source_file, file_row_number + 1 as source_row, "
-            + "".join(f"{value} as {name}, " for name, value in values.items())
-            + f"{unreadable} as unreadable_value"
+            + ", ".join(f"{value} as {name}" for name, value in values.items())
             + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false,"
             + " can_have_nan = true)",
-            **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(path)},
+            **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": self._parquet},
         )
+
+    @cached_property
+    def _parquet(self) -> str:
+        return literal_path(self.landed.staged(self._layout)[0] if self.survey["staged"] else self.landed.path)
+
+    def _unreadable_cases(self) -> dict[str, str]:
+        """From each condition for a value that fits no type, to the text that shows it."""
+        if self.survey["staged"]:
+            return {"problem is not null": "problem"}
+        headers = self.survey["headers"]
+        return dict(
+            _overflow(each, headers[each.name]) for each in TLC_COLUMNS if each.name in headers and _can_overflow(each)
+        )
+
+    def _find_unusual(self) -> list[str]:
+        """A scan for each condition, since the file's statistics and dictionaries then settle nearly all."""
+        headers = self.survey["headers"]
+        searches = [(UNREADABLE.name, condition) for condition in self._unreadable_cases()] + [
+            (column.name, f"{_typed(column, headers[column.name])} not in ({', '.join(map(repr, column.usual))})")
+            for column in TLC_COLUMNS
+            if column.usual and column.name in headers
+        ]
+        scans = " union ".join(
+            f"(select '{name}' from read_parquet($path, hive_partitioning = false) where {condition} limit 1)"
+            for name, condition in searches
+        )
+        with scratch() as db:
+            return sorted(name for (name,) in Query(scans, path=self._parquet).run(db).fetchall()) if scans else []
 
     @cached_property
     def _layout(self) -> Layout:
@@ -180,10 +215,11 @@ def _can_overflow(column: TlcColumn) -> bool:
     return not column.is_code and column.type in (MONEY, "SMALLINT", "INTEGER")
 
 
-def _unreadable_case(column: TlcColumn, header: str) -> str:
+def _overflow(column: TlcColumn, header: str) -> tuple[str, str]:
     source = f"read_parquet.{quoted(header)}"
-    # The comparison spares nearly every row the cast.
-    return (
-        f"when {source} not between -32767 and 32767 and try_cast({source} as {column.type}) is null"
-        f" and not isnan({source}::double) then '{column.name}: ' || {source}"
+    # The comparisons spare nearly every row the cast.
+    condition = (
+        f"({source} < -32767 or {source} > 32767) and try_cast({source} as {column.type}) is null"
+        f" and not isnan({source}::double)"
     )
+    return condition, f"'{column.name}: ' || {source}"

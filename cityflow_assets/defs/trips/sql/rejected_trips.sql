@@ -1,12 +1,10 @@
--- The trip rules. Grouping every row would be slow, so a sort of short hashes first finds the few
--- rows that may share a group, and only those are grouped, on the real key.
--- DuckDB works out a test of $parts once, which spares the other taxi types what it guards.
+-- The trip rules. Grouping every row would be slow, so only the few rows with a repeated hash are
+-- grouped, on the real key.
 with judged as not materialized (
     select
         trip_date, taxi_type, source_row, pickup_datetime, dropoff_datetime, duration_seconds,
         pickup_location_id, dropoff_location_id, trip_distance, fare_amount, tip_amount, total_amount,
-        unreadable_value,
-        list_contains($parts, 'fhv') and taxi_type = 'fhv' as is_fhv,
+        unreadable_value, is_fhv, group_hash,
         case
             when (duration_seconds is null or fare_amount is null or total_amount is null) and not is_fhv
                 then 'missing_value'
@@ -15,22 +13,14 @@ with judged as not materialized (
             when duration_seconds > $max_trip_hours * 3600 then 'excessive_duration'
             when trip_distance < 0 or trip_distance > $max_trip_miles then 'implausible_distance'
             when total_amount < 0 then 'reversal'
-        end as broken_rule,
-        (hash(pickup_datetime, dropoff_datetime, abs(fare_amount)) >> 32)::uinteger as group_hash
+        end as broken_rule
     from timed_trips
-),
-
-repeated as (
-    select group_hash
-    from judged
-    where not is_fhv
-    qualify group_hash = lag(group_hash) over (order by group_hash)
 ),
 
 suspects as materialized (
     select *
     from judged
-    where broken_rule is not null or group_hash in (from repeated)
+    where broken_rule is not null or group_hash in (from repeated_hashes)
 ),
 
 -- Each reversal cancels the group's first charge that is not yet cancelled.

@@ -1,0 +1,3 @@
+select group_hash
+from timed_trips
+where not is_fhv
