@@ -1,5 +1,6 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,6 +51,8 @@ def _getting_ahead(pipeline: Pipeline, settings: Settings, first: date | None, l
     source, spare_core = pipeline.intake.source, ThreadPoolExecutor(1)
     try:
         if source and (chores := source.chores(settings, first or date.min, last or date.max)):
+            # Or the thread would wait 5 ms for the interpreter after each of its many short calls.
+            sys.setswitchinterval(0.0005)
             for chore in chores:
                 spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
             for module in ("cityflow_assets.definitions", "cityflow_assets.instance.local"):

@@ -177,5 +177,9 @@ def is_data(path: Path) -> bool:
 
 def digest_of(path: Path) -> str:
     """It tells versions apart and guards no secret, so it need not take as long as SHA-256."""
+    digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        # Large pieces, since a thread waits its turn for the interpreter after each.
+        while piece := file.read(2**23):
+            digest.update(piece)
+    return digest.hexdigest()

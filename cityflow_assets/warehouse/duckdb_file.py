@@ -22,6 +22,7 @@ from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.tables import Table
 
 LOCK = "warehouse"
+RECLAIM_SECONDS = 15
 
 
 class DuckDBFile(Store):
@@ -43,6 +44,11 @@ class DuckDBFile(Store):
     def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
         if unusual or any(set(column.parts) & set(parts) for table in tables for column in table.columns):
             migrate(db, tables, parts, unusual)
+
+    def reclaim_space(self) -> None:
+        # Only closing the file frees that space, and it stalls the months in flight.
+        if self._lease:
+            self._lease.end_within(RECLAIM_SECONDS)
 
     @contextmanager
     def session(self) -> Iterator[None]:

@@ -9,12 +9,11 @@ from uuid import uuid4
 import duckdb
 
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.query import Connection
 
 MEMORY_PER_THREAD = 150_000_000
 
 
-def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> Connection:
+def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
     """To a file, or to memory."""
     affordable_threads = max(1, settings.memory_limit // MEMORY_PER_THREAD)
     db = duckdb.connect(
@@ -23,10 +22,11 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
             "memory_limit": f"{int(settings.memory_limit)}B",
-            # These three let a large load reuse its memory, where it would return it and fault it in again.
+            # These four let a large load reuse its memory, where it would return it and fault it in again.
             # A pool of blocks is never given back, so databases in memory go without a second one.
             "block_allocator_memory": f"{settings.memory_limit // 2 if path else 0}B",
             "write_buffer_row_group_count": 1,
+            "disable_parquet_prefetching": True,
             "allocator_flush_threshold": "1GB",
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
             "autoinstall_known_extensions": False,
@@ -38,13 +38,13 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
 
 
-def scratch() -> Connection:
+def scratch() -> duckdb.DuckDBPyConnection:
     """For light work outside the warehouse, such as counting a file's rows."""
     return _in_memory().cursor()
 
 
 @cache
-def _in_memory() -> Connection:
+def _in_memory() -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"cityflow-{uuid4().hex}")
     return connect(Settings.model_construct()).execute("set temp_directory = ?", [str(spill)])
 

@@ -4,13 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from math import inf
 
 from cityflow_assets.warehouse.query import Connection
 
 IDLE_SECONDS = 0.5
 """An unused connection is closed after this long, such as during a download."""
-LONGEST_SECONDS = 15
-"""Closing makes DuckDB reuse the space of replaced rows, and gives outside programs a chance."""
 
 
 class Lease:
@@ -21,20 +20,20 @@ class Lease:
         self._changed = threading.Condition()
         self._held = ExitStack()
         self._db: Connection | None = None
-        self._opened_at, self._users = 0.0, 0
+        self._ends_at, self._users = inf, 0
         self._idle_timer = threading.Timer(0, self.release)
 
     @contextmanager
     def use(self) -> Iterator[Connection]:
         with self._changed:
             self._idle_timer.cancel()
-            while self._db and (time.monotonic() - self._opened_at > LONGEST_SECONDS or self._is_wanted()):
+            while self._db and (time.monotonic() >= self._ends_at or self._is_wanted()):
                 if self._users:
                     self._changed.wait()
                 self.release()
             if self._db is None:
                 self._db = self._held.enter_context(self._opener())
-                self._opened_at = time.monotonic()
+                self._ends_at = inf
             own = self._db.cursor()
             self._users += 1
         try:
@@ -42,7 +41,7 @@ class Lease:
                 yield own
         except BaseException:
             # After some errors, such as a full disk, DuckDB refuses all work until it is opened again.
-            self._opened_at = -LONGEST_SECONDS
+            self.end_within(0)
             raise
         finally:
             with self._changed:
@@ -52,6 +51,11 @@ class Lease:
                 self._idle_timer = threading.Timer(IDLE_SECONDS, self.release)
                 self._idle_timer.daemon = True
                 self._idle_timer.start()
+
+    def end_within(self, seconds: float) -> None:
+        """Have the first use after that time open the file anew."""
+        with self._changed:
+            self._ends_at = min(self._ends_at, time.monotonic() + seconds)
 
     def release(self) -> None:
         """Close the connection, unless it is in use."""

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import duckdb
 
+from cityflow_assets.warehouse.engine import scratch
+
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
@@ -64,7 +66,7 @@ class Query:
         sql = inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1)
         if _has_word(sql, "elapsed_seconds"):
             db.execute(Query.beside(__file__, "elapsed_seconds").sql)
-        statement, *more = db.extract_statements(sql)
+        statement, *more = _parsed(sql)
         if more:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():
@@ -129,6 +131,13 @@ def _without_last_semicolon(sql: str) -> str:
             break
         text = text[:start]
     return text.decode()
+
+
+@lru_cache(maxsize=256)
+def _parsed(sql: str) -> list[duckdb.Statement]:
+    """Each month runs the same statements, with other values."""
+    with scratch() as db:
+        return db.extract_statements(sql)
 
 
 @lru_cache(maxsize=1024)

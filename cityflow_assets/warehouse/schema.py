@@ -29,14 +29,14 @@ def check_format(version: int, location: object) -> None:
 
 def create_table(db: Connection, table: Table, *, replace: bool = False) -> None:
     optional = table.columns_absent_from(())
-    columns = ", ".join(_definition(each) for each in table.columns if each not in optional)
+    columns = ", ".join(_definition(each, each.narrow_type) for each in table.columns if each not in optional)
     db.execute(f"create schema if not exists {table.schema}")
     db.execute(f"create {'or replace' * replace} table {table.sql_name} ({columns})")
 
 
-def _definition(column: Column) -> str:
+def _definition(column: Column, stored_type: str) -> str:
     compression = f" using compression {column.compression}" if column.compression else ""
-    return f"{quoted(column.name)} {column.narrow_type}{compression}"
+    return f"{quoted(column.name)} {stored_type}{compression}"
 
 
 def create_view(db: Connection, table: Table) -> None:
@@ -73,7 +73,7 @@ def migrate(
             stored_type = stored[table.name].get(column.name)
             needed = column.type if column.name in unusual else column.narrow_type
             if stored_type is None and column not in absent:
-                db.execute(f"alter table {table.sql_name} add column {quoted(column.name)} {needed}")
+                db.execute(f"alter table {table.sql_name} add column {_definition(column, needed)}")
             elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
 

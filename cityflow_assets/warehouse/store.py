@@ -65,6 +65,10 @@ class Store(ABC):
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
         return
 
+    def reclaim_space(self) -> None:
+        """Told when a transaction replaces stored rows, whose space later ones may then use."""
+        return
+
     def session(self) -> AbstractContextManager[object]:
         """Spans a run, during which the store may keep things open."""
         return nullcontext()

@@ -203,6 +203,8 @@ class Writer:
                 )
         any_stored = any(build.ledger.entry(table, slot) for table in build.step.assets for slot in due)
         record_loads(build.db, rows, any_stored=any_stored)
+        if any_stored:
+            self.store.reclaim_space()
 
     def _record_checks(
         self,

@@ -14,7 +14,7 @@ payment_names = Query(f"select {list(PAYMENT_NAMES)}::{PAYMENT_TYPE}[] as paymen
 
 
 def rejected(build: Build) -> Query:
-    """Only rows whose hash repeats can share a group. NumPy sorts them five times as fast as DuckDB, in 4 bytes each."""
+    """Only rows whose hash repeats can share a group. NumPy sorts hashes five times as fast as DuckDB."""
     hashes = build.bind(group_hashes).run(build.db).fetchnumpy()["group_hash"]
     hashes.sort()
     return rejected_trips.given(repeated_hashes=hashes[1:][hashes[1:] == hashes[:-1]])

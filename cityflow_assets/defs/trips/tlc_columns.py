@@ -19,17 +19,20 @@ SELDOM_CHANGING = (
 
 
 def compressed(*columns: Column) -> tuple[Column, ...]:
-    """The columns, each with the compression that suits it. Codes are too small to be worth any."""
-    by_type = {"SMALLINT": "uncompressed", "ENUM": "uncompressed", "DOUBLE": "alp", "VARCHAR": ""}
-    return tuple(
-        replace(
-            column,
-            compression="rle"
-            if column.name in SELDOM_CHANGING
-            else by_type.get(column.type.split("(")[0], "bitpacking"),
-        )
-        for column in columns
-    )
+    """The columns, each with the compression that suits it."""
+    return tuple(replace(column, compression=_compression(column)) for column in columns)
+
+
+def _compression(column: Column) -> str:
+    if column.name in SELDOM_CHANGING:
+        return "rle"
+    if column.type == "TIMESTAMP" or column.name == "source_row":
+        return "bitpacking"
+    # A column keeps its method when it is widened, as request_source will be in every up-to-date warehouse.
+    if column.narrow_type == "VARCHAR" or column.name == "request_source":
+        return ""
+    # Packing codes and amounts would save a fifth of the file, for a fifteenth more time.
+    return "alp" if column.type == "DOUBLE" else "uncompressed"
 
 
 @dataclass(frozen=True)
