@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+from functools import cache
+from importlib import import_module
 
 
 def spare_the_garbage_collector() -> None:
@@ -11,3 +13,15 @@ def spare_the_garbage_collector() -> None:
     """
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+@cache
+def import_dagster() -> None:
+    """All that a run needs of it, without the collector walking those objects even once."""
+    gc.disable()
+    try:
+        for module in ("cityflow_assets.definitions", "cityflow_assets.instance.local"):
+            import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from cityflow_assets.planning import Planner, Run
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
+from cityflow_assets.startup import import_dagster
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import open_store
 
@@ -55,8 +55,7 @@ def _getting_ahead(pipeline: Pipeline, settings: Settings, first: date | None, l
             sys.setswitchinterval(0.0005)
             for chore in chores:
                 spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
-            for module in ("cityflow_assets.definitions", "cityflow_assets.instance.local"):
-                import_module(module)
+            import_dagster()
         yield
     finally:
         spare_core.shutdown(cancel_futures=True)
@@ -131,6 +130,7 @@ def _execute(
     settings: Settings, pipeline: Pipeline, runs: Sequence[Run], config: dict[str, Any]
 ) -> list[tuple[Run, Step, str]]:
     """Returns the steps that failed, each with its run and its cause."""
+    import_dagster()
     from cityflow_assets.definitions import defs
     from cityflow_assets.defs.jobs import run_arguments
     from cityflow_assets.instance import open_instance

@@ -18,7 +18,6 @@ from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._core.storage.schedules import migration as schedule_migration
 from dagster._core.storage.schedules.schema import ScheduleStorageSqlMetadata
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
-from dagster._daemon import controller
 from dagster._serdes import ConfigurableClassData
 
 from cityflow_assets.instance.database import open_database
@@ -26,7 +25,6 @@ from cityflow_assets.instance.event_log import BatchingEventLog
 from cityflow_assets.instance.runs import hold_run
 
 EVENT_BATCH_SIZE = 1000
-BACKFILL_POLL_SECONDS = 1
 
 
 class LocalInstance(DagsterInstance):
@@ -47,9 +45,10 @@ class LocalInstance(DagsterInstance):
         return _RunCreation(self)
 
     def get_backfill_settings(self) -> Mapping[str, Any]:
-        # The daemon asks for these as it starts. It has no setting for how often it looks at backfills,
-        # and its fixed 30 seconds before each stage are longer than most loads.
-        controller.DEFAULT_DAEMON_INTERVAL_SECONDS = BACKFILL_POLL_SECONDS
+        # Only the daemon asks for these, as it starts. No other process pays for the import.
+        from cityflow_assets.instance.backfills import quicken_backfills
+
+        quicken_backfills()
         return super().get_backfill_settings()
 
     def _get_event_batch_size(self) -> int:

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 from dagster._daemon import backfill, controller
 
-from cityflow_assets.instance import local, open_instance, prepare
+from cityflow_assets.instance import backfills, open_instance, prepare
 from cityflow_assets_tests.instance import workload
 from cityflow_assets_tests.instance.conftest import STOCK_CONFIG
 
@@ -106,4 +106,4 @@ def test_the_daemon_looks_at_backfills_often(instance, monkeypatch):
     with controller.create_daemon_of_type("BACKFILL", instance), pytest.raises(InterruptedError):
         list(backfill.execute_backfill_iteration_loop(Mock(instance=instance), logging.getLogger(), shutdown))
     (pause,) = shutdown.wait.call_args.args
-    assert pause <= local.BACKFILL_POLL_SECONDS
+    assert pause <= backfills.POLL_SECONDS
