@@ -55,7 +55,8 @@ def _table(table: Table) -> Iterator[str]:
     rows = []
     for column in table.columns:
         added = f" Added by the first load of {' or '.join(column.parts)}." if column.parts else ""
-        rows.append((f"`{column.name}`", column.type, column.description + added))
+        narrow = f" Stored as {column.narrow_type} until a file has another value." if column.usual else ""
+        rows.append((f"`{column.name}`", column.type, column.description + added + narrow))
     yield _markdown(("column", "type", "meaning"), rows)
     if table.all_checks:
         checks = [

@@ -11,6 +11,7 @@ import pytest
 import requests
 
 from cityflow_assets.days import month_days
+from cityflow_assets.defs.trips.pipeline import TRIPS
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import (
@@ -21,6 +22,7 @@ from cityflow_assets_tests.support import (
     free_port,
     graphql,
     land_trips,
+    query,
     running_ui,
     spawn,
     value,
@@ -76,6 +78,41 @@ def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, monk
     assert len((home / "ui.log").read_text().splitlines()) == 1
 
 
+def ended_backfills(instance, count):
+    """Their states, oldest first, once that many have ended."""
+
+    def endings():
+        ended = [each.status.value for each in instance.get_backfills() if each.status.value != "REQUESTED"]
+        return len(ended) == count and ended[::-1]
+
+    return wait_for(endings, 240)
+
+
+def test_a_backfill_of_assets_fails_where_its_run_does_and_may_have_gaps(instance, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
+    land_trips(daily_trips(days=(29, 30, 31)))
+    land_trips(daily_trips("2024-02"), "2024-02").write_bytes(b"not Parquet")
+    with running_ui() as url:
+        keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
+        graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": ["2024-01-31", "2024-02-01"]})
+        assert ended_backfills(instance, 1) == ["COMPLETED_FAILED"]
+        outcome = instance.get_backfills()[0].asset_backfill_data
+        made = {
+            (each.asset_key.path[1], each.partition_key)
+            for each in outcome.materialized_subset.iterate_asset_partitions()
+        }
+        assert made == {("zones", None), ("payment_types", None), ("trips", "2024-01-31")}
+        assert dg.AssetKey(["reports", "monthly_totals"]) in outcome.failed_and_downstream_subset.asset_keys
+
+        config = {"resources": {"warehouse": {"config": {"taxi_types": ["green"]}}}}
+        land_trips(daily_trips(days=(29, 30, 31), per_day=1), taxi_type="green")
+        for count, days in enumerate([["2024-01-29", "2024-01-31"], ["2024-01-30"]], 2):
+            graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": days, "runConfigData": config})
+            assert ended_backfills(instance, count)[-1] == "COMPLETED_SUCCESS"
+            built = query("select distinct taxi_type from reports.zone_daily")
+            assert (built, value("select sum(trip_count) from reports.zone_daily")) == ([("green",)], count)
+
+
 def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
     monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
     year = []
@@ -83,17 +120,13 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
         year += (days := month_days(first))
         land_trips(daily_trips(f"{first:%Y-%m}", [day.day for day in days], per_day=1), f"{first:%Y-%m}")
 
-    def wait_for_backfills(count):
-        def endings():
-            ended = [each.status.value for each in instance.get_backfills() if each.status.value != "REQUESTED"]
-            return len(ended) == count and ended
-
-        assert set(wait_for(endings, 240)) == {"COMPLETED_SUCCESS"}
-
     with running_ui() as url:
         keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
         graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": list(map(str, year))})
-        wait_for_backfills(1)
+        assert ended_backfills(instance, 1) == ["COMPLETED_SUCCESS"]
+        (run,) = instance.get_runs()
+        checked = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+        assert len(checked) == sum(len(table.all_checks) for table in TRIPS.tables)
         stats = [node["partitionStats"] for node in graphql(url, PARTITIONS)["assetNodes"]]
         assert {(each["numMaterialized"], each["numFailed"]) for each in stats if each} == {(365, 0)}
         assert value("select sum(trip_count) from reports.zone_daily") == 365
@@ -109,7 +142,7 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
             partitions.press("Enter")
             page.get_by_role("button", name="Launch backfill").click()
             wait_for(lambda: len(instance.get_backfills()) == 2)
-        wait_for_backfills(2)
+        assert ended_backfills(instance, 2) == ["COMPLETED_SUCCESS"] * 2
         assert value("select sum(trip_count) from reports.zone_daily") == 371
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse import duckdb_file, lease
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.locks import is_wanted, turn
 from cityflow_assets.warehouse.schema import FORMAT_VERSION
@@ -125,6 +126,20 @@ def test_an_idle_run_lets_go_of_the_file(home):
         store.declare([SALES])
         with turn(home, "warehouse"), outside_program(home / "warehouse.duckdb") as other:
             assert other.poll() is None
+
+
+def test_a_long_run_reopens_the_file_only_after_it_has_replaced_rows(monkeypatch):
+    opened = []
+    monkeypatch.setattr(duckdb_file, "RECLAIM_SECONDS", 0)
+    monkeypatch.setattr(lease, "IDLE_SECONDS", 600)
+    monkeypatch.setattr(
+        duckdb_file, "connect", lambda *given, **named: opened.append(named) or connect(*given, **named)
+    )
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    assert opened.count({"read_only": False}) == 1
+    cityflow("run", "trips", "--full-refresh")
+    assert opened.count({"read_only": False}) > 2
 
 
 def test_reloads_reuse_the_space_of_the_rows_that_they_replace(home):
