@@ -34,10 +34,10 @@ class Settings(BaseSettings, PipelineSections):
     """Mark everything published from this folder as generated data. The demo sets it."""
     owner: str | None = Field(None, pattern=r"^(team:\w+|[^@\s]+@[^@\s]+\.[^@\s]+)$")
     """Owner of the assets in Dagster: a mail address or `team:name`."""
-    memory_limit: ByteSize = Field(ByteSize(600_000_000), ge=100_000_000)
+    memory_limit: ByteSize = Field(ByteSize(500_000_000), ge=100_000_000)
     """Memory that DuckDB may use before it spills to disk, in bytes or as `2GB`."""
     threads: int | None = Field(None, ge=1)
-    """DuckDB's threads. Unset: one per core, and one per 150 MB of `memory_limit` at most."""
+    """DuckDB's threads. Unset: one per core, and one per 125 MB of `memory_limit` at most."""
     lock_timeout_seconds: float = Field(600, ge=0)
     """How long to wait for an outside program that holds the warehouse open."""
     retries: int = Field(1, ge=0)

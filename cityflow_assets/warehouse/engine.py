@@ -10,7 +10,8 @@ import duckdb
 
 from cityflow_assets.settings import Settings
 
-MEMORY_PER_THREAD = 150_000_000
+MEMORY_PER_THREAD = 125_000_000
+BLOCK_BYTES = 2**18
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
@@ -28,14 +29,24 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "write_buffer_row_group_count": 1,
             "disable_parquet_prefetching": True,
             "allocator_flush_threshold": "1GB",
+            # Opening a file may repeat a killed run's `alter_table`.
+            "initial_column_segment_size": BLOCK_BYTES,
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
             "autoinstall_known_extensions": False,
             # DuckDB 1.x cannot open the format that 2.0 writes by default.
             "storage_compatibility_version": "v1.4.0",
         },
     )
+    db.execute("reset initial_column_segment_size")
     # What is cached of landed files would only take memory, since each is read once.
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
+
+
+def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
+    """A new column is held in memory. Only whole blocks can spill to disk, but loads are quicker with small ones."""
+    db.execute(f"set initial_column_segment_size = {BLOCK_BYTES}")
+    db.execute(f"alter table {table} {change}")
+    db.execute("reset initial_column_segment_size")
 
 
 def scratch() -> duckdb.DuckDBPyConnection:

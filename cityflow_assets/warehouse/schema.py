@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.warehouse.engine import alter_table
 from cityflow_assets.warehouse.query import Connection, quoted
 from cityflow_assets.warehouse.tables import Column, Table
 
@@ -73,7 +74,7 @@ def migrate(
             stored_type = stored[table.name].get(column.name)
             needed = column.type if column.name in unusual else column.narrow_type
             if stored_type is None and column not in absent:
-                db.execute(f"alter table {table.sql_name} add column {_definition(column, needed)}")
+                alter_table(db, table.sql_name, f"add column {_definition(column, needed)}")
             elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
 
@@ -88,4 +89,4 @@ def _change_type(db: Connection, table: Table, column: Column, stored_type: str)
             f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
             "declare a wider type, or a new column."
         )
-    db.execute(f"alter table {table.sql_name} alter column {name} type {column.type}")
+    alter_table(db, table.sql_name, f"alter column {name} type {column.type}")

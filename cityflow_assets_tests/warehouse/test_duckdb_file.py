@@ -128,6 +128,30 @@ def test_an_idle_run_lets_go_of_the_file(home):
             assert other.poll() is None
 
 
+WIDEN = """
+import os
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.tables import Column, Table
+
+store, number = open_store(load_settings()), Column("number", "INTEGER", "")
+store.declare([Table("raw.long", "", (number,))])
+with store.transaction((), ()) as db:
+    db.execute("insert into raw.long from range(6_000_000)")
+with store.session():
+    texts = [Column(f"text_{index}", "VARCHAR", "") for index in range(12)]
+    store.declare([Table("raw.long", "", (Column("number", "BIGINT", ""), *texts))])
+    os._exit(0)
+"""
+
+
+def test_columns_larger_than_the_memory_limit_are_added_even_if_the_run_then_dies(home, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_MEMORY_LIMIT", "100MB")
+    subprocess.run([sys.executable, "-c", WIDEN], check=True)
+    assert (home / "warehouse.duckdb.wal").exists()
+    assert query("select count(number), count(text_11) from raw.long") == [(6_000_000, 0)]
+
+
 def test_a_long_run_reopens_the_file_only_after_it_has_replaced_rows(monkeypatch):
     opened = []
     monkeypatch.setattr(duckdb_file, "RECLAIM_SECONDS", 0)

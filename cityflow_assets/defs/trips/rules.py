@@ -1,10 +1,15 @@
 """The step that splits raw trips into rejected and validated ones. The rules are in `rejected_trips.sql`."""
 
+from dataclasses import replace
 from functools import partial
 
 from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS, REJECTED_TRIPS, VALIDATED_TRIPS
+from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.steps import Build, Step
+
+ROWS_PER_SORT = 4_000_000
+"""NumPy's memory, 4 bytes a row, is outside the memory_limit setting."""
 
 sql = partial(Query.beside, __file__)
 timed_trips = sql("timed_trips")
@@ -15,9 +20,22 @@ payment_names = Query(f"select {list(PAYMENT_NAMES)}::{PAYMENT_TYPE}[] as paymen
 
 def rejected(build: Build) -> Query:
     """Only rows whose hash repeats can share a group. NumPy sorts hashes five times as fast as DuckDB."""
-    hashes = build.bind(group_hashes).run(build.db).fetchnumpy()["group_hash"]
-    hashes.sort()
-    return rejected_trips.given(repeated_hashes=hashes[1:][hashes[1:] == hashes[:-1]])
+    import numpy as np
+
+    repeated = []
+    for batch in _few_days_at_a_time(build):
+        hashes = replace(build, batch=batch).bind(group_hashes).run(build.db).fetchnumpy()["group_hash"]
+        hashes.sort()
+        repeated.append(hashes[1:][hashes[1:] == hashes[:-1]])
+    return rejected_trips.given(repeated_hashes=np.concatenate(repeated))
+
+
+def _few_days_at_a_time(build: Build) -> list[Batch]:
+    """A group lies within one day."""
+    days, parts = build.batch.days, build.batch.parts
+    rows = sum(entry.row_count for day in days for entry in build.ledger.entries(RAW_TRIPS, day, parts).values())
+    size = max(1, len(days) * ROWS_PER_SORT // max(1, rows))
+    return [replace(build.batch, days=days[start : start + size]) for start in range(0, len(days), size)]
 
 
 VALIDATION = Step(

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from cityflow_assets.defs.trips import rules
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -107,8 +108,9 @@ def plain_grouping(rows):
     return [reasons.get(index) for index in range(len(rows))]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_quick_search_for_groups_agrees_with_a_plain_one(seed):
+@pytest.mark.parametrize(("seed", "rows_per_sort"), [(0, 1), (1, 300), (2, 1000)])
+def test_the_quick_search_for_groups_agrees_with_a_plain_one(seed, rows_per_sort, monkeypatch):
+    monkeypatch.setattr(rules, "ROWS_PER_SORT", rows_per_sort)
     pick = random.Random(seed).choice
     rows = [
         trip(
