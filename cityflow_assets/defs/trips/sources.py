@@ -150,6 +150,8 @@ class TripFiles(Source):
         )
 
     def select(self, build: Build, sql_name: str) -> Query:
+        # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
+        build.db.execute("set session preserve_insertion_order = false")
         files = {f"{file.taxi_type}_rows": file.rows() for file in self._files(build)}
         file_rows = Query(" union all ".join(f"select * from {name}" for name in files), **files)
         return Query.beside(__file__, sql_name, file_rows=file_rows)
