@@ -4,6 +4,9 @@ import os
 import time
 from collections.abc import Callable
 from datetime import date
+from functools import partial
+from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks.growth import YEAR, cold
@@ -14,7 +17,9 @@ from cityflow_assets_tests.support import graphql, running_ui
 
 LAUNCH = """mutation($parameters: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
-STATUS = """query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"""
+STATE = """query($id: String!) {
+  partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status endTimestamp } } }"""
+POLL_SECONDS = 3
 REPOSITORY = {"repositoryName": "__repository__", "repositoryLocationName": "cityflow_assets.definitions"}
 TARGETS = {
     "a backfill of the job `trips`": {
@@ -27,29 +32,36 @@ TARGETS = {
 
 
 def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> float:
-    """From the launch until the UI shows the backfill as complete."""
+    """From the launch until Dagster marks the backfill as complete."""
     days = list(map(str, day_range(YEAR[0], date(2024, 12, 31))))
-    start = time.perf_counter()
+    start = time.time()
     launched = ask(LAUNCH, parameters={**target, "partitionNames": days})["launchPartitionBackfill"]["backfillId"]
-    while (status := ask(STATUS, id=launched)["partitionBackfillOrError"]["status"]) == "REQUESTED":
-        time.sleep(0.25)
-    if status != "COMPLETED_SUCCESS":
-        raise SystemExit(f"The backfill ended as {status}.")
-    return time.perf_counter() - start
+    while (state := ask(STATE, id=launched)["partitionBackfillOrError"])["status"] == "REQUESTED":
+        time.sleep(POLL_SECONDS)
+    if state["status"] != "COMPLETED_SUCCESS":
+        raise SystemExit(f"The backfill ended as {state['status']}.")
+    return state["endTimestamp"] - start
+
+
+def from_the_ui(files: list[Path], target: dict[str, Any]) -> float:
+    with fresh_home(files) as home:
+        os.environ["CITYFLOW_HOME"] = str(home)
+        with running_ui() as url:
+            os.sync()
+            time.sleep(10)  # The daemon is still starting when the pages already answer.
+            return backfill_seconds(partial(graphql, url), target)
 
 
 def main() -> None:
     year = synthetic_months(YEAR, USUAL_MONTH_ROWS)
-    times = {"`cityflow run`": cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds}
     os.environ.update(NO_NETWORK, CITYFLOW_AUTOMATION__WATCH_LANDING="0", CITYFLOW_AUTOMATION__DAILY="0")
-    for label, target in TARGETS.items():
-        with fresh_home(year) as home:
-            os.environ["CITYFLOW_HOME"] = str(home)
-            with running_ui() as url:
-                time.sleep(10)  # The daemon is still starting when the pages already answer.
-                times[label] = backfill_seconds(lambda text, **values: graphql(url, text, **values), target)
-    base = times["`cityflow run`"]
-    rows = [(label, f"{seconds:.1f} s ({seconds / base:.2f})") for label, seconds in times.items()]
+    ways = {
+        "`cityflow run`": lambda: cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds,
+        **{label: partial(from_the_ui, year, target) for label, target in TARGETS.items()},
+    }
+    turns = [[way() for way in ways.values()] for _ in range(3)]
+    times = [median(each) for each in zip(*turns, strict=True)]
+    rows = [(label, f"{seconds:.1f} s ({seconds / times[0]:.2f})") for label, seconds in zip(ways, times, strict=True)]
     print(markdown_table(("a synthetic yellow year", "time"), rows), hardware(), sep="\n")
 
 

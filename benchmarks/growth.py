@@ -40,8 +40,7 @@ def thrice(command: Callable[[], Measurement]) -> Measurement:
 def full_warehouse() -> Rows:
     year = synthetic_months(YEAR, USUAL_MONTH_ROWS)
     (republished,) = synthetic_months(YEAR[5:6], USUAL_MONTH_ROWS + 1)
-    (next_month,) = synthetic_months([date(2025, 1, 1)], USUAL_MONTH_ROWS)
-    yield "one day, empty warehouse", thrice(partial(cold, [next_month], "--from", "2025-01-15", "--to", "2025-01-15"))
+    later = [month.replace(year=2025) for month in YEAR[:7]]
     yield "one month, empty warehouse", thrice(partial(cold, [republished]))
     with fresh_home(year) as home:
         run, landing = partial(cityflow, home, "run", "trips"), home / "landing" / "trips"
@@ -62,9 +61,16 @@ def full_warehouse() -> Rows:
             (landing / file.name).hardlink_to(file)
             changes.append(run())
         yield "one changed month, beside a year", typical(changes)
-        (landing / next_month.name).hardlink_to(next_month)
-        days = [f"2025-01-{day}" for day in (15, 16, 17)]
-        yield "one day, beside a year", typical([run("--from", day, "--to", day) for day in days])
+
+        # In turns, since the difference is smaller than the machine's drift, and each from a new file.
+        alone, beside = [], []
+        for month, file in zip(later, synthetic_months(later, USUAL_MONTH_ROWS), strict=True):
+            day = ("--from", f"{month:%Y-%m}-15", "--to", f"{month:%Y-%m}-15")
+            alone.append(cold([file], *day))
+            (landing / file.name).hardlink_to(file)
+            beside.append(run(*day))
+        yield "one day, empty warehouse", typical(alone)
+        yield "one day, beside a year", typical(beside)
 
 
 def reloads() -> Rows:
