@@ -1,6 +1,7 @@
 """The UI's pages with ten years materialized: `python -m benchmarks.pages`. Needs the dev extra and Chromium."""
 
 import os
+import re
 import time
 from statistics import median
 from typing import Any
@@ -11,10 +12,10 @@ from cityflow_assets_tests.support import browser_page, running_ui
 
 MONTH_ROWS = 3000  # The UI reads Dagster's history, which grows with the days and not with the rows.
 GROUP = "/locations/cityflow_assets.definitions/asset-groups/trips"
-PAGES = {
-    "the asset catalog": ("/assets?view=directory", "raw"),
-    "the graph of trips": (f"{GROUP}/lineage", "3,653"),
-    "an asset's overview": ("/assets/reports/zone_daily", "trip_count"),
+PAGES: dict[str, tuple[str, str | re.Pattern[str]]] = {
+    "the asset catalog": ("/assets", re.compile(r"[\d,]+ partitions")),
+    "the graph of trips": (f"{GROUP}/lineage", "% filled"),
+    "an asset's overview": ("/assets/reports/zone_daily", "2024-12-31"),
     "its partitions": ("/assets/reports/zone_daily?view=partitions", "Materialized (3653)"),
     "one partition": ("/assets/reports/zone_daily?view=partitions&partition=2019-06-15", "total_fare"),
     "its events": ("/assets/reports/zone_daily?view=events", "total_fare"),
@@ -23,7 +24,7 @@ PAGES = {
 """Each with a text that it shows only once its data has arrived."""
 
 
-def seconds_until_shown(page: Any, url: str, text: str) -> float:
+def seconds_until_shown(page: Any, url: str, text: str | re.Pattern[str]) -> float:
     page.goto("about:blank")
     start = time.perf_counter()
     page.goto(url, wait_until="commit")

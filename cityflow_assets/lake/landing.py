@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, cast
@@ -64,10 +65,10 @@ class BucketLanding(Landing):
         self._cache, self._last_name = settings.cache / pipeline, ""
         self.folder = cast(Path, _Address(self._root))
 
-    def files(self) -> list[LandedFile]:
+    def files(self, pattern: str = "*") -> list[LandedFile]:
         with self._bucket.reaching():
             found = self._bucket.filesystem.get_file_info(FileSelector(self._root, True, recursive=True))
-        files = (self._described(info) for info in found if info.is_file)
+        files = (self._described(info) for info in found if info.is_file and fnmatchcase(info.base_name, pattern))
         return sorted((file for file in files if is_data(Path(file.name))), key=lambda file: Path(file.name))
 
     def get(self, name: str) -> LandedFile | None:

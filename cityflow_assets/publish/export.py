@@ -21,7 +21,8 @@ def write_csv(db: Connection, rows: Query, path: Path) -> None:
             return quoted(name)
         text = f"{quoted(name)}::varchar"
         is_formula = f"regexp_matches({text}, '{FORMULA}') and not regexp_full_match({text}, '{NEGATIVE_NUMBER}')"
-        return f"if({is_formula}, '''' || {text}, {text})"
+        # The first character spares nearly all text the patterns.
+        return f"if(ascii({text}) <= ascii('@') and {is_formula}, '''' || {text}, {text})"
 
     copy(db, _converted(db, rows, cell, lambda name: re.sub(f"(?={FORMULA})", "'", name)), path, "format csv, header")
 

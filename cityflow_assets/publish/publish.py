@@ -2,7 +2,8 @@
 
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -148,42 +149,54 @@ def _recipe(write: object) -> list[str]:
 def _publish_reports(
     db: Connection, manifest: Manifest, reports: Mapping[Table, str], known: Collection[Table], taken: Collection[str]
 ) -> None:
-    """`reports.duckdb`, and from it each report's CSV, so that a view is worked out and sorted only once.
+    """`reports.duckdb` and each report's CSV. None replaces its old file unless all can be written.
 
-    Its other tables stay if they are `known`. `taken` names the CSV files that exports write.
+    The database's other tables stay if they are `known`. `taken` names the CSV files that exports write.
     """
     before = manifest.version(REPORTS_DATABASE) or {}
     versions = {table.name: version for table in known if (version := reports.get(table, before.get(table.name)))}
-    changed = [table for table in reports if before.get(table.name) != reports[table]]
-    own_csv = [table for table in reports if _csv_name(table) not in taken]
-    outdated = [table for table in own_csv if manifest.version(_csv_name(table)) != reports[table]]
-    if versions == before and not outdated:
-        return
-    target = manifest.folder / REPORTS_DATABASE
-    with manifest.writing(REPORTS_DATABASE, versions) as draft:
-        if len(changed) < len(versions):
-            shutil.copyfile(target, draft)
-        with _attached(db, draft) as copy:
-            # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
-            names = {table: f"{copy}.{quoted(table.short_name)}" for table in reports}
-            for name in before.keys() - versions.keys():
-                db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
-            for table in changed:
-                order = ", ".join(map(quoted, table.key)) or "all"
-                db.execute(f"create or replace table {names[table]} as from {table.sql_name} order by {order}")
-            for table in outdated:
-                with manifest.writing(_csv_name(table), reports[table]) as csv:
-                    write_csv(db, Query(f"select * from {names[table]}"), csv)
-        # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
-        Path(f"{target}.wal").unlink(missing_ok=True)
+    # Both grow with the history, and DuckDB keeps each to one core.
+    with ExitStack() as drafts, db.cursor() as other_db, ThreadPoolExecutor(1) as other_core:
+        exports = [
+            other_core.submit(
+                write_csv, other_db, _in_order(table), drafts.enter_context(manifest.writing(name, version))
+            )
+            for table, version in reports.items()
+            if (name := _csv_name(table)) not in taken and manifest.version(name) != version
+        ]
+        if versions != before:
+            target = manifest.folder / REPORTS_DATABASE
+            draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions))
+            changed = [table for table in reports if before.get(table.name) != reports[table]]
+            if len(changed) < len(versions):
+                shutil.copyfile(target, draft)
+            _update_database(db, draft, changed, dropped=before.keys() - versions.keys())
+            # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
+            Path(f"{target}.wal").unlink(missing_ok=True)
+        for export in exports:
+            export.result()
+
+
+def _update_database(db: Connection, path: Path, changed: Collection[Table], dropped: Collection[str]) -> None:
+    # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
+    with _attached(db, path) as copy:
+        for name in dropped:
+            db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
+        for table in changed:
+            db.execute(f"create or replace table {copy}.{quoted(table.short_name)} as {_in_order(table).sql}")
+
+
+def _in_order(table: Table) -> Query:
+    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, table.key)) or 'all'}")
 
 
 @contextmanager
 def _attached(db: Connection, path: Path) -> Iterator[str]:
     """Yields the name of a database file that is written in one transaction."""
     alias = f"published_{uuid4().hex}"
-    # Small blocks, since every table takes at least one.
-    db.execute(f"attach {path_literal(path)} as {alias} (read_write, storage_version 'v1.4.0', block_size 16384)")
+    # Small blocks, since every table takes at least one. A draft needs no log to recover from.
+    options = "read_write, storage_version 'v1.4.0', block_size 16384, recovery_mode no_wal_writes"
+    db.execute(f"attach {path_literal(path)} as {alias} ({options})")
     try:
         db.begin()
         try:

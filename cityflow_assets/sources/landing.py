@@ -122,9 +122,9 @@ class Landing:
         self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)
         self._cache = settings.cache / pipeline
 
-    def files(self) -> list[LandedFile]:
-        """Every file in the folder and below, less hidden ones and those that a program is still writing."""
-        paths = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
+    def files(self, pattern: str = "*") -> list[LandedFile]:
+        """The files of such names in the folder and below, less hidden ones and those that are still being written."""
+        paths = (path.relative_to(self.folder) for path in self.folder.rglob(pattern) if path.is_file())
         return [self._file(path.as_posix()) for path in sorted(paths) if is_data(path)]
 
     def get(self, name: str) -> LandedFile | None:

@@ -58,7 +58,7 @@ def _why_unwelcome(settings: Settings, name: str) -> str:
         return f"is for a month outside the partitions, {FIRST_DAY} through today"
     if settings.taxi_types and taxi_type not in settings.taxi_types:
         return f"is of a taxi type that is not chosen; add {taxi_type} to --taxi-types"
-    rival = landed_months(settings).get(month, {}).get(taxi_type)
+    rival = landed_month(settings, month).get(taxi_type)
     if rival and _precedence(rival.name) > _precedence(name):
         return f"would give way to {rival.name}; move that out of {landing(settings).folder} first"
     return ""
@@ -77,13 +77,18 @@ def month_url(settings: Settings, month: date, taxi_type: str) -> str:
     return f"{settings.tlc_url.rstrip('/')}/trip-data/{month_name(month, taxi_type)}"
 
 
-def landed_months(settings: Settings) -> dict[date, dict[str, TripFile]]:
+def landed_months(settings: Settings, pattern: str = "*") -> dict[date, dict[str, TripFile]]:
     """By month and taxi type."""
     months: dict[date, dict[str, TripFile]] = {}
-    for file in sorted(landing(settings).files(), key=lambda file: _precedence(file.name)):
+    for file in sorted(landing(settings).files(pattern), key=lambda file: _precedence(file.name)):
         if parsed := parse_name(file.name):
             months.setdefault(parsed[0], {})[parsed[1]] = TripFile(file, *parsed)
     return months
+
+
+def landed_month(settings: Settings, month: date) -> dict[str, TripFile]:
+    """By taxi type. Asked for every month of a range, so it leaves the other months' files alone."""
+    return landed_months(settings, f"*_{month:%Y-%m}.*").get(month, {})
 
 
 class TripFiles(Source):
@@ -158,7 +163,7 @@ class TripFiles(Source):
 
     def _files(self, build: Build) -> list[TripFile]:
         if "trip_files" not in build.notes:
-            landed = landed_months(build.settings).get(month_of(build.batch.days[0]), {})
+            landed = landed_month(build.settings, month_of(build.batch.days[0]))
             if gone := set(build.batch.parts) - landed.keys():
                 raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
             build.notes["trip_files"] = [landed[each] for each in build.batch.parts]
@@ -166,12 +171,13 @@ class TripFiles(Source):
 
     def _types(self, request: Request) -> tuple[dict[str, TripFile], list[str]]:
         """The landed files that a request reads, and the types that it must download."""
-        months, month = landed_months(request.settings), month_of(request.days[0])
-        landed = months.get(month, {})
+        landed = landed_month(request.settings, month_of(request.days[0]))
         types = (
             set(request.chosen_parts)
             or self._stored_types(request).union(landed)
-            or {slot.part for slot in request.ledger.entries(RAW_TRIPS)}.union(*months.values())
+            or {slot.part for slot in request.ledger.entries(RAW_TRIPS)}.union(
+                *landed_months(request.settings).values()
+            )
             or {"yellow"}
         )
         wanted = self._lacking(request, types - landed.keys())
