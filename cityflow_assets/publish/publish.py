@@ -155,6 +155,7 @@ def _publish_reports(
     """
     before = manifest.version(REPORTS_DATABASE) or {}
     versions = {table.name: version for table in known if (version := reports.get(table, before.get(table.name)))}
+    target = manifest.folder / REPORTS_DATABASE
     # Both grow with the history, and DuckDB keeps each to one core.
     with ExitStack() as drafts, db.cursor() as other_db, ThreadPoolExecutor(1) as other_core:
         exports = [
@@ -165,16 +166,16 @@ def _publish_reports(
             if (name := _csv_name(table)) not in taken and manifest.version(name) != version
         ]
         if versions != before:
-            target = manifest.folder / REPORTS_DATABASE
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions))
             changed = [table for table in reports if before.get(table.name) != reports[table]]
             if len(changed) < len(versions):
                 shutil.copyfile(target, draft)
             _update_database(db, draft, changed, dropped=before.keys() - versions.keys())
-            # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
-            Path(f"{target}.wal").unlink(missing_ok=True)
         for export in exports:
             export.result()
+        if versions != before:
+            # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
+            Path(f"{target}.wal").unlink(missing_ok=True)
 
 
 def _update_database(db: Connection, path: Path, changed: Collection[Table], dropped: Collection[str]) -> None:

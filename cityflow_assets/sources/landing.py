@@ -61,7 +61,7 @@ class LandedFile:
     @property
     def is_large_and_new(self) -> bool:
         """Whether it has changed since its digest was last worked out. Only a large file's is remembered."""
-        known = Path(f"{self.cache}.digest.json")
+        known = self._fact_file("digest")
         return self.state[0] >= QUICK_TO_HASH_BYTES and not (
             known.exists() and known.stat().st_mtime >= self.changed_at
         )
@@ -96,8 +96,11 @@ class LandedFile:
 
         return target, self._remembered(name, version, read, trust=target.exists())
 
+    def _fact_file(self, name: str) -> Path:
+        return Path(f"{self.cache}.{name}.json")
+
     def _remembered(self, name: str, key: str, compute: Callable[[], Any], *, trust: bool = True) -> Any:
-        file = Path(f"{self.cache}.{name}.json")
+        file = self._fact_file(name)
         with _being_worked_out.setdefault(file, Lock()):
             with suppress(OSError, ValueError):
                 known_key, value = json.loads(file.read_bytes())

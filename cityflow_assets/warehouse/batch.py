@@ -11,7 +11,7 @@ from cityflow_assets.days import clock_changes, day_range, month_of, next_month
 from cityflow_assets.warehouse.query import Query, quoted
 
 if TYPE_CHECKING:
-    from cityflow_assets.warehouse.tables import Table
+    from cityflow_assets.warehouse.tables import Column, Table
 
 WHOLE = ""
 """The only part of a table whose days are not split."""
@@ -81,11 +81,15 @@ class Batch:
         return table.part is not None and table.part == self.split_by
 
     def rows(self, table: Table, *, whole_month: bool = False) -> Query:
-        """A table's stored rows in this batch, with every declared column."""
+        """A table's stored rows in this batch, with every declared column in its declared type."""
         absent = table.columns_absent_from(self.parts)
-        columns = ", ".join(
-            f"null::{column.type} as {quoted(column.name)}" if column in absent else quoted(column.name)
-            for column in table.columns
-        )
+
+        def selected(column: Column) -> str:
+            name = quoted(column.name)
+            if column in absent:
+                return f"null::{column.type} as {name}"
+            return f"{name}::{column.type} as {name}" if column.usual else name
+
+        columns = ", ".join(map(selected, table.columns))
         condition = self.covers(table, whole_month=whole_month)
         return Query(f"select {columns} from {table.sql_name} where {condition}", **self.values)

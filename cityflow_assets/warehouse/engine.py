@@ -1,6 +1,7 @@
 """The one place that connects to DuckDB, so that every connection has the same limits and time zone."""
 
 import os
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -64,8 +65,13 @@ def is_disk_full(error: Exception) -> bool:
     return any(cause in str(error) for cause in ("No space left", "quota exceeded", "File too large"))
 
 
+def is_interruption(error: Exception) -> bool:
+    """What DuckDB makes of Ctrl-C or a terminated run: during a query, and while it is calling Python."""
+    return bool(re.search(r"^Query interrupted|(KeyboardInterrupt|DagsterExecutionInterruptedError):\s*$", str(error)))
+
+
 def is_machine_trouble(error: duckdb.Error) -> bool:
     """Whether a query failed for a reason other than its SQL or its data."""
     kinds = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.FatalException, duckdb.TransactionException)
-    # A lake's files are read through Arrow.
-    return isinstance(error, kinds) or is_disk_full(error) or "reading the Arrow source failed" in str(error)
+    from_lake = "reading the Arrow source failed" in str(error)
+    return isinstance(error, kinds) or is_disk_full(error) or is_interruption(error) or from_lake

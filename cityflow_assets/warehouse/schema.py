@@ -89,4 +89,10 @@ def _change_type(db: Connection, table: Table, column: Column, stored_type: str)
             f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
             "declare a wider type, or a new column."
         )
-    alter_table(db, table.sql_name, f"alter column {name} type {column.type}")
+    try:
+        alter_table(db, table.sql_name, f"alter column {name} type {column.type}")
+    except (duckdb.DependencyException, duckdb.CatalogException) as error:
+        raise CityFlowError(
+            f"{table.name}.{column.name} has to become {column.type}, which an index on the table prevents; "
+            "drop the index, run again, and make it anew."
+        ) from error

@@ -11,7 +11,7 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.lake import require
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Batch
-from cityflow_assets.warehouse.engine import is_disk_full
+from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Step
@@ -43,7 +43,7 @@ class Store(ABC):
 
     @abstractmethod
     def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
-        """Inside a transaction, add the columns that only these parts have, and make room for unusual values."""
+        """Inside a transaction, add the columns that only these parts have, and give those named `unusual` their full type."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
@@ -84,12 +84,9 @@ class Store(ABC):
         """Spans every connection, so that Ctrl-C and a full disk end the same way on each store."""
         try:
             yield
-        except RuntimeError as error:
-            # This is what DuckDB makes of Ctrl-C during a query.
-            if "Query interrupted" in str(error):
+        except (duckdb.Error, OSError, RuntimeError) as error:
+            if is_interruption(error):
                 raise (error.__cause__ or KeyboardInterrupt()) from None
-            raise
-        except (duckdb.Error, OSError) as error:
             if is_disk_full(error):
                 place = self.settings.home
                 raise Transient(f"The disk that holds {place} is full; every stored day is whole.") from error

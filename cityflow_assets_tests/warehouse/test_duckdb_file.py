@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import threading
@@ -24,6 +25,7 @@ from cityflow_assets_tests.support import (
     query,
     snapshot,
     spawn,
+    trip,
     value,
     wait_for,
 )
@@ -150,6 +152,28 @@ def test_columns_larger_than_the_memory_limit_are_added_even_if_the_run_then_die
     subprocess.run([sys.executable, "-c", WIDEN], check=True)
     assert (home / "warehouse.duckdb.wal").exists()
     assert query("select count(number), count(text_11) from raw.long") == [(6_000_000, 0)]
+
+
+@pytest.mark.parametrize("indexed", ["source_row", "request_source"])
+def test_an_index_in_the_way_of_a_wider_type_is_named_and_the_wider_column_is_compressed(indexed):
+    land_trips(daily_trips())
+    cityflow("run", "trips")
+    with open_store(load_settings()).transaction((), ()) as db:
+        db.execute(f"create index own on raw.trips ({indexed})")
+    land_trips(
+        [trip("2024-02-01", request_source="app", store_and_fwd_flag="*", tip_amount=1e12), trip("2024-02-01", 5)],
+        "2024-02",
+    )
+    output = cityflow("run", "trips", exit_code=1)
+    assert "drop the index" in output
+    assert "Traceback" not in output
+    with open_store(load_settings()).transaction((), ()) as db:
+        db.execute("drop index raw.own")
+    cityflow("run", "trips")
+    assert value("select count(request_source) from raw.trips") == 1
+    assert not re.search(
+        "VARCHAR USING", value("select sql from duckdb_tables() where schema_name = 'raw' and table_name = 'trips'")
+    )
 
 
 def test_a_long_run_reopens_the_file_only_after_it_has_replaced_rows(monkeypatch):

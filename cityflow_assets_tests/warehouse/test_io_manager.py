@@ -1,14 +1,20 @@
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 
 import dagster as dg
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
+from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.assets import table_asset
 from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.store import open_store
 from cityflow_assets.warehouse.tables import Column
+from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import query, value
 from cityflow_assets_tests.warehouse.sales import COPY, SALES, evaluations, failure, load, run, sales, stored
 
@@ -155,6 +161,27 @@ def test_a_new_column_is_added_in_place():
     assert load(sales(GOOD[2]).append_column("note", [["new"]]), "2024-02-01", table=wider).success
     assert stored() == GOOD
     assert query("select note from raw.sales order by day, shop") == [(None,), (None,), ("new",)]
+
+
+class InterruptedArray(np.ndarray):
+    @property
+    def dtype(self):
+        raise KeyboardInterrupt
+
+
+class InterruptedStream:
+    def __arrow_c_stream__(self, requested_schema=None):
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("rows", [np.arange(3).view(InterruptedArray), InterruptedStream()], ids=["numpy", "arrow"])
+def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(rows):
+    store = open_store(load_settings())
+    store.declare([SALES])
+    step = Step({SALES: Query("from given", given=rows)})
+    with pytest.raises(KeyboardInterrupt):
+        Writer(store, store.settings, "run").write(step, [date(2024, 1, 1)])
+    assert query("from meta.check_results") == []
 
 
 def test_text_stays_text():

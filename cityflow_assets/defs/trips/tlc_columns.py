@@ -28,8 +28,7 @@ def _compression(column: Column) -> str:
         return "rle"
     if column.type == "TIMESTAMP" or column.name == "source_row":
         return "bitpacking"
-    # A column keeps its method when it is widened, as request_source will be in every up-to-date warehouse.
-    if column.narrow_type == "VARCHAR" or column.name == "request_source":
+    if column.type == "VARCHAR":  # Also while it is an ENUM: a column keeps its method when it is widened.
         return ""
     # Packing codes and amounts would save a fifth of the file, for a fifteenth more time.
     return "alp" if column.type == "DOUBLE" else "uncompressed"

@@ -101,7 +101,7 @@ class TripFile:
         cases = " ".join(f"when {condition} then {text}" for condition, text in self._unreadable_cases().items())
         values[UNREADABLE.name] = f"case {cases} end" if UNREADABLE.name in self.unusual else "null"
         for column in (column for column in NARROW_COLUMNS if column.name not in self.unusual):
-            # Every value fits. A cast that cannot fail is worked out once for each distinct value.
+            # Loses nothing, since `unusual` has checked every value. Unlike a cast, it runs once per distinct one.
             values[column.name] = f"try_cast({values[column.name]} as {column.narrow_type})"
         own = self.taxi_type  # Several files are read in one query, so their parameters need their own names.
         return Query(

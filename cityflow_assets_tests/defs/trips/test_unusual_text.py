@@ -3,15 +3,19 @@
 import random
 from dataclasses import replace
 
+import dagster as dg
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cityflow_assets.definitions import defs
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
 from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.assets import table_asset
 from cityflow_assets.warehouse.store import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
-from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
+from cityflow_assets_tests.support import cityflow, land_trips, materialize, query, trip, value
 
 pytestmark = pytest.mark.usefixtures("backend")
 TEXTS = "store_and_fwd_flag, request_source, unreadable_value"
@@ -76,6 +80,21 @@ def test_an_unreadable_value_is_found_in_any_row_group_and_beside_nan(statistics
     pq.write_table(pa.Table.from_pylist(rows), land_trips(rows), row_group_size=2, write_statistics=statistics)
     cityflow("run", "trips")
     assert query("select source_row, reason from validated.rejected_trips") == [(6, "unreadable_value")]
+
+
+def test_an_asset_gets_plain_text():
+    received = []
+
+    @table_asset(replace(RAW_TRIPS, name="reports.copy", checks=()), group="own", inputs={"trips": RAW_TRIPS})
+    def copy(trips: pd.DataFrame):
+        received.extend(trips["store_and_fwd_flag"].fillna("none").str.lower())
+        return trips[["trip_date", "taxi_type", "source_row"]]
+
+    land_trips(month_with("2024-01", ["N", None]))
+    cityflow("run", "trips")
+    definitions = dg.Definitions.merge(defs(), dg.Definitions(assets=[copy]))
+    assert materialize("reports/copy", "2024-01-01", definitions=definitions).success
+    assert sorted(received) == ["n", "none"]
 
 
 def test_columns_that_are_already_stored_as_plain_text_stay_so():
