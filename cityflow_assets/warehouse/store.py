@@ -43,7 +43,7 @@ class Store(ABC):
 
     @abstractmethod
     def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
-        """Inside a transaction, add the columns that only these parts have, and give those named `unusual` their full type."""
+        """Inside a transaction, add the columns that only these parts have, and widen those named `unusual`."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
