@@ -19,7 +19,7 @@ PAGES: dict[str, tuple[str, str | re.Pattern[str]]] = {
     "its partitions": ("/assets/reports/zone_daily?view=partitions", "Materialized (3653)"),
     "one partition": ("/assets/reports/zone_daily?view=partitions&partition=2019-06-15", "total_fare"),
     "its events": ("/assets/reports/zone_daily?view=events", "total_fare"),
-    "its checks": ("/assets/reports/zone_daily?view=checks", "reconciles_with_validated"),
+    "its checks": ("/assets/reports/zone_daily?view=checks", "days_checked"),
 }
 """Each with a text that it shows only once its data has arrived."""
 
@@ -28,7 +28,7 @@ def seconds_until_shown(page: Any, url: str, text: str | re.Pattern[str]) -> flo
     page.goto("about:blank")
     start = time.perf_counter()
     page.goto(url, wait_until="commit")
-    page.get_by_text(text).first.wait_for()
+    page.get_by_text(text).filter(visible=True).first.wait_for()
     return time.perf_counter() - start
 
 

@@ -26,7 +26,7 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "memory_limit": f"{int(settings.memory_limit)}B",
             # These four let a large load reuse its memory, where it would return it and fault it in again.
             # A pool of blocks is never given back, so databases in memory go without a second one.
-            "block_allocator_memory": f"{settings.memory_limit // 2 if path else 0}B",
+            "block_allocator_memory": f"{settings.memory_limit * 4 // 5 if path else 0}B",
             "write_buffer_row_group_count": 1,
             "disable_parquet_prefetching": True,
             "allocator_flush_threshold": "1GB",

@@ -26,11 +26,11 @@ def compressed(*columns: Column) -> tuple[Column, ...]:
 def _compression(column: Column) -> str:
     if column.name in SELDOM_CHANGING:
         return "rle"
-    if column.type == "TIMESTAMP" or column.name == "source_row":
+    if column.name == "source_row":
         return "bitpacking"
     if column.type == "VARCHAR":  # Also while it is an ENUM: a column keeps its method when it is widened.
         return ""
-    # Packing codes and amounts would save a fifth of the file, for a fifteenth more time.
+    # Packing times, codes and amounts would save a third of the file, for about a tenth more time.
     return "alp" if column.type == "DOUBLE" else "uncompressed"
 
 
