@@ -140,6 +140,9 @@ class Log:
             if delta.metadata().partition_columns != PARTITIONS:
                 raise CityFlowError(f"{self._uri} was not made by CityFlow; choose another url for the lake.")
             self._delta = delta
+        else:
+            # Delta takes a missing bucket for an empty one.
+            self.objects.require_place()
         return self._delta
 
     def _create(self) -> None:

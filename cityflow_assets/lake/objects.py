@@ -41,6 +41,10 @@ class Objects(ABC):
     def local(self, name: str, folder: Path) -> Path:
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
 
+    def require_place(self) -> None:
+        """Refuse a url at which no lake can be made."""
+        return
+
     def delete(self, name: str) -> bool:
         """Returns whether the file was there."""
         with self.reaching(), suppress(FileNotFoundError):
@@ -118,6 +122,14 @@ class Bucket(Objects):
             background_writes=False,
             request_timeout=60,
         )
+
+    def require_place(self) -> None:
+        from pyarrow.fs import FileType
+
+        # Keys that are limited to a prefix may not ask about their bucket.
+        with suppress(OSError):
+            if self.filesystem.get_file_info(self.root.partition("/")[0]).type == FileType.NotFound:
+                raise self.unusable("its bucket does not exist")
 
     def put(self, file: Path, name: str) -> None:
         with (

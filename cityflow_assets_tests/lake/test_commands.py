@@ -220,7 +220,8 @@ def test_a_backfill_fails_for_days_without_the_chosen_type_unless_allowed(folder
 def test_a_bucket_that_cannot_be_used_is_a_sentence_without_the_keys(s3_lake, tmp_path, monkeypatch):
     monkeypatch.setenv("CITYFLOW_LAKE__URL", "s3://no-such-bucket/lake")
     output = cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path), exit_code=1)
-    assert "The lake at s3://no-such-bucket/lake cannot be used: 404 Not Found, NoSuchBucket." in output
+    for said in (output, cityflow("status", exit_code=1), cityflow("query", "select 1", exit_code=1)):
+        assert said.strip() == "Error: The lake at s3://no-such-bucket/lake cannot be used: its bucket does not exist."
     assert s3_lake.secret_key not in output + repr(load_settings())
 
 
