@@ -9,18 +9,18 @@ from weakref import WeakKeyDictionary
 
 import dagster as dg
 
-from cityflow_assets.days import FIRST_DAY, NEW_YORK, day_range
+from cityflow_assets.days import day_range
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.warehouse import metadata
 from cityflow_assets.warehouse.checks import Check
 from cityflow_assets.warehouse.io_manager import Load, Warehouse
 from cityflow_assets.warehouse.metadata import asset_key
+from cityflow_assets.warehouse.partitions import DAILY
 from cityflow_assets.warehouse.query import Rows
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.strategies import for_days
 from cityflow_assets.warehouse.tables import Table
 
-DAILY = dg.DailyPartitionsDefinition(str(FIRST_DAY), timezone=NEW_YORK.key, end_offset=1)
 WAREHOUSE = "warehouse"
 STEP_TAG = "cityflow/step"
 
