@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 
 
+@cache
 def spare_the_garbage_collector() -> None:
     """Importing Dagster makes half a million objects that live for ever.
 

@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from cityflow_assets.startup import spare_the_garbage_collector
+
 if TYPE_CHECKING:
     from dagster import DagsterInstance
+
+# Dagster's own tools import this before the rest of CityFlow, and before their storage.
+spare_the_garbage_collector()
 
 
 def prepare(folder: Path) -> None:
