@@ -1,4 +1,4 @@
-"""Makes the daemon's backfills as quick as a run from the command line. Dagster has no setting for either change."""
+"""Makes one run of a backfill of assets, as the command line does. Dagster has no setting for it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,17 +7,12 @@ import dagster as dg
 from dagster._core.asset_graph_view.asset_graph_view import AssetGraphView
 from dagster._core.execution import asset_backfill
 from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
-from dagster._daemon import controller
-
-POLL_SECONDS = 1
 
 _stock_iteration = asset_backfill.execute_asset_backfill_iteration_inner
 _stock_subset_in_range = AssetGraphView.get_entity_subset_in_range
 
 
-def quicken_backfills() -> None:
-    # The fixed 30 seconds before the daemon looks at a backfill are longer than most loads.
-    controller.DEFAULT_DAEMON_INTERVAL_SECONDS = POLL_SECONDS
+def backfill_in_one_run() -> None:
     asset_backfill.execute_asset_backfill_iteration_inner = _iteration  # type: ignore[assignment]
     AssetGraphView.get_entity_subset_in_range = _subset_in_range  # type: ignore[method-assign]
 

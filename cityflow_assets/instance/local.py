@@ -46,9 +46,11 @@ class LocalInstance(DagsterInstance):
 
     def get_backfill_settings(self) -> Mapping[str, Any]:
         # Only the daemon asks for these, as it starts. No other process pays for the import.
-        from cityflow_assets.instance.backfills import quicken_backfills
+        from cityflow_assets.instance.backfills import backfill_in_one_run
+        from cityflow_assets.instance.daemons import wake_on_changes
 
-        quicken_backfills()
+        backfill_in_one_run()
+        wake_on_changes()
         return super().get_backfill_settings()
 
     def _get_event_batch_size(self) -> int:

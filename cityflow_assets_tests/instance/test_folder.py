@@ -1,12 +1,9 @@
-import logging
 import signal
-from unittest.mock import Mock
 
 import dagster as dg
 import pytest
-from dagster._daemon import backfill, controller
 
-from cityflow_assets.instance import backfills, open_instance, prepare
+from cityflow_assets.instance import open_instance, prepare
 from cityflow_assets_tests.instance import workload
 from cityflow_assets_tests.instance.conftest import STOCK_CONFIG
 
@@ -98,12 +95,3 @@ def test_the_dagster_cli_shares_the_instance(instance, python, monkeypatch):
     assert python("-m", "dagster", "asset", "materialize", *selection).wait() == 0
     assert python("-m", "dagster", "instance", "migrate").wait() == 0
     assert len(instance.get_materialized_partitions(dg.AssetKey("second"))) == 3
-
-
-def test_the_daemon_looks_at_backfills_often(instance, monkeypatch):
-    monkeypatch.setattr(controller, "DEFAULT_DAEMON_INTERVAL_SECONDS", 30)  # restored afterwards
-    shutdown = Mock(**{"wait.side_effect": InterruptedError})
-    with controller.create_daemon_of_type("BACKFILL", instance), pytest.raises(InterruptedError):
-        list(backfill.execute_backfill_iteration_loop(Mock(instance=instance), logging.getLogger(), shutdown))
-    (pause,) = shutdown.wait.call_args.args
-    assert pause <= backfills.POLL_SECONDS
