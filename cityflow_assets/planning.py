@@ -77,7 +77,7 @@ class Planner:
         runs = runs or [Run([], [])]
         once = [step for step in self.pipeline.steps if not step.daily and step not in (failed or {})]
         # A lookup that is still empty gets another chance whenever there is a run anyway.
-        lookups = [step for step in once if not step.upstream and (step in due or not self._has_rows(step))]
+        lookups = [step for step in once if not step.upstream and (step in due or not self.ledger.row_count(step.main))]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
         runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)])
         return runs
@@ -125,9 +125,6 @@ class Planner:
         if not step.daily:
             return {None} if inherited else set()
         return set(days) if None in inherited else inherited
-
-    def _has_rows(self, step: Step) -> bool:
-        return any(entry.row_count for entry in self.ledger.entries(step.main).values())
 
     def _request(self, step: Step, days: Sequence[date]) -> Request:
         return Request(step, self.settings, self.ledger, days, self.pipeline.chosen_parts(self.settings))

@@ -92,10 +92,10 @@ class Ledger:
     """A snapshot of the loads, and of the checks that failed when they were last judged."""
 
     def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[Failure] = ()) -> None:
-        self._entries: dict[str, dict[date | None, dict[str, Entry]]] = defaultdict(dict)
+        self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
         for table_name, day, part, source, settings, code, upstream, *figures in loads:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
-            self._entries[table_name].setdefault(day, {})[part] = entry
+            self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
         self.failures = list(failures)
         self._refused = {(each.table_name, each.day, each.part) for each in self.failures if each.blocking}
 
@@ -107,26 +107,26 @@ class Ledger:
         return cls(loads, map(Failure._make, failures))
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:
-        return self._entries[table.name].get(slot.day, {}).get(slot.part)
+        return self._entries[table.name].get(slot.day, {}).get(slot)
 
     def entries(self, table: Table, day: date | None = None, parts: Collection[str] | None = None) -> dict[Slot, Entry]:
         """The table's loads that bear on a day: that day's and any unpartitioned one, or, without a day, all."""
         stored = self._entries[table.name]
-        days = stored if day is None else (day, None)
-        return {
-            Slot(each_day, part): entry
-            for each_day in days
-            for part, entry in stored.get(each_day, {}).items()
-            if parts is None or part in parts
-        }
+        days = stored.values() if day is None else (stored.get(day, {}), stored.get(None, {}))
+        return {slot: entry for each in days for slot, entry in each.items() if parts is None or slot.part in parts}
+
+    def row_count(self, table: Table, day: date | None = None, parts: Collection[str] | None = None) -> int:
+        return sum(entry.row_count for entry in self.entries(table, day, parts).values())
 
     def days(self, table: Table, parts: Collection[str] | None = None) -> set[date]:
         """The days on which the table holds rows."""
         return {slot.day for slot, entry in self.entries(table, None, parts).items() if slot.day and entry.row_count}
 
-    def refused(self, table: Table, slot: Slot) -> bool:
-        """Whether the last attempt at this slot failed."""
-        return (table.name, *slot) in self._refused or (table.name, slot.day, None) in self._refused
+    def refused(self, tables: Iterable[Table], slot: Slot) -> bool:
+        """Whether the last attempt at this slot failed, for any of the tables."""
+        return bool(self._refused) and any(
+            (table.name, slot.day, part) in self._refused for table in tables for part in (slot.part, None)
+        )
 
     def digest(self, tables: Iterable[Table]) -> str:
         """Changes whenever one of the tables is built from something else."""

@@ -162,8 +162,7 @@ class Step:
 
     def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
         entry = ledger.entry(self.main, slot)
-        refused = ledger.failures and any(ledger.refused(table, slot) for table in self.tables)
-        return entry is not None and entry.inputs == inputs and not refused
+        return entry is not None and entry.inputs == inputs and not ledger.refused(self.selects, slot)
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part

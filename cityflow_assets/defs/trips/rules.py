@@ -33,7 +33,7 @@ def rejected(build: Build) -> Query:
 def _few_days_at_a_time(build: Build) -> list[Batch]:
     """A group lies within one day."""
     days, parts = build.batch.days, build.batch.parts
-    rows = sum(entry.row_count for day in days for entry in build.ledger.entries(RAW_TRIPS, day, parts).values())
+    rows = sum(build.ledger.row_count(RAW_TRIPS, day, parts) for day in days)
     size = max(1, len(days) * ROWS_PER_SORT // max(1, rows))
     return [replace(build.batch, days=days[start : start + size]) for start in range(0, len(days), size)]
 
