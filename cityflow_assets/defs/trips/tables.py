@@ -75,7 +75,7 @@ _ZONES = (
 REJECTED_TRIPS = Table(
     "validated.rejected_trips",
     "Raw trips that break a trip rule, each with the first rule that it breaks.",
-    (
+    compressed(
         *_TIMES,
         Column("reason", "VARCHAR", "The rule."),
         replace(DURATION, type="BIGINT"),

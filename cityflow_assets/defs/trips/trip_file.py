@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -109,12 +110,12 @@ class TripFile:
             + ", ".join(f"{value} as {name}" for name, value in values.items())
             + f" from read_parquet(${own}_path, file_row_number = true, hive_partitioning = false,"
             + " can_have_nan = true)",
-            **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": self._parquet},
+            **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(self._parquet)},
         )
 
     @cached_property
-    def _parquet(self) -> str:
-        return literal_path(self.landed.staged(self._layout)[0] if self.survey["staged"] else self.landed.path)
+    def _parquet(self) -> Path:
+        return self.landed.staged(self._layout)[0] if self.survey["staged"] else self.landed.path
 
     def _unreadable_cases(self) -> dict[str, str]:
         """From each condition for a value that fits no type, to the text that shows it."""
@@ -126,19 +127,13 @@ class TripFile:
         )
 
     def _find_unusual(self) -> list[str]:
-        """A scan for each condition, since the file's statistics and dictionaries then settle nearly all."""
         headers = self.survey["headers"]
         searches = [(UNREADABLE.name, condition) for condition in self._unreadable_cases()] + [
             (column.name, f"{_typed(column, headers[column.name])} not in ({', '.join(map(repr, column.usual))})")
             for column in TLC_COLUMNS
             if column.usual and column.name in headers
         ]
-        scans = " union ".join(
-            f"(select '{name}' from read_parquet($path, hive_partitioning = false) where {condition} limit 1)"
-            for name, condition in searches
-        )
-        with scratch() as db:
-            return sorted(name for (name,) in Query(scans, path=self._parquet).run(db).fetchall()) if scans else []
+        return _met(self._parquet, searches)
 
     @cached_property
     def _layout(self) -> Layout:
@@ -181,18 +176,29 @@ class TripFile:
 
     def _count(self, path: Path, columns: dict[str, Any]) -> dict[str, Any]:
         headers = {name: quoted(header) for name, header in columns["headers"].items()}
+        days = f"select try_cast({headers['pickup_datetime']} as date), count(*) from file_rows group by 1"
         with scratch() as db:
-            file = db.read_parquet(literal_path(path), hive_partitioning=False)
-            counts = file.aggregate(f"try_cast({headers['pickup_datetime']} as date), count(*)").fetchall()
-            for field in (field for field in self._layout.fields if field.required and counts):
-                # The first row nearly always settles it.
-                values = file.select(f"try_cast({headers[field.name]} as {field.type}) as value")
-                if not values.filter("value is not null").limit(1).fetchall():
-                    raise BadData(f"{self.name} has no values in the required column {columns['headers'][field.name]}.")
+            counts = Query(days, file_rows=parquet_rows(path)).run(db).fetchall()
+        required = [field for field in self._layout.fields if field.required]
+        filled = _met(
+            path, [(each.name, f"try_cast({headers[each.name]} as {each.type}) is not null") for each in required]
+        )
+        if counts and (empty := [field.name for field in required if field.name not in filled]):
+            raise BadData(f"{self.name} has no values in the required column {columns['headers'][empty[0]]}.")
         by_day = {str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month}
         if counts and not by_day:
             raise BadData(f"{self.name} has no trip that was picked up in {self.month:%Y-%m}; is it misnamed?")
         return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
+
+
+def _met(parquet: Path, searches: Sequence[tuple[str, str]]) -> list[str]:
+    """The names whose condition some row meets. With a scan each, the first row or the statistics settle nearly all."""
+    scans = " union ".join(
+        f"(select '{name}' from read_parquet($path, hive_partitioning = false) where {condition} limit 1)"
+        for name, condition in searches
+    )
+    with scratch() as db:
+        return sorted(name for (name,) in Query(scans, path=literal_path(parquet)).run(db).fetchall()) if scans else []
 
 
 def _ends_inside_a_row(csv: Path, staged: Path) -> bool:
