@@ -103,7 +103,11 @@ class Ledger:
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
         loads = Query.beside(__file__, "loads", **scope).run(db).fetchall()
-        failures = Query.beside(__file__, "failed_checks", **scope).run(db).fetchall()
+        checks = Query.beside(__file__, "checks_in_scope", **scope)
+        # Most of the time none has ever failed, and that is three times as quick to find out.
+        if not checks.run(db, inside="select 1 from ({}) where not passed limit 1").fetchall():
+            return cls(loads)
+        failures = Query.beside(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
         return cls(loads, map(Failure._make, failures))
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:

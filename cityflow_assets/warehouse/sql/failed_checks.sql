@@ -1,12 +1,5 @@
 -- Checks that failed in the latest attempt at their table, day and part. A null part stands for all.
-with in_scope as not materialized (
-    select *
-    from meta.check_results
-    where list_contains($table_names, table_name)
-        and (day between $first_day and $last_day or day is null)
-),
-
-failures as (
+with failures as (
     select * exclude (parts), unnest(coalesce(parts, [null])) as part
     from in_scope
     where not passed
