@@ -165,7 +165,7 @@ def _publish_reports(
             for table, version in reports.items()
             if (name := _csv_name(table)) not in taken and manifest.version(name) != version
         ]
-        if versions != before:
+        if outdated := versions != before:
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions))
             changed = [table for table in reports if before.get(table.name) != reports[table]]
             if len(changed) < len(versions):
@@ -173,7 +173,7 @@ def _publish_reports(
             _update_database(db, draft, changed, dropped=before.keys() - versions.keys())
         for export in exports:
             export.result()
-        if versions != before:
+        if outdated:
             # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
             Path(f"{target}.wal").unlink(missing_ok=True)
 
