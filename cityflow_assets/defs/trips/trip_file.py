@@ -165,7 +165,9 @@ class TripFile:
                 types = {name: type for name, type, *_ in schema.fetchall()}
             headers = match_columns(list(types), self._layout.fields, self.name)
             typed = (field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR")
-            if all(types[headers[field.name]] != "VARCHAR" for field in typed):
+            # DuckDB cannot number the rows of a file that has kept its numbering from an earlier read.
+            is_numbered = "file_row_number" in map(str.lower, types)
+            if not is_numbered and all(types[headers[field.name]] != "VARCHAR" for field in typed):
                 unknown = [name for name in types if name not in headers.values() and not name.startswith("__index")]
                 return self.landed.path, {"headers": headers, "unknown": unknown, "staged": False}
         path, report = self.landed.staged(self._layout)

@@ -62,6 +62,14 @@ def test_every_way_of_saving_a_month_gives_the_same_tables(way, tmp_path, monkey
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
 
 
+@pytest.mark.parametrize("extra", ["file_row_number", "File_Row_Number", "filename", "source_row", "read_parquet"])
+def test_a_column_named_like_one_of_the_readers_is_only_unknown(extra):
+    land_trips([row | {extra: 0} for row in ROWS])
+    assert f"unknown columns, which are not loaded: {extra}" in cityflow("run", "trips")
+    assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
+    assert query("select source_row from raw.trips order by 1") == [(row,) for row in (1, 2, 3, 4, 5, 6, 9)]
+
+
 def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
     land_trips([*daily_trips("2023-12", days=[31])], "2023-12")
     land_trips(ROWS)
