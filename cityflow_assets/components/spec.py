@@ -7,6 +7,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.warehouse.tables import Strategy
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -68,7 +69,7 @@ class ExportSpec(Spec):
     title: str = ""
 
 
-class SourceSpec(TableSpec):
+class SourceSpec(TableSpec, DeliveryRules):
     name: Name
     columns: list[FileColumnSpec]
     table: Name | None = None
@@ -81,6 +82,7 @@ class SourceSpec(TableSpec):
     date: Name | None = None
     day: Name = "day"
     key_spans_rows: bool = False
+    scope: Name | None = None
     rules: dict[str, str] = {}
     transform: str | None = None
     source: str | None = None

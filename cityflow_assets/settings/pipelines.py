@@ -1,13 +1,14 @@
-"""The sections of the file pipelines."""
+"""The sections of the pipelines."""
 
 from typing import Literal
 
 from pydantic import BaseModel, SecretStr
 
+from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules
 from cityflow_assets.settings.section import Section
 
 
-class Files(Section):
+class Files(DeliveryRules):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/2024, where its column cannot settle that."""
     decimal_mark: Literal[".", ","] | None = None
@@ -34,7 +35,7 @@ class Events(Files):
     """An HTTP endpoint that is asked for each day, with `start_date` and an exclusive `end_date`."""
 
 
-class Recipes(Section):
+class Recipes(DeliveryRules):
     location: str = "published/recipe_chunks"
     """Where each day's chunks are saved as Parquet: a folder, taken from the data folder, or `s3://bucket/prefix`."""
     endpoint: str | None = None
@@ -48,6 +49,7 @@ class Recipes(Section):
 
 
 class PipelineSections(BaseModel):
+    trips: CorrectionLimits = CorrectionLimits()
     retail: Retail = Retail()
     tolls: Files = Files()
     events: Events = Events()

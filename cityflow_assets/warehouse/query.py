@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
+MACROS = ("elapsed_seconds", "is_id")
+"""Functions that any query may call. Each is defined in the SQL file of its name."""
 
 
 class Query:
@@ -64,8 +66,9 @@ class Query:
         values: dict[str, Any] = {}
         frames: dict[str, Any] = {}
         sql = inside.replace("{}", f"\n{self._flatten(values, frames)}\n", 1)
-        if _has_word(sql, "elapsed_seconds"):
-            db.execute(Query.beside(__file__, "elapsed_seconds").sql)
+        for macro in MACROS:
+            if _has_word(sql, macro):
+                db.execute(Query.beside(__file__, macro).sql)
         statement, *more = _parsed(sql)
         if more:
             raise duckdb.ParserException("A query must be a single statement.")

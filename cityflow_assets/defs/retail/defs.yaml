@@ -26,6 +26,7 @@ attributes:
   day: order_date
   key: [store, order_id]
   key_spans_rows: true
+  scope: store
   totals: [amount]
 
   reports:

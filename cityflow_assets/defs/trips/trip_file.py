@@ -27,6 +27,8 @@ READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required
 """Raise the number when a change to this module changes the rows that it reads."""
 NARROW_COLUMNS = [column for column in (*TLC_COLUMNS, UNREADABLE) if column.usual]
 COORDINATES = ("pickup_longitude", "start_lon")
+TELLTALE_HEADERS = {"tpep_pickup_datetime": "yellow", "lpep_pickup_datetime": "green", "hvfhs_license_num": "fhvhv"}
+"""Headers that only one taxi type's files have."""
 FHVHV_CHARGES = (
     "tolls_amount",
     "bcf",
@@ -138,12 +140,23 @@ class TripFile:
     @cached_property
     def _layout(self) -> Layout:
         columns = [column for column in TLC_COLUMNS if not column.parts or self.taxi_type in column.parts]
-        fields = [Field(each.name, each.type, each.aliases, self.taxi_type in each.required_for) for each in columns]
+        foreign = {header for header, taxi_type in TELLTALE_HEADERS.items() if taxi_type != self.taxi_type}
+        fields = [
+            Field(
+                each.name,
+                each.type,
+                tuple(alias for alias in each.aliases if alias not in foreign),
+                self.taxi_type in each.required_for,
+            )
+            for each in columns
+        ]
         return Layout(tuple(fields))
 
     def _survey(self) -> dict[str, Any]:
         try:
-            return self._count(*self._columns())
+            path, columns = self._columns()
+            self._refuse_other_types(" ".join(columns["unknown"]))
+            return self._count(path, columns)
         except duckdb.Error as error:
             raise BadData(f"{self.name} is truncated, corrupt or not a Parquet file.") from error
         except BadData as error:
@@ -152,7 +165,16 @@ class TripFile:
                     f"{self.name} has coordinates instead of taxi zones; zones are in TLC's Parquet files "
                     "from 2011 on, and in its CSV files from 2016-07 on."
                 ) from error
+            self._refuse_other_types(str(error))
             raise
+
+    def _refuse_other_types(self, headers: str) -> None:
+        for header, taxi_type in TELLTALE_HEADERS.items():
+            if taxi_type != self.taxi_type and header_key(header) in header_key(headers):
+                raise BadData(
+                    f"{self.name} is named as {self.taxi_type}, but has the column {header} of {taxi_type} trips; "
+                    "rename it."
+                ) from None
 
     def _columns(self) -> tuple[Path, dict[str, Any]]:
         """Typed Parquet is read where it lies. Anything else is parsed once, into the cache."""
