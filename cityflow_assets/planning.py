@@ -28,6 +28,14 @@ class Run:
     steps: Sequence[Step]
 
 
+def require_partitions(first: date | None, last: date | None) -> None:
+    for day in filter(None, (first, last)):
+        if not FIRST_DAY <= day <= today():
+            raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
+    if first and last and first > last:
+        raise CityFlowError(f"--from {first} is after --to {last}.")
+
+
 class Planner:
     """Compares the ledger, as it is now, with the landing files, the settings and the code."""
 
@@ -42,12 +50,7 @@ class Planner:
 
     def days(self, first: date | None = None, last: date | None = None) -> list[date]:
         """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
-        for day in filter(None, (first, last)):
-            if not FIRST_DAY <= day <= today():
-                raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
         if first and last:
-            if first > last:
-                raise CityFlowError(f"--from {first} is after --to {last}.")
             return day_range(first, last)
         intake, parts = self.pipeline.intake, self.pipeline.chosen_parts(self.settings) or None
         known = set(intake.source.days(self._request(intake, [])) if intake.source else ())

@@ -1,4 +1,4 @@
-"""Where each pipeline stands: coverage, gaps, stale days and failed checks."""
+"""Where each pipeline stands: coverage, gaps, stale days, failed checks and held deliveries."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -6,22 +6,25 @@ from datetime import date
 from itertools import groupby
 from typing import Any
 
+import duckdb
+
 from cityflow_assets.days import day_range
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.planning import Planner
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Failure, Ledger
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.steps import Pipeline, Unsettled
+from cityflow_assets.warehouse.store import Store, open_store
 
 MOST_NAMES = 8
 
 
 def pipeline_statuses(settings: Settings) -> dict[str, dict[str, Any]]:
     declared = pipelines(settings)
-    ledger = open_store(settings).ledger(table for pipeline in declared.values() for table in pipeline.tables)
-    return {name: _status(pipeline, settings, ledger) for name, pipeline in declared.items()}
+    store = open_store(settings)
+    ledger = store.ledger(table for pipeline in declared.values() for table in pipeline.tables)
+    return {name: _status(pipeline, store, ledger) for name, pipeline in declared.items()}
 
 
 def describe_files(names: Sequence[str]) -> str:
@@ -29,23 +32,23 @@ def describe_files(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
 
 
-def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str, Any]:
-    intake = pipeline.intake.main
+def _status(pipeline: Pipeline, store: Store, ledger: Ledger) -> dict[str, Any]:
+    intake, settings = pipeline.intake.main, store.settings
     with_rows = sorted(ledger.days(intake))
     span = day_range(with_rows[0], with_rows[-1]) if with_rows else []
     gaps = [day for day in span if not ledger.entries(intake, day)]
     stale: list[date] = []
-    errors: list[str] = []
+    unsettled = Unsettled()
     unread: list[str] = []
     failures = [each for each in ledger.failures if each.blocking]
     try:
         planner = Planner(pipeline, settings, ledger)
         stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
         failures = _still_mendable(planner)
-        errors += pipeline.source_errors(settings, ledger)
+        unsettled = pipeline.unsettled(store, ledger)
         unread = pipeline.unread_files(settings)
-    except (CityFlowError, OSError) as error:
-        errors.append(str(error))
+    except (CityFlowError, OSError, duckdb.Error, MemoryError) as error:
+        unsettled = Unsettled(errors=[str(error).strip() or type(error).__name__])
     return {
         "days_loaded": len(with_rows),
         "first_day": span[0] if span else None,
@@ -54,7 +57,9 @@ def _status(pipeline: Pipeline, settings: Settings, ledger: Ledger) -> dict[str,
         "stale_days": stale,
         "failed_checks": _by_check(pipeline, failures),
         "warnings": _by_check(pipeline, (each for each in ledger.failures if not each.blocking)),
-        "errors": errors,
+        "held": unsettled.held,
+        "doubtful_files": unsettled.remarks,
+        "errors": [each for each in unsettled.errors if each not in unsettled.held],
         "unread_files": unread,
     }
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from cityflow_assets.automation.history import UNFINISHED, Failure, failures, root_cause, step_subject
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
+from cityflow_assets.deliveries.limits import IS_HELD
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
 from cityflow_assets.settings import Settings, load_settings
@@ -107,7 +108,8 @@ def _send_news(
     cursor.since = max(cursor.since, cursor.ticked_at - OVERLAP_SECONDS)
     cursor.seen = {key: timestamp for key, timestamp in cursor.seen.items() if timestamp >= cursor.since}
     for cause, names in troubles.items() if "failure" in settings.mail.on else ():
-        alert = Alert(f"{', '.join(names)} cannot be loaded", [{"Cause": cause}], digest("failed", cause), True)
+        state = "has a delivery that is held" if IS_HELD in cause else "cannot be loaded"
+        alert = Alert(f"{', '.join(names)} {state}", [{"Cause": cause}], digest("failed", cause), True)
         sent += _send(settings, cursor, alert)
     return f"Mails sent: {sent}."
 

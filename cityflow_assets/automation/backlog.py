@@ -15,7 +15,8 @@ from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
+from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step, Unsettled
+from cityflow_assets.warehouse.store import open_store
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""
@@ -36,6 +37,8 @@ class Launch:
     parts: tuple[str, ...] = ()
     """Narrows the parts that the user chose to those that are landed."""
     download: bool = False
+    receive: bool = False
+    """Otherwise the tick has taken in the files, once they had settled."""
 
 
 class Backlog:
@@ -49,9 +52,8 @@ class Backlog:
         self._recent = self._recent_days(scheduled_day) if scheduled_day else set()
         self.days = sorted({*known, *self._recent})
 
-    def unreadable_files(self) -> str:
-        """What is wrong with the files that belong to no day, and so to no run."""
-        return "\n".join(self.pipeline.source_errors(self.settings, self._planner.ledger))
+    def unsettled(self) -> Unsettled:
+        return self.pipeline.unsettled(open_store(self.settings), self._planner.ledger)
 
     def work(self, run: Run) -> list[Work]:
         return [
@@ -107,11 +109,13 @@ class Backlog:
             offered = {slot.day for slot in contents}
             parts = chosen or (sorted({slot.part for slot in contents}) if self.pipeline.parts_setting else ())
             at_hand = tuple(part for part in parts if part not in absent_parts)
+            # Stray events in a file: their day is asked for, so that they can be loaded with it.
+            partly_landed = set() if self.pipeline.parts_setting else {slot.day for slot in contents if slot.part}
             for day in month:
                 if day not in absent_days:
                     if day in offered or not intake.source or ledger.entries(intake.main, day):
                         yield day, (), False
-                elif day in self._recent:
+                elif day in self._recent or day in partly_landed:
                     yield day, (), True
                 elif at_hand:
                     yield day, at_hand, False

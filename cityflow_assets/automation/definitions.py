@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from cityflow_assets.days import NEW_YORK, ONE_DAY
+from cityflow_assets.days import NEW_YORK, ONE_DAY, today
 from cityflow_assets.instance.runs import fail_orphaned_runs
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline
@@ -71,12 +71,14 @@ def _daily_schedule(settings: Settings, pipeline: Pipeline) -> dg.ScheduleDefini
 
 def _tlc_sensor(settings: Settings, trips: Pipeline) -> dg.SensorDefinition:
     @dg.sensor(job_name=trips.name, **_pace(settings.automation.poll_tlc, settings, TLC_POLL_SECONDS))
-    def tlc_next_month() -> Any:
-        """Downloads and loads the month after the latest one, once TLC has published it."""
+    def tlc_next_month(context: dg.SensorEvaluationContext) -> Any:
+        """Loads the month after the latest one once TLC has published it, and months that TLC has replaced."""
         from cityflow_assets.automation.dispatch import tick_settings
         from cityflow_assets.automation.tlc import poll_tlc
 
-        return poll_tlc(trips, tick_settings())
+        is_first_today = context.cursor != str(today())
+        context.update_cursor(str(today()))
+        return poll_tlc(trips, tick_settings(), asks_for_versions=is_first_today)
 
     return tlc_next_month
 

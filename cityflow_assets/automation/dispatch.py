@@ -14,15 +14,17 @@ from cityflow_assets.automation.history import UNFINISHED, failures
 from cityflow_assets.automation.memory import Memory, Trouble, remembered
 from cityflow_assets.days import describe_days, today
 from cityflow_assets.defs.jobs import run_arguments
+from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.status import describe_files
+from cityflow_assets.warehouse import holds
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.metadata import asset_key
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.steps import Handover, Pipeline
 from cityflow_assets.warehouse.store import open_store
 
 LAUNCH_TAG = "cityflow/launch"
@@ -65,7 +67,7 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
 
 def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
     parts = {pipeline.parts_setting: list(launch.parts)} if pipeline.parts_setting and launch.parts else {}
-    arguments = run_arguments(launch.run, only_stale=True, download=launch.download, **parts)
+    arguments = run_arguments(launch.run, only_stale=True, download=launch.download, receive=launch.receive, **parts)
     arguments["tags"][LAUNCH_TAG] = key
     # The event log has it all; the daemon's own output need not grow with every run.
     arguments["run_config"]["loggers"] = {"console": {"config": {"log_level": "ERROR"}}}
@@ -87,13 +89,17 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     circumstances = digest(
         repr((marks, open_store(settings).last_change(), today(), memory.scheduled_day)),
         settings_digest(settings),
+        Landing(settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
         *(step.code for step in pipeline.steps),
         *instance.get_run_ids(limit=1),
     )
     if circumstances == memory.idle_at:
         return dg.SkipReason(memory.idle_reason)
     memory.idle_at, memory.trouble = circumstances, None
+    pipeline.receive(open_store(settings), Handover())
     backlog = Backlog(pipeline, settings, memory.scheduled_day)
+    unsettled = backlog.unsettled()
+    holds.report(instance, pipeline, unsettled.held)
     memory.failed = backlog.still_failing(memory.failed)
     if launches := {uuid4().hex: launch for launch in backlog.launches(memory.failed)[:MOST_RUNS_AT_ONCE]}:
         memory.launched = {key: backlog.work(launch.run) for key, launch in launches.items()}
@@ -104,8 +110,8 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
         was_refused = memory.failed and failures(instance, latest)
         if backlog.days and not (latest.is_success or was_refused) and open_store(settings).exists():
             publish(open_store(settings))
-    if errors := backlog.unreadable_files():
-        raise BadData(errors)
+    if errors := dict.fromkeys([*unsettled.errors, *unsettled.held]):
+        raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)
     return dg.SkipReason(memory.idle_reason)
 

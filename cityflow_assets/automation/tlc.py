@@ -1,4 +1,4 @@
-"""Polls TLC for the month after the latest one."""
+"""Polls TLC for the month after the latest one, and for new versions of those that were downloaded."""
 
 from datetime import date
 
@@ -7,41 +7,49 @@ import dagster as dg
 from cityflow_assets.automation.backlog import Launch
 from cityflow_assets.automation.dispatch import Tick, run_request
 from cityflow_assets.days import month_days, month_of, next_month, today
-from cityflow_assets.defs.trips.sources import landed_months, month_name, month_url
+from cityflow_assets.defs.trips.downloads import new_intake, replaced_at_tlc
+from cityflow_assets.defs.trips.names import month_name, url_of
+from cityflow_assets.defs.trips.sources import landed_subjects
+from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.errors import Transient
 from cityflow_assets.planning import Run
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.steps import Handover, Pipeline
 from cityflow_assets.warehouse.store import open_store
 
 
-def poll_tlc(trips: Pipeline, settings: Settings) -> Tick:
+def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) -> Tick:
     from cityflow_assets.sources.download import exists
 
     if settings.offline:
         return dg.SkipReason("CITYFLOW_OFFLINE forbids asking TLC.")
     try:
         wanted = _next_months(trips, settings)
-        published = [each for each in wanted if each[0] < month_of(today()) and exists(month_url(settings, *each))]
+        published = [
+            each for each in wanted if each[0] < month_of(today()) and exists(url_of(settings, month_name(*each)))
+        ]
     except Transient as error:
         return dg.SkipReason(str(error))
     if not wanted:
         return dg.SkipReason("Load a first month; the ones after it will follow.")
+    replaced = replaced_at_tlc(new_intake(open_store(settings), Handover())) if asks_for_versions else ()
+    new_versions = list(filter(None, map(parse_name, replaced)))
     # The key lets a download that failed be tried again the next day, and no sooner.
     return [
         run_request(
             trips,
-            Launch(Run(month_days(month), trips.steps), (taxi_type,), download=True),
-            f"{month_name(month, taxi_type)} {today()}",
+            Launch(Run(month_days(month), trips.steps), (taxi_type,), download=True, receive=is_version),
+            f"{month_name(month, taxi_type)} {today()}" + " again" * is_version,
         )
-        for month, taxi_type in published
+        for is_version, months in ((False, published), (True, new_versions))
+        for month, taxi_type in months
     ] or dg.SkipReason(f"Not published yet: {', '.join(month_name(*each) for each in wanted)}.")
 
 
 def _next_months(trips: Pipeline, settings: Settings) -> list[tuple[date, str]]:
     raw = trips.intake.main
     held = {(month_of(slot.day), slot.part) for slot in open_store(settings).ledger([raw]).entries(raw) if slot.day}
-    held |= {(month, taxi_type) for month, files in landed_months(settings).items() for taxi_type in files}
+    held |= landed_subjects(settings)
     # A file that is named for a month still to come must not stop the polling.
     if not (held := {each for each in held if each[0] <= today()}):
         return []

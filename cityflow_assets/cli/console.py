@@ -31,6 +31,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, thousands: bool = False) -> None:
     """Aligned columns, numbers to the right. Nothing is cut, so that the output can be searched."""
     rows = list(rows)

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import click
 
-from cityflow_assets.cli.console import printable
+from cityflow_assets.cli.console import printable_lines
 from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
@@ -16,6 +16,7 @@ from cityflow_assets.log import log
 
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
+    from cityflow_assets.warehouse.steps import Choice
 
 
 @click.group()
@@ -27,6 +28,7 @@ def lake() -> None:
 def import_warehouse() -> None:
     """Copy this data folder's warehouse into the lake, and with shared_landing its landing files too."""
     from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.deliveries.journal import copy_landing
     from cityflow_assets.sources.landing import Landing
     from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 
@@ -36,10 +38,7 @@ def import_warehouse() -> None:
     with DuckDBFile(alone).read() as warehouse:
         store.require_empty()
         for name in declared if settings.lake.shared_landing else ():
-            shared = Landing(settings, name)
-            # Of two files for the same rows the later one counts, so they land in the order in which they came.
-            for file in sorted(Landing(alone, name).files(), key=lambda file: file.changed_at):
-                shared.land(file.path, file.name)
+            copy_landing(Landing(alone, name), Landing(settings, name))
         broken = store.take_in(warehouse, [table for pipeline in declared.values() for table in pipeline.tables])
     for view in broken:
         log.warning("The view %s does not work in the lake, which holds only tables and views.", view)
@@ -55,12 +54,13 @@ def backfill(
     first: date | None,
     last: date | None,
     taxi_types: str | None,
+    choice: "Choice | None",
     full_refresh: bool,
     allow_empty: bool,
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import days_without_chosen_parts, land, plan, warehouse_config
+    from cityflow_assets.cli.runner import days_without_chosen_parts, hand_over, land_and_plan, warehouse_config
     from cityflow_assets.lake.backfill import Deployment, describe, waves
     from cityflow_assets.publish.publish import publish
 
@@ -68,8 +68,8 @@ def backfill(
     settings = store.settings
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
-    declared, turned_away = land(settings, pipeline, files, first)
-    planner, days, errors = plan(declared, settings, first, last, turned_away)
+    handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
+    planner, days, errors = land_and_plan(settings, pipeline, handover)
     config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
     deployment, built, failed = Deployment(dagster_url.rstrip("/")), 0, []
     for wave in waves(planner, days, everything=full_refresh):
@@ -78,14 +78,14 @@ def backfill(
                 failed.append(run)
             else:
                 built += 1
-            click.echo(f"{describe(run)}: " + ("\n".join(map(printable, cause.splitlines())) or "built"))
+            click.echo(f"{describe(run)}: " + (printable_lines(cause) or "built"))
         # A failed month holds up no other, but every month needs the lookups.
         if any(not run.days for run in failed):
             break
     if failed:
         errors.append(f"{len(failed)} of {built + len(failed)} runs failed.")
     if errors:
-        raise CityFlowError("\n".join(map(printable, errors)))
+        raise CityFlowError(printable_lines("\n".join(errors)))
     planner.look_again()
     if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")

@@ -23,6 +23,12 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path)),
         day_options,
         click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use."),
+        click.option(
+            "--as",
+            "choice",
+            type=click.Choice(["addition", "correction", "update", "mistake"]),
+            help="How to read FILES, which settles them if they are held.",
+        ),
         click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed."),
         click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows."),
     )

@@ -3,10 +3,14 @@
 import sys
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cityflow_assets.cli.options import load_options
+
+if TYPE_CHECKING:
+    from cityflow_assets.warehouse.steps import Choice
 
 
 @click.command()
@@ -17,6 +21,7 @@ def run(
     first: date | None,
     last: date | None,
     taxi_types: str | None,
+    choice: "Choice | None",
     full_refresh: bool,
     allow_empty: bool,
 ) -> None:
@@ -28,5 +33,7 @@ def run(
     from cityflow_assets.settings import load_settings
 
     settings = load_settings(**({"taxi_types": taxi_types} if taxi_types else {}))
-    if not run_pipeline(settings, pipeline, files, first, last, full_refresh=full_refresh, allow_empty=allow_empty):
+    if not run_pipeline(
+        settings, pipeline, files, first, last, choice=choice, full_refresh=full_refresh, allow_empty=allow_empty
+    ):
         sys.exit(1)

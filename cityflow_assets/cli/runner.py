@@ -1,7 +1,7 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date
@@ -10,17 +10,18 @@ from typing import Any
 
 import click
 
-from cityflow_assets.cli.console import printable
+from cityflow_assets.cli.console import printable_lines
 from cityflow_assets.cli.summary import print_summary
 from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.planning import Planner, Run
+from cityflow_assets.log import log
+from cityflow_assets.planning import Planner, Run, require_partitions
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
-from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step
 from cityflow_assets.warehouse.store import open_store
 
 
@@ -31,26 +32,76 @@ def run_pipeline(
     first: date | None = None,
     last: date | None = None,
     *,
+    choice: Choice | None = None,
     full_refresh: bool = False,
     allow_empty: bool = False,
 ) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
-    pipeline, turned_away = land(settings, name, files, first)
-    with _getting_ahead(pipeline, settings, first, last):
-        planner, days, unreadable = plan(pipeline, settings, first, last, turned_away)
-        errors = _build(planner, days, full_refresh=full_refresh, allow_empty=allow_empty)
-    errors += [message for message in unreadable if not any(message in error for error in errors)]
-    for message in dict.fromkeys(errors):
-        click.secho("Error: " + "\n".join(map(printable, message.splitlines())), err=True, fg="red")
+    handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
+    planner, days, unsettled = land_and_plan(settings, name, handover)
+    errors = _build(planner, days, full_refresh=full_refresh, allow_empty=allow_empty)
+    errors = _each_once([*errors, *unsettled])
+    for message in errors:
+        click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
     return not errors
 
 
+def hand_over(
+    files: Sequence[Path],
+    first: date | None,
+    last: date | None,
+    choice: Choice | None,
+    *,
+    full_refresh: bool,
+    allow_empty: bool,
+) -> Handover:
+    require_partitions(first, last)
+    asks_server = bool(first or last or full_refresh)
+    return Handover(files, first, last, first, choice, allow_empty=allow_empty, asks_server=asks_server)
+
+
+def land_and_plan(settings: Settings, name: str, handover: Handover) -> tuple[Planner, list[date], list[str]]:
+    """Returns a planner, the requested days, and why some files were refused or held."""
+    declared, store = pipelines(settings), open_store(settings)
+    if not (pipeline := declared.get(name)):
+        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
+    if settings.lake.shared_landing:
+        store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
+    with _getting_ahead(pipeline.source.chores(store, handover) if pipeline.source else ()):
+        receipt = pipeline.receive(store, handover)
+    planner = Planner(pipeline, settings)
+    days = planner.days(handover.first, handover.last)
+    unsettled = pipeline.unsettled(store, planner.ledger, days if handover.first or handover.last else ())
+    if receipt.holds_changed:
+        _report_holds(settings, pipeline, unsettled.held)
+    errors = _each_once([*receipt.turned_away, *unsettled.errors])
+    for message in _each_once([*errors, *unsettled.held])[len(errors) :]:
+        log.warning("%s `cityflow status` says how to settle it.", message.partition("\n")[0])
+    if not days:
+        advice = f"give a file or --from and --to, or put files in {Landing(settings, pipeline.name).folder}"
+        raise CityFlowError(printable_lines("\n".join(errors)) or f"There is nothing to load: {advice}.")
+    files = handover.files
+    is_all_turned_away = files and len(receipt.turned_away) == len(files) and all(map(Path.is_file, files))
+    if is_all_turned_away and not planner.stale(days):
+        raise CityFlowError(printable_lines("\n".join(errors)))
+    return planner, days, errors
+
+
+def _each_once(messages: Sequence[str]) -> list[str]:
+    """A run's failure repeats what was known before it, and a hold may be told with another path to its file."""
+    told: list[str] = []
+    for message in messages:
+        if not any(message.partition("\n")[0] in earlier for earlier in told):
+            told.append(message)
+    return told
+
+
 @contextmanager
-def _getting_ahead(pipeline: Pipeline, settings: Settings, first: date | None, last: date | None) -> Iterator[None]:
+def _getting_ahead(chores: Sequence[Callable[[], object]]) -> Iterator[None]:
     """New files mean that there will be a run, so one core looks at them while another imports Dagster."""
-    source, spare_core = pipeline.intake.source, ThreadPoolExecutor(1)
+    spare_core = ThreadPoolExecutor(1)
     try:
-        if source and (chores := source.chores(settings, first or date.min, last or date.max)):
+        if chores:
             # Or the thread would wait 5 ms for the interpreter after each of its many short calls.
             sys.setswitchinterval(0.0005)
             for chore in chores:
@@ -59,6 +110,15 @@ def _getting_ahead(pipeline: Pipeline, settings: Settings, first: date | None, l
         yield
     finally:
         spare_core.shutdown(cancel_futures=True)
+
+
+def _report_holds(settings: Settings, pipeline: Pipeline, held: Sequence[str]) -> None:
+    import_dagster()
+    from cityflow_assets.instance import open_instance
+    from cityflow_assets.warehouse import holds
+
+    with open_instance(settings.dagster_home) as instance:
+        holds.report(instance, pipeline, held)
 
 
 def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_empty: bool) -> list[str]:
@@ -92,31 +152,10 @@ def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_
     return errors
 
 
-def land(settings: Settings, name: str, files: Sequence[Path], first: date | None) -> tuple[Pipeline, list[str]]:
-    """Returns the pipeline, and why it turned some files away."""
-    declared = pipelines(settings)
-    if not (pipeline := declared.get(name)):
-        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
-    turned_away = list((pipeline.land and pipeline.land(settings, files, first)) or ())
-    if turned_away and len(turned_away) == len(files) and all(map(Path.is_file, files)):
-        raise CityFlowError("\n".join(map(printable, turned_away)))
-    return pipeline, turned_away
-
-
-def plan(
-    pipeline: Pipeline, settings: Settings, first: date | None, last: date | None, turned_away: Sequence[str]
-) -> tuple[Planner, list[date], list[str]]:
-    """Returns a planner, the requested days, and why some files cannot be loaded."""
-    planner = Planner(pipeline, settings)
-    unreadable = [*turned_away, *pipeline.source_errors(settings, planner.ledger)]
-    if not (days := planner.days(first, last)):
-        advice = f"give a file or --from and --to, or put files in {Landing(settings, pipeline.name).folder}"
-        raise CityFlowError("\n".join(map(printable, unreadable)) or f"There is nothing to load: {advice}.")
-    return planner, days, unreadable
-
-
 def warehouse_config(settings: Settings, *, full_refresh: bool, allow_empty: bool) -> dict[str, Any]:
-    return {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": list(settings.taxi_types)}
+    """The files have been received by then."""
+    taxi_types = list(settings.taxi_types)
+    return {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": taxi_types, "receive": False}
 
 
 def days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:

@@ -12,7 +12,7 @@ from cityflow_assets.cli.console import print_table, printable
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 def status(as_json: bool, output_format: str) -> None:
-    """Show each pipeline's days loaded, gaps, stale days and failed checks."""
+    """Show each pipeline's days loaded, gaps, stale days, failed checks and held deliveries."""
     from cityflow_assets.settings import load_settings
     from cityflow_assets.status import pipeline_statuses
 
@@ -21,14 +21,14 @@ def status(as_json: bool, output_format: str) -> None:
         click.echo(json.dumps(statuses, default=str, indent=2))
         return
     print_table(
-        ("pipeline", "days", "first", "last", "gap days", "stale days", "failed checks"),
+        ("pipeline", "days", "first", "last", "gap days", "stale days", "failed checks", "held"),
         [
             (
                 name,
                 each["days_loaded"],
                 each["first_day"],
                 each["last_day"],
-                *map(len, (each["gaps"], each["stale_days"], each["failed_checks"])),
+                *map(len, (each["gaps"], each["stale_days"], each["failed_checks"], each["held"])),
             )
             for name, each in statuses.items()
         ],
@@ -54,4 +54,6 @@ def _details(status: dict[str, Any]) -> list[str]:
             lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
     if status["unread_files"]:
         lines.append(f"not read: {describe_files(status['unread_files'])}")
+    lines += [line for message in status["held"] for line in f"held: {message}".split("\n")]
+    lines += [f"doubtful: {remark}" for remark in status["doubtful_files"]]
     return lines + [f"error: {error}" for error in status["errors"]]

@@ -1,53 +1,105 @@
-"""Takes the FILEs of `cityflow run` into a file source's landing folder."""
+"""Takes in a file source's new files."""
+
+from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cityflow_assets.components.source import LandedRows
-from cityflow_assets.components.survey import Contents, Survey, day_in_path
-from cityflow_assets.days import FIRST_DAY, today
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.log import log
+from cityflow_assets.components.adoption import adopt
+from cityflow_assets.components.filing import day_in_path
+from cityflow_assets.components.holdings import StoredRows
+from cityflow_assets.components.judging import Judge
+from cityflow_assets.deliveries.intake import Intake
+from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.errors import BadData
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import is_data
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.settings.deliveries import DeliveryRules
+from cityflow_assets.sources.landing import is_data, text_of
+from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
 
-FILE_CLOCK_TICK_SECONDS = 0.02
-"""Files that land within one tick count in the order of their names."""
+if TYPE_CHECKING:
+    from cityflow_assets.components.source import LandedRows
 
 
-def land(source: LandedRows, settings: Settings, files: Sequence[Path], day: date | None) -> list[str]:
-    """Returns why files were turned away. Such a file neither supersedes a good one nor fails later runs."""
-    if day and not FIRST_DAY <= day <= today():
-        raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
-    if not (files or day):
-        return []
-    landing = source.landing(settings)
-    survey = source.survey(settings, open_store(settings).ledger([source.table]))
-    arrivals = list(_named(source, files, landing.folder))
-    if not files:
-        unseen = [each.contents for each in survey.files.values() if each.first_seen_now]
-        undated = (each.file for each in (*unseen, *survey.overwritten) if not each.tells_its_days)
-        arrivals = [(file.path, os.fsdecode(file.name.encode())) for file in undated]
-    arriving = {name for _, name in arrivals}
-    staying = {each.contents.file.digest: name for name, each in survey.files.items() if name not in arriving}
-    errors, previous = [], ""
-    for path, name in arrivals:
-        contents = source.inspect_incoming(path, name, settings)
-        if error := _objection(source, contents, survey, day):
-            errors.append(error)
-        elif contents.dated and contents.counts and contents.file.digest in staying and not landing.get(name):
-            # Landed, the copy would bring these rows back once the original is corrected.
-            log.warning("%s is the same as the landed %s, and adds nothing.", name, staying[contents.file.digest])
-        else:
-            for landed_name in _landed_names(contents, survey, day):
-                if landed_name < previous:
-                    time.sleep(FILE_CLOCK_TICK_SECONDS)
-                previous = landing.land(path, os.fsdecode(landed_name.encode())).name
-    return errors
+class RowIntake(Intake):
+    def __init__(self, source: LandedRows, settings: Settings, stored: StoredRows, handover: Handover) -> None:
+        super().__init__(source.spec.name, settings, handover)
+        self.source = source
+        self.holdings = source.holdings(settings, self.journal, stored)
+        section = getattr(settings, source.spec.name, None)
+        self._rules: DeliveryRules = section if isinstance(section, DeliveryRules) else source.spec
+        self._judge = Judge(self.holdings, self._rules, allow_empty=handover.allow_empty)
+        self._stored = stored
+
+    def adopt_stored_rows(self) -> None:
+        if not self.journal:
+            adopt(self, self._judge, self._stored)
+
+    def rules(self) -> str:
+        limits = self._rules.model_dump_json(include=set(DeliveryRules.model_fields))
+        return f"{limits} {self.holdings.version} {self.handover.allow_empty}"
+
+    def is_read(self, name: str) -> bool:
+        return self.source.matches(name)
+
+    def draft(self, name: str, content: str) -> Delivery:
+        delivery = super().draft(name, content)
+        return replace(delivery, filing_day=self.handover.filing_day or delivery.filing_day)
+
+    def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        if not self.is_read(delivery.name):
+            spec = self.source.spec
+            raise BadData(f"{delivery.name} does not match {spec.path}, the files that {spec.name} reads.")
+        filed = self.holdings.read(delivery, whole=True)
+        return self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
+
+    def record(self, delivery: Delivery) -> None:
+        before = self.journal.get(delivery.number)
+        super().record(delivery)
+        self.holdings.update(before, delivery)
+
+    def named_files(self) -> Iterator[tuple[Path, str]]:
+        for path, name in _named(self.source, self.handover.files, self.landing.folder):
+            # A FILE that landed with some of its folders, beside a namesake, keeps them when it comes alone.
+            known = (each.name for each in self.journal.namesakes(name) if path.as_posix().endswith(f"/{each.name}"))
+            name = max([name, *known], key=len)
+            yield path, self._with_filing_day(path, name)
+
+    def commit(self) -> Receipt:
+        receipt = super().commit()
+        self.holdings.remember()
+        for number in {number for each in self.judged.values() for number in each.replaces}:
+            replaced = self.journal[number]
+            standing = (each for each in self.journal.namesakes(replaced.name) if each.number in self.holdings.filed)
+            if all(each.digest != replaced.digest for each in standing):
+                self.journal.file(replaced).forget()
+        return receipt
+
+    def unsettled(self) -> Unsettled:
+        found, errors, remarks = super().unsettled(), [], []
+        for filed in (each for each in self.holdings.filed.values() if each.contents.from_warehouse):
+            delivery, cause = filed.delivery, filed.contents.error
+            if cause and (not filed.row_count or (delivery.in_folder and delivery.name in self.folder)):
+                errors.append(cause)
+            elif cause:
+                remarks.append(f"{delivery.name} keeps its stored rows, but cannot be read again: {cause}")
+            elif delivery.row_count and not filed.contents.counts:
+                remarks.append(f"{delivery.name} is neither stored nor in the landing folder, so its rows are missing.")
+        return Unsettled([*found.errors, *errors], found.held, [*found.remarks, *remarks])
+
+    def _with_filing_day(self, path: Path, name: str) -> str:
+        """`--from` becomes an undated FILE's folder."""
+        if not (day := self.handover.filing_day) or day_in_path(name):
+            return name
+        try:
+            tells_its_days = self.holdings.read(self.offered(path, name), whole=True).tells_its_days
+        except (BadData, PermissionError):
+            return name
+        return name if tells_its_days else f"{day}/{name}"
 
 
 def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator[tuple[Path, str]]:
@@ -58,17 +110,20 @@ def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator
         for path in sorted(below) if given.is_dir() else [given]:
             name = path.relative_to(given if given.is_dir() else given.parent).as_posix()
             if path.is_relative_to(landing):
-                name = path.relative_to(landing).as_posix()
+                within = path.relative_to(landing).as_posix()
+                # An earlier version lies in a hidden folder, and then in one named after its digest.
+                name = within if is_data(within) else within.split("/", 2)[-1]
             elif not day_in_path(name) and (day := _folder_day(given if given.is_dir() else given.parent)):
                 name = f"{day}/{name}"
-            if path == given or is_data(Path(name)):
+            if path == given or is_data(name):
                 named.append((path, name))
     paths_by_name: dict[str, set[Path]] = {}
     for path, name in named:
         paths_by_name.setdefault(name, set()).add(path)
     for path, name in named:
         namesakes = paths_by_name[name]
-        yield path, name if len(namesakes) == 1 else _told_apart(path, name, namesakes)
+        is_clear = len(namesakes) == 1 or path.is_relative_to(landing)
+        yield path, text_of(name if is_clear else _told_apart(path, name, namesakes))
 
 
 def _told_apart(path: Path, name: str, namesakes: set[Path]) -> str:
@@ -80,25 +135,3 @@ def _folder_day(folder: Path) -> date | None:
     """Only the folder itself counts, or a year/month/day of three: one further up may be a backup's date."""
     last_three = "/".join(folder.parts[-3:])
     return day_in_path(folder.name) or (day_in_path(last_three) if last_three.replace("/", "").isdecimal() else None)
-
-
-def _objection(source: LandedRows, contents: Contents, survey: Survey, day: date | None) -> str:
-    name = contents.file.name
-    if not source.matches(name):
-        return f"{name} does not match {source.spec.path}, the files that {source.spec.name} reads."
-    return contents.error or ("" if day or survey.is_filed(contents) else survey.doubt(contents))
-
-
-def _landed_names(contents: Contents, survey: Survey, day: date | None) -> list[str]:
-    """`--from` becomes an undated file's folder. With it or without, a file replaces its namesakes of that day."""
-    name = contents.file.name
-    if contents.tells_its_days:
-        return [name]
-    filed = survey.filed_day(name)
-    if day:
-        return [name, f"{day}/{name}"] if day == filed else [f"{day}/{name}"]
-    if survey.doubt(contents):
-        # It was added under another day, and must not replace its namesake too.
-        return []
-    in_folder = f"{filed or survey.today}/{name}"
-    return [name, in_folder] if in_folder in survey.files else [name]

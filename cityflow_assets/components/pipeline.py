@@ -10,7 +10,6 @@ from pathlib import Path
 import duckdb
 
 from cityflow_assets.components.beside import PythonIn, sql_in
-from cityflow_assets.components.intake import land
 from cityflow_assets.components.source import LandedRows
 from cityflow_assets.components.spec import ColumnSpec, FileColumnSpec, ReportSpec, SourceSpec, TableSpec
 from cityflow_assets.components.validation import validation_step
@@ -28,7 +27,9 @@ TRACE = (
     Column("source_line", "BIGINT", "The line on which the row starts, or its item number.", compression="bitpacking"),
     Column("source_row", "BIGINT", "The row's number in its file, from 1.", compression="bitpacking"),
 )
-LANDED_AT = Column("landed_at", "TIMESTAMP", "When the file arrived, in UTC.", compression="rle")
+LANDED_AT = Column(
+    "landed_at", "TIMESTAMP", "When the file arrived, in UTC. It tells deliveries of one name apart.", compression="rle"
+)
 PROBLEM = Column("problem", "VARCHAR", "What could not be read, if anything.", compression="uncompressed")
 REASON = Column("reason", "VARCHAR", "What could not be read, or the first rule that the row breaks.")
 
@@ -46,7 +47,6 @@ def build_pipeline(spec: SourceSpec, folder: Path, others: Collection[Table] = (
         spec.name,
         spec.description,
         steps,
-        land=partial(land, source),
         rejected=rejected,
         lag=timedelta(spec.lag_days),
         exports={
@@ -63,20 +63,22 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
         raise CityFlowError(f"{spec.day} is the partition column; give `day` another name.")
     if missing := set(spec.key) - types.keys():
         raise CityFlowError(f"The key names {', '.join(sorted(missing))}, which is not among the columns.")
+    if spec.scope and spec.scope not in types:
+        raise CityFlowError(f"The scope is {spec.scope}, which is not among the columns.")
     day = Column(spec.day, "DATE", "The day under which the row is filed.")
     columns = (day, *(_file_column(each, spec.key) for each in spec.columns if each.name != spec.day), *TRACE)
     table = partial(Table, day=spec.day, totals=tuple(spec.totals))
     raw = table(
         f"raw.{name}",
-        f"Every row of the files in landing/{spec.name}, as it was read.",
+        f"Every row delivered to landing/{spec.name} that no later delivery has replaced, as it was read.",
         (*columns, LANDED_AT, PROBLEM),
         part="source_file",
         checks=(checks.HasRows(may_be_empty=True), checks.MatchesSource()),
     )
     rejected = table(
         f"validated.rejected_{name}",
-        f"Rows of raw.{name} that are unreadable, break a rule or are replaced by a later one.",
-        (*columns, REASON),
+        f"Rows of raw.{name} that are unreadable, break a rule or give way to a later row of their file.",
+        (*columns, REASON, LANDED_AT),
         checks=(checks.RejectRate(source=raw, harmless="superseded"),),
     )
     reconciles = checks.Reconciles(

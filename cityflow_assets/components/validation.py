@@ -1,11 +1,14 @@
-"""Splits a file source's raw rows into rejected and validated ones."""
+"""Splits a file source's raw rows into rejected and validated ones. Keys are compared within a delivery only."""
 
 from datetime import date
 
+from cityflow_assets.components.row_values import has_whole_key, key_of
 from cityflow_assets.components.spec import SourceSpec
 from cityflow_assets.warehouse.query import Query, quoted
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.tables import Table
+
+ROW = "source_file, landed_at, source_row"
 
 
 def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table) -> Step:
@@ -14,16 +17,14 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
         __file__, "superseded_rows" if spec.key_spans_rows else "repeated_rows", keyed=_keyed(spec, judged)
     )
     broken = f"select {_columns(rejected)} from judged where reason is not null"
-    replaced_too = (
-        f"{broken} union all select {_columns(rejected)} from {raw.alias} join replaced using (source_file, source_row)"
-    )
+    replaced_too = f"{broken} union all select {_columns(rejected)} from {raw.alias} join replaced using ({ROW})"
 
     def rejected_rows(build: Build) -> Query:
         days = _days_with_several_exports(build, raw) if spec.key_spans_rows else list(build.batch.days)
         sql = replaced_too if spec.key and days else broken
         return Query(sql, judged=judged, replaced=replaced.given(searched_days=days))
 
-    kept = f"select {_columns(validated)} from {raw.alias} anti join {rejected.alias} using (source_file, source_row)"
+    kept = f"select {_columns(validated)} from {raw.alias} anti join {rejected.alias} using ({ROW})"
     return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=replaced.text)
 
 
@@ -36,20 +37,18 @@ def _judged(spec: SourceSpec, raw: Table) -> Query:
 
 def _keyed(spec: SourceSpec, judged: Query) -> Query:
     """The rows that break no rule and have a whole key."""
-    key = [f"{'lower' * each.ignore_case}({quoted(each.name)})" for each in spec.columns if each.name in spec.key]
-    whole = " and ".join(["reason is null", *(f"{each} is not null" for each in key)])
     return Query(
-        f"select {quoted(spec.day)} as key_day, row({', '.join(key)}) as key_values,"
-        f" source_file, source_member, source_row, landed_at from judged where {whole}",
+        f"select {quoted(spec.day)} as key_day, {key_of(spec)} as key_values, source_member, {ROW}"
+        f" from judged where reason is null and {has_whole_key(spec)}",
         judged=judged,
     )
 
 
 def _days_with_several_exports(build: Build, raw: Table) -> list[date]:
-    """Most days have one, and are spared the search for superseded rows."""
+    """Only an archive or a workbook has several, so most days are spared the search for superseded rows."""
     day = quoted(str(raw.day))
-    exports = f"select distinct {day}, source_file, source_member from {raw.alias}"
-    days = build.bind(Query(f"select {day} from ({exports}) group by 1 having count(*) > 1"))
+    exports = f"select distinct {day}, landed_at, source_member from {raw.alias} where source_member is not null"
+    days = build.bind(Query(f"select distinct {day} from ({exports}) group by {day}, landed_at having count(*) > 1"))
     return [row[0] for row in days.run(build.db).fetchall()]
 
 

@@ -1,12 +1,15 @@
 """Landing files in an S3 bucket. A machine copies one to its cache when it has to read it."""
 
+import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from tempfile import NamedTemporaryFile
 from typing import Any, cast
+from uuid import uuid4
 
 from pyarrow.fs import FileSelector
 
@@ -15,6 +18,9 @@ from cityflow_assets.lake.objects import Bucket, remove_unused
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data
 from cityflow_assets.warehouse.ledger import digest
+
+CLAIM_SECONDS = 20
+"""An older claim is that of a killed process."""
 
 
 class _Address(PurePosixPath):
@@ -46,10 +52,6 @@ class BucketFile(LandedFile):
         return self._remembered("digest", self._version, lambda: digest_of(self.path))
 
     @property
-    def changed_at(self) -> float:
-        return self.modified_at
-
-    @property
     def state(self) -> tuple[int, float, float]:
         return self.size, self.modified_at, self.modified_at
 
@@ -62,39 +64,54 @@ class BucketLanding(Landing):
     def __init__(self, settings: Settings, pipeline: str) -> None:
         self._bucket, self._prefix = Bucket(settings), f"landing/{pipeline}"
         self._root = f"{self._bucket.root}/{self._prefix}"
-        self._cache, self._last_name = settings.cache / pipeline, ""
+        self._cache = settings.cache / pipeline
         self.folder = cast(Path, _Address(self._root))
 
-    def files(self, pattern: str = "*") -> list[LandedFile]:
-        with self._bucket.reaching():
-            found = self._bucket.filesystem.get_file_info(FileSelector(self._root, True, recursive=True))
-        files = (self._described(info) for info in found if info.is_file and fnmatchcase(info.base_name, pattern))
-        return sorted((file for file in files if is_data(Path(file.name))), key=lambda file: Path(file.name))
+    def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
+        found = map(self._described, self._below(f"{self._root}/{within}".rstrip("/")))
+        files = (file for file in found if is_data(file.name.removeprefix(within)))
+        return sorted(files, key=lambda file: Path(file.name)), []
 
     def get(self, name: str) -> LandedFile | None:
         with self._bucket.reaching():
             info = self._bucket.filesystem.get_file_info(f"{self._root}/{name}")
         return self._described(info) if info.is_file else None
 
-    def download(self, url: str, name: str, verify: Callable[[Path], None], *, patient: bool = True) -> None:
-        if not self.get(name):
-            target = self._cache / "downloads" / name
-            self._download(url, target, verify, patient)
-            if not self.get(name):
-                self._put(target, name)
-            target.unlink(missing_ok=True)
+    def read(self, name: str) -> bytes:
+        with self._bucket.reaching(), suppress(FileNotFoundError):
+            return self._bucket.filesystem.open_input_file(f"{self._root}/{name}").read()
+        return b""
 
-    def _put(self, file: Path, name: str) -> None:
-        # Files count in the order of their times, which S3 keeps in whole seconds, and then of their names.
-        if is_data(Path(name)):
-            time.sleep(1 if name < self._last_name else 0)
-            self._last_name = name
+    def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
         self._bucket.put_whole(file, f"{self._prefix}/{name}")
+        try:
+            verify(file)
+        except Transient:
+            self._bucket.delete(f"{self._prefix}/{name}")
+            raise
 
-    def _file(self, name: str) -> LandedFile:
-        if not (file := self.get(name)):
-            raise Transient(f"{name} was removed from {self.folder} as it landed; run again.")
-        return file
+    def swap(self, name: str, expected: bytes, text: bytes) -> bool:
+        """S3 has no locks. Each writer leaves a claim, and goes on only if it then sees no other."""
+        claims = f"{self._prefix}/{name}.claims"
+        claim = f"{claims}/{uuid4().hex}"
+        with NamedTemporaryFile() as draft:
+            try:
+                self._bucket.put(Path(draft.name), claim)
+                times = sorted(info.mtime.timestamp() for info in self._below(f"{self._bucket.root}/{claims}"))
+                is_alone = sum(times[-1] - each < CLAIM_SECONDS for each in times) == 1
+                if is_alone and self.read(name) == expected:
+                    Path(draft.name).write_bytes(text)
+                    self.put(Path(draft.name), name)
+                    return True
+            finally:
+                self._bucket.delete(claim)
+        time.sleep(0 if is_alone else random.uniform(0, CLAIM_SECONDS / 5))
+        return False
+
+    def _below(self, folder: str) -> list[Any]:
+        with self._bucket.reaching():
+            found = self._bucket.filesystem.get_file_info(FileSelector(folder, True, recursive=True))
+        return [info for info in found if info.is_file]
 
     def _described(self, info: Any) -> BucketFile:
         name = info.path.removeprefix(f"{self._root}/")

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from uuid import uuid4
 
-from cityflow_assets.days import month_days, next_month
+from cityflow_assets.days import by_month, month_days, next_month
 from cityflow_assets.lake.catalog import CATALOG, Shape, cuts, shape_in, views_in
 from cityflow_assets.lake.log import ALL, DataFile, Log, Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
@@ -62,7 +62,7 @@ class Transaction:
             all_replaced = (
                 own.months is not None
                 and table.strategy == "time_interval"
-                and (table.monthly or len(batch.days) == len(month_days(batch.days[0])))
+                and (table.monthly or all(len(days) == len(month_days(days[0])) for days in by_month(batch.days)))
                 and (own.parts is not None or not batch.splits(table))
             )
             earlier = list(step.selects.values())[:index]

@@ -7,8 +7,9 @@ from typing import Any
 import duckdb
 
 from cityflow_assets.defs.trips import reports
+from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.pipeline import TRIPS
-from cityflow_assets.defs.trips.sources import ZONE_SHAPES, landed_months, landing
+from cityflow_assets.defs.trips.sources import recorded, zone_file
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
 from cityflow_assets.errors import BadData
 from cityflow_assets.log import log
@@ -91,12 +92,12 @@ def has_synthetic_trips(db: Connection, settings: Settings) -> bool:
         except duckdb.Error:
             return False
 
-    files = (file.landed for month in landed_months(settings).values() for file in month.values())
+    files = (file.landed for file in recorded(settings).trip_files().values())
     return any(file.fact("synthetic", "1", partial(is_marked, file)) for file in files)
 
 
 def shapes_file(settings: Settings) -> LandedFile | None:
-    return landing(settings).get(ZONE_SHAPES)
+    return zone_file(settings, ZONE_SHAPES)
 
 
 def _zone_map(db: Connection, settings: Settings, zones: Query) -> list[Chart]:

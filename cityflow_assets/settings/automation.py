@@ -24,7 +24,7 @@ class Automation(Section):
     daily_at: time = time(6)
     """When the daily schedules run, in New York time."""
     poll_tlc: bool = False
-    """Ask TLC every hour for the month after the latest one, and load it once it is there."""
+    """Ask TLC every hour for the month after the latest one, and daily whether it has replaced a downloaded one."""
 
 
 class Mail(Section):

@@ -1,14 +1,11 @@
 """Fetch a file over HTTP so that it lands whole and verified, or not at all."""
 
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 from urllib.parse import urlsplit
 
-import filelock
 import requests
 import tenacity
 
@@ -16,46 +13,51 @@ from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transie
 
 CONNECT_TIMEOUT_SECONDS = 10.0
 READ_TIMEOUT_SECONDS = 60.0
-LOCK_TIMEOUT_SECONDS = 3600.0
 FIRST_BACKOFF_SECONDS = 1.0
 ATTEMPTS = 5
 MAX_BYTES = 4 * 2**30  # Several times TLC's largest Parquet month.
 CHUNK_BYTES = 2**20
 
 Progress = Callable[[int, int | None], None]
+Version = tuple[int | None, str]
+"""A file's size and ETag, as far as the server tells them."""
+T = TypeVar("T")
 
 
 def download(
     url: str, target: Path, verify: Callable[[Path], None], progress: Progress, *, patient: bool = True
-) -> None:
-    """Land `url` as `target`, unless `target` exists or another process lands it first.
+) -> Version:
+    """Save `url` as `target`, which no other process may be downloading to.
 
     `verify` sees the whole file under a temporary name and raises BadData to refuse it.
     `progress` gets the bytes so far and the total, if known; a new attempt starts again from 0.
     An impatient download makes one attempt only, for a file that a run can do without.
     """
     partial = target.with_name(f".{target.name}.part")
-    lock = target.with_name(f".{target.name}.lock")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(lock, timeout=LOCK_TIMEOUT_SECONDS):
-            try:
-                if not target.exists():
-                    _with_retries(url, lambda: _fetch(url, partial, progress), patient)
-                    verify(partial)
-                    partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+        try:
+            version = _with_retries(url, lambda: _fetch(url, partial, progress), patient)
+            verify(partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
     except BadData as error:
         cause = str(error).replace(partial.name, target.name)
         raise BadData(f"The download of {_public(url)} was discarded: {cause}") from None
-    except filelock.Timeout:
-        raise Transient(f"Another process is still downloading {target.name}.") from None
     except OSError as error:
         raise CityFlowError(f"Cannot save {target}: {error.strerror or error}.") from None
-    # Safe only now that the target exists, which leaves the lock's next holder nothing to write.
-    with suppress(OSError):
-        lock.unlink()
+    return version
+
+
+def has_changed(url: str, known: Version) -> bool:
+    """Whether the server now has another version of the file. It is asked once, and briefly."""
+
+    def ask() -> Version:
+        with _request("HEAD", url, CONNECT_TIMEOUT_SECONDS) as response:
+            return _version(response)
+
+    return any(old and new and old != new for old, new in zip(known, _with_retries(url, ask, False), strict=True))
 
 
 def exists(url: str) -> bool:
@@ -67,8 +69,8 @@ def exists(url: str) -> bool:
     return True
 
 
-def _request(method: str, url: str) -> requests.Response:
-    timeout = (CONNECT_TIMEOUT_SECONDS, READ_TIMEOUT_SECONDS)
+def _request(method: str, url: str, read_seconds: float | None = None) -> requests.Response:
+    timeout = (CONNECT_TIMEOUT_SECONDS, read_seconds or READ_TIMEOUT_SECONDS)
     headers = {"Accept-Encoding": "identity"}
     response = requests.request(method, url, headers=headers, timeout=timeout, stream=True)
     if response.status_code != HTTPStatus.OK:
@@ -77,10 +79,15 @@ def _request(method: str, url: str) -> requests.Response:
     return response
 
 
-def _fetch(url: str, path: Path, progress: Progress) -> None:
+def _version(response: requests.Response) -> Version:
+    length = response.headers.get("Content-Length", "")
+    size = int(length) if length.isdecimal() and "Content-Encoding" not in response.headers else None
+    return size, response.headers.get("ETag", "")
+
+
+def _fetch(url: str, path: Path, progress: Progress) -> Version:
     with _request("GET", url) as response, path.open("wb") as file:
-        length = response.headers.get("Content-Length", "")
-        total = int(length) if length.isdecimal() and "Content-Encoding" not in response.headers else None
+        total, etag = _version(response)
         _check_size(total or 0)
         progress(0, total)
         for chunk in response.iter_content(CHUNK_BYTES):
@@ -89,8 +96,7 @@ def _fetch(url: str, path: Path, progress: Progress) -> None:
             progress(file.tell(), total)
         if total not in (None, file.tell()):
             raise requests.exceptions.ChunkedEncodingError
-        file.flush()
-        os.fsync(file.fileno())
+        return file.tell(), etag
 
 
 def _check_size(size: int) -> None:
@@ -103,7 +109,7 @@ class _Refused(Exception):
         self.status = status
 
 
-def _with_retries(url: str, attempt: Callable[[], None], patient: bool = True) -> None:
+def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T:
     def diagnose(state: tenacity.RetryCallState) -> tuple[int, CityFlowError]:
         return _diagnose(url, state.outcome.exception() if state.outcome else None)
 
@@ -111,7 +117,7 @@ def _with_retries(url: str, attempt: Callable[[], None], patient: bool = True) -
     def give_up(state: tenacity.RetryCallState) -> NoReturn:
         raise diagnose(state)[1]
 
-    tenacity.Retrying(
+    return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((requests.RequestException, _Refused)),
         stop=lambda state: not patient or state.attempt_number >= diagnose(state)[0],
         wait=tenacity.wait_exponential(FIRST_BACKOFF_SECONDS),

@@ -1,36 +1,36 @@
-"""A pipeline's landing folder. Runs only ever add to it."""
+"""A pipeline's landing folder."""
 
-import filecmp
 import hashlib
 import json
 import os
 import shutil
+import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import xxhash
+from filelock import FileLock
 
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import replacing
 from cityflow_assets.lake.objects import lake_folder
-from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
 
 if TYPE_CHECKING:
     from cityflow_assets.sources.reader.layout import Layout
 
-SUPERSEDED = ".superseded"
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 QUICK_TO_HASH_BYTES = 2**18
-PROGRESS_SECONDS = 2
+CLOCK_TICK_SECONDS = 2
+"""A file that changed as recently as this can change again and keep its times."""
 
 # A thread that needs a fact waits for the one that has begun on it.
 _being_worked_out: "WeakValueDictionary[Path, Lock]" = WeakValueDictionary()
@@ -52,30 +52,24 @@ class LandedFile:
     @cached_property
     def digest(self) -> str:
         """Of the content. A large file is read again only when the file system says that it changed."""
-        stat = self.path.stat()
-        if stat.st_size < QUICK_TO_HASH_BYTES:
+        now = self.path.stat()
+        if now.st_size < QUICK_TO_HASH_BYTES:
             return digest_of(self.path)
-        signature = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+        signature = f"{now.st_size} {now.st_mtime_ns} {now.st_ctime_ns} {now.st_ino}"
         return self._remembered("digest", signature, lambda: digest_of(self.path))
 
     @property
     def is_large_and_new(self) -> bool:
         """Whether it has changed since its digest was last worked out. Only a large file's is remembered."""
         known = self._fact_file("digest")
-        return self.state[0] >= QUICK_TO_HASH_BYTES and not (
-            known.exists() and known.stat().st_mtime >= self.changed_at
-        )
-
-    @property
-    def changed_at(self) -> float:
-        """When the file last changed or arrived. Copying can keep a file's mtime, but not its ctime."""
-        return self.path.stat().st_ctime
+        size, _, changed_at = self.state
+        return size >= QUICK_TO_HASH_BYTES and not (known.exists() and known.stat().st_mtime >= changed_at)
 
     @property
     def state(self) -> tuple[int, float, float]:
         """Its size, mtime and ctime, for watching a folder without reading its files."""
-        stat = self.path.stat()
-        return stat.st_size, stat.st_mtime, stat.st_ctime
+        now = self.path.stat()
+        return now.st_size, now.st_mtime, now.st_ctime
 
     def fact(self, name: str, version: str, compute: Callable[[], Any]) -> Any:
         """A JSON value that depends only on the content and on `version`, worked out once."""
@@ -95,6 +89,11 @@ class LandedFile:
             return report
 
         return target, self._remembered(name, version, read, trust=target.exists())
+
+    def forget(self) -> None:
+        """Delete what is cached of this file."""
+        for cached in self.cache.parent.glob(f"{self.cache.name}.*"):
+            cached.unlink(missing_ok=True)
 
     def _fact_file(self, name: str) -> Path:
         return Path(f"{self.cache}.{name}.json")
@@ -125,46 +124,93 @@ class Landing:
         self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)
         self._cache = settings.cache / pipeline
 
-    def files(self, pattern: str = "*") -> list[LandedFile]:
-        """The files of such names in the folder and below, less hidden ones and those that are still being written."""
-        paths = (path.relative_to(self.folder) for path in self.folder.rglob(pattern) if path.is_file())
-        return [self._file(path.as_posix()) for path in sorted(paths) if is_data(path)]
+    def files(self) -> list[LandedFile]:
+        return self.listing()[0]
+
+    def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
+        """The files in the folder and below, less hidden and unfinished ones; and why any part cannot be listed."""
+        files: list[LandedFile] = []
+        troubles: list[str] = []
+
+        def walk(folder: Path, prefix: str, above: set[Path]) -> None:
+            if (real := folder.resolve()) in above:  # A link back to a folder that is being listed.
+                return
+            try:
+                entries = sorted(os.scandir(folder), key=attrgetter("name"))
+            except OSError as error:
+                troubles.append(f"The folder {folder} cannot be read: {error.strerror}.")
+                return
+            for entry in (each for each in entries if is_data(each.name)):
+                try:
+                    if entry.is_file():
+                        files.append(self._file(prefix + entry.name))
+                    elif stat.S_ISDIR(entry.stat().st_mode):
+                        walk(Path(entry.path), f"{prefix}{entry.name}/", {*above, real})
+                except OSError as error:
+                    if entry.is_symlink():
+                        troubles.append(f"The link {entry.path} cannot be followed: {error.strerror}.")
+
+        if os.path.lexists(self.folder / within):
+            walk(self.folder / within, within and f"{within}/", set())
+        return files, troubles
 
     def get(self, name: str) -> LandedFile | None:
         return self._file(name) if (self.folder / name).is_file() else None
 
-    def land(self, file: Path, name: str | None = None) -> LandedFile:
-        """Copy a file in. A landed file of that name is kept aside, unless it is the same."""
-        name = name or file.name
-        if not is_data(Path(name)):
-            raise CityFlowError(f"{file} is named like a hidden or unfinished file; rename it.")
-        if landed := self.get(name):
-            if filecmp.cmp(file, landed.path, shallow=False):
-                return landed
-            self._put(landed.path, f"{SUPERSEDED}/{landed.digest}/{name}")
-        self._put(file, name)
-        return self._file(name)
+    def digests(self, files: Mapping[str, LandedFile], unreadable: dict[str, str]) -> dict[str, str]:
+        """Reads only the files that have changed since the last time. `unreadable` gets the cause for any that fail."""
+        remembered = self.remembered("digests")
+        digests, now, news = {}, time.time(), {}
+        for name, file in files.items():
+            try:
+                state = list(file.state)
+                if (known := remembered.get(name)) and known[0] == state:
+                    digests[name] = known[1]
+                else:
+                    digests[name] = file.digest
+                    if now - state[2] > CLOCK_TICK_SECONDS:
+                        news[name] = state, digests[name]
+            except FileNotFoundError:
+                continue
+            except PermissionError as error:
+                unreadable[name] = f"{name} cannot be read: {error}."
+        if news:
+            self.remember("digests", remembered | news)
+        return digests
 
-    def download(self, url: str, name: str, verify: Callable[[Path], None], *, patient: bool = True) -> None:
-        """Land a file from a server, unless it is there. An impatient download makes one attempt."""
-        self._download(url, self.folder / name, verify, patient)
+    def remembered(self, name: str) -> dict[str, Any]:
+        """Facts about all the files, in one file of the cache: thousands of small ones would take long to open."""
+        try:
+            return _from_json((self._cache / f"{name}.json").read_bytes())
+        except (OSError, ValueError):
+            return {}
 
-    def _download(self, url: str, target: Path, verify: Callable[[Path], None], patient: bool) -> None:
-        from cityflow_assets.sources.download import download
+    def remember(self, name: str, facts: Mapping[str, Any]) -> None:
+        with replacing(self._cache / f"{name}.json", durable=False) as draft:
+            draft.write_text(json.dumps(facts))
 
-        name, logged_at = target.name, -float("inf")
+    def read(self, name: str) -> bytes:
+        """Empty if there is no such file."""
+        try:
+            return (self.folder / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
 
-        def progress(done: int, total: int | None) -> None:
-            nonlocal logged_at
-            if time.monotonic() - logged_at >= PROGRESS_SECONDS:
-                logged_at = time.monotonic()
-                log.info("Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
-
-        download(url, target, verify, progress, patient=patient)
-
-    def _put(self, file: Path, name: str) -> None:
+    def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
         with replacing(self.folder / name) as draft:
             shutil.copyfile(file, draft)
+            verify(draft)
+
+    def swap(self, name: str, expected: bytes, text: bytes) -> bool:
+        """Replace a small file, unless it has changed. Returns whether it was replaced."""
+        target = self.folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):
+            if self.read(name) != expected:
+                return False
+            with replacing(target) as draft:
+                draft.write_bytes(text)
+        return True
 
     def _file(self, name: str) -> LandedFile:
         return LandedFile(name, self.folder, self.cache_of(name))
@@ -173,9 +219,18 @@ class Landing:
         return self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
-def is_data(path: Path) -> bool:
-    hidden = any(part.startswith((".", "~$")) or part.lower() in SYSTEM_FILES for part in path.parts)
-    return not hidden and path.suffix.lower() not in UNFINISHED_SUFFIXES
+_from_json = lru_cache(maxsize=4)(json.loads)
+
+
+def is_data(name: str) -> bool:
+    """Whether a path within the folder is neither hidden nor still being written."""
+    hidden = any(part.startswith((".", "~$")) or part in SYSTEM_FILES for part in name.lower().split("/"))
+    return not (hidden or name.lower().endswith(UNFINISHED_SUFFIXES))
+
+
+def text_of(name: str) -> str:
+    """A name that the locale cannot decode is stored as what its bytes mean in UTF-8, or as their escapes."""
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
 def digest_of(path: Path) -> str:

@@ -2,16 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from datetime import date
 from typing import Any, get_type_hints
-from weakref import WeakKeyDictionary
 
 import dagster as dg
 
 from cityflow_assets.days import day_range
 from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.warehouse import metadata
+from cityflow_assets.warehouse import holds, metadata
 from cityflow_assets.warehouse.checks import Check
 from cityflow_assets.warehouse.io_manager import Load, Warehouse
 from cityflow_assets.warehouse.metadata import asset_key
@@ -23,9 +21,6 @@ from cityflow_assets.warehouse.tables import Table
 
 WAREHOUSE = "warehouse"
 STEP_TAG = "cityflow/step"
-
-# Each run has a Warehouse of its own.
-_pipelines_read: WeakKeyDictionary[Warehouse, list[Pipeline]] = WeakKeyDictionary()
 
 
 def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> list[dg.AssetsDefinition]:
@@ -103,7 +98,8 @@ def _definition(pipeline: Pipeline, step: Step, owner: str | None) -> dict[str, 
         "check_specs": [
             dg.AssetCheckSpec(key.name, asset=key.asset_key, description=check.description, blocking=check.blocking)
             for key, (_, check) in _checks(step).items()
-        ],
+        ]
+        + holds.check_specs(step),
     }
 
 
@@ -139,32 +135,22 @@ def _execute(context: dg.AssetExecutionContext, pipeline: Pipeline, step: Step) 
     warehouse: Warehouse = getattr(context.resources, WAREHOUSE)
     selected = [table for table in step.assets if asset_key(table) in context.selected_asset_keys]
     checks = {key: check for key, check in _checks(step).items() if key in context.selected_asset_check_keys}
-    load = Load(pipeline, step, _days(context, step), selected, checks)
-    if step.daily and step.source:
-        _pipelines_read.setdefault(warehouse, []).append(pipeline)
-    with step.source.session(warehouse.settings) if step.source else nullcontext():
-        for table in selected:
-            yield dg.Output(load, table.alias)
+    checks_holds = any(spec.key in context.selected_asset_check_keys for spec in holds.check_specs(step))
+    load = Load(pipeline, step, _days(context, step), selected, checks, checks_holds)
+    for table in selected:
+        yield dg.Output(load, table.alias)
     try:
         if not selected:
             load.outcome = warehouse.writer(pipeline, context.run.run_id).audit(step, load.days)
+            if checks_holds:
+                warehouse.look_for_holds(load)
         yield from load.check_results()
         if selected and _is_last_step(context):
             warehouse.config.after_run(warehouse.store, {each.name for each in warehouse.pipelines})
-            _fail_for_unreadable_files(warehouse)
+            if warehouse.unsettled:
+                raise BadData("\n".join(dict.fromkeys(warehouse.unsettled)))
     except CityFlowError as error:
         warehouse.fail(load, [error], context.run)
-
-
-def _fail_for_unreadable_files(warehouse: Warehouse) -> None:
-    """Only once the run has built and published what the other files hold."""
-    errors = [
-        error
-        for pipeline in _pipelines_read.get(warehouse, ())
-        for error in pipeline.source_errors(warehouse.settings, warehouse.store.ledger(pipeline.intake.tables))
-    ]
-    if errors:
-        raise BadData("\n".join(errors))
 
 
 def _is_last_step(context: dg.AssetExecutionContext) -> bool:

@@ -37,6 +37,7 @@ class DuckDBFile(Store):
     def declare(self, tables: Sequence[Table]) -> None:
         with self.transaction(tables, ()) as db:
             migrate(db, (*META_TABLES, *tables))
+            db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
             for table in tables:
                 if table.view:
                     create_view(db, table)

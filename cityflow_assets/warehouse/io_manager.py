@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, cast, get_args
 
 import dagster as dg
 from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
@@ -16,12 +17,12 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.log import log
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse import metadata
+from cityflow_assets.warehouse import holds, metadata
 from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.checks import Check
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Query
-from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step
 from cityflow_assets.warehouse.store import Store, open_store
 from cityflow_assets.warehouse.tables import Table
 from cityflow_assets.warehouse.writer import Outcome, Writer
@@ -38,7 +39,10 @@ class Load:
     days: Sequence[date]
     selected: Sequence[Table]
     checks: dict[dg.AssetCheckKey, tuple[Table, Check]]
+    checks_holds: bool = False
+    """The check for held deliveries is selected."""
     outcome: Outcome | None = None
+    held: Sequence[str] | None = None
     metadata: dict[Table, dict[date | None, dict[str, Any]]] = field(default_factory=dict)
 
     def check_results(self) -> Iterator[dg.AssetCheckResult]:
@@ -49,6 +53,8 @@ class Load:
                 yield dg.AssetCheckResult(
                     asset_key=key.asset_key, check_name=key.name, **metadata.check_result(finding)
                 )
+        if self.checks_holds and self.held is not None:
+            yield holds.check_result(self.pipeline, self.held)
 
 
 class WarehouseIOManager(DuckDBIOManager):
@@ -57,7 +63,11 @@ class WarehouseIOManager(DuckDBIOManager):
     database: str = Field(default="", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
     only_stale: bool = Field(default=False, description="Skip the days whose inputs have not changed.")
     allow_empty: bool = Field(default=False, description="Let a day be stored empty, even in place of stored rows.")
-    download: bool = Field(default=True, description="Download the days that are not landed.")
+    download: bool = Field(default=True, description="Download the days that are not landed, or were replaced.")
+    receive: bool = Field(default=True, description="Take in the new files of the landing folder first.")
+    read_as: dict[str, str] = Field(
+        default={}, description="From a new or held file's name to addition, correction, update or mistake."
+    )
 
     @staticmethod
     def type_handlers() -> Sequence[DbTypeHandler]:
@@ -92,6 +102,8 @@ class Warehouse(dg.IOManager):
         self.config, self.settings = config, settings
         self.store = open_store(settings)
         self.pipelines: set[Pipeline] = set()
+        self.unsettled: list[str] = []
+        """Why files were refused or held. They fail the run once it has built and published the rest."""
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> Iterator[Any]:  # type: ignore[override]
         if not isinstance(obj, Load):
@@ -139,7 +151,14 @@ class Warehouse(dg.IOManager):
             self.store.declare(pipeline.tables_needed)
             self.pipelines.add(pipeline)
         parts = pipeline.chosen_parts(self.settings)
-        return Writer(self.store, self.settings, run_id, parts, self.config.only_stale, self.config.allow_empty)
+        config, tied_days = self.config, partial(pipeline.tied_days, self.settings)
+        return Writer(self.store, self.settings, run_id, parts, config.only_stale, config.allow_empty, tied_days)
+
+    def look_for_holds(self, load: Load) -> None:
+        ledger = self.store.ledger(load.step.tables, load.days[0], load.days[-1])
+        unsettled = load.pipeline.unsettled(self.store, ledger, load.days)
+        load.held = unsettled.held
+        self.unsettled += unsettled.errors
 
     def fail(self, load: Load, errors: Sequence[CityFlowError], run: dg.DagsterRun) -> NoReturn:
         stored = set(load.outcome.stored if load.outcome else ())
@@ -166,6 +185,8 @@ class Warehouse(dg.IOManager):
             writer = self.writer(load.pipeline, run_id)
             if load.step.daily and not self.config.download:
                 writer = replace(writer, settings=self.settings.model_copy(update={"offline": True}))
+            if load.step.daily and load.step.source:
+                self._receive(load)
             load.outcome = writer.write(load.step, load.days)
             if load.outcome.stored:
                 self._describe(load, load.outcome.stored)
@@ -174,6 +195,21 @@ class Warehouse(dg.IOManager):
         for finding in load.outcome.findings.values():
             if finding.failed and not finding.blocks:
                 log.warning("%s", finding.describe())
+
+    def _receive(self, load: Load) -> None:
+        config = self.config
+        if unknown := set(config.read_as.values()) - set(get_args(Choice)):
+            raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
+        if config.receive:
+            handover = Handover(
+                first=load.days[0],
+                last=load.days[-1],
+                choices=cast(dict[str, Choice], config.read_as),
+                allow_empty=config.allow_empty,
+                asks_server=config.download,
+            )
+            self.unsettled += load.pipeline.receive(self.store, handover).turned_away
+        self.look_for_holds(load)
 
     def _describe(self, load: Load, days: Sequence[date | None]) -> None:
         first, last = days[0] or date.min, days[-1] or date.max

@@ -10,7 +10,7 @@ from cityflow_assets.warehouse.engine import alter_table
 from cityflow_assets.warehouse.query import Connection, quoted
 from cityflow_assets.warehouse.tables import Column, Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Raised when a release stores something that earlier ones would misread."""
 
 FORMAT = Table(

@@ -5,13 +5,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import Settings
@@ -20,6 +19,11 @@ from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fi
 from cityflow_assets.warehouse.query import Connection, Query, Rows
 from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Table
 
+if TYPE_CHECKING:
+    from cityflow_assets.warehouse.store import Store
+
+Choice = Literal["addition", "correction", "update", "mistake"]
+"""How a user can have a delivery read."""
 TO_FETCH = "to fetch"
 """How the content of a slot begins if its source has yet to download it."""
 
@@ -35,10 +39,59 @@ class Request:
     """Empty for an unpartitioned step."""
     chosen_parts: tuple[str, ...] = ()
     """Empty unless the user chose some."""
+    db: Connection | None = None
+    """The transaction, once there is one."""
+    store: Store | None = None
+    """The run's own, once there is a run."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What a run brings to a pipeline's landing folder, and what its user has decided."""
+
+    files: Sequence[Path] = ()
+    first: date | None = None
+    last: date | None = None
+    filing_day: date | None = None
+    """For new files that tell no day."""
+    choice: Choice | None = None
+    """How to read the files."""
+    choices: Mapping[str, Choice] = field(default_factory=dict)
+    """How to read files in the folder and held deliveries, by name."""
+    allow_empty: bool = False
+    asks_server: bool = False
+    """Ask whether the downloads for these days have been replaced."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What came of a handover."""
+
+    turned_away: Sequence[str] = ()
+    """Why FILEs and downloads were refused or held."""
+    holds_changed: bool = False
+
+    def __add__(self, other: Receipt) -> Receipt:
+        return Receipt([*self.turned_away, *other.turned_away], self.holds_changed or other.holds_changed)
+
+
+@dataclass(frozen=True)
+class Unsettled:
+    """What only the user can put right, as messages. None of it belongs to a day."""
+
+    errors: Sequence[str] = ()
+    """Unreadable and held files in the landing folder. They fail a run, after it has loaded the rest."""
+    held: Sequence[str] = ()
+    """Every held delivery, wherever it came from."""
+    remarks: Sequence[str] = ()
+    """Deliveries whose stored rows may be wrong or missing."""
 
 
 class Source(ABC):
     """Where a step's rows come from, when they come from outside the warehouse."""
+
+    needs_whole_ledger = True
+    """Otherwise a month is built with the ledger of just the weeks around it."""
 
     @abstractmethod
     def contents(self, request: Request) -> Mapping[Slot, str]:
@@ -48,9 +101,13 @@ class Source(ABC):
         """The days to build when the user names none."""
         return ()
 
-    def chores(self, settings: Settings, first: date, last: date) -> Sequence[Callable[[], object]]:
-        """Work on newly landed files whose results a load of these days will find in the cache."""
+    def chores(self, store: Store, handover: Handover) -> Sequence[Callable[[], object]]:
+        """Work on new files that `receive` and the load will then find done."""
         return ()
+
+    def receive(self, store: Store, handover: Handover) -> Receipt:
+        """Record the new files as deliveries."""
+        return Receipt()
 
     def fetch(self, request: Request) -> None:
         """Download or prepare what the request needs. The warehouse is not locked meanwhile."""
@@ -72,17 +129,17 @@ class Source(ABC):
         """Whether a stored slot that is now empty has only lost its rows to other days."""
         return False
 
-    def errors(self, request: Request) -> Sequence[str]:
-        """Why some files cannot be read at all. They belong to no day, and fail a run after it has loaded the rest."""
+    def unsettled(self, request: Request) -> Unsettled:
+        """As far as it bears on the request's days, if it has any."""
+        return Unsettled()
+
+    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
+        """Sets of days between which a correction may have moved rows."""
         return ()
 
     def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
         """The landed files that no run reads, because of their names."""
         return []
-
-    def session(self, settings: Settings) -> AbstractContextManager[None]:
-        """Spans a step's months, during which the source need not look for changes."""
-        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -199,8 +256,6 @@ class Pipeline:
     description: str
     steps: tuple[Step, ...]
     """Upstream ones first."""
-    land: Callable[[Settings, Sequence[Path], date | None], Sequence[str] | None] | None = None
-    """Takes in the FILEs of `cityflow run`, with its `--from` day. Returns why it turned any away."""
     parts_setting: str | None = None
     """The setting through which a user chooses parts."""
     rejected: Table | None = None
@@ -224,13 +279,25 @@ class Pipeline:
         """The daily step that reads the landing files."""
         return next(step for step in self.steps if step.daily)
 
-    def source_errors(self, settings: Settings, ledger: Ledger) -> Sequence[str]:
-        source = self.intake.source
-        return source.errors(Request(self.intake, settings, ledger, ())) if source else ()
+    @property
+    def source(self) -> Source | None:
+        """None for a pipeline that reads no landing folder."""
+        return next((step.source for step in self.steps if step.daily), None)
+
+    def receive(self, store: Store, handover: Handover) -> Receipt:
+        return self.source.receive(store, handover) if self.source else Receipt()
+
+    def unsettled(self, store: Store, ledger: Ledger, days: Sequence[date] = ()) -> Unsettled:
+        if not self.source:
+            return Unsettled()
+        parts = self.chosen_parts(store.settings)
+        return self.source.unsettled(Request(self.intake, store.settings, ledger, days, parts, store=store))
+
+    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
+        return self.source.tied_days(settings) if self.source else ()
 
     def unread_files(self, settings: Settings) -> list[str]:
-        source = self.intake.source
-        return source.unread(settings, self.chosen_parts(settings)) if source else []
+        return self.source.unread(settings, self.chosen_parts(settings)) if self.source else []
 
     def chosen_parts(self, settings: Settings) -> tuple[str, ...]:
         return tuple(sorted(set(getattr(settings, self.parts_setting)))) if self.parts_setting else ()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
-from functools import partial
+from datetime import UTC, date, datetime, timedelta
+from functools import cache, partial
 from threading import Event
 from typing import Any
 
@@ -29,6 +29,8 @@ from cityflow_assets.warehouse.strategies import write_rows
 from cityflow_assets.warehouse.tables import Table
 
 READABLE = "readable"
+NEARBY = timedelta(days=28)
+"""How far from a day the checks of a source step may look."""
 
 
 @dataclass
@@ -63,6 +65,8 @@ class Writer:
     chosen_parts: tuple[str, ...] = ()
     only_stale: bool = False
     allow_empty: bool = False
+    tied_days: Callable[[], Sequence[Collection[date]]] = tuple
+    """Sets of days between which a correction may have moved rows."""
 
     def write(self, step: Step, days: Sequence[date]) -> Outcome:
         """Build the days. A month that fails keeps its old rows, and does not hold up the others."""
@@ -91,7 +95,7 @@ class Writer:
 
         left = list(range(len(months)))
         at_once = min(len(months), self.store.months_at_once)
-        if at_once > 1 and all(table.strategy == "time_interval" for table in step.tables):
+        if at_once > 1 and all(table.strategy == "time_interval" for table in step.tables) and not self._are_tied(days):
             with ThreadPoolExecutor(at_once) as pool:
                 try:
                     written = list(pool.map(partial(write_month, alone=False), left))
@@ -120,11 +124,11 @@ class Writer:
         outcome.findings.clear()  # Those of an attempt that lost a conflict.
         try:
             if step.source:
-                ledger = self.store.ledger(step.tables)
-                step.source.fetch(Request(step, self.settings, ledger, days, self.chosen_parts))
+                ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
+                step.source.fetch(Request(step, self.settings, ledger, days, self.chosen_parts, store=self.store))
             with self.store.transaction((), days) as db:
                 # Decided in the transaction, so that it is true of the rows that are then read.
-                request = self._request(db, step, days)
+                request = self._request(db, step, self._with_tied_days(db, step, days))
                 if not (due := self._due(request)):
                     return
                 build = self._build(db, request, list(due))
@@ -144,10 +148,37 @@ class Writer:
             outcome.add(findings)
 
     def _request(self, db: Connection, step: Step, days: Sequence[date]) -> Request:
-        # A source may go by what other months hold.
-        span = (month_of(days[0]), next_month(days[0])) if days and not step.source else ()
-        ledger = Ledger.read(db, (*step.upstream, *step.tables), *span)
-        return Request(step, self.settings, ledger, days, self.chosen_parts)
+        ledger = Ledger.read(db, (*step.upstream, *step.tables), *_ledger_span(step, days))
+        return Request(step, self.settings, ledger, days, self.chosen_parts, db)
+
+    def _are_tied(self, days: Sequence[date]) -> bool:
+        """Whether two of these months could reach for the same day."""
+        wanted = set(days)
+        return any(month_of(min(tie)) != month_of(max(tie)) for tie in self.tied_days() if not wanted.isdisjoint(tie))
+
+    def _with_tied_days(self, db: Connection, step: Step, days: Sequence[date]) -> Sequence[date]:
+        """Adds the days that must change together with these, or a moved row would be there twice or not at all."""
+        wanted, ties = set(days), [set(tie) for tie in self.tied_days()] if days else []
+        if not any(tie & wanted and tie - wanted for tie in ties):
+            return days
+        ledger = Ledger.read(db, (*step.upstream, *step.tables))
+
+        @cache
+        def has_new_rows(day: date) -> bool:
+            inputs = step.inputs(Request(step, self.settings, ledger, [day], self.chosen_parts, db))
+            entries = ((each, ledger.entry(step.main, slot)) for slot, each in inputs.items())
+            return any(
+                not old or (old.inputs.source, old.inputs.upstream) != (new.source, new.upstream)
+                for new, old in entries
+            )
+
+        while reached := [tie for tie in ties if tie & wanted]:
+            ties = [tie for tie in ties if not tie & wanted]
+            for changing in (set(filter(has_new_rows, tie)) for tie in reached):
+                # Where nothing is stored yet, no row can move.
+                if changing & wanted and any(ledger.entries(step.main, day) for day in changing):
+                    wanted |= changing
+        return sorted(wanted)
 
     def _due(self, request: Request) -> dict[Slot, Inputs]:
         step, ledger = request.step, request.ledger
@@ -243,6 +274,13 @@ class Writer:
 
 def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
     return by_month(days) if step.daily else [[]]
+
+
+def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
+    if not days or (step.source and step.source.needs_whole_ledger):
+        return ()
+    margin = NEARBY * bool(step.source)
+    return month_of(days[0]) - margin, next_month(days[-1]) + margin
 
 
 @contextmanager

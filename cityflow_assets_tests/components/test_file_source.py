@@ -4,9 +4,9 @@ from datetime import date
 
 import pytest
 import yaml
+from cityflow_assets.components.survey import day_in_path
 
 from cityflow_assets.components.source import LandedRows
-from cityflow_assets.components.survey import day_in_path
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.store import open_store

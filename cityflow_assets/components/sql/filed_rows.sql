@@ -4,6 +4,7 @@ select
         placed.day as row_day,
         coalesce(problem, row_day || $outside, complaint) as problem
     ),
+    placed.source_delivery,
     placed.source_file,
     placed.landed_at
 from file_rows

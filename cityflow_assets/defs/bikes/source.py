@@ -7,7 +7,8 @@ from pathlib import Path
 from cityflow_assets.components.parsing import Parsed, derived
 from cityflow_assets.components.source import LandedRows
 from cityflow_assets.days import FIRST_DAY, clock_changes, today
-from cityflow_assets.defs.trips.sources import ZONE_SHAPES, fetch_zone_file, landing
+from cityflow_assets.defs.trips.names import ZONE_SHAPES
+from cityflow_assets.defs.trips.sources import fetch_zone_file, landing, zone_file
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.warehouse.ledger import digest
@@ -20,20 +21,16 @@ sql = partial(Query.beside, __file__)
 
 class RideFiles(LandedRows):
     def version(self, settings: Settings) -> str:
-        shapes = landing(settings).get(ZONE_SHAPES)
+        shapes = zone_file(settings, ZONE_SHAPES)
         queries = (sql(name).sql for name in ("placed_rides", "stations", "zoned_rides"))
         return digest(super().version(settings), shapes.digest if shapes else "", *queries)
 
     def fetch(self, request: Request) -> None:
-        settings = request.settings
-        if landing(settings).get(ZONE_SHAPES):
-            return
-        landed = self.survey(settings, request.ledger).by_day
-        if any(landed[day] for day in request.days) and fetch_zone_file(settings, ZONE_SHAPES):
-            self.look_again(settings)
+        if not zone_file(request.settings, ZONE_SHAPES) and any(map(self.standing(request).by_day.get, request.days)):
+            fetch_zone_file(request, ZONE_SHAPES)
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
-        parsed, shapes = super().parse(file, settings), landing(settings).get(ZONE_SHAPES)
+        parsed, shapes = super().parse(file, settings), zone_file(settings, ZONE_SHAPES)
         path = derived(file, self.spec, self.version(settings), partial(_zoned_rides, parsed.path, shapes))
         place = landing(settings).folder / ZONE_SHAPES
         unplaced = [] if shapes else [f"The zones of {file.name} are unknown (264) until the shapes are at {place}."]

@@ -1,27 +1,27 @@
 """Event files, and the endpoint that is asked for the days that no file covers."""
 
-from datetime import date, datetime
-from functools import cached_property
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
 
+from cityflow_assets.components.filing import Filed
+from cityflow_assets.components.intake import RowIntake
 from cityflow_assets.components.source import LandedRows
-from cityflow_assets.days import NEW_YORK, ONE_DAY, today
+from cityflow_assets.days import ONE_DAY, today
+from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.steps import TO_FETCH, Request
+from cityflow_assets.warehouse.steps import TO_FETCH, Handover, Request
+from cityflow_assets.warehouse.store import Store
 
 FOLDER = "endpoint/"
 FETCHED = "fetched"
+NOT_ASKED = "not asked"
 
 
 class EventFiles(LandedRows):
-    @cached_property
-    def _asked_afterwards(self) -> set[tuple[Path, date]]:
-        """An answer that is the same as the one landed before its day was over leaves no other trace."""
-        return set()
-
     def contents(self, request: Request) -> dict[Slot, str]:
         contents = super().contents(request)
         if request.settings.events.url:
@@ -30,47 +30,67 @@ class EventFiles(LandedRows):
 
     def fetch(self, request: Request) -> None:
         settings = request.settings
-        wanted = [day for day in request.days if self._state(request, day) != FETCHED] if settings.events.url else []
+        days = request.days if settings.events.url else ()
+        wanted = [day for day in days if self._state(request, day).startswith(TO_FETCH)]
         if wanted and settings.offline:
             raise CityFlowError(f"No events are landed for {wanted[0]}, and CITYFLOW_OFFLINE forbids fetching them.")
+        assert request.store
         for day in wanted:
-            self._download(request, day)
-            self.look_again(settings)
+            self._ask(request.store, day)
 
     def _state(self, request: Request, day: date) -> str:
         """An answer given before its day was over is asked for again."""
-        stored = request.ledger.entries(self.table, day)
-        landed = self.survey(request.settings, request.ledger)
-        names = [*landed.by_day[day], *(slot.part for slot, entry in stored.items() if entry.row_count)]
-        answer = landed.files.get(_name(day))
-        is_settled = (
-            any(not name.startswith(FOLDER) for name in names)
-            or any(entry.inputs.source == FETCHED for entry in stored.values())
-            or (answer and datetime.fromtimestamp(answer.landed_at / 1e6, NEW_YORK).date() > day)
-            or (answer and (request.settings.home, day) in self._asked_afterwards)
-        )
-        return FETCHED if is_settled else f"{TO_FETCH} on {today()}"
+        holdings = self.standing(request)
+        landed = holdings.by_day.get(day, {}).values()
+        if (
+            any(_covers(each, day) for each in landed if not each.delivery.name.startswith(FOLDER))
+            or any(entry.inputs.source == FETCHED for entry in request.ledger.entries(self.table, day).values())
+            or any(each.only_day == day < each.filing_day for each in holdings.journal.namesakes(_name(day)))
+        ):
+            return FETCHED
+        return NOT_ASKED if landed and request.settings.offline else f"{TO_FETCH} on {today()}"
 
-    def _download(self, request: Request, day: date) -> None:
-        from cityflow_assets.sources.download import download
-
-        settings, landing = request.settings, self.landing(request.settings)
-        assert settings.events.url
-        url = urlsplit(settings.events.url.get_secret_value())
-        span = urlencode({"start_date": day, "end_date": day + ONE_DAY})
+    def _ask(self, store: Store, day: date) -> None:
+        settings = store.settings
         settings.cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=settings.cache) as folder:
-            answer = Path(folder, f"{day}.json")
-            address = url._replace(query=f"{url.query}&{span}".lstrip("&")).geturl()
-            download(address, answer, lambda path: None, lambda done, total: None)
-            # JSON Lines has no other way to say that there were no events.
-            if not answer.stat().st_size:
-                answer.write_text("[]")
-            if error := self.inspect_incoming(answer, _name(day), settings).error:
-                raise BadData(f"The endpoint's answer was discarded: {error}")
-            landing.land(answer, _name(day))
-        if day < today():
-            self._asked_afterwards.add((settings.home, day))
+            answer, asked_on = Path(folder, f"{day}.json"), today()
+
+            def review() -> RowIntake:
+                intake = self.intake(store, Handover())
+                intake.take(answer, _name(day), None, only_day=day, filing_day=asked_on)
+                return intake
+
+            # A server may cut its days in UTC, so the next day is asked for too. Only this day's rows count.
+            _download(settings, day, day + 2 * ONE_DAY, answer)
+            intake = self.intake(store, Handover())
+            try:
+                filed = intake.holdings.read(intake.offered(answer, _name(day)), whole=True)
+            except BadData as error:
+                raise BadData(f"The endpoint's answer was discarded: {error}") from None
+            if filed.row_count and not filed.contents.dated:
+                _download(settings, day, day + ONE_DAY, answer)
+            if turned_away := receive(self.spec.name, settings, review).turned_away:
+                raise BadData("\n".join(turned_away))
+
+
+def _covers(filed: Filed, day: date) -> bool:
+    """A few events at the edge of a file, or far from its other days, are strays and not the whole day."""
+    is_inside = day - ONE_DAY in filed.rows and day + ONE_DAY in filed.rows
+    return is_inside or 2 * filed.rows[day] > max(filed.rows.values())
+
+
+def _download(settings: Settings, start: date, end: date, target: Path) -> None:
+    from cityflow_assets.sources.download import download
+
+    assert settings.events.url
+    url = urlsplit(settings.events.url.get_secret_value())
+    span = urlencode({"start_date": start, "end_date": end})
+    address = url._replace(query=f"{url.query}&{span}".lstrip("&")).geturl()
+    download(address, target, lambda path: None, lambda done, total: None)
+    # JSON Lines has no other way to say that there were no events.
+    if not target.stat().st_size:
+        target.write_text("[]")
 
 
 def _name(day: date) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from cityflow_assets.defs.trips import tables
 from cityflow_assets.defs.trips.reports import REPORT_STEPS
 from cityflow_assets.defs.trips.rules import VALIDATION
-from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup, land
+from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup
 from cityflow_assets.defs.trips.trip_file import READER_VERSION
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.steps import Pipeline, Step
@@ -32,7 +32,6 @@ TRIPS = Pipeline(
         VALIDATION,
         *REPORT_STEPS,
     ),
-    land=land,
     parts_setting="taxi_types",
     rejected=tables.REJECTED_TRIPS,
     # A month is published about two months after it ends.

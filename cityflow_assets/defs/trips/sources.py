@@ -1,101 +1,80 @@
 """Where trips and zones come from: the landing folder, and TLC's server for what is not landed."""
 
 import re
-import zipfile
 from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from functools import partial
-from operator import attrgetter
-from pathlib import Path
+from typing import cast
+from weakref import WeakKeyDictionary, ref
 
-import duckdb
-
-from cityflow_assets.days import FIRST_DAY, month_days, month_of, today
+from cityflow_assets.days import month_days, month_of
+from cityflow_assets.defs.trips import downloads
+from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, STRAY_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
+from cityflow_assets.defs.trips.versions import zone_rows
+from cityflow_assets.deliveries.intake import receive
+from cityflow_assets.deliveries.journal import tied_days
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Landing
-from cityflow_assets.sources.reader.layout import Field, Layout
+from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows
-from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Source
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.query import Query, literal_path
+from cityflow_assets.warehouse.steps import TO_FETCH, Build, Handover, Receipt, Request, Source, Unsettled
+from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.tables import Table
 
-ZONE_LOOKUP = "taxi_zone_lookup.csv"
-ZONE_SHAPES = "taxi_zones.zip"
 AS_TLC_WRITES_IT = re.compile(
     rb'"LocationID","Borough","Zone","service_zone"\r\n(\d{1,3}(,"\w[\w /()\'.-]*(?<! )"){3}\r\n)+'
 )
-ZONE_LAYOUT = Layout(
-    tuple(Field(column.name, column.type, required=column.name != "service_zone") for column in ZONES.columns)
-)
+NO_MONTHS = Handover(first=date.max, last=date.min)
+
+_reviews: WeakKeyDictionary[Ledger, list[TripIntake]] = WeakKeyDictionary()
 
 
 def landing(settings: Settings) -> Landing:
-    return Landing(settings, "trips")
+    return Landing(settings, PIPELINE)
 
 
-def land(settings: Settings, files: Sequence[Path], day: date | None) -> list[str]:
-    reasons = {file: _why_unwelcome(settings, file.name.lower()) for file in files}
-    for file in (file for file in files if not reasons[file]):
-        landing(settings).land(file, file.name.lower())
-    for name in TripFiles().unread(settings, ()):
-        log.warning("%s in %s is not loaded: it %s.", name, landing(settings).folder, _why_unwelcome(settings, name))
-    return [f"{file.name} {reason}." for file, reason in reasons.items() if reason]
+def reviewed(settings: Settings, ledger: Ledger, days: Sequence[date] = ()) -> TripIntake:
+    """The landing folder as the next run will see it: the months of these days, or all."""
+    handover = Handover(first=month_of(days[0]), last=month_of(days[-1])) if days else Handover()
+    for intake in _reviews.setdefault(ledger, []):
+        if intake.handover in (handover, Handover()) and intake.settings.taxi_types == settings.taxi_types:
+            return intake
+    # The intake must not keep the ledger alive, whose end is what drops it from here.
+    intake = TripIntake(settings, cast(Callable[[], Ledger], ref(ledger)), handover)
+    intake.review()
+    _reviews[ledger].append(intake)
+    return intake
 
 
-def _why_unwelcome(settings: Settings, name: str) -> str:
-    """Why a run would not read a file of this name; empty if it would."""
-    if name in (ZONE_LOOKUP, ZONE_SHAPES):
-        return ""
-    if not (parsed := parse_name(name)):
-        return f"must have TLC's name, such as yellow_tripdata_2024-01.parquet or {ZONE_LOOKUP}"
-    month, taxi_type = parsed
-    if not FIRST_DAY <= month <= today():
-        return f"is for a month outside the partitions, {FIRST_DAY} through today"
-    if settings.taxi_types and taxi_type not in settings.taxi_types:
-        return f"is of a taxi type that is not chosen; add {taxi_type} to --taxi-types"
-    rival = landed_month(settings, month).get(taxi_type)
-    if rival and _precedence(rival.name) > _precedence(name):
-        return f"would give way to {rival.name}; move that out of {landing(settings).folder} first"
-    return ""
+def recorded(settings: Settings) -> TripIntake:
+    """The landing folder with no new file judged."""
+    return TripIntake(settings, Ledger, NO_MONTHS)
 
 
-def _precedence(name: str) -> tuple[bool, bool, bool, str]:
-    """Of several files for one month and type: the top folder's, and Parquet before CSV before CSV.gz."""
-    return "/" not in name, name.lower().endswith(".parquet"), name.lower().endswith(".csv"), name
+def zone_file(settings: Settings, name: str, ledger: Ledger | None = None) -> LandedFile | None:
+    """The current version of the zone lookup or shapes."""
+    intake = TripIntake(settings, lambda: ledger or Ledger(), NO_MONTHS)
+    intake.review()
+    return intake.file(name)
 
 
-def month_name(month: date, taxi_type: str) -> str:
-    return f"{taxi_type}_tripdata_{month:%Y-%m}.parquet"
-
-
-def month_url(settings: Settings, month: date, taxi_type: str) -> str:
-    return f"{settings.tlc_url.rstrip('/')}/trip-data/{month_name(month, taxi_type)}"
-
-
-def landed_months(settings: Settings, pattern: str = "*") -> dict[date, dict[str, TripFile]]:
-    """By month and taxi type."""
-    months: dict[date, dict[str, TripFile]] = {}
-    for file in sorted(landing(settings).files(pattern), key=lambda file: _precedence(file.name)):
-        if parsed := parse_name(file.name):
-            months.setdefault(parsed[0], {})[parsed[1]] = TripFile(file, *parsed)
-    return months
-
-
-def landed_month(settings: Settings, month: date) -> dict[str, TripFile]:
-    """By taxi type. Asked for every month of a range, so it leaves the other months' files alone."""
-    return landed_months(settings, f"*_{month:%Y-%m}.*").get(month, {})
+def landed_subjects(settings: Settings) -> set[tuple[date, str]]:
+    """The months and taxi types that have a file or a delivery, by their names alone."""
+    intake = recorded(settings)
+    return set(filter(None, map(parse_name, (*intake.folder, *(each.name for each in intake.current().values())))))
 
 
 class TripFiles(Source):
     def days(self, request: Request) -> Collection[date]:
         days: set[date] = set()
-        for month, files in landed_months(request.settings).items():
-            for file in (files[each] for each in request.chosen_parts or files if each in files):
+        for (month, taxi_type), file in reviewed(request.settings, request.ledger).trip_files().items():
+            if taxi_type in (request.chosen_parts or [taxi_type]):
                 # A file that is unreadable or has no trips stands for its month, so that a run says what is wrong.
                 days.update(file.rows_by_day if file.is_readable and file.rows_by_day else month_days(month))
         return days
@@ -105,17 +84,32 @@ class TripFiles(Source):
         contents = {Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days}
         return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
 
-    def chores(self, settings: Settings, first: date, last: date) -> list[Callable[[], object]]:
-        files = [
-            file
-            for month, by_type in sorted(landed_months(settings).items())
-            for file in by_type.values()
-            if month_of(first) <= month <= last and file.taxi_type in (settings.taxi_types or by_type)
-            # Parsing text would import modules, which two threads cannot safely do at once.
-            if file.name.lower().endswith(".parquet") and file.landed.is_large_and_new
-        ]
-        # Planning needs every digest, whereas a survey has time until its month is loaded.
-        return [partial(attrgetter(fact), file) for fact in ("landed.digest", "unusual") for file in files]
+    def chores(self, store: Store, handover: Handover) -> list[Callable[[], object]]:
+        return downloads.new_intake(store, handover).chores()
+
+    def receive(self, store: Store, handover: Handover) -> Receipt:
+        def review() -> TripIntake:
+            intake = downloads.new_intake(store, handover)
+            intake.review()
+            return intake
+
+        receipt = receive(PIPELINE, store.settings, review)
+        intake = downloads.new_intake(store, handover)
+        for name in (name for name in intake.folder if intake.why_unread(name) and intake.is_wanted(name)):
+            log.warning("%s in %s is not loaded: it %s.", name, intake.landing.folder, intake.why_unread(name))
+        for name in downloads.replaced_at_tlc(intake) if handover.asks_server else ():
+            log.info("TLC has replaced %s.", name)
+            try:
+                receipt += downloads.fetch(store, name, handover)
+            except CityFlowError as error:
+                log.warning("The earlier %s stays. %s", name, error)
+        return receipt
+
+    def unsettled(self, request: Request) -> Unsettled:
+        return reviewed(request.settings, request.ledger, request.days).unsettled()
+
+    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
+        return tied_days(PIPELINE, settings)
 
     def fetch(self, request: Request) -> None:
         settings, month = request.settings, month_of(request.days[0])
@@ -126,7 +120,10 @@ class TripFiles(Source):
                 raise CityFlowError(
                     f"{name} is not in {landing(settings).folder}, and CITYFLOW_OFFLINE forbids downloading it."
                 )
-            landing(settings).download(month_url(settings, month, taxi_type), name, _verify_parquet)
+            assert request.store
+            if refused := downloads.fetch(request.store, name, NO_MONTHS).turned_away:
+                raise BadData("\n".join(refused))
+            _reviews.pop(request.ledger, None)
         for taxi_type in self._lacking(request, self._stored_types(request) - {*landed, *wanted}):
             if not request.chosen_parts:
                 log.warning(
@@ -138,9 +135,8 @@ class TripFiles(Source):
                 log.warning("%s", warning)
 
     def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
-        months = (files for month, files in landed_months(settings).items() if FIRST_DAY <= month <= today())
-        read = {file.name for files in months for part, file in files.items() if part in (chosen_parts or files)}
-        return [file.name for file in landing(settings).files() if file.name not in {*read, ZONE_LOOKUP, ZONE_SHAPES}]
+        intake = recorded(settings)
+        return [file.name for name, file in intake.folder.items() if intake.why_unread(name)]
 
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]
@@ -163,7 +159,7 @@ class TripFiles(Source):
 
     def _files(self, build: Build) -> list[TripFile]:
         if "trip_files" not in build.notes:
-            landed = landed_month(build.settings, month_of(build.batch.days[0]))
+            landed = _month_files(build.settings, build.ledger, build.batch.days[0])
             if gone := set(build.batch.parts) - landed.keys():
                 raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
             build.notes["trip_files"] = [landed[each] for each in build.batch.parts]
@@ -171,12 +167,12 @@ class TripFiles(Source):
 
     def _types(self, request: Request) -> tuple[dict[str, TripFile], list[str]]:
         """The landed files that a request reads, and the types that it must download."""
-        landed = landed_month(request.settings, month_of(request.days[0]))
+        landed = _month_files(request.settings, request.ledger, request.days[0])
         types = (
             set(request.chosen_parts)
             or self._stored_types(request).union(landed)
             or {slot.part for slot in request.ledger.entries(RAW_TRIPS)}.union(
-                *landed_months(request.settings).values()
+                taxi_type for _, taxi_type in landed_subjects(request.settings)
             )
             or {"yellow"}
         )
@@ -197,7 +193,7 @@ class TripFiles(Source):
 
 class ZoneLookup(Source):
     def contents(self, request: Request) -> dict[Slot, str]:
-        if file := landing(request.settings).get(ZONE_LOOKUP):
+        if file := zone_file(request.settings, ZONE_LOOKUP, request.ledger):
             return {Slot(None): file.digest}
         stored = request.ledger.entry(ZONES, Slot(None))
         return {} if stored and stored.row_count else {Slot(None): TO_FETCH}
@@ -205,8 +201,8 @@ class ZoneLookup(Source):
     def fetch(self, request: Request) -> None:
         if self.contents(request).get(Slot(None)) != TO_FETCH:
             return
-        if fetch_zone_file(request.settings, ZONE_LOOKUP):
-            fetch_zone_file(request.settings, ZONE_SHAPES)
+        if fetch_zone_file(request, ZONE_LOOKUP):
+            fetch_zone_file(request, ZONE_SHAPES)
         else:
             place = landing(request.settings).folder / ZONE_LOOKUP
             log.warning("There is no zone lookup, so zones show by id. To see their names, put it at %s.", place)
@@ -215,40 +211,27 @@ class ZoneLookup(Source):
         return [ZONE_LOOKUP]
 
     def select(self, build: Build) -> Query:
-        file = landing(build.settings).get(ZONE_LOOKUP)
+        file = zone_file(build.settings, ZONE_LOOKUP, build.ledger)
         if file is None:
             return Query("select * from raw.zones limit 0")
         # Importing the general reader takes longer than a day's trips, and TLC's own file does not need it.
         if AS_TLC_WRITES_IT.fullmatch(file.path.read_bytes()):
             return Query.beside(__file__, "tlc_zones", path=literal_path(file.path))
-        rows = parquet_rows(file.staged(ZONE_LAYOUT)[0])
-        return Query.beside(__file__, "zones", lookup=rows)
+        return zone_rows(file)
 
 
-def fetch_zone_file(settings: Settings, name: str) -> bool:
+def fetch_zone_file(request: Request, name: str) -> bool:
     """Download the zone lookup or shapes, if that is needed and works at once. Returns whether it is landed."""
-    if not (settings.offline or landing(settings).get(name)):
-        verify = _verify_lookup if name == ZONE_LOOKUP else _verify_zip
+    assert request.store
+    if not (request.settings.offline or zone_file(request.settings, name)):
         try:
-            landing(settings).download(f"{settings.tlc_url.rstrip('/')}/misc/{name}", name, verify, patient=False)
+            downloads.fetch(request.store, name, NO_MONTHS, patient=False)
         except CityFlowError:
             log.info("%s could not be downloaded.", name)
-    return landing(settings).get(name) is not None
+    return zone_file(request.settings, name) is not None
 
 
-def _verify_parquet(path: Path) -> None:
-    try:
-        with scratch() as db:
-            Query("select count(*) from file_rows", file_rows=parquet_rows(path)).run(db)
-    except duckdb.Error as error:
-        raise BadData(f"{path.name} is truncated, corrupt or not a Parquet file.") from error
-
-
-def _verify_lookup(path: Path) -> None:
-    if b"locationid" not in path.read_bytes()[:100].lower():
-        raise BadData(f"{path.name} is not a zone lookup.")
-
-
-def _verify_zip(path: Path) -> None:
-    if not zipfile.is_zipfile(path):
-        raise BadData(f"{path.name} is not a zip archive.")
+def _month_files(settings: Settings, ledger: Ledger, day: date) -> dict[str, TripFile]:
+    """By taxi type."""
+    files = reviewed(settings, ledger, [day]).trip_files(month_of(day))
+    return {taxi_type: file for (_, taxi_type), file in files.items()}

@@ -1,0 +1,31 @@
+-- What takes the place of the rows that are taken out. A row with an id gives way to the new rows of that id.
+-- For the others, only the number of new rows tells, and a surplus of them is growth.
+with taken as (from judged where is_taken),
+
+sides as (
+    select id, day, total_rows as taken_rows, 0 as fresh_rows, 0 as bad_rows, columns('^total_') from taken
+    union all
+    select id, day, 0, total_rows, 1 - total_rows, columns('^total_')
+    from fresh
+    where id is null or total_rows = 0 or id in (select id from taken)
+),
+
+by_day as (
+    select id, sum(taken_rows) as taken_rows, sum(fresh_rows) as fresh_rows
+    from sides
+    group by id, if(id is null, day, null)
+),
+
+by_id as (
+    select
+        least(1, sum(taken_rows) / nullif(sum(fresh_rows), 0)) as share,
+        coalesce(sum(columns('^total_')) filter (fresh_rows = 1), 0)
+    from sides
+    group by id
+)
+
+select
+    (select coalesce(sum(greatest(taken_rows - fresh_rows, 0)), 0) from by_day) as lost,
+    (select coalesce(sum(bad_rows), 0) from sides) as bad_rows,
+    coalesce(sum(share * columns('^total_')), 0)
+from by_id

@@ -1,0 +1,24 @@
+-- The earlier rows that the new delivery does not repeat, with what it has in their place.
+with offered as (from cells where delivery = $new),
+
+spans as (select scope, min(day) as first_day, max(day) as last_day from offered group by scope),
+
+found as (
+    select
+        unmatched.*,
+        (day, scope) in (select (day, scope) from offered) as is_shared,
+        spans.scope is not null as is_in_scope,
+        coalesce(day between first_day and last_day, false) as is_in_span,
+        id is not null and hash(day, scope, id) in (select hash(day, scope, id) from fresh) as is_changed,
+        -- With an id, such a row has moved to another day.
+        hash(scope, id, value) in (select hash(scope, id, value) from fresh) as is_on_other_day,
+        hash(day, id, value) in (select hash(day, id, value) from fresh) as is_in_other_scope
+    from unmatched
+    left join spans using (scope)
+    where delivery <> $new
+)
+
+select * replace (
+    is_on_other_day and not is_changed as is_on_other_day, is_in_other_scope and not is_in_scope as is_in_other_scope
+)
+from found

@@ -1,0 +1,25 @@
+-- Whether rows without ids may match by chance: few different values, as on a short price list, and in another order.
+with numbered as (
+    select
+        delivery,
+        day,
+        scope,
+        value,
+        row_number() over (partition by delivery, day, scope order by source_row) as from_start,
+        row_number() over (partition by delivery, day, scope order by source_row desc) as from_end
+    from compared
+    semi join (select day, scope from cells where delivery = $new) using (day, scope)
+    where delivery in ($earlier, $new)
+),
+
+earlier as (from numbered where delivery = $earlier),
+
+offered as (from numbered where delivery = $new)
+
+select
+    2 * count(distinct (day, scope, value)) <= count(*)
+    and least(
+        count_if((day, scope, value, from_start) not in (select (day, scope, value, from_start) from offered)),
+        count_if((day, scope, value, from_end) not in (select (day, scope, value, from_end) from offered))
+    ) > 1 + count(*) // 20
+from earlier

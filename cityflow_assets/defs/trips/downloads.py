@@ -1,0 +1,101 @@
+"""Fetches TLC's files, and asks whether it has replaced those that were fetched before."""
+
+import time
+import zipfile
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+import duckdb
+
+from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, url_of
+from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
+from cityflow_assets.defs.trips.trip_file import parse_name
+from cityflow_assets.deliveries.intake import receive
+from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished
+from cityflow_assets.log import log
+from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.query import Query, parquet_rows
+from cityflow_assets.warehouse.steps import Handover, Receipt
+from cityflow_assets.warehouse.store import Store
+
+PROGRESS_SECONDS = 2
+
+
+def new_intake(store: Store, handover: Handover) -> TripIntake:
+    return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover)
+
+
+def fetch(store: Store, name: str, handover: Handover, *, patient: bool = True) -> Receipt:
+    """Download a file and take it in, unless another process does so first. An impatient download tries once."""
+    from cityflow_assets.sources.download import download
+
+    settings, known = store.settings, _last_download(new_intake(store, handover), name)
+    target = settings.cache / PIPELINE / "downloads" / name
+    with turn(settings.home, f"download of {name}"):
+        if _last_download(new_intake(store, handover), name) != known:
+            return Receipt()
+        version = download(url_of(settings, name), target, partial(_verify, name), _Progress(name), patient=patient)
+
+        def review() -> TripIntake:
+            intake = new_intake(store, handover)
+            intake.take(target, name, handover.choices.get(name), server_version=version)
+            return intake
+
+        try:
+            return receive(PIPELINE, settings, review)
+        finally:
+            target.unlink(missing_ok=True)
+
+
+def replaced_at_tlc(intake: TripIntake) -> Iterator[str]:
+    """The names of the downloaded months of which TLC now has another version. A failure to ask is only a warning."""
+    if intake.settings.offline:
+        return
+    # A month that the user has since corrected with a file of their own is left alone.
+    names = [each.name for each in intake.current().values() if each.server_version and parse_name(each.name)]
+    for name in sorted(filter(intake.is_wanted, names), key=lambda name: name[-15:], reverse=True):
+        from cityflow_assets.sources.download import has_changed
+
+        last = _last_download(intake, name)
+        assert last and last.server_version
+        try:
+            if has_changed(url_of(intake.settings, name), last.server_version):
+                yield name
+        except CityFlowError as error:
+            log.warning("TLC could not be asked whether %s was replaced. %s", name, error)
+            if not isinstance(error, NotPublished):
+                return
+
+
+def _last_download(intake: TripIntake, name: str) -> Delivery | None:
+    downloads = (each for each in intake.journal.namesakes(name) if each.server_version)
+    return max(downloads, key=lambda each: each.number, default=None)
+
+
+class _Progress:
+    def __init__(self, name: str) -> None:
+        self._name, self._logged_at = name, -float("inf")
+
+    def __call__(self, done: int, total: int | None) -> None:
+        if time.monotonic() - self._logged_at >= PROGRESS_SECONDS:
+            self._logged_at = time.monotonic()
+            log.info("Downloading %s: %.1f%s MB", self._name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
+
+
+def _verify(name: str, path: Path) -> None:
+    if name == ZONE_LOOKUP:
+        if b"locationid" not in path.read_bytes()[:100].lower():
+            raise BadData(f"{path.name} is not a zone lookup.")
+    elif name == ZONE_SHAPES:
+        if not zipfile.is_zipfile(path):
+            raise BadData(f"{path.name} is not a zip archive.")
+    else:
+        try:
+            with scratch() as db:
+                Query("select count(*) from file_rows", file_rows=parquet_rows(path)).run(db)
+        except duckdb.Error as error:
+            raise BadData(f"{path.name} is truncated, corrupt or not a Parquet file.") from error

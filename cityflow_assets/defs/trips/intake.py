@@ -1,0 +1,220 @@
+"""Takes in TLC's files. Each is a whole version of its month, so a later one can only be a correction."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from functools import cached_property, partial
+from pathlib import Path
+
+from cityflow_assets.days import FIRST_DAY, describe_days, month_days, month_of, today
+from cityflow_assets.defs.trips import versions
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, precedence, subject_of
+from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
+from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
+from cityflow_assets.defs.trips.versions import ByDay, Figures
+from cityflow_assets.deliveries.intake import Intake
+from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.deliveries.limits import NOW, held, is_start_of
+from cityflow_assets.errors import BadData
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
+from cityflow_assets.warehouse.batch import Slot
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.steps import Choice, Handover
+from cityflow_assets.warehouse.tables import Table
+
+PIPELINE = "trips"
+FILES_AT_ONCE = 2
+
+
+class TripIntake(Intake):
+    """It looks only at the months of its handover, and at the zone files."""
+
+    def __init__(self, settings: Settings, read_ledger: Callable[[], Ledger], handover: Handover) -> None:
+        super().__init__(PIPELINE, settings, handover)
+        self._ledger = read_ledger
+
+    def rules(self) -> str:
+        return f"{self.settings.trips.model_dump_json()} {READER_VERSION} {self.handover.allow_empty}"
+
+    def is_wanted(self, name: str) -> bool:
+        if not (parsed := parse_name(name)):
+            return True
+        return self.covers(parsed[0]) and parsed[1] in (self.settings.taxi_types or parsed[1:])
+
+    def covers(self, month: date) -> bool:
+        return month_of(self.handover.first or date.min) <= month <= (self.handover.last or date.max)
+
+    def is_read(self, name: str) -> bool:
+        return not self.why_unread(name)
+
+    def why_unread(self, name: str) -> str:
+        """Why a run would not read a file of this name; empty if it would."""
+        if not (subject := subject_of(name)):
+            return f"must have TLC's name, such as yellow_tripdata_2024-01.parquet or {ZONE_LOOKUP}"
+        if isinstance(subject, str):
+            return ""
+        month, taxi_type = subject
+        if not FIRST_DAY <= month <= today():
+            return f"is for a month outside the partitions, {FIRST_DAY} through today"
+        if self.settings.taxi_types and taxi_type not in self.settings.taxi_types:
+            return f"is of a taxi type that is not chosen; add {taxi_type} to --taxi-types"
+        if precedence(rival := self._foremost.get(subject, name)) > precedence(name):
+            return f"would give way to {rival}; move that out of {self.landing.folder} first"
+        return ""
+
+    def named_files(self) -> Iterator[tuple[Path, str]]:
+        for file in self.handover.files:
+            if reason := self.why_unread(file.name.lower()):
+                self.turned_away.append(f"{file.name} {reason}.")
+            else:
+                yield file, file.name.lower()
+
+    def goes_with_its_file(self, delivery: Delivery) -> bool:
+        """So does a file that was taken in, and then could not be loaded."""
+        if not delivery.counts:
+            return super().goes_with_its_file(delivery)
+        table, slots = _slots(subject_of(delivery.name))
+        return not self._is_stored(delivery) and any(self._ledger().refused([table], slot) for slot in slots)
+
+    def current(self) -> dict[Subject | None, Delivery]:
+        return {subject_of(each.name): each for each in self.journal if each.counts}
+
+    def file(self, name: str) -> LandedFile | None:
+        """The current version of a zone file."""
+        return self._at_hand(self.current().get(name))
+
+    def trip_files(self, month: date | None = None) -> dict[tuple[date, str], TripFile]:
+        """By month and taxi type. An unreadable file with no earlier version is among them, and fails its month."""
+        unreadable = {subject_of(name): self.folder[name] for name in self.unreadable}
+        current = self.current()
+        return {
+            subject: TripFile(file, *subject)
+            for subject in {**current, **unreadable}
+            if isinstance(subject, tuple) and month in (None, subject[0])
+            if (file := self._at_hand(current.get(subject)) or unreadable.get(subject))
+        }
+
+    def unreadable_causes(self) -> list[str]:
+        current = self.current()
+        return [
+            cause
+            for name, cause in self.unreadable.items()
+            if not parse_name(name) or self._at_hand(current.get(subject_of(name)))
+        ]
+
+    def chores(self) -> list[Callable[[], object]]:
+        """Parsing text would import modules, which two threads cannot safely do at once."""
+        landed = {name: file for name, file in self.folder.items() if self.is_wanted(name)}
+        paths = {
+            name: file.path for name, file in landed.items() if name.endswith(".parquet") and file.is_large_and_new
+        }
+        given = (file for file in self.handover.files if file.stat().st_size >= QUICK_TO_HASH_BYTES)
+        paths |= {file.name.lower(): file for file in given if file.suffix == ".parquet" and file.name not in landed}
+        return [partial(self._survey_and_keep, *each) for each in sorted(paths.items()) if self.is_read(each[0])]
+
+    def look_ahead(self, deliveries: Iterable[Delivery]) -> None:
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            for each in (each for each in deliveries if each.name.endswith(".parquet")):
+                pool.submit(self._survey, each)  # A failure comes up again when it is judged.
+
+    def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        subject, file = subject_of(delivery.name), self.journal.file(delivery)
+        assert subject
+        if isinstance(subject, tuple):
+            days = month_days(subject[0])
+            row_count = TripFile(file, *subject).survey["rows"]
+            delivery = replace(delivery, row_count=row_count, first_day=days[0], last_day=days[-1])
+        elif subject == ZONE_SHAPES and not zipfile.is_zipfile(file.path):
+            raise BadData(f"{delivery.name} is not a zip archive.")
+        earlier = self.current().get(subject)
+        delivery = replace(delivery, overlaps=(earlier.number,) if earlier else ())
+        if earlier and earlier.digest == delivery.digest:
+            return replace(delivery, reading="repeat")
+        if (self._is_stored(delivery) and not earlier) or not (old := self._earlier_figures(subject, earlier)):
+            return replace(delivery, reading="correction" if earlier else "addition")
+        if choice in ("addition", "update"):
+            raise BadData(f"{delivery.name} can only replace the earlier version, so it cannot be read as an {choice}.")
+        return self._correct(delivery, earlier, old, self._figures(subject, file, is_new=True), is_checked=not choice)
+
+    def _correct(
+        self, delivery: Delivery, earlier: Delivery | None, old: ByDay, new: ByDay, *, is_checked: bool
+    ) -> Delivery:
+        emptied = [day for day in old if day and day not in new]
+        if is_checked:
+            kept = {day: each for day, each in old.items() if day in new} if self.handover.allow_empty else old
+            is_cut = earlier is not None and self._is_start(earlier, delivery) and kept == old
+            change = versions.change_between(kept, new, is_cut=is_cut)
+            cause = change.objection(self.settings.trips, "the earlier version" if earlier else "the warehouse")
+            if not cause and emptied and not self.handover.allow_empty:
+                cause = f"it has no trips on {describe_days(emptied)}"
+            if not cause and earlier and earlier.number > delivery.number:
+                cause = "a later version has been loaded since"
+            if cause:
+                options = "correction" + " --allow-empty" * bool(emptied)
+                return held(delivery, cause, {NOW: versions.describe(old), options: versions.describe(new)})
+        growth = {day: new.get(day, Figures()).row_count - old.get(day, Figures()).row_count for day in {*old, *new}}
+        may_move_rows = min(growth.values()) < 0 < max(growth.values())
+        return replace(
+            delivery,
+            reading="correction",
+            replaces={earlier.number: earlier.row_count or versions.total_of(old).row_count} if earlier else {},
+            tied_days=tuple(sorted(day for day, rows in growth.items() if day and rows and may_move_rows)),
+        )
+
+    def _earlier_figures(self, subject: Subject, earlier: Delivery | None) -> ByDay:
+        """From the earlier file or, failing that, from the stored rows."""
+        if subject == ZONE_SHAPES:
+            return {}
+        if file := self._at_hand(earlier):
+            with suppress(BadData):
+                return self._figures(subject, file, is_new=False)
+        if isinstance(subject, tuple):
+            return versions.stored_figures(self._ledger(), *subject)
+        return {None: Figures(stored, None)} if (stored := self._ledger().row_count(ZONES)) else {}
+
+    def _figures(self, subject: Subject, file: LandedFile, *, is_new: bool) -> ByDay:
+        if isinstance(subject, str):
+            return versions.zone_figures(file)
+        return versions.month_figures(TripFile(file, *subject), reads_everything=is_new)
+
+    def _is_start(self, earlier: Delivery, new: Delivery) -> bool:
+        if not (whole := self._at_hand(earlier)):
+            return False
+        if not (parsed := parse_name(new.name)):
+            return is_start_of(whole.path, self.journal.file(new).path)
+        with suppress(BadData):
+            return versions.is_start(TripFile(whole, *parsed), TripFile(self.journal.file(new), *parsed))
+        return False
+
+    def _is_stored(self, delivery: Delivery) -> bool:
+        table, slots = _slots(subject_of(delivery.name))
+        entries = filter(None, (self._ledger().entry(table, slot) for slot in slots))
+        return any(entry.inputs.source.startswith(delivery.digest) for entry in entries)
+
+    def _survey(self, delivery: Delivery) -> bool:
+        """Caches what judging and loading it will need. Returns whether it is readable."""
+        parsed = parse_name(delivery.name)
+        assert parsed
+        file = TripFile(self.journal.file(delivery), *parsed)
+        return file.is_readable and file.unusual is not None
+
+    def _survey_and_keep(self, name: str, path: Path) -> None:
+        if self._survey(delivery := self.offered(path, name)):
+            self.journal.keep(path, name, delivery.digest)
+
+    def _at_hand(self, delivery: Delivery | None) -> LandedFile | None:
+        return file if delivery and (file := self.journal.file(delivery)).is_at_hand else None
+
+    @cached_property
+    def _foremost(self) -> dict[Subject | None, str]:
+        return {subject_of(name): name for name in sorted(self.folder, key=precedence)}
+
+
+def _slots(subject: Subject | None) -> tuple[Table, list[Slot]]:
+    if isinstance(subject, tuple):
+        return RAW_TRIPS, [Slot(day, subject[1]) for day in month_days(subject[0])]
+    return ZONES, [Slot(None)] * (subject == ZONE_LOOKUP)

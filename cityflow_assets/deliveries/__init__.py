@@ -1,0 +1,1 @@
+"""What each file that arrives means, and the record of that in the landing folder."""

@@ -1,0 +1,291 @@
+"""Takes in a pipeline's new files: judges each against the earlier deliveries, and records the verdict.
+
+Reviewing changes nothing, so planning and `cityflow status` can see what a run would do. `receive` also commits.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cityflow_assets.deliveries.journal import Delivery, Journal
+from cityflow_assets.deliveries.limits import counted, describe_hold, describe_names
+from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.log import log
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data, text_of
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
+from cityflow_assets.warehouse.store import Conflict, until_unopposed
+
+UNJUDGED: dict[str, Any] = {
+    "decided_by": "rules",
+    "overlaps": (),
+    "replaces": {},
+    "replaced_lines": (),
+    "tied_days": (),
+    "remark": "",
+    "figures": {},
+    "basis": "",
+}
+
+
+class Intake(ABC):
+    def __init__(self, pipeline: str, settings: Settings, handover: Handover) -> None:
+        self.pipeline, self.settings, self.handover = pipeline, settings, handover
+        self.landing = Landing(settings, pipeline)
+        self.journal = Journal(self.landing)
+        self.unreadable: dict[str, str] = {}
+        """The cause for each file in the folder that cannot be read."""
+        self.turned_away: list[str] = []
+        """Why FILEs were refused or held."""
+        self.judged: dict[int, Delivery] = {}
+        self._unrecorded: list[Delivery] = []
+        self._to_land: dict[str, Delivery] = {}
+        self._holds_at_first = self._holds()
+
+    @abstractmethod
+    def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        """The delivery with its reading and what follows from that. Raises BadData if it cannot be read."""
+
+    @abstractmethod
+    def is_read(self, name: str) -> bool:
+        """Whether a file of this name in the folder is a delivery."""
+
+    @abstractmethod
+    def named_files(self) -> Iterator[tuple[Path, str]]:
+        """The FILEs that the pipeline reads, each with the name that it is to land under."""
+
+    @abstractmethod
+    def rules(self) -> str:
+        """Changes whenever the same deliveries may be judged otherwise."""
+
+    def record(self, delivery: Delivery) -> None:
+        self.journal.put(delivery)
+
+    def look_ahead(self, deliveries: Iterable[Delivery]) -> None:
+        """A chance to read several new files at once, before they are judged one by one."""
+        return
+
+    def review(self) -> None:
+        self.review_folder()
+        for path, name in self.named_files():
+            self.take(path, name, self.handover.choice)
+        if self.handover.choice and not self.handover.files:
+            self._settle_the_only_hold(self.handover.choice)
+
+    def is_wanted(self, name: str) -> bool:
+        """Whether a run of the handover's days has to look at a delivery of this name."""
+        return True
+
+    def review_folder(self) -> None:
+        """Judge the files that are new or changed, oldest first, and the held ones whose circumstances have changed."""
+        wanted = self.is_wanted
+        known = {each.name: each for each in self.journal if each.in_folder}
+        names = [name for name in self.folder if wanted(name) and self.is_read(name)]
+        digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
+        new = [name for name in names if name in digests and (name not in known or known[name].digest != digests[name])]
+        new.sort(key=lambda name: (self.folder[name].state[1], name))
+        for each in known.values():
+            if each.name not in self.folder and wanted(each.name) and self.goes_with_its_file(each):
+                self.record(replace(each, **UNJUDGED, reading="mistake", in_folder=False))
+        for name in new:
+            self.journal.offer(digests[name], self.folder[name].path)
+        self.look_ahead(self.journal.draft(name, digests[name]) for name in new)
+        for name in new:
+            try:
+                self._decide(replace(self.draft(name, digests[name]), in_folder=True), self._choice_for(name))
+            except BadData as error:
+                self.unreadable[name] = str(error)
+        for each in self.journal:
+            if each.reading == "held" and wanted(each.name) and each.number not in self.judged:
+                self._review_hold(each)
+
+    def take(self, path: Path, name: str, choice: Choice | None, **fields: Any) -> None:
+        """Judge a FILE or a download. `fields` go into its line of the journal."""
+        try:
+            if not is_data(name):
+                raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
+            delivery = self._given_before(new := self.offered(path, name), choice) or new
+            is_decided = delivery is not new and delivery.reading != "held"
+            if is_decided and (choice is None or (choice == delivery.reading and not delivery.remark)):
+                self.record(replace(delivery, **fields))
+            elif (judged := self._decide(replace(delivery, **fields), choice)).reading == "held":
+                self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
+        except (BadData, PermissionError) as error:
+            self.turned_away.append(str(error))
+
+    def offered(self, path: Path, name: str) -> Delivery:
+        """A file as the next delivery, not yet judged."""
+        self.journal.offer(content := digest_of(path), path)
+        return self.draft(name, content)
+
+    def draft(self, name: str, content: str) -> Delivery:
+        return self.journal.draft(name, content)
+
+    def goes_with_its_file(self, delivery: Delivery) -> bool:
+        """Whether deleting it from the folder withdraws it."""
+        return delivery.reading == "held"
+
+    def commit(self) -> Receipt:
+        self.journal.keep_files()
+        # Before the journal: a kill in between leaves a new file in the folder, and not an old one that looks new.
+        for name, delivery in self._to_land.items():
+            if (landed := self.folder.get(name)) and name in self.unreadable:
+                self.journal.keep(landed.path, name, landed.digest)
+            self.landing.put(self.journal.file(delivery).path, landed.name if landed else os.fsdecode(name.encode()))
+        if not self.journal.save():
+            raise Conflict(f"Other machines keep changing {self.landing.folder}; run again.")
+        for delivery in (*self.judged.values(), *self._unrecorded):
+            self._announce(delivery)
+        return Receipt(self.turned_away, self._holds() != self._holds_at_first)
+
+    def unsettled(self) -> Unsettled:
+        wanted = self.is_wanted
+        held = self._holds()
+        in_folder = [self._describe(each) for each in held if each.in_folder and wanted(each.name)]
+        return Unsettled(
+            errors=[*self._listing[1], *self.unreadable_causes(), *in_folder],
+            held=[self._describe(each) for each in held],
+            remarks=[
+                f"{each.name} {each.remark}"
+                for each in self.journal
+                if each.remark and each.reading != "held" and wanted(each.name)
+            ],
+        )
+
+    def unreadable_causes(self) -> list[str]:
+        return list(self.unreadable.values())
+
+    @cached_property
+    def folder(self) -> dict[str, LandedFile]:
+        return {text_of(file.name): file for file in self._listing[0]}
+
+    @cached_property
+    def _listing(self) -> tuple[list[LandedFile], list[str]]:
+        return self.landing.listing()
+
+    def _given_before(self, new: Delivery, choice: Choice | None) -> Delivery | None:
+        """The delivery that a FILE already is, if that still stands."""
+        twins = (each for each in reversed(self.journal.namesakes(new.name)) if each.digest == new.digest)
+        twin = next((each for each in twins if f"/{each.name}".endswith(f"/{new.name}")), None)
+        if twin is None or twin.reading == "held":
+            return twin
+        if choice == "correction":
+            # A version that has been replaced is brought back by a new delivery.
+            return None if any(twin.number in later.replaces for later in self.journal if later is not twin) else twin
+        return twin if choice or (twin.in_folder and twin.reading != "mistake") else None
+
+    def _decide(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        before = self.journal.get(delivery.number)
+        blank = replace(delivery, **UNJUDGED, reading="mistake")
+        if before and before.counts:
+            self._require_no_dependents(before)
+            self.record(blank)
+        try:
+            judged = blank if choice == "mistake" else self.judge(blank, choice)
+        except BadData:
+            if before:
+                self.record(before)
+            raise
+        if choice:
+            judged = replace(judged, decided_by="user")
+        if choice == "mistake" and before and before.counts:
+            judged = replace(judged, tied_days=before.tied_days)
+        if judged.reading == "held":
+            judged = replace(judged, basis=self._basis())
+        self.judged[judged.number] = judged = self._placed_in_folder(judged)
+        is_fetched = judged.only_day or judged.server_version
+        if before or is_fetched or judged.in_folder or judged.counts or judged.reading == "held":
+            self.record(judged)
+            self._drop_older_holds(judged)
+        else:
+            self._unrecorded.append(self.judged.pop(judged.number))
+        return judged
+
+    def _placed_in_folder(self, delivery: Delivery) -> Delivery:
+        """A FILE lands under its name if it counts, or if it mends the file there."""
+        name = delivery.name
+        others = [each for each in self.journal.namesakes(name) if each.name == name and each.number != delivery.number]
+        if not delivery.in_folder:
+            mends = name in self.unreadable or any(each.in_folder and each.reading == "held" for each in others)
+            is_latest = all(each.number < delivery.number for each in others if each.in_folder)
+            if not (is_latest and (delivery.counts or (delivery.reading == "repeat" and mends))):
+                return delivery
+            self._to_land[name] = delivery
+        for each in others:
+            if each.in_folder:
+                self.record(replace(each, in_folder=False))
+        return replace(delivery, in_folder=True)
+
+    def _drop_older_holds(self, newer: Delivery) -> None:
+        """A held delivery gives way to a later version of itself, but not to the next export of its name."""
+        for each in self.journal.namesakes(newer.name):
+            if each.remark and not each.counts and each.number < newer.number and newer.reading != "mistake":
+                is_version = each.reading == "held" and newer.spans(each) and set(each.overlaps) <= set(newer.overlaps)
+                if each.digest == newer.digest or (each.name == newer.name and is_version):
+                    self.record(replace(each, **UNJUDGED, reading="mistake"))
+
+    def _review_hold(self, delivery: Delivery) -> None:
+        choice = self._choice_for(delivery.name)
+        if not self.journal.file(delivery).is_at_hand:
+            self.record(replace(delivery, **UNJUDGED, reading="mistake"))
+        elif choice or delivery.basis != self._basis():
+            try:
+                self._decide(delivery, choice)
+            except BadData as error:
+                self.record(replace(delivery, remark=str(error).rstrip(".")))
+
+    def _settle_the_only_hold(self, choice: Choice) -> None:
+        held = self._holds()
+        if len(held) != 1:
+            raise CityFlowError(f"--as needs the FILE that it is for; held now: {describe_names(held) or 'none'}.")
+        self._decide(held[0], choice)
+
+    def _require_no_dependents(self, delivery: Delivery) -> None:
+        """Taking a correction back restores what it replaced, which later corrections knew nothing of."""
+        involved = {delivery.number, *delivery.replaces}
+        journal = list(self.journal)
+        later = [each for each in journal[journal.index(delivery) + 1 :] if involved & each.replaces.keys()]
+        if delivery.replaces and later:
+            raise BadData(f"{delivery.name} cannot be read otherwise now, since {describe_names(later)} builds on it.")
+        if gone := [each for each in map(self.journal.__getitem__, delivery.replaces) if not self._is_kept(each)]:
+            raise BadData(f"{delivery.name} cannot be read otherwise now, since {describe_names(gone)} is gone.")
+
+    def _holds(self) -> list[Delivery]:
+        return [each for each in self.journal if each.reading == "held"]
+
+    def _is_kept(self, delivery: Delivery) -> bool:
+        return self.journal.file(delivery).is_at_hand
+
+    def _choice_for(self, name: str) -> Choice | None:
+        return self.handover.choices.get(name)
+
+    def _basis(self) -> str:
+        return digest(self.rules(), *(str(each.number) for each in self.journal if each.counts))
+
+    def _describe(self, delivery: Delivery, given: Path | None = None) -> str:
+        landed = self.folder.get(delivery.name) if delivery.in_folder else None
+        return describe_hold(self.pipeline, delivery, given or (landed or self.journal.file(delivery)).path)
+
+    def _announce(self, delivery: Delivery) -> None:
+        others = describe_names(map(self.journal.__getitem__, delivery.replaces or delivery.overlaps))
+        if delivery.reading == "repeat":
+            log.warning("%s has the same rows as %s, and adds nothing.", delivery.name, others or "are stored")
+        elif delivery.reading == "mistake":
+            log.info("%s is set aside as a mistake.", delivery.name)
+        elif delivery.replaces:
+            rows = counted(sum(delivery.replaces.values()), "row")
+            log.info("%s is read as %s: it replaces %s of %s.", delivery.name, delivery.reading, rows, others)
+
+
+def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:
+    """Commit a review, made afresh if another machine commits first."""
+    receipts: list[Receipt] = []
+    with turn(settings.home, f"{pipeline} deliveries"):
+        until_unopposed(lambda: receipts.append(review().commit()))
+    return receipts[0]

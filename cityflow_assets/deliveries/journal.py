@@ -1,0 +1,249 @@
+"""A pipeline's deliveries, as `landing/<pipeline>/.deliveries/` keeps them: a line each, and a copy of each file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property, lru_cache
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Literal
+from uuid import uuid4
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from cityflow_assets.days import today
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import LandedFile, Landing, digest_of
+from cityflow_assets.warehouse.steps import Choice
+
+FOLDER = ".deliveries"
+JOURNAL = f"{FOLDER}/journal.jsonl"
+
+Reading = Literal[Choice, "repeat", "held"]
+COUNTED = ("addition", "correction", "update")
+"""The readings under which a delivery's rows are loaded."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One line of the journal. A new field makes earlier releases refuse the journal."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    number: int
+    name: str
+    digest: str
+    """Of the file's bytes; empty if only its stored rows are known."""
+    landed_at: datetime
+    """In UTC."""
+    filing_day: date
+    """The day for its rows that tell none."""
+    reading: Reading = "held"
+    decided_by: Literal["rules", "user", "setting", "warehouse"] = "rules"
+    """`warehouse` means that its rows were found stored, and taken as they were."""
+    in_folder: bool = False
+    """It is the version last seen in the landing folder under its name."""
+    row_count: int = 0
+    first_day: date | None = None
+    last_day: date | None = None
+    overlaps: tuple[int, ...] = ()
+    """The earlier deliveries that it repeats, corrects or might correct."""
+    replaces: Mapping[int, int] = field(default_factory=dict)
+    """By delivery, how many of its rows this one takes out."""
+    replaced_lines: tuple[str, ...] = ()
+    """The files that list those rows. A delivery that is replaced whole needs no list."""
+    tied_days: tuple[date, ...] = ()
+    """Days between which it may have moved rows, and which are therefore built in one transaction."""
+    only_day: date | None = None
+    """For an endpoint's answer, the day that it was asked for. Its other rows belong to other answers."""
+    server_version: tuple[int | None, str] | None = None
+    """For a download, its size and ETag."""
+    remark: str = ""
+    """Why it is held, or why its stored rows may be wrong."""
+    figures: Mapping[str, str] = field(default_factory=dict)
+    """While it is held: the figures now, and by the options that would settle it."""
+    basis: str = ""
+    """While it is held: a digest of what it was judged by."""
+
+    @property
+    def counts(self) -> bool:
+        return self.reading in COUNTED
+
+    @property
+    def base_name(self) -> str:
+        return PurePosixPath(self.name).name
+
+    def spans(self, other: "Delivery") -> bool:
+        """Whether the other's days all lie between this one's first and last."""
+        if not (other.first_day and other.last_day):
+            return True
+        return (self.first_day or date.max) <= other.first_day and other.last_day <= (self.last_day or date.min)
+
+
+@dataclass(frozen=True)
+class DeliveredFile(LandedFile):
+    """A delivery's content, wherever it lies. Its facts are cached by name and content, so it is parsed once."""
+
+    content: str
+    locate: Callable[[], Path | LandedFile | None]
+
+    @property
+    def digest(self) -> str:
+        return self.content
+
+    @cached_property
+    def _found(self) -> Path | LandedFile | None:
+        return self.locate()
+
+    @property
+    def is_at_hand(self) -> bool:
+        return self._found is not None
+
+    @property
+    def path(self) -> Path:
+        if self._found is None:
+            raise FileNotFoundError(f"The copy of {self.name} is gone from {self.folder}/{FOLDER}.")
+        return self._found if isinstance(self._found, Path) else self._found.path
+
+
+class Journal:
+    """A working copy. Nothing in the landing folder changes before `keep_files` and `save`."""
+
+    def __init__(self, landing: Landing) -> None:
+        self.landing = landing
+        self.text = landing.read(JOURNAL)
+        try:
+            self._saved = _parsed(self.text)
+        except ValidationError:
+            raise CityFlowError(
+                f"{landing.folder}/{JOURNAL} is damaged, or a newer CityFlow wrote it; restore it, or upgrade."
+            ) from None
+        self._deliveries = {each.number: each for each in self._saved}
+        self._by_base_name: dict[str, dict[int, None]] = defaultdict(dict)
+        for each in self._saved:
+            self._by_base_name[each.name.rpartition("/")[2]][each.number] = None
+        self._last_number = max(self._deliveries, default=0)
+        self._offered: dict[str, Path] = {}
+        self._new_lists: dict[str, Path] = {}
+
+    def __iter__(self) -> Iterator[Delivery]:
+        """In the order in which they took effect."""
+        return iter(list(self._deliveries.values()))
+
+    def __len__(self) -> int:
+        return len(self._deliveries)
+
+    def __getitem__(self, number: int) -> Delivery:
+        return self._deliveries[number]
+
+    def get(self, number: int) -> Delivery | None:
+        return self._deliveries.get(number)
+
+    def namesakes(self, name: str) -> list[Delivery]:
+        """Those of the same file name, in whatever folder."""
+        return [self[number] for number in self._by_base_name.get(name.rpartition("/")[2], ())]
+
+    def draft(self, name: str, digest: str) -> Delivery:
+        """The next delivery, which is not in the journal yet."""
+        now = datetime.now(UTC).replace(tzinfo=None)
+        if self._last_number:
+            # Stored rows are traced to their delivery by this time, so it is unique even if the clock steps back.
+            now = max(now, self[self._last_number].landed_at + timedelta(microseconds=1))
+        return Delivery(self._last_number + 1, name, digest, now, today())
+
+    def put(self, delivery: Delivery) -> None:
+        """Add or change a line. A delivery that begins to count takes effect after all the others."""
+        number, namesakes = delivery.number, self._by_base_name[delivery.base_name]
+        if delivery.counts and (before := self.get(number)) and not before.counts:
+            del self._deliveries[number], namesakes[number]
+        self._deliveries[number], namesakes[number] = delivery, None
+        self._last_number = max(self._last_number, number)
+
+    def offer(self, digest: str, path: Path) -> None:
+        """Say where a content lies that may have no copy here yet."""
+        self._offered[digest] = path
+
+    def file(self, delivery: Delivery) -> DeliveredFile:
+        def locate() -> Path | LandedFile | None:
+            if offered := self._offered.get(delivery.digest):
+                return offered
+            if kept := self.landing.get(_kept_name(delivery.digest, delivery.name)):
+                return kept
+            landed = self.landing.get(delivery.name)
+            return landed if landed and landed.digest == delivery.digest else None
+
+        cache = self.landing.cache_of(f"{delivery.digest or delivery.landed_at}/{delivery.name}")
+        return DeliveredFile(delivery.name, self.landing.folder, cache, delivery.digest, locate)
+
+    def new_list(self) -> Path:
+        """A path to write replaced lines to. Its name goes into `replaced_lines`."""
+        path = Path(self._drafts.name, f"{uuid4().hex}.parquet")
+        self._new_lists[path.name] = path
+        return path
+
+    def list_path(self, name: str) -> Path | None:
+        if name in self._new_lists:
+            return self._new_lists[name]
+        return file.path if (file := self.landing.get(f"{FOLDER}/replaced/{name}")) else None
+
+    def keep(self, path: Path, name: str, digest: str) -> None:
+        """Copy a file in, since the one in the folder may be overwritten or deleted."""
+
+        def verify(copy: Path) -> None:
+            if digest_of(copy) != digest:
+                raise Transient(f"{name} changed while it was being read; run again.")
+
+        if not self.landing.get(kept_name := _kept_name(digest, name)):
+            self.landing.put(path, kept_name, verify)
+
+    def keep_files(self) -> None:
+        """Copy in what the lines refer to."""
+        for each in self if self._offered or self._new_lists else ():
+            if each.digest in self._offered and (each.counts or each.reading == "held"):
+                try:
+                    self.keep(self._offered[each.digest], each.name, each.digest)
+                except Transient:
+                    self.file(each).forget()
+                    raise
+            for name in self._new_lists.keys() & set(each.replaced_lines):
+                self.landing.put(self._new_lists[name], f"{FOLDER}/replaced/{name}")
+
+    def save(self) -> bool:
+        """Returns False, and saves nothing, if another machine has changed the journal since it was read."""
+        if (lines := tuple(self)) == self._saved:
+            return True
+        text = b"".join(_CODEC.dump_json(each, exclude_defaults=True) + b"\n" for each in lines)
+        if not self.landing.swap(JOURNAL, self.text, text):
+            return False
+        self.text, self._saved = text, lines
+        return True
+
+    @cached_property
+    def _drafts(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="cityflow-")
+
+
+def tied_days(pipeline: str, settings: Settings) -> list[tuple[date, ...]]:
+    return [each.tied_days for each in Journal(Landing(settings, pipeline)) if each.tied_days]
+
+
+def copy_landing(source: Landing, target: Landing) -> None:
+    """With the journal last, so that it never names a file that is not there yet."""
+    kept = [file for file in source.listing(FOLDER)[0] if not file.name.endswith(".lock")]
+    for file in sorted([*source.files(), *kept], key=lambda file: (file.name == JOURNAL, file.state[1])):
+        target.put(file.path, file.name)
+
+
+def _kept_name(digest: str, name: str) -> str:
+    # The reader goes by the file's name.
+    return f"{FOLDER}/{digest}/{PurePosixPath(name).name}"
+
+
+_CODEC = TypeAdapter(Delivery)
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: bytes) -> tuple[Delivery, ...]:
+    return tuple(_CODEC.validate_json(line) for line in text.splitlines() if line.strip())

@@ -1,0 +1,48 @@
+"""Hands files to a pipeline and reads what its landing folder then amounts to, without a run."""
+
+from collections import Counter
+from pathlib import Path
+
+from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.store import open_store
+
+WITH_IDS, WITHOUT_IDS = "date,order_id,store,amount", "date,store,amount"
+
+
+def write(path, header, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in (header, *lines)))
+    return path
+
+
+def deliver(*files, pipeline="retail", **options):
+    """Returns why files were refused or held, in one text."""
+    settings = load_settings()
+    declared, store = pipelines(settings)[pipeline], open_store(settings)
+    turned_away = declared.receive(store, Handover(tuple(map(Path, files)), **options)).turned_away
+    return "\n".join([*turned_away, *(() if files else intake(pipeline).unsettled().errors)])
+
+
+def intake(pipeline="retail"):
+    settings = load_settings()
+    reviewed = pipelines(settings)[pipeline].source.intake(open_store(settings), Handover())
+    reviewed.review()
+    return reviewed
+
+
+def standing(columns, pipeline="retail"):
+    """The readable rows that count, as a multiset."""
+    holdings = intake(pipeline).holdings
+    if not (days := [(filed, day) for filed in holdings.filed.values() for day in filed.stamps]):
+        return Counter()
+    with scratch() as db:
+        return Counter(
+            holdings.rows(days).run(db, inside=f"select {columns} from ({{}}) where problem is null").fetchall()
+        )
+
+
+def total():
+    return sum(amount * copies for (amount,), copies in standing("coalesce(amount, 0)").items())

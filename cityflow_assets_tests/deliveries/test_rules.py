@@ -1,0 +1,265 @@
+"""What each kind of delivery is read as. Every amount is a power of two or plainly apart, so a total names its rows."""
+
+import json
+from datetime import date
+
+import pytest
+
+from cityflow_assets.deliveries import journal
+from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, standing, total, write
+
+
+@pytest.fixture
+def give(tmp_path):
+    def hand_over(text, **options):
+        """`name: day,[id,]store,amount ...`, with days of January 2024 or as MM-DD."""
+        name, _, body = text.partition(":")
+        rows = [line.split(",", 1) for line in body.split()]
+        lines = [f"2024-{day if '-' in day else f'01-{day:0>2}'},{rest}" for day, rest in rows]
+        header = WITHOUT_IDS if lines and lines[0].count(",") == 2 else WITH_IDS
+        return deliver(write(tmp_path / "exports" / name, header, lines), **options)
+
+    return hand_over
+
+
+def many(day, first_id, count, amount=10, store="n"):
+    return " ".join(f"{day},{first_id + each},{store},{amount}" for each in range(count))
+
+
+ROUTINES = {
+    "two stores, one name": (["o.csv: 5,1,n,100", "o.csv: 5,1,s,5"], 105),
+    "every day the same name": (["o.csv: 5,n,100", "o.csv: 6,n,100"], 200),
+    "a late order": (["o.csv: 5,1,n,100 5,2,n,200", "o.csv: 5,3,n,5 6,4,n,10"], 315),
+    "a late order alone": (["o.csv: 5,1,n,100", "o.csv: 5,3,n,100"], 200),
+    "a late order without ids": (["o.csv: 5,n,100 5,n,200", "o.csv: 5,n,5 6,n,10"], 315),
+    "morning and evening": (["am.csv: 5,n,10 5,n,25", "pm.csv: 5,n,7 5,n,40"], 82),
+    "month to date": (["a.csv: 1,n,10 1,n,10 2,n,20", "b.csv: 1,n,10 1,n,10 2,n,20 3,n,30"], 70),
+    "a day that grows tenfold": (["a.csv: 1,1,n,10 1,2,n,5", "a.csv: 1,1,n,10 1,2,n,6 1,3,n,200"], 216),
+    "sliding days": (["a.csv: 1,n,1 2,n,2 3,n,4", "a.csv: 2,n,2 3,n,4 4,n,1", "a.csv: 3,n,4 4,n,1 5,n,16"], 24),
+    "sliding hours": (
+        ["a.csv: 1,1,n,1 2,2,n,2 2,3,n,4 2,4,n,8 3,5,n,16 3,6,n,32", "a.csv: 2,4,n,8 3,5,n,16 3,6,n,32 4,7,n,64"],
+        127,
+    ),
+    "sliding hours, newest first": (
+        ["a.csv: 3,6,n,32 3,5,n,16 2,4,n,8 2,3,n,4 2,2,n,2 1,1,n,1", "a.csv: 4,7,n,64 3,6,n,32 3,5,n,16 2,4,n,8"],
+        127,
+    ),
+    "sliding, receipts numbered anew each day at one price": (
+        ["a.csv: 1,1,n,5 1,2,n,5 2,1,n,5 2,2,n,5", "a.csv: 2,1,n,5 2,2,n,5 3,1,n,5 3,2,n,5"],
+        30,
+    ),
+    "a month's export over its daily files": (
+        ["1.csv: 1,1,n,1", "2.csv: 2,2,n,2 2,3,n,4 2,4,n,8", "all.csv: 1,1,n,1 2,2,n,2 2,3,n,5 2,4,n,8 3,5,n,16"],
+        32,
+    ),
+    "a correction by name": (["o.csv: 5,n,100", "o.csv: 5,n,110"], 110),
+    "a correction by rows": (["v1.csv: 5,1,n,100 5,2,n,1 5,3,n,2", "v2.csv: 5,1,n,70 5,2,n,1 5,3,n,2"], 73),
+    "a correction undone": (["o.csv: 5,n,100", "o.csv: 5,n,110", "o.csv: 5,n,100"], 100),
+    "an old copy after a correction": (["o.csv: 5,n,100", "o.csv: 5,n,110", "copy.csv: 5,n,100"], 110),
+    "one store of a chain's file": (["o.csv: 5,n,10 5,n,20 5,n,40 5,s,80", "n.csv: 5,n,10 5,n,21 5,n,40"], 151),
+    "one day of a month's file": (["o.csv: 4,n,1 5,n,10 5,n,20 5,n,40 6,n,2", "5.csv: 5,n,10 5,n,21 5,n,40"], 74),
+    "a void": (["a.csv: 1,1,n,10 1,2,n,2 1,3,n,40", "b.csv: 1,1,n,10 1,3,n,40 2,4,n,1"], 51),
+    "a move to the next month": (
+        ["o.csv: 30,1,n,5 30,2,n,6 31,3,n,100", "o.csv: 30,1,n,5 30,2,n,6 02-01,3,n,100"],
+        111,
+    ),
+    "a move without ids": (["o.csv: 30,n,5 30,n,6 31,n,100", "o.csv: 30,n,5 30,n,6 02-01,n,100"], 111),
+    "a move from a day that has slid out": (
+        ["a.csv: 1,1,n,1 1,2,n,2 2,3,n,4 2,4,n,8", "a.csv: 2,3,n,4 2,4,n,8 3,2,n,2 3,5,n,16"],
+        31,
+    ),
+    "a mistyped day": (["o.csv: 1,n,1 20,n,2 20,n,4", "o.csv: 20,n,1 20,n,2 20,n,4"], 7),
+    "a mistyped store": (["o.csv: 5,nroth,1 5,n,2 5,n,4", "o.csv: 5,n,1 5,n,2 5,n,4"], 7),
+    "an unreadable row, mended alone": (["o.csv: 5,1,n,x 5,2,n,2 5,3,n,4", "fix.csv: 5,1,n,1"], 7),
+    "one order in two exports": (["a.csv: 5,1,n,1 5,2,n,2 5,3,n,4", "b.csv: 5,3,n,4 5,4,n,8"], 15),
+    "the same rows in another order": (["a.csv: 5,n,1 5,n,2", "b.csv: 5,N,2.00 5,N,1.00"], 3),
+    "ids that lost their zeros": (["a.csv: 5,007,n,1 5,008,n,2", "b.csv: 5,7,n,1 5,8.0,n,2"], 3),
+    "ids rounded on saving again": (
+        ["a.csv: 5,6641891234567,n,1 5,6641891234568,n,2", "b.csv: 5,6.64189E+12,n,1 5,6.64189E+12,n,2"],
+        3,
+    ),
+    "rounded ids in two files": (["am.csv: 5,6641890000000,n,1", "pm.csv: 5,6641890000000,n,2"], 3),
+    "placeholders": (["a.csv: 5,N/A,n,1 5,-,n,2", "b.csv: 5,N/A,n,4 5,-,n,8"], 15),
+    "the same junk in two files": (["am.csv: 5,n,1 5,n,x", "pm.csv: 5,n,2 5,n,x"], 3),
+    "a closed day": (["o.csv: 5,1,n,100", "o.csv:"], 100),
+}
+
+
+@pytest.mark.parametrize(("files", "expected"), ROUTINES.values(), ids=ROUTINES)
+def test_a_routine_needs_no_question(give, files, expected):
+    assert [give(each) for each in files] == [""] * len(files)
+    assert total() == expected
+
+
+QUESTIONS = {
+    "refunds": (
+        "sales.csv: 5,1,n,100 5,2,n,50", "refunds.csv: 5,1,n,-30", "other values", {"addition": 120, "correction": 20},
+    ),
+    "two tills": ("1.csv: 5,1,n,10 5,2,n,20", "2.csv: 5,1,n,30 5,2,n,15", "other values", {"addition": 75, "correction": 45}),
+    "half repeated": ("a.csv: 5,n,100 6,n,5", "b.csv: 5,n,100 6,n,6", "repeats only 1", {"addition": 211, "correction": 106}),
+    "a short price list": (
+        "am.csv: 5,n,1 5,n,1 5,n,2 5,n,2 5,n,1 5,n,2 5,n,2 5,n,1",
+        "pm.csv: 5,n,2 5,n,2 5,n,1 5,n,1 5,n,2 5,n,1 5,n,1 5,n,1 5,n,2 5,n,2",
+        "by chance",
+        {"addition": 27, "correction": 15},
+    ),
+    "a void or a window": (
+        "a.csv: 1,1,n,1 2,2,n,2 2,3,n,4 3,4,n,8", "a.csv: 2,3,n,4 3,4,n,8 4,5,n,16", "lacks the first 1 row",
+        {"correction": 29, "update": 31},
+    ),
+    "a store that is covered in part": (
+        "a.csv: 1,1,n,1 1,2,s,2 2,3,n,4", "b.csv: 1,1,n,1 2,3,n,4 3,4,s,8", "only in part", {"correction": 13, "update": 15},
+    ),
+    "many rows fewer": (
+        f"o.csv: {many(5, 1, 30)}", f"o.csv: {many(5, 1, 10)} {many(5, 17, 14)}", "take away 6 of the 30", {"correction": 240},
+    ),
+    "cents": ("o.csv: 5,1,n,1 5,2,n,2", "o.csv: 5,1,n,100 5,2,n,200", "from 3.00 to 300.00", {"correction": 300}),
+    "halved": ("o.csv: 5,n,10", "o.csv: 5,n,5", "from 10.00 to 5.00", {"correction": 5}),
+    "cut at a line's end": ("o.csv: 5,1,n,10 5,2,n,20 6,3,n,1", "o.csv: 5,1,n,10 5,2,n,20", "lacks the end", {"correction": 30}),
+    "cut and saved again": ("o.csv: 5,n,10 5,n,20 5,n,1", "p.csv: 5,n,10.0 5,n,20.0", "lacks the end", {"correction": 30}),
+    "corrected and cut": (
+        "o.csv: 5,1,n,10 5,2,n,20 5,3,n,40 5,4,n,80 5,5,n,1", "o.csv: 5,1,n,11 5,2,n,20 5,3,n,40 5,4,n,80", "lacks the end",
+        {"correction": 151},
+    ),
+    "a good row spoiled": (
+        "o.csv: 5,1,n,1 5,2,n,20 5,3,n,40", "o.csv: 5,1,n,#REF! 5,2,n,20 5,3,n,40", "unreadable rows", {"correction": 60},
+    ),
+    "a day's file emptied": ("2024-01-05.csv: 5,1,n,1", "2024-01-05.csv:", "has no rows", {"correction": 0}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause", "choice", "expected"),
+    [
+        pytest.param(first, second, cause, choice, expected, id=f"{name}, as {choice}")
+        for name, (first, second, cause, readings) in QUESTIONS.items()
+        for choice, expected in readings.items()
+    ],
+)
+def test_anything_else_is_held_and_the_figures_that_it_shows_come_true(give, first, second, cause, choice, expected):
+    give(first)
+    before = total()
+    message = give(second)
+    assert cause in message and total() == before
+    shown = next(line for line in message.splitlines() if f" {choice}: " in line)
+    assert f"--as {choice}" in message and (f"amount {expected:,.2f}" in shown or "0 rows" in shown)
+    assert give(second, choice=choice) == ""
+    assert total() == expected and not intake().unsettled().held
+    assert give(second) == give(second, choice=choice) == "" and total() == expected
+
+
+def test_a_file_cut_within_its_last_value_is_held(tmp_path):
+    file = write(tmp_path / "o.csv", WITH_IDS, ["2024-01-05,1,n,500", "2024-01-05,2,n,125"])
+    deliver(file)
+    file.write_bytes(file.read_bytes()[:-2])
+    assert "lacks the end" in deliver(file)
+
+
+def test_a_hold_outlasts_the_next_export_of_its_name_but_not_its_own_mended_version(give):
+    give("o.csv: 5,1,n,1 5,2,n,2")
+    assert give("o.csv: 5,1,n,100 5,2,n,200")
+    assert give("o.csv: 6,3,n,4") == "" and len(intake().unsettled().held) == 1
+    assert give("o.csv: 5,1,n,1 5,2,n,3") == "" and not intake().unsettled().held
+    assert total() == 8
+
+
+def test_a_mistake_drops_a_hold_and_takes_back_a_loaded_file(give):
+    give("a.csv: 5,1,n,10 5,2,n,20 5,3,n,40")
+    assert give("b.csv: 5,1,n,1")
+    assert give("b.csv: 5,1,n,1", choice="mistake") == "" and not intake().unsettled().held
+    fix = "c.csv: 5,1,n,11 5,2,n,20 5,3,n,40"
+    give(fix)
+    assert give(fix, choice="mistake") == "" and total() == 70
+    assert deliver() == "" and total() == 70
+
+
+def test_a_correction_that_a_later_one_builds_on_cannot_be_taken_back(give):
+    versions = [
+        f"{name}.csv: 5,1,n,{amount} 5,2,n,20 5,3,n,40" for name, amount in zip("abc", (10, 11, 12), strict=True)
+    ]
+    for each in versions:
+        give(each)
+    assert "c.csv builds on it" in give(versions[1], choice="mistake")
+    assert total() == 72
+
+
+def test_a_file_that_was_read_as_an_addition_can_be_made_a_correction(give):
+    give("am.csv: 5,n,10")
+    give("pm.csv: 5,n,12")
+    assert give("pm.csv: 5,n,12", choice="correction") == "" and total() == 12
+
+
+def test_each_of_two_tills_can_be_corrected_later(give):
+    give("1.csv: 5,1,n,10 5,2,n,20 5,3,n,40")
+    give("2.csv: 5,1,n,1 5,2,n,2 5,3,n,4", choice="addition")
+    assert give("1.csv: 5,1,n,11 5,2,n,20 5,3,n,40") == give("2.csv: 5,1,n,1 5,2,n,3 5,3,n,4") == ""
+    assert total() == 79
+
+
+@pytest.mark.parametrize(("reading", "expected"), [("addition", 75), ("correction", 45), ("update", 45)])
+def test_a_setting_settles_what_is_held_and_what_is_to_come(give, monkeypatch, reading, expected):
+    for day in (5, 6):
+        give(f"1.csv: {day},1,n,10 {day},2,n,20")
+        assert bool(give(f"2.csv: {day},1,n,30 {day},2,n,15")) == (day == 5)
+        monkeypatch.setenv("CITYFLOW_RETAIL__READ_AS", reading)
+    assert give("again.csv: 6,2,n,15 6,1,n,30") == ""
+    assert total() == 2 * expected and not intake().unsettled().held
+
+
+def test_the_limits_are_settings_and_hold_also_under_read_as(give, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_RETAIL__READ_AS", "correction")
+    give("o.csv: 5,1,n,1")
+    assert give("o.csv: 5,1,n,3")
+    monkeypatch.setenv("CITYFLOW_RETAIL__MAX_TOTAL_FACTOR", "4")
+    assert deliver() == "" and total() == 3
+
+
+def test_a_hold_is_not_let_through_over_a_newer_correction(give, monkeypatch):
+    give("a.csv: 5,1,n,1 5,2,n,2 5,3,n,4")
+    assert give("b.csv: 5,1,n,100 5,2,n,2 5,3,n,4")
+    give("c.csv: 5,1,n,2 5,2,n,2 5,3,n,4")
+    monkeypatch.setenv("CITYFLOW_RETAIL__MAX_TOTAL_FACTOR", "inf")
+    deliver()
+    assert total() == 8 and "older than c.csv" in intake().unsettled().held[0]
+
+
+def test_as_without_a_file_settles_the_only_hold(give):
+    give("1.csv: 5,1,n,10")
+    give("2.csv: 5,1,n,11")
+    assert deliver(choice="addition") == "" and total() == 21
+
+
+def test_events_of_the_same_users_at_other_times_are_other_events(tmp_path):
+    def hour(name, *hours):
+        events = [{"user": user, "timestamp": f"2024-01-05 {at}:10:07"} for at in hours for user in "abc"]
+        (tmp_path / name).write_text(json.dumps(events))
+        return deliver(tmp_path / name, pipeline="events")
+
+    assert hour("8.json", 8) == hour("9.json", 9) == hour("day.json", 8, 9, 10) == ""
+    assert standing("user_id", "events") == {(user,): 3 for user in "abc"}
+    assert "none of its rows" in hour("day.json", 11, 12, 13)
+
+
+@pytest.fixture
+def undated(tmp_path, monkeypatch):
+    def on(day, *lines, **options):
+        monkeypatch.setattr(journal, "today", lambda: date(2024, 1, day))
+        return deliver(write(tmp_path / "o.csv", "order_id,store,amount", lines), **options)
+
+    return on
+
+
+def by_day():
+    return {(day, int(amount)) for day, amount in standing("day(order_date), amount")}
+
+
+def test_an_undated_file_is_filed_under_the_day_of_its_arrival(undated):
+    assert undated(5, "1,n,1") == undated(6, "2,n,2") == undated(7, "1,n,1.0") == ""
+    assert by_day() == {(5, 1), (6, 2)}
+
+
+@pytest.mark.parametrize(("choice", "expected"), [("addition", {(5, 5), (6, 6)}), ("correction", {(5, 6)})])
+def test_an_undated_file_that_may_correct_an_earlier_days_is_held(undated, choice, expected):
+    undated(5, "1,n,5")
+    assert "correct the one of 2024-01-05" in undated(6, "1,n,6")
+    assert undated(7, "1,n,6", choice=choice) == "" and by_day() == expected
