@@ -54,6 +54,23 @@ def test_a_reversal_cancels_the_first_charge_and_later_twins_are_duplicates():
     assert judge(rows) == ["reversed", None, "reversal", "duplicate", None, "implausible_distance"]
 
 
+def test_a_duplicate_has_the_distance_of_an_earlier_charge_and_in_whole_minutes_its_total():
+    cases = [
+        (None, "08:00:00", 10, {}),
+        (None, "08:00:00", 10, {"trip_distance": 2.1}),
+        (None, "08:00:00", 10, {"total_amount": 15.0}),
+        ("duplicate", "08:00:00", 10, {"total_amount": 15.0, "VendorID": None}),
+        ("duplicate", "08:00:00", 10, {"trip_distance": 2.1}),
+        (None, "09:00:00", 10.5, {}),
+        (None, "09:00:00", 10.5, {"trip_distance": 2.1}),
+        ("duplicate", "09:00:00", 10.5, {"total_amount": 15.0}),
+        (None, "10:00:30", 10.5, {"trip_distance": None}),
+        ("duplicate", "10:00:30", 10.5, {"trip_distance": None, "total_amount": 15.0}),
+    ]
+    rows = [trip(f"2024-01-01 {time}", minutes, **changes) for _, time, minutes, changes in cases]
+    assert judge(rows) == [reason for reason, *_ in cases]
+
+
 def test_missing_or_unlisted_codes_become_unknown():
     codes = [None, 0, 6, 7, -1, 265, 266, 10**12]
     judge([trip(f"2024-01-01 0{hour}:00", payment_type=code, PULocationID=code) for hour, code in enumerate(codes)])
@@ -104,7 +121,14 @@ def plain_grouping(rows):
         reversals = [index for index in members if rows[index]["total_amount"] < 0]
         charges = [index for index in members if index not in reversals]
         reasons |= dict.fromkeys(reversals, "reversal") | dict.fromkeys(charges[: len(reversals)], "reversed")
-        reasons |= dict.fromkeys(charges[len(reversals) + 1 :], "duplicate")
+        seen = set()
+        for index in charges[len(reversals) :]:
+            row = rows[index]
+            has_seconds = row["tpep_pickup_datetime"].second or row["tpep_dropoff_datetime"].second
+            marks = row["trip_distance"], None if has_seconds else row["total_amount"]
+            if marks in seen:
+                reasons[index] = "duplicate"
+            seen.add(marks)
     return [reasons.get(index) for index in range(len(rows))]
 
 
@@ -114,10 +138,11 @@ def test_the_quick_search_for_groups_agrees_with_a_plain_one(seed, rows_per_sort
     pick = random.Random(seed).choice
     rows = [
         trip(
-            f"2024-01-0{pick('12')} 08:{pick(range(12)):02}",
-            pick([5, 6]),
+            f"2024-01-0{pick('12')} 08:{pick(range(4)):02}",
+            pick([5, 5.5]),
             pick([10.0, 10.0, -10.0, 7.5]),
             PULocationID=pick([1, 264, None]),
+            trip_distance=pick([2.0, 2.0, 3.0, None]),
             total_amount=pick([9.0, 9.0, 0.0, -9.0]),
         )
         for _ in range(600)

@@ -36,13 +36,32 @@ groups as materialized (
     having count(*) > 1
 ),
 
+-- A group is named by its first charge.
+rival_charges as materialized (
+    select taxi_type, charges[1] as group_id, unnest(charges[reversals + 1:]) as source_row
+    from groups
+    where len(charges) > reversals + 1
+),
+
+-- Early meters recorded no seconds, so different cabs share times, zones and fare, and even the distance.
+cab_charges as (
+    select
+        taxi_type, source_row, group_id, trip_distance,
+        if(
+            pickup_datetime = date_trunc('minute', pickup_datetime)
+            and dropoff_datetime = date_trunc('minute', dropoff_datetime),
+            total_amount, null
+        ) as total_if_whole_minutes
+    from suspects
+    join rival_charges using (taxi_type, source_row)
+    where taxi_type <> 'fhvhv'
+),
+
 -- Two high-volume trips can share times, zones and fare, so a duplicate must match in every column.
 fhvhv_charges as (
     select taxi_type, source_row, row(*columns(raw_trips.* exclude (source_row))) as whole_row
     from raw_trips
-    semi join (
-        select taxi_type, unnest(charges[reversals + 1:]) as source_row from groups where taxi_type = 'fhvhv'
-    ) using (taxi_type, source_row)
+    semi join (from rival_charges where taxi_type = 'fhvhv') using (taxi_type, source_row)
     where list_contains($parts, 'fhvhv')
 ),
 
@@ -51,7 +70,11 @@ reasons as (
     union all
     select taxi_type, unnest(charges[:reversals]), 'reversed' from groups
     union all
-    select taxi_type, unnest(charges[reversals + 2:]), 'duplicate' from groups where taxi_type <> 'fhvhv'
+    select taxi_type, source_row, 'duplicate'
+    from cab_charges
+    qualify row_number() over (
+        partition by taxi_type, group_id, trip_distance, total_if_whole_minutes order by source_row
+    ) > 1
     union all
     select taxi_type, source_row, 'duplicate'
     from fhvhv_charges
