@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from deltalake import CommitProperties, DeltaTable, Field, Schema
@@ -22,6 +22,7 @@ from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.objects import REQUESTS_AT_ONCE, Objects
 from cityflow_assets.warehouse.store import Conflict
 
@@ -65,10 +66,11 @@ class Scope(NamedTuple):
 
 
 class Log:
-    def __init__(self, objects: Objects) -> None:
-        self.objects = objects
+    def __init__(self, objects: Objects, known: KnownLake) -> None:
+        self.objects, self._known = objects, known
         self._uri = f"{objects.url}/{FOLDER}"
         self._delta: DeltaTable | None = None
+        self._last_commit: list[dict[str, Any]] = []
         self._lock = threading.RLock()
 
     def files(self) -> list[DataFile]:
@@ -117,6 +119,7 @@ class Log:
                     self._delta.create_write_transaction(
                         actions, "append", SCHEMA, PARTITIONS, commit_properties=NEXT_VERSION_ONLY
                     )
+                    self._hold(self._delta)
                     return
         raise Conflict(f"Another run wrote the same month of the lake at {self.objects.url} first; run again.")
 
@@ -133,32 +136,48 @@ class Log:
             return sum(pool.map(self.objects.delete, own))
 
     def _latest(self) -> DeltaTable | None:
-        if self._delta:
+        # An update alone would not notice that the log is gone, or that another has taken its place.
+        if self._delta and self._last_commit and list(self._delta.history(1)) == self._last_commit:
+            version = self._delta.version()
             self._delta.update_incremental()
-        elif DeltaTable.is_deltatable(self._uri, self.objects.delta_options):
-            delta = DeltaTable(self._uri, storage_options=self.objects.delta_options)
-            if delta.metadata().partition_columns != PARTITIONS:
-                raise CityFlowError(f"{self._uri} was not made by CityFlow; choose another url for the lake.")
-            self._delta = delta
+            if self._delta.version() != version:
+                self._hold(self._delta)
         else:
+            self._hold(self._open())
+        return self._delta
+
+    def _hold(self, delta: DeltaTable | None) -> None:
+        self._delta, self._last_commit = delta, list(delta.history(1)) if delta else []
+
+    def _open(self) -> DeltaTable | None:
+        # Asked first, since another process may make the lake and record it meanwhile.
+        expected, options = self._known.expected_id(), self.objects.delta_options
+        with self.objects.making_client():
+            found = DeltaTable.is_deltatable(self._uri, options)
+            delta = DeltaTable(self._uri, storage_options=options) if found else None
+        if not delta:
             # Delta takes a missing bucket for an empty one.
             self.objects.require_place()
-        return self._delta
+        elif delta.metadata().partition_columns != PARTITIONS:
+            raise CityFlowError(f"{self._uri} was not made by CityFlow; choose another url for the lake.")
+        self._known.confirm(expected, str(delta.metadata().id) if delta else None, self.objects.url)
+        return delta
 
     def _create(self) -> None:
         try:
-            DeltaTable.create(
-                self._uri,
-                SCHEMA,
-                partition_by=PARTITIONS,
-                # Delta forgets a removal after this long, and then goes by the file's own age.
-                configuration={
-                    "delta.checkpointInterval": "20",
-                    "delta.deletedFileRetentionDuration": "interval 30 days",
-                },
-                storage_options=self.objects.delta_options,
-                commit_properties=NEXT_VERSION_ONLY,
-            )
+            with self.objects.making_client():
+                DeltaTable.create(
+                    self._uri,
+                    SCHEMA,
+                    partition_by=PARTITIONS,
+                    # Delta forgets a removal after this long, and then goes by the file's own age.
+                    configuration={
+                        "delta.checkpointInterval": "20",
+                        "delta.deletedFileRetentionDuration": "interval 30 days",
+                    },
+                    storage_options=self.objects.delta_options,
+                    commit_properties=NEXT_VERSION_ONLY,
+                )
         except DeltaError:
             if not self._latest():
                 raise

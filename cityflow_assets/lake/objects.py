@@ -7,7 +7,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from uuid import uuid4
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
+from cityflow_assets.lake.shell import without_shell_options
 from cityflow_assets.settings import Settings
 
 CHUNK_BYTES = 8 * 2**20
@@ -40,6 +41,10 @@ class Objects(ABC):
     @abstractmethod
     def local(self, name: str, folder: Path) -> Path:
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
+
+    def making_client(self) -> AbstractContextManager[None]:
+        """Spans each call that makes a client for the files."""
+        return nullcontext()
 
     def require_place(self) -> None:
         """Refuse a url at which no lake can be made."""
@@ -113,15 +118,19 @@ class Bucket(Objects):
     def filesystem(self) -> Any:
         from pyarrow.fs import S3FileSystem
 
-        return S3FileSystem(
-            access_key=self._key,
-            secret_key=self._secret,
-            region=self._lake.region,
-            endpoint_override=self._endpoint,
-            # Parts that wait for a slow network would pile up in memory.
-            background_writes=False,
-            request_timeout=60,
-        )
+        with self.making_client():
+            return S3FileSystem(
+                access_key=self._key,
+                secret_key=self._secret,
+                region=self._lake.region,
+                endpoint_override=self._endpoint,
+                # Parts that wait for a slow network would pile up in memory.
+                background_writes=False,
+                request_timeout=60,
+            )
+
+    def making_client(self) -> AbstractContextManager[None]:
+        return without_shell_options()
 
     def require_place(self) -> None:
         from pyarrow.fs import FileType

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.catalog import Shape, cuts, shape_in, views_in
+from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.log import Log, Scope
 from cityflow_assets.lake.objects import open_objects
 from cityflow_assets.lake.snapshot import Snapshot
@@ -37,7 +38,7 @@ class LakeStore(Store):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.log = Log(open_objects(settings))
+        self.log = Log(open_objects(settings), KnownLake(settings))
         self._cache = settings.cache / ".lake"
         self._transactions: dict[Connection, Transaction] = {}
 
@@ -83,6 +84,7 @@ class LakeStore(Store):
                     if not (table.view or table in META_TABLES):
                         transaction.open(table, transaction.scope(table, days))
                 yield snapshot.db
+                self.log.files()  # Refuses a lake that went missing meanwhile, before an upload makes its folder anew.
                 transaction.commit()
             finally:
                 del self._transactions[snapshot.db]
