@@ -13,6 +13,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.batch import WHOLE, Slot
 from cityflow_assets.warehouse.checks import Check, HasRows, NoRowWhere, Verdict
 from cityflow_assets.warehouse.ledger import Entry, add_up
+from cityflow_assets.warehouse.privacy import places_only, reads_private_rows
 from cityflow_assets.warehouse.query import Query, quoted, records
 from cityflow_assets.warehouse.steps import Build
 from cityflow_assets.warehouse.tables import Table
@@ -29,6 +30,7 @@ class Finding:
     check: Check
     verdicts: Mapping[date | None, Verdict]
     sample: list[Mapping[str, Any]]
+    """A few failing rows. Of private ones, only where they are."""
 
     @property
     def failed(self) -> dict[date | None, Verdict]:
@@ -82,9 +84,11 @@ class Audit:
     def __init__(self, build: Build, table: Table, measured: Mapping[Table, Mapping[Slot, Measures]]) -> None:
         self.settings: Settings = build.settings
         self.allow_empty = build.allow_empty
+        self.parts = build.batch.parts
         self._build, self._table, self._measured = build, table, measured
         self._offenders: dict[Check, Counter[date | None]] = {}
         self._upstream: dict[tuple[Table, date | None], Measures] = {}
+        self._rows_after_load: dict[date, dict[str, int]] = {}
         self._days: tuple[date | None, ...] = build.batch.days or (None,)
 
     def findings(self) -> Iterator[Finding]:
@@ -113,6 +117,16 @@ class Audit:
         """Rows of requested parts that need no loading now."""
         entries = self._build.ledger.entries(self._table, day, self._build.chosen_parts or None)
         return sum(entry.row_count for slot, entry in entries.items() if slot.part not in self._build.batch.parts)
+
+    def rows_after_load(self, day: date, part: str | None) -> int:
+        """The rows of one part, or of all, that any day will have once this load is committed."""
+        if day not in self._rows_after_load:
+            rows = {slot.part: entry.row_count for slot, entry in self._build.ledger.entries(self._table, day).items()}
+            for each in self.parts if day in self._days else ():
+                rows[each] = self._measured[self._table].get(Slot(day, each), {}).get("row_count", 0)
+            self._rows_after_load[day] = rows
+        rows = self._rows_after_load[day]
+        return sum(rows.values()) if part is None else rows.get(part, 0)
 
     def rows_emptied(self, day: date | None) -> int:
         """Stored rows of the parts that this load would leave without any."""
@@ -144,7 +158,7 @@ class Audit:
 
     def offender_count(self, check: Check, day: date | None) -> int:
         if check not in self._offenders:
-            offenders, day_column = self._offending_rows(check)
+            offenders, day_column = self._offending_rows(check.offenders(self._table))
             counts = Query(f"select {day_column}, count(*) from offenders group by 1", offenders=offenders)
             self._offenders[check] = Counter(dict(counts.run(self._build.db).fetchall()))
         found = self._offenders[check]
@@ -156,8 +170,7 @@ class Audit:
             return None
         return month_of(day) if table.monthly else day
 
-    def _offending_rows(self, check: Check) -> tuple[Query, str]:
-        offenders = check.offenders(self._table)
+    def _offending_rows(self, offenders: Query | None) -> tuple[Query, str]:
         assert offenders
         offenders = self._build.bind(offenders.given(audited=self._build.batch.rows(self._table)))
         columns = Query("select * from offenders limit 0", offenders=offenders).run(self._build.db).description
@@ -165,13 +178,16 @@ class Audit:
         return offenders, quoted(str(self._table.day)) if dated else "null::date"
 
     def _sample(self, check: Check, days: list[date | None]) -> list[Mapping[str, Any]]:
-        if check.offenders(self._table) is None:
+        if (shown := check.sample(self._table)) is None:
             return []
-        offenders, day_column = self._offending_rows(check)
+        offenders, day_column = self._offending_rows(shown)
         sample = Query(
             f"select * from offenders where list_contains($failed_days::date[], {day_column}) is not false"
             f" limit {SAMPLE_SIZE}",
             offenders=offenders,
             failed_days=[self._row_day(day, self._table) for day in days],
         )
-        return records(sample.run(self._build.db))
+        rows, step = records(sample.run(self._build.db)), self._build.step
+        # A report's check may select the rows that the report is made from.
+        is_private = self._table.is_private or reads_private_rows(shown, (*step.upstream, *step.tables))
+        return places_only(rows) if is_private else rows

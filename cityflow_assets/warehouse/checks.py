@@ -5,9 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from cityflow_assets.days import today
 from cityflow_assets.warehouse.query import Query, quoted
 
 if TYPE_CHECKING:
@@ -15,6 +17,12 @@ if TYPE_CHECKING:
     from cityflow_assets.warehouse.tables import Table
 
 EMPTYING_ADVICE = "If the stored rows are meant to go, run with --allow-empty."
+COMPARED_DAYS = 28
+"""How far before and after a day `UsualRows` looks."""
+FEWEST_DAYS_TO_COMPARE = 3
+"""With three, one odd day does not move the median."""
+FEWEST_ROWS_TO_COMPARE = 50
+"""Smaller counts halve or double by chance."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,10 @@ class Check(ABC):
     def offenders(self, table: Table) -> Query | None:
         """Rows that show a failure, selected from `audited`."""
         return None
+
+    def sample(self, table: Table) -> Query | None:
+        """The rows to show to the user."""
+        return self.offenders(table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +82,18 @@ class NoRowsFrom(Check):
 
 
 @dataclass(frozen=True, eq=False)
+class Unique(NoRowsFrom):
+    columns: tuple[str, ...]
+
+    def sample(self, table: Table) -> Query:
+        """A private table's repeated values are not shown, so the rows that have them are pointed out."""
+        if not table.is_private:
+            return self.select
+        same = " and ".join(f"audited.{name} is not distinct from repeats.{name}" for name in map(quoted, self.columns))
+        return Query(f"select * from audited semi join repeats on {same}", repeats=self.select)
+
+
+@dataclass(frozen=True, eq=False)
 class HasRows(Check):
     name: str = "has_rows"
     description: str = "Each day has rows, and no stored rows are replaced by nothing."
@@ -82,6 +106,33 @@ class HasRows(Check):
         figures = {"row_count": rows} | ({"stored_rows_that_would_be_lost": emptied} if emptied else {})
         excused = audit.allow_empty or (not emptied and (self.may_be_empty or audit.accepted_as_empty(day)))
         return Verdict(rows > 0 and not emptied, figures, excused, EMPTYING_ADVICE if emptied else "")
+
+
+@dataclass(frozen=True, eq=False)
+class UsualRows(Check):
+    """Usual is the median of the same weekday in the weeks around. Empty days are left to `HasRows`."""
+
+    name: str = "usual_row_count"
+    description: str = "A day has between half and twice the usual rows for its weekday."
+    blocking: bool = field(default=False, kw_only=True)
+    by_part: bool = field(default=False, kw_only=True)
+    """Compare each part by itself, rather than all parts of a day together."""
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        unfinished = today()
+        if day is None or day >= unfinished:
+            return Verdict(True, {})
+        same_weekday = (day + timedelta(offset) for offset in range(-COMPARED_DAYS, COMPARED_DAYS + 1, 7) if offset)
+        others = [other for other in same_weekday if other < unfinished]
+        for part in audit.parts if self.by_part else (None,):
+            rows = audit.rows_after_load(day, part)
+            counts = [count for other in others if (count := audit.rows_after_load(other, part))]
+            if not rows or len(counts) < FEWEST_DAYS_TO_COMPARE:
+                continue
+            usual = median(counts)
+            if max(rows, usual) >= FEWEST_ROWS_TO_COMPARE and not usual / 2 <= rows <= usual * 2:
+                return Verdict(False, ({"part": part} if part else {}) | {"row_count": rows, "usual": round(usual)})
+        return Verdict(True, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,4 +219,4 @@ def accepted_values(column: str, values: Sequence[Any]) -> Check:
 def unique(*columns: str, name: str = "values_unique") -> Check:
     key = ", ".join(map(quoted, columns))
     repeats = Query(f"select {key}, count(*) as repeats from audited group by {key} having count(*) > 1")
-    return NoRowsFrom(name, f"No two rows share {', '.join(columns)}.", repeats)
+    return Unique(name, f"No two rows share {', '.join(columns)}.", repeats, columns)

@@ -18,10 +18,12 @@ from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import Ledger, add_up
+from cityflow_assets.warehouse.privacy import places_only
 from cityflow_assets.warehouse.query import Connection, Query, quoted, records
 from cityflow_assets.warehouse.tables import Table
 
 PREVIEW_ROWS = 10
+ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."
 
 # Dagster hands an IO manager only an input's key, and metadata must be serializable.
 _tables: dict[dg.AssetKey, Table] = {}
@@ -68,6 +70,9 @@ def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
         if not table.view or is_machine_trouble(error):
             raise
         raise CityFlowError(f"The view {table.name} cannot be read: {str(error).splitlines()[0]}") from error
+    if table.is_private and found:
+        places = places_only(found)
+        return {"preview": markdown_table(places) if places else dg.MetadataValue.md(ROWS_NOT_SHOWN)}
     preview = markdown_table([{name: value for name, value in row.items() if name not in hidden} for row in found])
     if not (table.ranking and found):
         return {"preview": preview}

@@ -66,6 +66,8 @@ class Table:
     """Written along with an asset's own table, without being an asset."""
     ranking: tuple[str, str] | None = None
     """A label column and a number column, whose sums by label the UI and the report page chart."""
+    public: bool = False
+    """The rows are open data, so Dagster's history may show them even in a raw or validated table."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"(raw|validated|reports|meta)\.[a-z_][a-z0-9_]*", self.name):
@@ -94,6 +96,11 @@ class Table:
     @property
     def short_name(self) -> str:
         return self.name.split(".")[1]
+
+    @property
+    def is_private(self) -> bool:
+        """Whether Dagster's history, from which nothing can be removed, may show only where its rows are."""
+        return self.schema in ("raw", "validated") and not self.public
 
     @property
     def sql_name(self) -> str:

@@ -20,6 +20,7 @@ SALES = Table(
     day="day",
     totals=("units",),
     checks=(HasRows(), non_negative("units")),
+    public=True,
 )
 COPY = replace(SALES, name="reports.copy")
 

@@ -1,9 +1,10 @@
 """The raw and validated tables of trips."""
 
 from dataclasses import replace
+from functools import partial
 
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
-from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, not_null
+from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, UsualRows, not_null
 from cityflow_assets.warehouse.tables import Column, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
@@ -17,7 +18,9 @@ DURATION = Column("duration_seconds", "INTEGER", "Real elapsed time, also across
 ROW_KEY = ("trip_date", "taxi_type", "source_row")
 MONEY_TOTALS = ("fare_amount", "total_amount")
 
-RAW_TRIPS = Table(
+public_table = partial(Table, public=True)
+
+RAW_TRIPS = public_table(
     "raw.trips",
     "Every row of TLC's files that was picked up in its file's month, typed but otherwise unchanged.",
     compressed(TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *TLC_COLUMNS, UNREADABLE),
@@ -26,9 +29,9 @@ RAW_TRIPS = Table(
     day="trip_date",
     part="taxi_type",
     totals=MONEY_TOTALS,
-    checks=(HasRows(), MatchesSource()),
+    checks=(HasRows(), MatchesSource(), UsualRows(by_part=True)),
 )
-STRAY_TRIPS = Table(
+STRAY_TRIPS = public_table(
     "raw.stray_trips",
     "Rows whose pickup is missing or outside their file's month. They are stored per file, not per day.",
     (
@@ -42,7 +45,7 @@ STRAY_TRIPS = Table(
     checks=(MatchesSource(),),
     companion=True,
 )
-ZONES = Table(
+ZONES = public_table(
     "raw.zones",
     "TLC's taxi zone lookup.",
     (
@@ -54,7 +57,7 @@ ZONES = Table(
     key=("location_id",),
     checks=(HasRows(description="The zone lookup is at landing/trips/taxi_zone_lookup.csv.", may_be_empty=True),),
 )
-PAYMENT_TYPES = Table(
+PAYMENT_TYPES = public_table(
     "raw.payment_types",
     "TLC's payment codes.",
     (
@@ -72,7 +75,7 @@ _ZONES = (
     Column("dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended; 264 if missing or unlisted."),
 )
 
-REJECTED_TRIPS = Table(
+REJECTED_TRIPS = public_table(
     "validated.rejected_trips",
     "Raw trips that break a trip rule, each with the first rule that it breaks.",
     compressed(
@@ -90,7 +93,7 @@ REJECTED_TRIPS = Table(
     totals=MONEY_TOTALS,
     checks=(RejectRate(source=RAW_TRIPS),),
 )
-VALIDATED_TRIPS = Table(
+VALIDATED_TRIPS = public_table(
     "validated.trips",
     "Billed trips: the raw trips that pass every trip rule.",
     compressed(

@@ -64,3 +64,12 @@ def test_no_for_hire_row_vanishes(real_data, taxi_type):
     file = real_data / "tlc-samples" / f"{taxi_type}_tripdata_2020-04.csv"
     assert "unknown column" not in cityflow("run", "trips", file)
     assert value("select sum(trip_count) from reports.zone_daily") == len(file.read_text().splitlines()) - 1
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_only_new_years_day_2021_and_the_blizzard_are_unusual(real_data, together):
+    files = sorted(real_data.glob("tlc/green_tripdata_*.parquet"))
+    for batch in [files] if together else [[file] for file in reversed(files)]:
+        cityflow("run", "trips", *batch)
+    warned = "select day::varchar from meta.check_results where check_name = 'usual_row_count' and not passed"
+    assert sorted(query(warned)) == [("2021-01-01",), ("2022-01-29",)]
