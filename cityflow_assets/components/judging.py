@@ -40,11 +40,13 @@ class Judge:
     def __init__(self, holdings: Holdings, rules: DeliveryRules, *, allow_empty: bool = False) -> None:
         self.holdings, self.rules, self.allow_empty = holdings, rules, allow_empty
         self.journal, self.values = holdings.journal, RowValues(holdings)
+        self._namesakes: set[int] = set()
+        """Of the delivery that is being judged."""
 
     def judge(self, filed: Filed, choice: Choice | None, *, has_its_day: bool) -> Delivery:
         """`has_its_day` is false for a file that would be filed under the day of its arrival."""
         filed = _measured(filed)
-        delivery = filed.delivery
+        delivery, self._namesakes = filed.delivery, self._known_as(filed.delivery.name)
         if not filed.row_count:
             names_its_day = day_in_path(delivery.name) is not None or (has_its_day and not filed.contents.dated)
             return self._judge_empty(delivery, choice, has_its_day=names_its_day)
@@ -61,10 +63,10 @@ class Judge:
 
     def _judge_empty(self, delivery: Delivery, choice: Choice | None, *, has_its_day: bool) -> Delivery:
         """A header alone is most often a day without sales, which says nothing of other days."""
-        namesakes = [each for each in self.holdings.filed.values() if each.row_count and self._is_named(each, delivery)]
+        namesakes = self._standing_namesakes()
         if not namesakes or choice in ("addition", "update") or not (choice or has_its_day or self.allow_empty):
             return replace(delivery, reading="addition")
-        latest = max(namesakes, key=lambda each: each.delivery.landed_at)
+        latest = namesakes[-1]
         delivery = replace(delivery, overlaps=(latest.delivery.number,))
         if choice or (self.allow_empty and len(namesakes) == 1):
             return replace(delivery, reading="correction", replaces={latest.delivery.number: latest.delivery.row_count})
@@ -103,8 +105,7 @@ class Judge:
 
     def _day_of_namesake(self, delivery: Delivery) -> date | None:
         """The day of the latest undated file of this name, if that is another day."""
-        namesakes = (self.holdings.filed.get(each.number) for each in reversed(self.journal.namesakes(delivery.name)))
-        latest = next((each for each in namesakes if each and each.row_count and self._is_named(each, delivery)), None)
+        latest = next(reversed(self._standing_namesakes()), None)
         if latest is None or latest.contents.dated or delivery.filing_day in latest.stamps:
             return None
         return max(latest.stamps)
@@ -176,7 +177,7 @@ class Judge:
         found = []
         for each in sharing.values():
             own, theirs = self.values.profile(filed), self.values.profile(each)
-            is_named = self._is_named(each, filed.delivery)
+            is_named = self._is_named(each)
             if own.scopes & theirs.scopes and (everything or is_named or own.may_repeat(theirs)):
                 found.append((not is_named, -each.row_count, each.delivery.number))
         return [sharing[number] for *_, number in sorted(found)]
@@ -211,7 +212,7 @@ class Judge:
                 relation.doubts.append(
                     f"it repeats only {each.repeated:,} of {name}'s {each.shared:,} rows on its days"
                 )
-            elif is_alone and not (comparison.uses_ids or is_late) and self._is_named(earlier, filed.delivery):
+            elif is_alone and not (comparison.uses_ids or is_late) and self._is_named(earlier):
                 relation.doubts.append(f"it has other rows than the earlier {name} on a day that both cover")
             elif not (each.repeated or each.moved or each.mended or 2 * each.twins > each.shared):
                 continue
@@ -288,17 +289,29 @@ class Judge:
         """It has the earlier delivery's name, scopes and days, and not only new ids."""
         earlier = self.holdings.filed[overlap.number]
         return (
-            self._is_named(earlier, filed.delivery)
+            self._is_named(earlier)
             and earlier.rows.keys() == filed.rows.keys()
             and self.values.profile(earlier).scopes == self.values.profile(filed).scopes
             and (not comparison.uses_ids or bool(overlap.repeated + overlap.changed + overlap.moved + overlap.mended))
         )
 
-    def _is_named(self, earlier: Filed, new: Delivery) -> bool:
-        """A copy or a renamed file gives the delivery that it repeats another name."""
-        copies = (each for each in self.journal.namesakes(new.name) if each.reading == "repeat")
-        names = (earlier.delivery, *(each for each in copies if earlier.delivery.number in each.overlaps))
-        return any(self._has_name(each, new.name) for each in names)
+    def _known_as(self, name: str) -> set[int]:
+        """The deliveries of this name, those that a file of this name has repeated, and what has replaced them."""
+        namesakes = [each for each in self.journal.namesakes(name) if self._has_name(each, name)]
+        found = {n for each in namesakes for n in (each.overlaps if each.reading == "repeat" else [each.number])}
+        waiting = list(found)
+        while waiting:
+            if (number := waiting.pop()) not in self.holdings.filed:
+                waiting += (successors := {each.number for each in self.holdings.replacers(number)} - found)
+                found |= successors
+        return found
+
+    def _standing_namesakes(self) -> list[Filed]:
+        standing = (self.holdings.filed.get(number) for number in sorted(self._namesakes))
+        return [each for each in standing if each and each.row_count]
+
+    def _is_named(self, earlier: Filed) -> bool:
+        return earlier.delivery.number in self._namesakes
 
     @staticmethod
     def _has_name(delivery: Delivery, name: str) -> bool:

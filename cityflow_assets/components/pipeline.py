@@ -73,7 +73,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
         f"Every row delivered to landing/{spec.name} that no later delivery has replaced, as it was read.",
         (*columns, LANDED_AT, PROBLEM),
         part="source_file",
-        checks=(checks.HasRows(may_be_empty=True), checks.MatchesSource()),
+        checks=(checks.HasRows(may_be_empty=True), checks.MatchesSource(), checks.UsualRows()),
     )
     rejected = table(
         f"validated.rejected_{name}",

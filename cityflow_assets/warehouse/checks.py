@@ -21,7 +21,7 @@ COMPARED_DAYS = 28
 """How far before and after a day `UsualRows` looks."""
 FEWEST_DAYS_TO_COMPARE = 3
 """With three, one odd day does not move the median."""
-FEWEST_ROWS_TO_COMPARE = 50
+FEWEST_ROWS_TO_COMPARE = 10
 """Smaller counts halve or double by chance."""
 
 

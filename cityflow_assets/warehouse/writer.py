@@ -19,7 +19,7 @@ from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
 from cityflow_assets.warehouse.batch import WHOLE, Batch, Slot
-from cityflow_assets.warehouse.checks import Check
+from cityflow_assets.warehouse.checks import COMPARED_DAYS, Check
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import CHECK_RESULTS, Inputs, Ledger, as_json, as_query, record_loads
 from cityflow_assets.warehouse.query import Connection
@@ -29,8 +29,6 @@ from cityflow_assets.warehouse.strategies import write_rows
 from cityflow_assets.warehouse.tables import Table
 
 READABLE = "readable"
-NEARBY = timedelta(days=28)
-"""How far from a day the checks of a source step may look."""
 
 
 @dataclass
@@ -279,7 +277,7 @@ def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
 def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
     if not days or (step.source and step.source.needs_whole_ledger):
         return ()
-    margin = NEARBY * bool(step.source)
+    margin = timedelta(COMPARED_DAYS if step.source else 0)
     return month_of(days[0]) - margin, next_month(days[-1]) + margin
 
 

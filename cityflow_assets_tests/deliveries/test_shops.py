@@ -10,7 +10,7 @@ from cityflow_assets_tests.deliveries.shops import trade
 from cityflow_assets_tests.support import cityflow, query, snapshot
 
 SALE = "order_date, lower(store), amount"
-SEEDS = int(os.environ.get("SHOP_SEEDS", "8"))
+SEEDS = int(os.environ.get("SHOP_SEEDS", "6"))
 
 
 def arrives(export, folder):

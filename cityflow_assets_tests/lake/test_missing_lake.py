@@ -129,3 +129,4 @@ def test_a_run_stops_and_the_published_reports_stay(folder_lake, home, tmp_path,
     for command in (["run", "trips", february], ["status"], ["report"], ["lake", "vacuum"]):
         assert "has gone missing" in cityflow(*command, exit_code=1)
     assert {file: file.read_bytes() for file in (home / "published").iterdir()} == published
+    assert not folder_lake.exists()

@@ -1,5 +1,9 @@
 -- How the new delivery stands to each earlier one. `Overlap` explains the columns.
-with offered as (select day, scope, total_rows as offered_rows from cells where delivery = $new),
+with offered as (
+    select day, scope, total_rows as offered_rows, day not in (select day from unmatched) as is_unchanged_day
+    from cells
+    where delivery = $new
+),
 
 earlier as (
     select
@@ -7,7 +11,7 @@ earlier as (
         sum(row_count) as row_count,
         sum(total_rows) filter (offered_rows is not null) as shared,
         sum(offered_rows) as offered,
-        count(distinct day) filter (offered_rows is not null) as shared_days,
+        bool_or(is_unchanged_day) as has_unchanged_day,
         min(day) filter (offered_rows is not null) as first_shared_day,
         max(last_row) as final_row,
         min(first_row) filter (day = $first_day) as opening_first_row,
@@ -47,7 +51,6 @@ differences as (
         count_if(not is_readable and is_changed) as mended,
         count_if(is_readable and is_shared and is_moved) as moved,
         count_if(is_readable and is_on_covered_day and is_in_scope and not (is_in_span or is_moved)) as beyond_span,
-        count(distinct day) filter (is_shared) as differing_days,
         count_if(is_on_covered_day and not is_in_scope) as out_of_scope,
         count_if(is_on_covered_day and is_in_other_scope) as rescoped,
         count_if(is_on_other_day or is_in_other_scope or is_shared) as accounted_for,
@@ -77,7 +80,7 @@ select
     shared - coalesce(gone_shared, 0) as repeated,
     coalesce(matched, 0) - coalesce(twins_without_id, 0) as repeated_without_id,
     coalesce(columns(['gone', 'twins', 'changed', 'changed_here_only', 'mended', 'moved', 'beyond_span']), 0),
-    shared_days > coalesce(differing_days, 0) as has_unchanged_day,
+    has_unchanged_day,
     coalesce(last_gone_row = final_row, false) as its_last_row_is_gone,
     coalesce(gone = final_row - first_gone_row + 1, false) as only_its_end_is_gone,
     coalesce(rescoped > 0 and rescoped = out_of_scope, false) as is_rescoped,
