@@ -22,6 +22,14 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def any_correction(monkeypatch):
+    """For tests of what lies behind the limits of a correction."""
+    for pipeline in ("TRIPS", "RETAIL"):
+        monkeypatch.setenv(f"CITYFLOW_{pipeline}__MAX_LOST_SHARE", "1")
+        monkeypatch.setenv(f"CITYFLOW_{pipeline}__MAX_TOTAL_FACTOR", "inf")
+
+
+@pytest.fixture
 def real_data():
     if not REAL_DATA:
         pytest.skip("CITYFLOW_REAL_DATA does not name a folder of real files")

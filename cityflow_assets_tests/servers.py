@@ -1,6 +1,7 @@
 """Real servers on loopback, for tests."""
 
 import threading
+import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -47,6 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         if fault != "unsized":
             self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{zlib.crc32(body)}"')
         self.end_headers()
         if self.command == "HEAD":
             return

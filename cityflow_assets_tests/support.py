@@ -115,6 +115,12 @@ def land_trips(rows, month="2024-01", taxi_type="yellow", folder=None):
     return path
 
 
+def clean_away(file):
+    """Delete a landed file, and the copies that were kept of it."""
+    for each in (file, *file.parent.glob(f".deliveries/*/{file.name}")):
+        each.unlink()
+
+
 def wait_for(condition, seconds=120):
     """Poll until the condition gives something. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds

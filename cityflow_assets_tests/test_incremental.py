@@ -9,6 +9,7 @@ from cityflow_assets.defs.trips.pipeline import TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets_tests.support import (
     cityflow,
+    clean_away,
     daily_trips,
     finish,
     land_trips,
@@ -74,6 +75,7 @@ def test_a_changed_limit_rebuilds_everything_but_raw(loaded, monkeypatch):
     assert rebuilt_by()[0] == every() - every(tables=["raw.trips"])
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_a_new_zone_lookup_rebuilds_only_the_zone_report(loaded, home):
     lookup = home / "landing" / "trips" / "taxi_zone_lookup.csv"
     lookup.write_text("LocationID,Borough,Zone,service_zone\n10,Queens,Renamed,Boro Zone\n")
@@ -87,6 +89,7 @@ def test_new_code_rebuilds_its_step_and_what_follows(loaded, monkeypatch):
     assert rebuilt_by()[0] == every() - every(tables=["raw.trips"])
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_loading_one_type_never_touches_another(loaded):
     for each in ("yellow", "green"):
         land_trips(daily_trips(fare=50), taxi_type=each)
@@ -101,8 +104,8 @@ def test_loading_one_type_never_touches_another(loaded):
 def test_days_whose_files_were_cleaned_away_keep_their_rows(loaded, home):
     before = snapshot()
     for key in [("2024-01", "yellow"), ("2024-02", "yellow"), ("2024-02", "green")]:
-        loaded[key].unlink()
-    (home / "landing" / "trips" / "taxi_zone_lookup.csv").unlink()
+        clean_away(loaded[key])
+    clean_away(home / "landing" / "trips" / "taxi_zone_lookup.csv")
     shutil.rmtree(home / "cache")
     assert "nothing to do" in cityflow("run", "trips")
     cityflow("run", "trips", "--full-refresh")
@@ -146,6 +149,7 @@ def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("any_correction")
 def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, backend, home, tmp_path, monkeypatch):
     rng, landing = random.Random(seed), home / "landing" / "trips"
     broken = set()

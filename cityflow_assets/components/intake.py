@@ -32,7 +32,7 @@ class RowIntake(Intake):
         self.holdings = source.holdings(settings, self.journal, stored)
         section = getattr(settings, source.spec.name, None)
         self._rules: DeliveryRules = section if isinstance(section, DeliveryRules) else source.spec
-        self._judge = Judge(self.holdings, self._rules, allow_empty=handover.allow_empty)
+        self._judge = Judge(self.holdings, self._rules, allow_empty=handover.lets_days_go)
         self._stored = stored
 
     def adopt_stored_rows(self) -> None:
@@ -41,7 +41,7 @@ class RowIntake(Intake):
 
     def rules(self) -> str:
         limits = self._rules.model_dump_json(include=set(DeliveryRules.model_fields))
-        return f"{limits} {self.holdings.version} {self.handover.allow_empty}"
+        return f"{limits} {self.holdings.version} {self.handover.lets_days_go}"
 
     def is_read(self, name: str) -> bool:
         return self.source.matches(name)

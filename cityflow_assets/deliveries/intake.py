@@ -112,7 +112,7 @@ class Intake(ABC):
                 raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
             delivery = self._given_before(new := self.offered(path, name), choice) or new
             is_decided = delivery is not new and delivery.reading != "held"
-            if is_decided and (choice is None or (choice == delivery.reading and not delivery.remark)):
+            if is_decided and (choice is None or self.is_read_as(delivery, choice)):
                 self.record(replace(delivery, **fields))
             elif (judged := self._decide(replace(delivery, **fields), choice)).reading == "held":
                 self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
@@ -126,6 +126,9 @@ class Intake(ABC):
 
     def draft(self, name: str, content: str) -> Delivery:
         return self.journal.draft(name, content)
+
+    def is_read_as(self, delivery: Delivery, choice: Choice) -> bool:
+        return choice == delivery.reading and not delivery.remark
 
     def goes_with_its_file(self, delivery: Delivery) -> bool:
         """Whether deleting it from the folder withdraws it."""
@@ -184,7 +187,7 @@ class Intake(ABC):
         before = self.journal.get(delivery.number)
         blank = replace(delivery, **UNJUDGED, reading="mistake")
         if before and before.counts:
-            self._require_no_dependents(before)
+            self.require_revocable(before)
             self.record(blank)
         try:
             judged = blank if choice == "mistake" else self.judge(blank, choice)
@@ -246,7 +249,7 @@ class Intake(ABC):
             raise CityFlowError(f"--as needs the FILE that it is for; held now: {describe_names(held) or 'none'}.")
         self._decide(held[0], choice)
 
-    def _require_no_dependents(self, delivery: Delivery) -> None:
+    def require_revocable(self, delivery: Delivery) -> None:
         """Taking a correction back restores what it replaced, which later corrections knew nothing of."""
         involved = {delivery.number, *delivery.replaces}
         journal = list(self.journal)

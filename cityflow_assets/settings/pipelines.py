@@ -32,7 +32,7 @@ class Retail(Files):
 
 class Events(Files):
     url: SecretStr | None = None
-    """An HTTP endpoint that is asked for each day, with `start_date` and an exclusive `end_date`."""
+    """An HTTP endpoint that is asked for each day, with `start_date` and `end_date`."""
 
 
 class Recipes(DeliveryRules):

@@ -62,6 +62,11 @@ class Handover:
     asks_server: bool = False
     """Ask whether the downloads for these days have been replaced."""
 
+    @property
+    def lets_days_go(self) -> bool:
+        """Beside a choice, `allow_empty` is for the chosen files, and must settle no other."""
+        return self.allow_empty and not (self.choice or self.choices)
+
 
 @dataclass(frozen=True)
 class Receipt:

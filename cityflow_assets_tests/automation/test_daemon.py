@@ -126,7 +126,7 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
         assert ended_backfills(instance, 1) == ["COMPLETED_SUCCESS"]
         (run,) = instance.get_runs()
         checked = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert len(checked) == sum(len(table.all_checks) for table in TRIPS.tables)
+        assert len(checked) == sum(len(table.all_checks) for table in TRIPS.tables) + 1  # And the one for holds.
         stats = [node["partitionStats"] for node in graphql(url, PARTITIONS)["assetNodes"]]
         assert {(each["numMaterialized"], each["numFailed"]) for each in stats if each} == {(365, 0)}
         assert value("select sum(trip_count) from reports.zone_daily") == 365

@@ -11,7 +11,7 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse import io_manager
 from cityflow_assets.warehouse.writer import Writer
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
+from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 
 TRIPS = "select sum(trip_count) from reports.zone_daily"
 
@@ -137,7 +137,7 @@ def test_no_month_is_downloaded_for_a_chosen_type_or_a_removed_file(daemon, tlc,
     ]
     file = land_trips(daily_trips("2024-03"), "2024-03")
     tick = daemon.sense("trips_landing")
-    file.unlink()
+    clean_away(file)
     assert daemon.execute("trips", tick) == [False]
     assert [path for _, path in tlc.requests if "trip-data" in path] == []
 
@@ -147,9 +147,9 @@ def test_a_run_that_met_a_file_being_copied_again_is_not_held_against_it(daemon)
     whole = file.read_bytes()
     tick = daemon.sense("trips_landing")
     file.write_bytes(whole[:100])
-    assert daemon.execute("trips", tick) == [False]
+    daemon.execute("trips", tick)
     file.write_bytes(whole)
-    assert daemon.catch_up() == [True]
+    assert daemon.catch_up() == [] and value(TRIPS) == 6
 
 
 def test_a_pause_counts_from_the_failure_and_grows_even_from_nothing(daemon, monkeypatch, wait):

@@ -217,3 +217,19 @@ def test_what_failed_days_before_the_daemon_was_started_is_not_mailed(daemon, in
     wait(2 * alerts.DAY_SECONDS)
     daemon.sense("mail")
     assert inbox == []
+
+
+def test_a_held_delivery_is_mailed_with_its_figures_and_fails_its_check_until_it_is_settled(daemon, inbox):
+    def check_passed():
+        key = dg.AssetCheckKey(dg.AssetKey(["raw", "trips"]), "no_delivery_held")
+        return daemon.instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
+
+    land_trips(daily_trips())
+    assert daemon.catch_up() == [True] and check_passed()
+    file = land_trips(daily_trips(fare=1000.0))
+    assert daemon.catch_up() == [] and not check_passed()
+    daemon.sense("mail")
+    (mail,) = inbox.about("trips has a delivery that is held")
+    assert "fare_amount 6,000.00" in mail and "--as correction" in mail
+    file.unlink()
+    assert daemon.catch_up() == [] and check_passed()

@@ -7,7 +7,7 @@ from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.settings import load_settings
-from cityflow_assets_tests.support import daily_trips, land_trips, query, value
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
 MORNING = datetime.combine(today(), time(6), NEW_YORK)
 
@@ -71,6 +71,16 @@ def test_polling_waits_for_the_next_month_and_then_loads_it(daemon, tlc):
     land_trips(daily_trips("2024-02", days=range(1, 30)), "2024-02", folder=tlc.folder / "trip-data")
     assert daemon.execute("trips", daemon.sense("tlc_next_month")) == [True]
     assert value("select sum(trip_count) from reports.zone_daily") == 58
+
+
+def test_polling_asks_once_a_day_whether_a_downloaded_month_was_replaced(daemon, tlc):
+    land_trips(daily_trips(days=range(1, 32)), folder=tlc.folder / "trip-data")
+    cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-31")
+    land_trips(daily_trips(days=range(1, 32), fare=11.0), folder=tlc.folder / "trip-data")
+    tick = daemon.sense("tlc_next_month")
+    assert not daemon.sense("tlc_next_month").run_requests
+    assert daemon.execute("trips", tick) == [True]
+    assert value("select min(avg_fare) from reports.zone_daily") == 11
 
 
 def test_by_default_nothing_polls_or_mails():

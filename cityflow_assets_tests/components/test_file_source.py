@@ -4,12 +4,13 @@ from datetime import date
 
 import pytest
 import yaml
-from cityflow_assets.components.survey import day_in_path
 
+from cityflow_assets.components.filing import day_in_path
 from cityflow_assets.components.source import LandedRows
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.store import open_store
+from cityflow_assets_tests.deliveries.desk import deliver, standing, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, value
 
 COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "type": "INTEGER"}]
@@ -30,9 +31,9 @@ def declare(home):
 
 @pytest.fixture
 def run(tmp_path):
-    def land_and_run(*lines, name="things.csv", exit_code=0):
+    def land_and_run(*lines, name="things.csv", exit_code=0, choice="correction"):
         (tmp_path / name).write_text("\n".join(["day,item,size", *lines]))
-        return cityflow("run", "things", tmp_path / name, exit_code=exit_code)
+        return cityflow("run", "things", tmp_path / name, "--as", choice, exit_code=exit_code)
 
     return land_and_run
 
@@ -99,12 +100,24 @@ def test_a_daily_report_can_look_back_through_a_full_name(declare, run):
 def test_the_last_row_of_a_key_is_kept_and_a_new_rule_rebuilds(declare, run):
     declare(key=["item"])
     run("2024-01-01,a,1", "2024-01-01,a,2", "2024-01-01,b,3", "2024-01-02,b,4", "2024-01-01,,5", "2024-01-01,,6")
-    run("2024-01-01,b,7", name="later.csv")
+    run("2024-01-01,b,7", name="later.csv", choice="update")
     rejected = "select size, reason from validated.rejected_things order by 1"
-    assert query(rejected) == [(1, "duplicate"), (3, "superseded")]
+    assert query(rejected) == [(1, "duplicate")]
+    assert value("select list(size order by size) from validated.things") == [2, 4, 5, 6, 7]
     declare(key=["item"], rules={"it's big": "size > 6 -- a comment"})
     cityflow("run", "things")
     assert query(rejected) == [(1, "duplicate"), (7, "it's big")]
+
+
+def test_a_source_declares_its_scope_and_how_its_deliveries_are_read(declare, tmp_path):
+    def give(line):
+        return deliver(write(tmp_path / "things.csv", "day,item,size", [line]), pipeline="things")
+
+    declare(scope="item", totals=["size"])
+    assert give("2024-01-01,a,1") == give("2024-01-01,b,10") == give("2024-01-01,b,11") == ""
+    assert "is held" in give("2024-01-01,a,5")
+    declare(scope="item", totals=["size"], read_as="addition")
+    assert standing("size", "things") == {(1,): 1, (11,): 1, (5,): 1}
 
 
 def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, run):
@@ -153,6 +166,7 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
         ({"table": "trips"}, "raw.trips is already taken"),
         ({"date": "item"}, "date must name a DATE"),
         ({"key": ["nothing"]}, "The key names nothing"),
+        ({"scope": "nothing"}, "The scope is nothing"),
         ({"format": "pdf"}, "format is 'pdf'"),
         ({"transform": "absent:f"}, "absent.py"),
         ({"reports": [report(sql="absent.sql")]}, "no file absent.sql"),

@@ -1,10 +1,11 @@
 import json
 import shutil
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from cityflow_assets.days import today
+from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.defs.events import source
 from cityflow_assets_tests import servers
 from cityflow_assets_tests.support import cityflow, query, value
@@ -28,10 +29,10 @@ def endpoint(tmp_path, monkeypatch):
 
 def test_arrays_and_lines_are_counted_by_new_york_day(tmp_path, home):
     (tmp_path / "a.json").write_bytes(answer("2024-01-01", "007", "007", 7))
-    (tmp_path / "b.jsonl").write_text('{"user": 7, "timestamp": "2024-01-02T03:00:00Z"}\n{"timestamp": 1704153600}\n')
+    (tmp_path / "b.jsonl").write_text('{"user": 8, "timestamp": "2024-01-02T03:00:00Z"}\n{"timestamp": 1704153600}\n')
     assert "user_id is empty: 1" in cityflow("run", "events", tmp_path / "a.json", tmp_path / "b.jsonl")
     csv = (home / "published/user_events_daily.csv").read_text()
-    assert csv == "event_date,user_id,event_count\n2024-01-01,007,2\n2024-01-01,7,2\n"
+    assert csv == "event_date,user_id,event_count\n2024-01-01,007,2\n2024-01-01,7,1\n2024-01-01,8,1\n"
 
 
 def test_the_endpoint_is_asked_once_for_each_day_that_no_file_covers(endpoint, tmp_path, home):
@@ -40,11 +41,13 @@ def test_the_endpoint_is_asked_once_for_each_day_that_no_file_covers(endpoint, t
     span = ("--from", "2024-01-01", "--to", "2024-01-03")
     cityflow("run", "events", tmp_path / "a.json", *span)
     assert query("select user_id, event_count from reports.user_events_daily order by 1") == [("a", 1), ("b", 2)]
-    shutil.rmtree(home / "landing")
     assert "nothing to do" in cityflow("run", "events", *span)
+    shutil.rmtree(home / "landing")
+    cityflow("run", "events", *span)
+    assert value("select count(*) from validated.events") == 3
     assert endpoint.asked == [
-        "/events?token=hush&start_date=2024-01-02&end_date=2024-01-03",
-        "/events?token=hush&start_date=2024-01-03&end_date=2024-01-04",
+        "/events?token=hush&start_date=2024-01-02&end_date=2024-01-04",
+        "/events?token=hush&start_date=2024-01-03&end_date=2024-01-05",
     ]
 
 
@@ -70,3 +73,50 @@ def test_offline_forbids_asking(endpoint, monkeypatch):
     monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
     assert "CITYFLOW_OFFLINE" in cityflow("run", "events", "--from", "2024-01-01", exit_code=1)
     assert not endpoint.asked
+
+
+HOURS = [datetime(2024, 1, 1, tzinfo=NEW_YORK) + timedelta(hours=hour, minutes=5) for hour in range(-48, 120)]
+
+
+def hourly(times):
+    return json.dumps([{"user": "a", "timestamp": each.astimezone(UTC).isoformat()} for each in times]).encode()
+
+
+def serve_hourly_events(monkeypatch, zone=NEW_YORK, includes_end=False, body=hourly):
+    def respond(handler):
+        (start,), (end,) = map(parse_qs(urlsplit(handler.path).query).get, ("start_date", "end_date"))
+        days = ((each, str(each.astimezone(zone).date())) for each in HOURS)
+        handler.send_body(
+            body([each for each, day in days if start <= day < end or (includes_end and day == end)]), None
+        )
+
+    monkeypatch.setattr(servers._Handler, "do_GET", respond)
+
+
+def counts():
+    return query("select day(event_date), event_count from reports.user_events_daily order by 1")
+
+
+@pytest.mark.parametrize("zone", [NEW_YORK, UTC])
+@pytest.mark.parametrize("includes_end", [False, True])
+def test_each_day_has_its_own_events_however_the_server_cuts_them(endpoint, monkeypatch, zone, includes_end):
+    serve_hourly_events(monkeypatch, zone, includes_end)
+    cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")
+    assert counts() == [(1, 24), (2, 24)]
+
+
+def test_events_without_dates_are_asked_for_by_their_day_alone(endpoint, monkeypatch):
+    serve_hourly_events(monkeypatch, body=lambda times: json.dumps([{"user": "a"} for _ in times]).encode())
+    cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")
+    assert counts() == [(1, 24), (2, 24)]
+
+
+def test_a_stray_event_in_a_file_does_not_stand_for_its_day(endpoint, monkeypatch, tmp_path):
+    serve_hourly_events(monkeypatch)
+    (tmp_path / "first.json").write_bytes(hourly(HOURS[48:73]))
+    with monkeypatch.context() as offline:
+        offline.setenv("CITYFLOW_OFFLINE", "1")
+        cityflow("run", "events", tmp_path / "first.json")
+    assert counts() == [(1, 24), (2, 1)]
+    cityflow("run", "events")
+    assert counts() == [(1, 24), (2, 24)] and "nothing to do" in cityflow("run", "events")

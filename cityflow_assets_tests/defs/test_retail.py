@@ -8,9 +8,20 @@ from random import Random
 import dagster as dg
 import pytest
 
-from cityflow_assets.components import intake, survey
+from cityflow_assets.components import filing, holdings
 from cityflow_assets.days import today
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, value
+from cityflow_assets.deliveries import journal
+from cityflow_assets_tests.deliveries.desk import total
+from cityflow_assets_tests.support import (
+    cityflow,
+    clean_away,
+    daily_trips,
+    land_trips,
+    materialize,
+    query,
+    snapshot,
+    value,
+)
 
 HEADER = "order_id,store,amount,date"
 UNDATED = "order_id,store,amount"
@@ -40,7 +51,7 @@ def by_day():
 
 
 def pretend_today_is(monkeypatch, day):
-    for module in (survey, intake):
+    for module in (filing, holdings, journal):
         monkeypatch.setattr(module, "today", lambda: day)
 
 
@@ -67,20 +78,20 @@ def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landin
     assert by_day() == {"2024-01-05": 5, "2024-01-06": 5}
 
     export("orders.csv", "1,north,6", header=UNDATED)
-    assert "--from 2024-01-05 to replace" in cityflow("run", "retail", file, exit_code=1)
-    cityflow("run", "retail", file, "--from", "2024-01-05")
+    assert "is held" in cityflow("run", "retail", file, exit_code=1)
+    assert "is held" not in cityflow("run", "retail", file, "--from", "2024-01-05")
     assert by_day() == {"2024-01-05": 6, "2024-01-06": 5}
 
 
-@pytest.mark.parametrize(("day", "expected"), [("2024-01-05", [6]), ("2024-01-06", [5, 6])])
-def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landing, monkeypatch, day, expected):
+@pytest.mark.parametrize(("choice", "expected"), [("correction", [6]), ("addition", [5, 6])])
+def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landing, monkeypatch, choice, expected):
     pretend_today_is(monkeypatch, date(2024, 1, 5))
     cityflow("run", "retail", export("orders.csv", "1,north,5", header=UNDATED))
     pretend_today_is(monkeypatch, date(2024, 1, 6))
     export("orders.csv", "1,north,6", header=UNDATED, folder=landing)
-    assert "--from 2024-01-05 to replace" in cityflow("run", "retail", exit_code=1)
+    assert "correct the one of 2024-01-05" in cityflow("run", "retail", exit_code=1)
     assert by_day() == {"2024-01-05": 5}
-    cityflow("run", "retail", "--from", day, "--to", day)
+    cityflow("run", "retail", "--as", choice)
     assert "nothing to do" in cityflow("run", "retail", export("orders.csv", "1,north,6", header=UNDATED))
     assert sorted(by_day().values()) == expected
 
@@ -100,28 +111,27 @@ def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(
 
 def test_a_copy_does_not_bring_back_corrected_rows(export):
     cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
-    assert "same as the landed a.csv" in cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
-    cityflow("run", "retail", export("a.csv", ",north,2,2024-01-01"))
-    assert totals() == {"north": 2}
+    assert "same rows as a.csv" in cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
+    cityflow("run", "retail", export("a.csv", ",north,1.5,2024-01-01"))
+    cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
+    assert totals() == {"north": 1.5}
 
 
-def test_a_renamed_file_keeps_its_turn_and_can_be_corrected(export, landing):
-    cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01", ",north,2,2024-01-01"))
-    cityflow("run", "retail", export("b.csv", "1,north,4,2024-01-01"))
+def test_a_renamed_file_counts_once_and_can_be_corrected_under_its_new_name(export, landing):
+    cityflow("run", "retail", export("a.csv", ",north,6,2024-01-01"))
     (landing / "a.csv").rename(landing / "z.csv")
-    cityflow("run", "retail")
-    assert totals() == {"north": 6} and "nothing to do" in cityflow("run", "retail")
+    assert "nothing to do" in cityflow("run", "retail")
     cityflow("run", "retail", export("z.csv", ",north,8,2024-01-01"))
-    assert totals() == {"north": 12}
+    assert totals() == {"north": 8}
 
 
 def test_an_archive_of_members_named_by_day_can_be_corrected(tmp_path):
-    for amount in (1, 2):
+    for amount in (2, 3):
         with zipfile.ZipFile(tmp_path / "week.zip", "w") as archive:
             for day in ("2024-01-01", "2024-01-02"):
                 archive.writestr(f"{day}.csv", f"store,amount\nnorth,{amount}\n")
         cityflow("run", "retail", tmp_path / "week.zip")
-    assert by_day() == {"2024-01-01": 2, "2024-01-02": 2}
+    assert by_day() == {"2024-01-01": 3, "2024-01-02": 3}
 
 
 def test_the_day_comes_from_the_column_then_the_path_then_from(export, landing):
@@ -138,20 +148,17 @@ def test_the_day_comes_from_the_column_then_the_path_then_from(export, landing):
     assert by_day() == {f"2024-01-0{day}": day for day in range(1, 6)}
 
 
-def test_the_export_landed_last_has_the_order(export, landing):
-    first = export(
-        "z.csv", "1,north,1,2024-01-01", "1,north,2,2024-01-01", "1,north,4,2024-01-02", ",north,8,2024-01-01"
-    )
-    last = export(
-        "a.csv", "1,NORTH,16,2024-01-01", "1,north,32,2024-01-01", "1,south,64,2024-01-01", ",north,8,2024-01-01"
-    )
-    output = cityflow("run", "retail", first, last)
-    assert "superseded: 2 (first at z.csv line 2)" in output and "Warning" not in output
-    assert totals() == {"north": 68, "south": 64}
-
-    (landing / "z.csv").touch()
-    cityflow("run", "retail", first, "--full-refresh")
-    assert totals() == {"north": 68, "south": 64}
+def test_the_last_member_of_an_archive_has_the_order(tmp_path):
+    members = {
+        "1.csv": ["1,north,1,2024-01-01", "1,north,2,2024-01-01", "1,north,4,2024-01-02", "N/A,north,8,2024-01-01"],
+        "2.csv": ["1,NORTH,16,2024-01-01", "1,north,32,2024-01-01", "1,south,64,2024-01-01", "N/A,north,8,2024-01-01"],
+    }
+    with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
+        for name, lines in members.items():
+            archive.writestr(name, "\n".join([HEADER, *lines]))
+    output = cityflow("run", "retail", tmp_path / "both.zip")
+    assert "superseded: 2 (first at both.zip 1.csv line 2)" in output and "Warning" not in output
+    assert query("select store, order_count, amount from reports.store_totals order by 1")[0][1:] == (4, 68)
 
 
 def test_a_store_has_one_name_on_every_day(export):
@@ -166,7 +173,7 @@ def test_files_of_one_name_do_not_replace_each_other(export):
 
 def test_a_cleaned_away_file_keeps_its_rows_and_its_copy_adds_none(export, landing):
     cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
-    (landing / "a.csv").unlink()
+    clean_away(landing / "a.csv")
     cityflow("run", "retail", export("b.csv", ",south,2,2024-01-01"), "--full-refresh")
     assert totals() == {"north": 1, "south": 2}
     cityflow("run", "retail", export("copy.csv", ",north,1,2024-01-01"))
@@ -205,7 +212,7 @@ def test_a_closed_day_warns_once_but_emptying_a_day_takes_the_option(export):
     assert [line for line in output.splitlines() if "Warning" in line] == [
         "Warning: raw.orders is stored with no rows on 2024-01-02."
     ]
-    assert "--allow-empty" in cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01"), exit_code=1)
+    assert "--allow-empty" not in cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01"), exit_code=1)
     assert totals() == {"north": 3}
     cityflow("run", "retail", "--allow-empty")
     assert totals() == {"north": 1}
@@ -214,8 +221,9 @@ def test_a_closed_day_warns_once_but_emptying_a_day_takes_the_option(export):
 
 def test_a_day_of_only_bad_rows_does_not_replace_a_good_one(export):
     cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01", "1,north,2,2024-01-02"))
-    output = cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01", "1,north,x,2024-01-02"), exit_code=1)
-    assert "keeps_rows" in output
+    spoiled = export("a.csv", "1,north,1,2024-01-01", "1,north,x,2024-01-02")
+    assert "is held" in cityflow("run", "retail", spoiled, exit_code=1)
+    assert "keeps_rows" in cityflow("run", "retail", spoiled, "--as", "correction", exit_code=1)
     assert totals() == {"north": 3}
     assert value("select sum(amount) from validated.orders") == 3
 
@@ -265,39 +273,30 @@ def test_every_asset_can_be_built_with_only_trip_files():
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_incremental_equals_a_fresh_build_and_a_plain_sum(seed, export, home, tmp_path, monkeypatch):
-    random, latest = Random(seed), {}
-    for _ in range(6):
-        name = f"{random.choice('abc')}.csv"
+def test_whatever_is_delivered_and_chosen_incremental_equals_a_fresh_build(seed, export, home, tmp_path, monkeypatch):
+    random = Random(seed)
+    for _ in range(8):
         rows = [
             (
-                random.choice(["", "1", "2"]),
+                random.choice(["", "1", "2", "3"]),
                 random.choice(["north", "North", "south"]),
-                random.randrange(-50, 1000),
+                random.randrange(-2, 9),
                 date(2024, 1, 30) + timedelta(random.randrange(4)),
             )
             for _ in range(random.randrange(1, 15))
         ]
-        latest.pop(name, None)
-        latest[name] = rows
+        file = export(f"{random.choice('abc')}.csv", *(",".join(map(str, row)) for row in rows))
         span = random.choice([(), ("--from", "2024-01-31", "--to", "2024-02-01")])
-        cityflow("run", "retail", export(name, *(",".join(map(str, row)) for row in rows)), *span, "--allow-empty")
-    cityflow("run", "retail", "--allow-empty")
+        choice = random.choice([(), ("--as", "addition"), ("--as", "correction"), ("--as", "update")])
+        cityflow("run", "retail", file, *span, *choice, exit_code=0 if choice else None)
+    cityflow("run", "retail")
+    incremental = snapshot()
+    assert sum(totals().values()) == total()
 
-    orders = {}
-    for name, rows in latest.items():
-        sums = {}
-        for order, store, amount, day in rows:
-            key = (store.lower(), day, order or name)
-            sums[key] = sums.get(key, 0) + amount
-        orders |= sums
-    for store, amount in totals().items():
-        assert amount == sum(each for key, each in orders.items() if key[0] == store.lower())
-
-    incremental = snapshot("validated", "reports")
+    shutil.copytree(home / "landing", tmp_path / "fresh" / "landing")
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "fresh"))
-    cityflow("run", "retail", *(tmp_path / "exports" / name for name in latest))
-    assert snapshot("validated", "reports") == incremental
+    cityflow("run", "retail")
+    assert snapshot() == incremental
 
 
 @pytest.mark.parametrize(

@@ -93,10 +93,23 @@ def test_a_routine_needs_no_question(give, files, expected):
 
 QUESTIONS = {
     "refunds": (
-        "sales.csv: 5,1,n,100 5,2,n,50", "refunds.csv: 5,1,n,-30", "other values", {"addition": 120, "correction": 20},
+        "sales.csv: 5,1,n,100 5,2,n,50",
+        "refunds.csv: 5,1,n,-30",
+        "other values",
+        {"addition": 120, "correction": 20},
     ),
-    "two tills": ("1.csv: 5,1,n,10 5,2,n,20", "2.csv: 5,1,n,30 5,2,n,15", "other values", {"addition": 75, "correction": 45}),
-    "half repeated": ("a.csv: 5,n,100 6,n,5", "b.csv: 5,n,100 6,n,6", "repeats only 1", {"addition": 211, "correction": 106}),
+    "two tills": (
+        "1.csv: 5,1,n,10 5,2,n,20",
+        "2.csv: 5,1,n,30 5,2,n,15",
+        "other values",
+        {"addition": 75, "correction": 45},
+    ),
+    "half repeated": (
+        "a.csv: 5,n,100 6,n,5",
+        "b.csv: 5,n,100 6,n,6",
+        "repeats only 1",
+        {"addition": 211, "correction": 106},
+    ),
     "a short price list": (
         "am.csv: 5,n,1 5,n,1 5,n,2 5,n,2 5,n,1 5,n,2 5,n,2 5,n,1",
         "pm.csv: 5,n,2 5,n,2 5,n,1 5,n,1 5,n,2 5,n,1 5,n,1 5,n,1 5,n,2 5,n,2",
@@ -104,28 +117,51 @@ QUESTIONS = {
         {"addition": 27, "correction": 15},
     ),
     "a void or a window": (
-        "a.csv: 1,1,n,1 2,2,n,2 2,3,n,4 3,4,n,8", "a.csv: 2,3,n,4 3,4,n,8 4,5,n,16", "lacks the first 1 row",
+        "a.csv: 1,1,n,1 2,2,n,2 2,3,n,4 3,4,n,8",
+        "a.csv: 2,3,n,4 3,4,n,8 4,5,n,16",
+        "lacks the first 1 row",
         {"correction": 29, "update": 31},
     ),
     "a store that is covered in part": (
-        "a.csv: 1,1,n,1 1,2,s,2 2,3,n,4", "b.csv: 1,1,n,1 2,3,n,4 3,4,s,8", "only in part", {"correction": 13, "update": 15},
+        "a.csv: 1,1,n,1 1,2,s,2 2,3,n,4",
+        "b.csv: 1,1,n,1 2,3,n,4 3,4,s,8",
+        "only in part",
+        {"correction": 13, "update": 15},
     ),
     "many rows fewer": (
-        f"o.csv: {many(5, 1, 30)}", f"o.csv: {many(5, 1, 10)} {many(5, 17, 14)}", "take away 6 of the 30", {"correction": 240},
+        f"o.csv: {many(5, 1, 30)}",
+        f"o.csv: {many(5, 1, 10)} {many(5, 17, 14)}",
+        "take away 6 of the 30",
+        {"correction": 240},
     ),
     "cents": ("o.csv: 5,1,n,1 5,2,n,2", "o.csv: 5,1,n,100 5,2,n,200", "from 3.00 to 300.00", {"correction": 300}),
     "halved": ("o.csv: 5,n,10", "o.csv: 5,n,5", "from 10.00 to 5.00", {"correction": 5}),
-    "cut at a line's end": ("o.csv: 5,1,n,10 5,2,n,20 6,3,n,1", "o.csv: 5,1,n,10 5,2,n,20", "lacks the end", {"correction": 30}),
-    "cut and saved again": ("o.csv: 5,n,10 5,n,20 5,n,1", "p.csv: 5,n,10.0 5,n,20.0", "lacks the end", {"correction": 30}),
+    "cut at a line's end": (
+        "o.csv: 5,1,n,10 5,2,n,20 6,3,n,1",
+        "o.csv: 5,1,n,10 5,2,n,20",
+        "lacks the end",
+        {"correction": 30},
+    ),
+    "cut and saved again": (
+        "o.csv: 5,n,10 5,n,20 5,n,1",
+        "p.csv: 5,n,10.0 5,n,20.0",
+        "lacks the end",
+        {"correction": 30},
+    ),
     "corrected and cut": (
-        "o.csv: 5,1,n,10 5,2,n,20 5,3,n,40 5,4,n,80 5,5,n,1", "o.csv: 5,1,n,11 5,2,n,20 5,3,n,40 5,4,n,80", "lacks the end",
+        "o.csv: 5,1,n,10 5,2,n,20 5,3,n,40 5,4,n,80 5,5,n,1",
+        "o.csv: 5,1,n,11 5,2,n,20 5,3,n,40 5,4,n,80",
+        "lacks the end",
         {"correction": 151},
     ),
     "a good row spoiled": (
-        "o.csv: 5,1,n,1 5,2,n,20 5,3,n,40", "o.csv: 5,1,n,#REF! 5,2,n,20 5,3,n,40", "unreadable rows", {"correction": 60},
+        "o.csv: 5,1,n,1 5,2,n,20 5,3,n,40",
+        "o.csv: 5,1,n,#REF! 5,2,n,20 5,3,n,40",
+        "unreadable rows",
+        {"correction": 60},
     ),
     "a day's file emptied": ("2024-01-05.csv: 5,1,n,1", "2024-01-05.csv:", "has no rows", {"correction": 0}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(

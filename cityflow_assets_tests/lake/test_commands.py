@@ -16,7 +16,8 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.store import Conflict, open_store
+from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
@@ -70,6 +71,7 @@ def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake
     assert query("from plain") == [(1,)]
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
     def stored():
         return set(folder_lake.glob("tables/validated.trips/*/*"))
@@ -98,15 +100,25 @@ def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landin
     assert f"s3://{s3_lake.bucket}/lake/landing/trips" in missing
 
 
-def test_a_shared_file_is_superseded_at_once_and_kept_aside(any_lake, shared_landing, tmp_path):
-    file, digests = tmp_path / "sales.csv.gz", []
-    for content in (b"old", b"new"):
-        file.write_bytes(content)
-        digests.append(Landing(load_settings(), "shop").land(file, "a b/sales.csv.gz").digest)
-    landing = Landing(load_settings(), "shop")
-    assert [(each.name, each.path.read_bytes()) for each in landing.files()] == [("a b/sales.csv.gz", b"new")]
-    assert landing.get(f".superseded/{digests[0]}/a b/sales.csv.gz").path.read_bytes() == b"old"
-    assert digests[0] != digests[1]
+def test_a_shared_journal_gives_another_machine_the_same_figures(any_lake, shared_landing, home, tmp_path):
+    for lines in (["05,1,north,1", "05,2,north,2", "06,3,north,4", "06,4,north,8"], ["06,3,north,4", "06,4,north,9"]):
+        file = write(tmp_path / "a b.csv", WITH_IDS, [f"2024-01-{line}" for line in lines])
+        assert bool(deliver(file)) == (len(lines) == 2)
+    shutil.rmtree(home)
+    assert deliver(choice="correction") == ""
+    shutil.rmtree(home)
+    cityflow("run", "retail")
+    assert value("select sum(amount) from reports.store_totals") == 16
+
+
+def test_a_review_is_made_again_if_another_machine_has_changed_the_journal(any_lake, shared_landing, tmp_path):
+    first, second = (write(tmp_path / f"{name}.csv", WITH_IDS, ["2024-01-05,1,north,1"]) for name in "ab")
+    late = intake()
+    late.take(second, "b.csv", None)
+    assert deliver(first) == ""
+    with pytest.raises(Conflict):
+        late.commit()
+    assert deliver(second) == "" and total() == 1
 
 
 def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_path, monkeypatch):
@@ -118,7 +130,7 @@ def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_
     landing = Landing(load_settings(), "shop")
     monkeypatch.setattr(shutil, "copyfileobj", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        landing.land(file)
+        landing.put(file, file.name)
     assert not [
         each
         for each in s3_lake.filesystem().get_file_info(FileSelector(s3_lake.bucket, recursive=True))
@@ -129,18 +141,14 @@ def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_
 def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(s3_lake, shared_landing, tmp_path):
     (file := tmp_path / "rows").write_text("rows")
     landing = Landing(load_settings(), "shop")
-    copy = landing.land(file, "a.csv").path
+    for name in ("a.csv", "b.csv"):
+        landing.put(file, name)
+    copy = landing.get("a.csv").path
     copied = copy.stat().st_mtime_ns
     assert landing.get("a.csv").path.stat().st_mtime_ns == copied
     os.utime(copy, (0, 0))
-    assert landing.land(file, "b.csv").path.exists()
+    assert landing.get("b.csv").path.exists()
     assert not copy.exists()
-
-
-def test_files_in_a_bucket_count_in_the_order_in_which_they_landed(s3_lake, shared_landing, tmp_path):
-    (file := tmp_path / "rows").write_text("rows")
-    landing = Landing(load_settings(), "shop")
-    assert landing.land(file, "b.csv").changed_at < landing.land(file, "a.csv").changed_at
 
 
 def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):

@@ -2,15 +2,13 @@ import random
 import socket
 import subprocess
 import sys
-import threading
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient
 from cityflow_assets.sources import download as downloads
-from cityflow_assets.sources.download import download, exists
+from cityflow_assets.sources.download import download, exists, has_changed
 from cityflow_assets_tests.servers import serve
 
 BODY = b"PAR1" + random.Random(0).randbytes(3 * 2**20)
@@ -49,7 +47,7 @@ def assert_landed(target):
 
 
 def assert_nothing_landed(target):
-    assert [file for file in target.parent.iterdir() if file.suffix != ".lock"] == []
+    assert list(target.parent.iterdir()) == []
 
 
 @pytest.mark.parametrize(("script", "total"), [((), len(BODY)), (("unsized",), None)])
@@ -136,30 +134,7 @@ def test_a_folder_that_cannot_be_written_is_named(url, target):
         fetch(url, target)
 
 
-def test_a_landed_file_is_left_alone(server, url, target):
-    target.parent.mkdir()
-    target.write_bytes(b"mine")
-    fetch(url, target)
-    assert (target.read_bytes(), server.requests) == (b"mine", [])
-
-
-def test_two_downloads_at_once_fetch_the_file_once(server, url, target):
-    server.script("stall")
-    started = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(fetch, url, target, lambda *sizes: started.set())
-        started.wait(30)
-        second = pool.submit(fetch, url, target)
-        with pytest.raises(TimeoutError):
-            second.result(0.1)
-        server.resume.set()
-        first.result(), second.result()
-
-    assert_landed(target)
-    assert len(server.requests) == 1
-
-
-def test_a_download_holds_others_off_and_leaves_no_trace_once_killed(server, url, target, monkeypatch):
+def test_a_killed_download_leaves_no_trace(server, url, target):
     server.script("stall")
     program = (
         "import pathlib, sys; from cityflow_assets.sources.download import download;"
@@ -168,9 +143,6 @@ def test_a_download_holds_others_off_and_leaves_no_trace_once_killed(server, url
     with subprocess.Popen([sys.executable, "-uc", program, url, target], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout.readline()
-            monkeypatch.setattr(downloads, "LOCK_TIMEOUT_SECONDS", 0.1)
-            with pytest.raises(Transient, match="Another process"):
-                fetch(url, target)
         finally:
             process.kill()
     assert not target.exists()
@@ -187,3 +159,13 @@ def test_exists_tells_unpublished_from_unreachable(server, url):
     with pytest.raises(Transient, match="503"):
         exists(url)
     assert {method for method, _ in server.requests} == {"HEAD"}
+
+
+def test_a_change_shows_in_the_etag_or_the_size(server, url, target):
+    size, etag = download(url, target, verify, lambda done, total: None)
+    assert [has_changed(url, known) for known in [(size, etag), (size, ""), (size, "other"), (1, "")]] == [
+        False,
+        False,
+        True,
+        True,
+    ]

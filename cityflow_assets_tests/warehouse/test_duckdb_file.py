@@ -77,6 +77,7 @@ def test_a_type_changes_only_if_every_stored_value_survives(new_type, fits):
     assert stored()[0] == ("2024-01-01", "a", 1000)
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_an_outside_holder_is_named_at_once_and_waited_for(home):
     land_trips(daily_trips())
     cityflow("run", "trips")
@@ -97,6 +98,7 @@ def test_the_wait_for_an_outside_holder_has_a_limit(home, monkeypatch):
     assert f"PID {holder.pid}" in output.splitlines()[-1]
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_holding_the_published_files_open_blocks_no_load(home):
     land_trips(daily_trips())
     cityflow("run", "trips")

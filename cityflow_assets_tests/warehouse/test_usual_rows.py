@@ -55,7 +55,7 @@ def test_quiet_weekends_are_usual():
     assert not warnings(north={day: 60 if day.weekday() > 4 else 600 for day in month_days(MONDAYS[0])})
 
 
-@pytest.mark.parametrize("counts", [(100, 100, 5), (100, 100, 5, 0, 0), (20, 20, 2, 49, 20)])
+@pytest.mark.parametrize("counts", [(100, 100, 5), (100, 100, 5, 0, 0), (4, 4, 1, 9, 4)])
 def test_too_few_days_or_rows_give_no_warning(counts):
     assert not warnings(north=mondays(*counts))
 

@@ -38,7 +38,7 @@ class TripIntake(Intake):
         self._ledger = read_ledger
 
     def rules(self) -> str:
-        return f"{self.settings.trips.model_dump_json()} {READER_VERSION} {self.handover.allow_empty}"
+        return f"{self.settings.trips.model_dump_json()} {READER_VERSION} {self.handover.lets_days_go}"
 
     def is_wanted(self, name: str) -> bool:
         if not (parsed := parse_name(name)):
@@ -80,31 +80,30 @@ class TripIntake(Intake):
         table, slots = _slots(subject_of(delivery.name))
         return not self._is_stored(delivery) and any(self._ledger().refused([table], slot) for slot in slots)
 
+    def is_read_as(self, delivery: Delivery, choice: Choice) -> bool:
+        """A version that counts does so in only one way."""
+        return delivery.counts != (choice == "mistake")
+
+    def require_revocable(self, delivery: Delivery) -> None:
+        if not delivery.replaces:
+            raise BadData(f"{delivery.name} has no earlier version to go back to; deliver the right file in its place.")
+        super().require_revocable(delivery)
+
     def current(self) -> dict[Subject | None, Delivery]:
         return {subject_of(each.name): each for each in self.journal if each.counts}
 
     def file(self, name: str) -> LandedFile | None:
         """The current version of a zone file."""
-        return self._at_hand(self.current().get(name))
+        return self._files(lambda subject: subject == name).get(name)
 
     def trip_files(self, month: date | None = None) -> dict[tuple[date, str], TripFile]:
-        """By month and taxi type. An unreadable file with no earlier version is among them, and fails its month."""
-        unreadable = {subject_of(name): self.folder[name] for name in self.unreadable}
-        current = self.current()
-        return {
-            subject: TripFile(file, *subject)
-            for subject in {**current, **unreadable}
-            if isinstance(subject, tuple) and month in (None, subject[0])
-            if (file := self._at_hand(current.get(subject)) or unreadable.get(subject))
-        }
+        """By month and taxi type."""
+        files = self._files(lambda subject: isinstance(subject, tuple) and month in (None, subject[0]))
+        return {subject: TripFile(file, *subject) for subject, file in files.items() if isinstance(subject, tuple)}
 
     def unreadable_causes(self) -> list[str]:
         current = self.current()
-        return [
-            cause
-            for name, cause in self.unreadable.items()
-            if not parse_name(name) or self._at_hand(current.get(subject_of(name)))
-        ]
+        return [cause for name, cause in self.unreadable.items() if self._at_hand(current.get(subject_of(name)))]
 
     def chores(self) -> list[Callable[[], object]]:
         """Parsing text would import modules, which two threads cannot safely do at once."""
@@ -135,7 +134,7 @@ class TripIntake(Intake):
         if earlier and earlier.digest == delivery.digest:
             return replace(delivery, reading="repeat")
         if (self._is_stored(delivery) and not earlier) or not (old := self._earlier_figures(subject, earlier)):
-            return replace(delivery, reading="correction" if earlier else "addition")
+            return replace(delivery, reading="addition")
         if choice in ("addition", "update"):
             raise BadData(f"{delivery.name} can only replace the earlier version, so it cannot be read as an {choice}.")
         return self._correct(delivery, earlier, old, self._figures(subject, file, is_new=True), is_checked=not choice)
@@ -145,11 +144,11 @@ class TripIntake(Intake):
     ) -> Delivery:
         emptied = [day for day in old if day and day not in new]
         if is_checked:
-            kept = {day: each for day, each in old.items() if day in new} if self.handover.allow_empty else old
+            kept = {day: each for day, each in old.items() if day in new} if self.handover.lets_days_go else old
             is_cut = earlier is not None and self._is_start(earlier, delivery) and kept == old
             change = versions.change_between(kept, new, is_cut=is_cut)
             cause = change.objection(self.settings.trips, "the earlier version" if earlier else "the warehouse")
-            if not cause and emptied and not self.handover.allow_empty:
+            if not cause and emptied and not self.handover.lets_days_go:
                 cause = f"it has no trips on {describe_days(emptied)}"
             if not cause and earlier and earlier.number > delivery.number:
                 cause = "a later version has been loaded since"
@@ -205,6 +204,16 @@ class TripIntake(Intake):
     def _survey_and_keep(self, name: str, path: Path) -> None:
         if self._survey(delivery := self.offered(path, name)):
             self.journal.keep(path, name, delivery.digest)
+
+    def _files(self, is_wanted: Callable[[Subject | None], bool]) -> dict[Subject | None, LandedFile]:
+        """An unreadable file with no earlier version is among them, so that whatever needs it says what is wrong."""
+        unreadable = {subject_of(name): self.folder[name] for name in self.unreadable}
+        current = self.current()
+        return {
+            subject: file
+            for subject in filter(is_wanted, {**current, **unreadable})
+            if (file := self._at_hand(current.get(subject)) or unreadable.get(subject))
+        }
 
     def _at_hand(self, delivery: Delivery | None) -> LandedFile | None:
         return file if delivery and (file := self.journal.file(delivery)).is_at_hand else None

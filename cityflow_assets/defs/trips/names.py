@@ -1,6 +1,7 @@
 """The names of TLC's files, here and on its server."""
 
 from datetime import date
+from functools import cache
 from typing import TypeAlias
 
 from cityflow_assets.defs.trips.trip_file import parse_name
@@ -13,6 +14,7 @@ Subject: TypeAlias = tuple[date, str] | str
 """What a file is a version of: a month and taxi type, or one of the two zone files."""
 
 
+@cache
 def subject_of(name: str) -> Subject | None:
     return name if name in (ZONE_LOOKUP, ZONE_SHAPES) else parse_name(name)
 

@@ -89,8 +89,9 @@ def test_an_empty_day_inside_a_range_fails_and_wipes_nothing(backend):
     land_trips(daily_trips())
     cityflow("run", "trips")
     good = snapshot()
-    land_trips(daily_trips(days=(1, 3), fare=99))
-    assert "has_rows of raw.trips failed on 2024-01-02" in cityflow("run", "trips", exit_code=1)
+    land_trips(daily_trips(days=(1, 3), fare=11))
+    assert "has no trips on 2024-01-02" in cityflow("run", "trips", exit_code=1)
+    assert "has_rows of raw.trips failed on 2024-01-02" in cityflow("run", "trips", "--as", "correction", exit_code=1)
     assert snapshot() == good
 
 
@@ -99,10 +100,11 @@ def test_one_type_cannot_be_emptied_behind_another(backend):
     land_trips(daily_trips(days=(1, 2)), taxi_type="green")
     cityflow("run", "trips")
     land_trips(daily_trips(days=[1]), taxi_type="green")
-    assert "2024-01-02" in cityflow("run", "trips", exit_code=1).splitlines()[-1]
+    assert "2024-01-02" in cityflow("run", "trips", "--as", "correction", exit_code=1).splitlines()[-1]
     assert value("select count(*) from raw.trips where taxi_type = 'green'") == 4
 
 
+@pytest.mark.usefixtures("any_correction")
 def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended(backend):
     land_trips(daily_trips(days=[1]))
     cityflow("run", "trips")
@@ -123,7 +125,7 @@ def test_a_lookup_with_a_repeated_zone_is_refused(home):
     cityflow("run", "trips")
     good = snapshot()
     lookup.write_text(lookup.read_text() + "10,Queens,Twin,Boro Zone\n")
-    assert "keys_unique of raw.zones" in cityflow("run", "trips", exit_code=1)
+    assert "lists one twice" in cityflow("run", "trips", exit_code=1)
     assert snapshot() == good
 
 

@@ -9,7 +9,7 @@ import pytest
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.sources import download
 from cityflow_assets_tests.servers import serve
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
+from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip, value
 
 ROWS = [*daily_trips(days=(1, 2, 13), fare=10.5), trip("2023-12-31 23:59"), trip(None), trip(fare=-10.0)]
 NAME = "yellow_tripdata_2024-01"
@@ -107,7 +107,7 @@ def changed(change):
     ("damage", "cause"),
     [
         (cut_short, "truncated"),
-        (garbled, "cannot be built"),
+        (garbled, "is corrupt"),
         (lambda path: path.write_text("<html>Forbidden</html>"), "not a Parquet file"),
         (changed(lambda table: table.drop_columns("fare_amount")), "no column for fare_amount"),
         (
@@ -137,11 +137,19 @@ def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause):
     assert snapshot() == good
 
 
+def test_a_first_file_that_cannot_be_loaded_goes_when_it_is_deleted(home):
+    land_trips(daily_trips("2023-12"), "2023-12")
+    garbled(path := land_trips(daily_trips()))
+    assert "cannot be built" in cityflow("run", "trips", exit_code=1)
+    path.unlink()
+    assert "nothing to do" in cityflow("run", "trips")
+
+
 def test_a_file_that_takes_a_landed_name_supersedes_it_and_the_old_one_is_kept(home, tmp_path):
     old = land_trips(daily_trips()).read_bytes()
-    cityflow("run", "trips", land_trips(daily_trips(fare=20), folder=tmp_path))
-    assert value("select min(fare_amount) from validated.trips") == 20
-    assert [path.read_bytes() for path in home.glob(f"landing/trips/.superseded/*/{NAME}.parquet")] == [old]
+    cityflow("run", "trips", land_trips(daily_trips(fare=12), folder=tmp_path))
+    assert value("select min(fare_amount) from validated.trips") == 12
+    assert old in [path.read_bytes() for path in home.glob(f"landing/trips/.deliveries/*/{NAME}.parquet")]
 
 
 def test_a_file_without_a_tlc_name_is_not_landed(home, tmp_path):
@@ -183,9 +191,9 @@ def test_what_is_not_landed_is_downloaded_once(tlc, home):
     assert value("select count(*) from raw.zones") == 265
     requests = len(tlc.requests)
     cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
-    (home / "landing" / "trips" / f"{NAME}.parquet").unlink()
+    clean_away(home / "landing" / "trips" / f"{NAME}.parquet")
     cityflow("run", "trips", "--full-refresh")
-    assert len(tlc.requests) == requests
+    assert {method for method, _ in tlc.requests[requests:]} == {"HEAD"}
     assert value("select count(*) from validated.trips") == 6
 
 
@@ -229,7 +237,7 @@ def test_new_days_of_a_month_get_its_stored_types_too(tlc, offline, monkeypatch)
     yellow = land_trips(daily_trips())
     land_trips(daily_trips(), taxi_type="green")
     cityflow("run", "trips", "--to", "2024-01-01")
-    yellow.unlink()
+    clean_away(yellow)
     monkeypatch.setenv("CITYFLOW_OFFLINE", str(offline))
     assert ("get no yellow trips" in cityflow("run", "trips")) == offline
     assert value("select count(*) from raw.trips") == (8 if offline else 12)
@@ -266,8 +274,8 @@ def test_a_file_that_the_run_would_not_read_is_turned_away(name, words, tmp_path
 
 def test_the_top_folders_file_comes_before_one_in_a_subfolder(home, tmp_path):
     land_trips(daily_trips(), folder=home / "landing" / "trips" / "zzz")
-    cityflow("run", "trips", land_trips(daily_trips(fare=20), folder=tmp_path))
-    assert value("select min(fare_amount) from validated.trips") == 20
+    cityflow("run", "trips", land_trips(daily_trips(fare=12), folder=tmp_path))
+    assert value("select min(fare_amount) from validated.trips") == 12
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -1,0 +1,95 @@
+"""Data folders that the release of format 1 wrote, here by running that release, open with the same figures."""
+
+import io
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
+from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, land_trips, query, value
+
+RELEASE = "e1b9594"
+FIGURES = "select order_date, store, amount from reports.store_daily order by all"
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    archive = subprocess.run(["git", "archive", RELEASE, "cityflow_assets"], cwd=PROJECT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this is not a clone with the project's history")
+    folder = tmp_path_factory.mktemp("released")
+    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder, filter="data")
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "cityflow_assets", *map(str, arguments)]
+        return subprocess.run(command, cwd=folder, env=os.environ, capture_output=True, text=True)
+
+    return run
+
+
+def doubtful():
+    return {each.split()[0]: each for each in json.loads(cityflow("status", "--json"))["retail"]["doubtful_files"]}
+
+
+def test_orders_keep_their_figures_and_status_names_what_would_now_be_read_otherwise(
+    released, backend, home, tmp_path, monkeypatch
+):
+    def export(name, header, *lines):
+        return write(tmp_path / name, header, [f"2024-01-{line}" for line in lines])
+
+    files = [
+        export("a.csv", WITH_IDS, "01,1,overlap,1", "02,2,overlap,2"),
+        export("b.csv", WITH_IDS, "02,2,overlap,2", "03,3,overlap,4"),
+        export("sales.csv", WITH_IDS, "01,1,refund,100", "01,2,refund,50"),
+        export("refunds.csv", WITH_IDS, "01,1,refund,-30"),
+        export("first.csv", WITHOUT_IDS, "01,doubled,10"),
+        export("second.csv", WITHOUT_IDS, "01,doubled,10", "02,doubled,20"),
+        export("cleaned.csv", WITH_IDS, "01,1,cleaned,7", "02,2,cleaned,8"),
+        export("later.csv", WITH_IDS, "02,2,cleaned,8", "03,3,cleaned,9"),
+        export("orders.csv", WITH_IDS, "01,1,north,100"),
+    ]
+    assert released("run", "retail", *files).returncode == 0
+    assert released("run", "retail", export("orders.csv", WITH_IDS, "01,7,south,5")).returncode == 0
+    (home / "landing" / "retail" / "cleaned.csv").unlink()
+    before = query(FIGURES)
+
+    assert doubtful().keys() == {"refunds.csv", "second.csv", "orders.csv"}
+    cityflow("run", "retail")
+    assert query(FIGURES) == before and doubtful().keys() == {"refunds.csv", "second.csv", "orders.csv"}
+    assert "format version 2" in released("status").stderr
+
+    for name, choice in {"refunds.csv": "addition", "second.csv": "correction", "orders.csv": "addition"}.items():
+        cityflow(*shlex.split(doubtful()[name].partition("To choose: cityflow")[2])[:-1], choice)
+    totals = {"overlap": 7, "refund": 120, "doubled": 30, "cleaned": 24, "north": 100, "south": 5}
+    assert dict(query("select store, amount from reports.store_totals")) == totals and not doubtful()
+
+    shutil.copytree(home / "landing", tmp_path / "copy" / "landing")
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "copy"))
+    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
+    cityflow("run", "retail")
+    assert dict(query("select store, amount from reports.store_totals")) == totals | {"cleaned": 17}
+    assert doubtful().keys() == {"cleaned.csv"}
+
+
+def test_an_undated_file_keeps_its_day_and_a_partly_loaded_one_is_completed(released, home, tmp_path):
+    undated = write(tmp_path / "undated.csv", "store,amount", ["north,1"])
+    assert released("run", "retail", undated, "--from", "2024-01-01").returncode == 0
+    partly = write(tmp_path / "partly.csv", WITHOUT_IDS, ["2024-01-02,north,2", "2024-01-03,north,4"])
+    assert released("run", "retail", partly, "--to", "2024-01-02").returncode == 0
+    cityflow("run", "retail")
+    assert query("select day(order_date), amount from reports.store_daily order by 1") == [(1, 1), (2, 2), (3, 4)]
+
+
+def test_trips_keep_their_rows_and_are_defended_by_them(released, backend):
+    cleaned, _ = land_trips(daily_trips("2023-12"), "2023-12"), land_trips(daily_trips(per_day=20))
+    assert released("run", "trips").returncode == 0
+    cleaned.unlink()
+    land_trips(daily_trips())
+    assert "is held" in cityflow("run", "trips", exit_code=1)
+    assert value("select sum(trip_count) from reports.zone_daily") == 66
