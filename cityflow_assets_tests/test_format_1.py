@@ -24,7 +24,8 @@ def released(tmp_path_factory):
     if archive.returncode:
         pytest.skip("this is not a clone with the project's history")
     folder = tmp_path_factory.mktemp("released")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as packed:
+        packed.extractall(folder, filter="data")
 
     def run(*arguments):
         command = [sys.executable, "-m", "cityflow_assets", *map(str, arguments)]

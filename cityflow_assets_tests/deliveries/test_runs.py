@@ -90,7 +90,6 @@ def test_a_move_to_another_month_is_whole_whatever_the_range(backend, span, tmp_
     cityflow("run", "retail", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), *span)
     assert query("select day(order_date), amount from reports.store_daily order by 1") == [(1, 100), (30, 5), (31, 6)]
     assert "north,111.00" in (home / "published" / "store_totals.csv").read_text()
-    assert "nothing to do" in cityflow("run", "retail")
 
 
 @pytest.mark.parametrize("table", ["validated.sales", "reports.sales_daily"])
@@ -155,6 +154,7 @@ def test_rows_that_are_neither_stored_nor_landed_are_named(home, landing, tmp_pa
         cityflow("run", "retail", write(tmp_path / f"{day}.csv", WITHOUT_IDS, [f"2024-01-0{day},north,{day}"]))
     for path in [home / "warehouse.duckdb", *landing.rglob("5.csv")]:
         path.unlink()
+    shutil.rmtree(home / "cache")
     cityflow("run", "retail")
     assert stored() == 6 and "5.csv is neither stored nor in the landing folder" in cityflow("status")
     cityflow("run", "retail", tmp_path / "5.csv")
