@@ -55,6 +55,7 @@ def _table(table: Table) -> Iterator[str]:
     rows = []
     for column in table.columns:
         added = f" Added by the first load of {' or '.join(column.parts)}." if column.parts else ""
+        added += " Added by the first file that has it." * column.on_demand
         narrow = f" Stored as {column.narrow_type} until a file has another value." if column.usual else ""
         rows.append((f"`{column.name}`", column.type, column.description + added + narrow))
     yield _markdown(("column", "type", "meaning"), rows)

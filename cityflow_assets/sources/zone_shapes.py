@@ -4,16 +4,12 @@ import struct
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Sequence
 from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from cityflow_assets.errors import BadData
-
-LON_LAT, STATE_PLANE_FEET = "EPSG:4269", "EPSG:2263"
-"""Both on the NAD83 datum, so the projection needs no grid files."""
 
 Point = tuple[float, float]
 Ring = list[Point]
@@ -23,7 +19,7 @@ def zone_polygons(path: Path) -> dict[int, list[Ring]]:
     """Each zone's rings in New York State Plane feet: outlines clockwise, holes the other way."""
     return {
         zone: [shape.points[start:end] for start, end in pairwise([*shape.parts, len(shape.points)])]
-        for zone, shape in _shapes(path).items()
+        for zone, shape in shapes_by_zone(path).items()
     }
 
 
@@ -40,27 +36,7 @@ def zone_outlines(path: Path, tolerance_feet: int) -> dict[int, list[list[list[i
     return {zone: outlines(rings) for zone, rings in zone_polygons(path).items()}
 
 
-def zones_of(path: Path, points: Sequence[Point]) -> list[int | None]:
-    """The zone of each (longitude, latitude); None outside all zones. On a border, the lower id."""
-    if not len(points):
-        return []
-    import numpy as np
-    import pyproj
-    import shapely
-
-    shapes = _shapes(path)
-    project = pyproj.Transformer.from_crs(LON_LAT, STATE_PLANE_FEET, always_xy=True)
-    longitudes, latitudes = np.array(points, dtype=float).T
-    places = shapely.points(*project.transform(longitudes.tolist(), latitudes.tolist()))
-    tree = shapely.STRtree(places)
-    zones: list[int | None] = [None] * len(points)
-    for zone in sorted(shapes, reverse=True):
-        for index in tree.query(shapely.geometry.shape(shapes[zone]), predicate="intersects"):
-            zones[index] = zone
-    return zones
-
-
-def _shapes(path: Path) -> dict[int, Any]:
+def shapes_by_zone(path: Path) -> dict[int, Any]:
     import shapefile
 
     try:

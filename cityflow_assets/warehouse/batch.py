@@ -86,10 +86,13 @@ class Batch:
 
         def selected(column: Column) -> str:
             name = quoted(column.name)
-            if column in absent:
+            if column in absent and not column.on_demand:
                 return f"null::{column.type} as {name}"
             return f"{name}::{column.type} as {name}" if column.usual else name
 
         columns = ", ".join(map(selected, table.columns))
         condition = self.covers(table, whole_month=whole_month)
-        return Query(f"select {columns} from {table.sql_name} where {condition}", **self.values)
+        # Of two columns with one name DuckDB takes the first, so these nulls stand in only for what is not stored.
+        nulls = [f"null::{each.type} as {quoted(each.name)}" for each in table.columns if each.on_demand]
+        stored = f"(select *, {', '.join(nulls)} from {table.sql_name})" if nulls else table.sql_name
+        return Query(f"select {columns} from {stored} where {condition}", **self.values)

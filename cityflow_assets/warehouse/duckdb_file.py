@@ -12,12 +12,14 @@ import duckdb
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
-from cityflow_assets.warehouse.engine import connect, is_disk_full
+from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.warehouse.engine import connect, is_disk_full, pool_blocks
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, turn
 from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate
+from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.tables import Table
 
@@ -41,6 +43,10 @@ class DuckDBFile(Store):
             for table in tables:
                 if table.view:
                     create_view(db, table)
+
+    def stage(self, db: Connection, step: Step, batch: Batch) -> None:
+        if step.source:
+            pool_blocks(db, self.settings, [column.narrow_type for column in step.main.columns])
 
     def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
         if unusual or any(set(column.parts) & set(parts) for table in tables for column in table.columns):

@@ -3,16 +3,18 @@
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 import duckdb
 
-from cityflow_assets.settings import Settings
+from cityflow_assets.settings import Settings, load_settings
 
 MEMORY_PER_THREAD = 125_000_000
 BLOCK_BYTES = 2**18
+MOST_TEXT_COLUMNS_WITH_A_POOL = 6
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
@@ -24,9 +26,7 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
             "memory_limit": f"{int(settings.memory_limit)}B",
-            # These four let a large load reuse its memory, where it would return it and fault it in again.
-            # A pool of blocks is never given back, so databases in memory go without a second one.
-            "block_allocator_memory": f"{settings.memory_limit * 4 // 5 if path else 0}B",
+            # These three and `pool_blocks` let a large load reuse memory that it would return and fault in again.
             "write_buffer_row_group_count": 1,
             "disable_parquet_prefetching": True,
             "allocator_flush_threshold": "1GB",
@@ -41,6 +41,15 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
     db.execute("reset initial_column_segment_size")
     # What is cached of landed files would only take memory, since each is read once.
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
+
+
+def pool_blocks(db: duckdb.DuckDBPyConnection, settings: Settings, column_types: Sequence[str]) -> None:
+    """Speeds up a load of such columns. The pool stays until the database closes.
+
+    Text takes its memory beside the pool, so a load with much of it would pass the limit by hundreds of megabytes.
+    """
+    if column_types.count("VARCHAR") <= MOST_TEXT_COLUMNS_WITH_A_POOL:
+        db.execute("set block_allocator_memory = ?", [f"{settings.memory_limit * 4 // 5}B"])
 
 
 def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
@@ -58,7 +67,18 @@ def scratch() -> duckdb.DuckDBPyConnection:
 @cache
 def _in_memory() -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"cityflow-{uuid4().hex}")
-    return connect(Settings.model_construct()).execute("set temp_directory = ?", [str(spill)])
+    # A higher limit is for files that need it. A lower one would only turn away files that the default can take.
+    memory_limit = max(load_settings().memory_limit, Settings.model_fields["memory_limit"].default)
+    return connect(Settings.model_construct(memory_limit=memory_limit)).execute("set temp_directory = ?", [str(spill)])
+
+
+def release_memory() -> None:
+    """After heavy work outside the warehouse, whose memory would otherwise stay with the process during the load."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    # DuckDB returns the free memory of all its databases whenever one of them closes.
+    duckdb.connect(config={"threads": 1}).close()
 
 
 def is_disk_full(error: Exception) -> bool:

@@ -59,8 +59,11 @@ class Query:
         return db.execute(*self._prepare(db, inside))
 
     def to_arrow(self, db: Connection) -> pa.Table:
+        return self.relation(db).to_arrow_table()
+
+    def relation(self, db: Connection) -> duckdb.DuckDBPyRelation:
         statement, values = self._prepare(db, "{}")
-        return db.sql(statement, params=values).to_arrow_table()
+        return db.sql(statement, params=values)
 
     def _prepare(self, db: Connection, inside: str) -> tuple[duckdb.Statement, dict[str, Any]]:
         values: dict[str, Any] = {}

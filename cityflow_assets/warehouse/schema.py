@@ -29,10 +29,14 @@ def check_format(version: int, location: object) -> None:
 
 
 def create_table(db: Connection, table: Table, *, replace: bool = False) -> None:
-    optional = table.columns_absent_from(())
-    columns = ", ".join(_definition(each, each.narrow_type) for each in table.columns if each not in optional)
+    columns = ", ".join(_definition(each, each.narrow_type) for each in _first_columns(table))
     db.execute(f"create schema if not exists {table.schema}")
     db.execute(f"create {'or replace' * replace} table {table.sql_name} ({columns})")
+
+
+def _first_columns(table: Table) -> list[Column]:
+    later = table.columns_absent_from(())
+    return [column for column in table.columns if column not in later]
 
 
 def _definition(column: Column, stored_type: str) -> str:
@@ -55,7 +59,7 @@ def migrate(
 ) -> None:
     """Add the tables and columns that are declared but not stored, and give the `unusual` ones their full type.
 
-    Columns no longer declared stay.
+    A column that is `on_demand` is added only if it is `unusual`. Columns no longer declared stay.
     """
     stored: dict[str, dict[str, str]] = defaultdict(dict)
     for name, column, data_type in db.execute(
@@ -68,8 +72,8 @@ def migrate(
             continue
         if table.name not in stored:
             create_table(db, table)
-            stored[table.name] = {each.name: each.narrow_type for each in table.columns if not each.parts}
-        absent = table.columns_absent_from(parts)
+            stored[table.name] = {each.name: each.narrow_type for each in _first_columns(table)}
+        absent = table.columns_absent_from(parts, unusual)
         for column in table.columns:
             stored_type = stored[table.name].get(column.name)
             needed = column.type if column.name in unusual else column.narrow_type

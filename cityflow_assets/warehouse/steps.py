@@ -207,7 +207,7 @@ class Step:
     def code(self) -> str:
         queries = (*self.selects.values(), *(table.view for table in self.tables))
         sql = (query.text for query in queries if isinstance(query, Query))
-        columns = (f"{column.name} {column.type}" for table in self.tables for column in table.columns)
+        columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns if not each.on_demand)
         return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
 
     def setting_values(self, settings: Settings) -> dict[str, Any]:

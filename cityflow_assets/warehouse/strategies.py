@@ -40,7 +40,8 @@ def write_rows(build: Build, table: Table, select: Select) -> int | None:
 
 def _incoming(build: Build, table: Table, select: Select) -> Query:
     rows = _as_query(select(build) if callable(select) else select, table)
-    absent = [column.name for column in table.columns_absent_from(build.batch.parts)]
+    unusual = build.step.source.unusual(build) if build.step.source else ()
+    absent = [column.name for column in table.columns_absent_from(build.batch.parts, unusual)]
     return Query(
         f"select columns(lambda name: not list_contains($absent_columns::varchar[], name)) from incoming"
         f" where {build.batch.not_skipped(table)}",

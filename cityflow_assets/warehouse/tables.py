@@ -32,6 +32,8 @@ class Column:
     """A DuckDB method. Naming one spares a large table the trial of them all, a quarter of its write."""
     usual: tuple[str, ...] = ()
     """Text that is nearly always null or one of these is stored as an ENUM, until a load brings another value."""
+    on_demand: bool = False
+    """It is added with the first load whose source names it as `unusual`. Other loads neither write nor track it."""
 
     @property
     def narrow_type(self) -> str:
@@ -119,8 +121,12 @@ class Table:
         """For a downstream table that carries a column over unchanged."""
         return self.columns[self.column_names.index(name)]
 
-    def columns_absent_from(self, parts: Collection[str]) -> list[Column]:
-        return [column for column in self.columns if column.parts and not set(column.parts) & set(parts)]
+    def columns_absent_from(self, parts: Collection[str], unusual: Collection[str] = ()) -> list[Column]:
+        return [
+            each
+            for each in self.columns
+            if (each.parts and not set(each.parts) & set(parts)) or (each.on_demand and each.name not in unusual)
+        ]
 
     @cached_property
     def all_checks(self) -> tuple[Check, ...]:

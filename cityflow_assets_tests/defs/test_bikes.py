@@ -1,7 +1,14 @@
 import json
 import shutil
+import zipfile
 
+import pytest
+
+from cityflow_assets.defs.bikes.source import sql
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
+from cityflow_assets.settings import load_settings
+from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.query import Query
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
@@ -110,3 +117,32 @@ def test_a_station_spelled_null_is_none(tmp_path, home):
     (tmp_path / "rides.csv").write_text(f"{NEWER}\n{ride}\n")
     cityflow("run", "bikes", tmp_path / "rides.csv")
     assert zones() == [(JFK, LA_GUARDIA)]
+
+
+def test_a_station_is_at_its_median_in_less_memory_than_its_positions_take():
+    # One fix in four is far off, and one in seven is missing.
+    fixes = Query("""
+        select
+            (ride % 3)::varchar as start_station_id,
+            if(ride % 4 = 0, -70, -74 + ride % 3 / 10 + ride % 101 / 1e6) as start_longitude,
+            if(ride % 7 = 0, 0, 40.7) as start_latitude,
+            start_station_id as end_station_id, start_longitude as end_longitude, start_latitude as end_latitude
+        from range(4_000_000) as rides(ride)
+    """)
+    with connect(load_settings(memory_limit="100MB")) as db:
+        stations = sorted(sql("stations", cleaned_rides=fixes).run(db).fetchall())
+    assert stations == [(str(n), pytest.approx(-74 + n / 10 + 67e-6, abs=1e-5), 40.7) for n in range(3)]
+
+
+def test_a_month_that_an_archive_holds_twice_counts_once_without_a_warning(tmp_path, home):
+    write_zone_shapes(home / "landing/trips")
+    journeys = [(f"2024-01-01 {hour:02}:00", f"2024-01-01 {hour:02}:30", "5329.10", "007") for hour in range(20)]
+    month = rides(tmp_path / "month.csv", *journeys).read_text()
+    with zipfile.ZipFile(tmp_path / "2024-citibike-tripdata.zip", "w") as archive:
+        archive.writestr("1_January/202401.csv", month)
+        archive.writestr("202401.csv", f"{month}\n{month.splitlines()[-1]}")
+    cityflow("run", "bikes", tmp_path / "2024-citibike-tripdata.zip")
+    assert zones() == [(JFK, LA_GUARDIA)] * 20
+    reasons = "select reason, count(*) from validated.rejected_bike_trips group by 1 order by 1"
+    assert query(reasons) == [("duplicate", 1), ("superseded", 20)]
+    assert json.loads(cityflow("status", "--json"))["bikes"]["warnings"] == []

@@ -11,19 +11,22 @@ from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import fetch_zone_file, landing, zone_file
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile
+from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones, zones_at
+from cityflow_assets.warehouse.engine import release_memory
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.query import Connection, Query, parquet_rows
 from cityflow_assets.warehouse.steps import Request
 
-OUTSIDE_ZONES = 265
+LARGE_BYTES = 2**25
+QUERIES = ("cleaned_rides", "stations", "undocked_positions", "placed_rides", "unplaced_rides", "zoned_rides")
 sql = partial(Query.beside, __file__)
 
 
 class RideFiles(LandedRows):
     def version(self, settings: Settings) -> str:
         shapes = zone_file(settings, ZONE_SHAPES)
-        queries = (sql(name).sql for name in ("placed_rides", "stations", "zoned_rides"))
-        return digest(super().version(settings), shapes.digest if shapes else "", *queries)
+        queries = (sql(name).sql for name in QUERIES)
+        return digest(super().version(settings), shapes.digest if shapes else "", PLACING_VERSION, *queries)
 
     def fetch(self, request: Request) -> None:
         if not zone_file(request.settings, ZONE_SHAPES) and any(map(self.standing(request).by_day.get, request.days)):
@@ -31,24 +34,25 @@ class RideFiles(LandedRows):
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
         parsed, shapes = super().parse(file, settings), zone_file(settings, ZONE_SHAPES)
-        path = derived(file, self.spec, self.version(settings), partial(_zoned_rides, parsed.path, shapes))
+        path = derived(file, self.spec, self.version(settings), partial(_zoned_rides, file, parsed.path, shapes))
+        if path.stat().st_size > LARGE_BYTES:
+            release_memory()
         place = landing(settings).folder / ZONE_SHAPES
         unplaced = [] if shapes else [f"The zones of {file.name} are unknown (264) until the shapes are at {place}."]
         return replace(parsed, path=path, warnings=[*parsed.warnings, *unplaced])
 
 
-def _zoned_rides(rides: Path, shapes: LandedFile | None, db: Connection) -> Query:
-    from cityflow_assets.sources.zone_shapes import zones_of
-
-    placed = sql("placed_rides", file_rides=parquet_rows(rides))
-    stations = sql("stations", placed_rides=placed).run(db).fetchall() if shapes else []
-    zones = zones_of(shapes.path, [station[1:] for station in stations]) if shapes else []
+def _zoned_rides(file: LandedFile, rides: Path, shapes: LandedFile | None, db: Connection) -> Query:
+    # source_row tells the order. To keep it in the file too, DuckDB would hold many finished rows in memory.
+    db.execute("set session preserve_insertion_order = false")
+    cleaned = sql("cleaned_rides", file_rides=parquet_rows(rides))
+    if shapes:
+        stations = sql("stations", cleaned_rides=cleaned).to_arrow(db)
+        zones = zones_at(stations["longitude"].combine_chunks(), stations["latitude"].combine_chunks(), shapes)
+        undocked = sql("undocked_positions", cleaned_rides=cleaned)
+        own = with_row_zones(cleaned, undocked, file, digest(rides.name, undocked.text), shapes)
+        placed = sql("placed_rides", rides_with_own_zones=own, station_zones=stations.append_column("zone", zones))
+    else:
+        placed = sql("unplaced_rides", cleaned_rides=cleaned)
     forward, back = zip(*map(clock_changes, range(FIRST_DAY.year, today().year + 2)), strict=True)
-    return sql(
-        "zoned_rides",
-        placed_rides=placed,
-        places=[station[0] for station in stations],
-        zones=[zone or OUTSIDE_ZONES for zone in zones],
-        forward=list(forward),
-        back=list(back),
-    )
+    return sql("zoned_rides", placed_rides=placed, forward=list(forward), back=list(back))

@@ -81,7 +81,8 @@ class TripFiles(Source):
 
     def contents(self, request: Request) -> dict[Slot, str]:
         landed, wanted = self._types(request)
-        contents = {Slot(day, each): file.landed.digest for each, file in landed.items() for day in request.days}
+        shapes = reviewed(request.settings, request.ledger, request.days).file(ZONE_SHAPES)
+        contents = {Slot(day, each): file.content(shapes) for each, file in landed.items() for day in request.days}
         return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
 
     def chores(self, store: Store, handover: Handover) -> list[Callable[[], object]]:
@@ -130,6 +131,8 @@ class TripFiles(Source):
                     "%s is gone, so new days of its month get no %s trips.", month_name(month, taxi_type), taxi_type
                 )
         for file in (self._types(request)[0] if wanted else landed).values():
+            if file.has_coordinates:
+                fetch_zone_file(request, ZONE_SHAPES)
             # An unreadable file fails in the transaction, where the failure is recorded against its type.
             for warning in file.warnings() if file.is_readable else ():
                 log.warning("%s", warning)
@@ -153,7 +156,8 @@ class TripFiles(Source):
     def select(self, build: Build, sql_name: str) -> Query:
         # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
         build.db.execute("set session preserve_insertion_order = false")
-        files = {f"{file.taxi_type}_rows": file.rows() for file in self._files(build)}
+        shapes = reviewed(build.settings, build.ledger, build.batch.days).file(ZONE_SHAPES)
+        files = {f"{file.taxi_type}_rows": file.rows_with_zones(shapes) for file in self._files(build)}
         file_rows = Query(" union all ".join(f"select * from {name}" for name in files), **files)
         return Query.beside(__file__, sql_name, file_rows=file_rows)
 

@@ -53,7 +53,17 @@ def _fhvhv(name: str, type: str, description: str, usual: tuple[str, ...] = ()) 
     return TlcColumn(name, type, description, parts=("fhvhv",), usual=usual)
 
 
-TLC_COLUMNS = (
+def _degrees(name: str, description: str, alias: str) -> TlcColumn:
+    return TlcColumn(name, "DOUBLE", f"{description}, in early files; 0 if unknown.", aliases=(alias,), on_demand=True)
+
+
+COORDINATE_COLUMNS = (
+    _degrees("pickup_longitude", "The longitude where the trip began", "start_lon"),
+    _degrees("pickup_latitude", "The latitude where the trip began", "start_lat"),
+    _degrees("dropoff_longitude", "The longitude where the trip ended", "end_lon"),
+    _degrees("dropoff_latitude", "The latitude where the trip ended", "end_lat"),
+)
+TODAYS_COLUMNS = (
     TlcColumn("vendor_id", "SMALLINT", "The technology provider that sent the record.", is_code=True),
     TlcColumn(
         "pickup_datetime", "TIMESTAMP", "When the trip began, in New York time.",
@@ -109,6 +119,7 @@ TLC_COLUMNS = (
     TlcColumn("sr_flag", "SMALLINT", "1 if the trip was part of a shared ride.", parts=("fhv",), is_code=True),
     TlcColumn("affiliated_base_number", "VARCHAR", "The base that the vehicle belongs to.", parts=("fhv",)),
 )  # fmt: skip
+TLC_COLUMNS = (*TODAYS_COLUMNS, *COORDINATE_COLUMNS)
 UNREADABLE = Column(
     "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.", usual=NOTHING
 )

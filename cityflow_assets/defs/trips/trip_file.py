@@ -12,7 +12,23 @@ from typing import Any
 import duckdb
 
 from cityflow_assets.days import month_of
-from cityflow_assets.defs.trips.tlc_columns import MONEY, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, TlcColumn
+from cityflow_assets.defs.trips.coordinates import (
+    COORDINATES_VERSION,
+    early_fields,
+    in_todays_codes,
+    names_coordinates,
+    with_zones,
+)
+from cityflow_assets.defs.trips.tlc_columns import (
+    CABS,
+    COORDINATE_COLUMNS,
+    MONEY,
+    TAXI_TYPES,
+    TLC_COLUMNS,
+    TODAYS_COLUMNS,
+    UNREADABLE,
+    TlcColumn,
+)
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
@@ -23,10 +39,10 @@ from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows, q
 FILE_NAME = re.compile(
     rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE
 )
-READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TLC_COLUMNS))
+READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TODAYS_COLUMNS))
 """Raise the number when a change to this module changes the rows that it reads."""
 NARROW_COLUMNS = [column for column in (*TLC_COLUMNS, UNREADABLE) if column.usual]
-COORDINATES = ("pickup_longitude", "start_lon")
+TIME_AS_TLC_WRITES_IT = "____-__-__ __:__:__"
 TELLTALE_HEADERS = {"tpep_pickup_datetime": "yellow", "lpep_pickup_datetime": "green", "hvfhs_license_num": "fhvhv"}
 """Headers that only one taxi type's files have."""
 FHVHV_CHARGES = (
@@ -57,9 +73,20 @@ class TripFile:
         return self.landed.name
 
     @cached_property
+    def has_coordinates(self) -> bool:
+        """Whether it has coordinates in place of zones. For Parquet, this takes far less time than the survey."""
+        return self.taxi_type in CABS and self.landed.fact("coordinates", COORDINATES_VERSION, self._find_coordinates)
+
+    def content(self, shapes: LandedFile | None) -> str:
+        """Changes whenever the stored rows would: with the file and, if it has coordinates, with the zone shapes."""
+        if not self.has_coordinates:
+            return self.landed.digest
+        return f"{self.landed.digest} {digest(self._version, shapes.digest if shapes else '')}"
+
+    @cached_property
     def survey(self) -> dict[str, Any]:
         """The file's columns and its rows per day, counted apart from any load. Raises BadData."""
-        return self.landed.fact("survey", READER_VERSION, self._survey)
+        return self.landed.fact("survey", self._version, self._survey)
 
     @cached_property
     def is_readable(self) -> bool:
@@ -90,14 +117,14 @@ class TripFile:
 
     @cached_property
     def unusual(self) -> list[str]:
-        """The columns of raw.trips for which the file has other values than their usual ones."""
-        version = digest(READER_VERSION, *(f"{column.name} {column.usual}" for column in NARROW_COLUMNS))
+        """The columns of raw.trips for which the file has other values than their usual ones, or any at all."""
+        version = digest(self._version, *(f"{column.name} {column.usual}" for column in NARROW_COLUMNS))
         return self.landed.fact("unusual", version, self._find_unusual)
 
     def rows(self) -> Query:
-        """Every row, with every column of raw.trips but the day."""
+        """Every row, with every column of raw.trips but the day. A file with coordinates has null zones here."""
         headers = self.survey["headers"]
-        values = {column.name: _typed(column, headers.get(column.name)) for column in TLC_COLUMNS}
+        values = {column.name: self._typed(column, headers.get(column.name)) for column in TLC_COLUMNS}
         if self.taxi_type == "fhvhv":
             charges = " + ".join(f"coalesce({values[name]}, 0)" for name in FHVHV_CHARGES)
             values["total_amount"] = f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
@@ -115,31 +142,74 @@ class TripFile:
             **{f"{own}_type": own, f"{own}_name": self.name, f"{own}_path": literal_path(self._parquet)},
         )
 
+    def rows_with_zones(self, shapes: LandedFile | None) -> Query:
+        """The rows as they are stored. Raises BadData if they need the zone shapes, and those are missing."""
+        return with_zones(self.rows(), self.landed, shapes) if self.has_coordinates else self.rows()
+
+    @property
+    def _version(self) -> str:
+        return digest(READER_VERSION, COORDINATES_VERSION) if self.has_coordinates else READER_VERSION
+
+    @property
+    def _is_parquet(self) -> bool:
+        return self.name.lower().endswith(".parquet")
+
     @cached_property
     def _parquet(self) -> Path:
         return self.landed.staged(self._layout)[0] if self.survey["staged"] else self.landed.path
 
+    def _typed(self, column: TlcColumn, header: str | None) -> str:
+        if header is None:
+            return f"null::{column.type}"
+        source = f"read_parquet.{quoted(header)}"
+        value = f"try_cast({in_todays_codes(column.name, source) if self.has_coordinates else source} as {column.type})"
+        # NaN is how some tools save a missing number.
+        return f"nullif({value}, 'nan'::double)" if column.type == "DOUBLE" else value
+
     def _unreadable_cases(self) -> dict[str, str]:
         """From each condition for a value that fits no type, to the text that shows it."""
-        if self.survey["staged"]:
-            return {"problem is not null": "problem"}
-        headers = self.survey["headers"]
-        return dict(
-            _overflow(each, headers[each.name]) for each in TLC_COLUMNS if each.name in headers and _can_overflow(each)
-        )
+        headers, is_staged = self.survey["headers"], self.survey["staged"]
+        # The reader has already tried each value in the type of its field.
+        tried = {(field.name, field.type) for field in self._layout.fields if is_staged}
+        untried = (each for each in TLC_COLUMNS if each.name in headers and (each.name, each.type) not in tried)
+        overflows = dict(_overflow(each, headers[each.name]) for each in untried if _can_overflow(each))
+        return ({"problem is not null": "problem"} if is_staged else {}) | overflows
 
     def _find_unusual(self) -> list[str]:
         headers = self.survey["headers"]
         searches = [(UNREADABLE.name, condition) for condition in self._unreadable_cases()] + [
-            (column.name, f"{_typed(column, headers[column.name])} not in ({', '.join(map(repr, column.usual))})")
+            (column.name, f"{self._typed(column, headers[column.name])} not in ({', '.join(map(repr, column.usual))})")
             for column in TLC_COLUMNS
             if column.usual and column.name in headers
         ]
-        return _met(self._parquet, searches)
+        return _met(self._parquet, searches) + [each.name for each in COORDINATE_COLUMNS if each.name in headers]
+
+    def _find_coordinates(self) -> bool:
+        """Text shows its headers only by being read. An error for a missing column lists them."""
+        try:
+            if self._is_parquet:
+                match_columns(list(self._parquet_types), self._todays_layout.fields, self.name)
+            else:
+                self.landed.staged(self._todays_layout)
+        except (BadData, duckdb.Error) as error:
+            return names_coordinates(str(error))
+        return False
+
+    @cached_property
+    def _parquet_types(self) -> dict[str, str]:
+        with scratch() as db:
+            path = literal_path(self.landed.path)
+            schema = db.execute("describe from read_parquet(?, hive_partitioning = false)", [path]).fetchall()
+        return {name: type for name, type, *_ in schema}
 
     @cached_property
     def _layout(self) -> Layout:
-        columns = [column for column in TLC_COLUMNS if not column.parts or self.taxi_type in column.parts]
+        todays = self._todays_layout
+        return Layout(tuple(early_fields(todays.fields))) if self.has_coordinates else todays
+
+    @cached_property
+    def _todays_layout(self) -> Layout:
+        columns = [column for column in TODAYS_COLUMNS if not column.parts or self.taxi_type in column.parts]
         foreign = {header for header, taxi_type in TELLTALE_HEADERS.items() if taxi_type != self.taxi_type}
         fields = [
             Field(
@@ -160,11 +230,6 @@ class TripFile:
         except duckdb.Error as error:
             raise BadData(f"{self.name} is truncated, corrupt or not a Parquet file.") from error
         except BadData as error:
-            if any(header_key(name) in header_key(str(error)) for name in COORDINATES):
-                raise BadData(
-                    f"{self.name} has coordinates instead of taxi zones; zones are in TLC's Parquet files "
-                    "from 2011 on, and in its CSV files from 2016-07 on."
-                ) from error
             self._refuse_other_types(str(error))
             raise
 
@@ -178,18 +243,14 @@ class TripFile:
 
     def _columns(self) -> tuple[Path, dict[str, Any]]:
         """Typed Parquet is read where it lies. Anything else is parsed once, into the cache."""
-        if self.name.lower().endswith(".parquet"):
-            with scratch() as db:
-                schema = db.execute(
-                    "describe from read_parquet(?, hive_partitioning = false)",
-                    [literal_path(self.landed.path)],
-                )
-                types = {name: type for name, type, *_ in schema.fetchall()}
+        if self._is_parquet:
+            types = self._parquet_types
             headers = match_columns(list(types), self._layout.fields, self.name)
             typed = (field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR")
             # DuckDB cannot number the rows of a file that has kept its numbering from an earlier read.
             is_numbered = "file_row_number" in map(str.lower, types)
-            if not is_numbered and all(types[headers[field.name]] != "VARCHAR" for field in typed):
+            as_text = {headers[field.name]: field for field in typed if types[headers[field.name]] == "VARCHAR"}
+            if not is_numbered and (not as_text or self._are_plain_times(as_text)):
                 unknown = [name for name in types if name not in headers.values() and not name.startswith("__index")]
                 return self.landed.path, {"headers": headers, "unknown": unknown, "staged": False}
         path, report = self.landed.staged(self._layout)
@@ -197,6 +258,15 @@ class TripFile:
             raise BadData(f"{self.name} is truncated: it ends in the middle of a row.")
         headers = {name: name for name in report["found"] if name not in TRACE_COLUMNS}
         return path, {"headers": headers, "unknown": report["unknown_columns"], "staged": True}
+
+    def _are_plain_times(self, as_text: dict[str, Field]) -> bool:
+        """The Parquet files of 2009 and 2010 hold times as text, in a spelling that needs no reader."""
+        if not (self.has_coordinates and all(field.is_date for field in as_text.values())):
+            return False
+        searches = [
+            (field.name, f"{quoted(name)} not like '{TIME_AS_TLC_WRITES_IT}'") for name, field in as_text.items()
+        ]
+        return not _met(self.landed.path, searches)
 
     def _count(self, path: Path, columns: dict[str, Any]) -> dict[str, Any]:
         headers = {name: quoted(header) for name, header in columns["headers"].items()}
@@ -231,14 +301,6 @@ def _ends_inside_a_row(csv: Path, staged: Path) -> bool:
         file.seek(-1, os.SEEK_END)
         last = Query("select arg_max_null(problem, source_row) from staged", staged=parquet_rows(staged))
         return file.read() not in b"\r\n" and last.run(db).fetchall()[0][0] is not None
-
-
-def _typed(column: TlcColumn, header: str | None) -> str:
-    if header is None:
-        return f"null::{column.type}"
-    value = f"try_cast(read_parquet.{quoted(header)} as {column.type})"
-    # NaN is how some tools save a missing number.
-    return f"nullif({value}, 'nan'::double)" if column.type == "DOUBLE" else value
 
 
 def _can_overflow(column: TlcColumn) -> bool:

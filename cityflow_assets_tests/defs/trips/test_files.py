@@ -122,7 +122,7 @@ def changed(change):
                     {"PULocationID": "pickup_longitude", "DOLocationID": "dropoff_longitude"}
                 )
             ),
-            "coordinates",
+            "no column for pickup_latitude",
         ),
     ],
 )

@@ -54,9 +54,15 @@ def test_single_days_equal_one_range_and_a_rerun_changes_nothing(real_data, tmp_
     assert snapshot() == as_range
 
 
-@pytest.mark.parametrize("name", ["yellow_tripdata_2009-01.csv", "yellow_tripdata_2015-01.csv"])
-def test_files_with_coordinates_are_refused(real_data, name):
-    assert f"{name} has coordinates" in cityflow("run", "trips", real_data / "tlc-samples" / name, exit_code=1)
+def test_files_with_coordinates_are_placed_in_zones(real_data):
+    months = ("yellow_tripdata_2009-01", "yellow_tripdata_2010-01", "green_tripdata_2014-01", "yellow_tripdata_2015-01")
+    files = [real_data / "tlc-samples" / f"{month}.csv" for month in months]
+    assert "column" not in cityflow("run", "trips", *files, real_data / "tlc" / "taxi_zones.zip")
+    lines = sum(bool(line.strip()) for file in files for line in file.read_text().splitlines()[1:])
+    assert value("select count(*) from validated.trips where payment_type_name <> 'unknown'") == lines
+    assert value("select bool_and((pickup_location_id is null) = (pickup_longitude = 0)) from raw.trips")
+    first = "select pickup_location_id, total_amount from validated.trips where source_row = 1 order by trip_date"
+    assert query(first)[0] == (148, Decimal("9.40"))
 
 
 @pytest.mark.parametrize("taxi_type", ["fhv", "fhvhv"])
