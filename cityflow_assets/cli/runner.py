@@ -142,6 +142,8 @@ def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_
                 day for day in tried if planner.ledger.entries(step.main, day) == earlier.entries(step.main, day)
             )
             failed.setdefault(step, set()).update(unchanged)
+        if not (failures or any(step.source and step.source.fetches for step in pipeline.steps)):
+            break
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
         publish(open_store(settings), answerable=[pipeline.name])

@@ -118,7 +118,7 @@ class Holdings:
             return
         signature = self._signature(delivery)
         known_signature, filed = self._known.get(delivery.number, ("", None))
-        if not (filed and known_signature == signature and filed.delivery == delivery):
+        if not (filed and known_signature == signature and filed.delivery is delivery):
             filed = self.as_it_stands(delivery)
             if filed.rows or not filed.contents.from_warehouse:
                 self._known[delivery.number] = signature, filed
@@ -133,7 +133,7 @@ class Holdings:
         return " ".join([self.version, *self._list_names([delivery.number])])
 
     def _contents(self, delivery: Delivery, signature: str) -> Contents:
-        key = f"{delivery.digest or delivery.landed_at}/{delivery.name}/{delivery.number}"
+        key = f"{delivery.number} {delivery.digest or delivery.landed_at} {delivery.name}"
         known_signature, *known = self._index.get(key, [""])
         if known_signature == signature:
             return Contents(*known)

@@ -77,6 +77,18 @@ class LandedRows(Source):
     def receive(self, store: Store, handover: Handover) -> Receipt:
         return receive(self.spec.name, store.settings, partial(self._review, store, handover))
 
+    def provide(self, request: Request) -> None:
+        """A subclass's `fetch` may simply put files into the landing folder."""
+
+        def states() -> dict[str, object]:
+            return {file.name: file.state for file in self.landing(request.settings).files()}
+
+        if self.fetches:
+            before = states()
+            self.fetch(request)
+            if request.store and states() != before:
+                self.receive(request.store, Handover())
+
     def intake(self, store: Store, handover: Handover) -> RowIntake:
         return RowIntake(self, store.settings, partial(self._stored_rows, store), handover)
 

@@ -86,12 +86,16 @@ class Delivery:
 class DeliveredFile(LandedFile):
     """A delivery's content, wherever it lies. Its facts are cached by name and content, so it is parsed once."""
 
-    content: str
+    delivery: Delivery
     locate: Callable[[], Path | LandedFile | None]
 
     @property
     def digest(self) -> str:
-        return self.content
+        return self.delivery.digest
+
+    @property
+    def cache_key(self) -> str:
+        return f"{self.digest or self.delivery.landed_at}/{self.name}"
 
     @cached_property
     def _found(self) -> Path | LandedFile | None:
@@ -174,8 +178,7 @@ class Journal:
             landed = self.landing.get(delivery.name)
             return landed if landed and landed.digest == delivery.digest else None
 
-        cache = self.landing.cache_of(f"{delivery.digest or delivery.landed_at}/{delivery.name}")
-        return DeliveredFile(delivery.name, self.landing.folder, cache, delivery.digest, locate)
+        return DeliveredFile(delivery.name, self.landing.folder, self.landing.cache, delivery, locate)
 
     def new_list(self) -> Path:
         """A path to write replaced lines to. Its name goes into `replaced_lines`."""
@@ -242,8 +245,10 @@ def _kept_name(digest: str, name: str) -> str:
 
 
 _CODEC = TypeAdapter(Delivery)
+# A run reads the journal several times, and nearly all its lines stay the same.
+_parsed_line = lru_cache(maxsize=2**15)(_CODEC.validate_json)
 
 
 @lru_cache(maxsize=8)
 def _parsed(text: bytes) -> tuple[Delivery, ...]:
-    return tuple(_CODEC.validate_json(line) for line in text.splitlines() if line.strip())
+    return tuple(map(_parsed_line, filter(bytes.strip, text.splitlines())))

@@ -39,7 +39,7 @@ class BucketFile(LandedFile):
 
     @cached_property
     def path(self) -> Path:
-        copies = self.cache.parent / "copies"
+        copies = self.cache_folder / "copies"
         remove_unused(copies)
         path = self.bucket.local(self.key, copies / digest(self.key, self._version))
         if self.bucket.version(self.key) != self._version:
@@ -64,7 +64,7 @@ class BucketLanding(Landing):
     def __init__(self, settings: Settings, pipeline: str) -> None:
         self._bucket, self._prefix = Bucket(settings), f"landing/{pipeline}"
         self._root = f"{self._bucket.root}/{self._prefix}"
-        self._cache = settings.cache / pipeline
+        self.cache = settings.cache / pipeline
         self.folder = cast(Path, _Address(self._root))
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
@@ -116,4 +116,4 @@ class BucketLanding(Landing):
     def _described(self, info: Any) -> BucketFile:
         name = info.path.removeprefix(f"{self._root}/")
         key = f"{self._prefix}/{name}"
-        return BucketFile(name, self.folder, self.cache_of(name), self._bucket, key, info.size, info.mtime.timestamp())
+        return BucketFile(name, self.folder, self.cache, self._bucket, key, info.size, info.mtime.timestamp())

@@ -41,8 +41,16 @@ class LandedFile:
     name: str
     """The path within the landing folder."""
     folder: Path
-    cache: Path
-    """Where this file's cached facts go, as a prefix of their paths."""
+    cache_folder: Path
+
+    @cached_property
+    def cache(self) -> Path:
+        """Where this file's cached facts go, as a prefix of their paths."""
+        return self.cache_folder / hashlib.sha256(os.fsencode(self.cache_key)).hexdigest()[:16]
+
+    @property
+    def cache_key(self) -> str:
+        return self.name
 
     @property
     def path(self) -> Path:
@@ -68,7 +76,7 @@ class LandedFile:
     @property
     def state(self) -> tuple[int, float, float]:
         """Its size, mtime and ctime, for watching a folder without reading its files."""
-        now = self.path.stat()
+        now = os.stat(f"{self.folder}/{self.name}")  # noqa: PTH116 - a Path for each of thousands of files is slow
         return now.st_size, now.st_mtime, now.st_ctime
 
     def fact(self, name: str, version: str, compute: Callable[[], Any]) -> Any:
@@ -122,7 +130,7 @@ class Landing:
     def __init__(self, settings: Settings, pipeline: str) -> None:
         shared = settings.lake.shared_landing
         self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)
-        self._cache = settings.cache / pipeline
+        self.cache = settings.cache / pipeline
 
     def files(self) -> list[LandedFile]:
         return self.listing()[0]
@@ -181,12 +189,12 @@ class Landing:
     def remembered(self, name: str) -> dict[str, Any]:
         """Facts about all the files, in one file of the cache: thousands of small ones would take long to open."""
         try:
-            return _from_json((self._cache / f"{name}.json").read_bytes())
+            return _from_json((self.cache / f"{name}.json").read_bytes())
         except (OSError, ValueError):
             return {}
 
     def remember(self, name: str, facts: Mapping[str, Any]) -> None:
-        with replacing(self._cache / f"{name}.json", durable=False) as draft:
+        with replacing(self.cache / f"{name}.json", durable=False) as draft:
             draft.write_text(json.dumps(facts))
 
     def read(self, name: str) -> bytes:
@@ -213,10 +221,7 @@ class Landing:
         return True
 
     def _file(self, name: str) -> LandedFile:
-        return LandedFile(name, self.folder, self.cache_of(name))
-
-    def cache_of(self, name: str) -> Path:
-        return self._cache / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+        return LandedFile(name, self.folder, self.cache)
 
 
 _from_json = lru_cache(maxsize=4)(json.loads)

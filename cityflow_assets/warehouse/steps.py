@@ -118,6 +118,14 @@ class Source(ABC):
         """Download or prepare what the request needs. The warehouse is not locked meanwhile."""
         return
 
+    def provide(self, request: Request) -> None:
+        """Fetch, and make ready for the load whatever that brings."""
+        self.fetch(request)
+
+    @property
+    def fetches(self) -> bool:
+        return type(self).fetch is not Source.fetch
+
     def files(self, build: Build) -> Collection[str]:
         """The names of the files that a build reads, for error messages."""
         return ()

@@ -123,7 +123,7 @@ class Writer:
         try:
             if step.source:
                 ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
-                step.source.fetch(Request(step, self.settings, ledger, days, self.chosen_parts, store=self.store))
+                step.source.provide(Request(step, self.settings, ledger, days, self.chosen_parts, store=self.store))
             with self.store.transaction((), days) as db:
                 # Decided in the transaction, so that it is true of the rows that are then read.
                 request = self._request(db, step, self._with_tied_days(db, step, days))

@@ -120,6 +120,24 @@ def test_a_source_declares_its_scope_and_how_its_deliveries_are_read(declare, tm
     assert standing("size", "things") == {(1,): 1, (11,): 1, (5,): 1}
 
 
+FETCHING = """
+from cityflow_assets.components.source import LandedRows
+
+class Feed(LandedRows):
+    def fetch(self, request):
+        folder = self.landing(request.settings).folder
+        folder.mkdir(parents=True, exist_ok=True)
+        for day in request.days:
+            (folder / f"{day}.csv").write_text(f"day,item,size\\n{day},a,1")
+"""
+
+
+def test_files_that_a_sources_own_fetch_lands_are_loaded(declare):
+    declare(FETCHING, source="mine:Feed")
+    cityflow("run", "things", "--from", "2024-01-31", "--to", "2024-02-01")
+    assert value("select sum(size) from validated.things") == 2
+
+
 def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, run):
     declare("def f(rows): return rows.loc[rows.index.repeat(rows['size'].astype(int))]", transform="mine:f")
     run("2024-01-01,a,2", "2024-01-01,b,0", "2024-01-01,c,x")
