@@ -10,13 +10,14 @@ from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.planning import Run
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.ledger import Ledger, add_up
 from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import open_store
 from cityflow_assets.warehouse.tables import Table
 
-MOST_REASONS = 10
+MOST_CAUSES = 10
 
 
 def print_summary(
@@ -55,16 +56,19 @@ def print_summary(
         kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
         kept = figures(after, kept_in, built_days).get("row_count", 0)
         with open_store(settings).read() as db:
-            reasons = _reasons(db, pipeline.rejected, built_days, parts)
+            causes = _causes(db, pipeline.rejected, built_days, parts)
             aside = "".join(_set_aside(db, pipeline, built_days, parts))
-        rejected = reasons[0][-1] if reasons else 0
-        click.echo(f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{aside}.")
-        for reason, count, place, _ in reasons:
-            click.echo(
-                printable(f"  {reason}: {count:,}" + (f" ({'first at ' * (count > 1)}{place})" if place else ""))
-            )
-        if unlisted := rejected - sum(each[1] for each in reasons):
+        faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]
+        skips = [each for each in causes if each[0].startswith(NOT_COUNTED)]
+        skipped = f", {sum(each[1] for each in skips):,} not counted" if skips else ""
+        rejected = sum(each[1] for each in faults)
+        click.echo(f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}.")
+        for cause in faults[:MOST_CAUSES]:
+            _print_cause(*cause)
+        if unlisted := sum(each[1] for each in faults[MOST_CAUSES:]):
             click.echo(f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})")
+        for cause in skips[:MOST_CAUSES]:
+            _print_cause(*cause)
     lines = []
     for table, table_days in built.items():
         if table_days:
@@ -84,12 +88,21 @@ def print_summary(
     print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
 
 
-def _reasons(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:
-    """The commonest reasons, each with its count, its first file and line, and the count of all rejected rows."""
-    place = "arg_min(concat_ws(' ', source_file, source_member, 'line', source_line), (source_file, source_row))"
-    figures = f"count(*), {place if 'source_line' in table.column_names else 'null'}, sum(count(*)) over ()"
-    counts = f"select reason, {figures} from ({{}}) group by 1 order by 2 desc, 1 limit {MOST_REASONS}"
-    return _rows(table, days, parts).run(db, inside=counts).fetchall()
+def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:
+    """Each cause of rejection, commonest first, with its count, its first file and line, and some of its values."""
+    first = "null as place, 0 as position"
+    if "source_line" in table.column_names:
+        place, position = "concat_ws(' ', source_file, source_member, 'line', source_line)", "(source_file, source_row)"
+        first = f"arg_min({place}, {position}) as place, min({position}) as position"
+    counts = f"select reason::varchar as reason, count(*) as row_count, {first} from rejected group by 1"
+    reasons = Query(counts, rejected=_rows(table, days, parts))
+    return Query.beside(__file__, "causes", reasons=reasons, not_counted=NOT_COUNTED).run(db).fetchall()
+
+
+def _print_cause(cause: str, count: int, place: str | None, examples: list[str] | None) -> None:
+    where = f" ({'first at ' * (count > 1)}{place})" if place else ""
+    values = f"{', such as' if count > 1 else ':'} {', '.join(examples)}" if examples else ""
+    click.echo(printable(f"  {cause}: {count:,}{where}{values}"))
 
 
 def _set_aside(

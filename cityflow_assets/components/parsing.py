@@ -1,18 +1,19 @@
 """Turns one landed file into typed Parquet, once: read it, then optionally transform it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from cityflow_assets.components.spec import SourceSpec
-from cityflow_assets.errors import BadData
+from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
+from cityflow_assets.settings.reading import KnownExport, ReadingRules
 from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, listed
+from cityflow_assets.sources.reader.layout import CURRENCY, TRACE_COLUMNS, Field, Layout, listed
 from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
 from cityflow_assets.warehouse.query import Connection, Query, parquet_rows, quoted
 
@@ -23,12 +24,17 @@ class Parsed:
     """Parquet with the declared columns and the reader's trace columns."""
     dated: bool = True
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    """How the file was read, for the run's summary."""
+    currency: str | None = None
+    """That of the rows that count, if the source has `one_currency` and the file names it."""
 
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
-    """A shipped pipeline's section of the settings overrides its spec."""
-    section = getattr(settings, spec.name, None)
-    headers = {spec.date if name == "date" else name: text for name, text in getattr(section, "columns", ()) if text}
+    """The pipeline's section of the settings overrides its spec."""
+    section = _section(spec.name, settings)
+    given = {name: getattr(section, name) or getattr(spec, name) for name in ReadingRules.model_fields}
+    headers = _by_column(getattr(section, "columns", {}), spec, f"[{spec.name}.columns]")
     fields = [
         Field(
             each.name,
@@ -37,13 +43,49 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
             each.required or each.name in headers,
             each.span,
             headers.get(each.name),
+            default=getattr(section, f"default_{each.name}", None),
+            default_setting=f"default_{each.name}" if hasattr(section, f"default_{each.name}") else None,
+            vague_name=each.vague_name,
+            prose=each.prose,
         )
         for each in spec.columns
         if not each.computed
     ]
-    ways = {name: getattr(section, name, None) or getattr(spec, name) for name in ("date_order", "decimal_mark")}
-    place = f"under [{spec.name}] in cityflow.toml" if hasattr(section, "date_order") else "in defs.yaml"
-    return Layout(fields, spec.format, spec.header, spec.member, settings_place=place, **ways)
+    given["layouts"] = [_with_column_names(each, spec) for each in (*section.layouts, *spec.layouts)]
+    return Layout(
+        fields,
+        spec.format,
+        spec.header,
+        spec.member,
+        date_field=spec.date if any(field.name == spec.date for field in fields) else None,
+        currency_field=replace(CURRENCY, header=headers.get(CURRENCY.name)) if spec.one_currency else None,
+        settings_place=f"under [{spec.name}] in cityflow.toml",
+        columns_place=f"under [{spec.name}.columns] in cityflow.toml" if spec.header else "",
+        **given,
+    )
+
+
+def _section(name: str, settings: Settings | None) -> ReadingRules:
+    section = settings and settings.sources.get(name, getattr(settings, name, None))
+    return section if isinstance(section, ReadingRules) else ReadingRules()
+
+
+def _with_column_names(export: KnownExport, spec: SourceSpec) -> KnownExport:
+    place = f"The layout {export.name}"
+    columns, defaults = _by_column(export.columns, spec, place), _by_column(export.defaults, spec, place)
+    return export.model_copy(update={"columns": columns, "defaults": defaults})
+
+
+def _by_column(values: Mapping[str, Any], spec: SourceSpec, place: str) -> dict[str, Any]:
+    """Checks that each key is a column. `date` stands for the source's date column."""
+    names = {each.name: each.name for each in spec.columns if not each.computed}
+    if spec.date in names:
+        names.setdefault("date", str(spec.date))
+    if spec.one_currency:
+        names[CURRENCY.name] = CURRENCY.name
+    if unknown := [name for name in values if name not in names]:
+        raise CityFlowError(f"{place} names {unknown[0]}, but the columns of {spec.name} are {', '.join(names)}.")
+    return {names[name]: value for name, value in values.items() if value}
 
 
 def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
@@ -53,7 +95,10 @@ def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
     if date_column and not dated and report["unknown_columns"]:
         others = listed(report["unknown_columns"])
         warnings.append(f"{file.name} has no date column, so it is filed under one day; not read: {others}.")
-    return Parsed(path, dated, warnings)
+    notes = [f"{file.name} is read as {name}." for name in report["layouts"]]
+    if count := report["skipped_totals"]:
+        notes.append(f"{file.name}: {count:,} totals row{'s' * (count > 1)} left out.")
+    return Parsed(path, dated, warnings, notes, report["currency"])
 
 
 def derived(file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Connection], Query]) -> Path:

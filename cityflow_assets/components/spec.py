@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings.deliveries import DeliveryRules
+from cityflow_assets.settings.reading import ReadingRules
 from cityflow_assets.warehouse.tables import Strategy
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -29,7 +30,9 @@ class ColumnSpec(Spec):
 
 class FileColumnSpec(ColumnSpec):
     aliases: list[str] = []
+    vague_name: bool = False
     required: bool = False
+    prose: bool = False
     span: tuple[int, int] | None = None
     computed: bool = False
     ignore_case: bool = False
@@ -69,7 +72,7 @@ class ExportSpec(Spec):
     title: str = ""
 
 
-class SourceSpec(TableSpec, DeliveryRules):
+class SourceSpec(TableSpec, ReadingRules, DeliveryRules):
     name: Name
     columns: list[FileColumnSpec]
     table: Name | None = None
@@ -77,8 +80,7 @@ class SourceSpec(TableSpec, DeliveryRules):
     format: str | None = None
     header: bool = True
     member: str | None = None
-    date_order: str | None = None
-    decimal_mark: str | None = None
+    one_currency: bool = False
     date: Name | None = None
     day: Name = "day"
     key_spans_rows: bool = False

@@ -45,7 +45,7 @@ def publish(
     settings = store.settings
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with turn(settings.home, "published files"), store.read() as db:
+    with turn(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
         marks = dict(Query.beside(__file__, "load_marks").run(db).fetchall())
         stored = dict(Query.beside(__file__, "stored_columns").run(db).fetchall())
         loaded = [each for each in pipelines(settings).values() if any(table.name in marks for table in each.tables)]
@@ -69,6 +69,17 @@ def publish(
         if name in answerable:
             raise failure
         log.warning("%s", failure)
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException) as error:
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        raise CityFlowError(
+            f"The reports are stored, but cannot be published to {folder} ({cause}); mend that and run again."
+        ) from error
 
 
 def _refresh(

@@ -12,6 +12,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings.automation import Automation, Mail
 from cityflow_assets.settings.lake import Lake
 from cityflow_assets.settings.pipelines import PipelineSections
+from cityflow_assets.settings.reading import FileReading
 from cityflow_assets.settings.section import comma_separated
 
 TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
@@ -59,6 +60,8 @@ class Settings(BaseSettings, PipelineSections):
     automation: Automation = Automation()
     mail: Mail = Mail()
     lake: Lake = Lake()
+    sources: dict[str, FileReading] = {}
+    """How your own sources' files are read, by name. `[meters]` is short for `[sources.meters]`."""
 
     @classmethod
     def settings_customise_sources(
@@ -101,6 +104,9 @@ def load_settings(**overrides: Any) -> Settings:
         written = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
         if "home" in written:
             raise CityFlowError(f"{file} cannot set home; use CITYFLOW_HOME.")
+        for name in written.keys() - Settings.model_fields.keys():
+            if (home / "pipelines" / name).is_dir():
+                written["sources"] = {**written.get("sources", {}), name: written.pop(name)}
         settings = Settings(**written)
         for name, value in {"home": home, **overrides}.items():
             Settings.__pydantic_validator__.validate_assignment(settings, name, value)
@@ -111,6 +117,6 @@ def load_settings(**overrides: Any) -> Settings:
             raise CityFlowError(f"There is no setting {name}; see {file} and CITYFLOW_* variables.") from None
         # The value stays out of the message, since it may be a secret.
         raise CityFlowError(f"The setting {name} is not valid: {mistake['msg']}.") from None
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise CityFlowError(f"The settings in {file} or CITYFLOW_* cannot be read: {error}.") from None
     return settings

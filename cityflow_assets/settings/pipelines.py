@@ -1,33 +1,22 @@
 """The sections of the pipelines."""
 
-from typing import Literal
-
 from pydantic import BaseModel, SecretStr
 
 from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules
-from cityflow_assets.settings.section import Section
+from cityflow_assets.settings.reading import FileReading, ReadingRules
 
 
-class Files(DeliveryRules):
-    date_order: Literal["day-first", "month-first", "year-first"] | None = None
-    """How to read a date such as 01/02/2024, where its column cannot settle that."""
-    decimal_mark: Literal[".", ","] | None = None
-    """How to read a number such as 1.234, where its column cannot settle that."""
-
-
-class RetailColumns(Section):
-    order_id: str | None = None
-    """The header of the order id. Unset, as for the others: the common ones are recognised."""
-    store: str | None = None
-    """The header of the store."""
-    amount: str | None = None
-    """The header of the amount."""
-    date: str | None = None
-    """The header of the order's date."""
+class Files(FileReading, DeliveryRules):
+    pass
 
 
 class Retail(Files):
-    columns: RetailColumns = RetailColumns()
+    default_store: str | None = None
+    """The store of rows that name none. Unset: such rows are rejected, unless a known export has a name for them."""
+
+
+class Tolls(ReadingRules, DeliveryRules):
+    """Its files have no headers to name."""
 
 
 class Events(Files):
@@ -35,7 +24,7 @@ class Events(Files):
     """An HTTP endpoint that is asked for each day, with `start_date` and an exclusive `end_date`."""
 
 
-class Recipes(DeliveryRules):
+class Recipes(Files):
     location: str = "published/recipe_chunks"
     """Where each day's chunks are saved as Parquet: a folder, taken from the data folder, or `s3://bucket/prefix`."""
     endpoint: str | None = None
@@ -51,7 +40,7 @@ class Recipes(DeliveryRules):
 class PipelineSections(BaseModel):
     trips: CorrectionLimits = CorrectionLimits()
     retail: Retail = Retail()
-    tolls: Files = Files()
+    tolls: Tolls = Tolls()
     events: Events = Events()
     bikes: Files = Files()
     recipes: Recipes = Recipes()

@@ -3,9 +3,11 @@ attributes:
   name: recipes
   description: Recipes cut into chunks for search, and saved as Parquet.
   columns:
-    - {name: recipe_name, description: The recipe's name., required: true}
-    - {name: ingredients, description: "Its ingredients; a list has one to a line.", required: true}
-    - {name: instructions, description: Its instructions., required: true}
+    - {name: recipe_name, description: The recipe's name., aliases: [title, name, recipe title], required: true}
+    - {name: ingredients, description: "Its ingredients; a list has one to a line.", required: true, prose: true,
+       aliases: [recipe ingredient, recipe ingredients]}
+    - {name: instructions, description: Its instructions., required: true, prose: true,
+       aliases: [directions, steps, method, recipe instructions]}
   day: recipe_date
 
   reports:

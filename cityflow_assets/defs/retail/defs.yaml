@@ -7,7 +7,7 @@ attributes:
     - name: order_date
       type: DATE
       aliases: [date, invoice date, sale date, sales date, transaction date, purchase date, ordered at, created at,
-        timestamp, datetime]
+        created date, timestamp, datetime]
     - name: order_id
       description: The order's id, which all its lines share. It may be missing.
       aliases: [invoice id, invoice no, invoice number, invoice, order no, order number, order, transaction id,
@@ -15,12 +15,14 @@ attributes:
     - name: store
       description: The store, as the file spells it.
       aliases: [branch, store name, shop, outlet, store id, branch id, shop id]
+      vague_name: true
       required: true
       ignore_case: true
     - name: amount
       type: DECIMAL(18,4)
       description: The line's amount; negative for a refund.
       aliases: [total, total amount, line total, order total, sales, sales amount, revenue]
+      vague_name: true
       required: true
   date: order_date
   day: order_date
@@ -28,6 +30,63 @@ attributes:
   key_spans_rows: true
   scope: store
   totals: [amount]
+  one_currency: true
+
+  layouts:
+    - name: Shopify orders
+      headers: [Name, Created at, Total, Lineitem quantity]
+      columns: {date: Created at, order_id: Name, store: Location, amount: Total}
+      defaults: {store: web}
+      skip:
+        - {reason: a further line of its order, header: Total, when: [""]}
+    - name: Square items
+      headers: [Date, Item, Qty, Gross Sales, Net Sales, Transaction ID]
+      columns: &square {date: Date, order_id: Transaction ID, store: Location, amount: Net Sales}
+      defaults: {store: Square}
+    - name: Square transactions
+      headers: [Date, Gross Sales, Net Sales, Total Collected, Transaction ID]
+      columns: *square
+      defaults: {store: Square}
+    - name: Stripe payments
+      headers: [id, Amount, Amount Refunded, Currency, Status]
+      columns: {date: [Created date (UTC), Created (UTC)], order_id: id, amount: Amount}
+      defaults: {store: Stripe}
+      skip:
+        - {reason: the payment was refunded in full, header: Status, when: [Refunded]}
+        - reason: the payment did not succeed
+          header: Status
+          unless: [Paid, Succeeded, Partially refunded, partially_refunded]
+    - name: WooCommerce orders
+      headers: [Date, "Order #", Status, Items sold]
+      columns: {date: Date, order_id: "Order #", amount: [Net sales, N. Revenue]}
+      defaults: {store: WooCommerce}
+      skip:
+        - {reason: the order was not paid, header: Status, when: [pending, failed, cancelled]}
+    - name: Etsy orders
+      headers: [Sale Date, Order ID, Order Value, Order Total]
+      columns: {date: Sale Date, order_id: Order ID, amount: Order Total}
+      defaults: {store: Etsy}
+      date_order: month-first
+    - name: Etsy order items
+      headers: [Sale Date, Order ID, Listing ID, Item Total]
+      columns: {date: Sale Date, order_id: Order ID, amount: Item Total}
+      defaults: {store: Etsy}
+      date_order: month-first
+    - name: Amazon orders
+      headers: [amazon-order-id, purchase-date, item-price]
+      columns: {date: purchase-date, order_id: amazon-order-id, store: sales-channel, amount: item-price}
+      defaults: {store: Amazon}
+      utc: true
+      skip:
+        - {reason: the order was cancelled, header: order-status, when: [Cancelled, Canceled]}
+        - {reason: the item was cancelled, header: item-status, when: [Cancelled, Canceled]}
+        - {reason: the item has no price yet, header: item-price, when: [""]}
+    - name: Amazon transactions
+      headers: [date/time, settlement id, type, order id, product sales]
+      columns: {date: date/time, order_id: order id, store: marketplace, amount: product sales}
+      defaults: {store: Amazon}
+      skip:
+        - {reason: neither an order nor a refund, header: type, unless: [Order, Refund]}
 
   reports:
     - name: validated.store_sales

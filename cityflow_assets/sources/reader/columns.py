@@ -11,16 +11,18 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.dates import day_of_midnight, read_moment, with_year_first
+from cityflow_assets.sources.reader.dates import Zoning, day_of_midnight, read_moment, with_year_first
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
 from cityflow_assets.sources.reader.numbers import read_number, suggests_point
-from cityflow_assets.sources.reader.table import NO_TEXT
+from cityflow_assets.sources.reader.prose import as_prose
+from cityflow_assets.sources.reader.table import NO_TEXT, tidy
 
 NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
@@ -65,6 +67,7 @@ class Column:
         self.ways_used: set[int] = set()
         self.readable = 0
         self.unreadable = ""
+        self.is_plain = True  # Whether every value so far was spelled plainly.
 
     @property
     def way(self) -> int:
@@ -107,6 +110,7 @@ class Column:
         return pc.coalesce(plain, values), problems
 
     def read_spellings(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        self.is_plain = False
         tally = pc.value_counts(text.drop_null())
         spellings = tally.field("values").to_pylist()
         counts = tally.field("counts").to_pylist()
@@ -160,12 +164,6 @@ class Column:
                 f"In {file_name}, column {self.field.name} has {quoted(self.examples[1 - self.way])}, "
                 f'which goes against the setting {self.setting} = "{self.ways[self.way]}".'
             )
-        if not self.readable and self.unreadable and (self.field.required or self.field.is_date):
-            lost = ", so its dates are lost or misspelled" if self.field.is_date else ""
-            raise BadData(
-                f"{file_name} has no value in column {self.field.name} that is {self.kind}{lost} "
-                f"(the first is {quoted(self.unreadable)})."
-            )
         return self.ways_used <= {self.way}
 
     def unsettled(self, file_name: str, cause: str, ways: Sequence[str] = ()) -> BadData:
@@ -174,6 +172,12 @@ class Column:
         if not self.settings_place:
             remedy = f"save the file with such values written like {self.clear_spelling}"
         return BadData(f"In {file_name}, column {self.field.name} {cause}; {remedy}.")
+
+
+class ProseColumn(Column):
+    def read(self, cells: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        texts = [text and as_prose(text) for text in cells.cast(pa.string()).to_pylist()]
+        return super().read(tidy(pa.array(texts, pa.string())))
 
 
 class BooleanColumn(Column):
@@ -191,9 +195,10 @@ class DateColumn(Column):
     clear_spelling = "2024-01-31"
     plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
 
-    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
+    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> None:
         super().__init__(field, layout, way, favours_point)
         self.order = layout.date_order
+        self.zoning = Zoning(ZoneInfo(layout.time_zone or NEW_YORK.key), bool(layout.time_zone), is_utc)
         # For days such as 24-01-15: the reading with the year first, and the two with the year last.
         self.short_days: dict[str, tuple[datetime | None, ...]] = {}
         self.may_be_midnights = field.type == "DATE"
@@ -201,22 +206,30 @@ class DateColumn(Column):
     def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         """Flask, pandas and JavaScript save a day as its midnight. In New York, that would be the day before."""
         if self.may_be_midnights:
-            spellings = pc.unique(text.drop_null())
+            spellings, is_utc = pc.unique(text.drop_null()), self.zoning.is_utc
             # A real time of day, or a plain date, shows that the column means what it says.
             moments = (each.as_py() for each in spellings)
             self.may_be_midnights = all(
-                day_of_midnight(each) or not any(read_moment(each[:LONGEST_VALUE])) for each in moments
+                day_of_midnight(each, is_utc) or not any(read_moment(each[:LONGEST_VALUE])) for each in moments
             )
             if self.may_be_midnights:
-                days = pa.array([day_of_midnight(each) or each for each in spellings.to_pylist()], pa.string())
+                days = pa.array([day_of_midnight(each, is_utc) or each for each in spellings.to_pylist()], pa.string())
                 text = days.take(pc.index_in(text, spellings))
         return super().read_text(text)
 
     def cast(self, text: pa.Array) -> pa.Array | None:
-        if pc.any(pc.match_substring_regex(text[:100], r":.*[-+Z]")).as_py():
-            moments = pc.local_timestamp(text.cast(pa.timestamp("us", NEW_YORK.key)))
+        naive, zoned = pa.timestamp("us"), pa.timestamp("us", self.zoning.zone.key)
+        has_zones = pc.any(pc.match_substring_regex(text[:100], r":.*[-+Z]")).as_py()
+        if has_zones and (self.zoning.moves_all or pc.all(pc.ends_with(text, "Z")).as_py()):
+            moments = pc.local_timestamp(text.cast(zoned))
+        elif self.zoning.is_utc:
+            if not pc.all(pc.match_substring(text, ":")).as_py():
+                return None
+            moments = pc.local_timestamp(text.cast(naive).cast(zoned))
+        elif has_zones:
+            moments = pc.replace_substring_regex(text, r"(:[\d.]+)[-+]\d\d:?\d\d$", r"\1").cast(naive)
         else:
-            moments = text.cast(pa.timestamp("us"))
+            moments = text.cast(naive)
         # Arrow knows a year 0, which Python and the calendar do not.
         return None if pc.any(pc.less(moments, datetime.min)).as_py() else moments.cast(self.type, safe=False)
 
@@ -224,7 +237,7 @@ class DateColumn(Column):
         in_full = with_year_first(text)
         if in_full and not self.order and (day := re.split("[ Tt,]", text)[0]) not in self.short_days:
             self.short_days[day] = (read_moment(in_full[: len(day) + 2])[0], *read_moment(day))
-        first, second = read_moment(in_full if in_full and self.order == "year-first" else text)
+        first, second = read_moment(in_full if in_full and self.order == "year-first" else text, self.zoning)
         return (first and first.date(), second and second.date()) if self.field.type == "DATE" else (first, second)
 
     def settle(self, file_name: str) -> bool:
@@ -312,9 +325,10 @@ class NumberColumn(Column):
         return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
 
 
-def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool) -> Column:
+def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> Column:
     if field.is_number:
         return NumberColumn(field, layout, way, favours_point)
     if field.is_date:
-        return DateColumn(field, layout, way, favours_point)
-    return (BooleanColumn if field.type == "BOOLEAN" else Column)(field, layout, way, favours_point)
+        return DateColumn(field, layout, way, favours_point, is_utc)
+    kind = BooleanColumn if field.type == "BOOLEAN" else ProseColumn if field.prose else Column
+    return kind(field, layout, way, favours_point)

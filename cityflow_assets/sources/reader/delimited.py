@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from statistics import mode
 
@@ -13,24 +14,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Layout
-from cityflow_assets.sources.reader.table import (
-    HEADER_SEARCH_ROWS,
-    Batch,
-    Header,
-    Row,
-    Table,
-    batched,
-    counting,
-    fields_named,
-    find_header,
-    tidy,
-)
+from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header
+from cityflow_assets.sources.reader.layout import Layout, quoted
+from cityflow_assets.sources.reader.matching import fields_named
+from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, counting, tidy
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 
 SEPARATORS = ",;\t|"
 HEAD_CHARS = 2**16
 BLOCK_CHARS = 2**22
+# The two cells that an unquoted 1,234.50 makes.
+THOUSANDS = re.compile(r"\D{0,5}[1-9]\d{0,2}")
+HUNDREDS = re.compile(r"\d{3}(\.\d+)?\D{0,5}")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
@@ -38,8 +33,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     with open_text(path, name) as file:
         parser = _Parser(Lines(file, name), layout)
-        found, unknown = list(parser.header.positions), parser.header.unknown
-        yield Table(name, parser.batches(), found, unknown, favours_point=parser.separator == ",")
+        yield Table(name, parser.batches(), parser.header.match, favours_point=parser.separator == ",")
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -57,8 +51,8 @@ def _choose_separator(head: Sequence[str], layout: Layout) -> str:
         rows, _ = _first_rows(head, separator)
         if not layout.header:
             return sum(len(row) >= len(layout.fields) for row in rows), sum(len(row) > 1 for row in rows)
-        header = rows[find_header(rows, layout.fields)]
-        return len(fields_named(header, layout.fields)), len(header)
+        header = rows[find_header(rows, layout)]
+        return len(fields_named(header, layout)), len(header)
 
     return max((mark for mark in SEPARATORS if any(mark in line for line in head)), key=merit, default=",")
 
@@ -74,23 +68,25 @@ class _Parser:
         self.separator = hint[1] if hint else _choose_separator(head, layout)
         rows, lines_before = _first_rows(head, self.separator)
         if layout.header:
-            index = find_header(rows, layout.fields)
+            index = find_header(rows, layout)
             for _ in range(lines_before[index]):
                 next(lines)
-            self.header = Header(self.next_record(), layout.fields, lines.name, above=rows[:index])
+            self.header = Header(self.next_record(len(rows[index]))[0], layout, lines.name, above=rows[:index])
             rows = rows[index + 1 :]
         else:
-            self.header = Header([field.name for field in layout.fields], layout.fields, lines.name)
+            self.header = Header([field.name for field in layout.fields], layout, lines.name)
         self.expected = "the header has" if layout.header else "the layout has"
         self.width = len(self.header.cells)
         self.named_width = max(i + 1 for i, cell in enumerate(self.header.cells) if cell.strip())
-        rows = [row for row in rows if len(row) >= self.named_width] or [list(self.header.cells)]
+        # Rows with a split number would hide how wide the others are.
+        rows = [row for row in rows if len(row) >= min(2, self.named_width) and not self.split_numbers(row)]
+        rows = rows or [[""] * self.width]
         self.usual_width = mode(map(len, rows))
         self.usually_ends_empty = mode(not "".join(row[self.width - 1 :]).strip() for row in rows)
 
     def batches(self) -> Iterator[Batch]:
         while True:
-            yield from batched(self.waiting_rows(), self.header.positions)
+            yield from batched(self.waiting_rows(), self.header.match)
             if not (block := self.lines.block(BLOCK_CHARS)):
                 return
             if batch := self.regular_batch(block):
@@ -100,11 +96,13 @@ class _Parser:
 
     def regular_batch(self, block: str) -> Batch | None:
         """The block's cells, if each of its lines is one whole, well-formed row of data."""
-        if '"' in block and (block.count('"', block.rfind("\n", 0, -1) + 1) % 2 or self.pads_quotes(block)):
+        if self.usual_width < self.named_width:
+            return None
+        if '"' in block and (block.count('"', block.rfind("\n", 0, -1) + 1) % 2 or self.has_odd_quotes(block)):
             return None
         names = [str(position) for position in range(self.usual_width)]
         wanted = {name: str(position) for name, position in self.header.positions.items()}
-        extra = names[self.width :]
+        extra = names[self.named_width :]
         data = block.encode()
         try:
             table = pyarrow.csv.read_csv(
@@ -130,48 +128,88 @@ class _Parser:
         if self.has_empty_or_header_row(cells):
             return None
         self.lines.number += count
-        return Batch(cells, counting(self.lines.number - count + 1, count), pa.nulls(count, pa.string()))
+        lines = counting(self.lines.number - count + 1, count)
+        whole_rows = None
+        if any(word in data for word in (b"otal", b"OTAL", b"Sum", b"SUM", b"esamt")):
+            whole_rows = pc.split_pattern(pa.array([block]), "\n").values[:count]
+        return Batch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
-    def pads_quotes(self, block: str) -> bool:
-        """Arrow would take a quote that follows a space for part of the text."""
-        return block.startswith(' "') or '\n "' in block or f'{self.separator} "' in block or '  "' in block
+    def has_odd_quotes(self, block: str) -> bool:
+        """Arrow would take a quote that follows a space for part of the text, and knows no backslash before one."""
+        return block.startswith(' "') or any(odd in block for odd in ('\n "', f'{self.separator} "', '  "', '\\"'))
 
     def has_empty_or_header_row(self, cells: dict[str, pa.Array]) -> bool:
-        name, position = next(iter(self.header.positions.items()))
-        if pc.any(pc.equal(pc.ascii_lower(cells[name]), self.header.cells[position].strip().lower())).as_py():
+        columns, spellings = list(cells.values()), pa.array(self.header.spellings)
+        if any(pc.any(pc.is_in(pc.ascii_lower(column), spellings)).as_py() for column in columns[:2]):
             return True
-        columns = cells.values()
         return all(c.null_count for c in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
 
     def waiting_rows(self) -> Iterator[Row]:
-        positions = self.header.positions.values()
         while self.lines.waiting:
             line = self.lines.number + 1
-            cells = self.next_record()
-            if not self.header.is_data(cells):
+            cells, texts = self.next_record(self.usual_width)
+            if not self.header.is_data(cells, line):
                 continue
-            problem = self.shape_problem(cells)
-            if problem and self.lines.number > line:
+            problem = self.shape_problem(cells, line)
+            if len(texts) > 1 and (problem or self.are_rows(texts)):
                 raise self.unclosed_quote(line)
             cells += [""] * (self.width - len(cells))
-            yield line, [cells[position] for position in positions], problem
+            yield line, [cells[position] for position in self.header.positions.values()], problem, "\t".join(cells)
 
-    def shape_problem(self, cells: list[str]) -> str | None:
+    def shape_problem(self, cells: list[str], line: int) -> str | None:
         count = len(cells)
+        if count == self.usual_width == self.named_width:
+            return None
+        surplus = count - self.usual_width
+        if not surplus and self.usually_ends_empty and "".join(cells[self.named_width :]).strip():
+            surplus = count - self.named_width
+        if 0 < surplus <= len(numbers := self.split_numbers(cells)):
+            raise BadData(
+                f"{self.lines.name} has {quoted(numbers[0])} on line {line} without quotes, so its comma shifts the "
+                "fields after it; save the file without thousands commas, or with quotes around such numbers."
+            )
         if self.named_width <= count <= self.width:
             return None
         if count > self.width and not "".join(cells[self.width :]).strip():
-            # An unquoted 1,234.50 pushes a value into a last column that other rows leave empty.
+            # An unquoted comma pushes a value into a last column that other rows leave empty.
             pushed = count > self.usual_width and self.usually_ends_empty and cells[self.width - 1].strip()
             if not pushed:
                 return None
         return f"{count} field{'s' * (count != 1)} where {self.expected} {self.width}"
 
-    def next_record(self) -> list[str]:
-        """The cells of the next line, and of as many more as its quotes span."""
-        first = next(self.lines, "")
+    def split_numbers(self, cells: Sequence[str]) -> list[str]:
+        """Neighbouring cells that could be one number. Two whole ones count only where money is read."""
+        if self.separator != ",":
+            return []
+        return [
+            f"{left},{right}"
+            for position, (left, right) in enumerate(pairwise(cells))
+            if THOUSANDS.fullmatch(left)
+            and HUNDREDS.fullmatch(right)
+            and ("." in right or position in self.header.fraction_positions)
+        ]
+
+    def are_rows(self, texts: Sequence[str]) -> bool:
+        """Whether the lines that a quoted value spans are whole rows, as between two stray quotes."""
+        mark = re.escape(self.separator)
+        well_quoted = re.compile(rf'(?<![^{mark}])"(?:[^"]|"")*"(?![^{mark}\n])')
+        plain = (well_quoted.sub(lambda value: value[0].replace(self.separator, ""), text) for text in texts)
+        rows = [text.split(self.separator) for text in plain]
+        if self.header.figure_positions:
+            return sum(self.header.has_figures(row, r".*\d") for row in rows) > 1
+        return len(rows) > 2 and all(len(row) == self.width > 1 for row in rows)
+
+    def next_record(self, width: int) -> tuple[list[str], list[str]]:
+        """The cells of the next line and of as many more as its quotes span, and those lines."""
+        texts = [first := next(self.lines, "")]
         if '"' not in first:
-            return first.rstrip("\n").split(self.separator)
+            return first.rstrip("\n").split(self.separator), texts
+        if '\\"' in first:
+            # A backslash is text, unless only as an escape it gives a whole row.
+            for spelling in (first, re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), first)):
+                with suppress(csv.Error):
+                    if len(cells := self.parse([spelling])) == width:
+                        return cells, texts
         start = self.lines.number
         ran_on = False
 
@@ -179,14 +217,22 @@ class _Parser:
             nonlocal ran_on
             yield first
             ran_on = True
-            yield from self.lines
+            for text in self.lines:
+                texts.append(text)
+                yield text
 
         try:
-            return next(csv.reader(record_lines(), delimiter=self.separator, skipinitialspace=True, strict=True))
+            return self.parse(record_lines()), texts
         except csv.Error as error:
             if ran_on:
                 raise self.unclosed_quote(start) from error
-            return _first_rows([first.rstrip("\n")], self.separator)[0][0]
+            return _first_rows([first.rstrip("\n")], self.separator)[0][0], texts
+
+    def parse(self, texts: Iterable[str]) -> list[str]:
+        return next(csv.reader(texts, delimiter=self.separator, skipinitialspace=True, strict=True))
 
     def unclosed_quote(self, line: int) -> BadData:
-        return BadData(f"{self.lines.name} has a quote on line {line} that is not closed where its value ends.")
+        return BadData(
+            f"{self.lines.name} has a quote on line {line} that is not closed where its value ends, and would swallow "
+            "the rows after it; remove the quote, or double it inside a quoted value."
+        )

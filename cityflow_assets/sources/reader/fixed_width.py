@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cityflow_assets.sources.reader.layout import Layout
-from cityflow_assets.sources.reader.table import Row, Table, batched, fields_named
+from cityflow_assets.sources.reader.matching import by_position, fields_named
+from cityflow_assets.sources.reader.table import Row, Table, batched
 from cityflow_assets.sources.reader.text import Lines, open_text
 
 
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[Table]:
-    names = [field.name for field in layout.fields]
+    match = by_position(layout)
     with open_text(path, name) as file:
-        yield Table(name, batched(_rows(Lines(file, name), layout), names), names, favours_point=True)
+        yield Table(name, batched(_rows(Lines(file, name), layout), match), match, favours_point=True)
 
 
 def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:
@@ -25,12 +26,12 @@ def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:
         if not text.strip("\x1a") or text in headings:
             continue
         cells = [text[span] for span in spans]
-        if in_heading and (fields_named(cells, layout.fields) or _is_rule(text) or _is_title(text, headings)):
+        if in_heading and (fields_named(cells, layout) or _is_rule(text) or _is_title(text, headings)):
             headings.add(text)
             continue
         in_heading = False
         problem = f"the line ends after {len(text)} characters" if len(text) < shortest else None
-        yield lines.number, cells, problem
+        yield lines.number, cells, problem, "\t".join(cells)
 
 
 def _is_rule(text: str) -> bool:

@@ -1,22 +1,27 @@
-"""JSON: an array of objects, one object a line, or a single object. The content tells which."""
+"""JSON: an array of objects, perhaps in an envelope, one object a line, or a single object. The content tells which."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout, match_present, quoted, require_columns
-from cityflow_assets.sources.reader.table import Row, Table, batched, cell_text, unknown_columns
+from cityflow_assets.sources.reader.layout import Field, Layout, header_key, quoted, require_columns
+from cityflow_assets.sources.reader.matching import Match, match_headers
+from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, cell_text
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 
 MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
+BATCH_ITEMS = 8192
+# An empty list shows no fields, so only its name tells an empty page of results from an error message.
+LIST_NAMES = {"data", "events", "items", "orders", "recipes", "records", "results", "rows"}
 
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+NESTED = {dict, list}
 SPACE = re.compile(r"\s*")
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -25,11 +30,10 @@ Item = tuple[int, Any, str | None]
 
 
 def read_json(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+    objects = _Objects(layout, name)
     with open_text(path, name) as file:
-        items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, name)
-        table = Table(name, has_totals=False, favours_point=True)
-        table.batches = batched(_rows(items, table, layout), [field.name for field in layout.fields])
-        yield table
+        items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, objects)
+        yield Table(name, objects.batches(items), has_totals=False, favours_point=True)
 
 
 def _is_json_lines(file: TextIO, name: str) -> bool:
@@ -53,11 +57,12 @@ def _parse_line(line: str, name: str) -> Any:
 def _line_items(lines: Lines) -> Iterator[Item]:
     for line in filter(str.strip, lines):
         value = _parse_line(line, lines.name)
-        problem = f"{quoted(line.strip())} is not valid JSON" if isinstance(value, Exception) else None
+        problem = f"line: {quoted(line.strip())} is not valid JSON" if isinstance(value, Exception) else None
         yield lines.number, value, problem
 
 
-def _document_items(file: TextIO, name: str) -> Iterator[Item]:
+def _document_items(file: TextIO, objects: "_Objects") -> Iterator[Item]:
+    name = objects.name
     text = "".join(islice(iter(lambda: file.read(2**20), ""), MAX_DOCUMENT_CHARS // 2**20 + 1))
     if len(text) > MAX_DOCUMENT_CHARS:
         raise BadData(
@@ -65,7 +70,7 @@ def _document_items(file: TextIO, name: str) -> Iterator[Item]:
             "JSON Lines has no such limit."
         )
     try:
-        for number, value in enumerate(_values(text), 1):
+        for number, value in enumerate(_values(text, objects), 1):
             yield number, value, None
     except (ValueError, ArithmeticError) as error:
         raise BadData(f"{name} is truncated or is not valid JSON ({error}).") from error
@@ -73,7 +78,7 @@ def _document_items(file: TextIO, name: str) -> Iterator[Item]:
         raise _too_deep(name) from None
 
 
-def _values(text: str) -> Iterator[Any]:
+def _values(text: str, objects: "_Objects") -> Iterator[Any]:
     """Top-level values, and the items of top-level arrays one by one, so that they are never all held."""
 
     def skip_space(position: int) -> int:
@@ -83,7 +88,7 @@ def _values(text: str) -> Iterator[Any]:
     while at < len(text):
         if text[at] != "[":
             value, at = DECODER.raw_decode(text, at)
-            yield value
+            yield from objects.unwrapped(value) if isinstance(value, dict) else [value]
         else:
             at = skip_space(at + 1)
             while not text.startswith("]", at):
@@ -98,36 +103,87 @@ def _values(text: str) -> Iterator[Any]:
         at = skip_space(at)
 
 
-def _rows(items: Iterator[Item], table: Table, layout: Layout) -> Iterator[Row]:
-    """Objects may differ in their keys, so the table's columns are those that any of them has."""
-    found: dict[str, str] = {}
-    unknown: dict[str, None] = {}
-    keys: list[str] = []
-    matched: dict[str, str] = {}
-    number = 0
-    for number, item, problem in items:
+class _Objects:
+    """Reads objects as rows. They may differ in their keys, so a batch's headers are those that any of them has."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self.layout, self.name = layout, name
+        # An object is no store or user, so for a required field only the values within it are headers.
+        whole = (field for field in layout.fields if field.prose or not field.required)
+        self.object_keys = {header_key(name) for field in whole if field.type == "VARCHAR" for name in field.headers}
+
+    def batches(self, items: Iterator[Item]) -> Iterator[Batch]:
+        found: set[str] = set()
+        all_headers: dict[str, None] = {}
+        has_items = False
+        while chunk := [(line, self.cells(item), problem) for line, item, problem in islice(items, BATCH_ITEMS)]:
+            has_items = True
+            headers = dict.fromkeys(chain.from_iterable(cells or () for _, cells, _ in chunk))
+            match = match_headers(list(headers), self.layout, is_sparse=True)
+            found |= match.supplied
+            all_headers |= headers
+            yield from batched(self.rows(chunk, match), match)
+        if has_items:
+            require_columns(found, list(all_headers), self.layout, self.name)
+
+    def rows(self, chunk: list[Item], match: Match) -> Iterator[Row]:
+        fields = {header: field for field in self.layout.fields for header in match.headers.get(field.name, ())}
+        wanted = [(header, fields.get(header)) for header in match.wanted]
+        for line, cells, problem in chunk:
+            if cells is None:
+                yield line, [None] * len(wanted), problem or "the item is not a JSON object", None
+            else:
+                yield line, [_text(cells.get(header), field) for header, field in wanted], None, None
+
+    def cells(self, item: Any) -> dict[str, Any] | None:
+        """An object's values, nested ones by their dotted path. None for anything else."""
         if not isinstance(item, dict):
-            yield number, [None] * len(layout.fields), problem or "the item is not a JSON object"
-            continue
+            return None
+        if NESTED.isdisjoint(map(type, item.values())):
+            return item
         if _is_too_deep(item):
-            raise _too_deep(table.name)
-        if list(item) != keys:
-            keys = list(item)
-            matched = match_present(keys, layout.fields, table.name)
-            found |= matched
-            unknown |= dict.fromkeys(unknown_columns(keys, matched))
-        yield number, [_text(item.get(matched.get(field.name)), field) for field in layout.fields], None
-    table.found, table.unknown = list(found), list(unknown)
-    if number:
-        require_columns(found, [*found.values(), *unknown], layout.fields, table.name)
+            raise _too_deep(self.name)
+        return self.flattened(item, "")
+
+    def flattened(self, item: dict[str, Any], prefix: str) -> dict[str, Any]:
+        cells: dict[str, Any] = {}
+        for key, value in item.items():
+            if isinstance(value, dict):
+                cells |= self.flattened(value, f"{prefix}{key}.")
+            if not isinstance(value, dict) or header_key(prefix + key) in self.object_keys:
+                cells[prefix + key] = value
+        return cells
+
+    def are_rows(self, values: Iterable[Any]) -> bool:
+        headers = [header for value in islice(values, 100) for header in self.cells(value) or ()]
+        match = match_headers(list(dict.fromkeys(headers)), self.layout, is_sparse=True)
+        return bool(match.headers) and all(f.name in match.supplied for f in self.layout.fields if f.needs_header)
+
+    def unwrapped(self, document: dict[str, Any]) -> list[Any]:
+        """The rows of a lone object: itself, the list for which it is the envelope, or its values."""
+        lists = {path: value for path, value in (self.cells(document) or {}).items() if isinstance(value, list)}
+        places = {quoted(path): value for path, value in lists.items() if self.are_rows(value)}
+        if self.are_rows([document]):
+            places["the outer object"] = [document]
+        if len(places) > 1:
+            raise BadData(f"{self.name} could have its rows in {' or in '.join(places)}; save only their list.")
+        if places:
+            return next(iter(places.values()))
+        if all(isinstance(value, dict) for value in document.values()) and self.are_rows(document.values()):
+            return list(document.values())
+        # Not rows as they stand, but these are what the error should list the keys of.
+        named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
+        return max(named, key=len, default=[document])
 
 
-def _text(value: Any, field: Field) -> str:
-    if isinstance(value, list) and field.type == "VARCHAR":
-        return "\n".join(_text(part, field).strip() for part in value if part is not None)
+def _text(value: Any, field: Field | None) -> str | None:
     if isinstance(value, list | dict):
+        if not field:
+            return None
+        if isinstance(value, list) and field.type == "VARCHAR" and not field.prose:
+            return "\n".join((_text(part, field) or "").strip() for part in value if part is not None)
         value = json.dumps(value, ensure_ascii=False, default=float)
-    text = cell_text(value, field.is_number)
+    text = cell_text(value, bool(field and field.is_number))
     return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
 
 

@@ -1,18 +1,24 @@
-"""What a source file is expected to hold. Standard library only, as the CLI imports this at start-up."""
+"""What a source file is expected to hold. It imports nothing heavy, as the CLI imports this at start-up."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from cityflow_assets.days import NEW_YORK
 from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.settings.reading import KnownExport
 
 FORMATS = ("csv", "tsv", "fixed", "json", "jsonl", "parquet", "xlsx")
 DATE_ORDERS = ("day-first", "month-first", "year-first")
 DECIMAL_MARKS = (".", ",")
 TRACE_COLUMNS = ("source_member", "source_row", "source_line", "problem")
 TYPES = ("VARCHAR", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "BOOLEAN")
+NOT_COUNTED = "not counted: "
+"""Starts the `problem` of a sound line that is left out on purpose, such as a failed payment."""
+MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,10 @@ class Field:
     required: bool = False
     span: tuple[int, int] | None = None
     header: str | None = None  # The only header that holds it, in place of its name and aliases.
+    default: str | None = None  # The text of rows that have none.
+    default_setting: str | None = None  # The setting with which a user gives the default.
+    vague_name: bool = False  # A header with its very name may mean something else, so it is no surer than an alias.
+    prose: bool = False  # Lists and objects become text for people to read.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", self.type.upper())
@@ -42,12 +52,19 @@ class Field:
         return (self.header,) if self.header else (self.name, *self.aliases)
 
     @property
+    def needs_header(self) -> bool:
+        return self.required and self.default is None
+
+    @property
     def is_number(self) -> bool:
         return self.type.startswith(("SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL"))
 
     @property
     def is_date(self) -> bool:
         return self.type in ("DATE", "TIMESTAMP")
+
+
+CURRENCY = Field("currency", "VARCHAR", ("currency code",))
 
 
 @dataclass(frozen=True)
@@ -60,7 +77,15 @@ class Layout:
     member: str | None = None  # A glob that picks an archive's members.
     date_order: str | None = None
     decimal_mark: str | None = None
-    settings_place: str = ""  # Where a user can set the two above, if anywhere.
+    time_zone: str | None = NEW_YORK.key  # With None, a time that is not in UTC is taken as written.
+    currency: str | None = None
+    dated_totals: str | None = None
+    ignore_other_dates: bool = False
+    layouts: Sequence[KnownExport] = ()
+    date_field: str | None = None  # The field that gives a row its day.
+    currency_field: Field | None = None  # Names the currency of a row's numbers. It is read, but not kept.
+    settings_place: str = ""  # Where a user can set date_order and the like, if anywhere.
+    columns_place: str = ""  # Where a user can name a field's header, if anywhere.
 
     def __post_init__(self) -> None:
         choices = {"format": FORMATS, "date_order": DATE_ORDERS, "decimal_mark": DECIMAL_MARKS}
@@ -75,6 +100,17 @@ class Layout:
         if self.format == "fixed" and not all(field.span for field in self.fields):
             raise CityFlowError("Every column of a fixed-width file needs a span.")
 
+    @property
+    def sought(self) -> Sequence[Field]:
+        """The fields for which headers are sought."""
+        is_extra = self.currency_field and all(field.name != self.currency_field.name for field in self.fields)
+        return [*self.fields, self.currency_field] if self.currency_field and is_extra else self.fields
+
+    def header_setting(self, field: Field, header: str) -> str:
+        """How a user says that a header holds a field, for a message."""
+        name = "date" if field.name == self.date_field else field.name
+        return f"{name} = {json.dumps(header, ensure_ascii=False)} {self.columns_place}"
+
 
 @lru_cache(maxsize=4096)
 def header_key(header: str) -> str:
@@ -83,38 +119,52 @@ def header_key(header: str) -> str:
 
 
 def match_columns(headers: Sequence[str], fields: Sequence[Field], file_name: str) -> dict[str, str]:
-    """The header that holds each field, by field name. Absent optional fields are left out."""
-    matched = match_present(headers, fields, file_name)
-    require_columns(matched, headers, fields, file_name)
-    return matched
-
-
-def match_present(headers: Sequence[str], fields: Sequence[Field], file_name: str) -> dict[str, str]:
-    """As `match_columns`, but a required field may be absent."""
-    by_key: dict[str, list[str]] = {}
-    for header in headers:
-        by_key.setdefault(header_key(header), []).append(header)
+    """The first header that could hold each field, by field name. Absent optional fields are left out."""
     matched = {}
     for field in fields:
-        keys = (header_key(name) for name in field.headers)
-        candidates = next((by_key[key] for key in keys if key and key in by_key), [])
-        if len(candidates) > 1:
-            raise BadData(f"{file_name} has more than one column for {field.name}: {listed(candidates)}.")
-        if candidates:
+        if candidates := headers_among(headers, field.headers):
+            refuse_repeated(candidates[:1], headers, field, file_name)
             matched[field.name] = candidates[0]
+    require_columns(matched, headers, Layout(fields), file_name)
     return matched
 
 
-def require_columns(found: Iterable[str], headers: Sequence[str], fields: Sequence[Field], file_name: str) -> None:
+def headers_among(headers: Iterable[str], names: Iterable[str]) -> list[str]:
+    """The headers that spell one of the names, in the order of the names."""
+    keys = list(dict.fromkeys(filter(None, map(header_key, names))))
+    found = [header for header in headers if header_key(header) in keys]
+    return sorted(found, key=lambda header: keys.index(header_key(header)))
+
+
+def refuse_repeated(chosen: Iterable[str], headers: Sequence[str], field: Field, file_name: str) -> None:
+    for header in chosen:
+        if len(alike := headers_among(headers, [header])) > 1:
+            raise BadData(f"{file_name} has more than one column for {field.name}: {listed(alike)}.")
+
+
+def require_columns(found: Iterable[str], headers: Sequence[str], layout: Layout, file_name: str) -> None:
     """Refuses a file that lacks a required field, or has none of the fields."""
     present = set(found)
-    absent = [field for field in fields if field.name not in present]
-    missing = [field for field in absent if field.required] or ([] if present else absent)
-    if missing:
-        raise BadData(
-            f"{file_name} has no column for {', '.join(field.headers[0] for field in missing)}; "
-            f"its columns are {listed(headers) or 'not named'}."
-        )
+    absent = [field for field in layout.fields if field.name not in present]
+    missing = [field for field in absent if field.needs_header] or ([] if present else absent)
+    if not missing:
+        return
+    message = (
+        f"{file_name} has no column for {', '.join(field.headers[0] for field in missing)}; "
+        f"its columns are {listed(headers) or 'not named'}."
+    )
+    if layout.columns_place:
+        message += f" Name the header with {layout.header_setting(missing[0], 'HEADER')}."
+    for field in (field for field in missing if field.default_setting):
+        message += f' If the file has no {field.name}, set {field.default_setting} = "NAME" {layout.settings_place}.'
+    raise BadData(message)
+
+
+def currency_clash(places: dict[str, str], layout: Layout) -> str:
+    """Why money cannot be added up. `places` has, for each currency, a line or file in which it is found."""
+    found = " and ".join(f"{currency} ({place})" for currency, place in list(places.items())[:5])
+    remedy = f'set currency = "{next(iter(places))}" {layout.settings_place} to count only that one'
+    return f"money in {found} is never added up; {remedy if layout.settings_place else 'give it one currency'}."
 
 
 def quoted(value: str) -> str:
@@ -123,4 +173,4 @@ def quoted(value: str) -> str:
 
 
 def listed(values: Sequence[str]) -> str:
-    return ", ".join(map(quoted, values[:40])) + (", ..." if len(values) > 40 else "")
+    return ", ".join(map(quoted, values[:MOST_LISTED])) + (", ..." if len(values) > MOST_LISTED else "")

@@ -3,7 +3,8 @@
 import re
 from decimal import Decimal
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CAD|AUD|BRL|CHF|MXN|INR|JPY)"
+from cityflow_assets.sources.reader.currencies import CURRENCY_MARK as _CURRENCY
+
 _AMOUNT = re.compile(
     rf"(?P<before>[-+( ]*(?:{_CURRENCY}[-+( ]*)?)"
     r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d{1,3})?"
@@ -26,7 +27,8 @@ _GRAMMARS = (_grammar(".", ","), _grammar(",", "."))
 
 def read_number(text: str) -> tuple[Decimal | None, Decimal | None]:
     """The value if the decimal mark is a point, and if it is a comma. None is no such reading."""
-    text = text.translate(_TYPOGRAPHY)
+    # Exports put an apostrophe before a minus, so that a spreadsheet sees no formula.
+    text = text.translate(_TYPOGRAPHY).removeprefix("'")
     amount = _AMOUNT.fullmatch(text)
     if not amount:
         zero = Decimal(0) if _ACCOUNTING_ZERO.fullmatch(text) else None

@@ -1,5 +1,6 @@
 """Parquet files, whose columns arrive typed, though not always as the layout has them."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,53 +9,64 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Layout, match_columns
-from cityflow_assets.sources.reader.table import BATCH_ROWS, Batch, Table, counting, tidy, unknown_columns
+from cityflow_assets.sources.reader.layout import Layout
+from cityflow_assets.sources.reader.matching import Match, match_table
+from cityflow_assets.sources.reader.table import BATCH_ROWS, Batch, Table, counting, tidy
 
 
 def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream, pre_buffer=False)
+            headers = _flattened(file.schema_arrow.empty_table()).column_names
         except (pa.ArrowException, OSError) as error:
             raise _corrupt(name) from error
-        headers = file.schema_arrow.names
-        matched = match_columns(headers, layout.fields, name)
-        batches = _batches(file, matched, name)
-        yield Table(
-            name,
-            batches,
-            list(matched),
-            unknown_columns(headers, matched),
-            has_totals=False,
-            favours_point=True,
-        )
+        match = match_table(headers, layout, name)
+        yield Table(name, _batches(file, match, name), match, has_totals=False, favours_point=True)
 
 
-def _batches(file: pq.ParquetFile, matched: dict[str, str], name: str) -> Iterator[Batch]:
+def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[Batch]:
     row = 1
     try:
-        for batch in file.iter_batches(BATCH_ROWS, columns=list(set(matched.values()))):
-            cells = {field: _flat(batch[header], header, name) for field, header in matched.items()}
-            yield Batch(cells, counting(row, len(batch)), pa.nulls(len(batch), pa.string()))
-            row += len(batch)
+        for batch in file.iter_batches(BATCH_ROWS, columns=match.wanted):
+            columns, count = _flattened(pa.table(batch)), len(batch)
+            cells = {}
+            for header in match.wanted:
+                values = columns.column(columns.column_names.index(header)).combine_chunks()
+                try:
+                    cells[header] = _plain(values)
+                except pa.ArrowException as error:
+                    if header not in match.unknown:
+                        cause = f"a column {header} of type {values.type}, which cannot be read as text"
+                        raise BadData(f"{name} has {cause}.") from error
+                    cells[header] = pa.nulls(count, pa.string())
+            yield Batch(match, cells, counting(row, count), pa.nulls(count, pa.string()))
+            row += count
     except (pa.ArrowException, OSError) as error:
         raise _corrupt(name) from error
 
 
-def _flat(values: pa.Array, header: str, name: str) -> pa.Array:
+def _flattened(table: pa.Table) -> pa.Table:
+    """The fields of a struct become columns, named by their dotted path."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _plain(values: pa.Array) -> pa.Array:
     """Numbers and times as they are, and all else as text."""
     kind = values.type
     if pa.types.is_timestamp(kind):
-        return values.cast(pa.timestamp("us", kind.tz), safe=False)
+        return values.cast(pa.timestamp("us", "UTC" if kind.tz in ("Etc/UTC", "+00:00") else kind.tz), safe=False)
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return values
-    try:
-        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        if pa.types.is_nested(kind.value_type):
+            texts = [each and json.dumps(each, ensure_ascii=False, default=str) for each in values.to_pylist()]
+            values = pa.array([text or None for text in texts], pa.string())
+        else:
             values = pc.binary_join(values.cast(pa.list_(pa.string())), "\n")
-        return tidy(values.cast(pa.string()))
-    except pa.ArrowException as error:
-        raise BadData(f"{name} has a column {header} of type {kind}, which cannot be read as text.") from error
+    return tidy(values.cast(pa.string()))
 
 
 def _corrupt(name: str) -> BadData:

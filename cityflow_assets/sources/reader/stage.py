@@ -9,19 +9,19 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.archives import Member, unpack
-from cityflow_assets.sources.reader.columns import Column, arrow_type, new_column
+from cityflow_assets.sources.reader.columns import arrow_type
+from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.delimited import read_delimited
 from cityflow_assets.sources.reader.fixed_width import read_fixed_width
 from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.sources.reader.parquet import read_parquet
-from cityflow_assets.sources.reader.table import Batch, Table, counting
-from cityflow_assets.sources.reader.totals import MISMATCH, Totals
+from cityflow_assets.sources.reader.table import Table, counting
+from cityflow_assets.sources.reader.table_typing import TableTyping, Ways
 from cityflow_assets.sources.reader.workbook import read_workbook
 
 T = TypeVar("T")
@@ -37,6 +37,8 @@ READERS: dict[str, Callable[[Path, str, Layout], Iterator[Table]]] = {
     "parquet": read_parquet,
     "xlsx": read_workbook,
     "xlsm": read_workbook,
+    "xls": read_workbook,
+    "ods": read_workbook,
 }
 
 
@@ -49,6 +51,8 @@ class Staged:
     unknown_columns: list[str]
     skipped_totals: int
     skipped_parts: list[str]  # Sheets and archive members that were not read.
+    layouts: list[str]  # The known exports that it was read as.
+    currency: str | None
 
 
 def stage(path: Path, layout: Layout, target: Path) -> Staged:
@@ -92,7 +96,7 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 class _Reading:
     """One pass over a file. `ways` holds how each table's columns were found to be written."""
 
-    def __init__(self, file_name: str, layout: Layout, ways: dict[tuple[int, str], int]) -> None:
+    def __init__(self, file_name: str, layout: Layout, ways: dict[int, Ways]) -> None:
         self.file_name = file_name
         self.layout = layout
         self.ways = ways
@@ -102,12 +106,15 @@ class _Reading:
         self.found: set[str] = set()
         self.unknown: list[str] = []
         self.skipped_parts: list[str] = []
+        self.layouts: list[str] = []
+        self.currencies = Currencies(layout, file_name)
         self.misread = False
 
     def summary(self) -> Staged:
         found = [field.name for field in self.layout.fields if field.name in self.found]
         unknown, skipped = list(dict.fromkeys(self.unknown)), list(dict.fromkeys(self.skipped_parts))
-        return Staged(self.rows, found, unknown, self.skipped_totals, skipped)
+        layouts, currency = list(dict.fromkeys(self.layouts)), self.currencies.only_one
+        return Staged(self.rows, found, unknown, self.skipped_totals, skipped, layouts, currency)
 
     def batches(self, members: list[Member]) -> Iterator[pa.RecordBatch]:
         for member in self.data_members(members):
@@ -116,7 +123,9 @@ class _Reading:
                 for table in READERS[self.format_of(member, name)](member.path, name, self.layout):
                     yield from self.table_batches(table, "/".join(filter(None, (member.name, table.sheet))))
             except UnicodeError as error:
-                raise BadData(f"{name} is cut short in a character, or mixes text encodings.") from error
+                raise BadData(
+                    f"{name} is not text in just one of UTF-8, UTF-16 with a byte-order mark and Windows-1252."
+                ) from error
 
     def data_members(self, members: list[Member]) -> list[Member]:
         """With no glob to go by, an archive's read-me and pictures are told from its data by name."""
@@ -131,56 +140,22 @@ class _Reading:
         has_spans = all(field.span for field in self.layout.fields)
         format = self.layout.format or ("fixed" if has_spans else member.suffix[1:])
         if format not in READERS:
-            raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet or XLSX file.")
+            raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet, XLSX, XLS or ODS file.")
         return format
 
     def table_batches(self, table: Table, member: str) -> Iterator[pa.RecordBatch]:
         self.tables_read += 1
-        columns = {
-            f.name: new_column(f, self.layout, self.ways.get((self.tables_read, f.name)), table.favours_point)
-            for f in self.layout.fields
-        }
-        totals = Totals([f for f in self.layout.fields if f.name in table.found]) if table.has_totals else None
-        rows_before = self.rows
+        typing = TableTyping(table, self.layout, self.ways.setdefault(self.tables_read, {}), self.currencies)
         for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):
             assert batch is not None
-            typed = self.typed(batch, columns, totals, member, is_last=following is None)
-            self.rows += len(typed)
-            yield typed
-        for name, column in columns.items():
-            self.misread |= not column.settle(table.name)
-            self.ways[self.tables_read, name] = column.way
-            if column.field.required and not column.readable and self.rows > rows_before:
-                raise BadData(f"{table.name} has no values in the required column {name}.")
-        self.found.update(table.found)
-        self.unknown += table.unknown
+            *fields, lines, problems = typing.typed(batch, is_last=following is None)
+            members = pa.repeat(pa.scalar(member or None, pa.string()), len(lines))
+            numbers = counting(self.rows + 1, len(lines))
+            self.rows += len(lines)
+            yield pa.record_batch([*fields, members, numbers, lines, problems], schema=self.schema)
+        self.misread |= not typing.settle()
+        self.skipped_totals += typing.skipped_totals
+        self.found.update(typing.found)
+        self.unknown += typing.unknown
+        self.layouts += typing.layouts
         self.skipped_parts += table.skipped_sheets
-
-    def typed(
-        self, batch: Batch, columns: dict[str, Column], totals: Totals | None, member: str, is_last: bool
-    ) -> pa.RecordBatch:
-        count = len(batch.lines)
-        values, problems = {}, batch.problems
-        for name, column in columns.items():
-            if name not in batch.cells:
-                values[name] = pa.nulls(count, column.type)
-                continue
-            values[name], unreadable = column.read(batch.cells[name])
-            if unreadable is not None:
-                problems = pc.coalesce(problems, unreadable)
-        skipped, mismatched = totals.find(batch.cells, values, count, is_last) if totals else ([], [])
-        if mismatched:
-            problems = pc.if_else(_among(mismatched, count), MISMATCH, problems)
-        arrays = [*values.values(), batch.lines, problems]
-        if skipped:
-            self.skipped_totals += len(skipped)
-            arrays = [array.filter(pc.invert(_among(skipped, count))) for array in arrays]
-        *fields, lines, problems = arrays
-        members = pa.repeat(pa.scalar(member or None, pa.string()), len(lines))
-        return pa.record_batch(
-            [*fields, members, counting(self.rows + 1, len(lines)), lines, problems], schema=self.schema
-        )
-
-
-def _among(rows: list[int], count: int) -> pa.Array:
-    return pc.is_in(counting(0, count), pa.array(rows, pa.int64()))

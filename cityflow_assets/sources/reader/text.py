@@ -1,6 +1,5 @@
 """Opens a text file, whatever its encoding and line ends, and hands out its lines."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +9,9 @@ import charset_normalizer
 
 from cityflow_assets.errors import BadData
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# With the codec for each. The first that fits is taken: the library's own ranking reads a UTF-8 € as Windows-1252.
+ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
 MAX_LINE_CHARS = 4 * 2**20
-# Accented letters, punctuation, emoji and words in other scripts. Windows-1252 text does not spell these by chance.
-SURELY_UTF8 = re.compile("[\xa0-\u017f\u2010-\u2122\ufeff\U0001f000-\U0001faff]|[^\0-\x7f]{2}")
 
 
 class Lines:
@@ -52,35 +50,26 @@ class Lines:
 
 @contextmanager
 def open_text(path: Path, name: str) -> Iterator[TextIO]:
-    with path.open(encoding=_encoding(path, name)) as file:
+    # Odd-looking text is still text, hence the threshold.
+    matches = charset_normalizer.from_bytes(
+        _sample(path), cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False
+    )
+    possible = {encoding for match in matches for encoding in match.could_be_from_charset}
+    codec = next((codec for encoding, codec in ENCODINGS.items() if encoding in possible), "utf_8")
+    with path.open(encoding=codec) as file:
         opening = file.read(4096)
         if opening.count("\0") > len(opening) / 3 or opening.startswith(("PK\3\4", "PAR1")):
-            raise BadData(f"{name} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252.")
+            raise UnicodeError
         if len(opening) < 4096 and not opening.strip():
             raise BadData(f"{name} is empty.")
         file.seek(0)
         yield file
 
 
-def _encoding(path: Path, name: str) -> str:
-    """Judged on the first stretch that is not ASCII, which may lie anywhere in a large file."""
+def _sample(path: Path) -> bytes:
+    """The first stretch that is not ASCII, since a whole file may not fit in memory."""
     with path.open("rb") as file:
         while (sample := file.read(2**16) + file.readline(MAX_LINE_CHARS)) and sample.isascii():
             pass
-    if not sample:
-        return "utf_8"
-    # The padding completes a UTF-16 line end. Odd-looking text is still text, hence the threshold.
-    matches = charset_normalizer.from_bytes(
-        sample + bytes(len(sample) % 2), cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise BadData(f"{name} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252.")
-    if match.encoding == "cp1252" and _holds_utf8(path):
-        raise BadData(f"{name} mixes UTF-8 with another text encoding, or is damaged; save it again as UTF-8.")
-    return match.encoding.replace("utf_8", "utf_8_sig")
-
-
-def _holds_utf8(path: Path) -> bool:
-    with path.open(encoding="utf_8", errors="ignore") as file:
-        return any(not text.isascii() and SURELY_UTF8.search(text) for text in iter(lambda: file.read(2**20), ""))
+    # The padding completes a UTF-16 line end.
+    return sample + bytes(len(sample) % 2)

@@ -8,10 +8,19 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cityflow_assets.sources.reader.layout import Field
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import Field, Layout, quoted
+from cityflow_assets.sources.reader.table import Batch
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
+# A label among a row's cells, which need not be one that is read.
+LABELLED_ROW = (
+    r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: for [^,;\t|"]+)?|sum|summe|gesamt)'
+    r'[:" ]*(?:$|[,;\t|])'
+)
+LABEL_WORDS = "(?i)total|sum|gesamt"
+NO_NAME = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # Nothing but a total is called that.
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
 Columns = dict[str, pa.Array]
@@ -20,7 +29,8 @@ Columns = dict[str, pa.Array]
 class Totals:
     """Follows one table's batches, keeping the sum of each number column."""
 
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(self, fields: Sequence[Field], layout: Layout, table_name: str) -> None:
+        self.layout, self.table_name = layout, table_name
         self.numbers = [field.name for field in fields if field.is_number]
         self.dates = [field.name for field in fields if field.is_date]
         self.texts = [field.name for field in fields if field.type == "VARCHAR"]
@@ -29,16 +39,29 @@ class Totals:
         self.rows = 0
         self.sums_lack_rows = False
 
-    def find(self, cells: Columns, values: Columns, count: int, is_last: bool) -> tuple[list[int], list[int]]:
+    def find(self, batch: Batch, values: Columns, is_last: bool) -> tuple[list[int], list[int]]:
         """The batch's totals rows, and the rows that look like one but do not add up."""
         totals: list[int] = []
         mismatched: list[int] = []
-        summed = 0
-        for row, labelled, has_gap in self.suspects(cells, values, count, is_last):
+        summed, count = 0, len(batch.lines)
+        undated = {row: marks for row, *marks in self.suspects(batch.cells, values, count, is_last)}
+        dated = self.dated_labels(batch, values)
+        for row in sorted(undated.keys() | dated.keys()):
             self.add(values, summed, row)
             summed = row
             figures = {name: values[name][row].as_py() for name in self.numbers if values[name][row].is_valid}
             matches = [self.is_sum(name, float(figure)) for name, figure in figures.items()]
+            if row in dated:
+                adds_up = any(match and figure for match, figure in zip(matches, figures.values(), strict=True))
+                if self.is_dated_total(dated[row], adds_up, batch.lines[row].as_py()):
+                    (totals if adds_up else mismatched).append(row)
+                    summed = row + 1
+                if adds_up:
+                    self.add(values, summed, row + 1)
+                    summed = row + 1
+                    self.start_subtotal()
+                continue
+            labelled, has_gap = undated[row]
             adds_up = (any(matches) and (has_gap or all(matches))) or (labelled and has_gap and not self.numbers)
             ends_table = is_last and row == count - 1
             if not (adds_up or ends_table) or not self.has_shape_of_totals(values, row, labelled, has_gap):
@@ -46,11 +69,36 @@ class Totals:
             if adds_up:
                 totals.append(row)
                 summed = row + 1
-                self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
+                self.start_subtotal()
             elif labelled and figures and (has_gap or self.sums_lack_rows):
                 mismatched.append(row)
         self.add(values, summed, count)
         return totals, mismatched
+
+    def dated_labels(self, batch: Batch, values: Columns) -> dict[int, str]:
+        """The label of each dated row that has one."""
+        if batch.whole_rows is None or not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
+            return {}
+        is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
+        rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring_regex(batch.whole_rows, LABEL_WORDS)))
+        labels = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
+        return {row: found["label"] for row, found in zip(rows.to_pylist(), labels, strict=True) if found}
+
+    def is_dated_total(self, label: str, adds_up: bool, line: int) -> bool:
+        """A dated row may also be a sale of something with Total in its name."""
+        if NO_NAME.fullmatch(label) or (adds_up and self.layout.dated_totals == "skip"):
+            return True
+        if adds_up and self.rows > 1:
+            place = self.layout.settings_place
+            remedy = f'Set dated_totals = "skip" or "keep" {place}' if place else "Remove it"
+            raise BadData(
+                f"In {self.table_name}, line {line} has a date, but is labelled {quoted(label)} and is the sum of "
+                f"the rows above, which it would count twice. {remedy}."
+            )
+        return False
+
+    def start_subtotal(self) -> None:
+        self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
 
     def suspects(self, cells: Columns, values: Columns, count: int, is_last: bool) -> list[tuple]:
         """Undated rows that end the table, name a subtotal, or have a label and a gap in a mostly filled column."""

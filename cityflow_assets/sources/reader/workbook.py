@@ -1,28 +1,54 @@
-"""XLSX workbooks. Every visible sheet that has the required columns is read; the others are named."""
+"""XLSX, XLS and ODS workbooks. Every visible sheet that has the required columns is read; the others are named."""
 
+import errno
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Layout, quoted
-from cityflow_assets.sources.reader.table import (
-    HEADER_SEARCH_ROWS,
-    Header,
-    Row,
-    Table,
-    batched,
-    cell_text,
-    fields_named,
-    find_header,
-)
+from cityflow_assets.sources.archives import DAMAGE
+from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header, has_needed
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, quoted
+from cityflow_assets.sources.reader.matching import fields_named
+from cityflow_assets.sources.reader.sheet_survey import SheetSurvey, column_letters, survey_sheets
+from cityflow_assets.sources.reader.table import Row, Table, batched, cell_text
 
-# A workbook is held in memory whole.
+# A workbook is held in memory whole, and each cell up to a sheet's last row and column takes 32 bytes, even if empty.
 MAX_UNPACKED_BYTES = 512 * 2**20
+MAX_CELLS = 16_000_000
+MERGED = f"{NOT_COUNTED}its figure is merged with the row above"
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    cells: CalamineSheet
+    survey: SheetSurvey
+
+    @property
+    def first_column(self) -> int:
+        """Rows start at the top of the sheet, but at the first column that has a value."""
+        return self.cells.start[1] if self.cells.start else 0
+
+    def rows(self) -> Iterator[tuple[list[Any], dict[int, Any]]]:
+        """Each row's values, and by position those that merged cells bring down from a row above."""
+        starts = defaultdict(list)
+        merged = self.cells.merged_cell_ranges if self.survey.merged is None else self.survey.merged
+        for (top, left), (bottom, _) in merged:
+            starts[top].append((left - self.first_column, bottom))
+        spanning: list[tuple[int, int, Any]] = []
+        rows: Iterator[list[Any]] = self.cells.iter_rows(preserve_errors=True)
+        for row, values in enumerate(rows):
+            spanning = [each for each in spanning if each[1] >= row]
+            yield values, {position: value for position, _, value in spanning}
+            spanning += [(at, bottom, values[at]) for at, bottom in starts.get(row, ()) if 0 <= at < len(values)]
 
 
 def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[Table]:
@@ -31,10 +57,9 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[Table]:
         raise BadData(f"{name} is empty.")
     names = [field.name for field in layout.fields]
     heads = {sheet.name: _down_to_header(sheet, layout) if layout.header else [names] for sheet in sheets}
-    named = {title: fields_named(rows[-1], layout.fields) for title, rows in heads.items()}
-    required = {field.name for field in layout.fields if field.required}
+    named = {title: fields_named(rows[-1], layout) for title, rows in heads.items()}
     # With no usable sheet, the nearest is read, so that the error names what it lacks.
-    usable = [sheet for sheet in sheets if named[sheet.name] and named[sheet.name] >= required]
+    usable = [sheet for sheet in sheets if named[sheet.name] and has_needed(named[sheet.name], layout)]
     usable = usable or [max(sheets, key=lambda sheet: len(named[sheet.name]))]
     for sheet in usable:
         if named[sheet.name] != named[usable[0].name]:
@@ -47,41 +72,83 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[Table]:
         title = sheet.name if len(usable) > 1 else None
         label = f"{name}, sheet {quoted(title)}," if title else name
         *titles, cells = heads[sheet.name]
-        header = Header(cells, layout.fields, label, above=titles)
-        batches = batched(_rows(sheet, len(titles) + layout.header, header, layout), header.positions)
-        yield Table(label, batches, list(header.positions), header.unknown, title, skipped)
+        header, header_line = Header(cells, layout, label, above=titles), len(titles) + layout.header
+        _refuse_unsaved_formulas(sheet, header_line, header)
+        yield Table(label, batched(_rows(sheet, header_line, header), header.match), header.match, title, skipped)
 
 
-def _load(path: Path, name: str) -> tuple[list[CalamineSheet], list[str]]:
+def _load(path: Path, name: str) -> tuple[list[_Sheet], list[str]]:
     """The visible sheets that hold anything, and the names of the hidden ones."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(info.file_size for info in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise BadData(
-                    f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB for a workbook."
-                )
+        surveys = _survey(path, name)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
         hidden = [tab.name for tab in tabs if tab.visible != SheetVisibleEnum.Visible]
-        sheets = [book.get_sheet_by_name(tab.name, load_merged_cells=False) for tab in tabs if tab.name not in hidden]
-    except (zipfile.BadZipFile, CalamineError) as error:
+        sheets = []
+        for title in (tab.name for tab in tabs if tab.name not in hidden):
+            survey = surveys.get(title, SheetSurvey())
+            sheets.append(_Sheet(title, book.get_sheet_by_name(title, load_merged_cells=survey.merged is None), survey))
+    except (*DAMAGE, CalamineError, ParseError, KeyError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise BadData(
-            f"{name} is truncated, locked by a password, too large or not an XLSX workbook ({error})."
+            f"{name} is truncated, locked by a password, too large or not an XLSX, XLS or ODS workbook ({error})."
         ) from error
-    return [sheet for sheet in sheets if sheet.start], hidden
+    return [sheet for sheet in sheets if sheet.cells.start], hidden
 
 
-def _down_to_header(sheet: CalamineSheet, layout: Layout) -> list[list[str]]:
+def _survey(path: Path, name: str) -> dict[str, SheetSurvey]:
+    """Refuses a workbook that would fill the memory. An XLS file is no zip, and its format limits a sheet's size."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return {}
+    with zipfile.ZipFile(path) as archive:
+        if sum(info.file_size for info in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise BadData(f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB for a workbook.")
+        surveys = survey_sheets(archive)
+    sizes = {title: survey.rows * survey.columns for title, survey in surveys.items()}
+    if sum(sizes.values()) > MAX_CELLS:
+        largest = surveys[title := max(sizes, key=sizes.__getitem__)]
+        raise BadData(
+            f"{name} spans more than the limit of {MAX_CELLS:,} cells, as sheet {quoted(title)} reaches row "
+            f"{largest.rows} and column {column_letters(largest.columns)}; delete any stray cell there, "
+            "or save the sheet as CSV."
+        )
+    return surveys
+
+
+def _down_to_header(sheet: _Sheet, layout: Layout) -> list[list[str]]:
     """The sheet's opening rows, of which the last is the header."""
-    rows = [[cell_text(value) for value in row] for row in islice(sheet.iter_rows(), HEADER_SEARCH_ROWS)]
-    return rows[: find_header(rows, layout.fields) + 1]
+    rows = [
+        [cell_text(merged.get(position, value)) for position, value in enumerate(values)]
+        for values, merged in islice(sheet.rows(), HEADER_SEARCH_ROWS)
+    ]
+    return rows[: find_header(rows, layout) + 1]
 
 
-def _rows(sheet: CalamineSheet, header_line: int, header: Header, layout: Layout) -> Iterator[Row]:
-    wanted = [(header.positions[f.name], f.is_number) for f in layout.fields if f.name in header.positions]
-    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
-    for line, values in islice(enumerate(rows, 1), header_line, None):
-        if header.is_data([str(value) for value in values]):
-            values += [""] * (len(header.cells) - len(values))
-            yield line, [cell_text(values[position], as_number) for position, as_number in wanted], None
+def _refuse_unsaved_formulas(sheet: _Sheet, header_line: int, header: Header) -> None:
+    read = {header.positions[each] for headers in header.match.headers.values() for each in headers}
+    for row, column in sheet.survey.unsaved:
+        if row >= header_line and column - sheet.first_column in read:
+            raise BadData(
+                f"{header.name} has a formula with no saved value in cell {column_letters(column + 1)}{row + 1}; "
+                "open the workbook in a spreadsheet program and save it."
+            )
+
+
+def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
+    figures = (header.match.headers.get(field.name, ()) for field in header.layout.fields if field.is_number)
+    numbers = {each for headers in figures for each in headers}
+    for line, (values, merged) in islice(enumerate(sheet.rows(), 1), header_line, None):
+        if not header.is_data(texts := [str(value) for value in values], line):
+            continue
+        values += [""] * (len(header.cells) - len(values))
+        cells, problem = [], None
+        for name, position in header.positions.items():
+            value = merged.get(position, values[position])
+            if name in numbers and position in merged:
+                # An order's total, merged over its lines, counts once.
+                value, problem = None, MERGED
+            cells.append(cell_text(value, name in numbers))
+        yield line, cells, problem, "\t".join(texts)

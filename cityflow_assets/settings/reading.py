@@ -1,0 +1,65 @@
+"""The settings that say how a pipeline's files are read. A source's `defs.yaml` takes the same ones."""
+
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, model_validator
+
+from cityflow_assets.settings.section import Section
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("it must name a time zone, such as America/Los_Angeles") from None
+    return name
+
+
+class Skip(Section):
+    """Lines that are not counted: those whose value under `header` is among `when`, or is not among `unless`."""
+
+    reason: str
+    header: str
+    when: list[str] = []
+    unless: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_one_condition(self) -> Self:
+        if bool(self.when) == bool(self.unless):
+            raise ValueError("it needs either `when` or `unless`")
+        return self
+
+
+class KnownExport(Section):
+    """The layout of one program's export. docs/exports.md explains each attribute."""
+
+    name: str
+    headers: list[str] = Field(min_length=1)
+    columns: dict[str, str | list[str]] = {}
+    defaults: dict[str, str] = {}
+    skip: list[Skip] = []
+    utc: bool = False
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+
+
+class ReadingRules(Section):
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    """How to read a date such as 01/02/2024, where its column cannot settle that."""
+    decimal_mark: Literal[".", ","] | None = None
+    """How to read a number such as 1.234, where its column cannot settle that."""
+    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """The zone in which every time that has one counts. Unset: New York for UTC times, and the others as written."""
+    currency: str | None = None
+    """The one currency to count, such as `EUR`. Unset: money in several currencies is refused."""
+    dated_totals: Literal["skip", "keep"] | None = None
+    """What to do with a dated row that is labelled as a total and is the sum of those above. Unset: refuse the file."""
+    ignore_other_dates: bool = False
+    """Load a file that has no date column even if a column that is not read holds dates."""
+    layouts: list[KnownExport] = []
+    """Layouts of [your own exports](exports.md#your-own-layout). They are tried before the shipped ones."""
+
+
+class FileReading(ReadingRules):
+    columns: dict[str, str] = {}
+    """From a column, or `date`, to the header that holds it. Unset: the common headers are recognised."""

@@ -1,0 +1,93 @@
+"""Finds which of a table's headers hold which field, by a known export's layout or by their names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cityflow_assets.settings.reading import KnownExport, Skip
+from cityflow_assets.sources.reader.layout import (
+    Field,
+    Layout,
+    header_key,
+    headers_among,
+    refuse_repeated,
+    require_columns,
+)
+
+INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
+
+
+@dataclass(frozen=True)
+class Match:
+    headers: dict[str, list[str]]
+    """By field. A row takes its value from the first that has one."""
+    doubtful: set[str] = field(default_factory=set)
+    """The fields whose headers may mean different things, and so must agree."""
+    export: KnownExport | None = None
+    skips: list[tuple[str, Skip]] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    lacks_date: bool = False
+    """The unknown columns are read too, to see whether one holds dates."""
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        """The headers whose cells are read."""
+        headers = [header for headers in self.headers.values() for header in headers]
+        return list(dict.fromkeys([*headers, *(header for header, _ in self.skips), *self.unknown * self.lacks_date]))
+
+    @property
+    def supplied(self) -> set[str]:
+        """The fields that have a header, or a default of the export's."""
+        return {*self.headers, *(self.export.defaults if self.export else ())}
+
+
+def by_position(layout: Layout) -> Match:
+    return Match({field.name: [field.name] for field in layout.fields})
+
+
+def match_table(headers: Sequence[str], layout: Layout, name: str) -> Match:
+    """For a table whose headers are all known. Refuses one that lacks a column or repeats one."""
+    match = match_headers(headers, layout)
+    for each in layout.sought:
+        refuse_repeated(match.headers.get(each.name, ()), headers, each, name)
+    require_columns(match.supplied, headers, layout, name)
+    return match
+
+
+def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = False) -> Match:
+    """In a sparse table, such as JSON's, each row has only some of the headers."""
+    keys = set(map(header_key, headers))
+    export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
+    chosen, doubtful = {}, set()
+    for each in layout.sought:
+        names = export.columns.get(each.name) if export else None
+        found = headers_among(headers, _spellings(each))
+        if names and not (each.header and found):
+            found = headers_among(headers, [names] if isinstance(names, str) else names)
+        elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
+            found = found if is_sparse else found[:1]
+        elif len(found) > 1:
+            doubtful.add(each.name)
+        if found:
+            chosen[each.name] = found
+    skips = [
+        (header, skip) for skip in (export.skip if export else ()) for header in headers_among(headers, [skip.header])
+    ]
+    taken = {header for found in chosen.values() for header in found}
+    unknown = [header for header in headers if header not in taken and not INDEX_HEADER.fullmatch(header_key(header))]
+    lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
+    return Match(chosen, doubtful, export, skips, unknown, lacks_date)
+
+
+def _spellings(field: Field) -> list[str]:
+    return [*field.headers, *(f"{name} UTC" for name in field.headers if field.is_date)]
+
+
+def says_utc(header: str) -> bool:
+    return header_key(header).endswith("utc")
+
+
+def fields_named(cells: Sequence[str], layout: Layout) -> set[str]:
+    """The fields that a row would supply if it were the header."""
+    return match_headers([cell for cell in cells if len(cell) < 200], layout).supplied

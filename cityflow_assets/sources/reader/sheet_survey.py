@@ -1,0 +1,101 @@
+"""What calamine does not tell of a workbook, or not before it has filled the memory: read from the file's XML."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+from xml.etree import ElementTree
+
+Cell = tuple[int, int]  # A row and a column, from 0.
+
+_TAG = rb"<(?:\w+:)?"
+_FILLED_CELL = re.compile(_TAG + rb'c\s[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
+# A formula that gave empty text is saved with t="str".
+_UNSAVED_CELL = re.compile(
+    _TAG + rb'c(?![^>]*t="str")\s[^>]*?\br="([A-Z]+)(\d+)"[^>]*>' + _TAG + rb"f\b[^<]*(?:</(?:\w+:)?f>)?"
+    rb"(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></(?:\w+:)?v>)?</(?:\w+:)?c>"
+)
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+
+
+@dataclass
+class SheetSurvey:
+    rows: int = 0
+    columns: int = 0
+    unsaved: list[Cell] = field(default_factory=list)  # Formulas with no saved value.
+    merged: list[tuple[Cell, Cell]] | None = None  # None where calamine can tell.
+
+
+def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
+    if "content.xml" in archive.namelist():
+        with archive.open("content.xml") as content:
+            return _survey_ods(content)
+    members = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
+    links = ElementTree.fromstring(archive.read(members["xl/_rels/workbook.xml.rels"]))
+    targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lower()[1:] for link in links}
+    surveys = {}
+    for sheet in ElementTree.fromstring(archive.read(members["xl/workbook.xml"])).iterfind(".//{*}sheet"):
+        link = next((value for name, value in sheet.items() if name.endswith("}id")), None)
+        if member := members.get(targets.get(link, "")):
+            with archive.open(member) as xml:
+                surveys[sheet.get("name", "")] = _survey_xlsx(xml)
+    return surveys
+
+
+def _survey_xlsx(xml: IO[bytes]) -> SheetSurvey:
+    """With patterns, since an XML parser would take longer than all the rest of the reading."""
+    survey = SheetSurvey()
+    for piece in _whole_rows(xml):
+        if cells := _FILLED_CELL.findall(piece):
+            letters, numbers = zip(*cells, strict=True)
+            survey.rows = max(survey.rows, *map(int, set(numbers)))
+            survey.columns = max(survey.columns, *map(_column_number, set(letters)))
+        if re.search(_TAG + rb"f\b", piece):
+            unsaved = _UNSAVED_CELL.findall(piece)
+            survey.unsaved += [(int(number) - 1, _column_number(letters) - 1) for letters, number in unsaved]
+    return survey
+
+
+def _whole_rows(xml: IO[bytes]) -> Iterator[bytes]:
+    rest = b""
+    while piece := xml.read(2**22):
+        whole, end, rest = (rest + piece).rpartition(b"row>")
+        yield whole + end
+    yield rest
+
+
+def _survey_ods(xml: IO[bytes]) -> dict[str, SheetSurvey]:
+    surveys, survey, row = {}, SheetSurvey(merged=[]), 0
+    for _, element in ElementTree.iterparse(xml):
+        if element.tag == f"{_TABLE}table":
+            surveys[element.get(f"{_TABLE}name", "")], survey, row = survey, SheetSurvey(merged=[]), 0
+        elif element.tag == f"{_TABLE}table-row":
+            column, rows = 0, _count(element, "rows-repeated")
+            for cell in element:
+                end = (row + _count(cell, "rows-spanned") - 1, column + _count(cell, "columns-spanned") - 1)
+                if end[0] > row and survey.merged is not None:
+                    survey.merged.append(((row, column), end))
+                if cell.get(f"{_TABLE}formula") and not cell.get(_VALUE_TYPE) and not len(cell):
+                    survey.unsaved.append((row, column))
+                column += _count(cell, "columns-repeated")
+                if cell.get(_VALUE_TYPE):
+                    survey.rows, survey.columns = row + rows, max(survey.columns, column)
+            row += rows
+            element.clear()
+    return surveys
+
+
+def _count(element: ElementTree.Element, what: str) -> int:
+    return int(element.get(f"{_TABLE}number-{what}", 1))
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def column_letters(number: int) -> str:
+    """1 is A."""
+    return column_letters((number - 1) // 26) + chr(65 + (number - 1) % 26) if number else ""

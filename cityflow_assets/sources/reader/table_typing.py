@@ -1,0 +1,171 @@
+"""Turns one table's cells into the layout's typed fields, and refuses a table that cannot be trusted."""
+
+from dataclasses import replace
+from functools import reduce
+from itertools import combinations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cityflow_assets.days import FIRST_DAY, ONE_DAY, today
+from cityflow_assets.errors import BadData
+from cityflow_assets.settings.reading import Skip
+from cityflow_assets.sources.reader.columns import LONGEST_VALUE, Column, arrow_type, new_column
+from cityflow_assets.sources.reader.currencies import Currencies
+from cityflow_assets.sources.reader.dates import read_moment
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, listed, quoted
+from cityflow_assets.sources.reader.matching import Match, says_utc
+from cityflow_assets.sources.reader.rivals import Rivals
+from cityflow_assets.sources.reader.table import NO_TEXT, Batch, Table, counting
+from cityflow_assets.sources.reader.totals import MISMATCH, Totals
+
+DATE_SAMPLE = 100
+Ways = dict[tuple[str, str], int]
+"""By field and header, the date order or decimal mark that a column was found to have."""
+
+
+class TableTyping:
+    def __init__(self, table: Table, layout: Layout, ways: Ways, currencies: Currencies) -> None:
+        self.table, self.layout, self.ways, self.currencies = table, layout, ways, currencies
+        self.columns: dict[tuple[str, str], Column] = {}
+        self.rivals: dict[tuple[str, str], Rivals] = {}
+        self.found: set[str] = set()
+        self.unknown: dict[str, None] = {}
+        self.layouts: dict[str, None] = {}
+        self.holds_dates: dict[str, bool] = {}  # By unknown header.
+        self.counted_rows = self.skipped_totals = 0
+        if table.match:
+            self.note(table.match)
+        found = [field for field in layout.fields if field.name in self.found]
+        self.totals = Totals(found, layout, table.name) if table.has_totals else None
+
+    def note(self, match: Match) -> None:
+        self.found.update(match.headers)
+        self.unknown |= dict.fromkeys(header.strip() for header in match.unknown)
+        if match.export:
+            self.layouts[match.export.name] = None
+
+    def typed(self, batch: Batch, is_last: bool) -> list[pa.Array]:
+        """The fields, lines and problems of the batch's rows, less its totals rows."""
+        self.note(batch.match)
+        self.seek_dates(batch)
+        skips = [_skipped(batch.cells[header], skip) for header, skip in batch.match.skips]
+        read = {field.name: self.read(field, batch) for field in self.layout.sought}
+        values = {name: typed for name, (typed, _) in read.items()}
+        unreadable = [problems for _, problems in read.values() if problems is not None]
+        problems = reduce(pc.coalesce, [batch.problems, *skips, *unreadable])
+        count = len(problems)
+        totals, mismatched = self.totals.find(batch, values, is_last) if self.totals else ([], [])
+        if totals or mismatched:
+            problems = pc.if_else(_among(totals + mismatched, count), MISMATCH, problems)
+        for field in self.layout.fields:
+            if field.is_number and (others := self.other_currencies(field, batch, values, problems)) is not None:
+                # Not even a sum of the raw rows may add them to the rest.
+                values[field.name] = pc.if_else(pc.is_null(others), values[field.name], None)
+                problems = pc.coalesce(problems, others)
+        arrays = [self.filled(field, values[field.name], batch.match) for field in self.layout.fields]
+        arrays += [batch.lines, problems]
+        self.skipped_totals += len(totals)
+        self.counted_rows += count - len(totals) - pc.starts_with(problems, NOT_COUNTED).true_count
+        return [array.filter(pc.invert(_among(totals, count))) for array in arrays] if totals else arrays
+
+    def read(self, field: Field, batch: Batch) -> tuple[pa.Array, pa.Array | None]:
+        """Each row's value under the first of the field's headers that has one, and why it has none."""
+        headers = batch.match.headers.get(field.name, [])
+        read = [self.column(field, header, batch.match).read(batch.cells[header]) for header in headers]
+        if len(read) < 2:
+            return read[0] if read else (pa.nulls(len(batch.lines), arrow_type(field)), None)
+        if field.name in batch.match.doubtful:
+            for (one, (first, _)), (other, (second, _)) in combinations(zip(headers, read, strict=True), 2):
+                new = Rivals(field, self.layout, (one, other), is_sparse=not self.table.match)
+                self.rivals.setdefault((one, other), new).compare(first, second, batch.lines)
+        values = pc.coalesce(*(typed for typed, _ in read))
+        problems = [each for _, each in read if each is not None]
+        return values, pc.if_else(pc.is_null(values), pc.coalesce(*problems), NO_TEXT) if problems else None
+
+    def column(self, field: Field, header: str, match: Match) -> Column:
+        if (key := (field.name, header)) not in self.columns:
+            export = match.export
+            layout = replace(self.layout, date_order=export.date_order) if export and export.date_order else self.layout
+            is_utc = says_utc(header) or bool(export and export.utc)
+            self.columns[key] = new_column(field, layout, self.ways.get(key), self.table.favours_point, is_utc)
+        return self.columns[key]
+
+    def other_currencies(
+        self, field: Field, batch: Batch, values: dict[str, pa.Array], problems: pa.Array
+    ) -> pa.Array | None:
+        headers, nothing = batch.match.headers, pa.nulls(len(problems), pa.string())
+        spelled = [each for each in headers.get(field.name, ()) if not self.columns[field.name, each].is_plain]
+        currency = self.layout.currency_field
+        named = values[currency.name].cast(pa.string()) if currency and currency.name in headers else nothing
+        if not spelled and named is nothing:
+            return None
+        text = pc.coalesce(*(batch.cells[header].cast(pa.string()) for header in spelled), nothing)
+        counts = pc.and_(pc.is_null(problems), pc.is_valid(values[field.name]))
+        text, named = (pc.if_else(counts, each, NO_TEXT) for each in (text, named))
+        return self.currencies.others(field.name, text, named, batch.lines)
+
+    def filled(self, field: Field, values: pa.Array, match: Match) -> pa.Array:
+        default = field.default or (match.export.defaults.get(field.name) if match.export else None)
+        if default is None:
+            return values
+        return values.fill_null(self.column(field, "", match).read(pa.array([default]))[0][0])
+
+    def seek_dates(self, batch: Batch) -> None:
+        for header in batch.match.unknown * batch.match.lacks_date:
+            if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:DATE_SAMPLE]):
+                dates = sum(map(_is_recent_date, sample.cast(pa.string()).to_pylist()))
+                self.holds_dates[header] = dates > len(sample) / 2
+
+    def settle(self) -> bool:
+        """Refuses a table that cannot be trusted. False if some rows were read in a way that later ones overturned."""
+        is_right = all([column.settle(self.table.name) for column in self.columns.values()])  # noqa: C419
+        self.ways |= {key: column.way for key, column in self.columns.items()}
+        for field in self.layout.fields:
+            self.require_values(field)
+        for rivals in self.rivals.values() if is_right else ():
+            rivals.settle(self.table.name)
+        if self.layout.date_field not in self.found and any(self.holds_dates.values()):
+            raise self.unread_dates([header for header, holds in self.holds_dates.items() if holds])
+        return is_right
+
+    def require_values(self, field: Field) -> None:
+        columns = [column for (name, _), column in self.columns.items() if name == field.name]
+        if any(column.readable for column in columns) or not self.counted_rows:
+            return
+        unreadable = next((column for column in columns if column.unreadable), None)
+        if unreadable and (field.required or field.is_date):
+            lost = ", so its dates are lost or misspelled" if field.is_date else ""
+            raise BadData(
+                f"{self.table.name} has no value in column {field.name} that is {unreadable.kind}{lost} "
+                f"(the first is {quoted(unreadable.unreadable)})."
+            )
+        if field.required:
+            remedy = f'; set {field.default_setting} = "NAME" {self.layout.settings_place}' * bool(
+                field.default_setting
+            )
+            raise BadData(f"{self.table.name} has no values in the required column {field.name}{remedy}.")
+
+    def unread_dates(self, headers: list[str]) -> BadData:
+        field = next(field for field in self.layout.fields if field.name == self.layout.date_field)
+        return BadData(
+            f"{self.table.name} has no column that is known to be the date, but has dates under {listed(headers)}. "
+            f"Set {self.layout.header_setting(field, headers[0])}, or, to file all its rows under one day, "
+            f"ignore_other_dates = true {self.layout.settings_place}."
+        )
+
+
+def _skipped(cells: pa.Array, skip: Skip) -> pa.Array:
+    values = pa.array([value.lower() for value in skip.when or skip.unless])
+    is_listed = pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values)
+    return pc.if_else(is_listed if skip.when else pc.invert(is_listed), NOT_COUNTED + skip.reason, NO_TEXT)
+
+
+def _is_recent_date(text: str) -> bool:
+    """A bare number of five digits is likelier a postcode or an id than a spreadsheet's day."""
+    moments = () if len(text.partition(".")[0]) == 5 and text[:5].isdigit() else read_moment(text[:LONGEST_VALUE])
+    return any(moment and FIRST_DAY <= moment.date() <= today() + ONE_DAY for moment in moments)
+
+
+def _among(rows: list[int], count: int) -> pa.Array:
+    return pc.is_in(counting(0, count), pa.array(rows, pa.int64()))
