@@ -86,6 +86,8 @@ SAVED = {
     "index column": ",amount,store,order_id\n0,1618.5,São Paulo,007\n1,-8,south,8\n2,0,north,9\n",
     "padded quotes": HEADER + '"007", "São Paulo", "1,618.50"\n8, "south", -8\n9, " north ", 0\n',
     "accounting": HEADER + '007,São Paulo," $1,618.50 "\n8,south,$(8.00)\n9,north, $-   \n',
+    "another order below": CLEAN.replace("9,north,0", "amount,order_id,store\n0,9,north"),
+    "guarded minus": CLEAN.replace("-8", "'-8"),
     "totals row": CLEAN + "Total,,1610.50\n",
 }
 
@@ -102,9 +104,11 @@ def test_the_summary_and_the_columns(tmp_path):
     assert json.loads(json.dumps(asdict(staged))) == {
         "rows": 1,
         "found": ["store", "amount"],
-        "unknown_columns": ["Region", "Note"],
+        "unknown_columns": ["Note"],
         "skipped_totals": 1,
         "skipped_parts": [],
+        "layouts": [],
+        "currency": None,
     }
     table = duckdb.read_parquet(str(tmp_path / "staged.parquet"))
     assert table.columns[4:] == ["source_member", "source_row", "source_line", "problem"]
@@ -113,7 +117,7 @@ def test_the_summary_and_the_columns(tmp_path):
 
 
 def test_malformed_rows_keep_their_place_and_line(tmp_path, blocks):
-    content = "Title\n" + HEADER + '1,a,1\n\n2,"b\nc",2\n3,d,abc\n4,e\n5,f,1,234.50\n6,6" pipe,NA\n7,"g" h,7'
+    content = "Title\n" + HEADER + '1,a,1\n\n2,"b\nc",2\n3,d,abc\n4,e\n5,f,1,x\n6,6" pipe,NA\n7,"g" h,7'
     _, rows = read(tmp_path, content, columns="source_line, store, amount, problem")
     assert rows == [
         (3, "a", 1, None),
@@ -127,7 +131,7 @@ def test_malformed_rows_keep_their_place_and_line(tmp_path, blocks):
 
 
 def test_a_value_pushed_into_an_empty_last_column_is_a_problem(tmp_path, blocks):
-    content = "store,amount,note\n" + "north,1.5,\n" * 4 + "south,1,234.50,\n"
+    content = "store,amount,note\n" + "north,1.5,\n" * 4 + "south,1,50,\n"
     assert read(tmp_path, content, columns="problem")[1][-1] == ("4 fields where the header has 3",)
 
 
@@ -187,8 +191,7 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", "1,a,5\n" + HEADER, "data above its header"),
         ("a.csv", CLEAN.encode("utf-16-le"), "is not text"),
         ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
-        ("a.csv", CLEAN.encode() + b"1,caf\xe9,1\n", "mixes UTF-8"),
-        ("a.csv", HEADER.encode() + b"1,\xff,1\n" + b"2,b,1\n" * 20_000 + "3,Київ,1\n".encode(), "mixes UTF-8"),
+        ("a.csv", CLEAN.encode() + b"2,b,1\n" * 20_000 + b"3,caf\xe9,1\n", "just one of UTF-8"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),
@@ -266,7 +269,7 @@ def test_json_lines_with_broken_and_differing_lines(tmp_path):
     )
     staged, rows = read(tmp_path, content, name="a.json", columns="source_line, store, amount, date, problem")
     assert rows == [
-        (1, None, None, None, """'{"store": "cut' is not valid JSON"""),
+        (1, None, None, None, """line: '{"store": "cut' is not valid JSON"""),
         (3, "7", Decimal("1.234"), None, None),
         (4, None, None, None, "the item is not a JSON object"),
         (5, "a\nb", Decimal("2.5"), date(2024, 1, 4), None),

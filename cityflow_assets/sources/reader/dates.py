@@ -52,7 +52,10 @@ class Zoning:
         return written
 
 
-def read_moment(text: str, zoning: Zoning = Zoning()) -> Readings:
+DEFAULT_ZONING = Zoning()
+
+
+def read_moment(text: str, zoning: Zoning = DEFAULT_ZONING) -> Readings:
     """The moment if the day comes first, and if the month does. None is no such reading."""
     text = text.lower()
     if compact := _COMPACT.fullmatch(text):

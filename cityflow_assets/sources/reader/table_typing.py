@@ -119,7 +119,9 @@ class TableTyping:
 
     def settle(self) -> bool:
         """Refuses a table that cannot be trusted. False if some rows were read in a way that later ones overturned."""
-        is_right = all([column.settle(self.table.name) for column in self.columns.values()])  # noqa: C419
+        is_right = True
+        for column in self.columns.values():
+            is_right &= column.settle(self.table.name)
         self.ways |= {key: column.way for key, column in self.columns.items()}
         for field in self.layout.fields:
             self.require_values(field)

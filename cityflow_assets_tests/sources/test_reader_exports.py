@@ -1,0 +1,167 @@
+"""Each known export, on made-up rows, and layouts of the user's own."""
+
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+import pytest
+
+from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets_tests.sources.shipped import orders, shipped_layout, staged_rows, written
+
+SHOPIFY = [
+    "Name,Financial Status,Paid at,Currency,Subtotal,Total,Created at,Lineitem quantity,Lineitem price,Location,Id",
+    "#1,paid,2024-06-01 08:00:00 -0700,USD,28.00,30.00,2024-05-31 22:30:00 -0700,1,20.00,,901",
+    "#1,,,,,,2024-05-31 22:30:00 -0700,1,8.00,,",
+    "#2,paid,,USD,5.00,5.00,2024-06-01 09:00:00 -0700,1,5.00,Market,902",
+]
+RETAIL = {
+    "Shopify orders": (
+        SHOPIFY,
+        ["2024-05-31|#1|web|30.0", "not counted: a further line of its order", "2024-06-01|#2|Market|5.0"],
+    ),
+    "Square items": (
+        [
+            "Date,Time,Time Zone,Item,Qty,Gross Sales,Discounts,Net Sales,Tax,Transaction ID,Event Type,Location",
+            "2024-03-01,23:00:00,Pacific Time (US & Canada),Tea,2.0,$8.00,-$1.00,$7.00,$0.50,aB1,Payment,Pier",
+            "2024-03-02,09:00:00,Pacific Time (US & Canada),Tea,-1.0,-$4.00,$0.00,-$4.00,-$0.25,aB2,Refund,Pier",
+        ],
+        ["2024-03-01|aB1|Pier|7.0", "2024-03-02|aB2|Pier|-4.0"],
+    ),
+    "Square transactions": (
+        [
+            "Date,Time,Gross Sales,Net Sales,Tip,Total Collected,Net Total,Transaction ID,Location,Deposit Date",
+            '2024-03-01,09:00:00,"$1,208.00","$1,200.00",$5.00,"$1,205.00","$1,170.00",aB1,Pier,2024-03-04',
+        ],
+        ["2024-03-01|aB1|Pier|1200.0"],
+    ),
+    "Stripe payments": (
+        [
+            "id,Created date (UTC),Amount,Amount Refunded,Currency,Fee,Status,Invoice ID",
+            "ch_1,2024-03-02 03:00:00,10.00,0.00,usd,0.59,Paid,in_7",
+            "ch_2,2024-03-02 12:00:00,20.00,0.00,eur,0.00,Failed,",
+            "ch_3,2024-03-02 13:00:00,30.00,30.00,usd,1.17,Refunded,",
+        ],
+        [
+            "2024-03-01|ch_1|Stripe|10.0",
+            "not counted: the payment did not succeed",
+            "not counted: the payment was refunded in full",
+        ],
+    ),
+    "WooCommerce orders": (
+        [
+            "Date,Order #,N. Revenue (formatted),Status,Customer type,Product(s),Items sold,Coupon(s),N. Revenue",
+            '2024-03-01 23:10:00,55,$18.00,completed,new,"1x Cap, 1x Pin",2,,18',
+            "2024-03-02 10:00:00,55,'-$6.00,refunded,new,-1x Pin,'-1,,'-6",
+            "2024-03-02 11:00:00,56,$9.00,failed,new,1x Pin,1,,9",
+        ],
+        ["2024-03-01|55|WooCommerce|18.0", "2024-03-02|55|WooCommerce|-6.0", "not counted: the order was not paid"],
+    ),
+    "Etsy orders": (
+        [
+            "Sale Date,Order ID,Date Shipped,Currency,Order Value,Shipping,Order Total,Order Net",
+            "03/02/24,31,03/04/24,GBP,9.00,2.90,11.90,11.00",
+        ],
+        ["2024-03-02|31|Etsy|11.9"],
+    ),
+    "Etsy order items": (
+        [
+            "Sale Date,Item Name,Quantity,Price,Item Total,Currency,Transaction ID,Listing ID,Order ID",
+            "03/02/24,Card,2,3.50,7.00,GBP,401,901,31",
+        ],
+        ["2024-03-02|31|Etsy|7.0"],
+    ),
+    "Amazon orders": (
+        [
+            "amazon-order-id\tpurchase-date\torder-status\tsales-channel\tproduct-name\tcurrency\titem-price",
+            '111-1\t2024-03-02T03:00:00+00:00\tShipped\tAmazon.com\t8" pan\tUSD\t24.00',
+            "111-2\t2024-03-02T15:00:00+00:00\tCancelled\tAmazon.com\tLid\t\t",
+        ],
+        ["2024-03-01|111-1|Amazon.com|24.0", "not counted: the order was cancelled"],
+    ),
+    "Amazon transactions": (
+        [
+            '"All amounts in USD, unless specified"',
+            '"date/time","settlement id","type","order id","marketplace","product sales","selling fees","total"',
+            '"Mar 1, 2024 11:15:02 PM PST","7","Order","111-1","amazon.com","24.00","-3.60","20.40"',
+            '"Mar 2, 2024 1:00:00 AM PST","7","Transfer","","","0","0","-20.40"',
+        ],
+        ["2024-03-01|111-1|amazon.com|24.0", "not counted: neither an order nor a refund"],
+    ),
+}
+# Each has a user, then a visitor who is not signed in, at 03:00 UTC on 2 March.
+EVENTS = {
+    "Mixpanel events": [
+        {"event": "open", "properties": {"time": 1709348400, "distinct_id": user, "$insert_id": "i"}} for user in "ab"
+    ],
+    "Amplitude events": [
+        {"amplitude_id": 5, "user_id": user, "device_id": "b", "event_time": "2024-03-02 03:00:00.123000"}
+        for user in ("a", None)
+    ],
+    "Segment events": [
+        {"type": "track", "messageId": "m", "anonymousId": "b", "timestamp": "2024-03-02T03:00:00.000Z"} | user
+        for user in ({"userId": "a"}, {})
+    ],
+    "GA4 events": [
+        {"event_date": "20240301", "event_timestamp": "1709348400000000", "user_pseudo_id": "b"} | user
+        for user in ({"user_id": "a", "event_params": [{"key": "k", "value": {"int_value": "1"}}]}, {})
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RETAIL)
+def test_a_shops_export(tmp_path, name):
+    lines, expected = RETAIL[name]
+    staged, rows = staged_rows(written(tmp_path / "a.txt", *lines))
+    assert (staged.layouts, rows) == ([name], expected)
+
+
+@pytest.mark.parametrize("name", EVENTS)
+def test_an_apps_export(tmp_path, name):
+    staged, rows = staged_rows(written(tmp_path / "a.json", *EVENTS[name]), "events")
+    assert (staged.layouts, rows) == ([name], ["2024-03-01|a", "2024-03-01|b"])
+
+
+@pytest.mark.parametrize(("pipeline", "tested"), [("retail", RETAIL), ("events", EVENTS)])
+def test_every_shipped_layout_has_a_test(pipeline, tested):
+    assert {each.name for each in shipped_layout(pipeline).layouts} == set(tested)
+
+
+def test_settings_go_before_a_layout(tmp_path):
+    settings = {"default_store": "online", "columns": {"amount": "Subtotal", "order_id": "Not in this export"}}
+    assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1|online|28.0"
+
+
+def test_an_export_in_which_no_line_counts_is_no_fault(tmp_path):
+    header, _, cancelled = RETAIL["Amazon orders"][0]
+    assert orders(tmp_path, header, cancelled) == ["not counted: the order was cancelled"]
+
+
+def test_a_layout_can_give_times_of_day(tmp_path):
+    layout = shipped_layout("retail")
+    fields = [replace(field, type="TIMESTAMP") if field.is_date else field for field in layout.fields]
+    stage(written(tmp_path / "a.csv", *SHOPIFY), replace(layout, fields=fields), tmp_path / "times")
+    assert str(pq.read_table(tmp_path / "times")["order_date"][0]) == "2024-05-31 22:30:00"
+
+
+TILL = {
+    "name": "Till",
+    "headers": ["Beleg", "Brutto"],
+    "columns": {"date": "Tag", "order_id": "Beleg", "amount": "Brutto"},
+    "defaults": {"store": "Kiosk"},
+    "skip": [{"reason": "a test sale", "header": "Art", "when": ["Test"]}],
+}
+
+
+def test_a_layout_of_ones_own(tmp_path):
+    lines = ("Tag;Beleg;Art;Brutto", "13.02.2024;1;Bar;2,50", "13.02.2024;2;TEST;9,00")
+    assert orders(tmp_path, *lines, layouts=[TILL]) == ["2024-02-13|1|Kiosk|2.5", "not counted: a test sale"]
+    assert repr(shipped_layout("retail", layouts=[TILL])) != repr(shipped_layout("retail"))
+    with pytest.raises(BadData, match="no column for store"):
+        orders(tmp_path, *lines)
+
+
+@pytest.mark.parametrize("settings", [{"columns": {"sum": "X"}}, {"layouts": [TILL | {"columns": {"sum": "X"}}]}])
+def test_an_unknown_column_in_the_settings_is_named(settings):
+    with pytest.raises(CityFlowError, match="names sum, but the columns of retail are order_date, "):
+        shipped_layout("retail", **settings)
