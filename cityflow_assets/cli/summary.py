@@ -9,6 +9,7 @@ import click
 from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.planning import Run
+from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.ledger import Ledger, add_up
@@ -94,9 +95,9 @@ def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequenc
     if "source_line" in table.column_names:
         place, position = "concat_ws(' ', source_file, source_member, 'line', source_line)", "(source_file, source_row)"
         first = f"arg_min({place}, {position}) as place, min({position}) as position"
-    counts = f"select reason::varchar as reason, count(*) as row_count, {first} from rejected group by 1"
+    counts = f"select reason, count(*) as row_count, {first} from rejected group by 1"
     reasons = Query(counts, rejected=_rows(table, days, parts))
-    return Query.beside(__file__, "causes", reasons=reasons, not_counted=NOT_COUNTED).run(db).fetchall()
+    return Query.beside(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
 
 
 def _print_cause(cause: str, count: int, place: str | None, examples: list[str] | None) -> None:

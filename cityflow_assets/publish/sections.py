@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from cityflow_assets.days import month_of
+from cityflow_assets.publish.causes import with_causes
+from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.tables import Table
@@ -112,9 +114,13 @@ def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Sect
         charts.append(Chart("bars", f"{_words(number)} by {_words(label).lower()}", _words(number), bars, _most(bars)))
     if pipeline.rejected and (pipeline.rejected.day or not any(period)):
         rejected = period.rows(pipeline.rejected)
-        count = Query("select count(*) from rejected", rejected=rejected).run(db).fetchall()[0][0]
-        figures.append(Figure("Rows rejected", _number(count)))
-        reasons = ranked(db, rejected, "reason", "1")
+        is_skip = "starts_with(reason::varchar, $not_counted)"
+        counts = Query(f"select count(*), count(*) filter ({is_skip}) from rejected", rejected=rejected)
+        count, skipped = counts.given(not_counted=NOT_COUNTED).run(db).fetchall()[0]
+        figures.append(Figure("Rows rejected", _number(count - skipped)))
+        figures += [Figure("Lines not counted", _number(skipped))] * bool(skipped)
+        faults = Query(f"select reason from rejected where not {is_skip}", rejected=rejected, not_counted=NOT_COUNTED)
+        reasons = ranked(db, with_causes(faults), "cause", "1")
         charts.append(Chart("bars", "Rejected rows by reason", "Rows", reasons, _most(reasons)))
     days = [str(first), str(last)] if day_count else []
     return Section(pipeline.name, pipeline.description, {ALL: figures}, [each for each in charts if each.rows], days)

@@ -17,10 +17,13 @@ def _known_zone(name: str) -> str:
 
 
 class Skip(Section):
-    """Lines that are not counted: those whose value under `header` is among `when`, or is not among `unless`."""
+    """Lines that are not counted: those whose value under `header` is among `when`, or is not among `unless`.
+
+    With several headers, that must be so under each.
+    """
 
     reason: str
-    header: str
+    header: str | list[str]
     when: list[str] = []
     unless: list[str] = []
 

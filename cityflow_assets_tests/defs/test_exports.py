@@ -11,7 +11,7 @@ from cityflow_assets_tests.sources.test_reader_exports import SHOPIFY
 from cityflow_assets_tests.support import cityflow, query
 
 
-def test_rejects_are_counted_by_cause_and_apart_from_lines_that_do_not_count(tmp_path):
+def test_rejects_are_counted_by_cause_and_apart_from_lines_that_do_not_count(tmp_path, home):
     bad = [f"#{n},paid,,USD,1,about {n},2024-06-01 09:00:00 -0700,1,1,,{n}" for n in range(10, 30)]
     old = "#3,paid,,USD,1,1,1999-01-01 09:00:00 -0700,1,1,,3"
     output = cityflow("run", "retail", written(tmp_path / "a.csv", *SHOPIFY, *bad, old))
@@ -20,6 +20,8 @@ def test_rejects_are_counted_by_cause_and_apart_from_lines_that_do_not_count(tmp
     assert "the date is not a day from 2009-01-01 through today: 1 (a.csv line 25): 1999-01-01" in output
     assert "not counted: a further line of its order: 1 (a.csv line 3)" in output
     assert query("select store, amount from reports.store_totals order by 1") == [("Market", 5), ("web", 30)]
+    page = (home / "published/report.html").read_text()
+    assert "amount is not a number" in page and "Lines not counted" in page and "about 10" not in page
 
 
 def test_a_folder_that_cannot_be_published_to_is_named_and_the_next_run_publishes(tmp_path, home):

@@ -132,6 +132,10 @@ def test_settings_go_before_a_layout(tmp_path):
     assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1|online|28.0"
 
 
+def test_a_shopify_order_that_lacks_its_total_is_not_taken_for_a_further_line(tmp_path):
+    assert orders(tmp_path, *SHOPIFY, SHOPIFY[3].replace("5.00", ""))[-1] == "2024-06-01|#2|Market"
+
+
 def test_an_export_in_which_no_line_counts_is_no_fault(tmp_path):
     header, _, cancelled = RETAIL["Amazon orders"][0]
     assert orders(tmp_path, header, cancelled) == ["not counted: the order was cancelled"]

@@ -38,7 +38,7 @@ attributes:
       columns: {date: Created at, order_id: Name, store: Location, amount: Total}
       defaults: {store: web}
       skip:
-        - {reason: a further line of its order, header: Total, when: [""]}
+        - {reason: a further line of its order, header: [Total, Financial Status], when: [""]}
     - name: Square items
       headers: [Date, Item, Qty, Gross Sales, Net Sales, Transaction ID]
       columns: &square {date: Date, order_id: Transaction ID, store: Location, amount: Net Sales}

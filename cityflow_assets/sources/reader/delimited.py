@@ -130,7 +130,7 @@ class _Parser:
         self.lines.number += count
         lines = counting(self.lines.number - count + 1, count)
         whole_rows = None
-        if any(word in data for word in (b"otal", b"OTAL", b"Sum", b"SUM", b"esamt")):
+        if b"otal" in data or b"OTAL" in data:
             whole_rows = pc.split_pattern(pa.array([block]), "\n").values[:count]
         return Batch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
@@ -140,7 +140,10 @@ class _Parser:
 
     def has_empty_or_header_row(self, cells: dict[str, pa.Array]) -> bool:
         columns, spellings = list(cells.values()), pa.array(self.header.spellings)
-        if any(pc.any(pc.is_in(pc.ascii_lower(column), spellings)).as_py() for column in columns[:2]):
+        figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_positions)
+        # Figures sort before letters, which spares most blocks the search for a header's names.
+        has_no_names = any(not each.null_count and pc.max(each).as_py() < "A" for each in figures)
+        if not has_no_names and any(pc.is_in(pc.ascii_lower(each), spellings).true_count for each in columns[:2]):
             return True
         return all(c.null_count for c in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
 
@@ -191,6 +194,8 @@ class _Parser:
 
     def are_rows(self, texts: Sequence[str]) -> bool:
         """Whether the lines that a quoted value spans are whole rows, as between two stray quotes."""
+        if sum(text.count(self.separator) >= self.named_width - 1 for text in texts) < 2:
+            return False
         mark = re.escape(self.separator)
         well_quoted = re.compile(rf'(?<![^{mark}])"(?:[^"]|"")*"(?![^{mark}\n])')
         plain = (well_quoted.sub(lambda value: value[0].replace(self.separator, ""), text) for text in texts)

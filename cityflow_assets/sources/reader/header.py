@@ -46,6 +46,8 @@ class Header:
 
     def is_data(self, cells: Sequence[str], line: int) -> bool:
         """False for an empty row, and for the header of an export pasted below, whose order then holds."""
+        if any(cells[place][:1].isdigit() for place in self.figure_positions if place < len(cells)):
+            return True
         if self.spellings.isdisjoint(map(_spelling, cells)):
             return bool("".join(cells).strip(" \t\xa0\0\x1a\ufeff"))
         if sorted(_plain(cells)) == sorted(self._names):

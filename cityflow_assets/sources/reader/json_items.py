@@ -115,16 +115,20 @@ class _Objects:
     def batches(self, items: Iterator[Item]) -> Iterator[Batch]:
         found: set[str] = set()
         all_headers: dict[str, None] = {}
-        has_items = False
+        has_items, broken = False, ""
         while chunk := [(line, self.cells(item), problem) for line, item, problem in islice(items, BATCH_ITEMS)]:
             has_items = True
+            broken = broken or next((f" Line {line} is not valid JSON." for line, _, problem in chunk if problem), "")
             headers = dict.fromkeys(chain.from_iterable(cells or () for _, cells, _ in chunk))
             match = match_headers(list(headers), self.layout, is_sparse=True)
             found |= match.supplied
             all_headers |= headers
             yield from batched(self.rows(chunk, match), match)
-        if has_items:
-            require_columns(found, list(all_headers), self.layout, self.name)
+        try:
+            if has_items:
+                require_columns(found, list(all_headers), self.layout, self.name)
+        except BadData as error:
+            raise BadData(f"{error}{broken}") from None
 
     def rows(self, chunk: list[Item], match: Match) -> Iterator[Row]:
         fields = {header: field for field in self.layout.fields for header in match.headers.get(field.name, ())}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from cityflow_assets.settings.reading import KnownExport, Skip
 from cityflow_assets.sources.reader.layout import (
@@ -25,7 +26,7 @@ class Match:
     doubtful: set[str] = field(default_factory=set)
     """The fields whose headers may mean different things, and so must agree."""
     export: KnownExport | None = None
-    skips: list[tuple[str, Skip]] = field(default_factory=list)
+    skips: list[tuple[list[str], Skip]] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     lacks_date: bool = False
     """The unknown columns are read too, to see whether one holds dates."""
@@ -33,8 +34,8 @@ class Match:
     @cached_property
     def wanted(self) -> list[str]:
         """The headers whose cells are read."""
-        headers = [header for headers in self.headers.values() for header in headers]
-        return list(dict.fromkeys([*headers, *(header for header, _ in self.skips), *self.unknown * self.lacks_date]))
+        groups = (*self.headers.values(), *(headers for headers, _ in self.skips), self.unknown * self.lacks_date)
+        return list(dict.fromkeys(chain.from_iterable(groups)))
 
     @property
     def supplied(self) -> set[str]:
@@ -64,20 +65,23 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
         names = export.columns.get(each.name) if export else None
         found = headers_among(headers, _spellings(each))
         if names and not (each.header and found):
-            found = headers_among(headers, [names] if isinstance(names, str) else names)
+            found = headers_among(headers, _listed(names))
         elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
             found = found if is_sparse else found[:1]
         elif len(found) > 1:
             doubtful.add(each.name)
         if found:
             chosen[each.name] = found
-    skips = [
-        (header, skip) for skip in (export.skip if export else ()) for header in headers_among(headers, [skip.header])
-    ]
+    conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
+    skips = [(found, skip) for found, skip in conditions if found]
     taken = {header for found in chosen.values() for header in found}
     unknown = [header for header in headers if header not in taken and not INDEX_HEADER.fullmatch(header_key(header))]
     lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
     return Match(chosen, doubtful, export, skips, unknown, lacks_date)
+
+
+def _listed(names: str | list[str]) -> list[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def _spellings(field: Field) -> list[str]:

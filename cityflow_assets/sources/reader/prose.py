@@ -5,6 +5,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from cityflow_assets.sources.reader.table import cell_text
+
 LEADING_KEYS = ("quantity", "qty", "amount", "measure", "unit")
 WHOLE_TEXT_KEYS = ("text", "original")
 NUMBERING_KEYS = ("step", "number", "position", "order")
@@ -25,7 +27,7 @@ def _lines(value: Any) -> str:
     if isinstance(value, dict):
         # Its keys are content, as in {"flour": "2 cups"}.
         return "\n".join(f"{key}:{_space_before(part)}{_entry(part)}" for key, part in value.items())
-    return "" if value is None else str(value).strip()
+    return cell_text(value).strip()
 
 
 def _entry(value: Any) -> str:

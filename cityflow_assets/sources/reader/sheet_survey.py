@@ -10,12 +10,11 @@ from xml.etree import ElementTree
 
 Cell = tuple[int, int]  # A row and a column, from 0.
 
-_TAG = rb"<(?:\w+:)?"
-_FILLED_CELL = re.compile(_TAG + rb'c\s[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
+# Each %b stands for the file's prefix of tags, such as x:, which most files do not have.
+_FILLED_CELL = rb'<%bc [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>(?!</)'
 # A formula that gave empty text is saved with t="str".
-_UNSAVED_CELL = re.compile(
-    _TAG + rb'c(?![^>]*t="str")\s[^>]*?\br="([A-Z]+)(\d+)"[^>]*>' + _TAG + rb"f\b[^<]*(?:</(?:\w+:)?f>)?"
-    rb"(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></(?:\w+:)?v>)?</(?:\w+:)?c>"
+_UNSAVED_CELL = (
+    rb'<%bc (?![^>]*t="str")[^>]*?\br="([A-Z]+)(\d+)"[^>]*><%bf\b[^<]*(?:</%bf>)?(?:<%bv ?/>|<%bv></%bv>)?</%bc>'
 )
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
@@ -47,14 +46,16 @@ def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
 
 def _survey_xlsx(xml: IO[bytes]) -> SheetSurvey:
     """With patterns, since an XML parser would take longer than all the rest of the reading."""
-    survey = SheetSurvey()
+    survey, prefix = SheetSurvey(), b""
     for piece in _whole_rows(xml):
-        if cells := _FILLED_CELL.findall(piece):
+        if start := re.search(rb"<(\w+:)sheetData", piece[: piece.find(b"sheetData") + 9]):
+            prefix = start[1]
+        if cells := re.findall(_FILLED_CELL.replace(b"%b", prefix), piece):
             letters, numbers = zip(*cells, strict=True)
             survey.rows = max(survey.rows, *map(int, set(numbers)))
             survey.columns = max(survey.columns, *map(_column_number, set(letters)))
-        if re.search(_TAG + rb"f\b", piece):
-            unsaved = _UNSAVED_CELL.findall(piece)
+        if b"<%bf" % prefix in piece:
+            unsaved = re.findall(_UNSAVED_CELL.replace(b"%b", prefix), piece)
             survey.unsaved += [(int(number) - 1, _column_number(letters) - 1) for letters, number in unsaved]
     return survey
 

@@ -49,7 +49,7 @@ class TableTyping:
         """The fields, lines and problems of the batch's rows, less its totals rows."""
         self.note(batch.match)
         self.seek_dates(batch)
-        skips = [_skipped(batch.cells[header], skip) for header, skip in batch.match.skips]
+        skips = [_skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
         read = {field.name: self.read(field, batch) for field in self.layout.sought}
         values = {name: typed for name, (typed, _) in read.items()}
         unreadable = [problems for _, problems in read.values() if problems is not None]
@@ -157,10 +157,11 @@ class TableTyping:
         )
 
 
-def _skipped(cells: pa.Array, skip: Skip) -> pa.Array:
+def _skipped(columns: list[pa.Array], skip: Skip) -> pa.Array:
     values = pa.array([value.lower() for value in skip.when or skip.unless])
-    is_listed = pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values)
-    return pc.if_else(is_listed if skip.when else pc.invert(is_listed), NOT_COUNTED + skip.reason, NO_TEXT)
+    listings = (pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values) for cells in columns)
+    is_skipped = reduce(pc.and_, listings if skip.when else map(pc.invert, listings))
+    return pc.if_else(is_skipped, NOT_COUNTED + skip.reason, NO_TEXT)
 
 
 def _is_recent_date(text: str) -> bool:

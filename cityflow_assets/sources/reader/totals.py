@@ -16,10 +16,9 @@ LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesam
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
 # A label among a row's cells, which need not be one that is read.
 LABELLED_ROW = (
-    r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: for [^,;\t|"]+)?|sum|summe|gesamt)'
+    r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: for [^,;\t|"]+)?)'
     r'[:" ]*(?:$|[,;\t|])'
 )
-LABEL_WORDS = "(?i)total|sum|gesamt"
 NO_NAME = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # Nothing but a total is called that.
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
@@ -80,7 +79,7 @@ class Totals:
         if batch.whole_rows is None or not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
             return {}
         is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
-        rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring_regex(batch.whole_rows, LABEL_WORDS)))
+        rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring(batch.whole_rows, "total", ignore_case=True)))
         labels = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
         return {row: found["label"] for row, found in zip(rows.to_pylist(), labels, strict=True) if found}
 

@@ -138,8 +138,8 @@ def _refuse_unsaved_formulas(sheet: _Sheet, header_line: int, header: Header) ->
 
 
 def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
-    figures = (header.match.headers.get(field.name, ()) for field in header.layout.fields if field.is_number)
-    numbers = {each for headers in figures for each in headers}
+    fields = {each: field for field in header.layout.fields for each in header.match.headers.get(field.name, ())}
+    numbers = {each for each, field in fields.items() if field.is_number}
     for line, (values, merged) in islice(enumerate(sheet.rows(), 1), header_line, None):
         if not header.is_data(texts := [str(value) for value in values], line):
             continue
@@ -149,6 +149,6 @@ def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
             value = merged.get(position, values[position])
             if name in numbers and position in merged:
                 # An order's total, merged over its lines, counts once.
-                value, problem = None, MERGED
+                value, problem = None, MERGED if fields[name].required else problem
             cells.append(cell_text(value, name in numbers))
         yield line, cells, problem, "\t".join(texts)
