@@ -101,3 +101,11 @@ def test_a_workbook_cut_short_is_refused(tmp_path, name, save):
     (tmp_path / name).write_bytes(whole[: len(whole) // 4])
     with pytest.raises(BadData, match="truncated"):
         staged_rows(tmp_path / name)
+
+
+def test_an_xls_file_that_makes_calamine_panic_is_refused(tmp_path):
+    # The record of merged cells claims more ranges than it holds.
+    whole, record = save_xls(tmp_path / "a.xls").read_bytes(), bytes.fromhex("e5001200")
+    (tmp_path / "a.xls").write_bytes(whole.replace(record + b"\2", record + b"\x7f"))
+    with pytest.raises(BadData, match="not an XLSX, XLS or ODS workbook"):
+        staged_rows(tmp_path / "a.xls")

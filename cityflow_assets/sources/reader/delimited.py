@@ -129,9 +129,9 @@ class _Parser:
             return None
         self.lines.number += count
         lines = counting(self.lines.number - count + 1, count)
-        whole_rows = None
-        if b"otal" in data or b"OTAL" in data:
-            whole_rows = pc.split_pattern(pa.array([block]), "\n").values[:count]
+        whole = pa.array([data]).view(pa.string())
+        has_label = pc.match_substring(whole, "total", ignore_case=True).true_count
+        whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
         return Batch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
     def has_odd_quotes(self, block: str) -> bool:

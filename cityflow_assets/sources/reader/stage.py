@@ -126,6 +126,8 @@ class _Reading:
                 raise BadData(
                     f"{name} is not text in just one of UTF-8, UTF-16 with a byte-order mark and Windows-1252."
                 ) from error
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError) as error:
+                raise BadData(f"{name} has a value that cannot be read ({error}).") from error
 
     def data_members(self, members: list[Member]) -> list[Member]:
         """With no glob to go by, an archive's read-me and pictures are told from its data by name."""

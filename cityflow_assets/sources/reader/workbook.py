@@ -89,13 +89,22 @@ def _load(path: Path, name: str) -> tuple[list[_Sheet], list[str]]:
         for title in (tab.name for tab in tabs if tab.name not in hidden):
             survey = surveys.get(title, SheetSurvey())
             sheets.append(_Sheet(title, book.get_sheet_by_name(title, load_merged_cells=survey.merged is None), survey))
-    except (*DAMAGE, CalamineError, ParseError, KeyError, ValueError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+    except BaseException as error:
+        if not _is_damage(error):
             raise
         raise BadData(
             f"{name} is truncated, locked by a password, too large or not an XLSX, XLS or ODS workbook ({error})."
         ) from error
     return [sheet for sheet in sheets if sheet.cells.start], hidden
+
+
+def _is_damage(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        # A damaged zip can point before the start of the file.
+        return error.errno in (None, errno.EINVAL)
+    # calamine panics on some damaged XLS files, with a class that cannot be imported.
+    is_panic = type(error).__name__ == "PanicException"
+    return is_panic or isinstance(error, (*DAMAGE, CalamineError, ParseError, KeyError, ValueError))
 
 
 def _survey(path: Path, name: str) -> dict[str, SheetSurvey]:
