@@ -34,8 +34,9 @@ def print_summary(
         click.echo(f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)}).")
         return
     parts = pipeline.chosen_parts(settings) or None
+    tried = {day for run in runs for day in run.days}
     built = {
-        table: {day for day in days if after.entries(table, day, parts) != before.entries(table, day, parts)}
+        table: {day for day in tried if after.entries(table, day, parts) != before.entries(table, day, parts)}
         for step in pipeline.steps
         if step.daily
         for table in step.assets

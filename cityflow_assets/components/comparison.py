@@ -100,6 +100,8 @@ class Comparison:
             "first_day": min(new.stamps),
             "last_day": max(new.stamps),
             "uses_ids": self.uses_ids,
+            "first_shared_day": max(min(new.stamps), min(min(each.rows) for each in earlier)),
+            "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
         }
         rows, self.uses_times = values.compared([new, *earlier], with_ids=self.uses_ids, whole=whole)
         self._create("compared", rows)

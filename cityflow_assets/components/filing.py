@@ -52,6 +52,8 @@ class Contents(NamedTuple):
     counts: Sequence[tuple[str | None, str | None, int, int]]
     """By archive member and date, the rows that are not replaced and the sum of their numbers."""
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    currency: str | None = None
     from_warehouse: bool = False
     """Its file is gone or cannot be read, so its stored rows stand for it."""
     error: str = ""

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cityflow_assets.components.filing import Contents, Filed, filed_rows, unreplaced
+from cityflow_assets.components.parsing import layout_of
 from cityflow_assets.days import today
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.errors import BadData
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.reader.layout import TRACE_COLUMNS
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, currency_clash
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.warehouse.store import Conflict
@@ -37,6 +38,7 @@ class Holdings:
         self.filed: dict[int, Filed] = {}
         """The deliveries that count and are not wholly replaced."""
         self.by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
+        self._by_currency: dict[str, dict[int, str]] = defaultdict(dict)
         self._replacers: dict[int, dict[int, Delivery]] = defaultdict(dict)
         self._index, self._news = journal.landing.remembered("contents"), dict[str, Any]()
         is_usable = earlier and (earlier.version, earlier.today) == (self.version, self.today)
@@ -57,6 +59,8 @@ class Holdings:
         for number in {after.number, *after.replaces, *(before.replaces if before else ())}:
             for day in self.filed.pop(number).stamps if number in self.filed else ():
                 del self.by_day[day][number]
+            for names in self._by_currency.values():
+                names.pop(number, None)
             self._add(self.journal[number])
 
     def remember(self) -> None:
@@ -74,9 +78,8 @@ class Holdings:
 
         def count() -> Contents:
             parsed = self.source.parse(file, self.settings)
-            return Contents(
-                parsed.dated, self._counts(delivery, parsed.path, self.source.row_day, lists), parsed.warnings
-            )
+            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
+            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency)
 
         def count_or_error() -> Contents:
             try:
@@ -94,6 +97,19 @@ class Holdings:
         if cause := contents.error:
             raise BadData(cause if delivery.base_name in cause else f"{delivery.name}: {cause}")
         return Filed(delivery, contents, self.version, self.today)
+
+    def require_one_currency(self, new: Filed | None = None, replaced: Collection[int] = ()) -> None:
+        """`new` is a delivery that would be added, in place of those `replaced`."""
+        files = {
+            currency: name
+            for currency, names in self._by_currency.items()
+            if (name := next((name for number, name in names.items() if number not in replaced), None))
+        }
+        if new and new.contents.currency:
+            files.setdefault(new.contents.currency, new.delivery.name)
+        if len(files) > 1:
+            clash = currency_clash(files, layout_of(self.source.spec, self.settings))
+            raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
 
     def as_it_stands(self, delivery: Delivery) -> Filed:
         """From its file or, failing that, from its stored rows."""
@@ -123,6 +139,8 @@ class Holdings:
             if filed.rows or not filed.contents.from_warehouse:
                 self._known[delivery.number] = signature, filed
         self.filed[delivery.number] = filed
+        if filed.contents.currency and filed.stamps:
+            self._by_currency[filed.contents.currency][delivery.number] = delivery.name
         for day in filed.stamps:
             self.by_day[day][delivery.number] = filed
 

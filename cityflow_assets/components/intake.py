@@ -30,8 +30,11 @@ class RowIntake(Intake):
         super().__init__(source.spec.name, settings, handover)
         self.source = source
         self.holdings = source.holdings(settings, self.journal, stored)
-        section = getattr(settings, source.spec.name, None)
-        self._rules: DeliveryRules = section if isinstance(section, DeliveryRules) else source.spec
+        section = settings.sources.get(source.spec.name, getattr(settings, source.spec.name, None))
+        given = section.model_dump(exclude_unset=True) if isinstance(section, DeliveryRules) else {}
+        self._rules = DeliveryRules(
+            **{name: given.get(name, getattr(source.spec, name)) for name in DeliveryRules.model_fields}
+        )
         self._judge = Judge(self.holdings, self._rules, allow_empty=handover.lets_days_go)
         self._stored = stored
 
@@ -40,8 +43,7 @@ class RowIntake(Intake):
             adopt(self, self._judge, self._stored)
 
     def rules(self) -> str:
-        limits = self._rules.model_dump_json(include=set(DeliveryRules.model_fields))
-        return f"{limits} {self.holdings.version} {self.handover.lets_days_go}"
+        return f"{self._rules!r} {self.holdings.version} {self.handover.lets_days_go}"
 
     def is_read(self, name: str) -> bool:
         return self.source.matches(name)
@@ -55,7 +57,11 @@ class RowIntake(Intake):
             spec = self.source.spec
             raise BadData(f"{delivery.name} does not match {spec.path}, the files that {spec.name} reads.")
         filed = self.holdings.read(delivery, whole=True)
-        return self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
+        verdict = self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
+        if verdict.reading != "repeat":
+            wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
+            self.holdings.require_one_currency(filed, wholly)
+        return verdict
 
     def record(self, delivery: Delivery) -> None:
         before = self.journal.get(delivery.number)

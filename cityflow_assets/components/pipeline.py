@@ -14,7 +14,7 @@ from cityflow_assets.components.source import LandedRows
 from cityflow_assets.components.spec import ColumnSpec, FileColumnSpec, ReportSpec, SourceSpec, TableSpec
 from cityflow_assets.components.validation import validation_step
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.sources.reader.layout import TYPES
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, TYPES
 from cityflow_assets.warehouse import checks
 from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
 from cityflow_assets.warehouse.query import Connection, Query, quoted
@@ -32,6 +32,7 @@ LANDED_AT = Column(
 )
 PROBLEM = Column("problem", "VARCHAR", "What could not be read, if anything.", compression="uncompressed")
 REASON = Column("reason", "VARCHAR", "What could not be read, or the first rule that the row breaks.")
+HARMLESS = ("superseded", NOT_COUNTED)
 
 
 def build_pipeline(spec: SourceSpec, folder: Path, others: Collection[Table] = ()) -> Pipeline:
@@ -79,7 +80,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
         f"validated.rejected_{name}",
         f"Rows of raw.{name} that are unreadable, break a rule or give way to a later row of their file.",
         (*columns, REASON, LANDED_AT),
-        checks=(checks.RejectRate(source=raw, harmless="superseded"),),
+        checks=(checks.RejectRate(source=raw, harmless=HARMLESS),),
     )
     reconciles = checks.Reconciles(
         "reconciles_with_raw",
@@ -93,7 +94,7 @@ def _source_tables(spec: SourceSpec, folder: Path) -> tuple[Table, Table, Table]
         f"validated.{name}",
         f"Rows of raw.{name} that pass every rule.",
         tuple(column for column in columns if column.name not in ("source_member", "source_line")),
-        checks=(checks.KeepsRows(source=raw), reconciles, *own),
+        checks=(checks.KeepsRows(rejected=rejected, harmless=HARMLESS), reconciles, *own),
     )
     return raw, rejected, validated
 

@@ -12,6 +12,7 @@ from cityflow_assets.components.holdings import Holdings
 from cityflow_assets.components.parsing import layout_of
 from cityflow_assets.components.spec import FileColumnSpec, SourceSpec
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows, quoted
@@ -117,17 +118,21 @@ class RowValues:
             and (each.name not in spec.key if each.name != spec.date else each.type.upper() != "DATE")
         ]
         required = [f"{quoted(each.name)} is not null" for each in spec.columns if each.required]
-        is_readable = " and ".join(["problem is null", *required])
+        is_counted = " and ".join(["problem is null", *required])
         columns = [
             f"{quoted(spec.day)} as day",
             f"hash({', '.join(['0', *scope])}) as scope",
             f"if({has_whole_key(spec) if with_ids else 'false'}, hash({', '.join(['0', *key])}), null) as id",
             f"hash({', '.join(['problem is null', *values, *more_values])}) as value",
-            f"({is_readable})::tinyint as total_rows",
-            *(f"if({is_readable}, {quoted(name)}, null) as total_{index}" for index, name in enumerate(self.totals)),
+            f"({is_counted} or starts_with(problem, $not_counted) is true)::tinyint as total_rows",
+            *(f"if({is_counted}, {quoted(name)}, null) as total_{index}" for index, name in enumerate(self.totals)),
             "source_delivery, source_member, source_line, source_row",
         ]
-        return Query.beside(__file__, "hashed_rows", named=Query(f"select {', '.join(columns)} from filed", filed=rows))
+        return Query.beside(
+            __file__,
+            "hashed_rows",
+            named=Query(f"select {', '.join(columns)} from filed", filed=rows, not_counted=NOT_COUNTED),
+        )
 
     def _times(self, deliveries: Sequence[Filed]) -> list[tuple[Path, bool]]:
         """Each file with its date column read as a time, and whether it has seconds; empty unless all have times."""

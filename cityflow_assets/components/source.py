@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import date
 from fnmatch import fnmatchcase
 from functools import partial
@@ -63,7 +64,7 @@ class LandedRows(Source):
             return parsed
         rows = partial(transformed, parsed.path, file.name, self.spec, self.transform)
         path = derived(file, self.spec, self.version(settings), rows)
-        return Parsed(path, parsed.dated or computed_date, parsed.warnings)
+        return replace(parsed, path=path, dated=parsed.dated or computed_date)
 
     def landing(self, settings: Settings) -> Landing:
         return Landing(settings, self.spec.name)
@@ -128,6 +129,7 @@ class LandedRows(Source):
 
     def contents(self, request: Request) -> dict[Slot, str]:
         holdings = self.standing(request)
+        holdings.require_one_currency()
         contents: dict[Slot, str] = {}
         for day in request.days:
             stamps: dict[Slot, list[str]] = {}
@@ -157,8 +159,11 @@ class LandedRows(Source):
         if not days:
             return Query(f"select * from {self.table.sql_name} limit 0")
         for filed, day in days:
-            for warning in filed.contents.warnings if day == min(filed.stamps) else ():
-                log.warning("%s", warning)
+            if (filed.contents.warnings or filed.contents.notes) and day == min(filed.stamps):
+                for note in filed.contents.notes:
+                    log.info("%s", note)
+                for warning in filed.contents.warnings:
+                    log.warning("%s", warning)
         return Query("select * exclude (source_delivery) from delivered", delivered=self.standing(build).rows(days))
 
     def _filed(self, build: Build, day: date) -> list[Filed]:

@@ -11,8 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings.automation import Automation, Mail
 from cityflow_assets.settings.lake import Lake
-from cityflow_assets.settings.pipelines import PipelineSections
-from cityflow_assets.settings.reading import FileReading
+from cityflow_assets.settings.pipelines import Files, PipelineSections
 from cityflow_assets.settings.section import comma_separated
 
 TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
@@ -60,7 +59,7 @@ class Settings(BaseSettings, PipelineSections):
     automation: Automation = Automation()
     mail: Mail = Mail()
     lake: Lake = Lake()
-    sources: dict[str, FileReading] = {}
+    sources: dict[str, Files] = {}
     """How your own sources' files are read, by name. `[meters]` is short for `[sources.meters]`."""
 
     @classmethod

@@ -139,13 +139,18 @@ class UsualRows(Check):
 class KeepsRows(Check):
     """For a table downstream of a `HasRows(may_be_empty=True)` one, which has already warned of empty days."""
 
-    source: Table = field(kw_only=True)
+    rejected: Table = field(kw_only=True)
+    harmless: tuple[str, ...] = field(default=(), kw_only=True)
     name: str = "keeps_rows"
     description: str = "Stored rows are not replaced by nothing because every new row is rejected."
 
     def judge(self, audit: Audit, day: date | None) -> Verdict:
-        lost = audit.rows_emptied(day) if audit.upstream(self.source, day).get("row_count") else 0
+        emptied = audit.rows_emptied(day)
+        lost = emptied if emptied and audit.offender_count(self, day) else 0
         return Verdict(not lost, {"stored_rows_that_would_be_lost": lost}, audit.allow_empty, EMPTYING_ADVICE)
+
+    def offenders(self, table: Table) -> Query:
+        return _faults(self.rejected.alias, self.harmless)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,8 +190,8 @@ class RejectRate(Check):
     name: str = "reject_rate"
     description: str = "A day's share of rejected rows is at most the max_reject_rate setting."
     blocking: bool = field(default=False, kw_only=True)
-    harmless: str = field(default="", kw_only=True)
-    """A reason that says nothing against the file, and is not counted."""
+    harmless: tuple[str, ...] = field(default=(), kw_only=True)
+    """The starts of reasons that say nothing against the file, and are not counted."""
 
     def judge(self, audit: Audit, day: date | None) -> Verdict:
         rejected, read = audit.written(day)["row_count"], audit.upstream(self.source, day).get("row_count", 0)
@@ -197,7 +202,12 @@ class RejectRate(Check):
         return Verdict(rate <= limit, {"rejected": rejected, "read": read, "limit": limit})
 
     def offenders(self, table: Table) -> Query:
-        return Query("select * from audited where reason <> $harmless", harmless=self.harmless)
+        return _faults("audited", self.harmless)
+
+
+def _faults(rejected: str, harmless: Sequence[str]) -> Query:
+    starts = "list_filter($harmless::varchar[], lambda start: starts_with(reason::varchar, start))"
+    return Query(f"select * from {rejected} where {starts} = []", harmless=list(harmless))
 
 
 def not_null(*columns: str, name: str = "values_not_null") -> Check:

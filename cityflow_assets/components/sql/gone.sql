@@ -3,16 +3,19 @@ with offered as (from cells where delivery = $new),
 
 spans as (select scope, min(day) as first_day, max(day) as last_day from offered group by scope),
 
+-- Only these can stand in a gone row's place on its own day, and they are few.
+near as (from fresh where day between $first_shared_day and $last_shared_day),
+
 found as (
     select
         unmatched.*,
         (day, scope) in (select (day, scope) from offered) as is_shared,
         spans.scope is not null as is_in_scope,
         coalesce(day between first_day and last_day, false) as is_in_span,
-        id is not null and hash(day, scope, id) in (select hash(day, scope, id) from fresh) as is_changed,
+        id is not null and hash(day, scope, id) in (select hash(day, scope, id) from near) as is_changed,
         -- With an id, such a row has moved to another day.
         hash(scope, id, value) in (select hash(scope, id, value) from fresh) as is_on_other_day,
-        hash(day, id, value) in (select hash(day, id, value) from fresh) as is_in_other_scope
+        hash(day, id, value) in (select hash(day, id, value) from near) as is_in_other_scope
     from unmatched
     left join spans using (scope)
     where delivery <> $new

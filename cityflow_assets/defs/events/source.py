@@ -1,14 +1,15 @@
 """Event files, and the endpoint that is asked for the days that no file covers."""
 
-from datetime import date
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
+from zoneinfo import ZoneInfo
 
 from cityflow_assets.components.filing import Filed
 from cityflow_assets.components.intake import RowIntake
 from cityflow_assets.components.source import LandedRows
-from cityflow_assets.days import ONE_DAY, today
+from cityflow_assets.days import NEW_YORK, ONE_DAY, today
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.settings import Settings
@@ -61,8 +62,7 @@ class EventFiles(LandedRows):
                 intake.take(answer, _name(day), None, only_day=day, filing_day=asked_on)
                 return intake
 
-            # A server may cut its days in UTC, so the next day is asked for too. Only this day's rows count.
-            _download(settings, day, day + 2 * ONE_DAY, answer)
+            _download(settings, *_days_to_ask_for(day, ZoneInfo(settings.events.time_zone or NEW_YORK.key)), answer)
             intake = self.intake(store, Handover())
             try:
                 filed = intake.holdings.read(intake.offered(answer, _name(day)), whole=True)
@@ -78,6 +78,12 @@ def _covers(filed: Filed, day: date) -> bool:
     """A few events at the edge of a file, or far from its other days, are strays and not the whole day."""
     is_inside = day - ONE_DAY in filed.rows and day + ONE_DAY in filed.rows
     return is_inside or 2 * filed.rows[day] > max(filed.rows.values())
+
+
+def _days_to_ask_for(day: date, zone: ZoneInfo) -> tuple[date, date]:
+    """A start and an exclusive end that take in the whole day, also from a server that cuts its days in UTC."""
+    in_utc = [datetime.combine(day, each, zone).astimezone(UTC).date() for each in (time.min, time.max)]
+    return min(day, *in_utc), max(day, *in_utc) + ONE_DAY
 
 
 def _download(settings: Settings, start: date, end: date, target: Path) -> None:
