@@ -93,6 +93,7 @@ class Comparison:
         self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, whole: bool = False
     ) -> None:
         self._db, self._totals = db, values.totals
+        self._lines_may_repeat = bool(values.spec.transform or values.spec.source)
         self.uses_ids = all(values.profile(each).has_ids for each in (new, *earlier))
         self._values: dict[str, Any] = {
             "new": new.delivery.number,
@@ -104,8 +105,9 @@ class Comparison:
             "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
         }
         rows, self.uses_times = values.compared([new, *earlier], with_ids=self.uses_ids, whole=whole)
-        self._create("compared", rows)
-        for name in ("cells", "matches", "unmatched"):
+        self._values |= {"hashed": rows, "compared": sql("compared")}
+        self._create("on_shared_days", Query("from hashed where day between $first_shared_day and $last_shared_day"))
+        for name in ("matches", "unmatched", "cells"):
             self._create(name, sql(name))
         db.execute(f"create temp view fresh as from unmatched where delivery = {new.delivery.number:d}")
         self._create("gone", sql("gone"))
@@ -157,7 +159,8 @@ class Comparison:
     def list_lines(self, removals: Sequence[Removal], numbers: Sequence[int], target: Path) -> None:
         """Write down which lines of these deliveries are replaced."""
         lines = sql("replaced_lines", judged=self._judged(removals), partly_replaced=list(numbers), target=str(target))
-        self._bound(lines).run(self._db, inside="copy ({}) to $target (format parquet, compression zstd)")
+        once_each = "select distinct * from ({})" if self._lines_may_repeat else "{}"
+        self._bound(lines).run(self._db, inside=f"copy ({once_each}) to $target (format parquet)")
 
     def _judged(self, removals: Sequence[Removal]) -> Query:
         return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))

@@ -94,11 +94,11 @@ class Judge:
             earlier = standing or self.holdings.read(other, whole=True)
             if earlier.contents.from_warehouse:
                 return False
-            if (profile := self.values.profile(filed)).rows_hash != self.values.profile(earlier).rows_hash:
+            if self.values.rows_hash(filed) != self.values.rows_hash(earlier):
                 return False
         except (BadData, FileNotFoundError):
             return False
-        if profile.has_ids or not filed.contents.dated:
+        if self.values.profile(filed).has_ids or not filed.contents.dated:
             return True
         with workspace(self.values) as db:  # Their times of day may still differ.
             return not Comparison(db, self.values, filed, [earlier], whole=True).fresh

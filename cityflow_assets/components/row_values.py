@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -26,8 +26,6 @@ class Profile(NamedTuple):
     scopes: frozenset[int]
     has_ids: bool
     """Most of its rows have one."""
-    rows_hash: int
-    """The same for the same rows in any order."""
     ids: frozenset[int] | None
     """None, like `values`, if it has more than a few rows."""
     values: frozenset[int] | None
@@ -59,6 +57,7 @@ class RowValues:
     def __init__(self, holdings: Holdings) -> None:
         self.holdings, self.spec = holdings, holdings.source.spec
         self.totals = tuple(self.spec.totals)
+        self._version = digest(holdings.version, self._hashed(Query("from filed"), with_ids=True).text)
         self._profiles: dict[tuple[str, str, int], Profile] = {}
 
     def profile(self, filed: Filed) -> Profile:
@@ -66,19 +65,28 @@ class RowValues:
         delivery = filed.delivery
         key = delivery.name, delivery.digest, delivery.number * filed.contents.from_warehouse
         if key not in self._profiles:
-            rows = self._hashed(self._rows([filed], whole=True), with_ids=True)
-            query = Query.beside(__file__, "profile", hashed=rows, is_dated=filed.contents.dated, few_rows=FEW_ROWS)
-
-            def measure() -> Sequence[object]:
-                with scratch() as db:
-                    return query.run(db).fetchall()[0]
-
-            # DuckDB's hashes may differ between its releases.
-            version = digest(filed.version, duckdb.__version__, query.text, str(key[2]), str(delivery.only_day))
-            scopes, has_ids, rows_hash, *few = self.holdings.journal.file(delivery).fact("profile", version, measure)
+            scopes, has_ids, *few = self._fact("profile", filed, few_rows=FEW_ROWS)
             ids, values = (None if each is None else frozenset(each) - {None} for each in few)
-            self._profiles[key] = Profile(frozenset(scopes or ()), has_ids, rows_hash, ids, values)
+            self._profiles[key] = Profile(frozenset(scopes or ()), has_ids, ids, values)
         return self._profiles[key]
+
+    def rows_hash(self, filed: Filed) -> int:
+        """The same for the same rows in any order. An undated file's day is no part of it."""
+        return self._fact("rows_hash", filed, is_dated=filed.contents.dated)[0]
+
+    def _fact(self, name: str, filed: Filed, **values: object) -> Sequence[Any]:
+        """The one row of a query over all of a delivery's rows, cached with its file."""
+        delivery, query = filed.delivery, Query.beside(__file__, name, **values)
+
+        def measure() -> Sequence[Any]:
+            hashed = self._hashed(self._rows([filed], whole=True), with_ids=True)
+            with scratch() as db:
+                return query.given(hashed=hashed).run(db).fetchall()[0]
+
+        stored = str(delivery.number * filed.contents.from_warehouse)
+        # DuckDB's hashes may differ between its releases.
+        version = digest(self._version, duckdb.__version__, query.sql, stored, str(delivery.only_day))
+        return self.holdings.journal.file(delivery).fact(name, version, measure)
 
     def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool) -> tuple[Query, bool]:
         """Also returns whether times of day count, as they do where all have them and there are no ids."""

@@ -7,7 +7,7 @@ with numbered as (
         value,
         row_number() over (partition by delivery, day, scope order by source_row) as from_start,
         row_number() over (partition by delivery, day, scope order by source_row desc) as from_end
-    from compared
+    from on_shared_days
     semi join (select day, scope from cells where delivery = $new) using (day, scope)
     where delivery in ($earlier, $new)
 ),

@@ -66,7 +66,7 @@ differences as (
 
 matched_without_id as (
     select delivery, count(*) as matched
-    from (from compared where id is null and total_rows = 1 and delivery <> $new)
+    from (from on_shared_days where id is null and total_rows = 1 and delivery <> $new)
     semi join matches using (fingerprint)
     group by delivery
 )

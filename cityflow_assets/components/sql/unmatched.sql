@@ -1,12 +1,16 @@
 -- The rows that the other side lacks. Equal rows are paired off in file order, with the likeliest delivery first.
-select *, false as has_twin
-from compared
+select *, false as has_twin from hashed where day not between $first_shared_day and $last_shared_day
+
+union all
+
+select *, false
+from on_shared_days
 anti join matches using (fingerprint)
 
 union all
 
-select compared.*, true
-from compared
+select on_shared_days.*, true
+from on_shared_days
 join matches using (fingerprint)
 where new_copies <> earlier_copies
 qualify row_number() over (
