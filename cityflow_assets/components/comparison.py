@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from cityflow_assets.components.filing import Filed
 from cityflow_assets.components.row_values import RowValues
 from cityflow_assets.deliveries.limits import Change
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.warehouse.engine import connect, release_memory
 from cityflow_assets.warehouse.ledger import add_up, as_query
 from cityflow_assets.warehouse.query import Connection, Query, records
 from cityflow_assets.warehouse.tables import Column, Table
 
 sql = partial(Query.beside, __file__)
+ROWS_PER_BUCKET = 32
+MANY_ROWS = 1_000_000
 
 
 class Overlap(NamedTuple):
@@ -101,13 +103,16 @@ class Comparison:
             "first_day": min(new.stamps),
             "last_day": max(new.stamps),
             "uses_ids": self.uses_ids,
+            "buckets_a_day": max(new.rows.values()) // ROWS_PER_BUCKET + 1,
             "first_shared_day": max(min(new.stamps), min(min(each.rows) for each in earlier)),
             "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
         }
         rows, self.uses_times = values.compared([new, *earlier], with_ids=self.uses_ids, whole=whole)
-        self._values |= {"hashed": rows, "compared": sql("compared")}
+        if new.row_count > MANY_ROWS:
+            release_memory()
+        self._values |= {"hashed": rows, "compared": sql("compared"), "disputed": sql("disputed")}
         self._create("on_shared_days", Query("from hashed where day between $first_shared_day and $last_shared_day"))
-        for name in ("matches", "unmatched", "cells"):
+        for name in ("differing_buckets", "matches", "unmatched", "cells"):
             self._create(name, sql(name))
         db.execute(f"create temp view fresh as from unmatched where delivery = {new.delivery.number:d}")
         self._create("gone", sql("gone"))

@@ -23,7 +23,7 @@ PLACES = Table(
     "meta.places",
     "Leads the rows of some files to their days. It is never stored.",
     (
-        Column("file_index", "BIGINT", "The file's position among those being read."),
+        Column("file_index", "UBIGINT", "The file's position among those being read."),
         Column("kind", "VARCHAR", "The SQL file that reads these rows."),
         Column("member", "VARCHAR", "The archive member, for rows with no day of their own."),
         Column("day", "DATE", "The day that they go under."),

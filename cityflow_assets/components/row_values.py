@@ -25,7 +25,7 @@ class Profile(NamedTuple):
 
     scopes: frozenset[int]
     has_ids: bool
-    """Most of its rows have one."""
+    """Most of its first rows have one."""
     ids: frozenset[int] | None
     """None, like `values`, if it has more than a few rows."""
     values: frozenset[int] | None
@@ -153,8 +153,11 @@ class RowValues:
         for each in deliveries:
             if each.contents.from_warehouse or not each.contents.dated:
                 return []
+            file = self.holdings.journal.file(each.delivery)
             try:
-                path, _ = self.holdings.journal.file(each.delivery).staged(replace(layout, fields=fields), "times")
+                if not file.staged(layout)[1]["has_times"]:
+                    return []
+                path, _ = file.staged(replace(layout, fields=fields), "times")
             except (BadData, FileNotFoundError):
                 return []
             found = f"select bool_or({time} <> '00:00'), bool_or(second({time}) > 0) from file_rows"

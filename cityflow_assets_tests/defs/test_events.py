@@ -105,6 +105,13 @@ def test_each_day_has_its_own_events_however_the_server_cuts_them(endpoint, monk
     assert counts() == [(1, 24), (2, 24)]
 
 
+def test_a_day_east_of_utc_has_its_own_events_too(endpoint, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_EVENTS__TIME_ZONE", "Asia/Tokyo")
+    serve_hourly_events(monkeypatch, UTC)
+    cityflow("run", "events", "--from", "2024-01-02", "--to", "2024-01-02")
+    assert counts() == [(2, 24)]
+
+
 def test_events_without_dates_are_asked_for_by_their_day_alone(endpoint, monkeypatch):
     serve_hourly_events(monkeypatch, body=lambda times: json.dumps([{"user": "a"} for _ in times]).encode())
     cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")

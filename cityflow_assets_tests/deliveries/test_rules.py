@@ -7,6 +7,7 @@ import pytest
 
 from cityflow_assets.deliveries import journal
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, standing, total, write
+from cityflow_assets_tests.support import cityflow, value
 
 
 @pytest.fixture
@@ -299,3 +300,25 @@ def test_an_undated_file_that_may_correct_an_earlier_days_is_held(undated, choic
     undated(5, "1,n,5")
     assert "correct the one of 2024-01-05" in undated(6, "1,n,6")
     assert undated(7, "1,n,6", choice=choice) == "" and by_day() == expected
+
+
+def test_a_file_in_another_currency_is_refused_unless_it_replaces_the_only_other(tmp_path, monkeypatch):
+    def sold(name, day, amount):
+        return deliver(write(tmp_path / name, WITHOUT_IDS, [f"2024-01-0{day},n,{amount}"]))
+
+    assert sold("a.csv", 5, "€10") == sold("a.csv", 5, "£11") == sold("b.csv", 6, "£1") == ""
+    assert "c.csv cannot be loaded: money in" in sold("c.csv", 7, "€100") and total() == 12
+    monkeypatch.setenv("CITYFLOW_RETAIL__CURRENCY", "GBP")
+    assert sold("c.csv", 7, "€100") == "" and total() == 12
+    monkeypatch.delenv("CITYFLOW_RETAIL__CURRENCY")
+    assert "is never added up" in cityflow("run", "retail", exit_code=1)
+
+
+def test_a_payment_that_a_later_export_has_as_refunded_stops_counting(tmp_path):
+    def export(name, status):
+        lines = [f"ch_{day},2024-01-0{day} 15:00,{day},0,usd,{status if day == 2 else 'Paid'}" for day in (1, 2, 3)]
+        return write(tmp_path / name, "id,Created date (UTC),Amount,Amount Refunded,Currency,Status", lines)
+
+    assert "a.csv is read as Stripe payments" in cityflow("run", "retail", export("a.csv", "Paid"))
+    assert "Warning" not in cityflow("run", "retail", export("b.csv", "Refunded"))
+    assert value("select amount from reports.store_totals") == 4

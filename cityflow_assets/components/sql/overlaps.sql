@@ -10,6 +10,7 @@ earlier as (
         delivery,
         sum(row_count) as row_count,
         sum(total_rows) filter (offered_rows is not null) as shared,
+        sum(without_id) filter (offered_rows is not null) as shared_without_id,
         sum(offered_rows) as offered,
         bool_or(is_unchanged_day) as has_unchanged_day,
         min(day) filter (offered_rows is not null) as first_shared_day,
@@ -45,7 +46,7 @@ differences as (
         count(*) as gone,
         count_if(is_readable and is_shared) as gone_shared,
         count_if(is_readable and has_twin) as twins,
-        count_if(is_readable and has_twin and id is null) as twins_without_id,
+        count_if(is_readable and is_shared and id is null) as gone_without_id,
         count_if(is_readable and is_changed) as changed,
         count_if(is_readable and is_changed_here_only) as changed_here_only,
         count_if(not is_readable and is_changed) as mended,
@@ -62,13 +63,6 @@ differences as (
         max(source_row) filter (is_opening) as opening_last_gone
     from marked
     group by delivery
-),
-
-matched_without_id as (
-    select delivery, count(*) as matched
-    from (from on_shared_days where id is null and total_rows = 1 and delivery <> $new)
-    semi join matches using (fingerprint)
-    group by delivery
 )
 
 select
@@ -78,7 +72,7 @@ select
     offered,
     first_shared_day,
     shared - coalesce(gone_shared, 0) as repeated,
-    coalesce(matched, 0) - coalesce(twins_without_id, 0) as repeated_without_id,
+    shared_without_id - coalesce(gone_without_id, 0) as repeated_without_id,
     coalesce(columns(['gone', 'twins', 'changed', 'changed_here_only', 'mended', 'moved', 'beyond_span']), 0),
     has_unchanged_day,
     coalesce(last_gone_row = final_row, false) as its_last_row_is_gone,
@@ -96,6 +90,5 @@ select
     ) as before_its_start
 from earlier
 left join differences using (delivery)
-left join matched_without_id using (delivery)
 where shared is not null
 order by list_position($likeliest_first, delivery)

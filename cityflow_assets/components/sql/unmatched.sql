@@ -4,13 +4,13 @@ select *, false as has_twin from hashed where day not between $first_shared_day 
 union all
 
 select *, false
-from on_shared_days
+from disputed
 anti join matches using (fingerprint)
 
 union all
 
-select on_shared_days.*, true
-from on_shared_days
+select disputed.*, true
+from disputed
 join matches using (fingerprint)
 where new_copies <> earlier_copies
 qualify row_number() over (

@@ -52,6 +52,7 @@ class Column:
     setting = ""
     ways: tuple[str, ...] = ()
     clear_spelling = ""
+    has_times = False  # Whether some of its dates look as if they had a time of day.
     plain = ""  # The spellings that `cast` takes.
 
     def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
@@ -205,6 +206,7 @@ class DateColumn(Column):
 
     def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         """Flask, pandas and JavaScript save a day as its midnight. In New York, that would be the day before."""
+        self.has_times |= bool(pc.any(pc.match_substring_regex(text[:100], r":|^\d{9}|^\d{5}[.,]")).as_py())
         if self.may_be_midnights:
             spellings, is_utc = pc.unique(text.drop_null()), self.zoning.is_utc
             # A real time of day, or a plain date, shows that the column means what it says.

@@ -53,6 +53,7 @@ class Staged:
     skipped_parts: list[str]  # Sheets and archive members that were not read.
     layouts: list[str]  # The known exports that it was read as.
     currency: str | None
+    has_times: bool  # A date column seems to have times of day, whether or not its type keeps them.
 
 
 def stage(path: Path, layout: Layout, target: Path) -> Staged:
@@ -108,13 +109,13 @@ class _Reading:
         self.skipped_parts: list[str] = []
         self.layouts: list[str] = []
         self.currencies = Currencies(layout, file_name)
-        self.misread = False
+        self.misread = self.has_times = False
 
     def summary(self) -> Staged:
         found = [field.name for field in self.layout.fields if field.name in self.found]
         unknown, skipped = list(dict.fromkeys(self.unknown)), list(dict.fromkeys(self.skipped_parts))
         layouts, currency = list(dict.fromkeys(self.layouts)), self.currencies.only_one
-        return Staged(self.rows, found, unknown, self.skipped_totals, skipped, layouts, currency)
+        return Staged(self.rows, found, unknown, self.skipped_totals, skipped, layouts, currency, self.has_times)
 
     def batches(self, members: list[Member]) -> Iterator[pa.RecordBatch]:
         for member in self.data_members(members):
@@ -156,6 +157,7 @@ class _Reading:
             self.rows += len(lines)
             yield pa.record_batch([*fields, members, numbers, lines, problems], schema=self.schema)
         self.misread |= not typing.settle()
+        self.has_times |= any(column.has_times for column in typing.columns.values())
         self.skipped_totals += typing.skipped_totals
         self.found.update(typing.found)
         self.unknown += typing.unknown
