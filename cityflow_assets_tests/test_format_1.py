@@ -94,3 +94,10 @@ def test_trips_keep_their_rows_and_are_defended_by_them(released, backend):
     land_trips(daily_trips())
     assert "is held" in cityflow("run", "trips", exit_code=1)
     assert value("select sum(trip_count) from reports.zone_daily") == 66
+
+
+def test_status_names_green_trips_that_are_stored_as_yellow(released):
+    green = land_trips(daily_trips(days=range(1, 32)), taxi_type="green")
+    green.rename(green.with_name("yellow_tripdata_2024-01.parquet"))
+    assert released("run", "trips").returncode == 0
+    assert "doubtful: yellow_tripdata_2024-01.parquet is stored, but would now be refused" in cityflow("status")

@@ -125,7 +125,7 @@ class Judge:
             groups.setdefault(has_ids and self.values.profile(each).has_ids, []).append(each)
         with workspace(self.values) as db:
             comparisons = [Comparison(db.cursor(), self.values, filed, group) for group in groups.values()]
-            relations = [self._relation(filed, each, by_name=not on_other_day or bool(reading)) for each in comparisons]
+            relations = [self._relation(filed, each, by_name=not on_other_day or insists) for each in comparisons]
             if delivery.only_day or (insists and not any(each.removals("correction") for each in relations)):
                 relations = [Relation(each, list(map(_covered_days, each.overlaps))) for each in comparisons]
             if not (relations := [each for each in relations if each.removals("correction")]):

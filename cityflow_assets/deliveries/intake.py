@@ -41,6 +41,8 @@ class Intake(ABC):
         self.journal = Journal(self.landing)
         self.unreadable: dict[str, str] = {}
         """The cause for each file in the folder that cannot be read."""
+        self.digests: dict[str, str] = {}
+        """Of the files in the folder that have been looked at."""
         self.turned_away: list[str] = []
         """Why FILEs were refused or held."""
         self.judged: dict[int, Delivery] = {}
@@ -87,7 +89,7 @@ class Intake(ABC):
         wanted = self.is_wanted
         known = {each.name: each for each in self.journal if each.in_folder}
         names = [name for name in self.folder if wanted(name) and self.is_read(name)]
-        digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
+        digests = self.digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
         new = [name for name in names if name in digests and (name not in known or known[name].digest != digests[name])]
         new.sort(key=lambda name: (self.folder[name].state[1], name))
         for each in known.values():

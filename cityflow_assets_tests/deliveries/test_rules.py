@@ -290,9 +290,11 @@ def by_day():
     return {(day, int(amount)) for day, amount in standing("day(order_date), amount")}
 
 
-def test_an_undated_file_is_filed_under_the_day_of_its_arrival(undated):
-    assert undated(5, "1,n,1") == undated(6, "2,n,2") == undated(7, "1,n,1.0") == ""
-    assert by_day() == {(5, 1), (6, 2)}
+@pytest.mark.parametrize("setting", ["", "correction"])
+def test_an_undated_file_is_filed_under_the_day_of_its_arrival(undated, setting, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_RETAIL__READ_AS", setting)
+    assert undated(5, ",n,3") == undated(6, ",n,2") == undated(7, ",n,3.0") == ""
+    assert by_day() == {(5, 3), (6, 2)}
 
 
 @pytest.mark.parametrize(("choice", "expected"), [("addition", {(5, 5), (6, 6)}), ("correction", {(5, 6)})])

@@ -23,7 +23,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
 from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.steps import Choice, Handover
+from cityflow_assets.warehouse.steps import Choice, Handover, Unsettled
 from cityflow_assets.warehouse.tables import Table
 
 PIPELINE = "trips"
@@ -100,6 +100,16 @@ class TripIntake(Intake):
         """By month and taxi type."""
         files = self._files(lambda subject: isinstance(subject, tuple) and month in (None, subject[0]))
         return {subject: TripFile(file, *subject) for subject, file in files.items() if isinstance(subject, tuple)}
+
+    def unsettled(self) -> Unsettled:
+        found = super().unsettled()
+        stored = [
+            name
+            for name in self.unreadable.keys() & self.digests
+            if self._is_stored(self.draft(name, self.digests[name]))
+        ]
+        remarks = [f"{name} is stored, but would now be refused: {self.unreadable[name]}" for name in stored]
+        return replace(found, remarks=[*found.remarks, *remarks])
 
     def unreadable_causes(self) -> list[str]:
         current = self.current()
