@@ -6,8 +6,6 @@ from datetime import date
 from itertools import groupby
 from typing import Any
 
-import duckdb
-
 from cityflow_assets.days import day_range
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
@@ -47,8 +45,10 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger) -> dict[str, Any]:
         failures = _still_mendable(planner)
         unsettled = pipeline.unsettled(store, ledger)
         unread = pipeline.unread_files(settings)
-    except (CityFlowError, OSError, duckdb.Error, MemoryError) as error:
-        unsettled = Unsettled(errors=[str(error).strip() or type(error).__name__])
+    except Exception as error:
+        # Whatever a file does to its reader, the other pipelines and the stored days are still shown.
+        is_plain = isinstance(error, CityFlowError | OSError)
+        unsettled = Unsettled(errors=[str(error) if is_plain else f"{type(error).__name__}: {error}"])
     return {
         "days_loaded": len(with_rows),
         "first_day": span[0] if span else None,

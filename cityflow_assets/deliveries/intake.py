@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import duckdb
+
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.deliveries.limits import counted, describe_hold, describe_names
 from cityflow_assets.errors import BadData, CityFlowError
@@ -192,7 +194,7 @@ class Intake(ABC):
             self.require_revocable(before)
             self.record(blank)
         try:
-            judged = blank if choice == "mistake" else self.judge(blank, choice)
+            judged = blank if choice == "mistake" else self._judge_within_memory(blank, choice)
         except BadData:
             if before:
                 self.record(before)
@@ -211,6 +213,12 @@ class Intake(ABC):
         else:
             self._unrecorded.append(self.judged.pop(judged.number))
         return judged
+
+    def _judge_within_memory(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        try:
+            return self.judge(delivery, choice)
+        except (duckdb.OutOfMemoryException, MemoryError):
+            raise BadData(f"Reading {delivery.name} ran out of memory; raise the memory_limit setting.") from None
 
     def _placed_in_folder(self, delivery: Delivery) -> Delivery:
         """A FILE lands under its name if it counts, or if it mends the file there."""

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 import pytest
 
+from cityflow_assets.components.source import LandedRows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import landing as landing_module
@@ -215,3 +216,13 @@ def test_files_given_at_once_are_each_judged_against_the_others(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(deliver, files)) == [""] * 4
     assert total() == 10
+
+
+@pytest.mark.parametrize(("error", "told"), [(MemoryError(), "ran out of memory"), (KeyError("x"), "KeyError")])
+def test_no_file_makes_status_fail(error, told, landing, monkeypatch):
+    def parse(*arguments):
+        raise error
+
+    write(landing / "sales.csv", WITH_IDS, SALES)
+    monkeypatch.setattr(LandedRows, "parse", parse)
+    assert told in cityflow("status")
