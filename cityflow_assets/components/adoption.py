@@ -120,7 +120,10 @@ def _with_its_file(intake: RowIntake, delivery: Delivery) -> Delivery:
 def _how_it_reads_now(intake: RowIntake, judge: Judge, delivery: Delivery) -> str:
     """Empty if today's rules give it the same figures."""
     unjudged = replace(delivery, replaces={}, replaced_lines=())
-    verdict = judge.judge(intake.holdings.as_it_stands(unjudged), None, has_its_day=True)
+    try:
+        verdict = judge.judge(intake.holdings.as_it_stands(unjudged), None, has_its_day=True)
+    except BadData as error:
+        return f"is stored, but would now be refused: {error}"
     replaced = delivery.row_count if verdict.reading == "repeat" else sum(verdict.replaces.values())
     if verdict.reading == "held":
         finding = f"would now be held: {verdict.remark}"

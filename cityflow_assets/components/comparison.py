@@ -1,4 +1,4 @@
-"""Compares a new delivery's rows with those of earlier ones, by value. It measures; `judging.py` decides."""
+"""Compares a new delivery's rows with those of earlier ones, by value. It measures, and decides nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,14 +46,16 @@ class Overlap(NamedTuple):
     """Unreadable, where the new delivery has other values for their id."""
     moved: int
     beyond_span: int
-    """Of a scope that the new delivery has, on a day that it covers only for other scopes."""
+    """Of a scope that the new delivery has, on a day in its range that it lacks, or has only for other scopes."""
     has_unchanged_day: bool
     its_last_row_is_gone: bool
     only_its_end_is_gone: bool
     is_rescoped: bool
     """All its rows of the scopes that the new delivery lacks are there under another scope."""
-    is_accounted_for: bool
-    """All its rows that the new delivery does not cover are there under another day or scope."""
+    on_other_days: int
+    """Not known to have moved, and on days that the new delivery does not cover."""
+    turning_up: int
+    """Those of them whose id, or else whose values, the new delivery has on another day."""
     before_its_start: int
     """The earliest of the new delivery's first day, where just those are missing from that day."""
 
@@ -92,17 +94,25 @@ class Comparison:
     """`earlier` has the likeliest delivery to be corrected first."""
 
     def __init__(
-        self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, whole: bool = False
+        self,
+        db: Connection,
+        values: RowValues,
+        new: Filed,
+        earlier: Sequence[Filed],
+        *,
+        uses_ids: bool,
+        whole: bool = False,
     ) -> None:
         self._db, self._totals = db, values.totals
         self._lines_may_repeat = bool(values.spec.transform or values.spec.source)
-        self.uses_ids = all(values.profile(each).has_ids for each in (new, *earlier))
+        self.uses_ids = uses_ids
         self._values: dict[str, Any] = {
             "new": new.delivery.number,
             "likeliest_first": [each.delivery.number for each in earlier],
             "first_day": min(new.stamps),
             "last_day": max(new.stamps),
             "uses_ids": self.uses_ids,
+            "ends_no_later": any(max(new.stamps) <= max(each.rows) for each in earlier),
             "buckets_a_day": max(new.rows.values()) // ROWS_PER_BUCKET + 1,
             "first_shared_day": max(min(new.stamps), min(min(each.rows) for each in earlier)),
             "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
@@ -132,8 +142,9 @@ class Comparison:
         )
         return self._named(self._records(Query(sums, numbers=list(numbers)))[0])
 
-    def is_coincidence(self, number: int) -> bool:
-        return bool(self._value(sql("is_coincidence", earlier=number)))
+    def is_coincidence(self, overlap: Overlap) -> bool:
+        loses_rows = overlap.repeated < overlap.shared
+        return bool(self._value(sql("is_coincidence", earlier=overlap.number, loses_rows=loses_rows)))
 
     def effect(self, removals: Sequence[Removal]) -> Effect:
         judged = self._judged(removals)

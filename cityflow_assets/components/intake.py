@@ -63,6 +63,9 @@ class RowIntake(Intake):
             self.holdings.require_one_currency(filed, wholly)
         return verdict
 
+    def mends(self, newer: Delivery, worse: Delivery) -> bool:
+        return self._judge.mends(newer, worse)
+
     def record(self, delivery: Delivery) -> None:
         before = self.journal.get(delivery.number)
         super().record(delivery)

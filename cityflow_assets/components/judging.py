@@ -1,39 +1,22 @@
 """The rules that say what a delivery of rows is. docs/deliveries.md gives them in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from cityflow_assets.components.comparison import Comparison, Effect, Overlap, Removal, workspace
+from cityflow_assets.components.comparison import Comparison, Effect, workspace
 from cityflow_assets.components.filing import Filed, day_in_path
 from cityflow_assets.components.holdings import Holdings
+from cityflow_assets.components.members import require_agreeing_members
+from cityflow_assets.components.relation import Relation
 from cityflow_assets.components.row_values import RowValues
-from cityflow_assets.days import ONE_DAY
 from cityflow_assets.deliveries.journal import Delivery, Reading
 from cityflow_assets.deliveries.limits import NOW, counted, describe_figures, describe_names, held, is_start_of
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.warehouse.ledger import add_up
 from cityflow_assets.warehouse.steps import Choice
-
-
-@dataclass
-class Relation:
-    """What one comparison shows."""
-
-    comparison: Comparison
-    restated: list[Removal] = field(default_factory=list)
-    """The earlier deliveries whose days the new one gives anew."""
-    touched: list[Removal] = field(default_factory=list)
-    """Those of which it only repeats or changes some rows."""
-    cut: set[int] = field(default_factory=set)
-    """Those that it is the start of."""
-    doubts: list[str] = field(default_factory=list)
-
-    def removals(self, reading: str) -> list[Removal]:
-        both = [*self.restated, *self.touched]
-        return [Removal(each.delivery, each.takes_changed) for each in both] if reading == "update" else both
 
 
 class Judge:
@@ -52,6 +35,7 @@ class Judge:
             return self._judge_empty(delivery, choice, has_its_day=names_its_day)
         if not choice and (twin := self._twin(filed, has_its_day)):
             return replace(delivery, reading="repeat", overlaps=(twin.number,))
+        require_agreeing_members(self.values, filed, choice or self.rules.read_as)
         if (choice or self.rules.read_as) == "addition" and not delivery.only_day:
             return replace(delivery, reading="addition", decided_by="setting")
         if not has_its_day and (earlier_day := self._day_of_namesake(delivery)):
@@ -59,7 +43,38 @@ class Judge:
             verdict = self._compare(on_that_day, choice, on_other_day=True)
             if verdict.overlaps:
                 return verdict if verdict.counts else replace(verdict, filing_day=delivery.filing_day)
-        return self._compare(filed, choice)
+        verdict = self._compare(filed, choice)
+        return self._correct_elsewhere(filed) if choice == "correction" and not verdict.overlaps else verdict
+
+    def mends(self, newer: Delivery, worse: Delivery) -> bool:
+        """Whether nothing is lost if a held delivery gives way to this one: it is as long, or has all its rows."""
+        if newer.row_count == worse.row_count or not worse.row_count:
+            return True
+        try:
+            new, old = (self.holdings.read(each, whole=True) for each in (newer, worse))
+            if is_start_of(self.journal.file(newer).path, self.journal.file(worse).path):
+                return True
+            with workspace(self.values) as db:
+                return (
+                    bool(new.row_count)
+                    and not Comparison(db, self.values, old, [new], uses_ids=False, whole=True).fresh
+                )
+        except (BadData, FileNotFoundError):
+            return False
+
+    def _correct_elsewhere(self, filed: Filed) -> Delivery:
+        """It is said to be a correction, but shares no day and scope with a delivery: a day or a store was wrong."""
+        delivery = replace(filed.delivery, reading="correction")
+        if not any(self.holdings.by_day.values()):
+            return delivery
+        latest = next(reversed(self._standing_namesakes()), None)
+        if not (latest and latest.row_count == filed.row_count):
+            raise BadData(
+                f"{delivery.name} shares no day and scope with a loaded file, so it corrects none. To replace one, "
+                "run that file with --as mistake, and then this one without --as."
+            )
+        number, days = latest.delivery.number, tuple(sorted({*latest.stamps, *filed.stamps}))
+        return replace(delivery, overlaps=(number,), replaces={number: latest.delivery.row_count}, tied_days=days)
 
     def _judge_empty(self, delivery: Delivery, choice: Choice | None, *, has_its_day: bool) -> Delivery:
         """A header alone is most often a day without sales, which says nothing of other days."""
@@ -101,7 +116,7 @@ class Judge:
         if self.values.profile(filed).has_ids or not filed.contents.dated:
             return True
         with workspace(self.values) as db:  # Their times of day may still differ.
-            return not Comparison(db, self.values, filed, [earlier], whole=True).fresh
+            return not Comparison(db, self.values, filed, [earlier], uses_ids=False, whole=True).fresh
 
     def _day_of_namesake(self, delivery: Delivery) -> date | None:
         """The day of the latest undated file of this name, if that is another day."""
@@ -114,28 +129,64 @@ class Judge:
         delivery = filed.delivery
         reading = choice or ("correction" if delivery.only_day else self.rules.read_as)
         insists = choice == "correction" or delivery.only_day is not None
-        earlier = self._candidates(filed, everything=insists)
         plain = replace(delivery, reading=choice or "addition")
-        if not earlier:
+        if not (earlier := self._candidates(filed, everything=insists)):
             return plain
+        renumbered = [each for each in earlier if self._differs_only_in_ids(filed, each)]
         # Ids count only where both deliveries have them.
         has_ids = self.values.profile(filed).has_ids
         groups: dict[bool, list[Filed]] = {}
         for each in earlier:
-            groups.setdefault(has_ids and self.values.profile(each).has_ids, []).append(each)
+            uses_ids = has_ids and self.values.profile(each).has_ids and not any(each is other for other in renumbered)
+            groups.setdefault(uses_ids, []).append(each)
         with workspace(self.values) as db:
-            comparisons = [Comparison(db.cursor(), self.values, filed, group) for group in groups.values()]
-            relations = [self._relation(filed, each, by_name=not on_other_day or insists) for each in comparisons]
+            relations = []
+            for uses_ids, group in groups.items():
+                comparison = Comparison(db.cursor(), self.values, filed, group, uses_ids=uses_ids)
+                by_name = insists or not on_other_day
+                relations.append(Relation(self.values, filed, comparison, self._namesakes, by_name=by_name))
             if delivery.only_day or (insists and not any(each.removals("correction") for each in relations)):
-                relations = [Relation(each, list(map(_covered_days, each.overlaps))) for each in comparisons]
+                self._replace_its_days(delivery, relations)
             if not (relations := [each for each in relations if each.removals("correction")]):
                 return plain
             numbers = [removal.delivery for each in relations for removal in each.removals("correction")]
             delivery = replace(delivery, overlaps=tuple(numbers), decided_by="setting" if reading else "rules")
-            doubts = [] if reading else [doubt for each in relations for doubt in each.doubts]
-            if on_other_day and not reading:
+            doubts = [doubt for each in relations for doubt in each.doubts]
+            if renumbered:
+                doubts = [f"it has the rows of {renumbered[0].delivery.name}, but with other ids"]
+            if on_other_day:
                 doubts = [f"it has no date, and may be a new export or correct the one of {delivery.filing_day}"]
-            return self._conclude(delivery, relations, reading, doubts, is_checked=not choice)
+            return self._conclude(delivery, relations, reading, [] if reading else doubts, is_checked=not choice)
+
+    def _differs_only_in_ids(self, filed: Filed, earlier: Filed) -> bool:
+        """As after a spreadsheet has cut ids of over 15 digits. At a single price, that can well be chance."""
+        own, theirs, rows_hash = self.values.profile(filed), self.values.profile(earlier), self.values.rows_hash
+        return (
+            filed.row_count == earlier.delivery.row_count
+            and own.has_ids
+            and theirs.has_ids
+            and (own.values is None or len(own.values) > 1)
+            and own.values == theirs.values
+            and not (own.ids and theirs.ids and 2 * len(own.ids & theirs.ids) > len(theirs.ids))
+            and filed.rows.keys() == earlier.rows.keys()
+            and rows_hash(filed, with_ids=False) == rows_hash(earlier, with_ids=False)
+            and rows_hash(filed) != rows_hash(earlier)
+        )
+
+    def _replace_its_days(self, delivery: Delivery, relations: Sequence[Relation]) -> None:
+        """An endpoint's answer replaces all of its day. A file that is said to be a correction replaces one series."""
+        numbers = [overlap.number for each in relations for overlap in each.comparison.overlaps]
+        if not delivery.only_day:
+            numbers = [number for number in numbers if number in self._namesakes] or numbers
+            days = [day for number in numbers for day in self.holdings.filed[number].stamps]
+            scopes = [scope for number in numbers for scope in self.values.profile(self.holdings.filed[number]).scopes]
+            if len(set(days)) < len(days) and len(set(scopes)) < len(scopes):
+                raise BadData(
+                    f"{delivery.name} could correct any of {describe_names(map(self.journal.__getitem__, numbers))}. "
+                    "Run the one that it replaces with --as mistake, and then this one with --as addition."
+                )
+        for relation in relations:
+            relation.replace_days_of([each for each in relation.comparison.overlaps if each.number in numbers])
 
     def _conclude(
         self, delivery: Delivery, relations: list[Relation], chosen: str | None, doubts: list[str], *, is_checked: bool
@@ -174,83 +225,13 @@ class Judge:
     def _candidates(self, filed: Filed, *, everything: bool) -> list[Filed]:
         """The deliveries that share a day and a scope with the new one, those of its name and large ones first."""
         sharing = {number: each for day in filed.stamps for number, each in self.holdings.by_day[day].items()}
-        found = []
-        for each in sharing.values():
-            own, theirs = self.values.profile(filed), self.values.profile(each)
-            is_named = self._is_named(each)
-            if own.scopes & theirs.scopes and (everything or is_named or own.may_repeat(theirs)):
-                found.append((not is_named, -each.row_count, each.delivery.number))
-        return [sharing[number] for *_, number in sorted(found)]
-
-    def _relation(self, filed: Filed, comparison: Comparison, *, by_name: bool) -> Relation:
-        relation, overlaps = Relation(comparison), comparison.overlaps
-        relation.cut = {each.number for each in overlaps if self._is_start(filed, each, comparison)}
-        by_rows = [
-            each for each in overlaps if each.number in relation.cut or 2 * (each.repeated + each.moved) > each.shared
-        ]
-        named = [
-            each for each in overlaps if by_name and each not in by_rows and self._is_version(filed, each, comparison)
-        ]
-        for each in (*by_rows, *named):
-            relation.restated.append(self._restating(filed, each, relation))
-            relation.doubts += self._doubts_of_restating(filed, each, comparison, is_by_name=each in named)
-        if named and len(relation.restated) > 1:
-            relation.doubts.append(f"it could correct any of several deliveries of {filed.delivery.name}")
-        stored_there = sum(each.shared for each in overlaps)
-        for each in (each for each in overlaps if each not in by_rows and each not in named):
-            earlier = self.holdings.filed[each.number]
-            name, is_alone = earlier.delivery.name, not relation.restated
-            changed = each.changed if is_alone else each.changed_here_only
-            # Ids that it shares with the delivery that it restates are no claim on this one's rows.
-            removal = Removal(each.number, takes_changed=bool(changed))
-            is_late = each.offered < stored_there and max(filed.stamps) > max(earlier.rows)
-            if changed:
-                relation.doubts.append(f"it has other values for {counted(changed, 'row')} of {name} with the same id")
-            elif not by_name:
-                continue
-            elif each.repeated_without_id:
-                relation.doubts.append(
-                    f"it repeats only {each.repeated:,} of {name}'s {each.shared:,} rows on its days"
-                )
-            elif is_alone and not (comparison.uses_ids or is_late) and self._is_named(earlier):
-                relation.doubts.append(f"it has other rows than the earlier {name} on a day that both cover")
-            elif not (each.repeated or each.moved or each.mended or 2 * each.twins > each.shared):
-                continue
-            elif not (each.repeated or each.moved or each.mended):
-                relation.doubts.append(f"it repeats rows that both {name} and another delivery have")
-            if not comparison.uses_ids and (is_alone or each.twins):
-                removal = removal._replace(from_day=each.first_shared_day)
-            relation.touched.append(removal)
-        return relation
-
-    def _restating(self, filed: Filed, overlap: Overlap, relation: Relation) -> Removal:
-        comparison, earlier = relation.comparison, self.holdings.filed[overlap.number]
-        # Without ids, equal values show that a row has moved only if nothing else has changed.
-        is_only_edited = comparison.fresh == overlap.gone and max(filed.stamps) <= max(earlier.stamps)
-        return Removal(
-            overlap.number,
-            from_day=overlap.first_shared_day + ONE_DAY * _starts_within_a_day(filed, earlier, overlap),
-            takes_rescoped=overlap.is_rescoped and (comparison.uses_ids or is_only_edited),
-            is_whole=overlap.number in relation.cut
-            or (is_only_edited and overlap.is_accounted_for and not comparison.uses_ids),
-        )
-
-    def _doubts_of_restating(
-        self, filed: Filed, overlap: Overlap, comparison: Comparison, *, is_by_name: bool
-    ) -> Iterator[str]:
-        earlier = self.holdings.filed[overlap.number]
-        name = earlier.delivery.name
-        if overlap.beyond_span:
-            yield f"{name} has {counted(overlap.beyond_span, 'row')} on days that it covers only in part"
-        if overlap.before_its_start and not _starts_within_a_day(filed, earlier, overlap):
-            yield f"it lacks the first {counted(overlap.before_its_start, 'row')} of {name} on {min(filed.stamps)}"
-        if is_by_name and comparison.uses_times and overlap.shared > 1 and not overlap.repeated:
-            yield f"it has the name and days of the earlier {name}, but none of its rows"
-        has_evidence = comparison.uses_ids or comparison.uses_times or overlap.has_unchanged_day
-        if not (has_evidence or self._is_version(filed, overlap, comparison)) and comparison.is_coincidence(
-            overlap.number
+        profile, namesakes = self.values.profile, self._namesakes
+        found = {number: each for number, each in sharing.items() if profile(filed).scopes & profile(each).scopes}
+        if not (
+            everything or any(n in namesakes or profile(filed).may_repeat(profile(each)) for n, each in found.items())
         ):
-            yield f"most rows of {name} are in it too, but they have no ids and may match by chance"
+            return []
+        return [found[n] for n in sorted(found, key=lambda n: (n not in namesakes, -found[n].row_count, n))]
 
     def _objection(self, delivery: Delivery, relation: Relation, effect: Effect, reading: str) -> str:
         overlaps = [each for each in relation.comparison.overlaps if each.number in effect.replaces]
@@ -277,24 +258,6 @@ class Judge:
                 figures[reading] = text
         return figures
 
-    def _is_start(self, filed: Filed, overlap: Overlap, comparison: Comparison) -> bool:
-        if not overlap.its_last_row_is_gone:
-            return False
-        if overlap.only_its_end_is_gone and overlap.repeated and not comparison.fresh:
-            return True
-        earlier, new = self.journal.file(self.journal[overlap.number]), self.journal.file(filed.delivery)
-        return earlier.is_at_hand and new.is_at_hand and is_start_of(earlier.path, new.path)
-
-    def _is_version(self, filed: Filed, overlap: Overlap, comparison: Comparison) -> bool:
-        """It has the earlier delivery's name, scopes and days, and not only new ids."""
-        earlier = self.holdings.filed[overlap.number]
-        return (
-            self._is_named(earlier)
-            and earlier.rows.keys() == filed.rows.keys()
-            and self.values.profile(earlier).scopes == self.values.profile(filed).scopes
-            and (not comparison.uses_ids or bool(overlap.repeated + overlap.changed + overlap.moved + overlap.mended))
-        )
-
     def _known_as(self, name: str) -> set[int]:
         """The deliveries of this name, those that a file of this name has repeated, and what has replaced them."""
         namesakes = [each for each in self.journal.namesakes(name) if self._has_name(each, name)]
@@ -310,9 +273,6 @@ class Judge:
         standing = (self.holdings.filed.get(number) for number in sorted(self._namesakes))
         return [each for each in standing if each and each.row_count]
 
-    def _is_named(self, earlier: Filed) -> bool:
-        return earlier.delivery.number in self._namesakes
-
     @staticmethod
     def _has_name(delivery: Delivery, name: str) -> bool:
         """A FILE may be given with more or fewer of its folders."""
@@ -322,15 +282,6 @@ class Judge:
 def _measured(filed: Filed) -> Filed:
     first, last = min(filed.stamps, default=None), max(filed.stamps, default=None)
     return replace(filed, delivery=replace(filed.delivery, row_count=filed.row_count, first_day=first, last_day=last))
-
-
-def _covered_days(overlap: Overlap) -> Removal:
-    return Removal(overlap.number, from_day=overlap.first_shared_day)
-
-
-def _starts_within_a_day(filed: Filed, earlier: Filed, overlap: Overlap) -> bool:
-    """As a sliding export of the last so many hours does. A single missing row could as well be a void."""
-    return overlap.before_its_start > 1 and min(filed.stamps) > min(earlier.rows)
 
 
 def _describe(sums: Mapping[str, Any]) -> str:

@@ -70,9 +70,9 @@ class RowValues:
             self._profiles[key] = Profile(frozenset(scopes or ()), has_ids, ids, values)
         return self._profiles[key]
 
-    def rows_hash(self, filed: Filed) -> int:
+    def rows_hash(self, filed: Filed, *, with_ids: bool = True) -> int:
         """The same for the same rows in any order. An undated file's day is no part of it."""
-        return self._fact("rows_hash", filed, is_dated=filed.contents.dated)[0]
+        return self._fact("rows_hash", filed, is_dated=filed.contents.dated)[not with_ids]
 
     def _fact(self, name: str, filed: Filed, **values: object) -> Sequence[Any]:
         """The one row of a query over all of a delivery's rows, cached with its file."""

@@ -49,6 +49,7 @@ class Intake(ABC):
         """Why FILEs were refused or held."""
         self.judged: dict[int, Delivery] = {}
         self._unrecorded: list[Delivery] = []
+        self._news: list[str] = []
         self._to_land: dict[str, Delivery] = {}
         self._holds_at_first = self._holds()
 
@@ -118,6 +119,8 @@ class Intake(ABC):
             is_decided = delivery is not new and delivery.reading != "held"
             if is_decided and (choice is None or self.is_read_as(delivery, choice)):
                 self.record(replace(delivery, **fields))
+                if delivery.reading == "mistake" and not choice:
+                    self._news.append(f"{name} was set aside as a mistake. To load it, run it with another --as.")
             elif (judged := self._decide(replace(delivery, **fields), choice)).reading == "held":
                 self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
         except (BadData, PermissionError) as error:
@@ -134,6 +137,10 @@ class Intake(ABC):
     def is_read_as(self, delivery: Delivery, choice: Choice) -> bool:
         return choice == delivery.reading and not delivery.remark
 
+    def mends(self, newer: Delivery, worse: Delivery) -> bool:
+        """Whether a held delivery can give way to a later one of its name and days."""
+        return True
+
     def goes_with_its_file(self, delivery: Delivery) -> bool:
         """Whether deleting it from the folder withdraws it."""
         return delivery.reading == "held"
@@ -149,6 +156,8 @@ class Intake(ABC):
             raise Conflict(f"Other machines keep changing {self.landing.folder}; run again.")
         for delivery in (*self.judged.values(), *self._unrecorded):
             self._announce(delivery)
+        for news in self._news:
+            log.warning("%s", news)
         return Receipt(self.turned_away, self._holds() != self._holds_at_first)
 
     def unsettled(self) -> Unsettled:
@@ -185,7 +194,8 @@ class Intake(ABC):
         if choice == "correction":
             # A version that has been replaced is brought back by a new delivery.
             return None if any(twin.number in later.replaces for later in self.journal if later is not twin) else twin
-        return twin if choice or (twin.in_folder and twin.reading != "mistake") else None
+        stands = twin.decided_by == "user" if twin.reading == "mistake" else twin.in_folder
+        return twin if choice or stands else None
 
     def _decide(self, delivery: Delivery, choice: Choice | None) -> Delivery:
         before = self.journal.get(delivery.number)
@@ -207,12 +217,24 @@ class Intake(ABC):
             judged = replace(judged, basis=self._basis())
         self.judged[judged.number] = judged = self._placed_in_folder(judged)
         is_fetched = judged.only_day or judged.server_version
-        if before or is_fetched or judged.in_folder or judged.counts or judged.reading == "held":
+        if before or choice or is_fetched or judged.in_folder or judged.counts or judged.reading == "held":
             self.record(judged)
             self._drop_older_holds(judged)
+            if before and choice == "mistake":
+                self._follow_up_mistake(before)
         else:
             self._unrecorded.append(self.judged.pop(judged.number))
         return judged
+
+    def _follow_up_mistake(self, withdrawn: Delivery) -> None:
+        """A renamed file takes its first name's rows along. A copy still in the folder now counts in its place."""
+        for each in self.journal:
+            is_here = each.in_folder and each.name in self.folder
+            if withdrawn.reading == "repeat" and each.counts and each.digest == withdrawn.digest and not is_here:
+                self._decide(each, "mistake")
+            elif withdrawn.counts and each.reading == "repeat" and withdrawn.number in each.overlaps and is_here:
+                self.journal.offer(each.digest, self.folder[each.name].path)
+                self._decide(each, None)
 
     def _judge_within_memory(self, delivery: Delivery, choice: Choice | None) -> Delivery:
         try:
@@ -240,8 +262,9 @@ class Intake(ABC):
         for each in self.journal.namesakes(newer.name):
             if each.remark and not each.counts and each.number < newer.number and newer.reading != "mistake":
                 is_version = each.reading == "held" and newer.spans(each) and set(each.overlaps) <= set(newer.overlaps)
-                if each.digest == newer.digest or (each.name == newer.name and is_version):
+                if each.digest == newer.digest or (each.name == newer.name and is_version and self.mends(newer, each)):
                     self.record(replace(each, **UNJUDGED, reading="mistake"))
+                    self._news.append(f"The {each.name} that was in question gives way to the new one.")
 
     def _review_hold(self, delivery: Delivery) -> None:
         choice = self._choice_for(delivery.name)

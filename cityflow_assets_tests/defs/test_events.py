@@ -36,15 +36,15 @@ def test_arrays_and_lines_are_counted_by_new_york_day(tmp_path, home):
 
 
 def test_the_endpoint_is_asked_once_for_each_day_that_no_file_covers(endpoint, tmp_path, home):
-    (tmp_path / "a.json").write_bytes(answer("2024-01-01", "a"))
+    (tmp_path / "a.json").write_bytes(answer("2024-01-01", *"aaaaaa"))
     endpoint.script(answer("2024-01-02", "b", "b"), b"")
     span = ("--from", "2024-01-01", "--to", "2024-01-03")
     cityflow("run", "events", tmp_path / "a.json", *span)
-    assert query("select user_id, event_count from reports.user_events_daily order by 1") == [("a", 1), ("b", 2)]
+    assert query("select user_id, event_count from reports.user_events_daily order by 1") == [("a", 6), ("b", 2)]
     assert "nothing to do" in cityflow("run", "events", *span)
     shutil.rmtree(home / "landing")
     cityflow("run", "events", *span)
-    assert value("select count(*) from validated.events") == 3
+    assert value("select count(*) from validated.events") == 8
     assert endpoint.asked == [
         "/events?token=hush&start_date=2024-01-02&end_date=2024-01-04",
         "/events?token=hush&start_date=2024-01-03&end_date=2024-01-05",
@@ -116,6 +116,14 @@ def test_events_without_dates_are_asked_for_by_their_day_alone(endpoint, monkeyp
     serve_hourly_events(monkeypatch, body=lambda times: json.dumps([{"user": "a"} for _ in times]).encode())
     cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")
     assert counts() == [(1, 24), (2, 24)]
+
+
+@pytest.mark.parametrize("landed", [HOURS[75:76], [*HOURS[48:72], HOURS[75], HOURS[99]]])
+def test_a_day_of_lone_events_is_asked_for(endpoint, monkeypatch, tmp_path, landed):
+    serve_hourly_events(monkeypatch)
+    (tmp_path / "strays.json").write_bytes(hourly(landed))
+    cityflow("run", "events", tmp_path / "strays.json", "--from", "2024-01-01", "--to", "2024-01-03")
+    assert counts() == [(1, 24), (2, 24), (3, 24)]
 
 
 def test_a_stray_event_in_a_file_does_not_stand_for_its_day(endpoint, monkeypatch, tmp_path):

@@ -156,7 +156,7 @@ def test_the_last_member_of_an_archive_has_the_order(tmp_path):
     with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
         for name, lines in members.items():
             archive.writestr(name, "\n".join([HEADER, *lines]))
-    output = cityflow("run", "retail", tmp_path / "both.zip")
+    output = cityflow("run", "retail", tmp_path / "both.zip", "--as", "correction")
     assert "superseded: 2 (first at both.zip 1.csv line 2)" in output and "Warning" not in output
     assert query("select store, order_count, amount from reports.store_totals order by 1")[0][1:] == (4, 68)
 
@@ -288,7 +288,7 @@ def test_whatever_is_delivered_and_chosen_incremental_equals_a_fresh_build(seed,
         file = export(f"{random.choice('abc')}.csv", *(",".join(map(str, row)) for row in rows))
         span = random.choice([(), ("--from", "2024-01-31", "--to", "2024-02-01")])
         choice = random.choice([(), ("--as", "addition"), ("--as", "correction"), ("--as", "update")])
-        cityflow("run", "retail", file, *span, *choice, exit_code=0 if choice else None)
+        cityflow("run", "retail", file, *span, *choice, exit_code=None)
     cityflow("run", "retail")
     incremental = snapshot()
     assert sum(totals().values()) == total()

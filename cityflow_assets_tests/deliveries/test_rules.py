@@ -1,6 +1,7 @@
 """What each kind of delivery is read as. Every amount is a power of two or plainly apart, so a total names its rows."""
 
 import json
+import zipfile
 from datetime import date
 
 import pytest
@@ -82,6 +83,20 @@ ROUTINES = {
     "rounded ids in two files": (["am.csv: 5,6641890000000,n,1", "pm.csv: 5,6641890000000,n,2"], 3),
     "placeholders": (["a.csv: 5,N/A,n,1 5,-,n,2", "b.csv: 5,N/A,n,4 5,-,n,8"], 15),
     "the same junk in two files": (["am.csv: 5,n,1 5,n,x", "pm.csv: 5,n,2 5,n,x"], 3),
+    "a tiny shop's export, grown and corrected": (
+        ["a.csv: 1,1,n,10 1,2,n,20", "b.csv: 1,1,n,10 1,2,n,21 2,3,n,50"],
+        81,
+    ),
+    "the same with its only order": (["o.csv: 1,1,n,10", "o.csv: 1,1,n,11 2,3,n,50"], 61),
+    "a correction that takes in a late order": (
+        ["a.csv: 1,1,n,10 1,2,n,20", "late.csv: 1,3,n,5", "a.csv: 1,1,n,10 1,2,n,21 1,3,n,5"],
+        36,
+    ),
+    "a placeholder filled in": (["o.csv: 1,1,n,1 1,2,n,2 1,N/A,n,4", "o.csv: 1,1,n,1 1,2,n,2 1,3,n,4"], 7),
+    "a second till beside a growing export": (
+        ["t1.csv: 1,n,1", "m.csv: 1,n,2 1,n,4", "t2.csv: 2,n,8", "m.csv: 1,n,2 1,n,4 2,n,16"],
+        31,
+    ),
     "a closed day": (["o.csv: 5,1,n,100", "o.csv:"], 100),
 }
 
@@ -161,6 +176,36 @@ QUESTIONS = {
         "unreadable rows",
         {"correction": 60},
     ),
+    "moved and changed": (
+        "o.csv: 1,1,n,10 2,2,n,10 3,3,n,20",
+        "o.csv: 2,1,n,12 2,2,n,10 3,3,n,20",
+        "may have moved 1 row",
+        {"correction": 42, "update": 52},
+    ),
+    "moved beside a new sale": (
+        "o.csv: 1,n,10 1,n,20 1,n,7 28,n,5",
+        "o.csv: 1,n,10 1,n,20 1,n,7 1,n,5 2,n,4",
+        "may have moved 1 row",
+        {"correction": 46, "update": 51},
+    ),
+    "long ids cut by a spreadsheet": (
+        "o.csv: 1,1234567890123451,n,10 1,1234567890123462,n,20",
+        "o.csv: 1,1234567890123450,n,10 1,1234567890123460,n,20",
+        "but with other ids",
+        {"addition": 60, "correction": 30},
+    ),
+    "fixes for some days": (
+        "o.csv: 1,1,n,1 2,2,n,2 3,3,n,4 3,4,n,8",
+        "fixes.csv: 1,1,n,1 3,3,n,4 3,4,n,9",
+        "only in part",
+        {"correction": 14, "update": 16},
+    ),
+    "a second till with some of the same prices": (
+        "1.csv: 1,n,5 1,n,8 1,n,12",
+        "2.csv: 1,n,8 1,n,5 1,n,3 1,n,4",
+        "by chance",
+        {"addition": 45},
+    ),
     "a day's file emptied": ("2024-01-05.csv: 5,1,n,1", "2024-01-05.csv:", "has no rows", {"correction": 0}),
 }
 
@@ -198,6 +243,64 @@ def test_a_hold_outlasts_the_next_export_of_its_name_but_not_its_own_mended_vers
     assert give("o.csv: 6,3,n,4") == "" and len(intake().unsettled().held) == 1
     assert give("o.csv: 5,1,n,1 5,2,n,3") == "" and not intake().unsettled().held
     assert total() == 8
+
+
+def test_a_hold_with_rows_of_its_own_outlasts_a_correction_of_its_name(give):
+    give("o.csv: 5,1,n,100 5,2,n,50")
+    assert give("o.csv: 5,1,n,-30")
+    assert give("o.csv: 5,1,n,100 5,2,n,50 5,3,n,5") == "" and len(intake().unsettled().held) == 1
+
+
+def test_a_week_without_ids_that_changes_one_of_its_daily_files_is_held(give):
+    for day, amount in ((1, 10), (2, 11), (3, 9)):
+        give(f"{day}.csv: {day},n,{amount}")
+    week = "week.csv: 1,n,10 2,n,13 3,n,9"
+    assert "other rows than the earlier 2.csv" in give(week)
+    assert give(week, choice="correction") == "" and total() == 32
+
+
+@pytest.mark.parametrize("fixed", ["o.csv: 02-01,1,n,10 02-01,2,n,20", "o.csv: 31,1,north,10 31,2,north,20"])
+def test_a_correction_of_a_whole_files_day_or_store_replaces_its_namesake(give, fixed):
+    give("o.csv: 31,1,n,10 31,2,n,20")
+    assert "corrects none" in give(fixed.replace("o.csv", "other.csv"), choice="correction")
+    assert give(fixed, choice="correction") == "" and total() == 30
+
+
+def test_a_correction_that_could_be_of_either_till_replaces_neither(give):
+    give("1.csv: 1,n,5 1,n,6")
+    give("2.csv: 1,n,7 1,n,9")
+    assert "could correct any of" in give("fixed.csv: 1,n,8 1,n,10", choice="correction") and total() == 27
+
+
+def test_a_mistake_lasts_when_its_file_is_given_again(give):
+    give("a.csv: 1,n,30")
+    give("b.csv: 2,n,999")
+    assert give("b.csv: 2,n,999", choice="mistake") == give("b.csv: 2,n,999") == "" and total() == 30
+    assert give("b.csv: 2,n,999", choice="addition") == "" and total() == 1029
+
+
+def test_a_mistake_leaves_a_copys_rows_and_takes_a_renamed_files(home):
+    first, copy = (
+        write(home / "landing" / "retail" / name, WITHOUT_IDS, ["2024-01-01,n,5"]) for name in ("a.csv", "b.csv")
+    )
+    assert deliver() == deliver(first, choice="mistake") == "" and total() == 5
+    renamed = copy.rename(copy.with_name("c.csv"))
+    assert deliver() == deliver(renamed, choice="mistake") == "" and total() == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "members", "choice"),
+    [
+        (WITH_IDS, (["1,n,100", "2,n,50"], ["1,n,-30"]), "correction"),
+        (WITHOUT_IDS, (["n,10", "n,20"], ["n,10", "n,20", "n,5"]), "addition"),
+    ],
+)
+def test_an_archive_whose_members_leave_a_question_is_refused(header, members, choice, tmp_path):
+    with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
+        for number, lines in enumerate(members):
+            archive.writestr(f"{number}.csv", "\n".join([header, *(f"2024-01-01,{line}" for line in lines)]))
+    assert "0.csv and 1.csv have" in deliver(tmp_path / "both.zip") and not total()
+    assert deliver(tmp_path / "both.zip", choice=choice) == ""
 
 
 def test_a_mistake_drops_a_hold_and_takes_back_a_loaded_file(give):

@@ -163,7 +163,7 @@ def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake
     assert plan() == [[[]], [[date(2024, 1, 30)], [date(2024, 2, 1)]], [[]]]
     cityflow("run", "trips")
     assert plan() == []
-    land_trips(daily_trips("2024-02", fare=1.0), "2024-02")
+    land_trips(daily_trips("2024-02", fare=11.0), "2024-02")
     assert [[date(2024, 2, 1)]] in plan()
 
 

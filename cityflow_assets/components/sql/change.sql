@@ -5,9 +5,8 @@ with taken as (from judged where is_taken),
 sides as (
     select id, day, total_rows as taken_rows, 0 as fresh_rows, 0 as bad_rows, columns('^total_') from taken
     union all
-    select id, day, 0, total_rows, 1 - total_rows, columns('^total_')
+    select if(id in (select id from taken), id, null), day, 0, total_rows, 1 - total_rows, columns('^total_')
     from fresh
-    where id is null or total_rows = 0 or id in (select id from taken)
 ),
 
 by_day as (

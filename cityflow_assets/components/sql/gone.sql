@@ -11,11 +11,13 @@ found as (
         unmatched.*,
         (day, scope) in (select (day, scope) from offered) as is_shared,
         spans.scope is not null as is_in_scope,
-        coalesce(day between first_day and last_day, false) as is_in_span,
+        coalesce(day between first_day and last_day, false) and day in (select day from offered) as is_in_span,
         id is not null and hash(day, scope, id) in (select hash(day, scope, id) from near) as is_changed,
         -- With an id, such a row has moved to another day.
         hash(scope, id, value) in (select hash(scope, id, value) from fresh) as is_on_other_day,
-        hash(day, id, value) in (select hash(day, id, value) from near) as is_in_other_scope
+        hash(day, id, value) in (select hash(day, id, value) from near) as is_in_other_scope,
+        hash(scope, coalesce(id, value)) in (select hash(scope, coalesce(id, value)) from fresh where $ends_no_later)
+            as turns_up
     from unmatched
     left join spans using (scope)
     where delivery <> $new

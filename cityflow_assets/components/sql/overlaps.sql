@@ -51,10 +51,11 @@ differences as (
         count_if(is_readable and is_changed_here_only) as changed_here_only,
         count_if(not is_readable and is_changed) as mended,
         count_if(is_readable and is_shared and is_moved) as moved,
-        count_if(is_readable and is_on_covered_day and is_in_scope and not (is_in_span or is_moved)) as beyond_span,
+        count_if(is_readable and is_on_covered_day and is_in_scope and not (is_in_span or is_on_other_day)) as beyond_span,
         count_if(is_on_covered_day and not is_in_scope) as out_of_scope,
         count_if(is_on_covered_day and is_in_other_scope) as rescoped,
-        count_if(is_on_other_day or is_in_other_scope or is_shared) as accounted_for,
+        count_if(is_readable and not (is_on_covered_day or is_moved)) as on_other_days,
+        count_if(is_readable and not (is_on_covered_day or is_moved) and turns_up) as turning_up,
         min(source_row) as first_gone_row,
         max(source_row) as last_gone_row,
         count_if(is_opening) as opening_gone,
@@ -78,7 +79,7 @@ select
     coalesce(last_gone_row = final_row, false) as its_last_row_is_gone,
     coalesce(gone = final_row - first_gone_row + 1, false) as only_its_end_is_gone,
     coalesce(rescoped > 0 and rescoped = out_of_scope, false) as is_rescoped,
-    coalesce(gone = accounted_for, true) as is_accounted_for,
+    coalesce(columns(['on_other_days', 'turning_up']), 0),
     if(
         opening_replaced = 0
             and ($uses_ids or $first_day not in (select day from fresh))

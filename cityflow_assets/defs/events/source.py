@@ -20,6 +20,7 @@ from cityflow_assets.warehouse.store import Store
 FOLDER = "endpoint/"
 FETCHED = "fetched"
 NOT_ASKED = "not asked"
+MOST_STRAYS = 5
 
 
 class EventFiles(LandedRows):
@@ -75,9 +76,10 @@ class EventFiles(LandedRows):
 
 
 def _covers(filed: Filed, day: date) -> bool:
-    """A few events at the edge of a file, or far from its other days, are strays and not the whole day."""
-    is_inside = day - ONE_DAY in filed.rows and day + ONE_DAY in filed.rows
-    return is_inside or 2 * filed.rows[day] > max(filed.rows.values())
+    """A few events are strays and not the whole day, unless they lie between two full days."""
+    full = max(MOST_STRAYS, max(filed.rows.values()) / 2)
+    before, own, after = (filed.rows.get(day + step * ONE_DAY, 0) for step in (-1, 0, 1))
+    return own > full or min(before, after) > full
 
 
 def _days_to_ask_for(day: date, zone: ZoneInfo) -> tuple[date, date]:
