@@ -97,6 +97,14 @@ ROUTINES = {
         ["t1.csv: 1,n,1", "m.csv: 1,n,2 1,n,4", "t2.csv: 2,n,8", "m.csv: 1,n,2 1,n,4 2,n,16"],
         31,
     ),
+    "a short price list, grown and corrected": (
+        ["a.csv: 1,n,5 1,n,8 1,n,5 1,n,8 1,n,8 1,n,5 1,n,5", "b.csv: 1,n,5 1,n,8 1,n,5 1,n,9 1,n,8 1,n,5 1,n,5 2,n,1"],
+        46,
+    ),
+    "a void without ids": (
+        ["a.csv: 1,n,1 1,n,2 1,n,4 1,n,8 1,n,16 1,n,32", "b.csv: 1,n,1 1,n,2 1,n,8 1,n,16 1,n,32"],
+        59,
+    ),
     "a closed day": (["o.csv: 5,1,n,100", "o.csv:"], 100),
 }
 

@@ -1,30 +1,35 @@
--- Whether rows without ids may match by chance. Those that both have are then in another order, and either there are
--- few different values, as on a short price list, or rows would be lost.
-with common as (
-    select fingerprint from on_shared_days where delivery in ($earlier, $new) group by 1 having min(delivery) <> max(delivery)
+-- Whether rows without ids may match by chance: they are in another order, and either there are few different values,
+-- as on a short price list, or rows would be lost.
+with marked as (
+    select *, min(delivery) over same_row <> max(delivery) over same_row as is_common
+    from on_shared_days
+    semi join (select day, scope from cells where delivery = $new) using (day, scope)
+    where delivery in ($earlier, $new)
+    window same_row as (partition by fingerprint)
 ),
 
+-- A changed row keeps the others in their places. A void or a late row does so only among the rows that both have.
 numbered as (
     select
         delivery,
-        day,
-        scope,
-        value,
-        row_number() over (partition by delivery, day, scope order by source_row) as from_start,
-        row_number() over (partition by delivery, day, scope order by source_row desc) as from_end
-    from on_shared_days
-    semi join common using (fingerprint)
-    where delivery in ($earlier, $new)
+        fingerprint,
+        only_common,
+        from_end,
+        row_number() over (
+            partition by delivery, day, scope, only_common, from_end order by if(from_end, -source_row, source_row)
+        ) as place
+    from marked, unnest([false, true]) as rows_counted(only_common), unnest([false, true]) as direction(from_end)
+    where is_common or not only_common
 ),
 
-earlier as (from numbered where delivery = $earlier),
+out_of_step as (
+    select count(*) as row_count, count(*) - count(offered.place) as misplaced
+    from (from numbered where delivery = $earlier) as earlier
+    left join (from numbered where delivery = $new) as offered using (fingerprint, only_common, from_end, place)
+    group by only_common, from_end
+)
 
-offered as (from numbered where delivery = $new)
-
-select
-    ($loses_rows or 2 * count(distinct (day, scope, value)) <= count(*))
-    and least(
-        count_if((day, scope, value, from_start) not in (select (day, scope, value, from_start) from offered)),
-        count_if((day, scope, value, from_end) not in (select (day, scope, value, from_end) from offered))
-    ) > 1 + count(*) // 20
-from earlier
+select ($loses_rows or 2 * count(distinct fingerprint) <= count(*))
+    and (select bool_and(misplaced > 1 + row_count // 20) from out_of_step)
+from marked
+where delivery = $earlier
