@@ -37,7 +37,7 @@ def test_arrays_and_lines_are_counted_by_new_york_day(tmp_path, home):
 
 def test_the_endpoint_is_asked_once_for_each_day_that_no_file_covers(endpoint, tmp_path, home):
     (tmp_path / "a.json").write_bytes(answer("2024-01-01", *"aaaaaa"))
-    endpoint.script(answer("2024-01-02", "b", "b"), b"")
+    endpoint.script(answer("2024-01-02", "b", "b"), b"", b"")
     span = ("--from", "2024-01-01", "--to", "2024-01-03")
     cityflow("run", "events", tmp_path / "a.json", *span)
     assert query("select user_id, event_count from reports.user_events_daily order by 1") == [("a", 6), ("b", 2)]
@@ -46,8 +46,9 @@ def test_the_endpoint_is_asked_once_for_each_day_that_no_file_covers(endpoint, t
     cityflow("run", "events", *span)
     assert value("select count(*) from validated.events") == 8
     assert endpoint.asked == [
-        "/events?token=hush&start_date=2024-01-02&end_date=2024-01-04",
-        "/events?token=hush&start_date=2024-01-03&end_date=2024-01-05",
+        "/events?token=hush&start_date=2024-01-01&end_date=2024-01-04",
+        "/events?token=hush&start_date=2024-01-02&end_date=2024-01-05",
+        "/events?token=hush&start_date=2024-01-03&end_date=2024-01-04",
     ]
 
 
@@ -78,8 +79,8 @@ def test_offline_forbids_asking(endpoint, monkeypatch):
 HOURS = [datetime(2024, 1, 1, tzinfo=NEW_YORK) + timedelta(hours=hour, minutes=5) for hour in range(-48, 120)]
 
 
-def hourly(times):
-    return json.dumps([{"user": "a", "timestamp": each.astimezone(UTC).isoformat()} for each in times]).encode()
+def hourly(times, utc="Z"):
+    return json.dumps([{"user": "a", "timestamp": f"{each.astimezone(UTC):%FT%T}{utc}"} for each in times]).encode()
 
 
 def serve_hourly_events(monkeypatch, zone=NEW_YORK, includes_end=False, body=hourly):
@@ -105,9 +106,10 @@ def test_each_day_has_its_own_events_however_the_server_cuts_them(endpoint, monk
     assert counts() == [(1, 24), (2, 24)]
 
 
-def test_a_day_east_of_utc_has_its_own_events_too(endpoint, monkeypatch):
-    monkeypatch.setenv("CITYFLOW_EVENTS__TIME_ZONE", "Asia/Tokyo")
-    serve_hourly_events(monkeypatch, UTC)
+@pytest.mark.parametrize(("setting", "zone", "utc"), [("Asia/Tokyo", UTC, "Z"), ("", NEW_YORK, "+00:00")])
+def test_so_has_a_day_that_begins_before_the_servers(endpoint, monkeypatch, setting, zone, utc):
+    monkeypatch.setenv("CITYFLOW_EVENTS__TIME_ZONE", setting)
+    serve_hourly_events(monkeypatch, zone, body=lambda times: hourly(times, utc))
     cityflow("run", "events", "--from", "2024-01-02", "--to", "2024-01-02")
     assert counts() == [(2, 24)]
 

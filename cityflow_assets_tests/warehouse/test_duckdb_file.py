@@ -84,7 +84,7 @@ def test_an_outside_holder_is_named_at_once_and_waited_for(home):
     land_trips(daily_trips(fare=20))
     with outside_program(home / "warehouse.duckdb") as holder:
         run = spawn("cityflow", "run", "trips")
-        assert f"PID {holder.pid}" in run.stdout.readline()
+        assert f"PID {holder.pid}" in next(line for line in run.stdout if "correction" not in line)
     finish(run)
     assert value("select min(fare_amount) from validated.trips") == 20
 

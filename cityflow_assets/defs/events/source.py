@@ -1,15 +1,14 @@
 """Event files, and the endpoint that is asked for the days that no file covers."""
 
-from datetime import UTC, date, datetime, time
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
-from zoneinfo import ZoneInfo
 
 from cityflow_assets.components.filing import Filed
 from cityflow_assets.components.intake import RowIntake
 from cityflow_assets.components.source import LandedRows
-from cityflow_assets.days import NEW_YORK, ONE_DAY, today
+from cityflow_assets.days import ONE_DAY, today
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.settings import Settings
@@ -63,13 +62,15 @@ class EventFiles(LandedRows):
                 intake.take(answer, _name(day), None, only_day=day, filing_day=asked_on)
                 return intake
 
-            _download(settings, *_days_to_ask_for(day, ZoneInfo(settings.events.time_zone or NEW_YORK.key)), answer)
+            # The server's days may start hours before or after ours. Only this day's rows count.
+            _download(settings, day - ONE_DAY, day + 2 * ONE_DAY, answer)
             intake = self.intake(store, Handover())
             try:
                 filed = intake.holdings.read(intake.offered(answer, _name(day)), whole=True)
             except BadData as error:
                 raise BadData(f"The endpoint's answer was discarded: {error}") from None
-            if filed.row_count and not filed.contents.dated:
+            # Its events may have no dates, or it may answer for the first day alone.
+            if day not in filed.dated_days:
                 _download(settings, day, day + ONE_DAY, answer)
             if turned_away := receive(self.spec.name, settings, review).turned_away:
                 raise BadData("\n".join(turned_away))
@@ -80,12 +81,6 @@ def _covers(filed: Filed, day: date) -> bool:
     full = max(MOST_STRAYS, max(filed.rows.values()) / 2)
     before, own, after = (filed.rows.get(day + step * ONE_DAY, 0) for step in (-1, 0, 1))
     return own > full or min(before, after) > full
-
-
-def _days_to_ask_for(day: date, zone: ZoneInfo) -> tuple[date, date]:
-    """A start and an exclusive end that take in the whole day, also from a server that cuts its days in UTC."""
-    in_utc = [datetime.combine(day, each, zone).astimezone(UTC).date() for each in (time.min, time.max)]
-    return min(day, *in_utc), max(day, *in_utc) + ONE_DAY
 
 
 def _download(settings: Settings, start: date, end: date, target: Path) -> None:

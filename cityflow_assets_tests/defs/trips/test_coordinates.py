@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.pipeline import TRIPS
-from cityflow_assets.defs.trips.sources import ZONE_SHAPES, landed_months, landing
+from cityflow_assets.defs.trips.sources import reviewed, zone_file
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
 from cityflow_assets.demo import zones
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, NEWARK, OUTSIDE, UNKNOWN, write_zone_shapes
@@ -20,6 +21,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import placing
 from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.query import Query, records
 from cityflow_assets.warehouse.store import open_store
 from cityflow_assets_tests.servers import serve
@@ -55,12 +57,12 @@ def land(rows, name="yellow_tripdata_2009-01.csv", headers=HEADERS[2009]):
 
 
 def the_file():
-    ((file,),) = (files.values() for files in landed_months(load_settings()).values())
+    (file,) = reviewed(load_settings(), Ledger()).trip_files().values()
     return file
 
 
 def read(*columns):
-    rows = the_file().rows_with_zones(landing(load_settings()).get(ZONE_SHAPES))
+    rows = the_file().rows_with_zones(zone_file(load_settings(), ZONE_SHAPES))
     with scratch() as db:
         return Query(f"select {', '.join(columns)} from read order by source_row", read=rows).run(db).fetchall()
 

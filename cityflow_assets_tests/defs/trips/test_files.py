@@ -142,7 +142,8 @@ def test_a_first_file_that_cannot_be_loaded_goes_when_it_is_deleted(home):
     garbled(path := land_trips(daily_trips()))
     assert "cannot be built" in cityflow("run", "trips", exit_code=1)
     path.unlink()
-    assert "nothing to do" in cityflow("run", "trips")
+    cityflow("run", "trips")
+    assert "failed:" not in cityflow("status") and value("select count(*) from validated.trips") == 6
 
 
 def test_a_file_that_takes_a_landed_name_supersedes_it_and_the_old_one_is_kept(home, tmp_path):
