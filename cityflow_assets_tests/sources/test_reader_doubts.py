@@ -42,6 +42,15 @@ ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
         (["store,amount,note", "a,5", "a,6", "b,$1,234.50"], "on line 4 without quotes"),
         (["store,amount,", "a,5,", "b,1,234.50"], "on line 3 without quotes"),
         (["store,price,amount,note", "a,1,5,", "b,1,200.00,5,"], "'1,200.00' on line 3"),
+        (["Store,Amount,Unit Price,Total Price", "a,2,10,20"], "'Amount' and 'Total Price' could each be"),
+        ([",Store,Total", "2024-03-01,a,1"], "dates under ''. Give that column the header order_date"),
+        (["index,Store,Total", "2024-03-01,a,1"], 'Set date = "index"'),
+        (["Day,Store,Total", "2003-03-01,a,1"], "dates under 'Day'"),
+        *(
+            ([*ITEMS, "2024-03-01,b,north,20", f"2024-03-01,{label},north,30"], "line 4 has a date, but is labelled")
+            for label in ("Sum", "Gesamt", "Total sales", "Total (2 orders)")
+        ),
+        (["store,amount,order_currency", "a,1,usd", "a,2,mxn"], "USD .* and MXN"),
         (["store,amount", "a,$1.00", "a,¥15"], r'USD \(line 2\) and JPY \(line 3\) .* currency = "USD" under \[retail'),
         (["store,amount,Currency", "a,1,usd", "a,2,mxn"], "USD .* and MXN"),
         (["store,amount,Currency", "a,$1,USD", "a,€2,USD"], "USD .* and EUR"),
@@ -69,6 +78,14 @@ def test_the_message_names_the_doubt(tmp_path, lines, message):
         (["store,qty,amount", "a,1,9.50,", "a,5,120.50,"], {}, ["a|9.5", "a|120.5"]),
         (["store,note,amount", 'a,"one, two\nthree, 4",5'], {}, ["a|5.0"]),
         (["store,amount,currency", "a,$1,CAD", "a,2,cad", "a,3,"], {}, ["a|1.0", "a|2.0", "a|3.0"]),
+        (["store,amount,currency", "a,1,USD", "a,2,N/A"], {}, ["a|1.0", "a|2.0"]),
+        ([",store,amount", "0,a,1", "1,a,2"], {}, ["a|1.0", "a|2.0"]),
+        (["Order,Store,Total", "1,a,3", "1,a,3"], {}, ["1|a|3.0", "1|a|3.0"]),
+        (
+            ["Order,Store,Item,Order Total", "1,a,pen,3", "2,a,pen,3", "1,b,pen,3", "1,a,ink,3", *[",a,pen,3"] * 2],
+            {},
+            ["1|a|3.0", "2|a|3.0", "1|b|3.0", "not counted: a further line of its order", "a|3.0", "a|3.0"],
+        ),
         (["store,amount", "a,$1", "a,CAD 2", "a,€5"], {"currency": "cad"}, ["a|1.0", "a|2.0", "not counted: in EUR"]),
     ],
 )
@@ -91,6 +108,44 @@ def test_a_product_named_total_is_a_sale_and_a_wrong_subtotal_is_not(tmp_path):
     assert rows[1] == "2024-03-01|north|10.0" and "totals row" in rows[2]
 
 
+def test_a_last_dated_row_with_no_id_and_no_label(tmp_path):
+    lines = ("date,order,store,amount", "2024-03-01,1,a,10", "2024-03-01,2,a,20")
+    with pytest.raises(BadData, match="line 4 has a date, but has a gap and is the sum"):
+        orders(tmp_path, *lines, "2024-03-01,,a,30")
+    assert len(orders(tmp_path, *lines, "2024-03-01,,a,30", dated_totals="skip")) == 2
+    assert orders(tmp_path, *lines, "2024-03-01,,a,31")[2] == "2024-03-01|a|31.0"
+
+
+def test_a_label_that_was_skipped_once_is_never_a_sale(tmp_path):
+    day = [f"2024-03-01,{item},north,10" for item in ("pen", "Subtotal", "Day total")]
+    rows = orders(tmp_path, ITEMS[0], *day, *day, dated_totals="skip")
+    assert rows.count("2024-03-01|north|10.0") == 2
+
+
+@pytest.mark.parametrize("store", ["Café", "Città", "Łódź", "Kim\u2019s", "Север", "上海"])
+@pytest.mark.parametrize("between", [0, 9000])
+def test_utf8_among_windows_1252_would_split_a_store(tmp_path, store, between):
+    start = "store,item,amount\nnorth,Crème,1\n" + "north,a,1\n" * between
+    (tmp_path / "a.csv").write_bytes(start.encode("cp1252") + f"{store},a,1\n".encode())
+    with pytest.raises(BadData, match=f"mixes UTF-8 with another text encoding, so line {between + 3} reads"):
+        staged_rows(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("document", "header"),
+    [
+        ({"date": "2024-03-01", "events": [{"user": "a"}]}, "envelope.date"),
+        ({"2024-03-01": [{"user": "a"}]}, "envelope.key"),
+        ({"2024-03-01": {"user": "a"}}, "envelope.key"),
+    ],
+)
+def test_a_date_outside_the_rows(tmp_path, document, header):
+    path = written(tmp_path / "a.json", document)
+    with pytest.raises(BadData, match=f'Set date = "{header}"'):
+        staged_rows(path, "events")
+    assert staged_rows(path, "events", columns={"date": header})[1] == ["2024-03-01|a"]
+
+
 def test_the_files_currency_is_reported_and_another_is_in_no_sum(tmp_path):
     staged, _ = staged_rows(written(tmp_path / "a.csv", "store,amount", "a,€1", "a,£2"), currency="GBP")
     assert staged.currency == "GBP"
@@ -108,6 +163,9 @@ def test_the_files_currency_is_reported_and_another_is_in_no_sum(tmp_path):
         ("Date", "Sat Mar 02 2024 01:00:00 GMT+1100 (Some Time)", 2, 1),
         ("Date", "2024-03-02T03:00:00Z", 1, 2),
         ("Date", "2024-03-02 03:00:00 UTC", 1, 2),
+        ("Date", "2024-03-02 03:00:00 +0000 UTC", 1, 2),
+        ("Date", "2024-03-01 23:30:00 -0800 PST", 1, 2),
+        ("Date", "2024-03-01T23:30-08:00[America/Los_Angeles]", 1, 2),
         ("Date", "1709348400000000", 1, 2),
         ("Date (UTC)", "2024-03-02 03:00:00", 1, 2),
         ("date_utc", "2 Mar 2024 3:00 AM", 1, 2),

@@ -127,6 +127,39 @@ def test_every_shipped_layout_has_a_test(pipeline, tested):
     assert {each.name for each in shipped_layout(pipeline).layouts} == set(tested)
 
 
+@pytest.mark.parametrize(
+    ("pipeline", "lines", "expected"),
+    [
+        ("events", ["event_date,event_name,user_id,user_pseudo_id", "20240301,open,,1.20"], "2024-03-01|1.20"),
+        ("events", ["Event Name,Time,Distinct ID", "open,1709348400.123,a"], "2024-03-01|a"),
+        ("events", ["id,anonymous_id,user_id,timestamp", "m,a,,2024-03-02 03:00:00+00"], "2024-03-01|a"),
+        (
+            "retail",
+            ["order-id,order-item-id,purchase-date,payments-date,item-price", "1-1,7,2024-03-01T23:00:00-08:00,,5"],
+            "2024-03-01|1-1|Amazon|5.0",
+        ),
+        (
+            "retail",
+            ["Date,Order #,Status,Items sold,Net Sales", "2024-03-01,5,checkout-draft,1,9"],
+            "not counted: the order was not paid",
+        ),
+    ],
+)
+def test_other_forms_of_an_export(tmp_path, pipeline, lines, expected):
+    assert staged_rows(written(tmp_path / "a.csv", *lines), pipeline)[1] == [expected]
+
+
+def test_a_custom_property_does_not_stand_in_for_the_exports_own(tmp_path):
+    event = {"event": "open", "properties": {"Time": "2020-01-01", "time": 1709348400, "distinct_id": "a"}}
+    assert staged_rows(written(tmp_path / "a.json", event), "events")[1] == ["2024-03-01|a"]
+
+
+def test_an_ingredients_original_line_stands_for_its_parts(tmp_path):
+    flour = {"aisle": "Baking", "name": "flour", "amount": 1.5, "original": "1 1/2 cups flour"}
+    path = written(tmp_path / "a.json", {"title": "Pie", "ingredients": [flour], "steps": "Bake."})
+    assert staged_rows(path, "recipes")[1] == ["Pie|1 1/2 cups flour|Bake."]
+
+
 def test_settings_go_before_a_layout(tmp_path):
     settings = {"default_store": "online", "columns": {"amount": "Subtotal", "order_id": "Not in this export"}}
     assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1|online|28.0"

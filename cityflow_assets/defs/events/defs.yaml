@@ -13,6 +13,9 @@ attributes:
     - name: Mixpanel events
       headers: [event, properties.time, properties.distinct_id]
       columns: {date: properties.time, user_id: properties.distinct_id}
+    - name: Mixpanel events
+      headers: [Event Name, Time, Distinct ID]
+      columns: {date: Time, user_id: Distinct ID}
     - name: Amplitude events
       headers: [amplitude_id, event_time]
       columns: {date: event_time, user_id: [user_id, device_id, amplitude_id]}
@@ -23,9 +26,11 @@ attributes:
       columns: {date: timestamp, user_id: [userId, anonymousId]}
       utc: true
     - {<<: *segment, headers: [messageId, userId, timestamp]}
-    - name: GA4 events
+    - &ga4
+      name: GA4 events
       headers: [user_pseudo_id, event_timestamp]
       columns: {date: [event_date, event_timestamp], user_id: [user_id, user_pseudo_id]}
+    - {<<: *ga4, headers: [user_pseudo_id, event_date]}
 
   reports:
     - name: user_events_daily

@@ -21,7 +21,8 @@ attributes:
     - name: amount
       type: DECIMAL(18,4)
       description: The line's amount; negative for a refund.
-      aliases: [total, total amount, line total, order total, sales, sales amount, revenue]
+      aliases: [total, total amount, line total, order total, sales, sales amount, revenue, total price, total value,
+        total sales, total revenue, line amount, extended price, sum]
       vague_name: true
       required: true
   date: order_date
@@ -61,7 +62,7 @@ attributes:
       columns: {date: Date, order_id: "Order #", amount: [Net sales, N. Revenue]}
       defaults: {store: WooCommerce}
       skip:
-        - {reason: the order was not paid, header: Status, when: [pending, failed, cancelled]}
+        - {reason: the order was not paid, header: Status, when: [pending, failed, cancelled, checkout-draft, trash]}
     - name: Etsy orders
       headers: [Sale Date, Order ID, Order Value, Order Total]
       columns: {date: Sale Date, order_id: Order ID, amount: Order Total}
@@ -72,15 +73,17 @@ attributes:
       columns: {date: Sale Date, order_id: Order ID, amount: Item Total}
       defaults: {store: Etsy}
       date_order: month-first
-    - name: Amazon orders
+    - &amazon
+      name: Amazon orders
       headers: [amazon-order-id, purchase-date, item-price]
-      columns: {date: purchase-date, order_id: amazon-order-id, store: sales-channel, amount: item-price}
+      columns: {date: purchase-date, order_id: [amazon-order-id, order-id], store: sales-channel, amount: item-price}
       defaults: {store: Amazon}
       utc: true
       skip:
         - {reason: the order was cancelled, header: order-status, when: [Cancelled, Canceled]}
         - {reason: the item was cancelled, header: item-status, when: [Cancelled, Canceled]}
         - {reason: the item has no price yet, header: item-price, when: [""]}
+    - {<<: *amazon, headers: [order-item-id, purchase-date, payments-date, item-price]}
     - name: Amazon transactions
       headers: [date/time, settlement id, type, order id, product sales]
       columns: {date: date/time, order_id: order id, store: marketplace, amount: product sales}

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, currency_clash
+from cityflow_assets.sources.reader.table import NULLS
 
 # What each sign can stand for. It is the first, unless the row or the setting names another.
 SIGNS = {
@@ -49,7 +50,7 @@ class Currencies:
         places, reasons = self.places.setdefault(column, {}), []
         for pair in distinct.to_pylist():
             mark, _, name = pair.partition("\t")
-            currency = _code(name, self.chosen)
+            currency = "" if name.lower() in NULLS else _code(name, self.chosen)
             currency = _code(mark, currency or self.chosen) or currency
             is_other = currency and self.chosen and currency != self.chosen
             reasons.append(f"{NOT_COUNTED}in {currency}" if is_other else None)

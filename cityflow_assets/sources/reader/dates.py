@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from cityflow_assets.days import NEW_YORK
+from cityflow_assets.days import NEW_YORK, ONE_DAY, today
 
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 SERIAL_DAYS = range(20_000, 80_000)  # 1954 to 2119; another number is not taken for a date.
@@ -24,7 +24,8 @@ _CLOCK = re.compile(
     r"(?:(?<=\d)t|,? +(?:at +)?)(?P<hour>\d\d?)(?=:| ?[ap]\.?m)"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     rf"(?: ?(?P<half>[ap])\.?m\.?)? ?(?P<zone>{'|'.join(_ZONE_HOURS)})?"
-    r"(?:(?P<sign>[-+])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?(?: \(.*\))?)?(?= \d{4}$|$)"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?(?P<name> \(.*\)| [a-z]{3,4}|\[.*\])?)?"
+    r"(?= \d{4}$|$)"
 )
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t ]?(\d\d)(\d\d)(\d\d)(z?))?")
 _NUMBER = re.compile(r"\d{5,19}(?:[.,]\d+)?")
@@ -67,6 +68,12 @@ def read_moment(text: str, zoning: Zoning = DEFAULT_ZONING) -> Readings:
         return _read_day(text)
     first, second = _read_day(text[: clock.start()] + text[clock.end() :])
     return first and _at(first, clock, zoning), second and _at(second, clock, zoning)
+
+
+def is_recent_date(text: str) -> bool:
+    """Five digits are likelier a postcode than a spreadsheet's day, and a day before 2000 is likelier a birthday."""
+    moments = () if len(text.partition(".")[0]) == 5 and text[:5].isdigit() else read_moment(text[:100])
+    return any(moment and moment.year >= 2000 and moment.date() <= today() + ONE_DAY for moment in moments)
 
 
 def day_of_midnight(text: str, is_utc: bool) -> str | None:
@@ -139,7 +146,7 @@ def _at(day: datetime, clock: re.Match[str], zoning: Zoning) -> datetime | None:
         )
         if clock["sign"]:
             offset = timedelta(hours=int(clock["zone_hour"]), minutes=int(clock["zone_minute"] or 0))
-            return zoning.wall_clock(moment, offset if clock["sign"] == "+" else -offset)
+            return zoning.wall_clock(moment, offset if clock["sign"] == "+" else -offset, clock["name"] == " utc")
         if clock["zone"]:
             hours = _ZONE_HOURS[clock["zone"]]
             return zoning.wall_clock(moment, timedelta(hours=hours), says_utc=not hours)

@@ -19,6 +19,7 @@ from cityflow_assets.sources.reader.layout import Layout, quoted
 from cityflow_assets.sources.reader.matching import fields_named
 from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, counting, tidy
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
+from cityflow_assets.sources.reader.totals import LABEL_WORD
 
 SEPARATORS = ",;\t|"
 HEAD_CHARS = 2**16
@@ -33,7 +34,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     with open_text(path, name) as file:
         parser = _Parser(Lines(file, name), layout)
-        yield Table(name, parser.batches(), parser.header.match, favours_point=parser.separator == ",")
+        has_commas = parser.separator == ","
+        yield Table(name, parser.batches(), parser.header.match, favours_point=has_commas, encoding=file.encoding)
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -130,7 +132,7 @@ class _Parser:
         self.lines.number += count
         lines = counting(self.lines.number - count + 1, count)
         whole = pa.array([data]).view(pa.string())
-        has_label = pc.match_substring(whole, "total", ignore_case=True).true_count
+        has_label = pc.match_substring_regex(whole, LABEL_WORD).true_count
         whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
         return Batch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 

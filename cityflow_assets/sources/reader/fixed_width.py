@@ -12,7 +12,8 @@ from cityflow_assets.sources.reader.text import Lines, open_text
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     match = by_position(layout)
     with open_text(path, name) as file:
-        yield Table(name, batched(_rows(Lines(file, name), layout), match), match, favours_point=True)
+        batches = batched(_rows(Lines(file, name), layout), match)
+        yield Table(name, batches, match, favours_point=True, encoding=file.encoding)
 
 
 def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:

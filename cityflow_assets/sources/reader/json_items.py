@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.layout import Field, Layout, header_key, quoted, require_columns
 from cityflow_assets.sources.reader.matching import Match, match_headers
 from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, cell_text
@@ -17,6 +18,7 @@ from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
 BATCH_ITEMS = 8192
+ENVELOPE_DATES = 5
 # An empty list shows no fields, so only its name tells an empty page of results from an error message.
 LIST_NAMES = {"data", "events", "items", "orders", "recipes", "records", "results", "rows"}
 
@@ -33,7 +35,7 @@ def read_json(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     objects = _Objects(layout, name)
     with open_text(path, name) as file:
         items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, objects)
-        yield Table(name, objects.batches(items), has_totals=False, favours_point=True)
+        yield Table(name, objects.batches(items), has_totals=False, favours_point=True, encoding=file.encoding)
 
 
 def _is_json_lines(file: TextIO, name: str) -> bool:
@@ -163,21 +165,30 @@ class _Objects:
         match = match_headers(list(dict.fromkeys(headers)), self.layout, is_sparse=True)
         return bool(match.headers) and all(f.name in match.supplied for f in self.layout.fields if f.needs_header)
 
-    def unwrapped(self, document: dict[str, Any]) -> list[Any]:
+    def unwrapped(self, document: dict[str, Any]) -> Iterable[Any]:
         """The rows of a lone object: itself, the list for which it is the envelope, or its values."""
-        lists = {path: value for path, value in (self.cells(document) or {}).items() if isinstance(value, list)}
-        places = {quoted(path): value for path, value in lists.items() if self.are_rows(value)}
+        cells = self.cells(document) or {}
+        lists = {path: value for path, value in cells.items() if isinstance(value, list)}
+        lists_of_rows = {path: value for path, value in lists.items() if self.are_rows(value)}
+        places = {quoted(path): self.within({"key": path} | cells, rows) for path, rows in lists_of_rows.items()}
         if self.are_rows([document]):
-            places["the outer object"] = [document]
+            places["the outer object"] = iter([document])
         if len(places) > 1:
             raise BadData(f"{self.name} could have its rows in {' or in '.join(places)}; save only their list.")
         if places:
             return next(iter(places.values()))
         if all(isinstance(value, dict) for value in document.values()) and self.are_rows(document.values()):
-            return list(document.values())
+            return chain.from_iterable(self.within({"key": key}, [row]) for key, row in document.items())
         # Not rows as they stand, but these are what the error should list the keys of.
         named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
         return max(named, key=len, default=[document])
+
+    def within(self, envelope: dict[str, Any], rows: list[Any]) -> Iterator[Any]:
+        """The rows, each with the dates of what surrounds them, which may be their only ones."""
+        values = ((path, value) for path, value in envelope.items() if isinstance(value, str | int))
+        dates = dict(islice(((path, value) for path, value in values if is_recent_date(str(value))), ENVELOPE_DATES))
+        for row in rows:
+            yield {"envelope": dates} | row if dates and isinstance(row, dict) else row
 
 
 def _text(value: Any, field: Field | None) -> str | None:

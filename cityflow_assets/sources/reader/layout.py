@@ -64,7 +64,7 @@ class Field:
         return self.type in ("DATE", "TIMESTAMP")
 
 
-CURRENCY = Field("currency", "VARCHAR", ("currency code",))
+CURRENCY = Field("currency", "VARCHAR", ("currency code", "order currency", "transaction currency", "curr", "ccy"))
 
 
 @dataclass(frozen=True)
@@ -129,11 +129,11 @@ def match_columns(headers: Sequence[str], fields: Sequence[Field], file_name: st
     return matched
 
 
-def headers_among(headers: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The headers that spell one of the names, in the order of the names."""
+def headers_among(headers: Iterable[str], names: Sequence[str]) -> list[str]:
+    """The headers that spell one of the names, in the order of the names. An exact spelling goes first."""
     keys = list(dict.fromkeys(filter(None, map(header_key, names))))
     found = [header for header in headers if header_key(header) in keys]
-    return sorted(found, key=lambda header: keys.index(header_key(header)))
+    return sorted(found, key=lambda header: (keys.index(header_key(header)), header not in names))
 
 
 def refuse_repeated(chosen: Iterable[str], headers: Sequence[str], field: Field, file_name: str) -> None:

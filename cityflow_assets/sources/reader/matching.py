@@ -28,13 +28,13 @@ class Match:
     export: KnownExport | None = None
     skips: list[tuple[list[str], Skip]] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
-    lacks_date: bool = False
-    """The unknown columns are read too, to see whether one holds dates."""
+    may_hold_dates: list[str] = field(default_factory=list)
+    """With no date column, the others are read too, to see whether one holds dates."""
 
     @cached_property
     def wanted(self) -> list[str]:
         """The headers whose cells are read."""
-        groups = (*self.headers.values(), *(headers for headers, _ in self.skips), self.unknown * self.lacks_date)
+        groups = (*self.headers.values(), *(headers for headers, _ in self.skips), self.may_hold_dates)
         return list(dict.fromkeys(chain.from_iterable(groups)))
 
     @property
@@ -75,9 +75,10 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
     skips = [(found, skip) for found, skip in conditions if found]
     taken = {header for found in chosen.values() for header in found}
-    unknown = [header for header in headers if header not in taken and not INDEX_HEADER.fullmatch(header_key(header))]
+    others = [header for header in headers if header not in taken]
+    unknown = [header for header in others if not INDEX_HEADER.fullmatch(header_key(header))]
     lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
-    return Match(chosen, doubtful, export, skips, unknown, lacks_date)
+    return Match(chosen, doubtful, export, skips, unknown, others if lacks_date else [])
 
 
 def _listed(names: str | list[str]) -> list[str]:

@@ -36,7 +36,7 @@ def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[Batch]:
                 try:
                     cells[header] = _plain(values)
                 except pa.ArrowException as error:
-                    if header not in match.unknown:
+                    if header not in match.may_hold_dates:
                         cause = f"a column {header} of type {values.type}, which cannot be read as text"
                         raise BadData(f"{name} has {cause}.") from error
                     cells[header] = pa.nulls(count, pa.string())

@@ -8,7 +8,6 @@ from typing import Any
 from cityflow_assets.sources.reader.table import cell_text
 
 LEADING_KEYS = ("quantity", "qty", "amount", "measure", "unit")
-WHOLE_TEXT_KEYS = ("text", "original")
 NUMBERING_KEYS = ("step", "number", "position", "order")
 
 
@@ -36,8 +35,9 @@ def _entry(value: Any) -> str:
         return _lines(value)
     parts = {str(key).lower(): part for key, part in value.items() if _is_content(str(key).lower(), part)}
     leading = [key for key in LEADING_KEYS if key in parts]
-    if not leading and (whole := next((key for key in WHOLE_TEXT_KEYS if key in parts), None)):
-        return _entry(parts[whole])
+    # Beside a quantity, "text" may be just the name.
+    if whole := parts.get("original") or (not leading and parts.get("text")):
+        return _entry(whole)
     ordered = [parts[key] for key in dict.fromkeys([*leading, *parts])]
     return "".join(_space_before(part) + _entry(part) for part in ordered).strip()
 

@@ -13,6 +13,7 @@ from cityflow_assets.sources.reader.matching import Match
 
 BATCH_ROWS = 65_536
 NO_TEXT = pa.scalar(None, pa.string())
+NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
 PADDING = " \t\n\r\f\v\0\x1a"
 
 # A line number, the text under each wanted header, what is wrong with the row's shape, and all its text.
@@ -41,6 +42,7 @@ class Table:
     skipped_sheets: list[str] = field(default_factory=list)
     has_totals: bool = True  # Whether the format is one in which people add a totals row.
     favours_point: bool = False  # Whether the format itself suggests that 1.234 is a little over one.
+    encoding: str | None = None
 
 
 def cell_text(value: object, as_number: bool = False) -> str:

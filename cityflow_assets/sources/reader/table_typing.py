@@ -7,19 +7,22 @@ from itertools import combinations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cityflow_assets.days import FIRST_DAY, ONE_DAY, today
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import Skip
-from cityflow_assets.sources.reader.columns import LONGEST_VALUE, Column, arrow_type, new_column
+from cityflow_assets.sources.reader.columns import Column, arrow_type, new_column
 from cityflow_assets.sources.reader.currencies import Currencies
-from cityflow_assets.sources.reader.dates import read_moment
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, listed, quoted
+from cityflow_assets.sources.reader.dates import is_recent_date
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, header_key, listed, quoted
 from cityflow_assets.sources.reader.matching import Match, says_utc
+from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
 from cityflow_assets.sources.reader.rivals import Rivals
 from cityflow_assets.sources.reader.table import NO_TEXT, Batch, Table, counting
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 
 DATE_SAMPLE = 100
+# What UTF-8 looks like in Windows-1252: an accented letter, a sign or two letters of another script.
+_TRAIL = "[\xa1-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"
+GARBLED = f"[a-z]Ã|[ÂÃÄÅ]{_TRAIL}|â{_TRAIL}{{2}}|([Î-ð]{_TRAIL}+){{2}}"
 Ways = dict[tuple[str, str], int]
 """By field and header, the date order or decimal mark that a column was found to have."""
 
@@ -33,6 +36,7 @@ class TableTyping:
         self.unknown: dict[str, None] = {}
         self.layouts: dict[str, None] = {}
         self.holds_dates: dict[str, bool] = {}  # By unknown header.
+        self.repeated_totals = RepeatedTotals(layout)
         self.counted_rows = self.skipped_totals = 0
         if table.match:
             self.note(table.match)
@@ -49,6 +53,7 @@ class TableTyping:
         """The fields, lines and problems of the batch's rows, less its totals rows."""
         self.note(batch.match)
         self.seek_dates(batch)
+        self.refuse_garbled(batch)
         skips = [_skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
         read = {field.name: self.read(field, batch) for field in self.layout.sought}
         values = {name: typed for name, (typed, _) in read.items()}
@@ -58,11 +63,12 @@ class TableTyping:
         totals, mismatched = self.totals.find(batch, values, is_last) if self.totals else ([], [])
         if totals or mismatched:
             problems = pc.if_else(_among(totals + mismatched, count), MISMATCH, problems)
-        for field in self.layout.fields:
-            if field.is_number and (others := self.other_currencies(field, batch, values, problems)) is not None:
-                # Not even a sum of the raw rows may add them to the rest.
-                values[field.name] = pc.if_else(pc.is_null(others), values[field.name], None)
-                problems = pc.coalesce(problems, others)
+        for field in (field for field in self.layout.fields if field.is_number):
+            for why_not_counted in (self.other_currencies, self.repeated_totals.find):
+                if (reasons := why_not_counted(field, batch, values, problems)) is not None:
+                    # Not even a sum of the raw rows may add them to the rest.
+                    values[field.name] = pc.if_else(pc.is_null(reasons), values[field.name], None)
+                    problems = pc.coalesce(problems, reasons)
         arrays = [self.filled(field, values[field.name], batch.match) for field in self.layout.fields]
         arrays += [batch.lines, problems]
         self.skipped_totals += len(totals)
@@ -112,10 +118,21 @@ class TableTyping:
         return values.fill_null(self.column(field, "", match).read(pa.array([default]))[0][0])
 
     def seek_dates(self, batch: Batch) -> None:
-        for header in batch.match.unknown * batch.match.lacks_date:
+        for header in batch.match.may_hold_dates:
             if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:DATE_SAMPLE]):
-                dates = sum(map(_is_recent_date, sample.cast(pa.string()).to_pylist()))
+                dates = sum(map(is_recent_date, sample.cast(pa.string()).to_pylist()))
                 self.holds_dates[header] = dates > len(sample) / 2
+
+    def refuse_garbled(self, batch: Batch) -> None:
+        """CafÃ© would be counted apart from Café."""
+        if self.table.encoding != "cp1252":
+            return
+        for cells in (batch.cells[header] for headers in batch.match.headers.values() for header in headers):
+            if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
+                raise BadData(
+                    f"{self.table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
+                    f"{quoted(cells[row].as_py())}; save all of it in one encoding."
+                )
 
     def settle(self) -> bool:
         """Refuses a table that cannot be trusted. False if some rows were read in a way that later ones overturned."""
@@ -150,9 +167,12 @@ class TableTyping:
 
     def unread_dates(self, headers: list[str]) -> BadData:
         field = next(field for field in self.layout.fields if field.name == self.layout.date_field)
+        remedy = f"Set {self.layout.header_setting(field, headers[0])}"
+        if not header_key(headers[0]):
+            remedy = f"Give that column the header {field.name}"
         return BadData(
             f"{self.table.name} has no column that is known to be the date, but has dates under {listed(headers)}. "
-            f"Set {self.layout.header_setting(field, headers[0])}, or, to file all its rows under one day, "
+            f"{remedy}, or, to file all its rows under one day, "
             f"ignore_other_dates = true {self.layout.settings_place}."
         )
 
@@ -162,12 +182,6 @@ def _skipped(columns: list[pa.Array], skip: Skip) -> pa.Array:
     listings = (pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values) for cells in columns)
     is_skipped = reduce(pc.and_, listings if skip.when else map(pc.invert, listings))
     return pc.if_else(is_skipped, NOT_COUNTED + skip.reason, NO_TEXT)
-
-
-def _is_recent_date(text: str) -> bool:
-    """A bare number of five digits is likelier a postcode or an id than a spreadsheet's day."""
-    moments = () if len(text.partition(".")[0]) == 5 and text[:5].isdigit() else read_moment(text[:LONGEST_VALUE])
-    return any(moment and FIRST_DAY <= moment.date() <= today() + ONE_DAY for moment in moments)
 
 
 def _among(rows: list[int], count: int) -> pa.Array:

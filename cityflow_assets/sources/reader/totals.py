@@ -14,11 +14,12 @@ from cityflow_assets.sources.reader.table import Batch
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
-# A label among a row's cells, which need not be one that is read.
+# A label among a row's cells, which need not be one that is read. LABEL_WORD is the quick test for one.
 LABELLED_ROW = (
-    r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: for [^,;\t|"]+)?)'
-    r'[:" ]*(?:$|[,;\t|])'
+    r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: sales| amount| (?:for |\()[^,;\t|"]+)?'
+    r'|totale|totaal|sum|summe|gesamt\w*)[:" ]*(?:$|[,;\t|])'
 )
+LABEL_WORD = r"(?i)totaa?l|gesamt|\bsum(me)?\b"
 NO_NAME = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # Nothing but a total is called that.
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
@@ -37,6 +38,7 @@ class Totals:
         self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
         self.rows = 0
         self.sums_lack_rows = False
+        self.skipped_labels: set[str] = set()
 
     def find(self, batch: Batch, values: Columns, is_last: bool) -> tuple[list[int], list[int]]:
         """The batch's totals rows, and the rows that look like one but do not add up."""
@@ -44,7 +46,7 @@ class Totals:
         mismatched: list[int] = []
         summed, count = 0, len(batch.lines)
         undated = {row: marks for row, *marks in self.suspects(batch.cells, values, count, is_last)}
-        dated = self.dated_labels(batch, values)
+        dated = self.dated_labels(batch, values, is_last)
         for row in sorted(undated.keys() | dated.keys()):
             self.add(values, summed, row)
             summed = row
@@ -74,24 +76,32 @@ class Totals:
         self.add(values, summed, count)
         return totals, mismatched
 
-    def dated_labels(self, batch: Batch, values: Columns) -> dict[int, str]:
-        """The label of each dated row that has one."""
-        if batch.whole_rows is None or not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
+    def dated_labels(self, batch: Batch, values: Columns, is_last: bool) -> dict[int, str]:
+        """The label of each dated row that has one. It is empty for a last row that alone lacks an id or a name."""
+        if not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
             return {}
         is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
-        rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring(batch.whole_rows, "total", ignore_case=True)))
-        labels = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
-        return {row: found["label"] for row, found in zip(rows.to_pylist(), labels, strict=True) if found}
+        has_lone_gap = any(values[name].null_count == 1 and not values[name][-1].is_valid for name in self.texts)
+        is_odd_end = is_last and has_lone_gap and is_dated[-1].as_py() and not batch.match.export
+        labels = {len(is_dated) - 1: ""} if is_odd_end else {}
+        if batch.whole_rows is not None:
+            rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring_regex(batch.whole_rows, LABEL_WORD)))
+            found = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
+            labels |= {row: each["label"] for row, each in zip(rows.to_pylist(), found, strict=True) if each}
+        return labels
 
     def is_dated_total(self, label: str, adds_up: bool, line: int) -> bool:
         """A dated row may also be a sale of something with Total in its name."""
-        if NO_NAME.fullmatch(label) or (adds_up and self.layout.dated_totals == "skip"):
+        if adds_up and self.layout.dated_totals == "skip" and (label or self.rows > 1):
+            self.skipped_labels.add(label)
+        if NO_NAME.fullmatch(label) or label in self.skipped_labels:
             return True
         if adds_up and self.rows > 1:
             place = self.layout.settings_place
             remedy = f'Set dated_totals = "skip" or "keep" {place}' if place else "Remove it"
+            sign = f"is labelled {quoted(label)}" if label else "has a gap"
             raise BadData(
-                f"In {self.table_name}, line {line} has a date, but is labelled {quoted(label)} and is the sum of "
+                f"In {self.table_name}, line {line} has a date, but {sign} and is the sum of "
                 f"the rows above, which it would count twice. {remedy}."
             )
         return False
