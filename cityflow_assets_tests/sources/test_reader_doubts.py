@@ -122,7 +122,7 @@ def test_a_label_that_was_skipped_once_is_never_a_sale(tmp_path):
     assert rows.count("2024-03-01|north|10.0") == 2
 
 
-@pytest.mark.parametrize("store", ["Café", "Città", "Łódź", "Kim\u2019s", "Север", "上海"])
+@pytest.mark.parametrize("store", ["Café", "Città", "Plzeň", "Kim\u2019s", "Мир", "上海"])
 @pytest.mark.parametrize("between", [0, 9000])
 def test_utf8_among_windows_1252_would_split_a_store(tmp_path, store, between):
     start = "store,item,amount\nnorth,Crème,1\n" + "north,a,1\n" * between
