@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import duckdb
+
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.deliveries.limits import counted, describe_hold, describe_names
 from cityflow_assets.errors import BadData, CityFlowError
@@ -41,6 +43,8 @@ class Intake(ABC):
         self.journal = Journal(self.landing)
         self.unreadable: dict[str, str] = {}
         """The cause for each file in the folder that cannot be read."""
+        self.digests: dict[str, str] = {}
+        """Of the files in the folder that have been looked at."""
         self.turned_away: list[str] = []
         """Why FILEs were refused or held."""
         self.judged: dict[int, Delivery] = {}
@@ -87,7 +91,7 @@ class Intake(ABC):
         wanted = self.is_wanted
         known = {each.name: each for each in self.journal if each.in_folder}
         names = [name for name in self.folder if wanted(name) and self.is_read(name)]
-        digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
+        digests = self.digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
         new = [name for name in names if name in digests and (name not in known or known[name].digest != digests[name])]
         new.sort(key=lambda name: (self.folder[name].state[1], name))
         for each in known.values():
@@ -190,7 +194,7 @@ class Intake(ABC):
             self.require_revocable(before)
             self.record(blank)
         try:
-            judged = blank if choice == "mistake" else self.judge(blank, choice)
+            judged = blank if choice == "mistake" else self._judge_within_memory(blank, choice)
         except BadData:
             if before:
                 self.record(before)
@@ -209,6 +213,12 @@ class Intake(ABC):
         else:
             self._unrecorded.append(self.judged.pop(judged.number))
         return judged
+
+    def _judge_within_memory(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        try:
+            return self.judge(delivery, choice)
+        except (duckdb.OutOfMemoryException, MemoryError):
+            raise BadData(f"Reading {delivery.name} ran out of memory; raise the memory_limit setting.") from None
 
     def _placed_in_folder(self, delivery: Delivery) -> Delivery:
         """A FILE lands under its name if it counts, or if it mends the file there."""
