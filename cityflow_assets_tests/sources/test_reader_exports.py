@@ -143,6 +143,14 @@ def test_every_shipped_layout_has_a_test(pipeline, tested):
             ["Date,Order #,Status,Items sold,Net Sales", "2024-03-01,5,checkout-draft,1,9"],
             "not counted: the order was not paid",
         ),
+        (
+            "retail",
+            [
+                "Date,Gross Sales,Net Sales,Total Collected,Transaction ID,Transaction Status",
+                "2024-03-01,7,7,7,a,Voided",
+            ],
+            "not counted: the payment was voided",
+        ),
     ],
 )
 def test_other_forms_of_an_export(tmp_path, pipeline, lines, expected):

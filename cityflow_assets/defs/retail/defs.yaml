@@ -48,6 +48,8 @@ attributes:
       headers: [Date, Gross Sales, Net Sales, Total Collected, Transaction ID]
       columns: *square
       defaults: {store: Square}
+      skip:
+        - {reason: the payment was voided, header: Transaction Status, when: [Voided]}
     - name: Stripe payments
       headers: [id, Amount, Amount Refunded, Currency, Status]
       columns: {date: [Created date (UTC), Created (UTC)], order_id: id, amount: Amount}

@@ -22,9 +22,8 @@ from cityflow_assets.sources.reader.dates import Zoning, day_of_midnight, read_m
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
 from cityflow_assets.sources.reader.numbers import read_number, suggests_point
 from cityflow_assets.sources.reader.prose import as_prose
-from cityflow_assets.sources.reader.table import NO_TEXT, tidy
+from cityflow_assets.sources.reader.table import NO_TEXT, NULLS, tidy
 
-NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
 BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
 ARROW_TYPES = {
