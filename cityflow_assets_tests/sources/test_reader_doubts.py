@@ -79,7 +79,8 @@ def test_the_message_names_the_doubt(tmp_path, lines, message):
         (["store,note,amount", 'a,"one, two\nthree, 4",5'], {}, ["a|5.0"]),
         (["store,amount,currency", "a,$1,CAD", "a,2,cad", "a,3,"], {}, ["a|1.0", "a|2.0", "a|3.0"]),
         (["store,amount,currency", "a,1,USD", "a,2,N/A"], {}, ["a|1.0", "a|2.0"]),
-        ([",store,amount", "0,a,1", "1,a,2"], {}, ["a|1.0", "a|2.0"]),
+        ([",store,amount", "0,a,1", "store,amount"], {}, ["a|1.0"]),
+        (["store,amount,", *["a,1"] * 20], {}, ["a|1.0"] * 20),
         (["Order,Store,Total", "1,a,3", "1,a,3"], {}, ["1|a|3.0", "1|a|3.0"]),
         (
             ["Order,Store,Item,Order Total", "1,a,pen,3", "2,a,pen,3", "1,b,pen,3", "1,a,ink,3", *[",a,pen,3"] * 2],

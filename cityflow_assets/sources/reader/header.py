@@ -28,7 +28,7 @@ class Header:
     def _place(self, cells: Sequence[str]) -> None:
         self.cells, self._names = cells, _plain(cells)
         spelled = list(map(_spelling, cells))
-        self.positions = {header: spelled.index(_spelling(header)) for header in self.match.wanted}
+        self.positions = {each: spelled.index(name) if (name := _spelling(each)) else 0 for each in self.match.wanted}
         matched = ((field, self.match.headers.get(field.name)) for field in self.layout.fields)
         places = [(field, self.positions[headers[0]]) for field, headers in matched if headers]
         self.figure_positions = [place for field, place in places if field.is_number or field.is_date]

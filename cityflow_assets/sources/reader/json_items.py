@@ -18,7 +18,7 @@ from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
 BATCH_ITEMS = 8192
-ENVELOPE_DATES = 5
+MOST_ENVELOPE_DATES = 5
 # An empty list shows no fields, so only its name tells an empty page of results from an error message.
 LIST_NAMES = {"data", "events", "items", "orders", "recipes", "records", "results", "rows"}
 
@@ -165,30 +165,36 @@ class _Objects:
         match = match_headers(list(dict.fromkeys(headers)), self.layout, is_sparse=True)
         return bool(match.headers) and all(f.name in match.supplied for f in self.layout.fields if f.needs_header)
 
-    def unwrapped(self, document: dict[str, Any]) -> Iterable[Any]:
+    def unwrapped(self, document: dict[str, Any]) -> list[Any]:
         """The rows of a lone object: itself, the list for which it is the envelope, or its values."""
         cells = self.cells(document) or {}
         lists = {path: value for path, value in cells.items() if isinstance(value, list)}
-        lists_of_rows = {path: value for path, value in lists.items() if self.are_rows(value)}
-        places = {quoted(path): self.within({"key": path} | cells, rows) for path, rows in lists_of_rows.items()}
+        dates = _dates_among(cells)
+        dated = {path: _enveloped(rows, dates | _dates_among({"key": path})) for path, rows in lists.items()}
+        places = {quoted(path): rows for path, rows in dated.items() if self.are_rows(rows)}
         if self.are_rows([document]):
-            places["the outer object"] = iter([document])
+            places["the outer object"] = [document]
         if len(places) > 1:
             raise BadData(f"{self.name} could have its rows in {' or in '.join(places)}; save only their list.")
         if places:
             return next(iter(places.values()))
-        if all(isinstance(value, dict) for value in document.values()) and self.are_rows(document.values()):
-            return chain.from_iterable(self.within({"key": key}, [row]) for key, row in document.items())
+        if all(isinstance(value, dict) for value in document.values()):
+            keyed = [_enveloped([row], _dates_among({"key": key}))[0] for key, row in document.items()]
+            if self.are_rows(keyed):
+                return keyed
         # Not rows as they stand, but these are what the error should list the keys of.
         named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
         return max(named, key=len, default=[document])
 
-    def within(self, envelope: dict[str, Any], rows: list[Any]) -> Iterator[Any]:
-        """The rows, each with the dates of what surrounds them, which may be their only ones."""
-        values = ((path, value) for path, value in envelope.items() if isinstance(value, str | int))
-        dates = dict(islice(((path, value) for path, value in values if is_recent_date(str(value))), ENVELOPE_DATES))
-        for row in rows:
-            yield {"envelope": dates} | row if dates and isinstance(row, dict) else row
+
+def _dates_among(cells: dict[str, Any]) -> dict[str, Any]:
+    dates = (cell for cell in cells.items() if isinstance(cell[1], str | int) and is_recent_date(str(cell[1])))
+    return dict(islice(dates, MOST_ENVELOPE_DATES))
+
+
+def _enveloped(rows: list[Any], dates: dict[str, Any]) -> list[Any]:
+    """Gives each row the dates that surround it, which may be its only ones."""
+    return [{"envelope": dates} | row if dates and isinstance(row, dict) else row for row in rows]
 
 
 def _text(value: Any, field: Field | None) -> str | None:

@@ -75,7 +75,8 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
     skips = [(found, skip) for found, skip in conditions if found]
     taken = {header for found in chosen.values() for header in found}
-    others = [header for header in headers if header not in taken]
+    # Only the first column goes without a header for a reason: it is an index, perhaps of days.
+    others = [header for place, header in enumerate(headers) if header not in taken and (header.strip() or not place)]
     unknown = [header for header in others if not INDEX_HEADER.fullmatch(header_key(header))]
     lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
     return Match(chosen, doubtful, export, skips, unknown, others if lacks_date else [])
