@@ -102,6 +102,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, blocks, for
 def test_the_summary_and_the_columns(tmp_path):
     staged, _ = read(tmp_path, "Region,Branch,Total,Note\nEast,A,1,x\n,Total,1,\n")
     assert json.loads(json.dumps(asdict(staged))) == {
+        "has_times": False,
         "rows": 1,
         "found": ["store", "amount"],
         "unknown_columns": ["Note"],
