@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.layout import Field, Layout, header_key, quoted, require_columns
 from cityflow_assets.sources.reader.matching import Match, match_headers
 from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, cell_text
@@ -17,6 +18,7 @@ from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
 BATCH_ITEMS = 8192
+MOST_ENVELOPE_DATES = 5
 # An empty list shows no fields, so only its name tells an empty page of results from an error message.
 LIST_NAMES = {"data", "events", "items", "orders", "recipes", "records", "results", "rows"}
 
@@ -33,7 +35,7 @@ def read_json(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     objects = _Objects(layout, name)
     with open_text(path, name) as file:
         items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, objects)
-        yield Table(name, objects.batches(items), has_totals=False, favours_point=True)
+        yield Table(name, objects.batches(items), has_totals=False, favours_point=True, encoding=file.encoding)
 
 
 def _is_json_lines(file: TextIO, name: str) -> bool:
@@ -165,19 +167,34 @@ class _Objects:
 
     def unwrapped(self, document: dict[str, Any]) -> list[Any]:
         """The rows of a lone object: itself, the list for which it is the envelope, or its values."""
-        lists = {path: value for path, value in (self.cells(document) or {}).items() if isinstance(value, list)}
-        places = {quoted(path): value for path, value in lists.items() if self.are_rows(value)}
+        cells = self.cells(document) or {}
+        lists = {path: value for path, value in cells.items() if isinstance(value, list)}
+        dates = _dates_among(cells)
+        dated = {path: _enveloped(rows, dates | _dates_among({"key": path})) for path, rows in lists.items()}
+        places = {quoted(path): rows for path, rows in dated.items() if self.are_rows(rows)}
         if self.are_rows([document]):
             places["the outer object"] = [document]
         if len(places) > 1:
             raise BadData(f"{self.name} could have its rows in {' or in '.join(places)}; save only their list.")
         if places:
             return next(iter(places.values()))
-        if all(isinstance(value, dict) for value in document.values()) and self.are_rows(document.values()):
-            return list(document.values())
+        if all(isinstance(value, dict) for value in document.values()):
+            keyed = [_enveloped([row], _dates_among({"key": key}))[0] for key, row in document.items()]
+            if self.are_rows(keyed):
+                return keyed
         # Not rows as they stand, but these are what the error should list the keys of.
         named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
         return max(named, key=len, default=[document])
+
+
+def _dates_among(cells: dict[str, Any]) -> dict[str, Any]:
+    dates = (cell for cell in cells.items() if isinstance(cell[1], str | int) and is_recent_date(str(cell[1])))
+    return dict(islice(dates, MOST_ENVELOPE_DATES))
+
+
+def _enveloped(rows: list[Any], dates: dict[str, Any]) -> list[Any]:
+    """Gives each row the dates that surround it, which may be its only ones."""
+    return [{"envelope": dates} | row if dates and isinstance(row, dict) else row for row in rows]
 
 
 def _text(value: Any, field: Field | None) -> str | None:
