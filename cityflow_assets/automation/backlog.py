@@ -65,9 +65,9 @@ class Backlog:
     def still_failing(self, failed: Sequence[Work]) -> list[Work]:
         """The failed work that is neither done by now nor worth another try."""
         by_parts = defaultdict(list)
-        for day, parts, _ in self._loadable_days() if failed else ():
-            by_parts[parts].append(day)
-        plans = [self._narrowed(parts).stale(days) for parts, days in by_parts.items()]
+        for day, parts, download in self._loadable_days() if failed else ():
+            by_parts[parts, download].append(day)
+        plans = [self._narrowed(*way).stale(days) for way, days in by_parts.items()]
         return [
             work
             for work in failed
@@ -88,7 +88,7 @@ class Backlog:
         launches = [
             Launch(run, parts, download)
             for (parts, download, steps), days in alike.items()
-            for run in self._narrowed(parts).runs(days, failed=dict.fromkeys(steps, (*days, None)))
+            for run in self._narrowed(parts, download).runs(days, failed=dict.fromkeys(steps, (*days, None)))
             if run.steps
         ]
         # Every run gets the lookups and views, since any of them may be the first or the last.
@@ -109,15 +109,15 @@ class Backlog:
             offered = {slot.day for slot in contents}
             parts = chosen or (sorted({slot.part for slot in contents}) if self.pipeline.parts_setting else ())
             at_hand = tuple(part for part in parts if part not in absent_parts)
-            # Stray events in a file: their day is asked for, so that they can be loaded with it.
+            # A file's stray events are loaded even while the rest of their day is not asked for.
             partly_landed = set() if self.pipeline.parts_setting else {slot.day for slot in contents if slot.part}
             for day in month:
                 if day not in absent_days:
                     if day in offered or not intake.source or ledger.entries(intake.main, day):
                         yield day, (), False
-                elif day in self._recent or day in partly_landed:
+                elif day in self._recent:
                     yield day, (), True
-                elif at_hand:
+                elif at_hand or day in partly_landed:
                     yield day, at_hand, False
 
     def _recent_days(self, last: date) -> set[date]:
@@ -135,11 +135,13 @@ class Backlog:
             if slot.day and (not self.settings.offline if content.startswith(TO_FETCH) else live_since)
         }
 
-    def _narrowed(self, parts: tuple[str, ...]) -> Planner:
-        if not (parts and self.pipeline.parts_setting):
-            return self._planner
-        settings = self.settings.model_copy(update={self.pipeline.parts_setting: parts})
-        return Planner(self.pipeline, settings, self._planner.ledger)
+    def _narrowed(self, parts: tuple[str, ...], download: bool) -> Planner:
+        """Plans as the run will see things."""
+        if name := self.pipeline.parts_setting:
+            changes: dict[str, object] = {name: parts} if parts else {}
+        else:
+            changes = {} if download else {"offline": True}
+        return Planner(self.pipeline, self.settings.model_copy(update=changes), self._planner.ledger)
 
     def _read_contents(self, step: Step, days: tuple[date, ...]) -> dict[Slot, str]:
         request = Request(step, self.settings, self._planner.ledger, days, self.pipeline.chosen_parts(self.settings))
