@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from cityflow_assets.warehouse.tables import Column, Table
 
 sql = partial(Query.beside, __file__)
 ROWS_PER_BUCKET = 32
+SAMPLE_ROWS = 1_000
 MANY_ROWS = 1_000_000
 
 
@@ -103,7 +105,7 @@ class Comparison:
         uses_ids: bool,
         whole: bool = False,
     ) -> None:
-        self._db, self._totals = db, values.totals
+        self._db, self._totals, self._rows_by_day = db, values.totals, new.rows
         self._lines_may_repeat = bool(values.spec.transform or values.spec.source)
         self.uses_ids = uses_ids
         self._values: dict[str, Any] = {
@@ -143,8 +145,13 @@ class Comparison:
         return self._named(self._records(Query(sums, numbers=list(numbers)))[0])
 
     def is_coincidence(self, overlap: Overlap) -> bool:
+        """Going by the first days that both cover, as many as make a sample."""
+        days = sorted(day for day in self._rows_by_day if day >= overlap.first_shared_day)
+        so_far = accumulate(map(self._rows_by_day.__getitem__, days))
+        last = next((day for day, rows in zip(days, so_far, strict=True) if rows >= SAMPLE_ROWS), days[-1])
         loses_rows = overlap.repeated < overlap.shared
-        return bool(self._value(sql("is_coincidence", earlier=overlap.number, loses_rows=loses_rows)))
+        query = sql("is_coincidence", earlier=overlap.number, loses_rows=loses_rows, last_sampled_day=last)
+        return bool(self._value(query))
 
     def effect(self, removals: Sequence[Removal]) -> Effect:
         judged = self._judged(removals)

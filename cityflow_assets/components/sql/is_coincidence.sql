@@ -4,7 +4,7 @@ with marked as (
     select *, min(delivery) over same_row <> max(delivery) over same_row as is_common
     from on_shared_days
     semi join (select day, scope from cells where delivery = $new) using (day, scope)
-    where delivery in ($earlier, $new)
+    where delivery in ($earlier, $new) and day <= $last_sampled_day
     window same_row as (partition by fingerprint)
 ),
 
