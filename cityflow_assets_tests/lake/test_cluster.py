@@ -100,6 +100,6 @@ def test_a_broken_month_fails_the_backfill_by_name_and_holds_up_no_other(cluster
 
     output = finish(backfill(cluster, *files), exit_code=1)
 
-    assert f"2024-07-01 to 2024-07-31: {files[1].name} is truncated" in output
+    assert f"Error: {files[1].name} is truncated" in output
     look_at_lake(cluster, monkeypatch)
     assert query("select distinct month(trip_date) from reports.zone_daily") == [(8,)]
