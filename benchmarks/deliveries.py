@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from benchmarks import harness
 from benchmarks.harness import Measurement
@@ -94,11 +93,10 @@ def main() -> None:
     parser.add_argument("--only", choices=["overlap", "daily"])
     options = parser.parse_args()
     harness.compile_cityflow()
-    harness.WORK.mkdir(exist_ok=True)
     print(harness.hardware())
-    with TemporaryDirectory(prefix="deliveries-", dir=harness.WORK) as folder:
-        rows = list(overlapping(Path(folder), options.lines, options.runs)) if options.only != "daily" else []
-        rows += [beside_many(Path(folder), options.files, 2 * options.runs + 1)] if options.only != "overlap" else []
+    with harness.work_folder("deliveries-") as folder:
+        rows = list(overlapping(folder, options.lines, options.runs)) if options.only != "daily" else []
+        rows += [beside_many(folder, options.files, 2 * options.runs + 1)] if options.only != "overlap" else []
     print(harness.markdown_table(["", "one file alone", "time", "ratio", "memory"], rows))
 
 

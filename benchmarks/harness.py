@@ -94,14 +94,20 @@ def synthetic_months(months: Iterable[date], rows: int, taxi_type: str = "yellow
 
 
 @contextmanager
+def work_folder(prefix: str) -> Iterator[Path]:
+    WORK.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=WORK) as name:
+        yield Path(name)
+
+
+@contextmanager
 def fresh_home(trip_files: Iterable[Path] = ()) -> Iterator[Path]:
     """A throwaway data folder that holds only links to `trip_files` and a synthetic zone lookup."""
-    WORK.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="home-", dir=WORK) as name:
-        landing = zones.write_zone_lookup(Path(name, "landing", "trips")).parent
+    with work_folder("home-") as home:
+        landing = zones.write_zone_lookup(home / "landing" / "trips").parent
         for file in trip_files:
             (landing / file.name).hardlink_to(file)
-        yield Path(name)
+        yield home
 
 
 def compile_cityflow() -> None:

@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
@@ -174,10 +173,8 @@ def main() -> None:
     parser.add_argument("--only", choices=["trips", "bikes"])
     options = parser.parse_args()
     harness.compile_cityflow()
-    harness.WORK.mkdir(exist_ok=True)
     print(harness.hardware())
-    with TemporaryDirectory(prefix="large-", dir=harness.WORK) as name:
-        folder = Path(name)
+    with harness.work_folder("large-") as folder:
         shapes = options.shapes or zones.write_zone_shapes(folder)
         if options.only != "bikes":
             print(f"\n{coordinates_against_zones(folder, options.trips, shapes, options.runs)}", flush=True)

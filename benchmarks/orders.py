@@ -11,7 +11,6 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from benchmarks import harness
 from benchmarks.harness import Command, Measurement
@@ -111,13 +110,12 @@ def main() -> None:
     parser.add_argument("--only", choices=["lines", "pipelines"])
     options = parser.parse_args()
     harness.compile_cityflow()
-    harness.WORK.mkdir(exist_ok=True)
     print(harness.hardware())
-    with TemporaryDirectory(prefix="orders-", dir=harness.WORK) as folder:
+    with harness.work_folder("orders-") as folder:
         if options.only != "pipelines":
-            print(f"\n{against_bare_duckdb(Path(folder), options.lines, options.runs)}")
+            print(f"\n{against_bare_duckdb(folder, options.lines, options.runs)}")
         if options.only != "lines":
-            print(f"\n{at_two_sizes(Path(folder), options.runs)}")
+            print(f"\n{at_two_sizes(folder, options.runs)}")
 
 
 if __name__ == "__main__":
