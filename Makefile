@@ -15,6 +15,7 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-logo
 
 docs: install
 	$(VENV)/bin/python -m cityflow_assets.reference docs

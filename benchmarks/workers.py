@@ -12,7 +12,7 @@ import click
 from benchmarks import harness
 from cityflow_assets.demo.trips import MIN_ROWS
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.stores import open_store
 from deploy.cluster import running_cluster
 
 CITYFLOW = harness.OWN_BIN / "cityflow"

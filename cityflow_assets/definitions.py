@@ -5,11 +5,11 @@ from functools import lru_cache
 import dagster as dg
 
 from cityflow_assets.automation.definitions import automation, with_freshness
-from cityflow_assets.defs.jobs import pipeline_job
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.defs.resources import RESOURCES
+from cityflow_assets.orchestration.assets import pipeline_assets
+from cityflow_assets.orchestration.jobs import pipeline_job
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.assets import pipeline_assets
 from cityflow_assets.warehouse.steps import Pipeline
 
 

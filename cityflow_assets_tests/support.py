@@ -20,7 +20,7 @@ from cityflow_assets.cli import main
 from cityflow_assets.definitions import defs
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.stores import open_store
 
 BIN = Path(sys.executable).parent
 PROJECT = Path(__file__).parent.parent

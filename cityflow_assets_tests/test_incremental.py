@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from cityflow_assets import planning
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.warehouse import planner
 from cityflow_assets_tests.support import (
     cityflow,
     clean_away,
@@ -139,7 +139,7 @@ def test_status_shows_coverage_and_gaps(loaded):
 
 
 def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch):
-    monkeypatch.setattr(planning, "MOST_EXACT_RUNS", 2)
+    monkeypatch.setattr(planner, "MOST_EXACT_RUNS", 2)
     land_trips(daily_trips(days=range(1, 32)))
     for day in (5, 15, 25):
         cityflow("run", "trips", "--from", f"2024-01-{day:02}", "--to", f"2024-01-{day:02}")

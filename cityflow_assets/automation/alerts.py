@@ -12,12 +12,12 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import BaseModel, ValidationError
 
-from cityflow_assets.automation.history import UNFINISHED, Failure, failures, root_cause, step_subject
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.deliveries.limits import IS_HELD
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
+from cityflow_assets.orchestration.history import UNFINISHED, Failure, failures, root_cause, step_subject
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.ledger import digest
 

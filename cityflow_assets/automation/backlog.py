@@ -11,12 +11,12 @@ from pydantic import SecretStr
 
 from cityflow_assets.automation.memory import Work
 from cityflow_assets.days import ONE_DAY, by_month, day_range, today
-from cityflow_assets.planning import Planner, Run
+from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import Slot
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.planner import Planner, Run
 from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step, Unsettled
-from cityflow_assets.warehouse.store import open_store
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""
@@ -44,7 +44,7 @@ class Launch:
 class Backlog:
     def __init__(self, pipeline: Pipeline, settings: Settings, scheduled_day: date | None = None) -> None:
         self.pipeline, self.settings = pipeline, settings
-        self._planner = Planner(pipeline, settings)
+        self._planner = Planner(pipeline, open_store(settings))
         self._steps = {step.main.name: step for step in pipeline.steps}
         self._settings_digest = settings_digest(settings)
         self._contents, self._basis = cache(self._read_contents), cache(self._digest_basis)
@@ -141,10 +141,17 @@ class Backlog:
             changes: dict[str, object] = {name: parts} if parts else {}
         else:
             changes = {} if download else {"offline": True}
-        return Planner(self.pipeline, self.settings.model_copy(update=changes), self._planner.ledger)
+        return Planner(self.pipeline, open_store(self.settings.model_copy(update=changes)), self._planner.ledger)
 
     def _read_contents(self, step: Step, days: tuple[date, ...]) -> dict[Slot, str]:
-        request = Request(step, self.settings, self._planner.ledger, days, self.pipeline.chosen_parts(self.settings))
+        request = Request(
+            step,
+            self._planner.store,
+            self.settings,
+            self._planner.ledger,
+            days,
+            self.pipeline.chosen_parts(self.settings),
+        )
         return dict(step.source.contents(request)) if step.source else {}
 
     def _digest_basis(self, step: Step, days: tuple[date, ...]) -> str:

@@ -10,22 +10,23 @@ from uuid import uuid4
 import dagster as dg
 
 from cityflow_assets.automation.backlog import Backlog, Launch, settings_digest
-from cityflow_assets.automation.history import UNFINISHED, failures
 from cityflow_assets.automation.memory import Memory, Trouble, remembered
 from cityflow_assets.days import describe_days, today
-from cityflow_assets.defs.jobs import run_arguments
+from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
+from cityflow_assets.orchestration import holds
+from cityflow_assets.orchestration.history import UNFINISHED, failures
+from cityflow_assets.orchestration.jobs import run_arguments
+from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.status import describe_files
-from cityflow_assets.warehouse import holds
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.metadata import asset_key
+from cityflow_assets.warehouse.status import describe_files
 from cityflow_assets.warehouse.steps import Handover, Pipeline
-from cityflow_assets.warehouse.store import open_store
 
 LAUNCH_TAG = "cityflow/launch"
 CREATION_SECONDS = 60
@@ -109,7 +110,7 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
         # It may have stored its days, and died or failed before it published.
         was_refused = memory.failed and failures(instance, latest)
         if backlog.days and not (latest.is_success or was_refused) and open_store(settings).exists():
-            publish(open_store(settings))
+            publish(open_store(settings), pipelines(settings).values())
     if errors := dict.fromkeys([*unsettled.errors, *unsettled.held]):
         raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.locks import locked
 
 
 @dataclass
@@ -70,7 +70,7 @@ def recall(settings: Settings, pipeline: str) -> Memory:
 @contextmanager
 def remembered(settings: Settings, pipeline: str) -> Iterator[Memory]:
     """Changes are kept if the block succeeds. The lock keeps a sensor and a schedule from launching the same days."""
-    with turn(settings.home, f"{pipeline} automation"):
+    with locked(settings.home, f"{pipeline} automation"):
         memory = recall(settings, pipeline)
         before = _CODEC.dump_json(memory)
         yield memory

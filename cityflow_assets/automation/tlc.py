@@ -12,10 +12,10 @@ from cityflow_assets.defs.trips.names import month_name, url_of
 from cityflow_assets.defs.trips.sources import landed_subjects
 from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.errors import Transient
-from cityflow_assets.planning import Run
 from cityflow_assets.settings import Settings
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.planner import Run
 from cityflow_assets.warehouse.steps import Handover, Pipeline
-from cityflow_assets.warehouse.store import open_store
 
 
 def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) -> Tick:

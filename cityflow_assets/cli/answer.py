@@ -14,10 +14,10 @@ import duckdb
 from cityflow_assets.cli.console import aligned_lines, printable
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import replacing
-from cityflow_assets.publish.export import NUMBER_TYPE, WRITERS, column_types, copy
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.query import Connection, Query
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.export import NUMBER_TYPE, WRITERS, column_types, copy
 
 # A PIVOT is parsed as several statements in one.
 SELECTS = ("SELECT", "MULTI")

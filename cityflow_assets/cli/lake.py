@@ -61,7 +61,8 @@ def backfill(
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
     from cityflow_assets.cli.runner import days_without_chosen_parts, hand_over, land_and_plan, warehouse_config
-    from cityflow_assets.lake.backfill import Deployment, describe, waves
+    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.orchestration.deployment import Deployment, describe, waves
     from cityflow_assets.publish.publish import publish
 
     store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
@@ -89,7 +90,7 @@ def backfill(
     planner.look_again()
     if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
-    publish(store, answerable=[pipeline])
+    publish(store, pipelines(settings).values(), just_run=[pipeline])
     if not allow_empty and (errors := days_without_chosen_parts(planner, days)):
         raise CityFlowError("\n".join(errors))
     store.log.vacuum(settings.lake.keep_hours)
@@ -119,7 +120,7 @@ def vacuum() -> None:
 
 def _open_lake(**overrides: Any) -> "LakeStore":
     from cityflow_assets.settings import load_settings
-    from cityflow_assets.warehouse.store import open_store
+    from cityflow_assets.stores import open_store
 
     settings = load_settings(**overrides)
     if not settings.lake.url:

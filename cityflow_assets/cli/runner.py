@@ -16,13 +16,13 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.log import log
-from cityflow_assets.planning import Planner, Run, require_partitions
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
 from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step
-from cityflow_assets.warehouse.store import open_store
 
 
 def run_pipeline(
@@ -69,7 +69,7 @@ def land_and_plan(settings: Settings, name: str, handover: Handover) -> tuple[Pl
         store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
     with _getting_ahead(pipeline.source.chores(store, handover) if pipeline.source else ()):
         receipt = pipeline.receive(store, handover)
-    planner = Planner(pipeline, settings)
+    planner = Planner(pipeline, store)
     days = planner.days(handover.first, handover.last)
     unsettled = pipeline.unsettled(store, planner.ledger, days if handover.first or handover.last else ())
     if receipt.holds_changed:
@@ -115,7 +115,7 @@ def _getting_ahead(chores: Sequence[Callable[[], object]]) -> Iterator[None]:
 def _report_holds(settings: Settings, pipeline: Pipeline, held: Sequence[str]) -> None:
     import_dagster()
     from cityflow_assets.instance import open_instance
-    from cityflow_assets.warehouse import holds
+    from cityflow_assets.orchestration import holds
 
     with open_instance(settings.dagster_home) as instance:
         holds.report(instance, pipeline, held)
@@ -146,7 +146,7 @@ def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_
             break
     if not attempted:
         # The run that made the warehouse what it is may have been killed before it published.
-        publish(open_store(settings), answerable=[pipeline.name])
+        publish(open_store(settings), pipelines(settings).values(), just_run=[pipeline.name])
     refused = {day for days in failed.values() for day in days if day}
     print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
     if not (errors or allow_empty):
@@ -173,9 +173,9 @@ def _execute(
     """Returns the steps that failed, each with its run and its cause."""
     import_dagster()
     from cityflow_assets.definitions import defs
-    from cityflow_assets.defs.jobs import run_arguments
     from cityflow_assets.instance import open_instance
-    from cityflow_assets.warehouse.assets import step_name
+    from cityflow_assets.orchestration.assets import step_name
+    from cityflow_assets.orchestration.jobs import run_arguments
 
     job = defs().resolve_job_def(pipeline.name)
     steps = {step_name(pipeline, step): step for step in pipeline.steps}
@@ -193,7 +193,7 @@ def _execute(
 
 
 def _cause(failure: Any) -> str:
-    from cityflow_assets.automation.history import root_error, step_failure
+    from cityflow_assets.orchestration.history import root_error, step_failure
 
     if failure.user_failure_data:
         return step_failure(failure).cause

@@ -13,10 +13,13 @@ from cityflow_assets.cli.console import print_table, printable
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 def status(as_json: bool, output_format: str) -> None:
     """Show each pipeline's days loaded, gaps, stale days, failed checks and held deliveries."""
+    from cityflow_assets.defs.registry import pipelines
     from cityflow_assets.settings import load_settings
-    from cityflow_assets.status import pipeline_statuses
+    from cityflow_assets.stores import open_store
+    from cityflow_assets.warehouse.status import pipeline_statuses
 
-    statuses = pipeline_statuses(load_settings())
+    settings = load_settings()
+    statuses = pipeline_statuses(open_store(settings), pipelines(settings).values())
     if as_json or output_format == "json":
         click.echo(json.dumps(statuses, default=str, indent=2))
         return
@@ -40,7 +43,7 @@ def status(as_json: bool, output_format: str) -> None:
 
 def _details(status: dict[str, Any]) -> list[str]:
     from cityflow_assets.days import describe_days
-    from cityflow_assets.status import describe_files
+    from cityflow_assets.warehouse.status import describe_files
 
     lines = [
         f"{label}: {describe_days(status[key])}"

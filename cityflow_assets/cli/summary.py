@@ -8,15 +8,15 @@ import click
 
 from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.days import describe_days, month_of
-from cityflow_assets.planning import Run
+from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import Ledger, add_up
-from cityflow_assets.warehouse.query import Connection, Query, quoted
+from cityflow_assets.warehouse.planner import Run
 from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import open_store
-from cityflow_assets.warehouse.tables import Table
 
 MOST_CAUSES = 10
 
@@ -98,7 +98,7 @@ def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequenc
         first = f"arg_min({place}, {position}) as place, min({position}) as position"
     counts = f"select reason, count(*) as row_count, {first} from rejected group by 1"
     reasons = Query(counts, rejected=_rows(table, days, parts))
-    return Query.beside(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
+    return Query.from_file(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
 
 
 def _print_cause(cause: str, count: int, place: str | None, examples: list[str] | None) -> None:

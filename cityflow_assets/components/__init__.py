@@ -1,12 +1,5 @@
-"""A pipeline from a `defs.yaml`: read files, optionally transform them, write tables."""
+"""The Dagster components that CityFlow offers to any dg project."""
 
-from typing import Any
+from cityflow_assets.components.file_source import FileSource
 
-
-def __getattr__(name: str) -> Any:
-    # Only the component itself needs Dagster, which planning and `cityflow status` do without.
-    if name == "FileSource":
-        from cityflow_assets.components.component import FileSource
-
-        return FileSource
-    raise AttributeError(name)
+__all__ = ["FileSource"]

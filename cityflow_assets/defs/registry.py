@@ -5,13 +5,13 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-from cityflow_assets.components.pipeline import build_pipeline
-from cityflow_assets.components.spec import read_spec
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.file_sources.pipeline import build_pipeline
+from cityflow_assets.file_sources.spec import read_spec
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.tables import Table
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
 

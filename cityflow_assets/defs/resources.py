@@ -6,11 +6,12 @@ from contextlib import contextmanager
 import dagster as dg
 from pydantic import Field
 
+from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
+from cityflow_assets.orchestration.assets import WAREHOUSE
+from cityflow_assets.orchestration.io_manager import Warehouse, WarehouseIOManager
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.assets import WAREHOUSE
-from cityflow_assets.warehouse.io_manager import Warehouse, WarehouseIOManager
 from cityflow_assets.warehouse.store import Store
 
 
@@ -22,9 +23,9 @@ class CityFlowIOManager(WarehouseIOManager):
     def settings(self) -> Settings:
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
 
-    def after_run(self, store: Store, pipelines: Collection[str]) -> None:
+    def after_run(self, store: Store, just_run: Collection[str]) -> None:
         if store.settings.lake.publish:
-            publish(store, answerable=pipelines)
+            publish(store, pipelines(store.settings).values(), just_run=just_run)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:

@@ -20,9 +20,9 @@ from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data, text_of
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.locks import turn
+from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
-from cityflow_assets.warehouse.store import Conflict, until_unopposed
+from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 
 UNJUDGED: dict[str, Any] = {
     "decided_by": "rules",
@@ -322,6 +322,6 @@ class Intake(ABC):
 def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:
     """Commit a review, made afresh if another machine commits first."""
     receipts: list[Receipt] = []
-    with turn(settings.home, f"{pipeline} deliveries"):
-        until_unopposed(lambda: receipts.append(review().commit()))
+    with locked(settings.home, f"{pipeline} deliveries"):
+        retry_on_conflict(lambda: receipts.append(review().commit()))
     return receipts[0]

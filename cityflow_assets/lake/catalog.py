@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from cityflow_assets.days import next_month
 from cityflow_assets.lake.log import ALL, DataFile
-from cityflow_assets.lake.objects import Objects
-from cityflow_assets.warehouse.query import Connection, literal_path, quoted
-from cityflow_assets.warehouse.tables import Table
+from cityflow_assets.model.query import Connection, literal_path, quoted
+from cityflow_assets.model.tables import Table
+from cityflow_assets.sources.objects import Objects
 
 CATALOG = "meta.catalog"
 """The file that holds every `Shape`, and the format version."""

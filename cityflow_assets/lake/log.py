@@ -23,7 +23,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.known import KnownLake
-from cityflow_assets.lake.objects import REQUESTS_AT_ONCE, Objects
+from cityflow_assets.sources.objects import REQUESTS_AT_ONCE, Objects
 from cityflow_assets.warehouse.store import Conflict
 
 FOLDER = "tables"

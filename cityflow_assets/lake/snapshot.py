@@ -9,9 +9,9 @@ import duckdb
 
 from cityflow_assets.lake.catalog import CATALOG, Shape
 from cityflow_assets.lake.log import DataFile, Log, Scope
-from cityflow_assets.lake.objects import REQUESTS_AT_ONCE, remove_unused
+from cityflow_assets.model.query import Connection, parquet_rows
+from cityflow_assets.sources.objects import REQUESTS_AT_ONCE, remove_unused
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.query import Connection, parquet_rows
 from cityflow_assets.warehouse.schema import check_format
 
 LEDGER = tuple(table.name for table in META_TABLES)

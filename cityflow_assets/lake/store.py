@@ -15,18 +15,18 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.catalog import Shape, cuts, shape_in, views_in
 from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.log import Log, Scope
-from cityflow_assets.lake.objects import open_objects
 from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.lake.transaction import Transaction, save, save_catalog
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.sources.objects import open_objects
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
-from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.schema import migrate
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Store, until_unopposed
-from cityflow_assets.warehouse.tables import Table
+from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
 UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
 """How DuckDB reports that Arrow lost its way to the lake, or that one of the lake's files is gone or damaged."""
@@ -53,7 +53,7 @@ class LakeStore(Store):
             with self.transaction((), ()) as db:
                 self._transactions[db].declare(tables)
 
-        until_unopposed(attempt)
+        retry_on_conflict(attempt)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)

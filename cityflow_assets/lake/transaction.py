@@ -10,12 +10,12 @@ from cityflow_assets.days import by_month, month_days, next_month
 from cityflow_assets.lake.catalog import CATALOG, Shape, cuts, shape_in, views_in
 from cityflow_assets.lake.log import ALL, DataFile, Log, Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
-from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, migrate
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.tables import Table
 
 
 class Transaction:

@@ -1,8 +1,8 @@
 """Rejected rows are counted by cause, in a run's summary and on the report page."""
 
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.model.query import Query
 
 
 def with_causes(rows: Query) -> Query:
     """Adds `cause`, which is a row's `reason` less the value that it quotes, and that `value`."""
-    return Query.beside(__file__, "with_causes", reasoned_rows=rows)
+    return Query.from_file(__file__, "with_causes", reasoned_rows=rows)

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.model.query import Connection
 from cityflow_assets.publish.sections import Period, declared_section
-from cityflow_assets.publish.trips_section import has_synthetic_trips, shapes_file, trips_section
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Pipeline
 
 WEB = Path(__file__).parent / "web"
@@ -17,10 +15,10 @@ CODE = (".py", ".sql", ".html", ".css", ".js")
 
 def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     """Of all that the page depends on, other than the warehouse."""
-    shapes = shapes_file(settings)
+    custom = (each.page.version(settings) for each in pipelines if each.page)
     code = (file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE)
     declared = [(each.description, [(table.day, table.ranking) for table in each.tables]) for each in pipelines]
-    return digest(str(settings.synthetic), shapes.digest if shapes else "", str(declared), *code)
+    return digest(str(settings.synthetic), str(declared), *custom, *code)
 
 
 def write_page(
@@ -34,20 +32,21 @@ def write_page(
 ) -> None:
     import jinja2
 
-    sections = (
-        trips_section(db, settings, period) if pipeline is TRIPS else declared_section(db, pipeline, period)
-        for pipeline in pipelines
+    made = (
+        each.page.section(db, each, settings, period) if each.page else declared_section(db, each, period)
+        for each in pipelines
     )
+    sections = list(filter(None, made))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(WEB), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     html = templates.get_template("report.html").render(
-        sections=list(filter(None, sections)),
+        sections=sections,
         left_out=left_out,
         period=period,
         all_synthetic=settings.synthetic,
-        synthetic_trips=not settings.synthetic and TRIPS in pipelines and has_synthetic_trips(db, settings),
+        synthetic_trips=any(each.is_synthetic for each in sections),
         inline=lambda name: (WEB / name).read_text("utf-8"),
     )
     path.write_text(html, "utf-8")

@@ -12,22 +12,21 @@ from uuid import uuid4
 
 import duckdb
 
-from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import remove_drafts
 from cityflow_assets.log import log
+from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.tables import Table
 from cityflow_assets.publish import page
-from cityflow_assets.publish.export import path_literal, write_csv
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.sections import Period
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.warehouse.export import path_literal, write_csv
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.locks import turn
-from cityflow_assets.warehouse.query import Connection, Query, quoted
+from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.tables import Table
 
 REPORTS_DATABASE = "reports.duckdb"
 REPORT_PAGE = "report.html"
@@ -36,19 +35,24 @@ Versions: TypeAlias = Mapping[Pipeline, Mapping[Table, str]]
 
 
 def publish(
-    store: Store, first: date | None = None, last: date | None = None, *, answerable: Collection[str] = ()
+    store: Store,
+    pipelines: Collection[Pipeline],
+    first: date | None = None,
+    last: date | None = None,
+    *,
+    just_run: Collection[str] = (),
 ) -> None:
     """Bring the published files up to date with the warehouse. `first` and `last` limit only the page.
 
-    `answerable` names the pipelines that have just been run.
+    `just_run` names the pipelines that have just been run.
     """
     settings = store.settings
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with turn(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
-        marks = dict(Query.beside(__file__, "load_marks").run(db).fetchall())
-        stored = dict(Query.beside(__file__, "stored_columns").run(db).fetchall())
-        loaded = [each for each in pipelines(settings).values() if any(table.name in marks for table in each.tables)]
+    with locked(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
+        marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
+        stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
+        loaded = [each for each in pipelines if any(table.name in marks for table in each.tables)]
         ready = [each for each in loaded if _is_ready(each, stored)]
         if not ready:
             return
@@ -66,7 +70,7 @@ def publish(
         manifest.save()
     # A pipeline's broken view or export fails its own runs, and holds up no other pipeline's files.
     for name, failure in errors.items():
-        if name in answerable:
+        if name in just_run:
             raise failure
         log.warning("%s", failure)
 

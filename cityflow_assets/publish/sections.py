@@ -1,6 +1,6 @@
 """What the page shows of a pipeline. Any pipeline gets a section from its table declarations alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal, localcontext
@@ -8,18 +8,19 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from cityflow_assets.days import month_of
+from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
+from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.warehouse.query import Connection, Query, quoted
 from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.tables import Table
 
 ALL = "all"
 """The filter's choice that shows every part."""
 MOST_BARS = 12
 LAYERS = ("meta", "raw", "validated", "reports")
 
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 
 
 class Period(NamedTuple):
@@ -66,6 +67,13 @@ class Section:
     charts: Sequence[Chart]
     days: Sequence[str] = field(default_factory=list)
     """The first and last day shown, if the data has days."""
+    is_synthetic: bool = False
+
+
+class CustomSection(NamedTuple):
+    section: Callable[[Connection, Pipeline, Settings, Period], Section | None]
+    version: Callable[[Settings], str]
+    """Changes with whatever the section depends on, other than the warehouse."""
 
 
 def ranked(db: Connection, rows: Query, label: str, number: str, part: str | None = None) -> list[Any]:

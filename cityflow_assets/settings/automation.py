@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import NoDecode
 
-from cityflow_assets.settings.section import Section, comma_separated
+from cityflow_assets.settings.section import SettingsSection, comma_separated
 
 Address = Annotated[str, Field(pattern=r'^[^@\s<>,;:"()]+@[^@\s<>,;:"()]+$')]
 Occasion = Literal["failure", "retry", "start"]
 
 
-class Automation(Section):
+class Automation(SettingsSection):
     watch_landing: bool = True
     """Load what arrives in the landing folders while the daemon runs."""
     interval_seconds: int = Field(default=15, ge=1)
@@ -27,7 +27,7 @@ class Automation(Section):
     """Ask TLC every hour for the month after the latest one, and daily whether it has replaced a downloaded one."""
 
 
-class Mail(Section):
+class Mail(SettingsSection):
     host: str | None = None
     """Your SMTP server. Without it, no mail is sent."""
     port: int = Field(default=587, ge=1, le=65535)

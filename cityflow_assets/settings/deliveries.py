@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from cityflow_assets.settings.section import Section
+from cityflow_assets.settings.section import SettingsSection
 
 
-class CorrectionLimits(Section):
+class CorrectionLimits(SettingsSection):
     max_lost_share: float = Field(default=0.02, ge=0, le=1)
     """A correction is held if it takes away more than this share of the rows that it replaces. At 1, none is."""
     max_lost_rows: int = Field(default=5, ge=0)

@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from cityflow_assets.settings.section import Section
+from cityflow_assets.settings.section import SettingsSection
 
 S3_URL = r"s3://[a-z0-9][a-z0-9.-]+(/(?!\.\.?(/|$))[A-Za-z0-9_.=-]+)*/?"
 
 
-class Lake(Section):
+class Lake(SettingsSection):
     url: str | None = None
     """A folder or `s3://bucket/prefix` that holds the tables in place of `warehouse.duckdb`."""
     shared_landing: bool = False

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cityflow_assets.settings.section import Section
+from cityflow_assets.settings.section import SettingsSection
 
 
 def _known_zone(name: str) -> str:
@@ -16,7 +16,7 @@ def _known_zone(name: str) -> str:
     return name
 
 
-class Skip(Section):
+class Skip(SettingsSection):
     """Lines that are not counted: those whose value under `header` is among `when`, or is not among `unless`.
 
     With several headers, that must be so under each.
@@ -34,7 +34,7 @@ class Skip(Section):
         return self
 
 
-class KnownExport(Section):
+class KnownExport(SettingsSection):
     """The layout of one program's export. docs/exports.md explains each attribute."""
 
     name: str
@@ -46,7 +46,7 @@ class KnownExport(Section):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
 
 
-class ReadingRules(Section):
+class ReadingRules(SettingsSection):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/2024, where its column cannot settle that."""
     decimal_mark: Literal[".", ","] | None = None

@@ -20,8 +20,8 @@ import xxhash
 from filelock import FileLock
 
 from cityflow_assets.files import replacing
-from cityflow_assets.lake.objects import lake_folder
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.objects import lake_folder
 
 if TYPE_CHECKING:
     from cityflow_assets.sources.reader.layout import Layout
@@ -122,7 +122,7 @@ class LandedFile:
 class Landing:
     def __new__(cls, settings: Settings, pipeline: str) -> "Landing":
         if settings.lake.shared_landing and settings.lake.is_s3:
-            from cityflow_assets.lake.landing import BucketLanding
+            from cityflow_assets.sources.bucket_landing import BucketLanding
 
             return super().__new__(BucketLanding)
         return super().__new__(cls)

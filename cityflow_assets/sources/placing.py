@@ -9,10 +9,10 @@ from threading import RLock
 from typing import TYPE_CHECKING
 
 from cityflow_assets.files import replacing
+from cityflow_assets.model.query import Query, literal_path
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.warehouse.engine import release_memory, scratch
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Query, literal_path
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,7 +23,7 @@ PLACING_VERSION = "1"
 """Raise it when the same position and shapes would give another zone."""
 BLOCK_ROWS = 32
 BATCH_ROWS = 2**18
-ROWS_WITH_ZONES = Query.beside(__file__, "rows_with_zones", block_rows=BLOCK_ROWS)
+ROWS_WITH_ZONES = Query.from_file(__file__, "rows_with_zones", block_rows=BLOCK_ROWS)
 
 _one_at_a_time = RLock()
 """A map serves one thread, and placing two files at once would take twice the memory."""

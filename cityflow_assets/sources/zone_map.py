@@ -42,8 +42,8 @@ class ZoneMap:
             found = self._by_shapes(x, y)
         else:
             found = self._grid[self._row(y) * GRID_SIDE + self._column(x)]
-            doubtful = np.flatnonzero(found == ON_A_BORDER)
-            found[doubtful] = self._by_shapes(x[doubtful], y[doubtful])
+            on_a_border = np.flatnonzero(found == ON_A_BORDER)
+            found[on_a_border] = self._by_shapes(x[on_a_border], y[on_a_border])
         zones = np.full(len(known), NO_POSITION, np.int16)
         zones[known] = found
         return zones

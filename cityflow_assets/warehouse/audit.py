@@ -9,14 +9,14 @@ from datetime import date
 from typing import Any
 
 from cityflow_assets.days import describe_days, month_days, month_of
+from cityflow_assets.model.batch import WHOLE, Slot
+from cityflow_assets.model.checks import Check, HasRows, NoRowWhere, Verdict
+from cityflow_assets.model.query import Query, quoted, records
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import WHOLE, Slot
-from cityflow_assets.warehouse.checks import Check, HasRows, NoRowWhere, Verdict
 from cityflow_assets.warehouse.ledger import Entry, add_up
 from cityflow_assets.warehouse.privacy import places_only, reads_private_rows
-from cityflow_assets.warehouse.query import Query, quoted, records
 from cityflow_assets.warehouse.steps import Build
-from cityflow_assets.warehouse.tables import Table
 
 SAMPLE_SIZE = 5
 Measures = Mapping[str, Any]

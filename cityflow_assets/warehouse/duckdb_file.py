@@ -12,16 +12,16 @@ import duckdb
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
-from cityflow_assets.warehouse.batch import Batch
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection
+from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.engine import connect, is_disk_full, pool_blocks
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.locks import is_wanted, turn
-from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.warehouse.locks import is_wanted, locked
 from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.tables import Table
 
 LOCK = "warehouse"
 RECLAIM_SECONDS = 15
@@ -89,7 +89,7 @@ class DuckDBFile(Store):
 
     @contextmanager
     def _open(self, *, read_only: bool) -> Iterator[Connection]:
-        with turn(self.settings.home, LOCK):
+        with locked(self.settings.home, LOCK):
             if not self.exists():
                 self._create()
             with closing(self._connect(read_only)) as db:

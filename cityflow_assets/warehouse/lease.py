@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from math import inf
 
-from cityflow_assets.warehouse.query import Connection
+from cityflow_assets.model.query import Connection
 
 IDLE_SECONDS = 0.5
 """An unused connection is closed after this long, such as during a download."""

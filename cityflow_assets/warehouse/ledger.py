@@ -11,9 +11,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.query import Connection, Query
-from cityflow_assets.warehouse.tables import Column, Table
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.tables import Column, Table
 
 _TABLE_NAME = Column("table_name", "VARCHAR", "The table, as `schema.table`.")
 _DAY = Column("day", "DATE", "The partition; null for an unpartitioned table.")
@@ -79,7 +79,7 @@ class Entry(NamedTuple):
         return {"row_count": self.row_count, **totals}
 
 
-class Failure(NamedTuple):
+class FailedCheck(NamedTuple):
     table_name: str
     check_name: str
     day: date | None
@@ -91,7 +91,7 @@ class Failure(NamedTuple):
 class Ledger:
     """A snapshot of the loads, and of the checks that failed when they were last judged."""
 
-    def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[Failure] = ()) -> None:
+    def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
         for table_name, day, part, source, settings, code, upstream, *figures in loads:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
@@ -102,13 +102,13 @@ class Ledger:
     @classmethod
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
-        loads = Query.beside(__file__, "loads", **scope).run(db).fetchall()
-        checks = Query.beside(__file__, "checks_in_scope", **scope)
+        loads = Query.from_file(__file__, "loads", **scope).run(db).fetchall()
+        checks = Query.from_file(__file__, "checks_in_scope", **scope)
         # Most of the time none has ever failed, and that is three times as quick to find out.
         if not checks.run(db, inside="select 1 from ({}) where not passed limit 1").fetchall():
             return cls(loads)
-        failures = Query.beside(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
-        return cls(loads, map(Failure._make, failures))
+        failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
+        return cls(loads, map(FailedCheck._make, failures))
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:
         return self._entries[table.name].get(slot.day, {}).get(slot)
@@ -167,11 +167,11 @@ def as_json(value: Any) -> str:
 def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:
     """A few Python rows for a table, sent as one JSON value: far quicker than a statement for each."""
     shape = [{column.name: column.type for column in table.columns}]
-    return Query.beside(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
+    return Query.from_file(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
 
 
 def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]], *, any_stored: bool) -> None:
     loads = as_query(LOADS, rows)
     if any_stored:
-        Query.beside(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
+        Query.from_file(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
     loads.insert(db, LOADS.sql_name)

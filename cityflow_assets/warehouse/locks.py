@@ -13,7 +13,7 @@ QUIET_SECONDS = 5
 
 
 @contextmanager
-def turn(home: Path, name: str) -> Iterator[None]:
+def locked(home: Path, name: str) -> Iterator[None]:
     """Hold the lock `name`, waiting as long as it takes.
 
     Whoever waits first holds a gate in front of the lock. A backfill that lets go between two months

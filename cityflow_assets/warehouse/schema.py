@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.query import Connection, quoted
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import alter_table
-from cityflow_assets.warehouse.query import Connection, quoted
-from cityflow_assets.warehouse.tables import Column, Table
 
 FORMAT_VERSION = 2
 """Raised when a release stores something that earlier ones would misread."""

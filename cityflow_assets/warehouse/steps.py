@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.batch import Batch, Slot
+from cityflow_assets.model.query import Connection, Query, Rows
+from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import Batch, Slot
 from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fingerprint
-from cityflow_assets.warehouse.query import Connection, Query, Rows
-from cityflow_assets.warehouse.tables import WHOLE_TABLE_STRATEGIES, Table
 
 if TYPE_CHECKING:
+    from cityflow_assets.publish.sections import CustomSection
     from cityflow_assets.warehouse.store import Store
 
 Choice = Literal["addition", "correction", "update", "mistake"]
@@ -33,6 +34,7 @@ class Request:
     """The days of one month that are wanted from a step, and what is known about them."""
 
     step: Step
+    store: Store
     settings: Settings
     ledger: Ledger
     days: Sequence[date]
@@ -41,8 +43,6 @@ class Request:
     """Empty unless the user chose some."""
     db: Connection | None = None
     """The transaction, once there is one."""
-    store: Store | None = None
-    """The run's own, once there is a run."""
 
 
 @dataclass(frozen=True)
@@ -277,6 +277,8 @@ class Pipeline:
     """How long after a day its data is expected at the latest."""
     exports: Mapping[str, Callable[[Connection, Path], None]] = field(default_factory=dict)
     """Writers of further files in `published/`, by name. They take the place of a report's own CSV."""
+    page: CustomSection | None = None
+    """Its section of the report page, if not the one that follows from its tables."""
 
     @property
     def tables(self) -> list[Table]:
@@ -304,7 +306,7 @@ class Pipeline:
         if not self.source:
             return Unsettled()
         parts = self.chosen_parts(store.settings)
-        return self.source.unsettled(Request(self.intake, store.settings, ledger, days, parts, store=store))
+        return self.source.unsettled(Request(self.intake, store, store.settings, ledger, days, parts))
 
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
         return self.source.tied_days(settings) if self.source else ()

@@ -8,14 +8,13 @@ from datetime import date
 import duckdb
 
 from cityflow_assets.errors import Transient
-from cityflow_assets.lake import require
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import Batch
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.tables import Table
 
 CONFLICT_ATTEMPTS = 20
 
@@ -93,20 +92,9 @@ class Store(ABC):
             raise
 
 
-def until_unopposed(write: Callable[[], None]) -> None:
+def retry_on_conflict(write: Callable[[], None]) -> None:
     """Write again after a conflict. Each conflict is another run's commit, so the work as a whole goes on."""
     for _ in range(CONFLICT_ATTEMPTS - 1):
         with suppress(Conflict):
             return write()
     return write()
-
-
-def open_store(settings: Settings) -> Store:
-    if settings.lake.url:
-        require("deltalake", "lake")
-        from cityflow_assets.lake.store import LakeStore
-
-        return LakeStore(settings)
-    from cityflow_assets.warehouse.duckdb_file import DuckDBFile
-
-    return DuckDBFile(settings)

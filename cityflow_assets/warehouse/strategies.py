@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import date
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.warehouse.query import Query, Rows, is_frame, quoted
+from cityflow_assets.model.query import Query, Rows, is_frame, quoted
+from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.schema import create_table
 from cityflow_assets.warehouse.steps import Build, Select
-from cityflow_assets.warehouse.tables import Table
 
 
 def write_rows(build: Build, table: Table, select: Select) -> int | None:

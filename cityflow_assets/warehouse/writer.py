@@ -16,17 +16,17 @@ import duckdb
 from cityflow_assets.days import by_month, describe_days, month_of, next_month
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
+from cityflow_assets.model.batch import WHOLE, Batch, Slot
+from cityflow_assets.model.checks import COMPARED_DAYS, Check
+from cityflow_assets.model.query import Connection
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
-from cityflow_assets.warehouse.batch import WHOLE, Batch, Slot
-from cityflow_assets.warehouse.checks import COMPARED_DAYS, Check
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import CHECK_RESULTS, Inputs, Ledger, as_json, as_query, record_loads
-from cityflow_assets.warehouse.query import Connection
 from cityflow_assets.warehouse.steps import Build, Request, Step
-from cityflow_assets.warehouse.store import Store, until_unopposed
+from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.strategies import write_rows
-from cityflow_assets.warehouse.tables import Table
 
 READABLE = "readable"
 
@@ -77,7 +77,7 @@ class Writer:
             outcome = outcomes[index] = Outcome()
             try:
                 if not stop.is_set():
-                    until_unopposed(partial(self._write_month, step, months[index], outcome))
+                    retry_on_conflict(partial(self._write_month, step, months[index], outcome))
                     outcome.stored += months[index] or [None]
             except CityFlowError as error:
                 outcome.errors.append(error)
@@ -123,7 +123,7 @@ class Writer:
         try:
             if step.source:
                 ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
-                step.source.provide(Request(step, self.settings, ledger, days, self.chosen_parts, store=self.store))
+                step.source.provide(Request(step, self.store, self.settings, ledger, days, self.chosen_parts))
             with self.store.transaction((), days) as db:
                 # Decided in the transaction, so that it is true of the rows that are then read.
                 request = self._request(db, step, self._with_tied_days(db, step, days))
@@ -147,7 +147,7 @@ class Writer:
 
     def _request(self, db: Connection, step: Step, days: Sequence[date]) -> Request:
         ledger = Ledger.read(db, (*step.upstream, *step.tables), *_ledger_span(step, days))
-        return Request(step, self.settings, ledger, days, self.chosen_parts, db)
+        return Request(step, self.store, self.settings, ledger, days, self.chosen_parts, db)
 
     def _are_tied(self, days: Sequence[date]) -> bool:
         """Whether two of these months could reach for the same day."""
@@ -163,7 +163,7 @@ class Writer:
 
         @cache
         def has_new_rows(day: date) -> bool:
-            inputs = step.inputs(Request(step, self.settings, ledger, [day], self.chosen_parts, db))
+            inputs = step.inputs(Request(step, self.store, self.settings, ledger, [day], self.chosen_parts, db))
             entries = ((each, ledger.entry(step.main, slot)) for slot, each in inputs.items())
             return any(
                 not old or (old.inputs.source, old.inputs.upstream) != (new.source, new.upstream)

@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from cityflow_assets.days import month_days
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import (

@@ -8,8 +8,8 @@ import pytest
 from cityflow_assets.automation import dispatch
 from cityflow_assets.automation.memory import remembered
 from cityflow_assets.errors import Transient
+from cityflow_assets.orchestration import io_manager
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse import io_manager
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 

@@ -8,11 +8,11 @@ import trustme
 from aiosmtpd.smtp import AuthResult
 
 from cityflow_assets.automation import alerts, dispatch
-from cityflow_assets.automation.history import step_subject
 from cityflow_assets.automation.mail import send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.definitions import defs
 from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.orchestration.history import step_subject
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server

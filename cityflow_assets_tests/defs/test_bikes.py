@@ -6,9 +6,9 @@ import pytest
 
 from cityflow_assets.defs.bikes.source import sql
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
+from cityflow_assets.model.query import Query
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.query import Query
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cityflow_assets.components.parsing import layout_of
-from cityflow_assets.components.spec import SourceSpec
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.file_sources.parsing import layout_of
+from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.sources.shipped import written
 from cityflow_assets_tests.sources.test_reader_exports import SHOPIFY

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 import pytest
 
-from cityflow_assets.components.source import LandedRows
+from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import landing as landing_module

@@ -11,7 +11,7 @@ from cityflow_assets.defs.trips.sources import NO_MONTHS, recorded
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import download
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in
 from cityflow_assets_tests.servers import serve

@@ -2,8 +2,8 @@ import os
 import subprocess
 from datetime import timedelta
 
+from cityflow_assets.cli import tour
 from cityflow_assets.days import ONE_DAY, month_of, today
-from cityflow_assets.demo import tour
 from cityflow_assets_tests.support import cityflow, value
 
 

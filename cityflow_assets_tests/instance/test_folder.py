@@ -12,7 +12,8 @@ OPEN_TOGETHER = """
 import multiprocessing, pathlib, sys
 import cityflow_assets.instance.local
 from dagster import DagsterInstance
-from cityflow_assets.instance import open_instance, prepare
+from cityflow_assets.instance import open_instance
+from cityflow_assets.instance import prepare
 
 def arrive(number):
     folder = pathlib.Path(sys.argv[1])

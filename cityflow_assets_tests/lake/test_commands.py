@@ -8,15 +8,16 @@ import duckdb
 import pytest
 from pyarrow.fs import FileSelector
 
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.errors import Transient
-from cityflow_assets.planning import Planner, Run
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
-from cityflow_assets.warehouse.store import Conflict, open_store
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.planner import Planner, Run
+from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
@@ -152,10 +153,10 @@ def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(
 
 
 def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):
-    from cityflow_assets.lake.backfill import waves
+    from cityflow_assets.orchestration.deployment import waves
 
     def plan():
-        planner = Planner(TRIPS, load_settings())
+        planner = Planner(TRIPS, open_store(load_settings()))
         return [[run.days[:1] for run in wave] for wave in waves(planner, planner.days())]
 
     land_trips(daily_trips(days=(30, 31)))
@@ -179,11 +180,11 @@ def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
 def test_only_failed_lookups_end_a_backfill_early(
     failing, submitted, folder_lake, shared_landing, tmp_path, monkeypatch
 ):
-    from cityflow_assets.lake import backfill
+    from cityflow_assets.orchestration import deployment
 
     # Months go one at a time when their order matters, and the lookups may be up to date.
     runs = [Run(days, TRIPS.steps[:1]) for days in ([], [date(2024, 1, 1)], [date(2024, 2, 1)], [])][failing:]
-    monkeypatch.setattr(backfill, "waves", lambda *_, **__: [[run] for run in runs])
+    monkeypatch.setattr(deployment, "waves", lambda *_, **__: [[run] for run in runs])
     monkeypatch.setattr(
         backfill.Deployment, "execute", lambda _, job, wave, config: [(wave[0], "Bad." * (wave[0] is runs[0]))]
     )

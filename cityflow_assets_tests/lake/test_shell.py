@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from werkzeug.serving import make_server
 
-from cityflow_assets.lake.shell import without_shell_options
+from cityflow_assets.sources.shell import without_shell_options
 
 MARK = "from-the-shell"
 EVERY_KIND_OF_REQUEST = """

@@ -11,14 +11,15 @@ from datetime import date
 import duckdb
 import pytest
 
+from cityflow_assets import connect
 from cityflow_assets.days import month_days
 from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.lake import connect
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Conflict, open_store, until_unopposed
-from cityflow_assets.warehouse.tables import Column, Table
+from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import query, value
 
@@ -71,7 +72,7 @@ def test_racing_writers_lose_no_commit_from_the_first_on(folder_lake):
         store, choose = worker(), random.Random(seed).choice
         store.declare([KEPT])
         for each in range(seed * 6, seed * 6 + 6):
-            until_unopposed(lambda each=each: write(choose([JANUARY, FEBRUARY]), each, store))
+            retry_on_conflict(lambda each=each: write(choose([JANUARY, FEBRUARY]), each, store))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
@@ -89,7 +90,7 @@ def test_a_commit_whose_answer_got_lost_is_not_made_twice(folder_lake, monkeypat
     worker().declare([KEPT])
     commit = DeltaTable.create_write_transaction
     monkeypatch.setattr(DeltaTable, "create_write_transaction", answer_lost)
-    until_unopposed(lambda: write(JANUARY, 1))
+    retry_on_conflict(lambda: write(JANUARY, 1))
     assert units() == [1]
 
 

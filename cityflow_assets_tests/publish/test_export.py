@@ -3,9 +3,9 @@ import csv
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cityflow_assets.publish.export import write_csv
+from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.warehouse.export import write_csv
 
 
 def exported(rows, folder):

@@ -8,22 +8,22 @@ from functools import partial
 import duckdb
 import pytest
 
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.model.query import Query
 from cityflow_assets.publish import page
 from cityflow_assets.publish import publish as publishing
-from cityflow_assets.publish.export import write_csv
 from cityflow_assets.settings import load_settings
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.query import Query
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.warehouse.export import write_csv
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 
 REPORTS = [table for table in TRIPS.tables if table.schema == "reports" and not table.companion]
 
 
-def publish():
-    publishing.publish(open_store(load_settings()))
+def publish(*pipelines):
+    publishing.publish(open_store(load_settings()), pipelines or [TRIPS])
 
 
 def stamps(home):
@@ -91,9 +91,9 @@ def test_a_failure_leaves_the_old_files_and_the_session_usable(fleet, monkeypatc
     with store.session():
         with monkeypatch.context() as patch, pytest.raises(duckdb.Error):
             patch.setattr(publishing, "write_csv", lambda db, *_: db.execute("select error('no')"))
-            publishing.publish(store)
+            publishing.publish(store, [TRIPS])
         assert stamps(fleet) == before
-        publishing.publish(store)
+        publishing.publish(store, [TRIPS])
     assert "tip_rates.csv" in stamps(fleet)
 
 
@@ -101,8 +101,7 @@ def test_an_export_takes_the_place_of_a_csv_and_follows_its_sql(fleet, monkeypat
     for number in (1, 2):
         write = partial(lambda rows, db, path: write_csv(db, rows, path), Query(f"select {number} as n"))
         pipeline = replace(TRIPS, exports={"zone_daily.csv": write})
-        monkeypatch.setattr(publishing, "pipelines", lambda _, pipeline=pipeline: {"trips": pipeline})
-        publish()
+        publish(pipeline)
         assert (fleet / "published" / "zone_daily.csv").read_text() == f"n\n{number}\n"
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import duckdb
 
 import cityflow_assets.defs
-from cityflow_assets.components.parsing import layout_of
-from cityflow_assets.components.spec import read_spec
+from cityflow_assets.file_sources.parsing import layout_of
+from cityflow_assets.file_sources.spec import read_spec
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.stage import stage
 

@@ -10,13 +10,13 @@ import duckdb
 import pytest
 
 from cityflow_assets.demo.trips import write_month
+from cityflow_assets.model.tables import Column
 from cityflow_assets.settings import load_settings
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse import duckdb_file, lease
 from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.locks import is_wanted, turn
+from cityflow_assets.warehouse.locks import is_wanted, locked
 from cityflow_assets.warehouse.schema import FORMAT_VERSION
-from cityflow_assets.warehouse.store import open_store
-from cityflow_assets.warehouse.tables import Column
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,
@@ -128,15 +128,15 @@ def test_an_idle_run_lets_go_of_the_file(home):
     store = open_store(load_settings())
     with store.session():
         store.declare([SALES])
-        with turn(home, "warehouse"), outside_program(home / "warehouse.duckdb") as other:
+        with locked(home, "warehouse"), outside_program(home / "warehouse.duckdb") as other:
             assert other.poll() is None
 
 
 WIDEN = """
 import os
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.store import open_store
-from cityflow_assets.warehouse.tables import Column, Table
+from cityflow_assets.stores import open_store
+from cityflow_assets.model.tables import Column, Table
 
 store, number = open_store(load_settings()), Column("number", "INTEGER", "")
 store.declare([Table("raw.long", "", (number,))])

@@ -4,7 +4,7 @@ import dagster as dg
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cityflow_assets.warehouse.partitions import DAILY
+from cityflow_assets.orchestration.partitions import DAILY
 
 STOCK = dg.DailyPartitionsDefinition("2009-01-01", timezone="America/New_York", end_offset=1)
 

@@ -1,7 +1,7 @@
 import pytest
 
+from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.query import Query
 
 
 @pytest.mark.parametrize("ending", ["", ";", " ;; ", "; -- it's done", " -- so;", "; /* it's; */ -- é\n;"])

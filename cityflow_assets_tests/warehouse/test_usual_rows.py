@@ -3,13 +3,13 @@ from datetime import date, timedelta
 import pytest
 
 from cityflow_assets.days import day_range, month_days
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.checks import UsualRows
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.batch import Slot
-from cityflow_assets.warehouse.checks import UsualRows
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Source, Step
-from cityflow_assets.warehouse.store import open_store
-from cityflow_assets.warehouse.tables import Column, Table
 from cityflow_assets.warehouse.writer import Writer
 
 COLUMNS = (Column("day", "DATE", "Day."), Column("shop", "VARCHAR", "Shop."))
@@ -72,7 +72,7 @@ def test_a_corrected_day_is_judged_by_its_new_rows():
 
 
 def test_today_is_unfinished(monkeypatch):
-    monkeypatch.setattr("cityflow_assets.warehouse.checks.today", lambda: MONDAYS[3])
+    monkeypatch.setattr("cityflow_assets.model.checks.today", lambda: MONDAYS[3])
     assert not warnings(north=dict.fromkeys(day_range(MONDAYS[0], MONDAYS[3]), 100) | {MONDAYS[3]: 5})
 
 

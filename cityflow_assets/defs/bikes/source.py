@@ -4,22 +4,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cityflow_assets.components.parsing import Parsed, derived
-from cityflow_assets.components.source import LandedRows
 from cityflow_assets.days import FIRST_DAY, clock_changes, today
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import fetch_zone_file, landing, zone_file
+from cityflow_assets.file_sources.parsing import Parsed, derived
+from cityflow_assets.file_sources.source import LandedRows
+from cityflow_assets.model.query import Connection, Query, parquet_rows
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones, zones_at
 from cityflow_assets.warehouse.engine import release_memory
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Connection, Query, parquet_rows
 from cityflow_assets.warehouse.steps import Request
 
 LARGE_BYTES = 2**25
 QUERIES = ("cleaned_rides", "stations", "undocked_positions", "placed_rides", "unplaced_rides", "zoned_rides")
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 
 
 class RideFiles(LandedRows):

@@ -5,14 +5,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
 
-from cityflow_assets.components.filing import Filed
-from cityflow_assets.components.intake import RowIntake
-from cityflow_assets.components.source import LandedRows
 from cityflow_assets.days import ONE_DAY, today
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.file_sources.filing import Filed
+from cityflow_assets.file_sources.intake import RowIntake
+from cityflow_assets.file_sources.source import LandedRows
+from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.steps import TO_FETCH, Handover, Request
 from cityflow_assets.warehouse.store import Store
 
@@ -35,7 +35,6 @@ class EventFiles(LandedRows):
         wanted = [day for day in days if self._state(request, day).startswith(TO_FETCH)]
         if wanted and settings.offline:
             raise CityFlowError(f"No events are landed for {wanted[0]}, and CITYFLOW_OFFLINE forbids fetching them.")
-        assert request.store
         for day in wanted:
             self._ask(request.store, day)
 

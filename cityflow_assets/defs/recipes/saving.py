@@ -13,8 +13,8 @@ from pyarrow import fs
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
+from cityflow_assets.model.query import Query
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.query import Query
 from cityflow_assets.warehouse.steps import Build
 
 
@@ -30,7 +30,7 @@ def save_chunks(build: Build) -> Query:
         if len(rows) or day in saved_before:
             save = save or _saver(build.settings)
             save(f"{day}.parquet", rows)
-    return Query.beside(__file__, "recipe_files")
+    return Query.from_file(__file__, "recipe_files")
 
 
 def _saver(settings: Settings) -> Callable[[str, pa.Table], None]:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cityflow_assets.components.parsing import Parsed, derived, layout_of
-from cityflow_assets.components.source import LandedRows
 from cityflow_assets.errors import BadData
+from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of
+from cityflow_assets.file_sources.source import LandedRows
+from cityflow_assets.model.query import Query, literal_path
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Query, literal_path
 
 _VEHICLE = ("row_id", "passed_at", "vehicle_number", "vehicle_type", "axle_count")
 PAYMENT_SPANS = {
@@ -31,7 +31,7 @@ ARCHIVES = (".tgz", ".tar.gz", ".tar", ".zip")
 
 class TollArchives(LandedRows):
     def version(self, settings: Settings) -> str:
-        return digest(super().version(settings), repr(MEMBERS), Query.beside(__file__, "passages").sql)
+        return digest(super().version(settings), repr(MEMBERS), Query.from_file(__file__, "passages").sql)
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
         if not file.name.lower().endswith(ARCHIVES):
@@ -52,4 +52,4 @@ class TollArchives(LandedRows):
             paths=paths,
         )
         values = [name for name in declared if name != "row_id"]
-        return Query.beside(__file__, "passages", file_lines=lines, value_columns=values, file_names=list(MEMBERS))
+        return Query.from_file(__file__, "passages", file_lines=lines, value_columns=values, file_names=list(MEMBERS))

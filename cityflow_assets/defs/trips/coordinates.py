@@ -6,11 +6,11 @@ from functools import partial
 
 from cityflow_assets.defs.trips.tlc_columns import COORDINATE_COLUMNS, MONEY
 from cityflow_assets.errors import BadData
+from cityflow_assets.model.query import Query
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones
 from cityflow_assets.sources.reader.layout import Field, header_key
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Query
 
 EARLY_HEADERS = {
     "vendor_id": ("vendor_name",),
@@ -33,7 +33,7 @@ CODES_OF_WORDS: dict[str, dict[str, int]] = {
 """The codes that are read as text. A word goes by its first three letters, to which some months cut it."""
 ZONES = ("pickup_location_id", "dropoff_location_id")
 
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 COORDINATES_VERSION = digest("1", str(EARLY_HEADERS), str(CODES_OF_WORDS), PLACING_VERSION, sql("zoned_trips").sql)
 """Raise the number when a file with coordinates would give other rows. Other files are not rebuilt for it."""
 

@@ -16,9 +16,9 @@ from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.errors import BadData, CityFlowError, NotPublished
 from cityflow_assets.log import log
+from cityflow_assets.model.query import Query, parquet_rows
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.locks import turn
-from cityflow_assets.warehouse.query import Query, parquet_rows
+from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Handover, Receipt
 from cityflow_assets.warehouse.store import Store
 
@@ -35,7 +35,7 @@ def fetch(store: Store, name: str, handover: Handover, *, patient: bool = True) 
 
     settings, known = store.settings, _last_download(new_intake(store, handover), name)
     target = settings.cache / PIPELINE / "downloads" / name
-    with turn(settings.home, f"download of {name}"):
+    with locked(settings.home, f"download of {name}"):
         if _last_download(new_intake(store, handover), name) != known:
             return Receipt()
         version = download(url_of(settings, name), target, partial(_verify, name), _Progress(name), patient=patient)

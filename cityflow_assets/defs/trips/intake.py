@@ -19,12 +19,12 @@ from cityflow_assets.deliveries.intake import Intake
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.deliveries.limits import NOW, held, is_start_of
 from cityflow_assets.errors import BadData
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
-from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import Choice, Handover, Unsettled
-from cityflow_assets.warehouse.tables import Table
 
 PIPELINE = "trips"
 FILES_AT_ONCE = 2

@@ -11,12 +11,12 @@ from cityflow_assets.defs.trips.tables import (
     VALIDATED_TRIPS,
     ZONES,
 )
-from cityflow_assets.warehouse.checks import HasRows, Reconciles, non_negative
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.model.checks import HasRows, Reconciles, non_negative
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.steps import Step, views
-from cityflow_assets.warehouse.tables import Column, Table
 
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 
 SUM, AVERAGE = "DECIMAL(18,2)", "DECIMAL(18,4)"
 MONTH = Column("month", "DATE", "The month's first day.")

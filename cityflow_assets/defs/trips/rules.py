@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS, REJECTED_TRIPS, VALIDATED_TRIPS
-from cityflow_assets.warehouse.batch import Batch
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.steps import Build, Step
 
 ROWS_PER_SORT = 4_000_000
 """NumPy's memory, 4 bytes a row, is outside the memory_limit setting."""
 
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 timed_trips = sql("timed_trips")
 group_hashes = sql("group_hashes", timed_trips=timed_trips)
 rejected_trips = sql("rejected_trips", timed_trips=timed_trips)

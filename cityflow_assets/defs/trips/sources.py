@@ -18,14 +18,14 @@ from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.deliveries.journal import tied_days
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.query import Query, literal_path
+from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.query import Query, literal_path
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Handover, Receipt, Request, Source, Unsettled
 from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.tables import Table
 
 AS_TLC_WRITES_IT = re.compile(
     rb'"LocationID","Borough","Zone","service_zone"\r\n(\d{1,3}(,"\w[\w /()\'.-]*(?<! )"){3}\r\n)+'
@@ -121,7 +121,6 @@ class TripFiles(Source):
                 raise CityFlowError(
                     f"{name} is not in {landing(settings).folder}, and CITYFLOW_OFFLINE forbids downloading it."
                 )
-            assert request.store
             if refused := downloads.fetch(request.store, name, NO_MONTHS).turned_away:
                 raise BadData("\n".join(refused))
             _reviews.pop(request.ledger, None)
@@ -159,7 +158,7 @@ class TripFiles(Source):
         shapes = reviewed(build.settings, build.ledger, build.batch.days).file(ZONE_SHAPES)
         files = {f"{file.taxi_type}_rows": file.rows_with_zones(shapes) for file in self._files(build)}
         file_rows = Query(" union all ".join(f"select * from {name}" for name in files), **files)
-        return Query.beside(__file__, sql_name, file_rows=file_rows)
+        return Query.from_file(__file__, sql_name, file_rows=file_rows)
 
     def _files(self, build: Build) -> list[TripFile]:
         if "trip_files" not in build.notes:
@@ -220,13 +219,12 @@ class ZoneLookup(Source):
             return Query("select * from raw.zones limit 0")
         # Importing the general reader takes longer than a day's trips, and TLC's own file does not need it.
         if AS_TLC_WRITES_IT.fullmatch(file.path.read_bytes()):
-            return Query.beside(__file__, "tlc_zones", path=literal_path(file.path))
+            return Query.from_file(__file__, "tlc_zones", path=literal_path(file.path))
         return zone_rows(file)
 
 
 def fetch_zone_file(request: Request, name: str) -> bool:
     """Download the zone lookup or shapes, if that is needed and works at once. Returns whether it is landed."""
-    assert request.store
     if not (request.settings.offline or zone_file(request.settings, name)):
         try:
             downloads.fetch(request.store, name, NO_MONTHS, patient=False)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
-from cityflow_assets.warehouse.checks import HasRows, MatchesSource, Reconciles, RejectRate, UsualRows, not_null
-from cityflow_assets.warehouse.tables import Column, Table, enum
+from cityflow_assets.model.checks import HasRows, MatchesSource, Reconciles, RejectRate, UsualRows, not_null
+from cityflow_assets.model.tables import Column, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
 """In the order of TLC's codes, from 0."""

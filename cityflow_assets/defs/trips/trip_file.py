@@ -30,11 +30,11 @@ from cityflow_assets.defs.trips.tlc_columns import (
     TlcColumn,
 )
 from cityflow_assets.errors import BadData
+from cityflow_assets.model.query import Query, literal_path, parquet_rows, quoted
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.query import Query, literal_path, parquet_rows, quoted
 
 FILE_NAME = re.compile(
     rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE

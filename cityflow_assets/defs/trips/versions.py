@@ -12,17 +12,17 @@ from cityflow_assets.defs.trips.tables import MONEY_TOTALS, RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile
 from cityflow_assets.deliveries.limits import Change, describe_figures, is_start_of
 from cityflow_assets.errors import BadData
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.query import Query, parquet_rows
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import Field, Layout
-from cityflow_assets.warehouse.batch import Slot
 from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
 from cityflow_assets.warehouse.ledger import Ledger, digest
-from cityflow_assets.warehouse.query import Query, parquet_rows
 
 ZONE_LAYOUT = Layout(
     tuple(Field(column.name, column.type, required=column.name != "service_zone") for column in ZONES.columns)
 )
-sql = partial(Query.beside, __file__)
+sql = partial(Query.from_file, __file__)
 
 
 class Figures(NamedTuple):

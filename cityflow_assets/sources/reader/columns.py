@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import Zoning, day_of_midnight, read_moment, with_year_first
-from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, quoted
+from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, excerpt
 from cityflow_assets.sources.reader.numbers import read_number, suggests_point
 from cityflow_assets.sources.reader.prose import as_prose
 from cityflow_assets.sources.reader.table import NO_TEXT, NULLS, tidy
@@ -44,7 +44,7 @@ def arrow_type(field: Field) -> pa.DataType:
     return ARROW_TYPES.get(field.type) or pa.decimal128(*map(int, re.findall(r"\d+", field.type)))
 
 
-class Column:
+class ColumnReader:
     """A field of one table, and the base of the typed columns. `way` indexes a value's two readings."""
 
     kind = "text"
@@ -63,7 +63,7 @@ class Column:
         self.given_way = self.ways.index(configured) if configured in self.ways else way
         self.votes = [0, 0]
         self.examples = ["", ""]
-        self.doubtful = ""
+        self.ambiguous_value = ""
         self.ways_used: set[int] = set()
         self.readable = 0
         self.unreadable = ""
@@ -137,7 +137,7 @@ class Column:
         elif first is None or second is None or self.suggests_first_way(spelling):
             self.vote(int(first is None), count, spelling)
         else:
-            self.doubtful = self.doubtful or spelling
+            self.ambiguous_value = self.ambiguous_value or spelling
         return first, second
 
     def vote(self, way: int, count: int, example: str) -> None:
@@ -149,19 +149,19 @@ class Column:
             return None
         self.unreadable = self.unreadable or spelling
         detail = "" if other_reading is None else f' with {self.setting} "{self.ways[self.way]}"'
-        return f"{self.field.name}: {quoted(spelling)} is not {self.kind}{detail}"
+        return f"{self.field.name}: {excerpt(spelling)} is not {self.kind}{detail}"
 
     def settle(self, file_name: str) -> bool:
         """Refuses a column that cannot be trusted. False if some rows were read the way that lost."""
         fewer, more = sorted(self.votes)
         if self.given_way is None:
-            if fewer and (fewer == more or (self.doubtful and fewer * 10 > more)):
-                raise self.unsettled(file_name, f"mixes {' with '.join(map(quoted, self.examples))}")
-            if self.doubtful and not more:
-                raise self.unsettled(file_name, f"has {quoted(self.doubtful)}, which can be read in two ways")
-        elif self.doubtful and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
+            if fewer and (fewer == more or (self.ambiguous_value and fewer * 10 > more)):
+                raise self.unsettled(file_name, f"mixes {' with '.join(map(excerpt, self.examples))}")
+            if self.ambiguous_value and not more:
+                raise self.unsettled(file_name, f"has {excerpt(self.ambiguous_value)}, which can be read in two ways")
+        elif self.ambiguous_value and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
             raise BadData(
-                f"In {file_name}, column {self.field.name} has {quoted(self.examples[1 - self.way])}, "
+                f"In {file_name}, column {self.field.name} has {excerpt(self.examples[1 - self.way])}, "
                 f'which goes against the setting {self.setting} = "{self.ways[self.way]}".'
             )
         return self.ways_used <= {self.way}
@@ -174,13 +174,13 @@ class Column:
         return BadData(f"In {file_name}, column {self.field.name} {cause}; {remedy}.")
 
 
-class ProseColumn(Column):
+class ProseColumn(ColumnReader):
     def read(self, cells: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         texts = [text and as_prose(text) for text in cells.cast(pa.string()).to_pylist()]
         return super().read(tidy(pa.array(texts, pa.string())))
 
 
-class BooleanColumn(Column):
+class BooleanColumn(ColumnReader):
     kind = "true or false"
     plain = "^(true|false)$"
 
@@ -188,7 +188,7 @@ class BooleanColumn(Column):
         return BOOLEANS.get(text.lower()), BOOLEANS.get(text.lower())
 
 
-class DateColumn(Column):
+class DateColumn(ColumnReader):
     kind = "a date"
     setting = "date_order"
     ways = DATE_ORDERS[:2]
@@ -243,7 +243,7 @@ class DateColumn(Column):
 
     def settle(self, file_name: str) -> bool:
         if example := self.year_first_example():
-            raise self.unsettled(file_name, f"has {quoted(example)}, whose year may come first", DATE_ORDERS)
+            raise self.unsettled(file_name, f"has {excerpt(example)}, whose year may come first", DATE_ORDERS)
         return super().settle(file_name)
 
     def year_first_example(self) -> str | None:
@@ -267,7 +267,7 @@ def _age(day: date) -> float:
     return (today() - day).days if day <= today() else math.inf
 
 
-class NumberColumn(Column):
+class NumberColumn(ColumnReader):
     setting = "decimal_mark"
     ways = DECIMAL_MARKS
     clear_spelling = "1234.50"
@@ -326,10 +326,10 @@ class NumberColumn(Column):
         return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
 
 
-def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> Column:
+def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> ColumnReader:
     if field.is_number:
         return NumberColumn(field, layout, way, favours_point)
     if field.is_date:
         return DateColumn(field, layout, way, favours_point, is_utc)
-    kind = BooleanColumn if field.type == "BOOLEAN" else ProseColumn if field.prose else Column
+    kind = BooleanColumn if field.type == "BOOLEAN" else ProseColumn if field.prose else ColumnReader
     return kind(field, layout, way, favours_point)

@@ -15,9 +15,9 @@ import pyarrow.csv
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header
-from cityflow_assets.sources.reader.layout import Layout, quoted
+from cityflow_assets.sources.reader.layout import Layout, excerpt
 from cityflow_assets.sources.reader.matching import fields_named
-from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, counting, tidy
+from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, counting, tidy
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 from cityflow_assets.sources.reader.totals import LABEL_WORD
 
@@ -31,11 +31,11 @@ HUNDREDS = re.compile(r"\d{3}(\.\d+)?\D{0,5}")
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
 
-def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     with open_text(path, name) as file:
         parser = _Parser(Lines(file, name), layout)
         has_commas = parser.separator == ","
-        yield Table(name, parser.batches(), parser.header.match, favours_point=has_commas, encoding=file.encoding)
+        yield SourceTable(name, parser.batches(), parser.header.match, favours_point=has_commas, encoding=file.encoding)
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -86,7 +86,7 @@ class _Parser:
         self.usual_width = mode(map(len, rows))
         self.usually_ends_empty = mode(not "".join(row[self.width - 1 :]).strip() for row in rows)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TextBatch]:
         while True:
             yield from batched(self.waiting_rows(), self.header.match)
             if not (block := self.lines.block(BLOCK_CHARS)):
@@ -96,7 +96,7 @@ class _Parser:
             else:
                 self.lines.give_back(block)
 
-    def regular_batch(self, block: str) -> Batch | None:
+    def regular_batch(self, block: str) -> TextBatch | None:
         """The block's cells, if each of its lines is one whole, well-formed row of data."""
         if self.usual_width < self.named_width:
             return None
@@ -134,7 +134,7 @@ class _Parser:
         whole = pa.array([data]).view(pa.string())
         has_label = pc.match_substring_regex(whole, LABEL_WORD).true_count
         whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
-        return Batch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
+        return TextBatch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
     def has_odd_quotes(self, block: str) -> bool:
         """Arrow would take a quote that follows a space for part of the text, and knows no backslash before one."""
@@ -170,7 +170,7 @@ class _Parser:
             surplus = count - self.named_width
         if 0 < surplus <= len(numbers := self.split_numbers(cells)):
             raise BadData(
-                f"{self.lines.name} has {quoted(numbers[0])} on line {line} without quotes, so its comma shifts the "
+                f"{self.lines.name} has {excerpt(numbers[0])} on line {line} without quotes, so its comma shifts the "
                 "fields after it; save the file without thousands commas, or with quotes around such numbers."
             )
         if self.named_width <= count <= self.width:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from cityflow_assets.sources.reader.layout import Layout
 from cityflow_assets.sources.reader.matching import by_position, fields_named
-from cityflow_assets.sources.reader.table import Row, Table, batched
+from cityflow_assets.sources.reader.table import Row, SourceTable, batched
 from cityflow_assets.sources.reader.text import Lines, open_text
 
 
-def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     match = by_position(layout)
     with open_text(path, name) as file:
         batches = batched(_rows(Lines(file, name), layout), match)
-        yield Table(name, batches, match, favours_point=True, encoding=file.encoding)
+        yield SourceTable(name, batches, match, favours_point=True, encoding=file.encoding)
 
 
 def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:

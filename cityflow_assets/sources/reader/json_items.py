@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import is_recent_date
-from cityflow_assets.sources.reader.layout import Field, Layout, header_key, quoted, require_columns
+from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, require_columns
 from cityflow_assets.sources.reader.matching import Match, match_headers
-from cityflow_assets.sources.reader.table import Batch, Row, Table, batched, cell_text
+from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, cell_text
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 
 MAX_DOCUMENT_CHARS = 256 * 2**20
@@ -31,11 +31,11 @@ LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 Item = tuple[int, Any, str | None]
 
 
-def read_json(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+def read_json(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     objects = _Objects(layout, name)
     with open_text(path, name) as file:
         items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, objects)
-        yield Table(name, objects.batches(items), has_totals=False, favours_point=True, encoding=file.encoding)
+        yield SourceTable(name, objects.batches(items), has_totals=False, favours_point=True, encoding=file.encoding)
 
 
 def _is_json_lines(file: TextIO, name: str) -> bool:
@@ -59,7 +59,7 @@ def _parse_line(line: str, name: str) -> Any:
 def _line_items(lines: Lines) -> Iterator[Item]:
     for line in filter(str.strip, lines):
         value = _parse_line(line, lines.name)
-        problem = f"line: {quoted(line.strip())} is not valid JSON" if isinstance(value, Exception) else None
+        problem = f"line: {excerpt(line.strip())} is not valid JSON" if isinstance(value, Exception) else None
         yield lines.number, value, problem
 
 
@@ -114,7 +114,7 @@ class _Objects:
         whole = (field for field in layout.fields if field.prose or not field.required)
         self.object_keys = {header_key(name) for field in whole if field.type == "VARCHAR" for name in field.headers}
 
-    def batches(self, items: Iterator[Item]) -> Iterator[Batch]:
+    def batches(self, items: Iterator[Item]) -> Iterator[TextBatch]:
         found: set[str] = set()
         all_headers: dict[str, None] = {}
         has_items, broken = False, ""
@@ -171,7 +171,7 @@ class _Objects:
         lists = {path: value for path, value in cells.items() if isinstance(value, list)}
         dates = _dates_among(cells)
         dated = {path: _enveloped(rows, dates | _dates_among({"key": path})) for path, rows in lists.items()}
-        places = {quoted(path): rows for path, rows in dated.items() if self.are_rows(rows)}
+        places = {excerpt(path): rows for path, rows in dated.items() if self.are_rows(rows)}
         if self.are_rows([document]):
             places["the outer object"] = [document]
         if len(places) > 1:

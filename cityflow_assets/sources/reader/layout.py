@@ -167,10 +167,10 @@ def currency_clash(places: dict[str, str], layout: Layout) -> str:
     return f"money in {found} is never added up; {remedy if layout.settings_place else 'give it one currency'}."
 
 
-def quoted(value: str) -> str:
+def excerpt(value: str) -> str:
     """A user's text as a message shows it: short, and on one line."""
     return repr(value if len(value) <= 40 else value[:37] + "...")
 
 
 def listed(values: Sequence[str]) -> str:
-    return ", ".join(map(quoted, values[:MOST_LISTED])) + (", ..." if len(values) > MOST_LISTED else "")
+    return ", ".join(map(excerpt, values[:MOST_LISTED])) + (", ..." if len(values) > MOST_LISTED else "")

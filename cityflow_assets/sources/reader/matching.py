@@ -23,7 +23,7 @@ INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 class Match:
     headers: dict[str, list[str]]
     """By field. A row takes its value from the first that has one."""
-    doubtful: set[str] = field(default_factory=set)
+    loosely_matched: set[str] = field(default_factory=set)
     """The fields whose headers may mean different things, and so must agree."""
     export: KnownExport | None = None
     skips: list[tuple[list[str], Skip]] = field(default_factory=list)
@@ -60,7 +60,7 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     """In a sparse table, such as JSON's, each row has only some of the headers."""
     keys = set(map(header_key, headers))
     export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
-    chosen, doubtful = {}, set()
+    chosen, loosely_matched = {}, set()
     for each in layout.sought:
         names = export.columns.get(each.name) if export else None
         found = headers_among(headers, _spellings(each))
@@ -69,7 +69,7 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
         elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
             found = found if is_sparse else found[:1]
         elif len(found) > 1:
-            doubtful.add(each.name)
+            loosely_matched.add(each.name)
         if found:
             chosen[each.name] = found
     conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
@@ -79,7 +79,7 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     others = [header for place, header in enumerate(headers) if header not in taken and (header.strip() or not place)]
     unknown = [header for header in others if not INDEX_HEADER.fullmatch(header_key(header))]
     lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
-    return Match(chosen, doubtful, export, skips, unknown, others if lacks_date else [])
+    return Match(chosen, loosely_matched, export, skips, unknown, others if lacks_date else [])
 
 
 def _listed(names: str | list[str]) -> list[str]:

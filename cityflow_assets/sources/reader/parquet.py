@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Layout
 from cityflow_assets.sources.reader.matching import Match, match_table
-from cityflow_assets.sources.reader.table import BATCH_ROWS, Batch, Table, counting, tidy
+from cityflow_assets.sources.reader.table import BATCH_ROWS, SourceTable, TextBatch, counting, tidy
 
 
-def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream, pre_buffer=False)
@@ -22,10 +22,10 @@ def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[Table]:
         except (pa.ArrowException, OSError) as error:
             raise _corrupt(name) from error
         match = match_table(headers, layout, name)
-        yield Table(name, _batches(file, match, name), match, has_totals=False, favours_point=True)
+        yield SourceTable(name, _batches(file, match, name), match, has_totals=False, favours_point=True)
 
 
-def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[Batch]:
+def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[TextBatch]:
     row = 1
     try:
         for batch in file.iter_batches(BATCH_ROWS, columns=match.wanted):
@@ -40,7 +40,7 @@ def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[Batch]:
                         cause = f"a column {header} of type {values.type}, which cannot be read as text"
                         raise BadData(f"{name} has {cause}.") from error
                     cells[header] = pa.nulls(count, pa.string())
-            yield Batch(match, cells, counting(row, count), pa.nulls(count, pa.string()))
+            yield TextBatch(match, cells, counting(row, count), pa.nulls(count, pa.string()))
             row += count
     except (pa.ArrowException, OSError) as error:
         raise _corrupt(name) from error

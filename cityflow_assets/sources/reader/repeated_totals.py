@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, header_key
-from cityflow_assets.sources.reader.table import NO_TEXT, Batch
+from cityflow_assets.sources.reader.table import NO_TEXT, TextBatch
 
 
 class RepeatedTotals:
@@ -14,7 +14,7 @@ class RepeatedTotals:
         self.fields = layout.fields
         self.seen: set[str] = set()
 
-    def find(self, field: Field, batch: Batch, values: dict[str, pa.Array], problems: pa.Array) -> pa.Array | None:
+    def find(self, field: Field, batch: TextBatch, values: dict[str, pa.Array], problems: pa.Array) -> pa.Array | None:
         """Why each row is not counted, if an earlier one has the same value in every field."""
         headers = batch.match.headers.get(field.name, [])
         things = (each.name.removesuffix("_id") for each in self.fields if each.name.endswith("_id"))

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout, quoted
+from cityflow_assets.sources.reader.layout import Field, Layout, excerpt
 
 
 class Rivals:
@@ -23,7 +23,7 @@ class Rivals:
         def example(rows: pa.Array) -> str:
             if (row := pc.index(rows, True).as_py()) < 0:
                 return ""
-            values = (quoted(str(each[row])) if each[row].is_valid else "nothing" for each in (first, second))
+            values = (excerpt(str(each[row])) if each[row].is_valid else "nothing" for each in (first, second))
             return f"line {lines[row]} has {' and '.join(values)}"
 
         self.first_has_values |= first.null_count < len(first)
@@ -41,9 +41,9 @@ class Rivals:
         first, second = self.headers
         remedy = "remove or rename one"
         if self.layout.columns_place:
-            remedy = f"choose with {self.layout.header_setting(self.field, first)}, or the same for {quoted(second)}"
+            remedy = f"choose with {self.layout.header_setting(self.field, first)}, or the same for {excerpt(second)}"
         raise BadData(
-            f"In {table_name}, {quoted(first)} and {quoted(second)} could each be {self.field.name}, "
+            f"In {table_name}, {excerpt(first)} and {excerpt(second)} could each be {self.field.name}, "
             f"but {cause}; {remedy}."
         )
 

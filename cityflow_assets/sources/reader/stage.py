@@ -20,13 +20,13 @@ from cityflow_assets.sources.reader.fixed_width import read_fixed_width
 from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.sources.reader.parquet import read_parquet
-from cityflow_assets.sources.reader.table import Table, counting
+from cityflow_assets.sources.reader.table import SourceTable, counting
 from cityflow_assets.sources.reader.table_typing import TableTyping, Ways
 from cityflow_assets.sources.reader.workbook import read_workbook
 
 T = TypeVar("T")
 
-READERS: dict[str, Callable[[Path, str, Layout], Iterator[Table]]] = {
+READERS: dict[str, Callable[[Path, str, Layout], Iterator[SourceTable]]] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "txt": read_delimited,
@@ -146,7 +146,7 @@ class _Reading:
             raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet, XLSX, XLS or ODS file.")
         return format
 
-    def table_batches(self, table: Table, member: str) -> Iterator[pa.RecordBatch]:
+    def table_batches(self, table: SourceTable, member: str) -> Iterator[pa.RecordBatch]:
         self.tables_read += 1
         typing = TableTyping(table, self.layout, self.ways.setdefault(self.tables_read, {}), self.currencies)
         for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):

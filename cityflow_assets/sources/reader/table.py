@@ -21,7 +21,7 @@ Row = tuple[int, Sequence[str | None], str | None, str | None]
 
 
 @dataclass(frozen=True)
-class Batch:
+class TextBatch:
     """Rows of a table. Its cells go by header, and those of text have been through `tidy`."""
 
     match: Match
@@ -32,11 +32,11 @@ class Batch:
 
 
 @dataclass
-class Table:
+class SourceTable:
     """A file or a sheet. JSON names its columns as it goes, so it has no `match` but those of its batches."""
 
     name: str
-    batches: Iterable[Batch]
+    batches: Iterable[TextBatch]
     match: Match | None = None
     sheet: str | None = None
     skipped_sheets: list[str] = field(default_factory=list)
@@ -78,11 +78,11 @@ def tidy(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(lengths, 0), NO_TEXT, text) if pc.min(lengths).as_py() == 0 else text
 
 
-def batched(rows: Iterator[Row], match: Match) -> Iterator[Batch]:
+def batched(rows: Iterator[Row], match: Match) -> Iterator[TextBatch]:
     while chunk := list(islice(rows, BATCH_ROWS)):
         lines, cells, problems, whole_rows = zip(*chunk, strict=True)
         columns = (tidy(pa.array(column, pa.string())) for column in zip(*cells, strict=True))
-        yield Batch(
+        yield TextBatch(
             match,
             dict(zip(match.wanted, columns, strict=True)),
             pa.array(lines, pa.int64()),

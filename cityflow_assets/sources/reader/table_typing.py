@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import Skip
-from cityflow_assets.sources.reader.columns import Column, arrow_type, new_column
+from cityflow_assets.sources.reader.columns import ColumnReader, arrow_type, new_column
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, header_key, listed, quoted
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key, listed
 from cityflow_assets.sources.reader.matching import Match, says_utc
 from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
 from cityflow_assets.sources.reader.rivals import Rivals
-from cityflow_assets.sources.reader.table import NO_TEXT, Batch, Table, counting
+from cityflow_assets.sources.reader.table import NO_TEXT, SourceTable, TextBatch, counting
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 
 DATE_SAMPLE = 100
@@ -28,9 +28,9 @@ Ways = dict[tuple[str, str], int]
 
 
 class TableTyping:
-    def __init__(self, table: Table, layout: Layout, ways: Ways, currencies: Currencies) -> None:
+    def __init__(self, table: SourceTable, layout: Layout, ways: Ways, currencies: Currencies) -> None:
         self.table, self.layout, self.ways, self.currencies = table, layout, ways, currencies
-        self.columns: dict[tuple[str, str], Column] = {}
+        self.columns: dict[tuple[str, str], ColumnReader] = {}
         self.rivals: dict[tuple[str, str], Rivals] = {}
         self.found: set[str] = set()
         self.unknown: dict[str, None] = {}
@@ -49,7 +49,7 @@ class TableTyping:
         if match.export:
             self.layouts[match.export.name] = None
 
-    def typed(self, batch: Batch, is_last: bool) -> list[pa.Array]:
+    def typed(self, batch: TextBatch, is_last: bool) -> list[pa.Array]:
         """The fields, lines and problems of the batch's rows, less its totals rows."""
         self.note(batch.match)
         self.seek_dates(batch)
@@ -75,13 +75,13 @@ class TableTyping:
         self.counted_rows += count - len(totals) - pc.starts_with(problems, NOT_COUNTED).true_count
         return [array.filter(pc.invert(_among(totals, count))) for array in arrays] if totals else arrays
 
-    def read(self, field: Field, batch: Batch) -> tuple[pa.Array, pa.Array | None]:
+    def read(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
         """Each row's value under the first of the field's headers that has one, and why it has none."""
         headers = batch.match.headers.get(field.name, [])
         read = [self.column(field, header, batch.match).read(batch.cells[header]) for header in headers]
         if len(read) < 2:
             return read[0] if read else (pa.nulls(len(batch.lines), arrow_type(field)), None)
-        if field.name in batch.match.doubtful:
+        if field.name in batch.match.loosely_matched:
             for (one, (first, _)), (other, (second, _)) in combinations(zip(headers, read, strict=True), 2):
                 new = Rivals(field, self.layout, (one, other), is_sparse=not self.table.match)
                 self.rivals.setdefault((one, other), new).compare(first, second, batch.lines)
@@ -89,7 +89,7 @@ class TableTyping:
         problems = [each for _, each in read if each is not None]
         return values, pc.if_else(pc.is_null(values), pc.coalesce(*problems), NO_TEXT) if problems else None
 
-    def column(self, field: Field, header: str, match: Match) -> Column:
+    def column(self, field: Field, header: str, match: Match) -> ColumnReader:
         if (key := (field.name, header)) not in self.columns:
             export = match.export
             layout = replace(self.layout, date_order=export.date_order) if export and export.date_order else self.layout
@@ -98,7 +98,7 @@ class TableTyping:
         return self.columns[key]
 
     def other_currencies(
-        self, field: Field, batch: Batch, values: dict[str, pa.Array], problems: pa.Array
+        self, field: Field, batch: TextBatch, values: dict[str, pa.Array], problems: pa.Array
     ) -> pa.Array | None:
         headers, nothing = batch.match.headers, pa.nulls(len(problems), pa.string())
         spelled = [each for each in headers.get(field.name, ()) if not self.columns[field.name, each].is_plain]
@@ -117,13 +117,13 @@ class TableTyping:
             return values
         return values.fill_null(self.column(field, "", match).read(pa.array([default]))[0][0])
 
-    def seek_dates(self, batch: Batch) -> None:
+    def seek_dates(self, batch: TextBatch) -> None:
         for header in batch.match.may_hold_dates:
             if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:DATE_SAMPLE]):
                 dates = sum(map(is_recent_date, sample.cast(pa.string()).to_pylist()))
                 self.holds_dates[header] = dates > len(sample) / 2
 
-    def refuse_garbled(self, batch: Batch) -> None:
+    def refuse_garbled(self, batch: TextBatch) -> None:
         """CafÃ© would be counted apart from Café."""
         if self.table.encoding != "cp1252":
             return
@@ -131,7 +131,7 @@ class TableTyping:
             if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
                 raise BadData(
                     f"{self.table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
-                    f"{quoted(cells[row].as_py())}; save all of it in one encoding."
+                    f"{excerpt(cells[row].as_py())}; save all of it in one encoding."
                 )
 
     def settle(self) -> bool:
@@ -157,7 +157,7 @@ class TableTyping:
             lost = ", so its dates are lost or misspelled" if field.is_date else ""
             raise BadData(
                 f"{self.table.name} has no value in column {field.name} that is {unreadable.kind}{lost} "
-                f"(the first is {quoted(unreadable.unreadable)})."
+                f"(the first is {excerpt(unreadable.unreadable)})."
             )
         if field.required:
             remedy = f'; set {field.default_setting} = "NAME" {self.layout.settings_place}' * bool(

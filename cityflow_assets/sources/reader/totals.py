@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout, quoted
-from cityflow_assets.sources.reader.table import Batch
+from cityflow_assets.sources.reader.layout import Field, Layout, excerpt
+from cityflow_assets.sources.reader.table import TextBatch
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
@@ -40,7 +40,7 @@ class Totals:
         self.sums_lack_rows = False
         self.skipped_labels: set[str] = set()
 
-    def find(self, batch: Batch, values: Columns, is_last: bool) -> tuple[list[int], list[int]]:
+    def find(self, batch: TextBatch, values: Columns, is_last: bool) -> tuple[list[int], list[int]]:
         """The batch's totals rows, and the rows that look like one but do not add up."""
         totals: list[int] = []
         mismatched: list[int] = []
@@ -76,7 +76,7 @@ class Totals:
         self.add(values, summed, count)
         return totals, mismatched
 
-    def dated_labels(self, batch: Batch, values: Columns, is_last: bool) -> dict[int, str]:
+    def dated_labels(self, batch: TextBatch, values: Columns, is_last: bool) -> dict[int, str]:
         """The label of each dated row that has one. It is empty for a last row that alone lacks an id or a name."""
         if not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
             return {}
@@ -99,7 +99,7 @@ class Totals:
         if adds_up and self.rows > 1:
             place = self.layout.settings_place
             remedy = f'Set dated_totals = "skip" or "keep" {place}' if place else "Remove it"
-            sign = f"is labelled {quoted(label)}" if label else "has a gap"
+            sign = f"is labelled {excerpt(label)}" if label else "has a gap"
             raise BadData(
                 f"In {self.table_name}, line {line} has a date, but {sign} and is the sum of "
                 f"the rows above, which it would count twice. {remedy}."

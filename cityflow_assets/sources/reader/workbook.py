@@ -15,10 +15,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.archives import DAMAGE
 from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header, has_needed
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, quoted
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, excerpt
 from cityflow_assets.sources.reader.matching import fields_named
 from cityflow_assets.sources.reader.sheet_survey import SheetSurvey, column_letters, survey_sheets
-from cityflow_assets.sources.reader.table import Row, Table, batched, cell_text
+from cityflow_assets.sources.reader.table import Row, SourceTable, batched, cell_text
 
 # A workbook is held in memory whole, and each cell up to a sheet's last row and column takes 32 bytes, even if empty.
 MAX_UNPACKED_BYTES = 512 * 2**20
@@ -51,7 +51,7 @@ class _Sheet:
             spanning += [(at, bottom, values[at]) for at, bottom in starts.get(row, ()) if 0 <= at < len(values)]
 
 
-def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[Table]:
+def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     sheets, hidden = _load(path, name)
     if not sheets:
         raise BadData(f"{name} is empty.")
@@ -64,17 +64,17 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[Table]:
     for sheet in usable:
         if named[sheet.name] != named[usable[0].name]:
             raise BadData(
-                f"{name} has sheets {quoted(usable[0].name)} and {quoted(sheet.name)} with different "
+                f"{name} has sheets {excerpt(usable[0].name)} and {excerpt(sheet.name)} with different "
                 "columns, so one may sum up the other; hide or remove the sheet that is not data."
             )
     skipped = [sheet.name for sheet in sheets if sheet not in usable] + hidden
     for sheet in usable:
         title = sheet.name if len(usable) > 1 else None
-        label = f"{name}, sheet {quoted(title)}," if title else name
+        label = f"{name}, sheet {excerpt(title)}," if title else name
         *titles, cells = heads[sheet.name]
         header, header_line = Header(cells, layout, label, above=titles), len(titles) + layout.header
         _refuse_unsaved_formulas(sheet, header_line, header)
-        yield Table(label, batched(_rows(sheet, header_line, header), header.match), header.match, title, skipped)
+        yield SourceTable(label, batched(_rows(sheet, header_line, header), header.match), header.match, title, skipped)
 
 
 def _load(path: Path, name: str) -> tuple[list[_Sheet], list[str]]:
@@ -120,7 +120,7 @@ def _survey(path: Path, name: str) -> dict[str, SheetSurvey]:
     if sum(sizes.values()) > MAX_CELLS:
         largest = surveys[title := max(sizes, key=sizes.__getitem__)]
         raise BadData(
-            f"{name} spans more than the limit of {MAX_CELLS:,} cells, as sheet {quoted(title)} reaches row "
+            f"{name} spans more than the limit of {MAX_CELLS:,} cells, as sheet {excerpt(title)} reaches row "
             f"{largest.rows} and column {column_letters(largest.columns)}; delete any stray cell there, "
             "or save the sheet as CSV."
         )

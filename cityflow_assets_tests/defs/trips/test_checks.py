@@ -5,11 +5,11 @@ from dataclasses import replace
 import dagster as dg
 import pytest
 
-from cityflow_assets.defs.trips.pipeline import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.warehouse.assets import pipeline_assets
-from cityflow_assets.warehouse.io_manager import WarehouseIOManager
-from cityflow_assets.warehouse.query import Query
+from cityflow_assets.model.query import Query
+from cityflow_assets.orchestration.assets import pipeline_assets
+from cityflow_assets.orchestration.io_manager import WarehouseIOManager
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
 DAYS = ("2024-01-01", "2024-01-03")

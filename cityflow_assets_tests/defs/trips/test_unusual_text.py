@@ -11,9 +11,9 @@ import pytest
 
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
+from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.assets import table_asset
-from cityflow_assets.warehouse.store import open_store
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.support import cityflow, land_trips, materialize, query, trip, value
 

@@ -1,0 +1,1 @@
+"""A pipeline from a `defs.yaml`: read files, compare them as deliveries, write tables."""

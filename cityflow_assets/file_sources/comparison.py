@@ -1,0 +1,214 @@
+"""Compares a new delivery's rows with those of earlier ones, by value. It measures, and decides nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property, partial
+from itertools import accumulate
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from cityflow_assets.deliveries.limits import Change
+from cityflow_assets.file_sources.filing import Filed
+from cityflow_assets.file_sources.row_values import RowValues
+from cityflow_assets.model.query import Connection, Query, records
+from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.warehouse.engine import connect, release_memory
+from cityflow_assets.warehouse.ledger import add_up, as_query
+
+sql = partial(Query.from_file, __file__)
+ROWS_PER_BUCKET = 32
+SAMPLE_ROWS = 1_000
+MANY_ROWS = 1_000_000
+
+
+class Overlap(NamedTuple):
+    """How the new delivery stands to an earlier one. The numbers count its rows, most of them only readable ones."""
+
+    number: int
+    row_count: int
+    shared: int
+    """On the days and in the scopes that both cover."""
+    offered: int
+    """The new delivery's rows there."""
+    first_shared_day: date
+    repeated: int
+    repeated_without_id: int
+    gone: int
+    """Not repeated, on whatever day."""
+    twins: int
+    """Equal to a new row that already repeats another."""
+    changed: int
+    """The new delivery has other values for their id."""
+    changed_here_only: int
+    """The same, where no other earlier delivery has that id."""
+    mended: int
+    """Unreadable, where the new delivery has other values for their id."""
+    moved: int
+    beyond_span: int
+    """Of a scope that the new delivery has, on a day in its range that it lacks, or has only for other scopes."""
+    has_unchanged_day: bool
+    its_last_row_is_gone: bool
+    only_its_end_is_gone: bool
+    is_rescoped: bool
+    """All its rows of the scopes that the new delivery lacks are there under another scope."""
+    on_other_days: int
+    """Not known to have moved, and on days that the new delivery does not cover."""
+    turning_up: int
+    """Those of them whose id, or else whose values, the new delivery has on another day."""
+    before_its_start: int
+    """The earliest of the new delivery's first day, where just those are missing from that day."""
+
+
+class Removal(NamedTuple):
+    """Which rows of an earlier delivery go, besides the repeated and the moved ones."""
+
+    delivery: int
+    takes_changed: bool = True
+    from_day: date | None = None
+    """All from this day to the new delivery's last, in its scopes."""
+    takes_rescoped: bool = False
+    is_whole: bool = False
+
+
+REMOVALS = Table(
+    "meta.removals",
+    "A Removal in each row. It is never stored.",
+    tuple(map(Column, Removal._fields, ("INTEGER", "BOOLEAN", "DATE", "BOOLEAN", "BOOLEAN"), Removal._fields)),
+)
+
+
+@dataclass(frozen=True)
+class Effect:
+    replaces: Mapping[int, int]
+    """Rows by delivery."""
+    sums: Mapping[str, Any]
+    """Of the replaced rows."""
+    taken: int
+    """Replaced rows that are not repeated."""
+    change: Change
+    tied_days: Sequence[date]
+
+
+class Comparison:
+    """`earlier` has the likeliest delivery to be corrected first."""
+
+    def __init__(
+        self,
+        db: Connection,
+        values: RowValues,
+        new: Filed,
+        earlier: Sequence[Filed],
+        *,
+        uses_ids: bool,
+        whole: bool = False,
+    ) -> None:
+        self._db, self._totals, self._rows_by_day = db, values.totals, new.rows
+        self._lines_may_repeat = bool(values.spec.transform or values.spec.source)
+        self.uses_ids = uses_ids
+        self._values: dict[str, Any] = {
+            "new": new.delivery.number,
+            "likeliest_first": [each.delivery.number for each in earlier],
+            "first_day": min(new.stamps),
+            "last_day": max(new.stamps),
+            "uses_ids": self.uses_ids,
+            "ends_no_later": any(max(new.stamps) <= max(each.rows) for each in earlier),
+            "buckets_a_day": max(new.rows.values()) // ROWS_PER_BUCKET + 1,
+            "first_shared_day": max(min(new.stamps), min(min(each.rows) for each in earlier)),
+            "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
+        }
+        rows, self.uses_times = values.compared([new, *earlier], with_ids=self.uses_ids, whole=whole)
+        if new.row_count > MANY_ROWS:
+            release_memory()
+        self._values |= {"hashed": rows, "compared": sql("compared"), "disputed": sql("disputed")}
+        self._create("on_shared_days", Query("from hashed where day between $first_shared_day and $last_shared_day"))
+        for name in ("differing_buckets", "matches", "unmatched", "cells"):
+            self._create(name, sql(name))
+        db.execute(f"create temp view fresh as from unmatched where delivery = {new.delivery.number:d}")
+        self._create("gone", sql("gone"))
+        self.fresh: int = self._value(Query("select count(*) from fresh"))
+        """New rows that repeat none."""
+        has_moves = self._value(Query("select count(*) from gone where is_on_other_day and id is not null"))
+        self._values["ids_last"] = bool(has_moves and self._value(sql("ids_last")))
+
+    @cached_property
+    def overlaps(self) -> list[Overlap]:
+        return [Overlap(**row) for row in self._records(sql("overlaps"))]
+
+    def sums(self, numbers: Sequence[int]) -> dict[str, Any]:
+        """Of these deliveries' readable rows."""
+        sums = (
+            "select coalesce(sum(columns('^total_')), 0) from cells where list_contains($numbers::integer[], delivery)"
+        )
+        return self._named(self._records(Query(sums, numbers=list(numbers)))[0])
+
+    def is_coincidence(self, overlap: Overlap) -> bool:
+        """Going by the first days that both cover, as many as make a sample."""
+        days = sorted(day for day in self._rows_by_day if day >= overlap.first_shared_day)
+        so_far = accumulate(map(self._rows_by_day.__getitem__, days))
+        last = next((day for day, rows in zip(days, so_far, strict=True) if rows >= SAMPLE_ROWS), days[-1])
+        loses_rows = overlap.repeated < overlap.shared
+        query = sql("is_coincidence", earlier=overlap.number, loses_rows=loses_rows, last_sampled_day=last)
+        return bool(self._value(query))
+
+    def effect(self, removals: Sequence[Removal]) -> Effect:
+        judged = self._judged(removals)
+        by_verdict = (
+            "select delivery, is_taken, count(*) as row_count, sum(columns('^total_')) from judged group by all"
+        )
+        groups = self._records(Query(by_verdict, judged=judged))
+        kept = {each["delivery"]: each["row_count"] for each in groups if not each["is_taken"]}
+        row_counts = {each.number: each.row_count for each in self.overlaps}
+        replaces = {each.delivery: row_counts[each.delivery] - kept.get(each.delivery, 0) for each in removals}
+        kept_sums, taken_sums = (
+            add_up(self._named(each) for each in groups if each["is_taken"] == verdict) for verdict in (False, True)
+        )
+        sums = {name: total - kept_sums.get(name, 0) for name, total in self.sums(list(replaces)).items()}
+        change, tied_days = Change(sums["row_count"], 0), []
+        if taken := sum(each["row_count"] for each in groups if each["is_taken"]):
+            (found,) = self._records(sql("change", judged=judged))
+            in_their_place = self._named(found)
+            totals = {
+                name: (float(sums[name]), float(sums[name] - taken_sums[name]) + in_their_place[name])
+                for name in self._totals
+            }
+            change = Change(sums["row_count"], found["lost"], totals, spoils_rows=bool(found["bad_rows"]))
+            days = Query("select day from judged where is_taken union select day from fresh order by 1", judged=judged)
+            tied_days = [row["day"] for row in self._records(days)] if self.fresh else []
+        return Effect({number: count for number, count in replaces.items() if count}, sums, taken, change, tied_days)
+
+    def list_lines(self, removals: Sequence[Removal], numbers: Sequence[int], target: Path) -> None:
+        """Write down which lines of these deliveries are replaced."""
+        lines = sql("replaced_lines", judged=self._judged(removals), partly_replaced=list(numbers), target=str(target))
+        once_each = "select distinct * from ({})" if self._lines_may_repeat else "{}"
+        self._bound(lines).run(self._db, inside=f"copy ({once_each}) to $target (format parquet)")
+
+    def _judged(self, removals: Sequence[Removal]) -> Query:
+        return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))
+
+    def _named(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        totals = {name: row[f"total_{index}"] or 0 for index, name in enumerate(self._totals)}
+        return {"row_count": row["total_rows"], **totals}
+
+    def _bound(self, query: Query) -> Query:
+        return query.given(**self._values)
+
+    def _create(self, name: str, query: Query) -> None:
+        self._bound(query).run(self._db, inside=f"create temp table {name} as ({{}})")
+
+    def _records(self, query: Query) -> list[Mapping[str, Any]]:
+        return records(self._bound(query).run(self._db))
+
+    def _value(self, query: Query) -> Any:
+        return self._bound(query).run(self._db).fetchall()[0][0]
+
+
+@contextmanager
+def workspace(values: RowValues) -> Iterator[Connection]:
+    """A database within the memory limit. Each cursor of it has temporary tables of its own."""
+    settings = values.holdings.settings
+    settings.cache.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".spill-", dir=settings.cache) as folder, connect(settings) as db:
+        yield db.execute("set temp_directory = ?", [folder]).execute("set global preserve_insertion_order = false")

@@ -1,0 +1,228 @@
+"""The rows that a file source's deliveries leave standing, by day. They follow from the landing folder alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cityflow_assets.days import today
+from cityflow_assets.deliveries.journal import Delivery, Journal
+from cityflow_assets.errors import BadData
+from cityflow_assets.file_sources.filing import Contents, Filed, filed_rows, unreplaced
+from cityflow_assets.file_sources.parsing import layout_of
+from cityflow_assets.files import replacing
+from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, currency_clash
+from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.store import Conflict
+
+if TYPE_CHECKING:
+    from cityflow_assets.file_sources.source import LandedRows
+
+StoredRows = Callable[[], AbstractContextManager[Connection | None]]
+"""Opens the warehouse, if the raw table is there."""
+
+
+class Holdings:
+    def __init__(
+        self, source: LandedRows, settings: Settings, journal: Journal, stored: StoredRows, earlier: Holdings | None
+    ) -> None:
+        """`earlier` only saves work."""
+        self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
+        self.version, self.today = source.version(settings), today()
+        self.filed: dict[int, Filed] = {}
+        """The deliveries that count and are not wholly replaced."""
+        self.by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
+        self._by_currency: dict[str, dict[int, str]] = defaultdict(dict)
+        self._replacers: dict[int, dict[int, Delivery]] = defaultdict(dict)
+        self._index, self._news = journal.landing.remembered("contents"), dict[str, Any]()
+        is_usable = earlier and (earlier.version, earlier.today) == (self.version, self.today)
+        self._known: dict[int, tuple[str, Filed]] = dict(earlier._known) if earlier and is_usable else {}
+        for delivery in journal:
+            for number in delivery.replaces:
+                self._replacers[number][delivery.number] = delivery
+        for delivery in journal:
+            self._add(delivery)
+        self.remember()
+
+    def update(self, before: Delivery | None, after: Delivery) -> None:
+        """After a line of the journal has changed."""
+        for number in before.replaces if before else ():
+            del self._replacers[number][after.number]
+        for number in after.replaces:
+            self._replacers[number][after.number] = after
+        for number in {after.number, *after.replaces, *(before.replaces if before else ())}:
+            for day in self.filed.pop(number).stamps if number in self.filed else ():
+                del self.by_day[day][number]
+            for names in self._by_currency.values():
+                names.pop(number, None)
+            self._add(self.journal[number])
+
+    def remember(self) -> None:
+        if self._news:
+            self._index, self._news = self._index | self._news, {}
+            self.journal.landing.remember("contents", self._index)
+
+    def replacers(self, number: int) -> list[Delivery]:
+        return list(self._replacers.get(number, {}).values())
+
+    def read(self, delivery: Delivery, *, whole: bool = False) -> Filed:
+        """From its file, less what later deliveries replace unless `whole`. Raises BadData."""
+        file = self.journal.file(delivery)
+        lists = [] if whole else self._lists([delivery.number])
+
+        def count() -> Contents:
+            parsed = self.source.parse(file, self.settings)
+            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
+            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency)
+
+        def count_or_error() -> Contents:
+            try:
+                return count()
+            except BadData as error:
+                if self.source.transform:
+                    # A user's function may fail for reasons outside the file, so that is not remembered.
+                    raise
+                return Contents(False, (), error=str(error))
+
+        try:
+            contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
+        except (BadData, PermissionError) as error:
+            contents = Contents(False, (), error=str(error))
+        if cause := contents.error:
+            raise BadData(cause if delivery.base_name in cause else f"{delivery.name}: {cause}")
+        return Filed(delivery, contents, self.version, self.today)
+
+    def require_one_currency(self, new: Filed | None = None, replaced: Collection[int] = ()) -> None:
+        """`new` is a delivery that would be added, in place of those `replaced`."""
+        files = {
+            currency: name
+            for currency, names in self._by_currency.items()
+            if (name := next((name for number, name in names.items() if number not in replaced), None))
+        }
+        if new and new.contents.currency:
+            files.setdefault(new.contents.currency, new.delivery.name)
+        if len(files) > 1:
+            clash = currency_clash(files, layout_of(self.source.spec, self.settings))
+            raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
+
+    def as_it_stands(self, delivery: Delivery) -> Filed:
+        """From its file or, failing that, from its stored rows."""
+        return Filed(delivery, self._contents(delivery, self._signature(delivery)), self.version, self.today)
+
+    def rows(self, days: Iterable[tuple[Filed, date]], *, whole: bool = False) -> Query:
+        """These deliveries' rows on these days, as the raw table has them, with `source_delivery`."""
+        days = list(days)
+        filed = {each.delivery.number: each for each, _ in days}
+        paths = {number: self._typed_rows(each) for number, each in filed.items()}
+        from_files = [number for number, each in filed.items() if not each.contents.from_warehouse]
+        if not whole and not all(map(self.journal.list_path, self._list_names(from_files))):
+            raise self._outdated("A list of replaced lines")
+        lists = [] if whole else self._lists(filed)
+        return filed_rows(self.source.table, self.source.row_day, paths, days, lists)
+
+    def _add(self, delivery: Delivery) -> None:
+        if not delivery.counts:
+            return
+        replacers = self._replacers.get(delivery.number, {}).values()
+        if any(each.replaces[delivery.number] >= delivery.row_count for each in replacers):
+            return
+        signature = self._signature(delivery)
+        known_signature, filed = self._known.get(delivery.number, ("", None))
+        if not (filed and known_signature == signature and filed.delivery is delivery):
+            filed = self.as_it_stands(delivery)
+            if filed.rows or not filed.contents.from_warehouse:
+                self._known[delivery.number] = signature, filed
+        self.filed[delivery.number] = filed
+        if filed.contents.currency and filed.stamps:
+            self._by_currency[filed.contents.currency][delivery.number] = delivery.name
+        for day in filed.stamps:
+            self.by_day[day][delivery.number] = filed
+
+    def _signature(self, delivery: Delivery) -> str:
+        """Changes whenever other rows of it may be left."""
+        if delivery.number not in self._replacers:
+            return self.version
+        return " ".join([self.version, *self._list_names([delivery.number])])
+
+    def _contents(self, delivery: Delivery, signature: str) -> Contents:
+        key = f"{delivery.number} {delivery.digest or delivery.landed_at} {delivery.name}"
+        known_signature, *known = self._index.get(key, [""])
+        if known_signature == signature:
+            return Contents(*known)
+        try:
+            has_lists = all(map(self.journal.list_path, self._list_names([delivery.number])))
+            contents = self.read(delivery).contents if has_lists else self._stored_contents(delivery)
+        except FileNotFoundError:
+            contents = self._stored_contents(delivery)
+        except BadData as error:
+            contents = self._stored_contents(delivery)._replace(error=str(error))
+        if not contents.from_warehouse or (contents.counts and not (contents.error and self.source.transform)):
+            self._news[key] = [signature, *contents]
+        return contents
+
+    def _stored_contents(self, delivery: Delivery) -> Contents:
+        if not (path := self._stored_rows(delivery)):
+            return Contents(True, (), from_warehouse=True)
+        lists = self._lists([delivery.number])
+        return Contents(True, self._counts(delivery, path, "stored_day", lists), from_warehouse=True)
+
+    def _stored_rows(self, delivery: Delivery) -> Path | None:
+        """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
+        if (target := self._stored_copy(delivery)).exists():
+            return target
+        table, spec = self.source.table, self.source.spec
+        names = [*(column.name for column in spec.columns), *TRACE_COLUMNS]
+        typed = ", ".join(f"null::{each.type} as {quoted(each.name)}" for each in table.columns)
+        own = Query(
+            f"select {', '.join(map(quoted, names))}, {quoted(spec.day)} as stored_day"
+            f" from (select {typed} where false union all by name from {table.sql_name})"
+            " where source_file = $name and landed_at = $landed_at order by source_row",
+            name=delivery.name,
+            landed_at=delivery.landed_at,
+        )
+        with self._stored() as db:
+            if db is None or not own.run(db, inside="select 1 from ({}) limit 1").fetchall():
+                return None
+            with replacing(target, durable=False) as draft:
+                own.given(target=str(draft)).run(db, inside="copy ({}) to $target (format parquet)")
+        return target
+
+    def _stored_copy(self, delivery: Delivery) -> Path:
+        return Path(f"{self.journal.file(delivery).cache}.stored.{delivery.number}.{self.version}.parquet")
+
+    def _typed_rows(self, filed: Filed) -> Path:
+        delivery = filed.delivery
+        try:
+            if not filed.contents.from_warehouse:
+                return self.source.parse(self.journal.file(delivery), self.settings).path
+            if (path := self._stored_copy(delivery)).exists():
+                return path
+        except FileNotFoundError:
+            pass
+        raise self._outdated(f"The copy of {delivery.name}")
+
+    def _outdated(self, what: str) -> Conflict:
+        """What is remembered rests on a file that has been deleted since. The next attempt does without it."""
+        self.source.forget(self.settings)
+        return Conflict(f"{what} has gone from {self.journal.landing.folder}; run again.")
+
+    def _list_names(self, numbers: Iterable[int]) -> list[str]:
+        return sorted({name for number in numbers for each in self.replacers(number) for name in each.replaced_lines})
+
+    def _lists(self, numbers: Iterable[int]) -> list[Path]:
+        return [path for name in self._list_names(numbers) if (path := self.journal.list_path(name))]
+
+    def _counts(self, delivery: Delivery, path: Path, row_day: str, lists: list[Path]) -> list[Any]:
+        rows = Query("select *, $number as source_delivery from file_rows", file_rows=parquet_rows(path))
+        counts = (
+            f"select source_member, {row_day}::varchar, count(*) filter (not is_replaced),"
+            " coalesce(sum(source_row) filter (not is_replaced), 0) from marked group by all order by all"
+        )
+        with scratch() as db:
+            return unreplaced(rows.given(number=delivery.number), lists, counts).run(db).fetchall()

@@ -1,0 +1,146 @@
+"""Takes in a file source's new files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cityflow_assets.deliveries.intake import Intake
+from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.errors import BadData
+from cityflow_assets.file_sources.adoption import adopt
+from cityflow_assets.file_sources.filing import day_in_path
+from cityflow_assets.file_sources.holdings import StoredRows
+from cityflow_assets.file_sources.judging import Judge
+from cityflow_assets.settings import Settings
+from cityflow_assets.settings.deliveries import DeliveryRules
+from cityflow_assets.sources.landing import is_data, text_of
+from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
+
+if TYPE_CHECKING:
+    from cityflow_assets.file_sources.source import LandedRows
+
+
+class RowIntake(Intake):
+    def __init__(self, source: LandedRows, settings: Settings, stored: StoredRows, handover: Handover) -> None:
+        super().__init__(source.spec.name, settings, handover)
+        self.source = source
+        self.holdings = source.holdings(settings, self.journal, stored)
+        section = settings.sources.get(source.spec.name, getattr(settings, source.spec.name, None))
+        given = section.model_dump(exclude_unset=True) if isinstance(section, DeliveryRules) else {}
+        self._rules = DeliveryRules(
+            **{name: given.get(name, getattr(source.spec, name)) for name in DeliveryRules.model_fields}
+        )
+        self._judge = Judge(self.holdings, self._rules, allow_empty=handover.lets_days_go)
+        self._stored = stored
+
+    def adopt_stored_rows(self) -> None:
+        if not self.journal:
+            adopt(self, self._judge, self._stored)
+
+    def rules(self) -> str:
+        return f"{self._rules!r} {self.holdings.version} {self.handover.lets_days_go}"
+
+    def is_read(self, name: str) -> bool:
+        return self.source.matches(name)
+
+    def draft(self, name: str, content: str) -> Delivery:
+        delivery = super().draft(name, content)
+        return replace(delivery, filing_day=self.handover.filing_day or delivery.filing_day)
+
+    def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+        if not self.is_read(delivery.name):
+            spec = self.source.spec
+            raise BadData(f"{delivery.name} does not match {spec.path}, the files that {spec.name} reads.")
+        filed = self.holdings.read(delivery, whole=True)
+        verdict = self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
+        if verdict.reading != "repeat":
+            wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
+            self.holdings.require_one_currency(filed, wholly)
+        return verdict
+
+    def mends(self, newer: Delivery, worse: Delivery) -> bool:
+        return self._judge.mends(newer, worse)
+
+    def record(self, delivery: Delivery) -> None:
+        before = self.journal.get(delivery.number)
+        super().record(delivery)
+        self.holdings.update(before, delivery)
+
+    def named_files(self) -> Iterator[tuple[Path, str]]:
+        for path, name in _named(self.source, self.handover.files, self.landing.folder):
+            # A FILE that landed with some of its folders, beside a namesake, keeps them when it comes alone.
+            known = (each.name for each in self.journal.namesakes(name) if path.as_posix().endswith(f"/{each.name}"))
+            name = max([name, *known], key=len)
+            yield path, self._with_filing_day(path, name)
+
+    def commit(self) -> Receipt:
+        receipt = super().commit()
+        self.holdings.remember()
+        for number in {number for each in self.judged.values() for number in each.replaces}:
+            replaced = self.journal[number]
+            standing = (each for each in self.journal.namesakes(replaced.name) if each.number in self.holdings.filed)
+            if all(each.digest != replaced.digest for each in standing):
+                self.journal.file(replaced).forget()
+        return receipt
+
+    def unsettled(self) -> Unsettled:
+        found, errors, remarks = super().unsettled(), [], []
+        for filed in (each for each in self.holdings.filed.values() if each.contents.from_warehouse):
+            delivery, cause = filed.delivery, filed.contents.error
+            if cause and (not filed.row_count or (delivery.in_folder and delivery.name in self.folder)):
+                errors.append(cause)
+            elif cause:
+                remarks.append(f"{delivery.name} keeps its stored rows, but cannot be read again: {cause}")
+            elif delivery.row_count and not filed.contents.counts:
+                remarks.append(f"{delivery.name} is neither stored nor in the landing folder, so its rows are missing.")
+        return Unsettled([*found.errors, *errors], found.held, [*found.remarks, *remarks])
+
+    def _with_filing_day(self, path: Path, name: str) -> str:
+        """`--from` becomes an undated FILE's folder."""
+        if not (day := self.handover.filing_day) or day_in_path(name):
+            return name
+        try:
+            tells_its_days = self.holdings.read(self.offered(path, name), whole=True).tells_its_days
+        except (BadData, PermissionError):
+            return name
+        return name if tells_its_days else f"{day}/{name}"
+
+
+def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator[tuple[Path, str]]:
+    """A file keeps its name, and as much of its path as gives its day or tells it from another FILE."""
+    named = []
+    for given in (Path(os.path.normpath(file.absolute())) for file in files):
+        below = (path for path in given.rglob("*") if path.is_file() and source.matches(path.name))
+        for path in sorted(below) if given.is_dir() else [given]:
+            name = path.relative_to(given if given.is_dir() else given.parent).as_posix()
+            if path.is_relative_to(landing):
+                within = path.relative_to(landing).as_posix()
+                # An earlier version lies in a hidden folder, and then in one named after its digest.
+                name = within if is_data(within) else within.split("/", 2)[-1]
+            elif not day_in_path(name) and (day := _folder_day(given if given.is_dir() else given.parent)):
+                name = f"{day}/{name}"
+            if path == given or is_data(name):
+                named.append((path, name))
+    paths_by_name: dict[str, set[Path]] = {}
+    for path, name in named:
+        paths_by_name.setdefault(name, set()).add(path)
+    for path, name in named:
+        namesakes = paths_by_name[name]
+        is_clear = len(namesakes) == 1 or path.is_relative_to(landing)
+        yield path, text_of(name if is_clear else _told_apart(path, name, namesakes))
+
+
+def _told_apart(path: Path, name: str, namesakes: set[Path]) -> str:
+    folders = path.parent.relative_to(os.path.commonpath(namesakes))
+    return (folders / name).as_posix()
+
+
+def _folder_day(folder: Path) -> date | None:
+    """Only the folder itself counts, or a year/month/day of three: one further up may be a backup's date."""
+    last_three = "/".join(folder.parts[-3:])
+    return day_in_path(folder.name) or (day_in_path(last_three) if last_three.replace("/", "").isdecimal() else None)

@@ -1,0 +1,33 @@
+"""Refuses an archive or workbook whose members would, as files of their own, leave a question."""
+
+from collections import Counter
+
+from cityflow_assets.errors import BadData
+from cityflow_assets.file_sources.comparison import workspace
+from cityflow_assets.file_sources.filing import Filed
+from cityflow_assets.file_sources.row_values import RowValues
+from cityflow_assets.model.query import Query
+
+
+def require_agreeing_members(values: RowValues, filed: Filed, reading: str | None) -> None:
+    """Validation keeps an id from the last member that has it, and every row without an id."""
+    members_by_day = Counter(day for _, day, _, _ in filed.contents.counts)
+    if max(members_by_day.values(), default=0) < 2:
+        return
+    has_ids = values.profile(filed).has_ids
+    if (reading in ("correction", "update") or not values.totals) if has_ids else reading == "addition":
+        return
+    rows, _ = values.compared([filed], with_ids=has_ids, whole=True)
+    with workspace(values) as db:
+        found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
+        pairs = found.run(db).fetchall()
+    if pairs:
+        fault, option = (
+            ("have other totals for the same id", "correction to count only the later")
+            if has_ids
+            else ("have many of the same rows, and no ids", "addition to count both")
+        )
+        raise BadData(
+            f"In {filed.delivery.name}, {' and '.join(pairs[0])} {fault}. Unpack it and give them as files of their "
+            f"own, or run it with --as {option}."
+        )

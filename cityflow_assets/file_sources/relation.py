@@ -1,0 +1,142 @@
+"""What one comparison shows: which earlier deliveries the new one replaces, how far, and what leaves that in doubt."""
+
+from collections.abc import Collection, Iterator
+
+from cityflow_assets.days import ONE_DAY
+from cityflow_assets.deliveries.limits import counted, is_start_of
+from cityflow_assets.file_sources.comparison import Comparison, Overlap, Removal
+from cityflow_assets.file_sources.filing import Filed
+from cityflow_assets.file_sources.row_values import RowValues
+
+
+class Relation:
+    def __init__(
+        self, values: RowValues, new: Filed, comparison: Comparison, namesakes: Collection[int], *, by_name: bool
+    ) -> None:
+        """Without `by_name`, only rows and ids are evidence."""
+        self.comparison, self._values, self._new, self._namesakes = comparison, values, new, namesakes
+        self._filed, self._journal = values.holdings.filed, values.holdings.journal
+        overlaps = comparison.overlaps
+        self.cut = {each.number for each in overlaps if self._is_start_of(each)}
+        """The deliveries that the new one is the start of."""
+        by_rows = [each for each in overlaps if each.number in self.cut or self._repeats_most_of(each)]
+        named = [each for each in overlaps if by_name and each not in by_rows and self._is_version_of(each)]
+        self.restated = list(map(self._restating, (*by_rows, *named)))
+        """Those whose days it gives anew."""
+        self.touched: list[Removal] = []
+        """Those of which it only repeats or changes some rows, or may do so."""
+        self.hold_reasons = [
+            hold_reason
+            for each in (*by_rows, *named)
+            for hold_reason in self._hold_reasons(each, is_by_name=each in named)
+        ]
+        if len(named) > 1 or (named and by_rows and not (comparison.uses_ids or named[0].repeated)):
+            self.hold_reasons.append("it could correct any of several deliveries")
+        others = [each for each in overlaps if each not in by_rows and each not in named]
+        restated_days = {day for each in self.restated for day in self._filed[each.delivery].stamps}
+        # Others beside the restated ones show that these days are delivered in parts, as by two tills.
+        self._speaks_for_its_days = bool(restated_days) and all(o.first_shared_day not in restated_days for o in others)
+        for each in others:
+            self._touch(each, by_name=by_name)
+
+    def removals(self, reading: str) -> list[Removal]:
+        both = [*self.restated, *self.touched]
+        return [Removal(each.delivery, each.takes_changed) for each in both] if reading == "update" else both
+
+    def replace_days_of(self, overlaps: Collection[Overlap]) -> None:
+        """For a delivery that is known to be a correction of these, whatever its rows show."""
+        self.restated = [Removal(each.number, from_day=each.first_shared_day) for each in overlaps]
+        self.touched, self.hold_reasons = [], []
+
+    def _repeats_most_of(self, overlap: Overlap) -> bool:
+        if 2 * (overlap.repeated + overlap.moved) > overlap.shared:
+            return True
+        # A small shop's export that has grown by a day, and still has every id.
+        has_every_id = self.comparison.uses_ids and overlap.repeated + overlap.changed + overlap.moved == overlap.shared
+        is_likely = overlap.number in self._namesakes or 2 * overlap.repeated == overlap.shared
+        is_only_one = len(self.comparison.overlaps) == 1 and overlap.shared > 0
+        return has_every_id and is_likely and is_only_one and self._goes_further(overlap)
+
+    def _is_version_of(self, overlap: Overlap) -> bool:
+        """It has the earlier delivery's name, scopes and days, and not only new ids."""
+        earlier, profile = self._filed[overlap.number], self._values.profile
+        has_known_ids = overlap.repeated + overlap.changed + overlap.moved + overlap.mended > 0
+        return (
+            overlap.number in self._namesakes
+            and earlier.rows.keys() == self._new.rows.keys()
+            and profile(earlier).scopes == profile(self._new).scopes
+            and (has_known_ids or not self.comparison.uses_ids)
+        )
+
+    def _is_start_of(self, overlap: Overlap) -> bool:
+        if not overlap.its_last_row_is_gone:
+            return False
+        if overlap.only_its_end_is_gone and overlap.repeated and not self.comparison.fresh:
+            return True
+        earlier, new = self._journal.file(self._journal[overlap.number]), self._journal.file(self._new.delivery)
+        return earlier.is_at_hand and new.is_at_hand and is_start_of(earlier.path, new.path)
+
+    def _restating(self, overlap: Overlap) -> Removal:
+        return Removal(
+            overlap.number,
+            from_day=overlap.first_shared_day + ONE_DAY * self._starts_within_a_day(overlap),
+            takes_rescoped=overlap.is_rescoped and (self.comparison.uses_ids or self._is_only_edited(overlap)),
+            is_whole=overlap.number in self.cut or self._may_move_the_rest(overlap),
+        )
+
+    def _hold_reasons(self, overlap: Overlap, *, is_by_name: bool) -> Iterator[str]:
+        comparison, name = self.comparison, self._journal[overlap.number].name
+        if overlap.beyond_span:
+            yield f"{name} has {counted(overlap.beyond_span, 'row')} on days that it covers only in part"
+        if overlap.before_its_start and not self._starts_within_a_day(overlap):
+            yield f"it lacks the first {counted(overlap.before_its_start, 'row')} of {name} on {min(self._new.stamps)}"
+        if self._may_move_the_rest(overlap) and (comparison.uses_ids or not self._is_only_edited(overlap)):
+            yield f"it may have moved {counted(overlap.on_other_days, 'row')} of {name} from days that it lacks"
+        if is_by_name and comparison.uses_times and not overlap.repeated:
+            yield f"it has the name and days of the earlier {name}, but none of its rows"
+        has_evidence = comparison.uses_ids or comparison.uses_times or overlap.has_unchanged_day
+        if not (has_evidence or self._is_version_of(overlap)) and comparison.is_coincidence(overlap):
+            yield f"most rows of {name} are in it too, but they have no ids and may match by chance"
+
+    def _touch(self, overlap: Overlap, *, by_name: bool) -> None:
+        """For a delivery that the new one does not restate."""
+        name, is_alone, uses_ids = self._journal[overlap.number].name, not self.restated, self.comparison.uses_ids
+        # Ids that it shares with the delivery that it restates are no claim on this one's rows.
+        changed = overlap.changed if is_alone else overlap.changed_here_only
+        is_certain = overlap.repeated + overlap.moved + overlap.mended > 0
+        is_late = overlap.offered < sum(each.shared for each in self.comparison.overlaps) and self._goes_further(
+            overlap
+        )
+        may_be_replaced = self._speaks_for_its_days or (is_alone and overlap.number in self._namesakes and not is_late)
+        hold_reason = ""
+        if changed:
+            hold_reason = f"it has other values for {counted(changed, 'row')} of {name} with the same id"
+        elif not by_name:
+            return
+        elif overlap.repeated_without_id:
+            hold_reason = f"it repeats only {overlap.repeated:,} of {name}'s {overlap.shared:,} rows on its days"
+        elif may_be_replaced and not uses_ids:
+            hold_reason = f"it has other rows than the earlier {name} on a day that both cover"
+        elif not is_certain and 2 * overlap.twins > overlap.shared:
+            hold_reason = f"it repeats rows that both {name} and another delivery have"
+        elif not is_certain:
+            return
+        by_day = not uses_ids and (is_alone or may_be_replaced or overlap.twins)
+        self.touched.append(Removal(overlap.number, bool(changed), overlap.first_shared_day if by_day else None))
+        self.hold_reasons += filter(None, [hold_reason])
+
+    def _goes_further(self, overlap: Overlap) -> bool:
+        return max(self._new.stamps) > max(self._filed[overlap.number].rows)
+
+    def _is_only_edited(self, overlap: Overlap) -> bool:
+        """Without ids, equal values show that a row has moved only if nothing else has changed."""
+        return self.comparison.fresh == overlap.gone and not self._goes_further(overlap)
+
+    def _may_move_the_rest(self, overlap: Overlap) -> bool:
+        """Every row of the days that it lacks turns up among its new rows, and no window has slid past them."""
+        all_turn_up = 0 < overlap.on_other_days == overlap.turning_up <= self.comparison.fresh
+        return all_turn_up and not self._goes_further(overlap)
+
+    def _starts_within_a_day(self, overlap: Overlap) -> bool:
+        """As a sliding export of the last so many hours does. A single missing row could as well be a void."""
+        return overlap.before_its_start > 1 and min(self._new.stamps) > min(self._filed[overlap.number].rows)

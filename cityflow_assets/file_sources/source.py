@@ -1,0 +1,203 @@
+"""A landing folder as the source of a raw table. Each file name is a part of its days."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import duckdb
+
+from cityflow_assets.days import day_range
+from cityflow_assets.deliveries.intake import receive
+from cityflow_assets.deliveries.journal import Journal, tied_days
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.file_sources.filing import Filed, Stamp
+from cityflow_assets.file_sources.holdings import Holdings, StoredRows
+from cityflow_assets.file_sources.intake import RowIntake
+from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of, read, transformed
+from cityflow_assets.file_sources.references import PythonIn
+from cityflow_assets.file_sources.spec import SourceSpec
+from cityflow_assets.log import log
+from cityflow_assets.model.batch import WHOLE, Slot
+from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.tables import Table
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.warehouse.ledger import Ledger, digest
+from cityflow_assets.warehouse.steps import Build, Handover, Receipt, Request, Source, Unsettled
+from cityflow_assets.warehouse.store import Store
+
+READER_VERSION = "3"
+"""Raise it when the same file would give other rows."""
+NO_ROWS = "no rows"
+
+
+class LandedRows(Source):
+    """A subclass, named as `source` in a spec, can override `parse`, `version` and `fetch`."""
+
+    needs_whole_ledger = False
+
+    def __init__(self, spec: SourceSpec, folder: Path, table: Table) -> None:
+        self.spec, self.table = spec, table
+        self.transform = PythonIn(folder, spec.transform) if spec.transform else None
+        self.code = digest(READER_VERSION, self.transform.version if self.transform else "", str(spec.date))
+        self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
+        self._reviews: WeakKeyDictionary[Ledger, RowIntake] = WeakKeyDictionary()
+        self._loading: WeakKeyDictionary[Ledger, Holdings] = WeakKeyDictionary()
+        self._latest: Holdings | None = None
+        layout_of(spec)
+        if not self.transform and not spec.source and any(column.computed for column in spec.columns):
+            raise CityFlowError("A computed column needs a transform.")
+
+    def version(self, settings: Settings) -> str:
+        """Changes whenever `parse` may give other rows for the same file."""
+        return digest(self.code, repr(layout_of(self.spec, settings)), *(each.type for each in self.spec.columns))
+
+    def parse(self, file: LandedFile, settings: Settings) -> Parsed:
+        computed_date = any(each.computed and each.name == self.spec.date for each in self.spec.columns)
+        parsed = read(file, layout_of(self.spec, settings), None if computed_date else self.spec.date)
+        if not self.transform:
+            return parsed
+        rows = partial(transformed, parsed.path, file.name, self.spec, self.transform)
+        path = derived(file, self.spec, self.version(settings), rows)
+        return replace(parsed, path=path, dated=parsed.dated or computed_date)
+
+    def landing(self, settings: Settings) -> Landing:
+        return Landing(settings, self.spec.name)
+
+    def matches(self, name: str) -> bool:
+        return any(fnmatchcase(each.lower(), self.spec.path.lower()) for each in (name, name.rpartition("/")[2]))
+
+    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
+        return [file.name for file in self.landing(settings).files() if not self.matches(file.name)]
+
+    def receive(self, store: Store, handover: Handover) -> Receipt:
+        return receive(self.spec.name, store.settings, partial(self._review, store, handover))
+
+    def provide(self, request: Request) -> None:
+        """A subclass's `fetch` may simply put files into the landing folder."""
+
+        def states() -> dict[str, object]:
+            return {file.name: file.state for file in self.landing(request.settings).files()}
+
+        if self.fetches:
+            before = states()
+            self.fetch(request)
+            if states() != before:
+                self.receive(request.store, Handover())
+
+    def intake(self, store: Store, handover: Handover) -> RowIntake:
+        return RowIntake(self, store.settings, partial(self._stored_rows, store), handover)
+
+    def holdings(self, settings: Settings, journal: Journal, stored: StoredRows) -> Holdings:
+        earlier = (
+            self._latest if self._latest and self._latest.journal.landing.folder == journal.landing.folder else None
+        )
+        self._latest = Holdings(self, settings, journal, stored, earlier)
+        return self._latest
+
+    def forget(self, settings: Settings) -> None:
+        self._latest = None
+        self.landing(settings).remember("contents", {})
+
+    def standing(self, request: Request | Build) -> Holdings:
+        """A transaction loads only what is recorded. A plan also counts the files that the next run will take in."""
+        if isinstance(request, Request) and request.db is None:
+            return self._reviewed(request).holdings
+        if request.ledger not in self._loading:
+            journal = Journal(self.landing(request.settings))
+            self._loading[request.ledger] = self.holdings(request.settings, journal, partial(nullcontext, request.db))
+        return self._loading[request.ledger]
+
+    def unsettled(self, request: Request) -> Unsettled:
+        return self._reviewed(request).unsettled()
+
+    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
+        return tied_days(self.spec.name, settings)
+
+    def days(self, request: Request) -> Collection[date]:
+        holdings = self.standing(request)
+        days = {day for day, filed in holdings.by_day.items() if filed} | request.ledger.days(self.table)
+        if not days:
+            # Files that hold just a header stand for a day without rows.
+            days = {each.day_of_file for each in holdings.filed.values()}
+        return day_range(min(days), max(days)) if days else ()
+
+    def contents(self, request: Request) -> dict[Slot, str]:
+        holdings = self.standing(request)
+        holdings.require_one_currency()
+        contents: dict[Slot, str] = {}
+        for day in request.days:
+            stamps: dict[Slot, list[str]] = {}
+            for _, filed in sorted(holdings.by_day.get(day, {}).items()):
+                stamps.setdefault(Slot(day, filed.delivery.name), []).append(filed.stamps[day])
+            stored = request.ledger.entries(self.table, day)
+            contents |= dict.fromkeys(stored or ([] if stamps else [Slot(day)]), NO_ROWS)
+            contents |= {slot: "; ".join(each) for slot, each in stamps.items()}
+            for slot, entry in stored.items():
+                if entry.row_count and entry.inputs.source != contents[slot]:
+                    self._require_record(holdings.journal, slot, entry.inputs.source)
+        return contents
+
+    def files(self, build: Build) -> list[str]:
+        return [part for part in build.batch.parts if part != WHOLE]
+
+    def count(self, build: Build, table: Table, day: date | None) -> int:
+        assert day
+        return sum(filed.rows[day] for filed in self._filed(build, day))
+
+    def rows_moved(self, build: Build, slot: Slot) -> bool:
+        # Only a recorded delivery takes rows away, and that was judged when it arrived.
+        return True
+
+    def select(self, build: Build) -> Query:
+        days = [(filed, day) for day in build.batch.days for filed in self._filed(build, day)]
+        if not days:
+            return Query(f"select * from {self.table.sql_name} limit 0")
+        for filed, day in days:
+            if (filed.contents.warnings or filed.contents.notes) and day == min(filed.stamps):
+                for note in filed.contents.notes:
+                    log.info("%s", note)
+                for warning in filed.contents.warnings:
+                    log.warning("%s", warning)
+        return Query("select * exclude (source_delivery) from delivered", delivered=self.standing(build).rows(days))
+
+    def _filed(self, build: Build, day: date) -> list[Filed]:
+        parts = build.notes.get("parts") or build.notes.setdefault("parts", set(build.batch.parts))
+        return [each for each in self.standing(build).by_day.get(day, {}).values() if each.delivery.name in parts]
+
+    def _reviewed(self, request: Request) -> RowIntake:
+        if request.ledger not in self._reviews:
+            has_rows = request.ledger.row_count(self.table) > 0
+            self._reviews[request.ledger] = self._review(request.store, Handover(), may_have_rows=has_rows)
+        return self._reviews[request.ledger]
+
+    def _review(self, store: Store, handover: Handover, *, may_have_rows: bool = True) -> RowIntake:
+        intake = self.intake(store, handover)
+        if may_have_rows:
+            intake.adopt_stored_rows()
+        intake.review()
+        return intake
+
+    def _require_record(self, journal: Journal, slot: Slot, stored_source: str) -> None:
+        """Or an older copy of the landing folder would take newer rows away."""
+        recorded = {each.landed_at for each in journal.namesakes(slot.part)}
+        if any(stamp.landed_at not in recorded for stamp in Stamp.parse(stored_source)):
+            raise CityFlowError(
+                f"{self.table.name} has rows of {slot.part} that {journal.landing.folder} has no record of. Restore a "
+                "newer copy of that folder, or move the warehouse away to build it anew from this one."
+            )
+
+    @contextmanager
+    def _stored_rows(self, store: Store) -> Iterator[Connection | None]:
+        with store.read() if store.exists() else nullcontext() as db:
+            try:
+                if db:
+                    db.execute(f"from {self.table.sql_name} limit 0")
+            except duckdb.CatalogException:
+                db = None
+            yield db

@@ -1,0 +1,109 @@
+"""What a `defs.yaml` may say. docs/your-own-source.md explains each attribute."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.tables import Strategy
+from cityflow_assets.settings.deliveries import DeliveryRules
+from cityflow_assets.settings.reading import ReadingRules
+
+Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class ColumnSpec(Spec):
+    name: Name
+    type: str = "VARCHAR"
+    description: str = ""
+    not_null: bool = False
+    unique: bool = False
+    non_negative: bool = False
+    accepted_values: list[str | int | bool] = []
+
+
+class FileColumnSpec(ColumnSpec):
+    aliases: list[str] = []
+    vague_name: bool = False
+    required: bool = False
+    prose: bool = False
+    span: tuple[int, int] | None = None
+    computed: bool = False
+    ignore_case: bool = False
+
+
+class CheckSpec(Spec):
+    name: Name
+    sql: str
+    description: str = "The check's SELECT returns no rows."
+    blocking: bool = True
+
+
+class TableSpec(Spec):
+    description: str = ""
+    key: list[Name] = []
+    totals: list[Name] = []
+    checks: list[CheckSpec] = []
+
+
+class ReportSpec(TableSpec):
+    name: str
+    columns: list[ColumnSpec]
+    sql: str | None = None
+    python: str | None = None
+    day: Name | None = None
+    strategy: Strategy | None = None
+    incremental_key: Name | None = None
+    reconciles: dict[Name, Name] = {}
+    ranking: tuple[Name, Name] | None = None
+    view: bool = False
+    helper: bool = False
+    settings: list[str] = []
+
+
+class ExportSpec(Spec):
+    sql: str
+    title: str = ""
+
+
+class SourceSpec(TableSpec, ReadingRules, DeliveryRules):
+    name: Name
+    columns: list[FileColumnSpec]
+    table: Name | None = None
+    path: str = "*"
+    format: str | None = None
+    header: bool = True
+    member: str | None = None
+    one_currency: bool = False
+    date: Name | None = None
+    day: Name = "day"
+    key_spans_rows: bool = False
+    scope: Name | None = None
+    rules: dict[str, str] = {}
+    transform: str | None = None
+    source: str | None = None
+    lag_days: int = 2
+    reports: list[ReportSpec] = []
+    exports: dict[Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*\.(csv|txt)$")], ExportSpec] = {}
+
+
+class _Document(Spec):
+    type: Literal["cityflow_assets.components.FileSource"]
+    attributes: SourceSpec
+
+
+def read_spec(file: Path) -> SourceSpec:
+    try:
+        document = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return _Document.model_validate(document).attributes
+    except yaml.YAMLError as error:
+        raise CityFlowError(f"It is not valid YAML ({' '.join(str(error).split())}).") from None
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        raise CityFlowError(f"{'.'.join(map(str, mistake['loc'])) or 'The document'}: {mistake['msg']}.") from None

@@ -1,0 +1,60 @@
+"""Splits a file source's raw rows into rejected and validated ones. Keys are compared within a delivery only."""
+
+from datetime import date
+
+from cityflow_assets.file_sources.row_values import has_whole_key, key_of
+from cityflow_assets.file_sources.spec import SourceSpec
+from cityflow_assets.model.query import Query, quoted
+from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.steps import Build, Step
+
+ROW = "source_file, landed_at, source_row"
+
+
+def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table) -> Step:
+    judged = _judged(spec, raw)
+    replaced = Query.from_file(
+        __file__, "superseded_rows" if spec.key_spans_rows else "repeated_rows", keyed=_keyed(spec, judged)
+    )
+    broken = f"select {_columns(rejected)} from judged where reason is not null"
+    replaced_too = f"{broken} union all select {_columns(rejected)} from {raw.alias} join replaced using ({ROW})"
+
+    def rejected_rows(build: Build) -> Query:
+        days = _days_with_several_exports(build, raw) if spec.key_spans_rows else list(build.batch.days)
+        sql = replaced_too if spec.key and days else broken
+        return Query(sql, judged=judged, replaced=replaced.given(searched_days=days))
+
+    kept = f"select {_columns(validated)} from {raw.alias} anti join {rejected.alias} using ({ROW})"
+    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=replaced.text)
+
+
+def _judged(spec: SourceSpec, raw: Table) -> Query:
+    rules = {f"{column.name} is empty": f"{quoted(column.name)} is null" for column in spec.columns if column.required}
+    # Reasons stand in the SQL itself, so that rewording one rebuilds the rows.
+    cases = [f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in (rules | spec.rules).items()]
+    return Query(f"select *, coalesce({', '.join(['problem', *cases])}) as reason from {raw.alias}")
+
+
+def _keyed(spec: SourceSpec, judged: Query) -> Query:
+    """The rows that break no rule and have a whole key."""
+    return Query(
+        f"select {quoted(spec.day)} as key_day, {key_of(spec)} as key_values, source_member, {ROW}"
+        f" from judged where reason is null and {has_whole_key(spec)}",
+        judged=judged,
+    )
+
+
+def _days_with_several_exports(build: Build, raw: Table) -> list[date]:
+    """Only an archive or a workbook has several, so most days are spared the search for superseded rows."""
+    day = quoted(str(raw.day))
+    exports = f"select distinct {day}, landed_at, source_member from {raw.alias} where source_member is not null"
+    days = build.bind(Query(f"select distinct {day} from ({exports}) group by {day}, landed_at having count(*) > 1"))
+    return [row[0] for row in days.run(build.db).fetchall()]
+
+
+def _columns(table: Table) -> str:
+    return ", ".join(map(quoted, table.column_names))
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

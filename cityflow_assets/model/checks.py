@@ -1,0 +1,232 @@
+"""The kinds of check that a table can declare. Each gives a verdict per day."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from cityflow_assets.days import today
+from cityflow_assets.model.query import Query, quoted
+
+if TYPE_CHECKING:
+    from cityflow_assets.model.tables import Table
+    from cityflow_assets.warehouse.audit import Audit
+
+EMPTYING_ADVICE = "If the stored rows are meant to go, run with --allow-empty."
+COMPARED_DAYS = 28
+"""How far before and after a day `UsualRows` looks."""
+FEWEST_DAYS_TO_COMPARE = 3
+"""With three, one odd day does not move the median."""
+FEWEST_ROWS_TO_COMPARE = 10
+"""Smaller counts halve or double by chance."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    figures: Mapping[str, Any]
+    excused: bool = False
+    """This failure only warns, even if the check is blocking."""
+    advice: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Check(ABC):
+    name: str
+    description: str
+    blocking: bool = field(default=True, kw_only=True)
+
+    @abstractmethod
+    def judge(self, audit: Audit, day: date | None) -> Verdict: ...
+
+    def offenders(self, table: Table) -> Query | None:
+        """Rows that show a failure, selected from `audited`."""
+        return None
+
+    def sample(self, table: Table) -> Query | None:
+        """The rows to show to the user."""
+        return self.offenders(table)
+
+
+@dataclass(frozen=True, eq=False)
+class NoRowWhere(Check):
+    """Counted in the one scan that measures the table, so it costs next to nothing."""
+
+    condition: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        count = audit.written(day)[self.name]
+        return Verdict(count == 0, {"failing_rows": count})
+
+    def offenders(self, table: Table) -> Query:
+        return Query(f"select * from audited where {self.condition}", **self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class NoRowsFrom(Check):
+    """Fails for each row that a SELECT returns. Without the day column, a row fails every day."""
+
+    select: Query
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        count = audit.offender_count(self, day)
+        return Verdict(count == 0, {"failing_rows": count})
+
+    def offenders(self, table: Table) -> Query:
+        return self.select
+
+
+@dataclass(frozen=True, eq=False)
+class Unique(NoRowsFrom):
+    columns: tuple[str, ...]
+
+    def sample(self, table: Table) -> Query:
+        """A private table's repeated values are not shown, so the rows that have them are pointed out."""
+        if not table.is_private:
+            return self.select
+        same = " and ".join(f"audited.{name} is not distinct from repeats.{name}" for name in map(quoted, self.columns))
+        return Query(f"select * from audited semi join repeats on {same}", repeats=self.select)
+
+
+@dataclass(frozen=True, eq=False)
+class HasRows(Check):
+    name: str = "has_rows"
+    description: str = "Each day has rows, and no stored rows are replaced by nothing."
+    may_be_empty: bool = False
+    """A day that never had rows, such as a closed shop's, only warns."""
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        rows = audit.written(day)["row_count"] + audit.rows_kept(day)
+        emptied = audit.rows_emptied(day)
+        figures = {"row_count": rows} | ({"stored_rows_that_would_be_lost": emptied} if emptied else {})
+        excused = audit.allow_empty or (not emptied and (self.may_be_empty or audit.accepted_as_empty(day)))
+        return Verdict(rows > 0 and not emptied, figures, excused, EMPTYING_ADVICE if emptied else "")
+
+
+@dataclass(frozen=True, eq=False)
+class UsualRows(Check):
+    """Usual is the median of the same weekday in the weeks around. Empty days are left to `HasRows`."""
+
+    name: str = "usual_row_count"
+    description: str = "A day has between half and twice the usual rows for its weekday."
+    blocking: bool = field(default=False, kw_only=True)
+    by_part: bool = field(default=False, kw_only=True)
+    """Compare each part by itself, rather than all parts of a day together."""
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        unfinished = today()
+        if day is None or day >= unfinished:
+            return Verdict(True, {})
+        same_weekday = (day + timedelta(offset) for offset in range(-COMPARED_DAYS, COMPARED_DAYS + 1, 7) if offset)
+        others = [other for other in same_weekday if other < unfinished]
+        for part in audit.parts if self.by_part else (None,):
+            rows = audit.rows_after_load(day, part)
+            counts = [count for other in others if (count := audit.rows_after_load(other, part))]
+            if not rows or len(counts) < FEWEST_DAYS_TO_COMPARE:
+                continue
+            usual = median(counts)
+            if max(rows, usual) >= FEWEST_ROWS_TO_COMPARE and not usual / 2 <= rows <= usual * 2:
+                return Verdict(False, ({"part": part} if part else {}) | {"row_count": rows, "usual": round(usual)})
+        return Verdict(True, {})
+
+
+@dataclass(frozen=True, eq=False)
+class KeepsRows(Check):
+    """For a table downstream of a `HasRows(may_be_empty=True)` one, which has already warned of empty days."""
+
+    rejected: Table = field(kw_only=True)
+    harmless: tuple[str, ...] = field(default=(), kw_only=True)
+    name: str = "keeps_rows"
+    description: str = "Stored rows are not replaced by nothing because every new row is rejected."
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        emptied = audit.rows_emptied(day)
+        lost = emptied if emptied and audit.offender_count(self, day) else 0
+        return Verdict(not lost, {"stored_rows_that_would_be_lost": lost}, audit.allow_empty, EMPTYING_ADVICE)
+
+    def offenders(self, table: Table) -> Query:
+        return _faults(self.rejected.alias, self.harmless)
+
+
+@dataclass(frozen=True, eq=False)
+class MatchesSource(Check):
+    name: str = "source_rows_reconcile"
+    description: str = "As many rows are stored as a separate count finds in the source files."
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        stored, counted = audit.written(day)["row_count"], audit.source_rows(day)
+        return Verdict(stored == counted, {"row_count": stored, "source_rows": counted})
+
+
+@dataclass(frozen=True, eq=False)
+class Reconciles(Check):
+    """Sums of this table, and of the table `plus` written with it, equal those recorded for `source`."""
+
+    source: Table
+    figures: Mapping[str, str]
+    """From a name among this table's `totals`, or `row_count`, to its counterpart in `source`."""
+    plus: Table | None = None
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        upstream = audit.upstream(self.source, day)
+        passed = True
+        figures: dict[str, Any] = {}
+        for own, theirs in self.figures.items():
+            found = audit.written(day)[own] + (audit.written(day, self.plus)[own] if self.plus else 0)
+            expected = upstream.get(theirs, 0)
+            passed &= found == expected
+            figures |= {own: found, f"{self.source.alias}_{theirs}": expected}
+        return Verdict(passed, figures)
+
+
+@dataclass(frozen=True, eq=False)
+class RejectRate(Check):
+    source: Table = field(kw_only=True)
+    name: str = "reject_rate"
+    description: str = "A day's share of rejected rows is at most the max_reject_rate setting."
+    blocking: bool = field(default=False, kw_only=True)
+    harmless: tuple[str, ...] = field(default=(), kw_only=True)
+    """The starts of reasons that say nothing against the file, and are not counted."""
+
+    def judge(self, audit: Audit, day: date | None) -> Verdict:
+        rejected, read = audit.written(day)["row_count"], audit.upstream(self.source, day).get("row_count", 0)
+        if rejected and self.harmless:
+            rejected = audit.offender_count(self, day)
+        rate = rejected / read if read else 0
+        limit = audit.settings.max_reject_rate
+        return Verdict(rate <= limit, {"rejected": rejected, "read": read, "limit": limit})
+
+    def offenders(self, table: Table) -> Query:
+        return _faults("audited", self.harmless)
+
+
+def _faults(rejected: str, harmless: Sequence[str]) -> Query:
+    starts = "list_filter($harmless::varchar[], lambda start: starts_with(reason::varchar, start))"
+    return Query(f"select * from {rejected} where {starts} = []", harmless=list(harmless))
+
+
+def not_null(*columns: str, name: str = "values_not_null") -> Check:
+    condition = " or ".join(f"{quoted(column)} is null" for column in columns)
+    return NoRowWhere(name, f"No null in {', '.join(columns)}.", condition)
+
+
+def non_negative(*columns: str, name: str = "counts_not_negative") -> Check:
+    condition = " or ".join(f"{quoted(column)} < 0" for column in columns)
+    return NoRowWhere(name, f"Nothing below zero in {', '.join(columns)}.", condition)
+
+
+def accepted_values(column: str, values: Sequence[Any]) -> Check:
+    name = f"{column}_accepted"
+    condition = f"not list_contains(${name}, {quoted(column)})"
+    return NoRowWhere(name, f"{column} is one of {', '.join(map(str, values))}.", condition, {name: list(values)})
+
+
+def unique(*columns: str, name: str = "values_unique") -> Check:
+    key = ", ".join(map(quoted, columns))
+    repeats = Query(f"select {key}, count(*) as repeats from audited group by {key} having count(*) > 1")
+    return Unique(name, f"No two rows share {', '.join(columns)}.", repeats, columns)

@@ -1,0 +1,136 @@
+"""A table is declared once. Its DDL, checks, UI schema and data dictionary all derive from that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.checks import Check, not_null, unique
+from cityflow_assets.model.query import Query, quoted
+
+Strategy = Literal["time_interval", "table", "create+replace", "append", "merge", "delete+insert"]
+WHOLE_TABLE_STRATEGIES = ("table", "create+replace")
+
+
+def enum(values: Iterable[str]) -> str:
+    """Four times quicker to write than text, even if all null. In alphabetical order, it also sorts as text does."""
+    return f"ENUM({', '.join(map(repr, sorted(values)))})"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    description: str
+    parts: tuple[str, ...] = ()
+    """If only these parts have the column, it is added with their first load: nulls take time to write."""
+    compression: str = ""
+    """A DuckDB method. Naming one spares a large table the trial of them all, a quarter of its write."""
+    usual: tuple[str, ...] = ()
+    """Text that is nearly always null or one of these is stored as an ENUM, until a load brings another value."""
+    on_demand: bool = False
+    """It is added with the first load whose source names it as `unusual`. Other loads neither write nor track it."""
+
+    @property
+    def narrow_type(self) -> str:
+        return enum(self.usual) if self.usual else self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    """`schema.table`. The asset's key is `schema/table`."""
+    description: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    """Columns that identify a row. They are checked to be non-null and unique."""
+    key_is_sequence: bool = False
+    """The key counts source rows, so the costly search for repeats is left out."""
+    day: str | None = None
+    """The partition column."""
+    monthly: bool = False
+    """`day` holds a month's first day, and a load of any day replaces its whole month."""
+    part: str | None = None
+    """A column that splits each day into parts that are loaded independently."""
+    totals: tuple[str, ...] = ()
+    """Columns whose daily sums are recorded with each load, to reconcile and to plot."""
+    checks: tuple[Check, ...] = ()
+    strategy: Strategy = "time_interval"
+    incremental_key: str | None = None
+    """The column whose values `delete+insert` replaces."""
+    view: Query | None = None
+    """Makes this a view over other tables, which costs nothing to keep up to date."""
+    companion: bool = False
+    """Written along with an asset's own table, without being an asset."""
+    ranking: tuple[str, str] | None = None
+    """A label column and a number column, whose sums by label the UI and the report page chart."""
+    public: bool = False
+    """The rows are open data, so Dagster's history may show them even in a raw or validated table."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(raw|validated|reports|meta)\.[a-z_][a-z0-9_]*", self.name):
+            raise CityFlowError(f"{self.name!r} must be raw., validated. or reports. and a snake_case name.")
+        named = {
+            *self.key,
+            *self.totals,
+            self.day,
+            self.part,
+            self.incremental_key,
+            *(self.ranking or ()),
+        } - {None}
+        if missing := named - set(self.column_names):
+            raise CityFlowError(f"{self.name} has no column {', '.join(sorted(map(str, missing)))}.")
+        if repeated := {name for name in self.column_names if self.column_names.count(name) > 1}:
+            raise CityFlowError(f"{self.name} has more than one column {', '.join(sorted(repeated))}.")
+        if self.strategy == "merge" and not self.key:
+            raise CityFlowError(f"{self.name} needs a key for the strategy merge.")
+        if self.strategy == "delete+insert" and not self.incremental_key:
+            raise CityFlowError(f"{self.name} needs an incremental_key for the strategy delete+insert.")
+
+    @property
+    def schema(self) -> str:
+        return self.name.split(".")[0]
+
+    @property
+    def short_name(self) -> str:
+        return self.name.split(".")[1]
+
+    @property
+    def is_private(self) -> bool:
+        """Whether Dagster's history, from which nothing can be removed, may show only where its rows are."""
+        return self.schema in ("raw", "validated") and not self.public
+
+    @property
+    def sql_name(self) -> str:
+        return f"{self.schema}.{quoted(self.short_name)}"
+
+    @property
+    def alias(self) -> str:
+        """The name under which a SELECT sees just the rows being built: `raw_trips` for `raw.trips`."""
+        return self.name.replace(".", "_")
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, name: str) -> Column:
+        """For a downstream table that carries a column over unchanged."""
+        return self.columns[self.column_names.index(name)]
+
+    def columns_absent_from(self, parts: Collection[str], unusual: Collection[str] = ()) -> list[Column]:
+        return [
+            each
+            for each in self.columns
+            if (each.parts and not set(each.parts) & set(parts)) or (each.on_demand and each.name not in unusual)
+        ]
+
+    @cached_property
+    def all_checks(self) -> tuple[Check, ...]:
+        if not self.key:
+            return self.checks
+        repeats = () if self.key_is_sequence else (unique(*self.key, name="keys_unique"),)
+        return (not_null(*self.key, name="keys_not_null"), *repeats, *self.checks)

@@ -1,0 +1,1 @@
+"""Shows pipelines to Dagster: their assets and checks, the IO manager, and the driver of runs."""

@@ -1,0 +1,158 @@
+"""What the Dagster UI shows of a table: its schema, each day's figures, a preview and check results."""
+
+import re
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from html import escape
+from math import isfinite
+from typing import Any
+
+import dagster as dg
+import duckdb
+
+from cityflow_assets.days import describe_days
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection, Query, quoted, records
+from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.audit import Finding
+from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.warehouse.ledger import Ledger, add_up
+from cityflow_assets.warehouse.privacy import places_only
+
+PREVIEW_ROWS = 10
+ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."
+
+# Dagster hands an IO manager only an input's key, and metadata must be serializable.
+_tables: dict[dg.AssetKey, Table] = {}
+
+
+def asset_key(table: Table) -> dg.AssetKey:
+    key = dg.AssetKey([table.schema, table.short_name])
+    _tables[key] = table
+    return key
+
+
+def declared_table(key: dg.AssetKey) -> Table:
+    return _tables[key]
+
+
+def declared(table: Table) -> dict[str, Any]:
+    columns = [
+        dg.TableColumn(
+            column.name,
+            column.type.split("(")[0] if column.type.startswith("ENUM") else column.type,
+            column.description,
+            dg.TableColumnConstraints(nullable=column.name not in table.key),
+        )
+        for column in table.columns
+    ]
+    return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+
+
+def figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
+    """A day's own row count and totals. The UI plots such numbers across partitions."""
+    sums = add_up(entry.figures for entry in ledger.entries(table, day).values())
+    row_count = {"dagster/partition_row_count" if day else "dagster/row_count": sums.pop("row_count", 0)}
+    return row_count | {name: float(value) if isinstance(value, Decimal) else value for name, value in sums.items()}
+
+
+def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
+    """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
+    shown = Batch((day,) if day else ()).rows(table)
+    hidden = {"chart_bars", *(column.name for column in table.columns_absent_from(()))}
+    try:
+        found = records(Query(_top_rows(table), shown=shown).run(db))
+    except duckdb.Error as error:
+        # This may be the first query to work out all of a view's columns.
+        if not table.view or is_machine_trouble(error):
+            raise
+        raise CityFlowError(f"The view {table.name} cannot be read: {str(error).splitlines()[0]}") from error
+    if table.is_private and found:
+        places = places_only(found)
+        return {"preview": markdown_table(places) if places else dg.MetadataValue.md(ROWS_NOT_SHOWN)}
+    preview = markdown_table([{name: value for name, value in row.items() if name not in hidden} for row in found])
+    if not (table.ranking and found):
+        return {"preview": preview}
+    title = " by ".join(reversed(table.ranking)) + (f", {day}" if day else "")
+    return {"chart": bar_chart(title, found[0]["chart_bars"] or []), "preview": preview}
+
+
+def _top_rows(table: Table) -> str:
+    """The bars, which are the largest sums or the latest dates, come with the rows: a view is worked out once."""
+    if not table.ranking:
+        return f"select * from shown limit {PREVIEW_ROWS}"
+    label, number = map(quoted, table.ranking)
+    order = "label" if table.column(table.ranking[0]).type == "DATE" else "total"
+    text = label
+    if order == "label" and "is_complete" in table.column_names:
+        text = f"concat({label}, if(bool_and(is_complete::boolean), '', ' (partly loaded)'))"
+    return f"""
+        with kept as materialized (from shown),
+        sums as (select {text} as label, coalesce(sum({number}), 0) as total from kept group by {label})
+        select *, (select max_by((label, total), {order}, {PREVIEW_ROWS}) from sums) as chart_bars
+        from kept order by {number} desc nulls last limit {PREVIEW_ROWS}
+    """
+
+
+def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:
+    """A small SVG image, which is the only kind of chart that the UI's Markdown shows.
+
+    It is narrow, with the texts above the bars, since the UI's table cuts off what does not fit its cell.
+    """
+    longest = max((abs(value) for _, value in bars if isfinite(value)), default=0) or 1
+    shapes = [f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>']
+    for index, (label, value) in enumerate(bars):
+        top, width = 42 + 34 * index, round(340 * abs(value) / longest) if isfinite(value) else 0
+        number = f"{round(value, 4) if isinstance(value, float) else value:,}"
+        shapes.append(
+            f'<text x="10" y="{top}">{escape(_short(label, 54 - len(number)))}</text>'
+            f'<text x="350" y="{top}" text-anchor="end">{number}</text>'
+            f'<rect x="10" y="{top + 5}" width="{width}" height="10" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>'
+        )
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="360" height="{34 + 34 * len(bars)}" font-size="12"'
+        f' font-family="sans-serif"><rect width="100%" height="100%" fill="#fff"/>{"".join(shapes)}</svg>'
+    )
+    return dg.MetadataValue.md(f"![Bar chart](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")
+
+
+def check_result(finding: Finding | None) -> dict[str, Any]:
+    """The arguments of an `AssetCheckResult`. Without a finding, every day was up to date."""
+    if finding is None:
+        return {"passed": True, "description": "Nothing was rebuilt, so the earlier verdicts stand."}
+    metadata: dict[str, Any] = {"days_checked": sum(day is not None for day in finding.verdicts)}
+    if not finding.failed:
+        return {"passed": True, "metadata": metadata}
+    metadata["failed_days"] = describe_days((day for day in finding.failed if day), most=100)
+    by_day = [{"day": day, **verdict.figures} for day, verdict in finding.failed.items()]
+    metadata["sample_rows"] = markdown_table(finding.sample or by_day[:PREVIEW_ROWS])
+    severity = dg.AssetCheckSeverity.ERROR if finding.blocks else dg.AssetCheckSeverity.WARN
+    return {"passed": False, "metadata": metadata, "severity": severity, "description": finding.describe()}
+
+
+def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
+    if not rows:
+        return dg.MetadataValue.md("No rows.")
+    names = list(rows[0])
+    lines = [
+        map(_cell, names),
+        ["---"] * len(names),
+        *([_cell(row.get(name)) for name in names] for row in rows),
+    ]
+    return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str | list | dict):
+        return "" if value is None else str(value)
+    # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
+
+
+def _short(value: object, most: int) -> str:
+    """One line, without the control characters that XML forbids."""
+    text = "".join(filter(str.isprintable, " ".join(str(value).split())))
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,119 @@
+"""Landing files in an S3 bucket. A machine copies one to its cache when it has to read it."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from tempfile import NamedTemporaryFile
+from typing import Any, cast
+from uuid import uuid4
+
+from pyarrow.fs import FileSelector
+
+from cityflow_assets.errors import Transient
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data
+from cityflow_assets.sources.objects import Bucket, remove_unused
+from cityflow_assets.warehouse.ledger import digest
+
+CLAIM_SECONDS = 20
+"""An older claim is that of a killed process."""
+
+
+class _Address(PurePosixPath):
+    """Stands for the landing folder in messages."""
+
+    def __str__(self) -> str:
+        return f"s3://{super().__str__()}"
+
+
+@dataclass(frozen=True)
+class BucketFile(LandedFile):
+    bucket: Bucket
+    key: str
+    size: int
+    modified_at: float
+
+    @cached_property
+    def path(self) -> Path:
+        copies = self.cache_folder / "copies"
+        remove_unused(copies)
+        path = self.bucket.local(self.key, copies / digest(self.key, self._version))
+        if self.bucket.version(self.key) != self._version:
+            path.unlink(missing_ok=True)
+            raise Transient(f"{self.name} was replaced while it was being read; run again.")
+        return path
+
+    @cached_property
+    def digest(self) -> str:
+        return self._remembered("digest", self._version, lambda: digest_of(self.path))
+
+    @property
+    def state(self) -> tuple[int, float, float]:
+        return self.size, self.modified_at, self.modified_at
+
+    @cached_property
+    def _version(self) -> str:
+        return self.bucket.version(self.key)
+
+
+class BucketLanding(Landing):
+    def __init__(self, settings: Settings, pipeline: str) -> None:
+        self._bucket, self._prefix = Bucket(settings), f"landing/{pipeline}"
+        self._root = f"{self._bucket.root}/{self._prefix}"
+        self.cache = settings.cache / pipeline
+        self.folder = cast(Path, _Address(self._root))
+
+    def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
+        found = map(self._described, self._below(f"{self._root}/{within}".rstrip("/")))
+        files = (file for file in found if is_data(file.name.removeprefix(within)))
+        return sorted(files, key=lambda file: Path(file.name)), []
+
+    def get(self, name: str) -> LandedFile | None:
+        with self._bucket.reaching():
+            info = self._bucket.filesystem.get_file_info(f"{self._root}/{name}")
+        return self._described(info) if info.is_file else None
+
+    def read(self, name: str) -> bytes:
+        with self._bucket.reaching(), suppress(FileNotFoundError):
+            return self._bucket.filesystem.open_input_file(f"{self._root}/{name}").read()
+        return b""
+
+    def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
+        self._bucket.put_whole(file, f"{self._prefix}/{name}")
+        try:
+            verify(file)
+        except Transient:
+            self._bucket.delete(f"{self._prefix}/{name}")
+            raise
+
+    def swap(self, name: str, expected: bytes, text: bytes) -> bool:
+        """S3 has no locks. Each writer leaves a claim, and goes on only if it then sees no other."""
+        claims = f"{self._prefix}/{name}.claims"
+        claim = f"{claims}/{uuid4().hex}"
+        with NamedTemporaryFile() as draft:
+            try:
+                self._bucket.put(Path(draft.name), claim)
+                times = sorted(info.mtime.timestamp() for info in self._below(f"{self._bucket.root}/{claims}"))
+                is_alone = sum(times[-1] - each < CLAIM_SECONDS for each in times) == 1
+                if is_alone and self.read(name) == expected:
+                    Path(draft.name).write_bytes(text)
+                    self.put(Path(draft.name), name)
+                    return True
+            finally:
+                self._bucket.delete(claim)
+        time.sleep(0 if is_alone else random.uniform(0, CLAIM_SECONDS / 5))
+        return False
+
+    def _below(self, folder: str) -> list[Any]:
+        with self._bucket.reaching():
+            found = self._bucket.filesystem.get_file_info(FileSelector(folder, True, recursive=True))
+        return [info for info in found if info.is_file]
+
+    def _described(self, info: Any) -> BucketFile:
+        name = info.path.removeprefix(f"{self._root}/")
+        key = f"{self._prefix}/{name}"
+        return BucketFile(name, self.folder, self.cache, self._bucket, key, info.size, info.mtime.timestamp())

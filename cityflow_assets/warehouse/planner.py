@@ -1,0 +1,132 @@
+"""Works out which days of a pipeline are missing or stale, and the fewest runs that build just those."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import groupby
+
+from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
+from cityflow_assets.warehouse.store import Store
+
+MOST_EXACT_RUNS = 12
+"""Past this, starting runs costs more than passing over the fresh days between the stale ones."""
+
+Work = Mapping[Step, Collection[date | None]]
+"""Days by step. None stands for an unpartitioned step's only slot."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One Dagster run: consecutive days, and the steps that they need."""
+
+    days: Sequence[date]
+    steps: Sequence[Step]
+
+
+def require_partitions(first: date | None, last: date | None) -> None:
+    for day in filter(None, (first, last)):
+        if not FIRST_DAY <= day <= today():
+            raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
+    if first and last and first > last:
+        raise CityFlowError(f"--from {first} is after --to {last}.")
+
+
+class Planner:
+    """Compares the ledger, as it is now, with the landing files, the settings and the code."""
+
+    def __init__(self, pipeline: Pipeline, store: Store, ledger: Ledger | None = None) -> None:
+        self.pipeline, self.store, self.settings = pipeline, store, store.settings
+        self.ledger = ledger or store.ledger(pipeline.tables_needed)
+        self._at_first = self.ledger
+
+    def look_again(self) -> None:
+        """After runs. What they have built no longer counts among `everything`."""
+        self.ledger = self.store.ledger(self.pipeline.tables_needed)
+
+    def days(self, first: date | None = None, last: date | None = None) -> list[date]:
+        """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
+        if first and last:
+            return day_range(first, last)
+        intake, parts = self.pipeline.intake, self.pipeline.chosen_parts(self.settings) or None
+        known = set(intake.source.days(self._request(intake, [])) if intake.source else ())
+        # Downstream tables too, since they may still hold a day that raw has given up.
+        known = known.union(*(self.ledger.days(step.main, parts) for step in self.pipeline.steps if step.main.day))
+        within = sorted(day for day in known if (first or FIRST_DAY) <= day <= (last or today()))
+        return within or [day for day in (first, last) if day]
+
+    def stale(
+        self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None
+    ) -> dict[Step, set[date | None]]:
+        """The days that each step must build, less the `failed` work and everything downstream of it."""
+        due: dict[Step, set[date | None]] = {}
+        blocked: dict[Step, set[date | None]] = {}
+        for step in self.pipeline.steps:
+            own = self._changed(step, days, everything) | self._passed_down(step, due, days)
+            blocked[step] = own.intersection((failed or {}).get(step, ())) | self._passed_down(step, blocked, days)
+            due[step] = own - blocked[step]
+        return {step: step_days for step, step_days in due.items() if step_days}
+
+    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None) -> list[Run]:
+        if not (due := self.stale(days, everything=everything, failed=failed)):
+            return []
+        runs = self._exact_runs(days, due)
+        if len(runs) > MOST_EXACT_RUNS:
+            runs = self._spanning_runs(days, due)
+        runs = runs or [Run([], [])]
+        once = [step for step in self.pipeline.steps if not step.daily and step not in (failed or {})]
+        # A lookup that is still empty gets another chance whenever there is a run anyway.
+        lookups = [step for step in once if not step.upstream and (step in due or not self.ledger.row_count(step.main))]
+        runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
+        runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)])
+        return runs
+
+    def can_build(self, step: Step, days: Sequence[date]) -> set[Slot]:
+        """The slots among these days whose source is at hand."""
+        return {
+            slot
+            for month in (by_month(days) if step.daily else [[]])
+            for slot, inputs in step.inputs(self._request(step, month)).items()
+            if not inputs.source.startswith(TO_FETCH)
+        }
+
+    def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
+        return [
+            Run(list(same_needs), steps)
+            for stretch in stretches(days)
+            for steps, same_needs in groupby(stretch, lambda day: [step for step in due if day in due[step]])
+            if steps
+        ]
+
+    def _spanning_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
+        runs = []
+        for stretch in stretches(days):
+            if inside := self._exact_runs(stretch, due):
+                steps = [step for step in due if any(step in run.steps for run in inside)]
+                runs.append(Run(day_range(inside[0].days[0], inside[-1].days[-1]), steps))
+        return runs
+
+    def _changed(self, step: Step, days: Sequence[date], everything: bool) -> set[date | None]:
+        return {
+            slot.day
+            for month in (by_month(days) if step.daily else [[]])
+            for slot, inputs in step.inputs(self._request(step, month)).items()
+            if not step.is_fresh(self.ledger, slot, inputs)
+            or (everything and self.ledger.entry(step.main, slot) == self._at_first.entry(step.main, slot))
+        }
+
+    def _passed_down(
+        self, step: Step, upstream_days: dict[Step, set[date | None]], days: Sequence[date]
+    ) -> set[date | None]:
+        inherited = {
+            day for other, each in upstream_days.items() if set(other.tables) & set(step.upstream) for day in each
+        }
+        if not step.daily:
+            return {None} if inherited else set()
+        return set(days) if None in inherited else inherited
+
+    def _request(self, step: Step, days: Sequence[date]) -> Request:
+        return Request(step, self.store, self.settings, self.ledger, days, self.pipeline.chosen_parts(self.settings))
