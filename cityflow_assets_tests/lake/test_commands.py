@@ -186,7 +186,7 @@ def test_only_failed_lookups_end_a_backfill_early(
     runs = [Run(days, TRIPS.steps[:1]) for days in ([], [date(2024, 1, 1)], [date(2024, 2, 1)], [])][failing:]
     monkeypatch.setattr(deployment, "waves", lambda *_, **__: [[run] for run in runs])
     monkeypatch.setattr(
-        backfill.Deployment, "execute", lambda _, job, wave, config: [(wave[0], "Bad." * (wave[0] is runs[0]))]
+        deployment.Deployment, "execute", lambda _, job, wave, config: [(wave[0], "Bad." * (wave[0] is runs[0]))]
     )
     file = land_trips(daily_trips(), folder=tmp_path)
     assert f"1 of {submitted} runs failed" in cityflow("lake", "backfill", "trips", file, exit_code=1)
