@@ -24,17 +24,6 @@ from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
 from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 
-UNJUDGED: dict[str, Any] = {
-    "decided_by": "rules",
-    "overlaps": (),
-    "replaces": {},
-    "replaced_lines": (),
-    "tied_days": (),
-    "remark": "",
-    "figures": {},
-    "basis": "",
-}
-
 
 class Intake(ABC):
     def __init__(self, pipeline: str, settings: Settings, handover: Handover) -> None:
@@ -89,25 +78,24 @@ class Intake(ABC):
 
     def review_folder(self) -> None:
         """Judge the files that are new or changed, oldest first, and the held ones whose circumstances have changed."""
-        wanted = self.is_wanted
         known = {each.name: each for each in self.journal if each.in_folder}
-        names = [name for name in self.folder if wanted(name) and self.is_read(name)]
+        names = [name for name in self.folder if self.is_wanted(name) and self.is_read(name)]
         digests = self.digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
         new = [name for name in names if name in digests and (name not in known or known[name].digest != digests[name])]
         new.sort(key=lambda name: (self.folder[name].state[1], name))
         for each in known.values():
-            if each.name not in self.folder and wanted(each.name) and self.goes_with_its_file(each):
-                self.record(replace(each, **UNJUDGED, reading="mistake", in_folder=False))
+            if each.name not in self.folder and self.is_wanted(each.name) and self.goes_with_its_file(each):
+                self.record(replace(_set_aside(each), in_folder=False))
         for name in new:
             self.journal.offer(digests[name], self.folder[name].path)
         self.look_ahead(self.journal.draft(name, digests[name]) for name in new)
         for name in new:
             try:
-                self._decide(replace(self.draft(name, digests[name]), in_folder=True), self._choice_for(name))
+                self._decide(replace(self.draft(name, digests[name]), in_folder=True), self.handover.choices.get(name))
             except BadData as error:
                 self.unreadable[name] = str(error)
         for each in self.journal:
-            if each.reading == "held" and wanted(each.name) and each.number not in self.judged:
+            if each.reading == "held" and self.is_wanted(each.name) and each.number not in self.judged:
                 self._review_hold(each)
 
     def take(self, path: Path, name: str, choice: Choice | None, **fields: Any) -> None:
@@ -161,16 +149,15 @@ class Intake(ABC):
         return Receipt(self.turned_away, self._holds() != self._holds_at_first)
 
     def unsettled(self) -> Unsettled:
-        wanted = self.is_wanted
         held = self._holds()
-        in_folder = [self._describe(each) for each in held if each.in_folder and wanted(each.name)]
+        in_folder = [self._describe(each) for each in held if each.in_folder and self.is_wanted(each.name)]
         return Unsettled(
             errors=[*self._listing[1], *self.unreadable_causes(), *in_folder],
             held=[self._describe(each) for each in held],
             remarks=[
                 f"{each.name} {each.remark}"
                 for each in self.journal
-                if each.remark and each.reading != "held" and wanted(each.name)
+                if each.remark and each.reading != "held" and self.is_wanted(each.name)
             ],
         )
 
@@ -199,7 +186,7 @@ class Intake(ABC):
 
     def _decide(self, delivery: Delivery, choice: Choice | None) -> Delivery:
         before = self.journal.get(delivery.number)
-        blank = replace(delivery, **UNJUDGED, reading="mistake")
+        blank = _set_aside(delivery)
         if before and before.counts:
             self.require_revocable(before)
             self.record(blank)
@@ -263,13 +250,13 @@ class Intake(ABC):
             if each.remark and not each.counts and each.number < newer.number and newer.reading != "mistake":
                 is_version = each.reading == "held" and newer.spans(each) and set(each.overlaps) <= set(newer.overlaps)
                 if each.digest == newer.digest or (each.name == newer.name and is_version and self.mends(newer, each)):
-                    self.record(replace(each, **UNJUDGED, reading="mistake"))
+                    self.record(_set_aside(each))
                     self._news.append(f"The {each.name} that was in question gives way to the new one.")
 
     def _review_hold(self, delivery: Delivery) -> None:
-        choice = self._choice_for(delivery.name)
-        if not self.journal.file(delivery).is_at_hand:
-            self.record(replace(delivery, **UNJUDGED, reading="mistake"))
+        choice = self.handover.choices.get(delivery.name)
+        if not self._is_kept(delivery):
+            self.record(_set_aside(delivery))
         elif choice or delivery.basis != self._basis():
             try:
                 self._decide(delivery, choice)
@@ -298,9 +285,6 @@ class Intake(ABC):
     def _is_kept(self, delivery: Delivery) -> bool:
         return self.journal.file(delivery).is_at_hand
 
-    def _choice_for(self, name: str) -> Choice | None:
-        return self.handover.choices.get(name)
-
     def _basis(self) -> str:
         return digest(self.rules(), *(str(each.number) for each in self.journal if each.counts))
 
@@ -317,6 +301,12 @@ class Intake(ABC):
         elif delivery.replaces:
             rows = counted(sum(delivery.replaces.values()), "row")
             log.info("%s is read as %s: it replaces %s of %s.", delivery.name, delivery.reading, rows, others)
+
+
+def _set_aside(delivery: Delivery) -> Delivery:
+    """The delivery as a mistake, with everything that judging it had recorded cleared."""
+    unrelated = replace(delivery, overlaps=(), replaces={}, replaced_lines=(), tied_days=())
+    return replace(unrelated, reading="mistake", decided_by="rules", remark="", figures={}, basis="")
 
 
 def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:

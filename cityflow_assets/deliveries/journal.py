@@ -73,7 +73,7 @@ class Delivery:
 
     @property
     def base_name(self) -> str:
-        return PurePosixPath(self.name).name
+        return self.name.rpartition("/")[2]
 
     def spans(self, other: "Delivery") -> bool:
         """Whether the other's days all lie between this one's first and last."""
@@ -117,9 +117,9 @@ class Journal:
 
     def __init__(self, landing: Landing) -> None:
         self.landing = landing
-        self.text = landing.read(JOURNAL)
+        self._text = landing.read(JOURNAL)
         try:
-            self._saved = _parsed(self.text)
+            self._saved = _parsed(self._text)
         except ValidationError:
             raise CityFlowError(
                 f"{landing.folder}/{JOURNAL} is damaged, or a newer CityFlow wrote it; restore it, or upgrade."
@@ -127,7 +127,7 @@ class Journal:
         self._deliveries = {each.number: each for each in self._saved}
         self._by_base_name: dict[str, dict[int, None]] = defaultdict(dict)
         for each in self._saved:
-            self._by_base_name[each.name.rpartition("/")[2]][each.number] = None
+            self._by_base_name[each.base_name][each.number] = None
         self._last_number = max(self._deliveries, default=0)
         self._offered: dict[str, Path] = {}
         self._new_lists: dict[str, Path] = {}
@@ -218,9 +218,9 @@ class Journal:
         if (lines := tuple(self)) == self._saved:
             return True
         text = b"".join(_CODEC.dump_json(each, exclude_defaults=True) + b"\n" for each in lines)
-        if not self.landing.swap(JOURNAL, self.text, text):
+        if not self.landing.swap(JOURNAL, self._text, text):
             return False
-        self.text, self._saved = text, lines
+        self._text, self._saved = text, lines
         return True
 
     @cached_property

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cityflow_assets.days import NEW_YORK
 from cityflow_assets.demo.zones import AIRPORTS, AREAS, JFK, LA_GUARDIA, OUTSIDE, UNKNOWN
+from cityflow_assets.files import replacing
 
 MIN_ROWS = 100  # Room for a good trip on every day and one fault of each kind.
 ROW_GROUP_ROWS = 2**20
 HOUR, DAY = 3600, 86400
-NEW_YORK = ZoneInfo("America/New_York")
 
 # Relative demand from midnight to 23:00, and from Monday to Sunday.
 HOURLY = [27, 18, 13, 8, 6, 6, 14, 28, 40, 44, 47, 51, 55, 57, 62, 64, 64, 70, 72, 62, 54, 54, 48, 37]
@@ -45,16 +45,14 @@ def write_month(folder: Path, taxi_type: str, month: date, rows: int, seed: int 
     """Write exactly `rows` synthetic trips under TLC's file name. Equal arguments give an equal file."""
     if rows < MIN_ROWS:
         raise ValueError(f"A synthetic month needs at least {MIN_ROWS} rows, not {rows}.")
-    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{taxi_type}_tripdata_{month:%Y-%m}.parquet"
-    unfinished = path.with_name(f".{path.name}.part")
     row_groups = _row_groups(taxi_type, month.replace(day=1), rows, seed)
     group = next(row_groups)
-    with pq.ParquetWriter(unfinished, group.schema, compression="zstd") as writer:
+    with replacing(path, durable=False) as draft, pq.ParquetWriter(draft, group.schema, compression="zstd") as writer:
         writer.write_table(group)
         for group in row_groups:
             writer.write_table(group)
-    return unfinished.replace(path)
+    return path
 
 
 def _row_groups(taxi_type: str, month: date, rows: int, seed: int) -> Iterator[pa.Table]:

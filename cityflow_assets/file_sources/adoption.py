@@ -17,6 +17,7 @@ from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def _replacements(intake: RowIntake, db: Connection, deliveries: list[Delivery])
     for number, replaces in db.execute(counts).fetchall():
         target = intake.journal.new_list()
         own = Query("select distinct delivery, member, line from superseded where replacer = $number", number=number)
-        own.given(target=str(target)).run(db, inside="copy ({}) to $target (format parquet)")
+        copy(db, own, target)
         found[number] = {"reading": "update", "replaces": replaces, "replaced_lines": (target.name,)}
     return found
 

@@ -16,6 +16,7 @@ from cityflow_assets.file_sources.row_values import RowValues
 from cityflow_assets.model.query import Connection, Query, records
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import connect, release_memory
+from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import add_up, as_query
 
 sql = partial(Query.from_file, __file__)
@@ -96,14 +97,7 @@ class Comparison:
     """`earlier` has the likeliest delivery to be corrected first."""
 
     def __init__(
-        self,
-        db: Connection,
-        values: RowValues,
-        new: Filed,
-        earlier: Sequence[Filed],
-        *,
-        uses_ids: bool,
-        whole: bool = False,
+        self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, uses_ids: bool, whole: bool
     ) -> None:
         self._db, self._totals, self._rows_by_day = db, values.totals, new.rows
         self._lines_may_repeat = bool(values.spec.transform or values.spec.source)
@@ -139,9 +133,7 @@ class Comparison:
 
     def sums(self, numbers: Sequence[int]) -> dict[str, Any]:
         """Of these deliveries' readable rows."""
-        sums = (
-            "select coalesce(sum(columns('^total_')), 0) from cells where list_contains($numbers::integer[], delivery)"
-        )
+        sums = "select sum(columns('^total_')) from cells where list_contains($numbers::integer[], delivery)"
         return self._named(self._records(Query(sums, numbers=list(numbers)))[0])
 
     def is_coincidence(self, overlap: Overlap) -> bool:
@@ -181,16 +173,15 @@ class Comparison:
 
     def list_lines(self, removals: Sequence[Removal], numbers: Sequence[int], target: Path) -> None:
         """Write down which lines of these deliveries are replaced."""
-        lines = sql("replaced_lines", judged=self._judged(removals), partly_replaced=list(numbers), target=str(target))
-        once_each = "select distinct * from ({})" if self._lines_may_repeat else "{}"
-        self._bound(lines).run(self._db, inside=f"copy ({once_each}) to $target (format parquet)")
+        lines = self._bound(sql("replaced_lines", judged=self._judged(removals), partly_replaced=list(numbers)))
+        copy(self._db, Query("select distinct * from lines", lines=lines) if self._lines_may_repeat else lines, target)
 
     def _judged(self, removals: Sequence[Removal]) -> Query:
         return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))
 
     def _named(self, row: Mapping[str, Any]) -> dict[str, Any]:
         totals = {name: row[f"total_{index}"] or 0 for index, name in enumerate(self._totals)}
-        return {"row_count": row["total_rows"], **totals}
+        return {"row_count": row["total_rows"] or 0, **totals}
 
     def _bound(self, query: Query) -> Query:
         return query.given(**self._values)

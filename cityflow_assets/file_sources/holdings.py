@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, currency_clash
 from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.store import Conflict
 
 if TYPE_CHECKING:
@@ -76,19 +77,16 @@ class Holdings:
         file = self.journal.file(delivery)
         lists = [] if whole else self._lists([delivery.number])
 
-        def count() -> Contents:
-            parsed = self.source.parse(file, self.settings)
-            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
-            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency)
-
         def count_or_error() -> Contents:
             try:
-                return count()
+                parsed = self.source.parse(file, self.settings)
             except BadData as error:
                 if self.source.transform:
                     # A user's function may fail for reasons outside the file, so that is not remembered.
                     raise
                 return Contents(False, (), error=str(error))
+            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
+            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency)
 
         try:
             contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
@@ -129,8 +127,7 @@ class Holdings:
     def _add(self, delivery: Delivery) -> None:
         if not delivery.counts:
             return
-        replacers = self._replacers.get(delivery.number, {}).values()
-        if any(each.replaces[delivery.number] >= delivery.row_count for each in replacers):
+        if any(each.replaces[delivery.number] >= delivery.row_count for each in self.replacers(delivery.number)):
             return
         signature = self._signature(delivery)
         known_signature, filed = self._known.get(delivery.number, ("", None))
@@ -146,8 +143,6 @@ class Holdings:
 
     def _signature(self, delivery: Delivery) -> str:
         """Changes whenever other rows of it may be left."""
-        if delivery.number not in self._replacers:
-            return self.version
         return " ".join([self.version, *self._list_names([delivery.number])])
 
     def _contents(self, delivery: Delivery, signature: str) -> Contents:
@@ -167,10 +162,9 @@ class Holdings:
         return contents
 
     def _stored_contents(self, delivery: Delivery) -> Contents:
-        if not (path := self._stored_rows(delivery)):
-            return Contents(True, (), from_warehouse=True)
-        lists = self._lists([delivery.number])
-        return Contents(True, self._counts(delivery, path, "stored_day", lists), from_warehouse=True)
+        path = self._stored_rows(delivery)
+        counts = self._counts(delivery, path, "stored_day", self._lists([delivery.number])) if path else ()
+        return Contents(True, counts, from_warehouse=True)
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
         """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
@@ -190,7 +184,7 @@ class Holdings:
             if db is None or not own.run(db, inside="select 1 from ({}) limit 1").fetchall():
                 return None
             with replacing(target, durable=False) as draft:
-                own.given(target=str(draft)).run(db, inside="copy ({}) to $target (format parquet)")
+                copy(db, own, draft)
         return target
 
     def _stored_copy(self, delivery: Delivery) -> Path:
@@ -198,13 +192,11 @@ class Holdings:
 
     def _typed_rows(self, filed: Filed) -> Path:
         delivery = filed.delivery
-        try:
+        with suppress(FileNotFoundError):
             if not filed.contents.from_warehouse:
                 return self.source.parse(self.journal.file(delivery), self.settings).path
             if (path := self._stored_copy(delivery)).exists():
                 return path
-        except FileNotFoundError:
-            pass
         raise self._outdated(f"The copy of {delivery.name}")
 
     def _outdated(self, what: str) -> Conflict:

@@ -16,6 +16,7 @@ from cityflow_assets.file_sources.adoption import adopt
 from cityflow_assets.file_sources.filing import day_in_path
 from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
+from cityflow_assets.file_sources.parsing import section_of
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
@@ -30,7 +31,7 @@ class RowIntake(Intake):
         super().__init__(source.spec.name, settings, handover)
         self.source = source
         self.holdings = source.holdings(settings, self.journal, stored)
-        section = settings.sources.get(source.spec.name, getattr(settings, source.spec.name, None))
+        section = section_of(source.spec, settings)
         given = section.model_dump(exclude_unset=True) if isinstance(section, DeliveryRules) else {}
         self._rules = DeliveryRules(
             **{name: given.get(name, getattr(source.spec, name)) for name in DeliveryRules.model_fields}
@@ -131,13 +132,9 @@ def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator
         paths_by_name.setdefault(name, set()).add(path)
     for path, name in named:
         namesakes = paths_by_name[name]
-        is_clear = len(namesakes) == 1 or path.is_relative_to(landing)
-        yield path, text_of(name if is_clear else _told_apart(path, name, namesakes))
-
-
-def _told_apart(path: Path, name: str, namesakes: set[Path]) -> str:
-    folders = path.parent.relative_to(os.path.commonpath(namesakes))
-    return (folders / name).as_posix()
+        if len(namesakes) > 1 and not path.is_relative_to(landing):
+            name = (path.parent.relative_to(os.path.commonpath(namesakes)) / name).as_posix()
+        yield path, text_of(name)
 
 
 def _folder_day(folder: Path) -> date | None:

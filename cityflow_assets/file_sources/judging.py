@@ -54,11 +54,7 @@ class Judge:
             new, old = (self.holdings.read(each, whole=True) for each in (newer, worse))
             if is_start_of(self.journal.file(newer).path, self.journal.file(worse).path):
                 return True
-            with workspace(self.values) as db:
-                return (
-                    bool(new.row_count)
-                    and not Comparison(db, self.values, old, [new], uses_ids=False, whole=True).fresh
-                )
+            return bool(new.row_count) and self._has_all_rows(new, of=old)
         except (BadData, FileNotFoundError):
             return False
 
@@ -104,19 +100,18 @@ class Judge:
     def _has_same_rows(self, filed: Filed, other: Delivery) -> bool:
         if other.digest == filed.delivery.digest:
             return other.only_day == filed.delivery.only_day
-        standing = self.holdings.filed.get(other.number)
         try:
-            earlier = standing or self.holdings.read(other, whole=True)
-            if earlier.contents.from_warehouse:
-                return False
-            if self.values.rows_hash(filed) != self.values.rows_hash(earlier):
+            earlier = self.holdings.filed.get(other.number) or self.holdings.read(other, whole=True)
+            if earlier.contents.from_warehouse or self.values.rows_hash(filed) != self.values.rows_hash(earlier):
                 return False
         except (BadData, FileNotFoundError):
             return False
-        if self.values.profile(filed).has_ids or not filed.contents.dated:
-            return True
-        with workspace(self.values) as db:  # Their times of day may still differ.
-            return not Comparison(db, self.values, filed, [earlier], uses_ids=False, whole=True).fresh
+        # The hash leaves out times of day, which are compared where dated rows have no ids.
+        return self.values.profile(filed).has_ids or not filed.contents.dated or self._has_all_rows(earlier, of=filed)
+
+    def _has_all_rows(self, filed: Filed, *, of: Filed) -> bool:
+        with workspace(self.values) as db:
+            return not Comparison(db, self.values, of, [filed], uses_ids=False, whole=True).fresh
 
     def _day_of_namesake(self, delivery: Delivery) -> date | None:
         """The day of the latest undated file of this name, if that is another day."""
@@ -125,9 +120,12 @@ class Judge:
             return None
         return max(latest.stamps)
 
+    def _chosen_reading(self, delivery: Delivery, choice: Choice | None) -> Choice | None:
+        return choice or ("correction" if delivery.only_day else self.rules.read_as)
+
     def _compare(self, filed: Filed, choice: Choice | None, *, on_other_day: bool = False) -> Delivery:
         delivery = filed.delivery
-        reading = choice or ("correction" if delivery.only_day else self.rules.read_as)
+        reading = self._chosen_reading(delivery, choice)
         insists = choice == "correction" or delivery.only_day is not None
         plain = replace(delivery, reading=choice or "addition")
         if not (earlier := self._candidates(filed, everything=insists)):
@@ -142,7 +140,7 @@ class Judge:
         with workspace(self.values) as db:
             relations = []
             for uses_ids, group in groups.items():
-                comparison = Comparison(db.cursor(), self.values, filed, group, uses_ids=uses_ids)
+                comparison = Comparison(db.cursor(), self.values, filed, group, uses_ids=uses_ids, whole=False)
                 by_name = insists or not on_other_day
                 relations.append(Relation(self.values, filed, comparison, self._namesakes, by_name=by_name))
             if delivery.only_day or (insists and not any(each.removals("correction") for each in relations)):
@@ -156,7 +154,7 @@ class Judge:
                 hold_reasons = [f"it has the rows of {renumbered[0].delivery.name}, but with other ids"]
             if on_other_day:
                 hold_reasons = [f"it has no date, and may be a new export or correct the one of {delivery.filing_day}"]
-            return self._conclude(delivery, relations, reading, [] if reading else hold_reasons, is_checked=not choice)
+            return self._conclude(delivery, relations, choice, [] if reading else hold_reasons)
 
     def _differs_only_in_ids(self, filed: Filed, earlier: Filed) -> bool:
         """As after a spreadsheet has cut ids of over 15 digits. At a single price, that can well be chance."""
@@ -189,23 +187,16 @@ class Judge:
             relation.replace_days_of([each for each in relation.comparison.overlaps if each.number in numbers])
 
     def _conclude(
-        self,
-        delivery: Delivery,
-        relations: list[Relation],
-        chosen: str | None,
-        hold_reasons: list[str],
-        *,
-        is_checked: bool,
+        self, delivery: Delivery, relations: list[Relation], choice: Choice | None, hold_reasons: list[str]
     ) -> Delivery:
+        chosen = self._chosen_reading(delivery, choice)
         reading: Reading = "update" if chosen == "update" else "correction"
         effects = [each.comparison.effect(each.removals(reading)) for each in relations]
-        is_nothing_new = not any(each.taken for each in effects) and not all(
-            each.comparison.fresh for each in relations
-        )
+        has_news = any(each.taken for each in effects) or all(each.comparison.fresh for each in relations)
         stands_in = any(self.holdings.filed[number].contents.from_warehouse for number in delivery.overlaps)
-        if is_checked and is_nothing_new and not (hold_reasons or stands_in):
+        if not (choice or has_news or hold_reasons or stands_in):
             return replace(delivery, reading="repeat")
-        if is_checked:
+        if not choice:
             objections = (self._objection(delivery, *each, reading) for each in zip(relations, effects, strict=True))
             newer = [self.journal[number] for number in delivery.overlaps if number > delivery.number]
             overtaken = [f"it is older than {describe_names(newer)}, which it overlaps"] if newer else []

@@ -22,11 +22,8 @@ def require_agreeing_members(values: RowValues, filed: Filed, reading: str | Non
         found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
         pairs = found.run(db).fetchall()
     if pairs:
-        fault, option = (
-            ("have other totals for the same id", "correction to count only the later")
-            if has_ids
-            else ("have many of the same rows, and no ids", "addition to count both")
-        )
+        fault = "have other totals for the same id" if has_ids else "have many of the same rows, and no ids"
+        option = "correction to count only the later" if has_ids else "addition to count both"
         raise BadData(
             f"In {filed.delivery.name}, {' and '.join(pairs[0])} {fault}. Unpack it and give them as files of their "
             f"own, or run it with --as {option}."

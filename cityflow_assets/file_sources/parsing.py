@@ -16,6 +16,9 @@ from cityflow_assets.settings.reading import KnownExport, ReadingRules
 from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.reader.layout import CURRENCY, TRACE_COLUMNS, Field, Layout, listed
 from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
+from cityflow_assets.warehouse.export import copy
+
+_TRACE_TYPES = ("VARCHAR", "BIGINT", "BIGINT", "VARCHAR")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Parsed:
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
     """The pipeline's section of the settings overrides its spec."""
-    section = _section(spec.name, settings)
+    found = settings and section_of(spec, settings)
+    section = found if isinstance(found, ReadingRules) else ReadingRules()
     given = {name: getattr(section, name) or getattr(spec, name) for name in ReadingRules.model_fields}
     headers = _by_column(getattr(section, "columns", {}), spec, f"[{spec.name}.columns]")
     fields = [
@@ -65,9 +69,8 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
     )
 
 
-def _section(name: str, settings: Settings | None) -> ReadingRules:
-    section = settings and settings.sources.get(name, getattr(settings, name, None))
-    return section if isinstance(section, ReadingRules) else ReadingRules()
+def section_of(spec: SourceSpec, settings: Settings) -> object:
+    return settings.sources.get(spec.name, getattr(settings, spec.name, None))
 
 
 def _with_column_names(export: KnownExport, spec: SourceSpec) -> KnownExport:
@@ -110,18 +113,13 @@ def derived(file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Co
     columns += [f"{name}::{kind} as {name}" for name, kind in zip(TRACE_COLUMNS, _TRACE_TYPES, strict=True)]
     try:
         with scratch() as db, replacing(target, durable=False) as draft:
-            typed = Query(f"select {', '.join(columns)} from derived_rows", derived_rows=rows(db), target=str(draft))
-            typed.run(db, inside="copy ({}) to $target (format parquet)")
+            copy(db, Query(f"select {', '.join(columns)} from derived_rows", derived_rows=rows(db)), draft)
     except duckdb.Error as error:
         if is_machine_trouble(error):
             raise
         raise BadData(f"The rows made from {file.name} do not fit: {str(error).splitlines()[0]}") from error
-    for outdated in set(target.parent.glob(f"{file.cache.name}.derived.*.parquet")) - {target}:
-        outdated.unlink(missing_ok=True)
+    file.forget("derived.*.parquet", keep=target)
     return target
-
-
-_TRACE_TYPES = ("VARCHAR", "BIGINT", "BIGINT", "VARCHAR")
 
 
 def transformed(rows: Path, name: str, spec: SourceSpec, function: Callable[[Any], Any], db: Connection) -> Query:

@@ -25,11 +25,9 @@ class Relation:
         """Those whose days it gives anew."""
         self.touched: list[Removal] = []
         """Those of which it only repeats or changes some rows, or may do so."""
-        self.hold_reasons = [
-            hold_reason
-            for each in (*by_rows, *named)
-            for hold_reason in self._hold_reasons(each, is_by_name=each in named)
-        ]
+        self.hold_reasons: list[str] = []
+        for each in (*by_rows, *named):
+            self.hold_reasons += self._hold_reasons(each, is_by_name=each in named)
         if len(named) > 1 or (named and by_rows and not (comparison.uses_ids or named[0].repeated)):
             self.hold_reasons.append("it could correct any of several deliveries")
         others = [each for each in overlaps if each not in by_rows and each not in named]
@@ -104,9 +102,8 @@ class Relation:
         # Ids that it shares with the delivery that it restates are no claim on this one's rows.
         changed = overlap.changed if is_alone else overlap.changed_here_only
         is_certain = overlap.repeated + overlap.moved + overlap.mended > 0
-        is_late = overlap.offered < sum(each.shared for each in self.comparison.overlaps) and self._goes_further(
-            overlap
-        )
+        all_shared = sum(each.shared for each in self.comparison.overlaps)
+        is_late = overlap.offered < all_shared and self._goes_further(overlap)
         may_be_replaced = self._speaks_for_its_days or (is_alone and overlap.number in self._namesakes and not is_late)
         hold_reason = ""
         if changed:

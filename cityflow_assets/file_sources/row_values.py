@@ -136,11 +136,8 @@ class RowValues:
             *(f"if({is_counted}, {quoted(name)}, null) as total_{index}" for index, name in enumerate(self.totals)),
             "source_delivery, source_member, source_line, source_row",
         ]
-        return Query.from_file(
-            __file__,
-            "hashed_rows",
-            named=Query(f"select {', '.join(columns)} from filed", filed=rows, not_counted=NOT_COUNTED),
-        )
+        named = Query(f"select {', '.join(columns)} from filed", filed=rows, not_counted=NOT_COUNTED)
+        return Query.from_file(__file__, "hashed_rows", named=named)
 
     def _times(self, deliveries: Sequence[Filed]) -> list[tuple[Path, bool]]:
         """Each file with its date column read as a time, and whether it has seconds; empty unless all have times."""

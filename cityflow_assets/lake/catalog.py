@@ -62,12 +62,12 @@ class Shape(NamedTuple):
         self.create_schema(db)
         db.execute(f"create table {self.sql_name} ({columns})")
         if files:
-            db.execute(f"insert into {self.sql_name} {self._select(_parquet(files))}")
+            db.execute(f"insert into {self.sql_name} {self._select(files)}")
 
     def create_view(self, db: Connection, objects: Objects, far: Sequence[DataFile], near: Sequence[Path] = ()) -> None:
         """DuckDB reads the `near` files itself, which is quickest. The others are an Arrow dataset, which
         needs no extension for S3 and opens only the months that a query asks for."""
-        selects = [self._select(_parquet(near))] if near else []
+        selects = [self._select(near)] if near else []
         if far:
             dataset = self.name.replace(".", " ")
             db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
@@ -86,8 +86,11 @@ class Shape(NamedTuple):
         }
         return f"select {', '.join(f'null::{type} as {quoted(name)}' for name, type in types.items())} where false"
 
-    def _select(self, files: str) -> str:
-        return f"select {self._typed()} from ({self._no_rows(as_stored=True)} union all by name from {files})"
+    def _select(self, files: Sequence[Path]) -> str:
+        # The paths are literals, since a view cannot have parameters.
+        paths = ", ".join("'" + literal_path(file).replace("'", "''") + "'" for file in files)
+        rows = f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
+        return f"select {self._typed()} from ({self._no_rows(as_stored=True)} union all by name from {rows})"
 
     def _dataset(self, db: Connection, objects: Objects, files: Sequence[DataFile]) -> Any:
         import pyarrow.dataset as ds
@@ -130,9 +133,3 @@ def views_in(db: Connection) -> dict[str, Shape]:
 
 def is_enum(type: str) -> bool:
     return type.upper().startswith("ENUM") and type.endswith(")")
-
-
-def _parquet(files: Sequence[Path]) -> str:
-    # A view cannot have parameters.
-    paths = ", ".join("'" + literal_path(file).replace("'", "''") + "'" for file in files)
-    return f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"

@@ -34,17 +34,15 @@ class KnownLake:
 
     def confirm(self, expected: str | None, found: str | None, place: str) -> None:
         """Remember a lake that is seen for the first time. Refuse no lake, or another, in the place of a known one."""
-        if found == expected:
-            return
         if found and not expected:
             self._record(found)
-            return
-        problem = "is not the one that this data folder has used" if found else "has gone missing"
-        choice = "use this one" if found else "start an empty one"
-        raise Transient(
-            f"The lake at {place} {problem}. Mount or restore it, or correct the url. To {choice} on purpose, "
-            f"delete {self._file}; the next run then replaces the reports in {self._published}."
-        )
+        elif found != expected:
+            problem = "is not the one that this data folder has used" if found else "has gone missing"
+            choice = "use this one" if found else "start an empty one"
+            raise Transient(
+                f"The lake at {place} {problem}. Mount or restore it, or correct the url. To {choice} on purpose, "
+                f"delete {self._file}; the next run then replaces the reports in {self._published}."
+            )
 
     def _record(self, lake_id: str) -> None:
         with replacing(self._file) as draft:

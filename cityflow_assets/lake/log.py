@@ -126,11 +126,10 @@ class Log:
     def vacuum(self, keep_hours: int) -> int:
         """Delete the files that were superseded, or left by a killed run, longer ago than this."""
         with self._lock, self.objects.reaching(DeltaError):
-            delta = self._latest()
-            # Delta only lists them, since it would also delete whatever else somebody keeps in the folder.
-            unused = (
-                delta.vacuum(keep_hours, dry_run=True, enforce_retention_duration=False, full=True) if delta else []
-            )
+            if not (delta := self._latest()):
+                return 0
+            # A dry run, since Delta would also delete other people's files in the folder.
+            unused = delta.vacuum(keep_hours, dry_run=True, enforce_retention_duration=False, full=True)
         own = [f"{FOLDER}/{path}" for path in unused if OWN_PATH.fullmatch(path)]
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return sum(pool.map(self.objects.delete, own))

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from uuid import uuid4
@@ -116,11 +116,7 @@ class LakeStore(Store):
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:
         try:
-            with (
-                self._plain_errors(),
-                _work_folder(self._cache / "work") as folder,
-                closing(connect(self.settings)) as db,
-            ):
+            with self._plain_errors(), _work_folder(self._cache / "work") as folder, connect(self.settings) as db:
                 db.execute("set temp_directory = ?", [str(folder / "spill")])
                 yield Snapshot(db, self.log, self._cache / "ledger"), folder
         except duckdb.Error as error:

@@ -13,6 +13,7 @@ from cityflow_assets.lake.snapshot import LEDGER, Snapshot
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, migrate
 from cityflow_assets.warehouse.steps import Step
@@ -144,7 +145,7 @@ def save_catalog(db: Connection, log: Log, shapes: Sequence[Shape], folder: Path
 
 def _upload(db: Connection, log: Log, rows: Query, folder: Path, *partition: str) -> DataFile:
     file = folder / f"{uuid4().hex}.parquet"
-    rows.given(target=str(file)).run(db, inside="copy ({}) to $target (format parquet)")
+    copy(db, rows, file)
     stored = log.upload(file, *partition)
     file.unlink()
     return stored

@@ -92,16 +92,16 @@ class LandedFile:
             from cityflow_assets.sources.reader.stage import stage
 
             report = asdict(stage(self.path, layout, target))
-            for outdated in set(target.parent.glob(f"{self.cache.name}.{name}.*.parquet")) - {target}:
-                outdated.unlink(missing_ok=True)
+            self.forget(f"{name}.*.parquet", keep=target)
             return report
 
         return target, self._remembered(name, version, read, trust=target.exists())
 
-    def forget(self) -> None:
-        """Delete what is cached of this file."""
-        for cached in self.cache.parent.glob(f"{self.cache.name}.*"):
-            cached.unlink(missing_ok=True)
+    def forget(self, pattern: str = "*", keep: Path | None = None) -> None:
+        """Delete this file's cache files whose ending matches the glob, except `keep`."""
+        for cached in self.cache.parent.glob(f"{self.cache.name}.{pattern}"):
+            if cached != keep:
+                cached.unlink(missing_ok=True)
 
     def _fact_file(self, name: str) -> Path:
         return Path(f"{self.cache}.{name}.json")
@@ -151,7 +151,7 @@ class Landing:
             for entry in (each for each in entries if is_data(each.name)):
                 try:
                     if entry.is_file():
-                        files.append(self._file(prefix + entry.name))
+                        files.append(LandedFile(prefix + entry.name, self.folder, self.cache))
                     elif stat.S_ISDIR(entry.stat().st_mode):
                         walk(Path(entry.path), f"{prefix}{entry.name}/", {*above, real})
                 except OSError as error:
@@ -163,7 +163,7 @@ class Landing:
         return files, troubles
 
     def get(self, name: str) -> LandedFile | None:
-        return self._file(name) if (self.folder / name).is_file() else None
+        return LandedFile(name, self.folder, self.cache) if (self.folder / name).is_file() else None
 
     def digests(self, files: Mapping[str, LandedFile], unreadable: dict[str, str]) -> dict[str, str]:
         """Reads only the files that have changed since the last time. `unreadable` gets the cause for any that fail."""
@@ -219,9 +219,6 @@ class Landing:
             with replacing(target) as draft:
                 draft.write_bytes(text)
         return True
-
-    def _file(self, name: str) -> LandedFile:
-        return LandedFile(name, self.folder, self.cache)
 
 
 _from_json = lru_cache(maxsize=4)(json.loads)

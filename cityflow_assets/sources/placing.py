@@ -53,13 +53,11 @@ def with_row_zones(rows: Query, positions: Query, file: LandedFile, version: str
             if _write_blocks(positions, shapes, target) > BATCH_ROWS:
                 _zone_map.cache_clear()
                 release_memory()
-        for outdated in set(target.parent.glob(f"{file.cache.name}.zones.*.parquet")) - {target}:
-            outdated.unlink(missing_ok=True)
+        file.forget("zones.*.parquet", keep=target)
     # Several files may be read in one query, so the parameter needs a name of its own.
-    blocks = f"select * from read_parquet($zones_{key}, hive_partitioning = false)"
-    return ROWS_WITH_ZONES.given(
-        numbered_rows=rows, zone_blocks=Query(blocks, **{f"zones_{key}": literal_path(target)})
-    )
+    path = {f"zones_{key}": literal_path(target)}
+    blocks = Query(f"select * from read_parquet($zones_{key}, hive_partitioning = false)", **path)
+    return ROWS_WITH_ZONES.given(numbered_rows=rows, zone_blocks=blocks)
 
 
 def _write_blocks(positions: Query, shapes: LandedFile, target: Path) -> int:
@@ -73,10 +71,9 @@ def _write_blocks(positions: Query, shapes: LandedFile, target: Path) -> int:
             pickups.append(zones_at(batch[0], batch[1], shapes))
             dropoffs.append(zones_at(batch[2], batch[3], shapes))
     ends = {"pickup_zones": _in_blocks(pickups), "dropoff_zones": _in_blocks(dropoffs)}
+    blocks = pa.table({"block": pa.arange(0, len(ends["pickup_zones"])), **ends})
     with replacing(target, durable=False) as draft:
-        pq.write_table(
-            pa.table({"block": pa.arange(0, len(ends["pickup_zones"])), **ends}), draft, BATCH_ROWS // BLOCK_ROWS
-        )
+        pq.write_table(blocks, draft, BATCH_ROWS // BLOCK_ROWS)
     return sum(map(len, pickups))
 
 

@@ -54,7 +54,7 @@ def column_types(db: Connection, rows: Query) -> dict[str, str]:
     return {name: str(kind) for name, kind, *_ in columns}
 
 
-def copy(db: Connection, rows: Query, path: Path, options: str) -> None:
+def copy(db: Connection, rows: Query, path: Path, options: str = "format parquet") -> None:
     rows.run(db, inside=f"copy ({{}}) to {path_literal(path)} ({options}, use_tmp_file false)")
 
 

@@ -21,7 +21,7 @@ def locked(home: Path, name: str) -> Iterator[None]:
     """
     (home / ".locks").mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        with _acquired(_gate(home, name), name):
+        with _acquired(_lock(home, f"{name}.gate"), name):
             held.enter_context(_acquired(_lock(home, f"{name}.lock"), name))
         yield
 
@@ -29,14 +29,10 @@ def locked(home: Path, name: str) -> Iterator[None]:
 def is_wanted(home: Path, name: str) -> bool:
     """Whether someone waits for a lock that the caller holds."""
     try:
-        with _gate(home, name).acquire(blocking=False):
+        with _lock(home, f"{name}.gate").acquire(blocking=False):
             return False
     except Timeout:
         return True
-
-
-def _gate(home: Path, name: str) -> FileLock:
-    return _lock(home, f"{name}.gate")
 
 
 def _lock(home: Path, file_name: str) -> FileLock:
