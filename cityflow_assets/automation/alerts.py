@@ -1,4 +1,4 @@
-"""Mails what happens to runs, and what keeps them from being launched.
+"""Mails when runs start, retry or fail, and when a problem keeps automation from launching one.
 
 It works from the event log and automation's memory, so it sees killed runs too, and cannot fail a load.
 """
@@ -51,9 +51,9 @@ class Alert:
     subject: str
     blocks: Sequence[Mapping[str, str]]
     topic: str
-    """The same for alerts that say the same."""
+    """A digest of the cause, by which a repeated alert is recognised."""
     may_recur: bool
-    """Automation runs into it again by itself, so it is mailed once a day at most."""
+    """Sensors or schedules will hit the same problem again, so it is mailed at most once a day."""
     run_id: str = ""
 
 
@@ -65,7 +65,7 @@ def mail_news(
     try:
         settings = load_settings()
     except CityFlowError as error:
-        # This stops every sensor, so it is told through the server that was set when the daemon started.
+        # Broken settings stop every sensor. Mail that, with the settings that the daemon started with.
         settings, troubles[str(error)] = at_start, list(pipelines)
     now = time.time()
     for name in pipelines:
@@ -78,10 +78,10 @@ def mail_news(
         cursor = Cursor.model_validate_json(text or "")
     except ValidationError:
         cursor = Cursor(since=now - OVERLAP_SECONDS)
-    if now - cursor.ticked_at > DAY_SECONDS:  # What failed long before the daemon was started is no news.
+    if now - cursor.ticked_at > DAY_SECONDS:  # After a long pause, mail only the last day's events.
         cursor.since = max(cursor.since, now - DAY_SECONDS)
     cursor.ticked_at = now
-    cursor.topics = {topic: told for topic, told in cursor.topics.items() if now - told[0] < DAY_SECONDS}
+    cursor.topics = {topic: mailed for topic, mailed in cursor.topics.items() if now - mailed[0] < DAY_SECONDS}
     try:
         outcome = _send_news(instance, settings, cursor, troubles)
     except Transient as error:
@@ -115,9 +115,9 @@ def _send_news(
 
 
 def _send(settings: Settings, cursor: Cursor, alert: Alert) -> bool:
-    told = cursor.topics.get(alert.topic)
-    # Each retry within one run is told.
-    if told and alert.may_recur and not (alert.run_id and told[1] == alert.run_id):
+    mailed = cursor.topics.get(alert.topic)
+    # A recurring alert is skipped, unless it is from the same run: each retry within a run is mailed.
+    if mailed and alert.may_recur and not (alert.run_id and mailed[1] == alert.run_id):
         return False
     footer = {"Run": alert.run_id, "Data folder": str(settings.home), "Owner": settings.owner or ""}
     paragraphs = ("\n".join(f"{k}: {text}" for k, text in each.items() if text) for each in (*alert.blocks, footer))
@@ -139,7 +139,7 @@ def _events(
 
 
 def _key(entry: dg.EventLogEntry) -> str:
-    # A killed run can be failed twice, by Dagster and by the sweep.
+    # A killed run can be failed twice, by Dagster and by CityFlow's search for dead runs.
     once = entry.dagster_event_type == dg.DagsterEventType.RUN_FAILURE
     return entry.run_id if once else f"{entry.run_id} {entry.timestamp}"
 
@@ -149,7 +149,7 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
     error = getattr(event.event_specific_data, "error", None)
     cause = root_cause(error) if error else ""
     if event.is_run_failure:
-        # Dagster's own words for a run whose process crashed are only that it was marked as failed.
+        # For a run whose process crashed, Dagster gives no cause: it says only that the run was marked as failed.
         items = failures(instance, run) or [Failure(cause or ORPHAN_MESSAGE)]
     else:
         items = [Failure(cause, step_subject(event.step_key or ""))]
@@ -159,9 +159,9 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
     blocks = [{"Asset": item.asset or assets, "Days": item.days or days, "Cause": item.cause} for item in items]
     name = items[0].asset or (assets if run.job_name.startswith("__") else run.job_name)
     subject = f"{name} {verb}" + f" for {blocks[0]['Days']}" * bool(blocks[0]["Days"])
-    # An unreadable file or a broken lookup has no days of its own, and fails the runs of any.
-    lingers = not any(item.may_pass or item.days for item in items)
-    topic = digest(verb if lingers else subject, *(item.cause for item in items))
+    # An unreadable file or a broken lookup fails the runs of all days, so the days are left out of its topic.
+    is_lasting = not any(item.may_pass or item.days for item in items)
+    topic = digest(verb if is_lasting else subject, *(item.cause for item in items))
     is_automatic = any(tag in run.tags for tag in AUTOMATIC_TAGS)
-    may_recur = is_automatic and (lingers or all(item.may_pass and item.cause for item in items))
+    may_recur = is_automatic and (is_lasting or all(item.may_pass and item.cause for item in items))
     return Alert(subject, blocks, topic, may_recur, run.run_id)

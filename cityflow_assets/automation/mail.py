@@ -17,7 +17,7 @@ LONGEST_SUBJECT = 160
 
 
 class Refused(Transient):
-    """The server is there, but will not take the login, the sender or the recipients."""
+    """The server answered, but refused the login, the sender or the recipients."""
 
 
 def send(mail: Mail, subject: str, body: str) -> None:
@@ -46,7 +46,7 @@ def send(mail: Mail, subject: str, body: str) -> None:
         raise Transient("Mail cannot be sent: the host, user and password must be ASCII.") from None
     except OSError as error:
         if isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= FIRST_FINAL_CODE:
-            # The server will never take this one, and trying again would hold up all the others.
+            # The server rejected this message for good. Retrying it would block all later mail.
             log.warning("The mail server rejected %r: %s", subject, error)
             return
         answered = isinstance(error, smtplib.SMTPResponseException | smtplib.SMTPRecipientsRefused)

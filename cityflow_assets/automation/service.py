@@ -33,11 +33,11 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     command += ["--host", host, "--port", str(port)]
     variables = os.environ | {"CITYFLOW_HOME": str(settings.home), "DAGSTER_HOME": str(settings.dagster_home)}
     log = settings.dagster_home / "ui.log"
-    with suppress(FileNotFoundError):  # A service manager's restart must not wipe out why it stopped.
+    with suppress(FileNotFoundError):  # Keep the last log, so that a restart does not erase why it stopped.
         log.replace(log.with_suffix(".previous.log"))
     with log.open("w") as output:
         dagster = psutil.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=output, stderr=output)
-    # Noted while they live, since a process whose parent has ended is nobody's child.
+    # Descendants are collected every second, since one whose parent has ended can no longer be found as a child.
     family = {dagster}
     try:
         while dagster.poll() is None:
@@ -50,7 +50,7 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     raise CityFlowError(f"Dagster stopped by itself; {log} says why.")
 
 
-def _become_dagster() -> None:
+def _run_dagster() -> None:
     """The process that `serve` starts."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     from cityflow_assets.instance import open_instance
@@ -62,7 +62,7 @@ def _become_dagster() -> None:
 
 
 def _end_with_parent() -> None:
-    """The pipe on stdin closes even if the parent is killed. A daemon left behind would vie with the next one."""
+    """Kill Dagster when stdin closes, as it does even if the parent is killed. Two daemons must never run at once."""
     os.read(sys.stdin.fileno(), 1)
     for process in (*_descendants(), psutil.Process()):
         with suppress(psutil.NoSuchProcess):
@@ -74,7 +74,7 @@ def _descendants() -> set[psutil.Process]:
 
 
 def _end(processes: Collection[psutil.Process]) -> None:
-    """Dagster alone would leave runs and their code server behind. A second Ctrl-C cuts the grace short."""
+    """Dagster alone would leave runs and their code server behind. A second Ctrl-C kills them at once."""
     for end in (psutil.Process.terminate, psutil.Process.kill):
         with suppress(KeyboardInterrupt):
             for process in processes:
@@ -84,4 +84,4 @@ def _end(processes: Collection[psutil.Process]) -> None:
 
 
 if __name__ == "__main__":
-    _become_dagster()
+    _run_dagster()

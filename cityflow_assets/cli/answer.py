@@ -68,7 +68,7 @@ def _print_table(settings: Settings, sql: str, spool: Path) -> None:
 
     def cells() -> Iterator[list[str]]:
         with spool.open(encoding="utf-8", newline="") as file:
-            # A lone null is an empty line.
+            # In a result of one column, a null is an empty line, which csv reads as no cells.
             yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
 
     numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]

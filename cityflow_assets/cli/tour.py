@@ -40,8 +40,8 @@ SHOWN = {
 def run_demo() -> bool:
     """Returns whether every pipeline succeeded."""
     home = Path(os.environ.get("CITYFLOW_HOME") or "data").expanduser().resolve() / "demo"
-    _claim(home)
-    with _only_setting(home):
+    _prepare_folder(home)
+    with _isolated_environment(home):
         settings, succeeded = load_settings(), True
         for pipeline, sources in _write_sources(home / "synthetic_files").items():
             click.secho(f"\ncityflow run {pipeline}", bold=True)
@@ -51,7 +51,7 @@ def run_demo() -> bool:
     return succeeded
 
 
-def _claim(home: Path) -> None:
+def _prepare_folder(home: Path) -> None:
     file = home / "cityflow.toml"
     if home.exists() and any(home.iterdir()) and not (file.exists() and SETTINGS in file.read_text("utf-8")):
         raise CityFlowError(f"{home} holds something other than the demo; move it, or set CITYFLOW_HOME elsewhere.")
@@ -61,8 +61,8 @@ def _claim(home: Path) -> None:
 
 
 @contextmanager
-def _only_setting(home: Path) -> Iterator[None]:
-    """The user's own variables could send synthetic rows to a real lake, bucket or Dagster instance."""
+def _isolated_environment(home: Path) -> Iterator[None]:
+    """Hide the user's variables, which could send synthetic rows to a real lake, bucket or Dagster instance."""
     theirs = {
         name: value for name, value in os.environ.items() if name.upper().startswith(("CITYFLOW_", "DAGSTER_HOME"))
     }
@@ -77,7 +77,7 @@ def _only_setting(home: Path) -> Iterator[None]:
 
 
 def _first_day(tlc: Path) -> date:
-    """Of the two latest full months, which Dagster plots. A rerun keeps its days, or it would replace them by none."""
+    """The start of the two latest full months, since Dagster plots only recent days. A rerun keeps the old months."""
     if written := min(tlc.glob("yellow_tripdata_*.parquet"), default=None):
         return date.fromisoformat(f"{written.stem[-7:]}-01")
     return month_of(month_of(month_of(today()) - ONE_DAY) - ONE_DAY)
@@ -109,7 +109,7 @@ def _show_reports(settings: Settings) -> None:
             print_table([column[0] for column in result.description], result.fetchall(), thousands=True)
     click.echo(
         f"\nAll of this is synthetic data. The report is at {settings.published / 'report.html'}\n\n"
-        f"To look around:\n{_way_to_the_command()}"
+        f"To look around:\n{_path_hint()}"
         f"  export CITYFLOW_HOME={shlex.quote(str(settings.home))}\n"
         "  cityflow status\n"
         '  cityflow query "select source_file, source_line, reason from validated.rejected_orders"\n'
@@ -118,7 +118,7 @@ def _show_reports(settings: Settings) -> None:
     )
 
 
-def _way_to_the_command() -> str:
+def _path_hint() -> str:
     """`make demo` runs in a virtual environment that the user has not activated."""
     if shutil.which("cityflow"):
         return ""

@@ -33,12 +33,12 @@ class Intake(ABC):
         self.unreadable: dict[str, str] = {}
         """The cause for each file in the folder that cannot be read."""
         self.digests: dict[str, str] = {}
-        """Of the files in the folder that have been looked at."""
+        """The digest of each file in the folder that the review has looked at."""
         self.turned_away: list[str] = []
         """Why FILEs were refused or held."""
         self.judged: dict[int, Delivery] = {}
         self._unrecorded: list[Delivery] = []
-        self._news: list[str] = []
+        self._warnings: list[str] = []
         self._to_land: dict[str, Delivery] = {}
         self._holds_at_first = self._holds()
 
@@ -56,13 +56,13 @@ class Intake(ABC):
 
     @abstractmethod
     def rules(self) -> str:
-        """Changes whenever the same deliveries may be judged otherwise."""
+        """A text that changes with the settings and code that judging depends on. Held files are then judged again."""
 
     def record(self, delivery: Delivery) -> None:
         self.journal.put(delivery)
 
     def look_ahead(self, deliveries: Iterable[Delivery]) -> None:
-        """A chance to read several new files at once, before they are judged one by one."""
+        """A subclass can read the new files in parallel here, before they are judged one by one."""
         return
 
     def review(self) -> None:
@@ -77,7 +77,7 @@ class Intake(ABC):
         return True
 
     def review_folder(self) -> None:
-        """Judge the files that are new or changed, oldest first, and the held ones whose circumstances have changed."""
+        """Judge the files that are new or changed, oldest first; and held ones, if the rules or loads have changed."""
         known = {each.name: each for each in self.journal if each.in_folder}
         names = [name for name in self.folder if self.is_wanted(name) and self.is_read(name)]
         digests = self.digests = self.landing.digests({name: self.folder[name] for name in names}, self.unreadable)
@@ -103,12 +103,12 @@ class Intake(ABC):
         try:
             if not is_data(name):
                 raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
-            delivery = self._given_before(new := self.offered(path, name), choice) or new
+            delivery = self._same_delivery(new := self.offered(path, name), choice) or new
             is_decided = delivery is not new and delivery.reading != "held"
             if is_decided and (choice is None or self.is_read_as(delivery, choice)):
                 self.record(replace(delivery, **fields))
                 if delivery.reading == "mistake" and not choice:
-                    self._news.append(f"{name} was set aside as a mistake. To load it, run it with another --as.")
+                    self._warnings.append(f"{name} was set aside as a mistake. To load it, run it with another --as.")
             elif (judged := self._decide(replace(delivery, **fields), choice)).reading == "held":
                 self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
         except (BadData, PermissionError) as error:
@@ -125,17 +125,17 @@ class Intake(ABC):
     def is_read_as(self, delivery: Delivery, choice: Choice) -> bool:
         return choice == delivery.reading and not delivery.remark
 
-    def mends(self, newer: Delivery, worse: Delivery) -> bool:
-        """Whether a held delivery can give way to a later one of its name and days."""
+    def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
+        """Whether a held delivery can be dropped in favour of a later one of its name and days."""
         return True
 
     def goes_with_its_file(self, delivery: Delivery) -> bool:
-        """Whether deleting it from the folder withdraws it."""
+        """Whether deleting its file from the folder sets the delivery aside as a mistake."""
         return delivery.reading == "held"
 
     def commit(self) -> Receipt:
         self.journal.keep_files()
-        # Before the journal: a kill in between leaves a new file in the folder, and not an old one that looks new.
+        # Files land before the journal is saved. Otherwise, after a kill, the old file would pass for a new delivery.
         for name, delivery in self._to_land.items():
             if (landed := self.folder.get(name)) and name in self.unreadable:
                 self.journal.keep(landed.path, name, landed.digest)
@@ -144,8 +144,8 @@ class Intake(ABC):
             raise Conflict(f"Other machines keep changing {self.landing.folder}; run again.")
         for delivery in (*self.judged.values(), *self._unrecorded):
             self._announce(delivery)
-        for news in self._news:
-            log.warning("%s", news)
+        for warning in self._warnings:
+            log.warning("%s", warning)
         return Receipt(self.turned_away, self._holds() != self._holds_at_first)
 
     def unsettled(self) -> Unsettled:
@@ -172,14 +172,14 @@ class Intake(ABC):
     def _listing(self) -> tuple[list[LandedFile], list[str]]:
         return self.landing.listing()
 
-    def _given_before(self, new: Delivery, choice: Choice | None) -> Delivery | None:
-        """The delivery that a FILE already is, if that still stands."""
+    def _same_delivery(self, new: Delivery, choice: Choice | None) -> Delivery | None:
+        """The earlier delivery with this name and content; None if the FILE has to be judged as a new delivery."""
         twins = (each for each in reversed(self.journal.namesakes(new.name)) if each.digest == new.digest)
         twin = next((each for each in twins if f"/{each.name}".endswith(f"/{new.name}")), None)
         if twin is None or twin.reading == "held":
             return twin
         if choice == "correction":
-            # A version that has been replaced is brought back by a new delivery.
+            # `--as correction` on a version that has been replaced brings it back, as a new delivery.
             return None if any(twin.number in later.replaces for later in self.journal if later is not twin) else twin
         stands = twin.decided_by == "user" if twin.reading == "mistake" else twin.in_folder
         return twin if choice or stands else None
@@ -201,7 +201,7 @@ class Intake(ABC):
         if choice == "mistake" and before and before.counts:
             judged = replace(judged, tied_days=before.tied_days)
         if judged.reading == "held":
-            judged = replace(judged, basis=self._basis())
+            judged = replace(judged, basis=self._hold_basis())
         self.judged[judged.number] = judged = self._placed_in_folder(judged)
         is_fetched = judged.only_day or judged.server_version
         if before or choice or is_fetched or judged.in_folder or judged.counts or judged.reading == "held":
@@ -214,7 +214,10 @@ class Intake(ABC):
         return judged
 
     def _follow_up_mistake(self, withdrawn: Delivery) -> None:
-        """A renamed file takes its first name's rows along. A copy still in the folder now counts in its place."""
+        """If the withdrawn file was renamed after it was loaded, also withdraw the delivery under its old name.
+
+        If another file in the folder was skipped as a repeat of the withdrawn one, judge that file again.
+        """
         for each in self.journal:
             is_here = each.in_folder and each.name in self.folder
             if withdrawn.reading == "repeat" and each.counts and each.digest == withdrawn.digest and not is_here:
@@ -230,13 +233,13 @@ class Intake(ABC):
             raise BadData(f"Reading {delivery.name} ran out of memory; raise the memory_limit setting.") from None
 
     def _placed_in_folder(self, delivery: Delivery) -> Delivery:
-        """A FILE lands under its name if it counts, or if it mends the file there."""
+        """Put a FILE in the folder if it is loaded, or if it is a repeat and the file there is unreadable or held."""
         name = delivery.name
         others = [each for each in self.journal.namesakes(name) if each.name == name and each.number != delivery.number]
         if not delivery.in_folder:
-            mends = name in self.unreadable or any(each.in_folder and each.reading == "held" for each in others)
+            fixes = name in self.unreadable or any(each.in_folder and each.reading == "held" for each in others)
             is_latest = all(each.number < delivery.number for each in others if each.in_folder)
-            if not (is_latest and (delivery.counts or (delivery.reading == "repeat" and mends))):
+            if not (is_latest and (delivery.counts or (delivery.reading == "repeat" and fixes))):
                 return delivery
             self._to_land[name] = delivery
         for each in others:
@@ -245,19 +248,21 @@ class Intake(ABC):
         return replace(delivery, in_folder=True)
 
     def _drop_older_holds(self, newer: Delivery) -> None:
-        """A held delivery gives way to a later version of itself, but not to the next export of its name."""
+        """Set a held file aside when a fixed version of it arrives, but not when the next export of its name does."""
         for each in self.journal.namesakes(newer.name):
             if each.remark and not each.counts and each.number < newer.number and newer.reading != "mistake":
                 is_version = each.reading == "held" and newer.spans(each) and set(each.overlaps) <= set(newer.overlaps)
-                if each.digest == newer.digest or (each.name == newer.name and is_version and self.mends(newer, each)):
+                if each.digest == newer.digest or (
+                    each.name == newer.name and is_version and self.supersedes(newer, each)
+                ):
                     self.record(_set_aside(each))
-                    self._news.append(f"The {each.name} that was in question gives way to the new one.")
+                    self._warnings.append(f"The {each.name} that was in question gives way to the new one.")
 
     def _review_hold(self, delivery: Delivery) -> None:
         choice = self.handover.choices.get(delivery.name)
         if not self._is_kept(delivery):
             self.record(_set_aside(delivery))
-        elif choice or delivery.basis != self._basis():
+        elif choice or delivery.basis != self._hold_basis():
             try:
                 self._decide(delivery, choice)
             except BadData as error:
@@ -270,7 +275,7 @@ class Intake(ABC):
         self._decide(held[0], choice)
 
     def require_revocable(self, delivery: Delivery) -> None:
-        """Taking a correction back restores what it replaced, which later corrections knew nothing of."""
+        """Undoing a correction restores the old rows. Refuse if their file is gone, or a later correction overlaps."""
         involved = {delivery.number, *delivery.replaces}
         journal = list(self.journal)
         later = [each for each in journal[journal.index(delivery) + 1 :] if involved & each.replaces.keys()]
@@ -285,7 +290,7 @@ class Intake(ABC):
     def _is_kept(self, delivery: Delivery) -> bool:
         return self.journal.file(delivery).is_at_hand
 
-    def _basis(self) -> str:
+    def _hold_basis(self) -> str:
         return digest(self.rules(), *(str(each.number) for each in self.journal if each.counts))
 
     def _describe(self, delivery: Delivery, given: Path | None = None) -> str:
@@ -310,7 +315,7 @@ def _set_aside(delivery: Delivery) -> Delivery:
 
 
 def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:
-    """Commit a review, made afresh if another machine commits first."""
+    """Review and commit. If another machine commits first, review again."""
     receipts: list[Receipt] = []
     with locked(settings.home, f"{pipeline} deliveries"):
         retry_on_conflict(lambda: receipts.append(review().commit()))

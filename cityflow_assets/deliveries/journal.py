@@ -35,16 +35,16 @@ class Delivery:
     number: int
     name: str
     digest: str
-    """Of the file's bytes; empty if only its stored rows are known."""
+    """The hash of the file's bytes; empty if only its stored rows are known."""
     landed_at: datetime
     """In UTC."""
     filing_day: date
-    """The day for its rows that tell none."""
+    """The day for its rows if neither they nor its path have a date."""
     reading: Reading = "held"
     decided_by: Literal["rules", "user", "setting", "warehouse"] = "rules"
     """`warehouse` means that its rows were found stored, and taken as they were."""
     in_folder: bool = False
-    """It is the version last seen in the landing folder under its name."""
+    """Whether it is the version that was last seen in the landing folder under its name."""
     row_count: int = 0
     first_day: date | None = None
     last_day: date | None = None
@@ -63,9 +63,9 @@ class Delivery:
     remark: str = ""
     """Why it is held, or why its stored rows may be wrong."""
     figures: Mapping[str, str] = field(default_factory=dict)
-    """While it is held: the figures now, and by the options that would settle it."""
+    """While it is held: the figures now, and the figures after each `--as` option."""
     basis: str = ""
-    """While it is held: a digest of what it was judged by."""
+    """While it is held: a digest of the rules and loaded deliveries. When that changes, it is judged again."""
 
     @property
     def counts(self) -> bool:
@@ -84,7 +84,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class DeliveredFile(LandedFile):
-    """A delivery's content, wherever it lies. Its facts are cached by name and content, so it is parsed once."""
+    """A delivery's file: the FILE, the kept copy or the landed file. All three share a cache, so it is parsed once."""
 
     delivery: Delivery
     locate: Callable[[], Path | LandedFile | None]
@@ -146,7 +146,7 @@ class Journal:
         return self._deliveries.get(number)
 
     def namesakes(self, name: str) -> list[Delivery]:
-        """Those of the same file name, in whatever folder."""
+        """The deliveries with the same file name, in any folder."""
         return [self[number] for number in self._by_base_name.get(name.rpartition("/")[2], ())]
 
     def draft(self, name: str, digest: str) -> Delivery:
@@ -158,7 +158,7 @@ class Journal:
         return Delivery(self._last_number + 1, name, digest, now, today())
 
     def put(self, delivery: Delivery) -> None:
-        """Add or change a line. A delivery that begins to count takes effect after all the others."""
+        """Add or change a line. A held or set-aside delivery that is now loaded moves to the end of the order."""
         number, namesakes = delivery.number, self._by_base_name[delivery.base_name]
         if delivery.counts and (before := self.get(number)) and not before.counts:
             del self._deliveries[number], namesakes[number]
@@ -166,7 +166,7 @@ class Journal:
         self._last_number = max(self._last_number, number)
 
     def offer(self, digest: str, path: Path) -> None:
-        """Say where a content lies that may have no copy here yet."""
+        """Register the path of a file with this digest, to be read until the journal has its own copy."""
         self._offered[digest] = path
 
     def file(self, delivery: Delivery) -> DeliveredFile:
@@ -202,7 +202,7 @@ class Journal:
             self.landing.put(path, kept_name, verify)
 
     def keep_files(self) -> None:
-        """Copy in what the lines refer to."""
+        """Copy into `.deliveries/` the new files, and the new lists of replaced lines, that the journal refers to."""
         for each in self if self._offered or self._new_lists else ():
             if each.digest in self._offered and (each.counts or each.reading == "held"):
                 try:
@@ -233,14 +233,14 @@ def tied_days(pipeline: str, settings: Settings) -> list[tuple[date, ...]]:
 
 
 def copy_landing(source: Landing, target: Landing) -> None:
-    """With the journal last, so that it never names a file that is not there yet."""
+    """The journal is copied last, so that it never names a file that is not there yet."""
     kept = [file for file in source.listing(FOLDER)[0] if not file.name.endswith(".lock")]
     for file in sorted([*source.files(), *kept], key=lambda file: (file.name == JOURNAL, file.state[1])):
         target.put(file.path, file.name)
 
 
 def _kept_name(digest: str, name: str) -> str:
-    # The reader goes by the file's name.
+    # The copy keeps the file's name, since the reader takes the format from it.
     return f"{FOLDER}/{digest}/{PurePosixPath(name).name}"
 
 

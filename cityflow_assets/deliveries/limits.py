@@ -1,4 +1,4 @@
-"""Which corrections are too large to take without asking, and how a held delivery is put to the user."""
+"""Which corrections are too large to take without asking, and the message for a held delivery."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -22,13 +22,13 @@ class Change:
 
     replaced: int
     lost: int
-    """Replaced rows that it has no usable row for."""
+    """Replaced rows for which the correction has no usable row."""
     totals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """Before and after."""
+    """Each total before and after the correction."""
     is_cut: bool = False
-    """It is the start of the file that it replaces."""
+    """The correction is a truncated copy of the file that it replaces."""
     spoils_rows: bool = False
-    """It has unreadable rows in place of good ones."""
+    """The correction has unreadable rows in place of good ones."""
 
     def objection(self, limits: CorrectionLimits, names: str) -> str:
         """Why the correction is held; empty if it is not."""
@@ -51,7 +51,7 @@ def held(delivery: Delivery, cause: str, figures: Mapping[str, str]) -> Delivery
 
 
 def is_start_of(whole: Path, start: Path) -> bool:
-    """By their bytes, which also shows a cut within the last value."""
+    """Whether `start` is a truncated copy of `whole`. Comparing bytes also finds a cut inside the last value."""
     if start.stat().st_size >= whole.stat().st_size:
         return False
     with whole.open("rb") as longer, start.open("rb") as shorter:

@@ -140,7 +140,7 @@ def _hours(month: date) -> tuple[np.ndarray, np.ndarray]:
     """The wall-clock time of each real hour since the month began, and the share of trips made by its end."""
     start = datetime(month.year, month.month, 1, tzinfo=NEW_YORK).timestamp()
     hours = [datetime.fromtimestamp(start + n * HOUR, NEW_YORK).replace(tzinfo=None) for n in range(34 * 24)]
-    # A night's small hours are as busy as the evening before them.
+    # The hours before 05:00 take the previous day's weight, so that Saturday night is busy after midnight too.
     weights = [HOURLY[t.hour] * DAILY[(t - timedelta(hours=5)).weekday()] for t in hours]
     demand = np.cumsum([weight for weight, t in zip(weights, hours, strict=True) if t.month == month.month])
     return np.array(hours, "datetime64[us]"), demand / demand[-1]

@@ -1,6 +1,6 @@
-"""Makes deliveries of rows that are stored although the landing folder has no journal, and keeps their figures.
+"""Rebuilds a missing journal from the raw table: each stored file becomes a delivery, and no figure changes.
 
-That is so in a folder of format 1, and after the landing folder has been deleted.
+The journal is missing in a data folder of format 1, and after the landing folder has been deleted.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def adopt(intake: RowIntake, judge: Judge, stored: StoredRows) -> None:
         replacements = _replacements(intake, db, deliveries) if deliveries and intake.source.spec.key else {}
     for delivery in deliveries:
         delivery = _with_its_file(intake, replace(delivery, **replacements.get(delivery.number, {})))
-        intake.record(replace(delivery, remark=_how_it_reads_now(intake, judge, delivery)))
+        intake.record(replace(delivery, remark=_remark_on_new_rules(intake, judge, delivery)))
     for file in intake.landing.listing(REPLACED_VERSIONS)[0] if deliveries else ():
         delivery = intake.offered(file.path, file.name.split("/", 2)[-1])
         try:
@@ -80,7 +80,7 @@ def _stored_deliveries(intake: RowIntake, db: Connection) -> list[Delivery]:
 
 
 def _replacements(intake: RowIntake, db: Connection, deliveries: list[Delivery]) -> dict[int, dict[str, Any]]:
-    """Format 1 rejected a row when a later file had its key. That file now replaces the row."""
+    """Format 1 rejected a row when a later file had its key. Record that as an update, by the later file's number."""
     source, spec = intake.source, intake.source.spec
     keyed = Query(
         f"select {quoted(spec.day)} as key_day, {key_of(spec)} as key_values, {has_whole_key(spec)} as has_whole_key,"
@@ -106,7 +106,7 @@ def _replacements(intake: RowIntake, db: Connection, deliveries: list[Delivery])
 
 
 def _with_its_file(intake: RowIntake, delivery: Delivery) -> Delivery:
-    """Only a file that is stored whole is the delivery. Any other is judged against the stored rows, as a new one."""
+    """Link the delivery to the landed file if all of that file's rows are stored. If not, the file counts as new."""
     landed = intake.folder.get(delivery.name)
     if landed and landed.digest == delivery.digest:
         intake.journal.offer(landed.digest, landed.path)
@@ -118,11 +118,11 @@ def _with_its_file(intake: RowIntake, delivery: Delivery) -> Delivery:
     return replace(delivery, digest="")
 
 
-def _how_it_reads_now(intake: RowIntake, judge: Judge, delivery: Delivery) -> str:
-    """Empty if today's rules give it the same figures."""
+def _remark_on_new_rules(intake: RowIntake, judge: Judge, delivery: Delivery) -> str:
+    """A remark on how today's rules would read the delivery; empty if they give the same figures."""
     unjudged = replace(delivery, replaces={}, replaced_lines=())
     try:
-        verdict = judge.judge(intake.holdings.as_it_stands(unjudged), None, has_its_day=True)
+        verdict = judge.judge(intake.holdings.read_or_recover(unjudged), None, has_its_day=True)
     except BadData as error:
         return f"is stored, but would now be refused: {error}"
     replaced = delivery.row_count if verdict.reading == "repeat" else sum(verdict.replaces.values())

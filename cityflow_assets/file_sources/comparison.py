@@ -26,50 +26,50 @@ MANY_ROWS = 1_000_000
 
 
 class Overlap(NamedTuple):
-    """How the new delivery stands to an earlier one. The numbers count its rows, most of them only readable ones."""
+    """One earlier delivery compared with the new one. The numbers count the earlier one's rows, except `offered`."""
 
     number: int
     row_count: int
     shared: int
-    """On the days and in the scopes that both cover."""
+    """Readable rows on the days, and in the scopes (such as stores), that both deliveries cover."""
     offered: int
-    """The new delivery's rows there."""
+    """The new delivery's readable rows on those days and in those scopes."""
     first_shared_day: date
     repeated: int
     repeated_without_id: int
     gone: int
-    """Not repeated, on whatever day."""
+    """Rows, readable or not and on any day, that the new delivery does not repeat."""
     twins: int
-    """Equal to a new row that already repeats another."""
+    """Rows that equal a new row which has already been paired with another earlier row."""
     changed: int
-    """The new delivery has other values for their id."""
+    """Rows for whose id the new delivery has other values."""
     changed_here_only: int
-    """The same, where no other earlier delivery has that id."""
+    """The changed rows whose id no other earlier delivery has."""
     mended: int
-    """Unreadable, where the new delivery has other values for their id."""
+    """Unreadable rows for whose id the new delivery has other values."""
     moved: int
     beyond_span: int
-    """Of a scope that the new delivery has, on a day in its range that it lacks, or has only for other scopes."""
+    """Rows in the new delivery's scopes and date range, on a day that it skips or has only for other scopes."""
     has_unchanged_day: bool
     its_last_row_is_gone: bool
     only_its_end_is_gone: bool
     is_rescoped: bool
-    """All its rows of the scopes that the new delivery lacks are there under another scope."""
+    """Every row of a scope that the new delivery lacks is in it under another scope, as after a store is renamed."""
     on_other_days: int
-    """Not known to have moved, and on days that the new delivery does not cover."""
+    """Rows on days that the new delivery does not cover, and that are not known to have moved."""
     turning_up: int
-    """Those of them whose id, or else whose values, the new delivery has on another day."""
+    """The rows `on_other_days` whose id (without one, whose values) the new delivery has on another day."""
     before_its_start: int
-    """The earliest of the new delivery's first day, where just those are missing from that day."""
+    """Rows that the new delivery lacks on its first day, if they are that day's earliest rows. Otherwise 0."""
 
 
 class Removal(NamedTuple):
-    """Which rows of an earlier delivery go, besides the repeated and the moved ones."""
+    """Which rows of an earlier delivery are replaced, besides the repeated and the moved ones, which always are."""
 
     delivery: int
     takes_changed: bool = True
     from_day: date | None = None
-    """All from this day to the new delivery's last, in its scopes."""
+    """Every row from this day to the new delivery's last day is replaced, within the new delivery's scopes."""
     takes_rescoped: bool = False
     is_whole: bool = False
 
@@ -84,9 +84,9 @@ REMOVALS = Table(
 @dataclass(frozen=True)
 class Effect:
     replaces: Mapping[int, int]
-    """Rows by delivery."""
+    """The number of replaced rows, by earlier delivery."""
     sums: Mapping[str, Any]
-    """Of the replaced rows."""
+    """The count and totals of the replaced rows."""
     taken: int
     """Replaced rows that are not repeated."""
     change: Change
@@ -94,7 +94,7 @@ class Effect:
 
 
 class Comparison:
-    """`earlier` has the likeliest delivery to be corrected first."""
+    """`earlier` starts with the delivery most likely to be corrected, since equal rows are paired in that order."""
 
     def __init__(
         self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, uses_ids: bool, whole: bool
@@ -123,7 +123,7 @@ class Comparison:
         db.execute(f"create temp view fresh as from unmatched where delivery = {new.delivery.number:d}")
         self._create("gone", sql("gone"))
         self.fresh: int = self._value(Query("select count(*) from fresh"))
-        """New rows that repeat none."""
+        """The number of new rows that repeat no earlier row."""
         has_moves = self._value(Query("select count(*) from gone where is_on_other_day and id is not null"))
         self._values["ids_last"] = bool(has_moves and self._value(sql("ids_last")))
 
@@ -132,12 +132,12 @@ class Comparison:
         return [Overlap(**row) for row in self._records(sql("overlaps"))]
 
     def sums(self, numbers: Sequence[int]) -> dict[str, Any]:
-        """Of these deliveries' readable rows."""
+        """The count and totals of these deliveries' readable rows."""
         sums = "select sum(columns('^total_')) from cells where list_contains($numbers::integer[], delivery)"
-        return self._named(self._records(Query(sums, numbers=list(numbers)))[0])
+        return self._with_total_names(self._records(Query(sums, numbers=list(numbers)))[0])
 
     def is_coincidence(self, overlap: Overlap) -> bool:
-        """Going by the first days that both cover, as many as make a sample."""
+        """Whether the rows may match by chance. Only the first shared days are tested, up to about SAMPLE_ROWS."""
         days = sorted(day for day in self._rows_by_day if day >= overlap.first_shared_day)
         so_far = accumulate(map(self._rows_by_day.__getitem__, days))
         last = next((day for day, rows in zip(days, so_far, strict=True) if rows >= SAMPLE_ROWS), days[-1])
@@ -146,7 +146,7 @@ class Comparison:
         return bool(self._value(query))
 
     def effect(self, removals: Sequence[Removal]) -> Effect:
-        judged = self._judged(removals)
+        judged = self._with_is_taken(removals)
         by_verdict = (
             "select delivery, is_taken, count(*) as row_count, sum(columns('^total_')) from judged group by all"
         )
@@ -155,13 +155,14 @@ class Comparison:
         row_counts = {each.number: each.row_count for each in self.overlaps}
         replaces = {each.delivery: row_counts[each.delivery] - kept.get(each.delivery, 0) for each in removals}
         kept_sums, taken_sums = (
-            add_up(self._named(each) for each in groups if each["is_taken"] == verdict) for verdict in (False, True)
+            add_up(self._with_total_names(each) for each in groups if each["is_taken"] == verdict)
+            for verdict in (False, True)
         )
         sums = {name: total - kept_sums.get(name, 0) for name, total in self.sums(list(replaces)).items()}
         change, tied_days = Change(sums["row_count"], 0), []
         if taken := sum(each["row_count"] for each in groups if each["is_taken"]):
             (found,) = self._records(sql("change", judged=judged))
-            in_their_place = self._named(found)
+            in_their_place = self._with_total_names(found)
             totals = {
                 name: (float(sums[name]), float(sums[name] - taken_sums[name]) + in_their_place[name])
                 for name in self._totals
@@ -172,14 +173,14 @@ class Comparison:
         return Effect({number: count for number, count in replaces.items() if count}, sums, taken, change, tied_days)
 
     def list_lines(self, removals: Sequence[Removal], numbers: Sequence[int], target: Path) -> None:
-        """Write down which lines of these deliveries are replaced."""
-        lines = self._bound(sql("replaced_lines", judged=self._judged(removals), partly_replaced=list(numbers)))
+        """Write the replaced lines of these deliveries to a Parquet file."""
+        lines = self._bound(sql("replaced_lines", judged=self._with_is_taken(removals), partly_replaced=list(numbers)))
         copy(self._db, Query("select distinct * from lines", lines=lines) if self._lines_may_repeat else lines, target)
 
-    def _judged(self, removals: Sequence[Removal]) -> Query:
+    def _with_is_taken(self, removals: Sequence[Removal]) -> Query:
         return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))
 
-    def _named(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def _with_total_names(self, row: Mapping[str, Any]) -> dict[str, Any]:
         totals = {name: row[f"total_{index}"] or 0 for index, name in enumerate(self._totals)}
         return {"row_count": row["total_rows"] or 0, **totals}
 
@@ -198,7 +199,7 @@ class Comparison:
 
 @contextmanager
 def workspace(values: RowValues) -> Iterator[Connection]:
-    """A database within the memory limit. Each cursor of it has temporary tables of its own."""
+    """A temporary database that spills to disk at the memory limit. Each cursor has its own temporary tables."""
     settings = values.holdings.settings
     settings.cache.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".spill-", dir=settings.cache) as folder, connect(settings) as db:

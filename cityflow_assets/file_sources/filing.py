@@ -1,4 +1,4 @@
-"""Works out which of a delivery's rows go under which day, and reads them so."""
+"""Assigns each of a delivery's rows to a day, and builds the query that reads the rows by day."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ OUTSIDE = f" is not a day from {FIRST_DAY} through today"
 PATH_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?:\d{6}|\d{4})?(?!\d)")
 PLACES = Table(
     "meta.places",
-    "Leads the rows of some files to their days. It is never stored.",
+    "Maps the rows of some files to their days. It is never stored.",
     (
         Column("file_index", "UBIGINT", "The file's position among those being read."),
         Column("kind", "VARCHAR", "The SQL file that reads these rows."),
@@ -45,28 +45,28 @@ def day_in_path(path: str) -> date | None:
 
 
 class Contents(NamedTuple):
-    """What a delivery holds, in values that JSON keeps."""
+    """A summary of a delivery's file. It is cached as JSON."""
 
     dated: bool
-    """It has the date column."""
+    """Whether the file has the date column."""
     counts: Sequence[tuple[str | None, str | None, int, int]]
-    """By archive member and date, the rows that are not replaced and the sum of their numbers."""
+    """For each archive member and date: how many rows are not replaced, and the sum of their row numbers."""
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     currency: str | None = None
     from_warehouse: bool = False
-    """Its file is gone or cannot be read, so its stored rows stand for it."""
+    """The file is gone or unreadable, so the delivery's rows are read from the raw table."""
     error: str = ""
     """Why its file cannot be read."""
 
 
 class Stamp(NamedTuple):
-    """One delivery's share of a slot, as the ledger keeps it."""
+    """Identifies one delivery's rows on one day. The ledger stores it, and the day is stale when it changes."""
 
     digest: str
     landed_at: datetime
     rows: str
-    """Differs when other rows of it are left."""
+    """The count of the rows and the sum of their row numbers, which change when some are replaced."""
     version: str
 
     def __str__(self) -> str:
@@ -87,19 +87,19 @@ class Filed:
     version: str
     today: date
     rows: dict[date, int] = field(init=False, default_factory=dict)
-    """A day whose rows are all replaced stays, with none."""
+    """The number of rows on each day. It is 0 for a day whose rows have all been replaced."""
     dated_days: set[date] = field(init=False)
     filing: dict[str | None, tuple[date, str | None]] = field(init=False, default_factory=dict)
-    """By member, the day for its rows that lack one, and why they are rejected, if they are."""
+    """By archive member: the day for its rows without a usable date, and the reason to reject them, if any."""
     stamps: dict[date, str] = field(init=False, default_factory=dict)
-    """For each day that has rows."""
+    """The `Stamp` of each day that has rows left."""
 
     def __post_init__(self) -> None:
         sums: dict[date, int] = {}
         counts = [(member, _as_day(day), count, row_sum) for member, day, count, row_sum in self.contents.counts]
         self.dated_days = {day for _, day, _, _ in counts if day and self._is_partition(day)}
         for member, own_day, count, row_sum in counts:
-            day = own_day if own_day and own_day in self.dated_days else self._file(member)
+            day = own_day if own_day and own_day in self.dated_days else self._assign_day(member)
             if self.delivery.only_day in (None, day):
                 self.rows[day] = self.rows.get(day, 0) + count
                 sums[day] = sums.get(day, 0) + row_sum
@@ -119,13 +119,13 @@ class Filed:
 
     @property
     def tells_its_days(self) -> bool:
-        """By its date column, its path, or the names of all its members."""
+        """Whether it has a date column, a date in its path, or a date in the name of every archive member."""
         members = {member for member, *_ in self.contents.counts}
         by_members = bool(members) and all(day_in_path(each or "") for each in members)
         return bool(self.contents.dated or day_in_path(self.delivery.name) or by_members)
 
     def places(self, day: date) -> list[dict[str, Any]]:
-        """The rows of PLACES that lead this delivery's rows to a day, less its `file_index`."""
+        """The rows of PLACES that map this delivery's rows to a day, without their `file_index`."""
         number, name, landed_at = self.delivery.number, self.delivery.name, self.delivery.landed_at
         place = {"day": day, "source_delivery": number, "source_file": name, "landed_at": landed_at}
         dated = [place | {"kind": "dated_rows", "member": None, "complaint": None}] if day in self.dated_days else []
@@ -135,7 +135,7 @@ class Filed:
             if filed_day == day
         ]
 
-    def _file(self, member: str | None) -> date:
+    def _assign_day(self, member: str | None) -> date:
         named = day_in_path(member or "") or day_in_path(self.delivery.name)
         if named and self._is_partition(named) and not self.contents.dated:
             self.filing[member] = named, None
@@ -175,14 +175,16 @@ def filed_rows(
         "first_placed": min(each["day"] for each in places),
         "last_placed": max(each["day"] for each in places),
     }
-    # Each kind is a scan of the files, so one that has no rows is left out.
+    # Each kind of row costs one scan of the files, so only the kinds that occur are read.
     kinds = {kind: Query.from_file(__file__, kind, **bindings) for kind in sorted({each["kind"] for each in places})}
     names = [f"row_day as {quoted(str(table.day))}", *map(quoted, table.column_names[1:]), "source_delivery"]
     rows = Query(" union all ".join(f"select {', '.join(names)} from {kind}" for kind in kinds), **kinds)
-    return unreplaced(rows, replaced_lines, inside="select * exclude (is_replaced) from marked where not is_replaced")
+    return select_marked(
+        rows, replaced_lines, inside="select * exclude (is_replaced) from marked where not is_replaced"
+    )
 
 
-def unreplaced(rows: Query, replaced_lines: Sequence[Path], inside: str) -> Query:
+def select_marked(rows: Query, replaced_lines: Sequence[Path], inside: str) -> Query:
     """`inside` selects from `marked`: the rows, with whether a later delivery has replaced each."""
     if replaced_lines:
         marked = Query.from_file(__file__, "marked_rows", lists=list(map(literal_path, replaced_lines)), unmarked=rows)
@@ -192,5 +194,5 @@ def unreplaced(rows: Query, replaced_lines: Sequence[Path], inside: str) -> Quer
 
 
 def _as_day(text: str | None) -> date | None:
-    # DuckDB knows years that Python does not, none of which is a partition.
+    # DuckDB allows years before 1 and after 9999. Python does not, and no such day is a partition.
     return None if text is None else date.fromisoformat(text) if len(text) == 10 else date.max

@@ -1,4 +1,4 @@
-"""The rows that a file source's deliveries leave standing, by day. They follow from the landing folder alone."""
+"""The rows of a file source that no later delivery has replaced, by day, worked out from the landing folder."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cityflow_assets.days import today
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.errors import BadData
-from cityflow_assets.file_sources.filing import Contents, Filed, filed_rows, unreplaced
+from cityflow_assets.file_sources.filing import Contents, Filed, filed_rows, select_marked
 from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.files import replacing
 from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
@@ -33,15 +33,15 @@ class Holdings:
     def __init__(
         self, source: LandedRows, settings: Settings, journal: Journal, stored: StoredRows, earlier: Holdings | None
     ) -> None:
-        """`earlier` only saves work."""
+        """`earlier` serves as a cache: deliveries that have not changed since are not read again."""
         self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
         self.version, self.today = source.version(settings), today()
         self.filed: dict[int, Filed] = {}
-        """The deliveries that count and are not wholly replaced."""
+        """By number, the loaded deliveries that no single later delivery has replaced whole."""
         self.by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
         self._by_currency: dict[str, dict[int, str]] = defaultdict(dict)
         self._replacers: dict[int, dict[int, Delivery]] = defaultdict(dict)
-        self._index, self._news = journal.landing.remembered("contents"), dict[str, Any]()
+        self._index, self._unsaved = journal.landing.remembered("contents"), dict[str, Any]()
         is_usable = earlier and (earlier.version, earlier.today) == (self.version, self.today)
         self._known: dict[int, tuple[str, Filed]] = dict(earlier._known) if earlier and is_usable else {}
         for delivery in journal:
@@ -52,7 +52,7 @@ class Holdings:
         self.remember()
 
     def update(self, before: Delivery | None, after: Delivery) -> None:
-        """After a line of the journal has changed."""
+        """Bring the rows up to date after a line of the journal has changed from `before` to `after`."""
         for number in before.replaces if before else ():
             del self._replacers[number][after.number]
         for number in after.replaces:
@@ -65,24 +65,24 @@ class Holdings:
             self._add(self.journal[number])
 
     def remember(self) -> None:
-        if self._news:
-            self._index, self._news = self._index | self._news, {}
+        if self._unsaved:
+            self._index, self._unsaved = self._index | self._unsaved, {}
             self.journal.landing.remember("contents", self._index)
 
     def replacers(self, number: int) -> list[Delivery]:
         return list(self._replacers.get(number, {}).values())
 
     def read(self, delivery: Delivery, *, whole: bool = False) -> Filed:
-        """From its file, less what later deliveries replace unless `whole`. Raises BadData."""
+        """Read a delivery's file, without its replaced rows unless `whole`. Raises BadData."""
         file = self.journal.file(delivery)
-        lists = [] if whole else self._lists([delivery.number])
+        lists = [] if whole else self._list_paths([delivery.number])
 
         def count_or_error() -> Contents:
             try:
                 parsed = self.source.parse(file, self.settings)
             except BadData as error:
                 if self.source.transform:
-                    # A user's function may fail for reasons outside the file, so that is not remembered.
+                    # A user's function may fail for reasons outside the file, so the error is not cached.
                     raise
                 return Contents(False, (), error=str(error))
             counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
@@ -109,8 +109,8 @@ class Holdings:
             clash = currency_clash(files, layout_of(self.source.spec, self.settings))
             raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
 
-    def as_it_stands(self, delivery: Delivery) -> Filed:
-        """From its file or, failing that, from its stored rows."""
+    def read_or_recover(self, delivery: Delivery) -> Filed:
+        """Read a delivery from its file. If that is gone or unreadable, read its rows from the raw table."""
         return Filed(delivery, self._contents(delivery, self._signature(delivery)), self.version, self.today)
 
     def rows(self, days: Iterable[tuple[Filed, date]], *, whole: bool = False) -> Query:
@@ -120,8 +120,8 @@ class Holdings:
         paths = {number: self._typed_rows(each) for number, each in filed.items()}
         from_files = [number for number, each in filed.items() if not each.contents.from_warehouse]
         if not whole and not all(map(self.journal.list_path, self._list_names(from_files))):
-            raise self._outdated("A list of replaced lines")
-        lists = [] if whole else self._lists(filed)
+            raise self._missing_file("A list of replaced lines")
+        lists = [] if whole else self._list_paths(filed)
         return filed_rows(self.source.table, self.source.row_day, paths, days, lists)
 
     def _add(self, delivery: Delivery) -> None:
@@ -132,7 +132,7 @@ class Holdings:
         signature = self._signature(delivery)
         known_signature, filed = self._known.get(delivery.number, ("", None))
         if not (filed and known_signature == signature and filed.delivery is delivery):
-            filed = self.as_it_stands(delivery)
+            filed = self.read_or_recover(delivery)
             if filed.rows or not filed.contents.from_warehouse:
                 self._known[delivery.number] = signature, filed
         self.filed[delivery.number] = filed
@@ -142,7 +142,7 @@ class Holdings:
             self.by_day[day][delivery.number] = filed
 
     def _signature(self, delivery: Delivery) -> str:
-        """Changes whenever other rows of it may be left."""
+        """Changes when the file would be parsed differently, or when other lines of it are replaced."""
         return " ".join([self.version, *self._list_names([delivery.number])])
 
     def _contents(self, delivery: Delivery, signature: str) -> Contents:
@@ -158,12 +158,12 @@ class Holdings:
         except BadData as error:
             contents = self._stored_contents(delivery)._replace(error=str(error))
         if not contents.from_warehouse or (contents.counts and not (contents.error and self.source.transform)):
-            self._news[key] = [signature, *contents]
+            self._unsaved[key] = [signature, *contents]
         return contents
 
     def _stored_contents(self, delivery: Delivery) -> Contents:
         path = self._stored_rows(delivery)
-        counts = self._counts(delivery, path, "stored_day", self._lists([delivery.number])) if path else ()
+        counts = self._counts(delivery, path, "stored_day", self._list_paths([delivery.number])) if path else ()
         return Contents(True, counts, from_warehouse=True)
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
@@ -197,17 +197,17 @@ class Holdings:
                 return self.source.parse(self.journal.file(delivery), self.settings).path
             if (path := self._stored_copy(delivery)).exists():
                 return path
-        raise self._outdated(f"The copy of {delivery.name}")
+        raise self._missing_file(f"The copy of {delivery.name}")
 
-    def _outdated(self, what: str) -> Conflict:
-        """What is remembered rests on a file that has been deleted since. The next attempt does without it."""
+    def _missing_file(self, what: str) -> Conflict:
+        """The cache refers to a file that has been deleted. Clear the cache, and return the error to raise."""
         self.source.forget(self.settings)
         return Conflict(f"{what} has gone from {self.journal.landing.folder}; run again.")
 
     def _list_names(self, numbers: Iterable[int]) -> list[str]:
         return sorted({name for number in numbers for each in self.replacers(number) for name in each.replaced_lines})
 
-    def _lists(self, numbers: Iterable[int]) -> list[Path]:
+    def _list_paths(self, numbers: Iterable[int]) -> list[Path]:
         return [path for name in self._list_names(numbers) if (path := self.journal.list_path(name))]
 
     def _counts(self, delivery: Delivery, path: Path, row_day: str, lists: list[Path]) -> list[Any]:
@@ -217,4 +217,4 @@ class Holdings:
             " coalesce(sum(source_row) filter (not is_replaced), 0) from marked group by all order by all"
         )
         with scratch() as db:
-            return unreplaced(rows.given(number=delivery.number), lists, counts).run(db).fetchall()
+            return select_marked(rows.given(number=delivery.number), lists, counts).run(db).fetchall()

@@ -64,8 +64,8 @@ class RowIntake(Intake):
             self.holdings.require_one_currency(filed, wholly)
         return verdict
 
-    def mends(self, newer: Delivery, worse: Delivery) -> bool:
-        return self._judge.mends(newer, worse)
+    def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
+        return self._judge.supersedes(newer, on_hold)
 
     def record(self, delivery: Delivery) -> None:
         before = self.journal.get(delivery.number)
@@ -73,8 +73,8 @@ class RowIntake(Intake):
         self.holdings.update(before, delivery)
 
     def named_files(self) -> Iterator[tuple[Path, str]]:
-        for path, name in _named(self.source, self.handover.files, self.landing.folder):
-            # A FILE that landed with some of its folders, beside a namesake, keeps them when it comes alone.
+        for path, name in _landing_names(self.source, self.handover.files, self.landing.folder):
+            # If this FILE once landed as `north/sales.csv`, it gets that name again, not just `sales.csv`.
             known = (each.name for each in self.journal.namesakes(name) if path.as_posix().endswith(f"/{each.name}"))
             name = max([name, *known], key=len)
             yield path, self._with_filing_day(path, name)
@@ -102,7 +102,7 @@ class RowIntake(Intake):
         return Unsettled([*found.errors, *errors], found.held, [*found.remarks, *remarks])
 
     def _with_filing_day(self, path: Path, name: str) -> str:
-        """`--from` becomes an undated FILE's folder."""
+        """With `--from DAY`, a FILE that has no dates lands as `DAY/name`."""
         if not (day := self.handover.filing_day) or day_in_path(name):
             return name
         try:
@@ -112,8 +112,8 @@ class RowIntake(Intake):
         return name if tells_its_days else f"{day}/{name}"
 
 
-def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator[tuple[Path, str]]:
-    """A file keeps its name, and as much of its path as gives its day or tells it from another FILE."""
+def _landing_names(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator[tuple[Path, str]]:
+    """Each file with its landing name: its own, plus the folders that give its day or tell it from another FILE."""
     named = []
     for given in (Path(os.path.normpath(file.absolute())) for file in files):
         below = (path for path in given.rglob("*") if path.is_file() and source.matches(path.name))
@@ -121,7 +121,7 @@ def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator
             name = path.relative_to(given if given.is_dir() else given.parent).as_posix()
             if path.is_relative_to(landing):
                 within = path.relative_to(landing).as_posix()
-                # An earlier version lies in a hidden folder, and then in one named after its digest.
+                # A kept copy is at `.deliveries/<digest>/<name>`, and lands as `<name>`.
                 name = within if is_data(within) else within.split("/", 2)[-1]
             elif not day_in_path(name) and (day := _folder_day(given if given.is_dir() else given.parent)):
                 name = f"{day}/{name}"
@@ -138,6 +138,6 @@ def _named(source: LandedRows, files: Sequence[Path], landing: Path) -> Iterator
 
 
 def _folder_day(folder: Path) -> date | None:
-    """Only the folder itself counts, or a year/month/day of three: one further up may be a backup's date."""
+    """The date in the folder's name, or in a path that ends `2024/01/31`. One further up may be a backup's date."""
     last_three = "/".join(folder.parts[-3:])
     return day_in_path(folder.name) or (day_in_path(last_three) if last_three.replace("/", "").isdecimal() else None)

@@ -1,4 +1,4 @@
-"""The rules that say what a delivery of rows is. docs/deliveries.md gives them in words."""
+"""Decides whether a delivery is an addition, correction, update or repeat, or is held. See docs/deliveries.md."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,46 +24,46 @@ class Judge:
         self.holdings, self.rules, self.allow_empty = holdings, rules, allow_empty
         self.journal, self.values = holdings.journal, RowValues(holdings)
         self._namesakes: set[int] = set()
-        """Of the delivery that is being judged."""
+        """The earlier deliveries that go by the name of the one being judged."""
 
     def judge(self, filed: Filed, choice: Choice | None, *, has_its_day: bool) -> Delivery:
         """`has_its_day` is false for a file that would be filed under the day of its arrival."""
-        filed = _measured(filed)
-        delivery, self._namesakes = filed.delivery, self._known_as(filed.delivery.name)
+        filed = _with_extent(filed)
+        delivery, self._namesakes = filed.delivery, self._numbers_named(filed.delivery.name)
         if not filed.row_count:
             names_its_day = day_in_path(delivery.name) is not None or (has_its_day and not filed.contents.dated)
             return self._judge_empty(delivery, choice, has_its_day=names_its_day)
-        if not choice and (twin := self._twin(filed, has_its_day)):
-            return replace(delivery, reading="repeat", overlaps=(twin.number,))
+        if not choice and (same := self._same_rows_as(filed, has_its_day)):
+            return replace(delivery, reading="repeat", overlaps=(same.number,))
         require_agreeing_members(self.values, filed, choice or self.rules.read_as)
         if (choice or self.rules.read_as) == "addition" and not delivery.only_day:
             return replace(delivery, reading="addition", decided_by="setting")
         if not has_its_day and (earlier_day := self._day_of_namesake(delivery)):
-            on_that_day = _measured(replace(filed, delivery=replace(delivery, filing_day=earlier_day)))
+            on_that_day = _with_extent(replace(filed, delivery=replace(delivery, filing_day=earlier_day)))
             verdict = self._compare(on_that_day, choice, on_other_day=True)
             if verdict.overlaps:
                 return verdict if verdict.counts else replace(verdict, filing_day=delivery.filing_day)
         verdict = self._compare(filed, choice)
-        return self._correct_elsewhere(filed) if choice == "correction" and not verdict.overlaps else verdict
+        return self._correct_by_name(filed) if choice == "correction" and not verdict.overlaps else verdict
 
-    def mends(self, newer: Delivery, worse: Delivery) -> bool:
-        """Whether nothing is lost if a held delivery gives way to this one: it is as long, or has all its rows."""
-        if newer.row_count == worse.row_count or not worse.row_count:
+    def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
+        """Whether `newer` can replace a held file: it has the same row count, or all that file's rows or bytes."""
+        if newer.row_count == on_hold.row_count or not on_hold.row_count:
             return True
         try:
-            new, old = (self.holdings.read(each, whole=True) for each in (newer, worse))
-            if is_start_of(self.journal.file(newer).path, self.journal.file(worse).path):
+            new, old = (self.holdings.read(each, whole=True) for each in (newer, on_hold))
+            if is_start_of(self.journal.file(newer).path, self.journal.file(on_hold).path):
                 return True
             return bool(new.row_count) and self._has_all_rows(new, of=old)
         except (BadData, FileNotFoundError):
             return False
 
-    def _correct_elsewhere(self, filed: Filed) -> Delivery:
-        """It is said to be a correction, but shares no day and scope with a delivery: a day or a store was wrong."""
+    def _correct_by_name(self, filed: Filed) -> Delivery:
+        """A correction that overlaps nothing replaces the last file of its name, if it has the same number of rows."""
         delivery = replace(filed.delivery, reading="correction")
         if not any(self.holdings.by_day.values()):
             return delivery
-        latest = next(reversed(self._standing_namesakes()), None)
+        latest = next(reversed(self._namesakes_with_rows()), None)
         if not (latest and latest.row_count == filed.row_count):
             raise BadData(
                 f"{delivery.name} shares no day and scope with a loaded file, so it corrects none. To replace one, "
@@ -73,8 +73,8 @@ class Judge:
         return replace(delivery, overlaps=(number,), replaces={number: latest.delivery.row_count}, tied_days=days)
 
     def _judge_empty(self, delivery: Delivery, choice: Choice | None, *, has_its_day: bool) -> Delivery:
-        """A header alone is most often a day without sales, which says nothing of other days."""
-        namesakes = self._standing_namesakes()
+        """A file with only a header most often means a day without sales, so by default it replaces nothing."""
+        namesakes = self._namesakes_with_rows()
         if not namesakes or choice in ("addition", "update") or not (choice or has_its_day or self.allow_empty):
             return replace(delivery, reading="addition")
         latest = namesakes[-1]
@@ -84,8 +84,8 @@ class Judge:
         cause = f"it has no rows, and the name of {latest.delivery.name}"
         return held(delivery, cause, {NOW: counted(latest.row_count, "row"), "correction": "0 rows"})
 
-    def _twin(self, filed: Filed, has_its_day: bool) -> Delivery | None:
-        """An earlier delivery of the same rows, unless the new one is to undo a correction made under its name."""
+    def _same_rows_as(self, filed: Filed, has_its_day: bool) -> Delivery | None:
+        """An earlier delivery of the same rows. None if a file of the new one's name replaced it: that is an undo."""
         delivery = filed.delivery
         for other in reversed(list(self.journal)):
             if not (other.counts and other.row_count == delivery.row_count):
@@ -114,8 +114,8 @@ class Judge:
             return not Comparison(db, self.values, of, [filed], uses_ids=False, whole=True).fresh
 
     def _day_of_namesake(self, delivery: Delivery) -> date | None:
-        """The day of the latest undated file of this name, if that is another day."""
-        latest = next(reversed(self._standing_namesakes()), None)
+        """The day of the latest file of this name, if that file is undated and is not on the new one's day."""
+        latest = next(reversed(self._namesakes_with_rows()), None)
         if latest is None or latest.contents.dated or delivery.filing_day in latest.stamps:
             return None
         return max(latest.stamps)
@@ -126,9 +126,9 @@ class Judge:
     def _compare(self, filed: Filed, choice: Choice | None, *, on_other_day: bool = False) -> Delivery:
         delivery = filed.delivery
         reading = self._chosen_reading(delivery, choice)
-        insists = choice == "correction" or delivery.only_day is not None
+        must_replace = choice == "correction" or delivery.only_day is not None
         plain = replace(delivery, reading=choice or "addition")
-        if not (earlier := self._candidates(filed, everything=insists)):
+        if not (earlier := self._candidates(filed, everything=must_replace)):
             return plain
         renumbered = [each for each in earlier if self._differs_only_in_ids(filed, each)]
         # Ids count only where both deliveries have them.
@@ -141,9 +141,9 @@ class Judge:
             relations = []
             for uses_ids, group in groups.items():
                 comparison = Comparison(db.cursor(), self.values, filed, group, uses_ids=uses_ids, whole=False)
-                by_name = insists or not on_other_day
+                by_name = must_replace or not on_other_day
                 relations.append(Relation(self.values, filed, comparison, self._namesakes, by_name=by_name))
-            if delivery.only_day or (insists and not any(each.removals("correction") for each in relations)):
+            if delivery.only_day or (must_replace and not any(each.removals("correction") for each in relations)):
                 self._replace_its_days(delivery, relations)
             if not (relations := [each for each in relations if each.removals("correction")]):
                 return plain
@@ -154,10 +154,10 @@ class Judge:
                 hold_reasons = [f"it has the rows of {renumbered[0].delivery.name}, but with other ids"]
             if on_other_day:
                 hold_reasons = [f"it has no date, and may be a new export or correct the one of {delivery.filing_day}"]
-            return self._conclude(delivery, relations, choice, [] if reading else hold_reasons)
+            return self._verdict(delivery, relations, choice, [] if reading else hold_reasons)
 
     def _differs_only_in_ids(self, filed: Filed, earlier: Filed) -> bool:
-        """As after a spreadsheet has cut ids of over 15 digits. At a single price, that can well be chance."""
+        """Happens when a spreadsheet cuts ids of over 15 digits. Files whose rows are all equal can match by chance."""
         own, theirs, rows_hash = self.values.profile(filed), self.values.profile(earlier), self.values.rows_hash
         return (
             filed.row_count == earlier.delivery.row_count
@@ -172,7 +172,10 @@ class Judge:
         )
 
     def _replace_its_days(self, delivery: Delivery, relations: Sequence[Relation]) -> None:
-        """An endpoint's answer replaces all of its day. A file that is said to be a correction replaces one series."""
+        """Replace the shared days whole: for an endpoint's answer, or for `--as correction` when no rows match.
+
+        The latter prefers files of the same name, and is refused if several files have the same day and scope.
+        """
         numbers = [overlap.number for each in relations for overlap in each.comparison.overlaps]
         if not delivery.only_day:
             numbers = [number for number in numbers if number in self._namesakes] or numbers
@@ -186,18 +189,18 @@ class Judge:
         for relation in relations:
             relation.replace_days_of([each for each in relation.comparison.overlaps if each.number in numbers])
 
-    def _conclude(
+    def _verdict(
         self, delivery: Delivery, relations: list[Relation], choice: Choice | None, hold_reasons: list[str]
     ) -> Delivery:
         chosen = self._chosen_reading(delivery, choice)
         reading: Reading = "update" if chosen == "update" else "correction"
         effects = [each.comparison.effect(each.removals(reading)) for each in relations]
-        has_news = any(each.taken for each in effects) or all(each.comparison.fresh for each in relations)
-        stands_in = any(self.holdings.filed[number].contents.from_warehouse for number in delivery.overlaps)
-        if not (choice or has_news or hold_reasons or stands_in):
+        changes_rows = any(each.taken for each in effects) or all(each.comparison.fresh for each in relations)
+        lacks_a_file = any(self.holdings.filed[number].contents.from_warehouse for number in delivery.overlaps)
+        if not (choice or changes_rows or hold_reasons or lacks_a_file):
             return replace(delivery, reading="repeat")
         if not choice:
-            objections = (self._objection(delivery, *each, reading) for each in zip(relations, effects, strict=True))
+            objections = (self._broken_limit(delivery, *each, reading) for each in zip(relations, effects, strict=True))
             newer = [self.journal[number] for number in delivery.overlaps if number > delivery.number]
             overtaken = [f"it is older than {describe_names(newer)}, which it overlaps"] if newer else []
             if cause := next(filter(None, (*hold_reasons, *objections, *overtaken)), ""):
@@ -230,12 +233,12 @@ class Judge:
             return []
         return [found[n] for n in sorted(found, key=lambda n: (n not in namesakes, -found[n].row_count, n))]
 
-    def _objection(self, delivery: Delivery, relation: Relation, effect: Effect, reading: str) -> str:
+    def _broken_limit(self, delivery: Delivery, relation: Relation, effect: Effect, reading: str) -> str:
         overlaps = [each for each in relation.comparison.overlaps if each.number in effect.replaces]
         if self.allow_empty and all(each.repeated == each.shared for each in overlaps):
             return ""
         is_cut = bool(relation.cut) and reading != "update"
-        # A correction that was cut short is no longer the start of anything, but it still lacks the end.
+        # A truncated file with changed rows is no prefix of the earlier one, but it still lacks the last row.
         is_cut |= bool(effect.change.lost) and any(
             each.its_last_row_is_gone and str(delivery.last_day) <= str(self.journal[each.number].last_day)
             for each in overlaps
@@ -244,7 +247,7 @@ class Judge:
         return replace(effect.change, is_cut=is_cut).objection(self.rules, names)
 
     def _figures(self, delivery: Delivery, relations: Sequence[Relation]) -> dict[str, str]:
-        """Of the deliveries in question, as they are now and under each reading that gives others."""
+        """The overlapping deliveries' figures now and under each reading. An update is shown only if it differs."""
         now = add_up(each.comparison.sums(delivery.overlaps) for each in relations)
         added = add_up([now, relations[0].comparison.sums([delivery.number])])
         figures = {NOW: _describe(now), "addition": _describe(added)}
@@ -255,8 +258,8 @@ class Judge:
                 figures[reading] = text
         return figures
 
-    def _known_as(self, name: str) -> set[int]:
-        """The deliveries of this name, those that a file of this name has repeated, and what has replaced them."""
+    def _numbers_named(self, name: str) -> set[int]:
+        """The deliveries of this name, those that a file of this name repeated, and those that replaced either."""
         namesakes = [each for each in self.journal.namesakes(name) if self._has_name(each, name)]
         found = {n for each in namesakes for n in (each.overlaps if each.reading == "repeat" else [each.number])}
         waiting = list(found)
@@ -266,17 +269,17 @@ class Judge:
                 found |= successors
         return found
 
-    def _standing_namesakes(self) -> list[Filed]:
+    def _namesakes_with_rows(self) -> list[Filed]:
         standing = (self.holdings.filed.get(number) for number in sorted(self._namesakes))
         return [each for each in standing if each and each.row_count]
 
     @staticmethod
     def _has_name(delivery: Delivery, name: str) -> bool:
-        """A FILE may be given with more or fewer of its folders."""
+        """`north/sales.csv` and `sales.csv` count as one name, since a FILE may be given with or without folders."""
         return f"/{delivery.name}".endswith(f"/{name}") or name.endswith(f"/{delivery.name}")
 
 
-def _measured(filed: Filed) -> Filed:
+def _with_extent(filed: Filed) -> Filed:
     first, last = min(filed.stamps, default=None), max(filed.stamps, default=None)
     return replace(filed, delivery=replace(filed.delivery, row_count=filed.row_count, first_day=first, last_day=last))
 

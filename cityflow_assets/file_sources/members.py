@@ -1,4 +1,4 @@
-"""Refuses an archive or workbook whose members would, as files of their own, leave a question."""
+"""Refuses an archive or workbook if one of its members could be either an addition to another or its correction."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from cityflow_assets.model.query import Query
 
 
 def require_agreeing_members(values: RowValues, filed: Filed, reading: str | None) -> None:
-    """Validation keeps an id from the last member that has it, and every row without an id."""
+    """Otherwise validation would keep each id from the last member that has it, and all copies of rows without ids."""
     members_by_day = Counter(day for _, day, _, _ in filed.contents.counts)
     if max(members_by_day.values(), default=0) < 2:
         return

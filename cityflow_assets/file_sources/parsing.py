@@ -30,7 +30,7 @@ class Parsed:
     notes: Sequence[str] = ()
     """How the file was read, for the run's summary."""
     currency: str | None = None
-    """That of the rows that count, if the source has `one_currency` and the file names it."""
+    """The currency of the counted rows, if the source has `one_currency` and the file names it."""
 
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
@@ -123,13 +123,13 @@ def derived(file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Co
 
 
 def transformed(rows: Path, name: str, spec: SourceSpec, function: Callable[[Any], Any], db: Connection) -> Query:
-    """Give a user's function the readable rows. Those that it leaves out stay, to be rejected."""
+    """Give a user's function the readable rows. Rows that it leaves out are kept in raw, and rejected."""
     import pandas as pd
 
     given = parquet_rows(rows)
     readable = Query("select * exclude (source_member, source_line, problem) from given where problem is null")
     frame = readable.given(given=given).to_arrow(db).to_pandas(types_mapper=pd.ArrowDtype)
-    # Both as the index and as a column, since selecting columns loses the one and merging the other.
+    # source_row is both the index and a column: selecting columns drops the column, and a merge drops the index.
     frame.index = frame["source_row"].to_numpy(dtype=int)
     numbers = frame.index.copy()
     try:

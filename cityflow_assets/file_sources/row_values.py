@@ -1,4 +1,4 @@
-"""What it means for two rows to be the same: a row's day, scope, id and other values, as hashes."""
+"""Hashes each row's day, scope, id and other values. Two rows are the same if these hashes are."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,13 +21,13 @@ FEW_ROWS = 1000
 
 
 class Profile(NamedTuple):
-    """Enough of a delivery to tell, for most pairs, that they have nothing in common."""
+    """A cached summary of a delivery. Two profiles often show that no row is shared, which saves a full comparison."""
 
     scopes: frozenset[int]
     has_ids: bool
-    """Most of its first rows have one."""
+    """Whether most of its first rows have an id."""
     ids: frozenset[int] | None
-    """None, like `values`, if it has more than a few rows."""
+    """Both `ids` and `values` are None for a delivery of more than FEW_ROWS rows."""
     values: frozenset[int] | None
 
     def may_repeat(self, other: "Profile") -> bool:
@@ -61,7 +61,7 @@ class RowValues:
         self._profiles: dict[tuple[str, str, int], Profile] = {}
 
     def profile(self, filed: Filed) -> Profile:
-        """Of all its rows, replaced or not."""
+        """It covers all the delivery's rows, replaced or not."""
         delivery = filed.delivery
         key = delivery.name, delivery.digest, delivery.number * filed.contents.from_warehouse
         if key not in self._profiles:
@@ -89,7 +89,7 @@ class RowValues:
         return self.holdings.journal.file(delivery).fact(name, version, measure)
 
     def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool) -> tuple[Query, bool]:
-        """Also returns whether times of day count, as they do where all have them and there are no ids."""
+        """The hashed rows, and whether times of day are hashed too: only without ids, and if all files have times."""
         rows = self._rows(deliveries, whole=whole)
         times = [] if with_ids else self._times(deliveries)
         if not times:

@@ -1,4 +1,4 @@
-"""What the lake knows of a table besides its files, and how those files are shown to DuckDB."""
+"""Each lake table's columns and layout, and the DuckDB tables and views over its files."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ DATASETS = "lake_files"
 """The schema of the Arrow datasets behind the tables, which keeps them out of `show tables`."""
 READ_AHEAD_BYTES = 16 * 2**20
 KEPT_AS_TEXT = re.compile(r"\b(ENUM|U?HUGEINT|BIGNUM|BIT|UUID|INTERVAL|TIME WITH TIME ZONE|UNION)\b")
-"""Types that would not come back whole from Parquet and Arrow."""
+"""Types that are stored as text, since they would lose information in Parquet or Arrow."""
 
 
 class Shape(NamedTuple):
@@ -28,9 +28,9 @@ class Shape(NamedTuple):
     columns: dict[str, str]
     """DuckDB's types. A file may lack the columns that were added after it was written."""
     day: str | None = None
-    """The column by whose month the rows are cut into files."""
+    """The date column. Each of its months has files of its own."""
     part: str | None = None
-    """A column that cuts them further."""
+    """A column, such as the taxi type, each of whose values has its own file within a month."""
     view: str | None = None
     """For a view, the statement that makes it."""
 
@@ -64,14 +64,14 @@ class Shape(NamedTuple):
         if files:
             db.execute(f"insert into {self.sql_name} {self._select(files)}")
 
-    def create_view(self, db: Connection, objects: Objects, far: Sequence[DataFile], near: Sequence[Path] = ()) -> None:
-        """DuckDB reads the `near` files itself, which is quickest. The others are an Arrow dataset, which
+    def create_view(self, db: Connection, objects: Objects, lazy: list[DataFile], local: Sequence[Path] = ()) -> None:
+        """DuckDB reads the `local` files itself, which is quickest. The `lazy` ones are an Arrow dataset, which
         needs no extension for S3 and opens only the months that a query asks for."""
-        selects = [self._select(near)] if near else []
-        if far:
+        selects = [self._select(local)] if local else []
+        if lazy:
             dataset = self.name.replace(".", " ")
             db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
-            db.from_arrow(self._dataset(db, objects, far)).create_view(dataset)
+            db.from_arrow(self._dataset(db, objects, lazy)).create_view(dataset)
             db.execute("use main")
             selects.append(f"select {self._typed()} from {DATASETS}.{quoted(dataset)}")
         self.create_schema(db)
@@ -112,11 +112,11 @@ class Shape(NamedTuple):
         return ds.FileSystemDataset(fragments, schema, parquet, filesystem)
 
 
-def cuts(table: Table) -> tuple[str | None, str | None]:
+def split_columns(table: Table) -> tuple[str | None, str | None]:
     """A shape's `day` and `part`. A table that a load may change in any month is kept in one file."""
     if not (table.day and table.strategy in ("time_interval", "append")):
         return None, None
-    # Only a fixed list of parts gets files of its own: a part may also be the name of each landed file.
+    # Only an ENUM part splits the files. Another part may be a landed file's name, of which there are thousands.
     return table.day, table.part if table.part and is_enum(table.column(table.part).type) else None
 
 

@@ -17,7 +17,7 @@ class KnownLake:
 
     def __init__(self, settings: Settings) -> None:
         lake, self._published = settings.lake, settings.published
-        # As written, not resolved: a link that has gone missing, or a moved data folder, is still the same place.
+        # The url is not resolved, so that it finds the same record after a link breaks or the data folder moves.
         self._url = os.path.normpath(str(lake.url))
         endpoint = (lake.endpoint or "").rstrip("/") if lake.is_s3 else ""
         self._file = settings.home / "known-lakes" / f"{digest(self._url, endpoint)}.json"
@@ -33,7 +33,7 @@ class KnownLake:
             return None
 
     def confirm(self, expected: str | None, found: str | None, place: str) -> None:
-        """Remember a lake that is seen for the first time. Refuse no lake, or another, in the place of a known one."""
+        """Remember a lake that is seen for the first time. Raise if a known lake is missing or replaced."""
         if found and not expected:
             self._record(found)
         elif found != expected:
@@ -50,6 +50,6 @@ class KnownLake:
 
 
 def _has_published_from_a_lake(settings: Settings) -> bool:
-    """For a data folder that has no records: those of 0.2.1 have none. `lake import` leaves the warehouse there."""
+    """Release 0.2.1 recorded no lakes. The cache is checked too, since `lake import` leaves the warehouse there."""
     used_a_lake = (settings.cache / ".lake").exists() or not settings.warehouse.exists()
     return used_a_lake and (settings.published / "reports.duckdb").exists()

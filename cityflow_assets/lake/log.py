@@ -28,12 +28,12 @@ from cityflow_assets.warehouse.store import Conflict
 
 FOLDER = "tables"
 ALL = "all"
-"""The month, or the part, of a file whose table is not cut that way."""
+"""The month, or the part, of a file whose table is not split by month, or by part."""
 OWN_PATH = re.compile(r"[\w.]+/month=[\w-]+/\.?[0-9a-f]{32}\.parquet(\.\w+\.draft)?")
-"""What `upload` stores, or leaves when it is killed."""
+"""The paths that `upload` writes, including the drafts that a killed upload leaves."""
 COMMIT_ATTEMPTS = 100
 PARTITIONS = ["table_name", "month", "part"]
-# Delta wants one column that is no partition. The files' own columns are in the catalog.
+# Delta requires one column that is not a partition. The files' own columns are in the catalog.
 SCHEMA = Schema([Field(name, PrimitiveType("string")) for name in (*PARTITIONS, "unused")])
 # Without retries of its own, a commit succeeds only on top of the very version that was compared.
 NEXT_VERSION_ONLY = CommitProperties(max_commit_retries=0)
@@ -74,7 +74,7 @@ class Log:
         self._lock = threading.RLock()
 
     def files(self) -> list[DataFile]:
-        """As of the latest commit."""
+        """The files of the latest commit."""
         with self._lock, self.objects.reaching(DeltaError):
             if not (delta := self._latest()):
                 return []
@@ -110,7 +110,7 @@ class Log:
             for _ in range(COMMIT_ATTEMPTS):
                 latest = self.files()
                 if set(added) & set(latest):
-                    return  # The answer to a commit got lost, and the client's own retry found the version taken.
+                    return  # An earlier attempt did commit, although it was reported as failed.
                 if replaced != [file for scope in scopes for file in scope.of(latest)]:
                     break
                 assert self._delta
@@ -119,7 +119,7 @@ class Log:
                     self._delta.create_write_transaction(
                         actions, "append", SCHEMA, PARTITIONS, commit_properties=NEXT_VERSION_ONLY
                     )
-                    self._hold(self._delta)
+                    self._remember(self._delta)
                     return
         raise Conflict(f"Another run wrote the same month of the lake at {self.objects.url} first; run again.")
 
@@ -135,21 +135,21 @@ class Log:
             return sum(pool.map(self.objects.delete, own))
 
     def _latest(self) -> DeltaTable | None:
-        # An update alone would not notice that the log is gone, or that another has taken its place.
+        # `update_incremental` would not notice a deleted or replaced log, so the last commit is compared first.
         if self._delta and self._last_commit and list(self._delta.history(1)) == self._last_commit:
             version = self._delta.version()
             self._delta.update_incremental()
             if self._delta.version() != version:
-                self._hold(self._delta)
+                self._remember(self._delta)
         else:
-            self._hold(self._open())
+            self._remember(self._open())
         return self._delta
 
-    def _hold(self, delta: DeltaTable | None) -> None:
+    def _remember(self, delta: DeltaTable | None) -> None:
         self._delta, self._last_commit = delta, list(delta.history(1)) if delta else []
 
     def _open(self) -> DeltaTable | None:
-        # Asked first, since another process may make the lake and record it meanwhile.
+        # The id is read first. If another process creates the lake in between, it must not look as if it were gone.
         expected, options = self._known.expected_id(), self.objects.delta_options
         with self.objects.making_client():
             found = DeltaTable.is_deltatable(self._uri, options)

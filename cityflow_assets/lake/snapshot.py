@@ -18,7 +18,7 @@ LEDGER = tuple(table.name for table in META_TABLES)
 
 
 class Snapshot:
-    """The catalog and the ledger are read at once. Being small, their files are kept in `cache`."""
+    """Loads the catalog and the ledger when it is made. Their files are small, and are kept in `cache`."""
 
     def __init__(self, db: Connection, log: Log, cache: Path) -> None:
         self.db, self.log, self.files = db, log, log.files()
@@ -36,7 +36,7 @@ class Snapshot:
         for shape in shapes:
             if not shape.view:
                 shape.create_view(self.db, self.log.objects, Scope(shape.name).of(self.files))
-        # A view may need one that comes after it, or a column that is gone.
+        # A view may read another view, so retry until no more can be made. One that needs a lost column is skipped.
         waiting = [shape for shape in shapes if shape.view]
         while len(left := [shape for shape in waiting if not self._make_view(shape)]) < len(waiting):
             waiting = left

@@ -12,7 +12,7 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.lake.catalog import Shape, cuts, shape_in, views_in
+from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.log import Log, Scope
 from cityflow_assets.lake.snapshot import Snapshot
@@ -29,7 +29,7 @@ from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
 UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
-"""How DuckDB reports that Arrow lost its way to the lake, or that one of the lake's files is gone or damaged."""
+"""How DuckDB reports that Arrow cannot reach the lake, or that one of the lake's files is gone or damaged."""
 
 
 class LakeStore(Store):
@@ -84,7 +84,7 @@ class LakeStore(Store):
                     if not (table.view or table in META_TABLES):
                         transaction.open(table, transaction.scope(table, days))
                 yield snapshot.db
-                self.log.files()  # Refuses a lake that went missing meanwhile, before an upload makes its folder anew.
+                self.log.files()  # Raises if the lake has gone missing, before an upload would recreate its folder.
                 transaction.commit()
             finally:
                 del self._transactions[snapshot.db]
@@ -100,9 +100,9 @@ class LakeStore(Store):
         """
         if dotted := warehouse.execute("select schema_name from duckdb_schemas() where '.' in schema_name").fetchall():
             raise CityFlowError(f"A lake cannot hold the schema {dotted[0][0]}: give it a name without a dot.")
-        ways = {table.name: cuts(table) for table in (*META_TABLES, *declared)}
+        splits = {table.name: split_columns(table) for table in (*META_TABLES, *declared)}
         names = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
-        tables = [shape_in(warehouse, name, *ways.get(name, ())) for (name,) in names if name != "meta.format"]
+        tables = [shape_in(warehouse, name, *splits.get(name, ())) for (name,) in names if name != "meta.format"]
         with self._snapshot() as (snapshot, folder):
             self.require_empty()
             shapes: list[Shape] = [*tables, *views_in(warehouse).values()]
@@ -127,7 +127,7 @@ class LakeStore(Store):
 
 @contextmanager
 def _work_folder(parent: Path) -> Iterator[Path]:
-    """A folder for as long as the block lasts. Those of killed processes, whose locks are free, are removed."""
+    """A temporary folder. Also removes the folders of killed processes, which it knows by their free locks."""
     parent.mkdir(parents=True, exist_ok=True)
     for other in parent.glob("*/"):
         with suppress(Timeout), FileLock(other.with_suffix(".lock"), blocking=False):

@@ -7,7 +7,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from cityflow_assets.days import by_month, month_days, next_month
-from cityflow_assets.lake.catalog import CATALOG, Shape, cuts, shape_in, views_in
+from cityflow_assets.lake.catalog import CATALOG, Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.log import ALL, DataFile, Log, Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
 from cityflow_assets.model.batch import Batch
@@ -27,7 +27,7 @@ class Transaction:
         self.opened: dict[Table, Scope] = {}
 
     def open(self, table: Table, scope: Scope, *, with_rows: bool = True) -> None:
-        """Put an ordinary table in place of the view. What it holds at the commit replaces the scope."""
+        """Replace the view by a writable table. At the commit, its rows replace the files in `scope`."""
         self.opened[table] = scope
         if shape := self._shapes.get(table.name):
             self.db.execute(f"drop view if exists {table.sql_name}")
@@ -42,7 +42,7 @@ class Transaction:
         return Scope(table.name, {f"{day:%Y-%m}" for day in days}, parts if shape.part else None)
 
     def stage(self, step: Step, batch: Batch) -> None:
-        """Bring in just the files that a step reads and writes for a batch."""
+        """Fetch only the files that a step reads and writes for a batch."""
 
         def scope(table: Table) -> Scope:
             return self.scope(table, batch.days, batch.parts if batch.splits(table) else None)
@@ -50,10 +50,10 @@ class Transaction:
         files = self.snapshot.files
         for table in step.upstream:
             if not (shape := self._shapes[table.name]).view:
-                near = scope(table).of(files)
-                far = [file for file in Scope(table.name).of(files) if file not in near]
+                used = scope(table).of(files)
+                rest = [file for file in Scope(table.name).of(files) if file not in used]
                 declared = shape._replace(columns={each.name: each.type for each in table.columns} | shape.columns)
-                declared.create_view(self.db, self.snapshot.log.objects, far, self.snapshot.local(near, self._folder))
+                declared.create_view(self.db, self.snapshot.log.objects, rest, self.snapshot.local(used, self._folder))
         queries = [select for select in step.selects.values() if isinstance(select, Query)]
         for index, table in enumerate(step.tables):
             if table.view:
@@ -71,11 +71,11 @@ class Transaction:
             self.open(table, own, with_rows=read_first or not all_replaced)
 
     def declare(self, tables: Sequence[Table]) -> None:
-        """A new column changes only the catalog. A new type, or a new way to cut the files, rewrites the table."""
+        """A new column changes only the catalog. A new type, or a new way to split the files, rewrites the table."""
         stored = [table for table in dict.fromkeys(tables) if not table.view and table.name not in LEDGER]
         for table in stored:
             shape = self._shapes.get(table.name)
-            rewrite = shape and ((shape.day, shape.part) != cuts(table) or self._changes_type(shape, table))
+            rewrite = shape and ((shape.day, shape.part) != split_columns(table) or self._changes_type(shape, table))
             self.open(table, Scope(table.name, None if rewrite else ()))
         migrate(self.db, (*META_TABLES, *stored))
         for table in tables:
@@ -86,7 +86,7 @@ class Transaction:
     def commit(self) -> None:
         log, scopes = self.snapshot.log, list(self.opened.values())
         for table in (*META_TABLES, *self.opened):
-            self._shapes[table.name] = shape_in(self.db, table.name, *cuts(table))
+            self._shapes[table.name] = shape_in(self.db, table.name, *split_columns(table))
         changed = self._ledger_months() ^ self._ledger_before
         scopes += [Scope(name, {month for each, month, _ in changed if each == name}) for name in LEDGER]
         added = [
@@ -104,7 +104,7 @@ class Transaction:
         return differs and table.strategy != "create+replace"
 
     def _ledger_months(self) -> set[tuple[str, str, int]]:
-        """A digest of each month of the ledger. The connection holds all months, and a load changes one."""
+        """A digest of each month of the ledger. Only the months whose digest changes are uploaded."""
         return {
             (name, month, digest)
             for name in self._shapes.keys() & LEDGER

@@ -15,7 +15,7 @@ from typing import IO
 from cityflow_assets.errors import BadData
 
 MAX_UNPACKED_BYTES = 16 * 2**30
-# Real data packs about 10 to 1. Past the allowance, a far higher ratio is refused before it fills the disk.
+# Real data packs about 10 to 1. An archive may always unpack to the allowance, and beyond that up to this ratio.
 MAX_RATIO = 200
 RATIO_ALLOWANCE_BYTES = 256 * 2**20
 MAX_MEMBERS = 50_000
@@ -69,7 +69,7 @@ def _check_directory(archive: zipfile.ZipFile, path: Path) -> None:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - ZIP_END_BYTES))
         end_record = file.read().rpartition(b"PK\5\6")[2]
-    # The highest count stands for any in zip64. Four bytes of marker may come before the first member.
+    # In zip64 the count is 0xFFFF, whatever the real one. A four-byte marker may come before the first member.
     counted = int.from_bytes(end_record[6:8], "little") in (len(members), 0xFFFF)
     if not counted or min((info.header_offset for info in members), default=0) not in (0, 4):
         raise EOFError("its list of members is incomplete")
@@ -121,7 +121,7 @@ class _Unpacker:
             for info in archive:
                 if self.wants(info.name) and info.isfile() and (stream := archive.extractfile(info)):
                     yield info.name.removeprefix("./"), stream
-            # tarfile takes a cut between two members for the end of the archive.
+            # tarfile reports no error for an archive that is truncated between two members.
             file.seek(archive.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("its end marker is missing")

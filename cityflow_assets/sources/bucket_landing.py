@@ -20,11 +20,11 @@ from cityflow_assets.sources.objects import Bucket, remove_unused
 from cityflow_assets.warehouse.ledger import digest
 
 CLAIM_SECONDS = 20
-"""An older claim is that of a killed process."""
+"""A claim that is older than this was left by a killed process, and is ignored."""
 
 
 class _Address(PurePosixPath):
-    """Stands for the landing folder in messages."""
+    """The landing folder's path, which prints as an s3:// address."""
 
     def __str__(self) -> str:
         return f"s3://{super().__str__()}"
@@ -68,14 +68,14 @@ class BucketLanding(Landing):
         self.folder = cast(Path, _Address(self._root))
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
-        found = map(self._described, self._below(f"{self._root}/{within}".rstrip("/")))
+        found = map(self._landed_file, self._list_below(f"{self._root}/{within}".rstrip("/")))
         files = (file for file in found if is_data(file.name.removeprefix(within)))
         return sorted(files, key=lambda file: Path(file.name)), []
 
     def get(self, name: str) -> LandedFile | None:
         with self._bucket.reaching():
             info = self._bucket.filesystem.get_file_info(f"{self._root}/{name}")
-        return self._described(info) if info.is_file else None
+        return self._landed_file(info) if info.is_file else None
 
     def read(self, name: str) -> bytes:
         with self._bucket.reaching(), suppress(FileNotFoundError):
@@ -91,13 +91,13 @@ class BucketLanding(Landing):
             raise
 
     def swap(self, name: str, expected: bytes, text: bytes) -> bool:
-        """S3 has no locks. Each writer leaves a claim, and goes on only if it then sees no other."""
+        """S3 has no locks. Each writer uploads a claim file, and writes only if it then sees no other claim."""
         claims = f"{self._prefix}/{name}.claims"
         claim = f"{claims}/{uuid4().hex}"
         with NamedTemporaryFile() as draft:
             try:
                 self._bucket.put(Path(draft.name), claim)
-                times = sorted(info.mtime.timestamp() for info in self._below(f"{self._bucket.root}/{claims}"))
+                times = sorted(info.mtime.timestamp() for info in self._list_below(f"{self._bucket.root}/{claims}"))
                 is_alone = sum(times[-1] - each < CLAIM_SECONDS for each in times) == 1
                 if is_alone and self.read(name) == expected:
                     Path(draft.name).write_bytes(text)
@@ -108,12 +108,12 @@ class BucketLanding(Landing):
         time.sleep(0 if is_alone else random.uniform(0, CLAIM_SECONDS / 5))
         return False
 
-    def _below(self, folder: str) -> list[Any]:
+    def _list_below(self, folder: str) -> list[Any]:
         with self._bucket.reaching():
             found = self._bucket.filesystem.get_file_info(FileSelector(folder, True, recursive=True))
         return [info for info in found if info.is_file]
 
-    def _described(self, info: Any) -> BucketFile:
+    def _landed_file(self, info: Any) -> BucketFile:
         name = info.path.removeprefix(f"{self._root}/")
         key = f"{self._prefix}/{name}"
         return BucketFile(name, self.folder, self.cache, self._bucket, key, info.size, info.mtime.timestamp())

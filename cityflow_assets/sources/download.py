@@ -31,7 +31,7 @@ def download(
 
     `verify` sees the whole file under a temporary name and raises BadData to refuse it.
     `progress` gets the bytes so far and the total, if known; a new attempt starts again from 0.
-    An impatient download makes one attempt only, for a file that a run can do without.
+    With `patient=False` it makes one attempt only, for a file that a run can do without.
     """
     partial = target.with_name(f".{target.name}.part")
     try:
@@ -44,14 +44,14 @@ def download(
             partial.unlink(missing_ok=True)
     except BadData as error:
         cause = str(error).replace(partial.name, target.name)
-        raise BadData(f"The download of {_public(url)} was discarded: {cause}") from None
+        raise BadData(f"The download of {_without_secrets(url)} was discarded: {cause}") from None
     except OSError as error:
         raise CityFlowError(f"Cannot save {target}: {error.strerror or error}.") from None
     return version
 
 
 def has_changed(url: str, known: Version) -> bool:
-    """Whether the server now has another version of the file. It is asked once, and briefly."""
+    """Whether the server now has another version of the file. It makes one attempt, with a short time-out."""
 
     def ask() -> Version:
         with _request("HEAD", url, CONNECT_TIMEOUT_SECONDS) as response:
@@ -75,7 +75,7 @@ def _request(method: str, url: str, read_seconds: float | None = None) -> reques
     response = requests.request(method, url, headers=headers, timeout=timeout, stream=True)
     if response.status_code != HTTPStatus.OK:
         response.close()
-        raise _Refused(response.status_code)
+        raise _BadStatus(response.status_code)
     return response
 
 
@@ -104,7 +104,7 @@ def _check_size(size: int) -> None:
         raise BadData(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
 
 
-class _Refused(Exception):
+class _BadStatus(Exception):
     def __init__(self, status: int) -> None:
         self.status = status
 
@@ -118,7 +118,7 @@ def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T
         raise diagnose(state)[1]
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type((requests.RequestException, _Refused)),
+        retry=tenacity.retry_if_exception_type((requests.RequestException, _BadStatus)),
         stop=lambda state: not patient or state.attempt_number >= diagnose(state)[0],
         wait=tenacity.wait_exponential(FIRST_BACKOFF_SECONDS),
         retry_error_callback=give_up,
@@ -126,20 +126,20 @@ def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T
 
 
 def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError]:
-    """How many attempts a failure deserves, and what to tell the user after the last."""
+    """How many attempts to make after this error, and what to tell the user after the last."""
     match error:
         case ValueError():
             return 1, CityFlowError("The download address is not a valid http:// or https:// URL.")
-        case _Refused(status=403 | 404):
+        case _BadStatus(status=403 | 404):
             return 2, NotPublished(
-                f"The server answered {error.status} for {_public(url)}: "
+                f"The server answered {error.status} for {_without_secrets(url)}: "
                 "it may not be published yet, or the server is throttling."
             )
-        case _Refused(status=status) if status not in (408, 429) and status < 500:
-            return 1, CityFlowError(f"The server answered {status} for {_public(url)}.")
+        case _BadStatus(status=status) if status not in (408, 429) and status < 500:
+            return 1, CityFlowError(f"The server answered {status} for {_without_secrets(url)}.")
         case requests.exceptions.SSLError():
             cause = "no secure connection could be made"
-        case _Refused():
+        case _BadStatus():
             cause = f"the server answered {error.status}"
         case requests.Timeout():
             cause = "the server did not answer in time"
@@ -147,10 +147,9 @@ def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError
             cause = "the connection failed"
         case _:
             cause = "the answer was cut short or garbled"
-    return ATTEMPTS, Transient(f"Cannot fetch {_public(url)} after {ATTEMPTS} attempts: {cause}.")
+    return ATTEMPTS, Transient(f"Cannot fetch {_without_secrets(url)} after {ATTEMPTS} attempts: {cause}.")
 
 
-def _public(url: str) -> str:
-    """The URL without the parts that can hold secrets."""
+def _without_secrets(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -32,8 +32,8 @@ QUICK_TO_HASH_BYTES = 2**18
 CLOCK_TICK_SECONDS = 2
 """A file that changed as recently as this can change again and keep its times."""
 
-# A thread that needs a fact waits for the one that has begun on it.
-_being_worked_out: "WeakValueDictionary[Path, Lock]" = WeakValueDictionary()
+# One lock for each cache file, so that two threads do not compute the same fact at once.
+_fact_locks: "WeakValueDictionary[Path, Lock]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class LandedFile:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content. A large file is read again only when the file system says that it changed."""
+        """The hash of the content. A large file is read again only when the file system says that it changed."""
         now = self.path.stat()
         if now.st_size < QUICK_TO_HASH_BYTES:
             return digest_of(self.path)
@@ -68,7 +68,7 @@ class LandedFile:
 
     @property
     def is_large_and_new(self) -> bool:
-        """Whether it has changed since its digest was last worked out. Only a large file's is remembered."""
+        """Whether it is large enough for its digest to be cached, and has changed since that was computed."""
         known = self._fact_file("digest")
         size, _, changed_at = self.state
         return size >= QUICK_TO_HASH_BYTES and not (known.exists() and known.stat().st_mtime >= changed_at)
@@ -108,7 +108,7 @@ class LandedFile:
 
     def _remembered(self, name: str, key: str, compute: Callable[[], Any], *, trust: bool = True) -> Any:
         file = self._fact_file(name)
-        with _being_worked_out.setdefault(file, Lock()):
+        with _fact_locks.setdefault(file, Lock()):
             with suppress(OSError, ValueError):
                 known_key, value = json.loads(file.read_bytes())
                 if trust and known_key == key:
@@ -210,7 +210,7 @@ class Landing:
             verify(draft)
 
     def swap(self, name: str, expected: bytes, text: bytes) -> bool:
-        """Replace a small file, unless it has changed. Returns whether it was replaced."""
+        """Replace a small file with `text`, if it still holds `expected`. Returns whether it was replaced."""
         target = self.folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
@@ -236,10 +236,10 @@ def text_of(name: str) -> str:
 
 
 def digest_of(path: Path) -> str:
-    """It tells versions apart and guards no secret, so it need not take as long as SHA-256."""
+    """xxHash is faster than SHA-256, and is enough here: the digest only tells versions apart."""
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        # Large pieces, since a thread waits its turn for the interpreter after each.
+        # Large pieces, since the thread has to wait for the GIL after each one.
         while piece := file.read(2**23):
             digest.update(piece)
     return digest.hexdigest()

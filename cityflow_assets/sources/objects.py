@@ -32,7 +32,7 @@ class Objects(ABC):
     @property
     @abstractmethod
     def filesystem(self) -> Any:
-        """Arrow's way to the files."""
+        """An Arrow file system."""
 
     @abstractmethod
     def put(self, file: Path, name: str) -> None:
@@ -43,7 +43,7 @@ class Objects(ABC):
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
 
     def making_client(self) -> AbstractContextManager[None]:
-        """Spans each call that makes a client for the files."""
+        """Enter this around each call that creates an Arrow or Delta client."""
         return nullcontext()
 
     def require_place(self) -> None:
@@ -149,7 +149,7 @@ class Bucket(Objects):
             shutil.copyfileobj(source, target, CHUNK_BYTES)
 
     def put_whole(self, file: Path, name: str) -> None:
-        """For a name that others look for. Arrow completes an upload even when it is cut short, as by Ctrl-C."""
+        """Upload under a hidden name, then move. After Ctrl-C, Arrow would leave a truncated file under `name`."""
         draft = f"{name.rpartition('/')[0]}/.{uuid4().hex}.draft"
         try:
             self.put(file, draft)
@@ -171,11 +171,11 @@ class Bucket(Objects):
             with replacing(path) as draft, draft.open("wb") as target:
                 target.writelines(self._chunks(name))
         elif time.time() - path.stat().st_mtime > UNUSED_SECONDS / 6:
-            path.touch()  # Seldom, or whoever watches the file would take it to be still changing.
+            path.touch()  # Marks it as used. At most hourly, or a sensor would think that it is still changing.
         return path
 
     def _chunks(self, name: str) -> Iterator[bytes]:
-        """Apart from the writing, so that this machine's full disk is not blamed on the bucket."""
+        """Reading is separate from writing, so that a full local disk is not reported as an error of the bucket."""
         with self.reaching(), self.filesystem.open_input_file(f"{self.root}/{name}") as source:
             while chunk := source.read(CHUNK_BYTES):
                 yield chunk

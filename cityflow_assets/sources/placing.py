@@ -26,7 +26,7 @@ BATCH_ROWS = 2**18
 ROWS_WITH_ZONES = Query.from_file(__file__, "rows_with_zones", block_rows=BLOCK_ROWS)
 
 _one_at_a_time = RLock()
-"""A map serves one thread, and placing two files at once would take twice the memory."""
+"""A ZoneMap is not thread-safe, and placing two files at once would take twice the memory."""
 
 
 def zones_at(longitudes: "pa.Array", latitudes: "pa.Array", shapes: LandedFile) -> "pa.Array":
@@ -86,7 +86,7 @@ def _in_blocks(batches: list["pa.Array"]) -> "pa.Array":
 
 @lru_cache(maxsize=1)
 def _zone_map(path: Path, digest: str) -> "ZoneMap":
-    """Kept for the next small file, while the digest of the shapes is the same."""
+    """Cached for the next file. `digest` is only part of the cache key, so that new shapes give a new map."""
     from cityflow_assets.sources.zone_map import ZoneMap
 
     return ZoneMap(path)

@@ -27,7 +27,7 @@ _one_at_a_time = threading.Lock()
 
 @contextmanager
 def without_shell_options() -> Iterator[None]:
-    """Spans the making of a client, which is when it reads them. No option can unset a session token.
+    """Hide the variables while a client is created, which is when it reads them. No option can unset a session token.
 
     Only native code loses sight of the variables: `os.environ`, which other threads read, stays as it is.
     """

@@ -30,7 +30,7 @@ class ZoneMap:
         self._zones, self._shapes = zones, shapely.transform(in_feet, to_degrees, interleaved=False)
         shapely.prepare(self._shapes)
         west, south, east, north = shapely.total_bounds(self._shapes)
-        # The outermost cells lie clear of every zone, and stand for the rest of the world.
+        # The outermost cells touch no zone, so points beyond the grid can be clipped to them.
         self._cell_width, self._cell_height = (east - west) / (GRID_SIDE - 4), (north - south) / (GRID_SIDE - 4)
         self._west, self._south = west - 2 * self._cell_width, south - 2 * self._cell_height
 

@@ -53,7 +53,7 @@ class DuckDBFile(Store):
             migrate(db, tables, parts, unusual)
 
     def reclaim_space(self) -> None:
-        # Only closing the file frees that space, and it stalls the months in flight.
+        # Only closing the file frees replaced rows' space. That pauses other months' writes, so it is not done at once.
         if self._lease:
             self._lease.end_within(RECLAIM_SECONDS)
 
@@ -97,7 +97,7 @@ class DuckDBFile(Store):
                 yield db
 
     def _create(self) -> None:
-        """Made aside and moved into place, so that a kill cannot leave a file that does not open."""
+        """Written under another name and then renamed, so that a kill cannot leave a file that does not open."""
         remove_drafts(self.settings.home)
         with replacing(self.settings.warehouse) as draft, connect(self.settings, draft) as db:
             db.begin()
@@ -107,7 +107,7 @@ class DuckDBFile(Store):
             db.execute("checkpoint")
 
     def _connect(self, read_only: bool) -> Connection:
-        """Connect. CityFlow's lock is held, so whoever else has the file open is an outside program."""
+        """CityFlow's lock is held here, so if the file is locked, an outside program has it open. Wait for that."""
         path, patience = self.settings.warehouse, self.settings.lock_timeout_seconds
         deadline, announced = time.monotonic() + patience, False
         while True:

@@ -18,7 +18,7 @@ MOST_TEXT_COLUMNS_WITH_A_POOL = 6
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
-    """To a file, or to memory."""
+    """Connect to the file at `path`, or to a new database in memory."""
     affordable_threads = max(1, settings.memory_limit // MEMORY_PER_THREAD)
     db = duckdb.connect(
         path or ":memory:",
@@ -26,11 +26,11 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
             "memory_limit": f"{int(settings.memory_limit)}B",
-            # These three and `pool_blocks` let a large load reuse memory that it would return and fault in again.
+            # These three and `pool_blocks` make a large load reuse its memory, which is faster than allocating anew.
             "write_buffer_row_group_count": 1,
             "disable_parquet_prefetching": True,
             "allocator_flush_threshold": "1GB",
-            # Opening a file may repeat a killed run's `alter_table`.
+            # Opening a file may replay a killed run's `alter_table`, which needs this setting.
             "initial_column_segment_size": BLOCK_BYTES,
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
             "autoinstall_known_extensions": False,
@@ -39,21 +39,21 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         },
     )
     db.execute("reset initial_column_segment_size")
-    # What is cached of landed files would only take memory, since each is read once.
+    # Each landed file is read once, so caching it would only waste memory.
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
 
 
 def pool_blocks(db: duckdb.DuckDBPyConnection, settings: Settings, column_types: Sequence[str]) -> None:
-    """Speeds up a load of such columns. The pool stays until the database closes.
+    """Speed up a load with a pool of memory blocks, which stays until the database closes.
 
-    Text takes its memory beside the pool, so a load with much of it would pass the limit by hundreds of megabytes.
+    Text is allocated outside the pool. With many text columns, a pool would break the limit by hundreds of megabytes.
     """
     if column_types.count("VARCHAR") <= MOST_TEXT_COLUMNS_WITH_A_POOL:
         db.execute("set block_allocator_memory = ?", [f"{settings.memory_limit * 4 // 5}B"])
 
 
 def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
-    """A new column is held in memory. Only whole blocks can spill to disk, but loads are quicker with small ones."""
+    """Uses full-size segments, which can spill to disk as a new column is filled. Loads are faster with small ones."""
     db.execute(f"set initial_column_segment_size = {BLOCK_BYTES}")
     db.execute(f"alter table {table} {change}")
     db.execute("reset initial_column_segment_size")
@@ -67,13 +67,13 @@ def scratch() -> duckdb.DuckDBPyConnection:
 @cache
 def _in_memory() -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"cityflow-{uuid4().hex}")
-    # A higher limit is for files that need it. A lower one would only turn away files that the default can take.
+    # The setting can raise this limit but not lower it: a lower one would only refuse files that can be read.
     memory_limit = max(load_settings().memory_limit, Settings.model_fields["memory_limit"].default)
     return connect(Settings.model_construct(memory_limit=memory_limit)).execute("set temp_directory = ?", [str(spill)])
 
 
 def release_memory() -> None:
-    """After heavy work outside the warehouse, whose memory would otherwise stay with the process during the load."""
+    """Return free memory to the system after heavy work, so that it does not add to the peak of the next load."""
     import pyarrow as pa
 
     pa.default_memory_pool().release_unused()
@@ -86,7 +86,7 @@ def is_disk_full(error: Exception) -> bool:
 
 
 def is_interruption(error: Exception) -> bool:
-    """What DuckDB makes of Ctrl-C or a terminated run: during a query, and while it is calling Python."""
+    """Whether DuckDB raised this error because of Ctrl-C or a terminated run, in a query or in a call to Python."""
     return bool(re.search(r"^Query interrupted|(KeyboardInterrupt|DagsterExecutionInterruptedError):\s*$", str(error)))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from cityflow_assets.model.query import Connection, Query, quoted
 
 FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
-"""What a spreadsheet would run. An apostrophe in front keeps it text."""
+"""Text that a spreadsheet would run as a formula. An apostrophe in front prevents that."""
 NEGATIVE_NUMBER = r"-\d+(\.\d+)?"
 NUMBER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,\d+\)|FLOAT|DOUBLE")
 OTHER_PLAIN_TYPE = re.compile(r"BOOLEAN|DATE|TIME[A-Z_ ]*")
@@ -21,7 +21,7 @@ def write_csv(db: Connection, rows: Query, path: Path) -> None:
             return quoted(name)
         text = f"{quoted(name)}::varchar"
         is_formula = f"regexp_matches({text}, '{FORMULA}') and not regexp_full_match({text}, '{NEGATIVE_NUMBER}')"
-        # The first character spares nearly all text the patterns.
+        # The cheap test of the first character comes first, so that few values need the regular expressions.
         return f"if(ascii({text}) <= ascii('@') and {is_formula}, '''' || {text}, {text})"
 
     copy(db, _converted(db, rows, cell, lambda name: re.sub(f"(?={FORMULA})", "'", name)), path, "format csv, header")

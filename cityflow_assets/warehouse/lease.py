@@ -1,4 +1,4 @@
-"""Shares one open connection among a run's threads and steps, without keeping others from the file."""
+"""Shares one open connection among a run's threads and steps, and closes it when another process waits for the file."""
 
 import threading
 import time
@@ -53,7 +53,7 @@ class Lease:
                 self._idle_timer.start()
 
     def end_within(self, seconds: float) -> None:
-        """Have the first use after that time open the file anew."""
+        """Make the first use after that many seconds close and reopen the file."""
         with self._changed:
             self._ends_at = min(self._ends_at, time.monotonic() + seconds)
 

@@ -1,4 +1,4 @@
-"""Taking turns between processes. The operating system frees these locks when their holder dies."""
+"""File locks between processes. The operating system frees these locks when their holder dies."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,8 +16,8 @@ QUIET_SECONDS = 5
 def locked(home: Path, name: str) -> Iterator[None]:
     """Hold the lock `name`, waiting as long as it takes.
 
-    Whoever waits first holds a gate in front of the lock. A backfill that lets go between two months
-    must pass that gate too, so it cannot take the lock straight back from a waiting query.
+    A process holds a second lock, the gate, while it waits. A backfill that releases the lock between two months
+    needs the gate to take it again, so a waiting query goes first.
     """
     (home / ".locks").mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:

@@ -1,4 +1,4 @@
-"""What may be shown of users' own rows in Dagster's history, from which nothing can be removed."""
+"""Keeps the values of users' rows out of Dagster's history, from which nothing can be removed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ def places_only(rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
 
 
 def reads_private_rows(query: Query, known: Sequence[Table]) -> bool:
-    """By its full name a query can read any table, and one that is not known counts as private."""
+    """Whether the query reads a private table. A raw or validated table that is not in `known` counts as private."""
     named = set(re.findall(r"\b(?:raw|validated)\.\w+", query.text.lower().replace('"', "")))
     public = {table.name for table in known if not table.is_private}
     return bool(named - public) or any(table.is_private and query.mentions(table.alias) for table in known)

@@ -43,7 +43,7 @@ class RideFiles(LandedRows):
 
 
 def _zoned_rides(file: LandedFile, rides: Path, shapes: LandedFile | None, db: Connection) -> Query:
-    # source_row tells the order. To keep it in the file too, DuckDB would hold many finished rows in memory.
+    # source_row records the order. Writing the rows in that order would make DuckDB hold many of them in memory.
     db.execute("set session preserve_insertion_order = false")
     cleaned = sql("cleaned_rides", file_rides=parquet_rows(rides))
     if shapes:

@@ -36,21 +36,21 @@ class EventFiles(LandedRows):
         if wanted and settings.offline:
             raise CityFlowError(f"No events are landed for {wanted[0]}, and CITYFLOW_OFFLINE forbids fetching them.")
         for day in wanted:
-            self._ask(request.store, day)
+            self._fetch_day(request.store, day)
 
     def _state(self, request: Request, day: date) -> str:
-        """An answer given before its day was over is asked for again."""
+        """Whether a day is covered or has to be fetched. A day that was fetched before it ended is fetched again."""
         holdings = self.standing(request)
         landed = holdings.by_day.get(day, {}).values()
         if (
             any(_covers(each, day) for each in landed if not each.delivery.name.startswith(FOLDER))
             or any(entry.inputs.source == FETCHED for entry in request.ledger.entries(self.table, day).values())
-            or any(each.only_day == day < each.filing_day for each in holdings.journal.namesakes(_name(day)))
+            or any(each.only_day == day < each.filing_day for each in holdings.journal.namesakes(_answer_name(day)))
         ):
             return FETCHED
         return NOT_ASKED if landed and request.settings.offline else f"{TO_FETCH} on {today()}"
 
-    def _ask(self, store: Store, day: date) -> None:
+    def _fetch_day(self, store: Store, day: date) -> None:
         settings = store.settings
         settings.cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=settings.cache) as folder:
@@ -58,17 +58,17 @@ class EventFiles(LandedRows):
 
             def review() -> RowIntake:
                 intake = self.intake(store, Handover())
-                intake.take(answer, _name(day), None, only_day=day, filing_day=asked_on)
+                intake.take(answer, _answer_name(day), None, only_day=day, filing_day=asked_on)
                 return intake
 
             # The server's days may start hours before or after ours. Only this day's rows count.
             _download(settings, day - ONE_DAY, day + 2 * ONE_DAY, answer)
             intake = self.intake(store, Handover())
             try:
-                filed = intake.holdings.read(intake.offered(answer, _name(day)), whole=True)
+                filed = intake.holdings.read(intake.offered(answer, _answer_name(day)), whole=True)
             except BadData as error:
                 raise BadData(f"The endpoint's answer was discarded: {error}") from None
-            # Its events may have no dates, or it may answer for the first day alone.
+            # No event is dated this day: the events may have no dates, or the server may return only `start_date`.
             if day not in filed.dated_days:
                 _download(settings, day, day + ONE_DAY, answer)
             if turned_away := receive(self.spec.name, settings, review).turned_away:
@@ -76,7 +76,7 @@ class EventFiles(LandedRows):
 
 
 def _covers(filed: Filed, day: date) -> bool:
-    """A few events are strays and not the whole day, unless they lie between two full days."""
+    """Whether a file has the whole day: it has many events on that day, or on both the day before and the day after."""
     full = max(MOST_STRAYS, max(filed.rows.values()) / 2)
     before, own, after = (filed.rows.get(day + step * ONE_DAY, 0) for step in (-1, 0, 1))
     return own > full or min(before, after) > full
@@ -90,10 +90,10 @@ def _download(settings: Settings, start: date, end: date, target: Path) -> None:
     span = urlencode({"start_date": start, "end_date": end})
     address = url._replace(query=f"{url.query}&{span}".lstrip("&")).geturl()
     download(address, target, lambda path: None, lambda done, total: None)
-    # JSON Lines has no other way to say that there were no events.
+    # In JSON Lines, an empty answer means no events. As `[]` it is a file that the reader accepts.
     if not target.stat().st_size:
         target.write_text("[]")
 
 
-def _name(day: date) -> str:
+def _answer_name(day: date) -> str:
     return f"{FOLDER}{day}.json"

@@ -26,7 +26,7 @@ def save_chunks(build: Build) -> Query:
     save = None
     for day in build.batch.days:
         rows = chunks.filter(pc.field("recipe_date") == day)
-        # A day that lost its chunks gets an empty file, so that readers lose them too.
+        # A day that no longer has chunks gets an empty file, which overwrites the old one.
         if len(rows) or day in saved_before:
             save = save or _saver(build.settings)
             save(f"{day}.parquet", rows)

@@ -30,7 +30,7 @@ CODES_OF_WORDS: dict[str, dict[str, int]] = {
     "payment_type": {"CRD": 1, "CRE": 1, "CAS": 2, "CSH": 2, "NO": 3, "NOC": 3, "DIS": 4, "UNK": 5},
     "rate_code_id": {},
 }
-"""The codes that are read as text. A word goes by its first three letters, to which some months cut it."""
+"""The codes that are read as text. Only a word's first three letters count, since some months have no more."""
 ZONES = ("pickup_location_id", "dropoff_location_id")
 
 sql = partial(Query.from_file, __file__)

@@ -117,7 +117,7 @@ class TripFile:
 
     @cached_property
     def unusual(self) -> list[str]:
-        """The columns of raw.trips for which the file has other values than their usual ones, or any at all."""
+        """The columns of raw.trips that this file needs widened (a value is outside the ENUM) or added."""
         version = digest(self._version, *(f"{column.name} {column.usual}" for column in NARROW_COLUMNS))
         return self.landed.fact("unusual", version, self._find_unusual)
 
@@ -131,7 +131,7 @@ class TripFile:
         cases = " ".join(f"when {condition} then {text}" for condition, text in self._unreadable_cases().items())
         values[UNREADABLE.name] = f"case {cases} end" if UNREADABLE.name in self.unusual else "null"
         for column in (column for column in NARROW_COLUMNS if column.name not in self.unusual):
-            # Loses nothing, since `unusual` has checked every value. Unlike a cast, it runs once per distinct one.
+            # `unusual` has checked that every value fits. try_cast is faster: it runs once per distinct value.
             values[column.name] = f"try_cast({values[column.name]} as {column.narrow_type})"
         own = self.taxi_type  # Several files are read in one query, so their parameters need their own names.
         return Query(
@@ -167,7 +167,7 @@ class TripFile:
         return f"nullif({value}, 'nan'::double)" if column.type == "DOUBLE" else value
 
     def _unreadable_cases(self) -> dict[str, str]:
-        """From each condition for a value that fits no type, to the text that shows it."""
+        """Maps each SQL condition that finds an unreadable value to the SQL for that row's `unreadable_value`."""
         headers, is_staged = self.survey["headers"], self.survey["staged"]
         # The reader has already tried each value in the type of its field.
         tried = {(field.name, field.type) for field in self._layout.fields if is_staged}
@@ -182,10 +182,12 @@ class TripFile:
             for column in TLC_COLUMNS
             if column.usual and column.name in headers
         ]
-        return _met(self._parquet, searches) + [each.name for each in COORDINATE_COLUMNS if each.name in headers]
+        return _names_matched(self._parquet, searches) + [
+            each.name for each in COORDINATE_COLUMNS if each.name in headers
+        ]
 
     def _find_coordinates(self) -> bool:
-        """Text shows its headers only by being read. An error for a missing column lists them."""
+        """Try today's layout. If a column is missing, the error lists the file's headers, which show coordinates."""
         try:
             if self._is_parquet:
                 match_columns(list(self._parquet_types), self._todays_layout.fields, self.name)
@@ -247,7 +249,7 @@ class TripFile:
             types = self._parquet_types
             headers = match_columns(list(types), self._layout.fields, self.name)
             typed = (field for field in self._layout.fields if field.name in headers and field.type != "VARCHAR")
-            # DuckDB cannot number the rows of a file that has kept its numbering from an earlier read.
+            # DuckDB cannot number the rows of a file that already has a column named file_row_number.
             is_numbered = "file_row_number" in map(str.lower, types)
             as_text = {headers[field.name]: field for field in typed if types[headers[field.name]] == "VARCHAR"}
             if not is_numbered and (not as_text or self._are_plain_times(as_text)):
@@ -266,7 +268,7 @@ class TripFile:
         searches = [
             (field.name, f"{quoted(name)} not like '{TIME_AS_TLC_WRITES_IT}'") for name, field in as_text.items()
         ]
-        return not _met(self.landed.path, searches)
+        return not _names_matched(self.landed.path, searches)
 
     def _count(self, path: Path, columns: dict[str, Any]) -> dict[str, Any]:
         headers = {name: quoted(header) for name, header in columns["headers"].items()}
@@ -274,7 +276,7 @@ class TripFile:
         with scratch() as db:
             counts = Query(days, file_rows=parquet_rows(path)).run(db).fetchall()
         required = [field for field in self._layout.fields if field.required]
-        filled = _met(
+        filled = _names_matched(
             path, [(each.name, f"try_cast({headers[each.name]} as {each.type}) is not null") for each in required]
         )
         if counts and (empty := [field.name for field in required if field.name not in filled]):
@@ -285,8 +287,8 @@ class TripFile:
         return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
 
 
-def _met(parquet: Path, searches: Sequence[tuple[str, str]]) -> list[str]:
-    """The names whose condition some row meets. With a scan each, the first row or the statistics settle nearly all."""
+def _names_matched(parquet: Path, searches: Sequence[tuple[str, str]]) -> list[str]:
+    """The names whose condition some row meets. Each has its own scan, which can stop at the first match."""
     scans = " union ".join(
         f"(select '{name}' from read_parquet($path, hive_partitioning = false) where {condition} limit 1)"
         for name, condition in searches
@@ -296,7 +298,7 @@ def _met(parquet: Path, searches: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _ends_inside_a_row(csv: Path, staged: Path) -> bool:
-    """CSV has no end mark, but a cut nearly always leaves a last line that is both unfinished and faulty."""
+    """A truncated CSV file nearly always ends in a line that has no line break and cannot be read."""
     with csv.open("rb") as file, scratch() as db:
         file.seek(-1, os.SEEK_END)
         last = Query("select arg_max_null(problem, source_row) from staged", staged=parquet_rows(staged))
@@ -309,7 +311,7 @@ def _can_overflow(column: TlcColumn) -> bool:
 
 def _overflow(column: TlcColumn, header: str) -> tuple[str, str]:
     source = f"read_parquet.{quoted(header)}"
-    # The comparisons spare nearly every row the cast.
+    # The cheap range test comes first, so that few rows need the cast.
     condition = (
         f"({source} < -32767 or {source} > 32767) and try_cast({source} as {column.type}) is null"
         f" and not isnan({source}::double)"

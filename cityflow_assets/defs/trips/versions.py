@@ -28,7 +28,7 @@ sql = partial(Query.from_file, __file__)
 class Figures(NamedTuple):
     row_count: int = 0
     usable: int | None = 0
-    """None for stored rows, of which the ledger does not know it."""
+    """The number of usable rows; None for figures from the ledger, which does not record it."""
     fare_amount: float = 0
     total_amount: float = 0
 
@@ -71,7 +71,7 @@ def zone_figures(file: LandedFile) -> ByDay:
 
 
 def change_between(old: ByDay, new: ByDay, *, is_cut: bool) -> Change:
-    """Days that only the new version has are growth, and are left out."""
+    """Compares only the days of the old version, so that added days do not count as a change."""
     before, after = total_of(old), total_of({day: new.get(day, Figures()) for day in old})
     lost = before.row_count - after.row_count
     if before.usable is not None and after.usable is not None:

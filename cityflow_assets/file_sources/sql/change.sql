@@ -1,5 +1,5 @@
--- What takes the place of the rows that are taken out. A row with an id gives way to the new rows of that id.
--- For the others, only the number of new rows tells, and a surplus of them is growth.
+-- The totals of the new rows that replace the removed ones. A row with an id is replaced by the new rows of that id.
+-- Other rows are matched by their count. New rows beyond that count are additions, and are left out of the totals.
 with taken as (from judged where is_taken),
 
 sides as (

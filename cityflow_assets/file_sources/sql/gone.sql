@@ -3,7 +3,7 @@ with offered as (from cells where delivery = $new),
 
 spans as (select scope, min(day) as first_day, max(day) as last_day from offered group by scope),
 
--- Only these can stand in a gone row's place on its own day, and they are few.
+-- Only new rows on the shared days can replace a missing row on its own day. Searching just these is faster.
 near as (from fresh where day between $first_shared_day and $last_shared_day),
 
 found as (

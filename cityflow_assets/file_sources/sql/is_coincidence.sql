@@ -8,7 +8,8 @@ with marked as (
     window same_row as (partition by fingerprint)
 ),
 
--- A changed row keeps the others in their places. A void or a late row does so only among the rows that both have.
+-- Positions are counted twice: among all rows, which an edit does not shift, and among the rows that both files have,
+-- which a removed or inserted row does not shift.
 numbered as (
     select
         delivery,

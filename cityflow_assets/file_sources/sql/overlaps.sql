@@ -1,4 +1,4 @@
--- How the new delivery stands to each earlier one. `Overlap` explains the columns.
+-- Compares the new delivery with each earlier one. `Overlap` explains the columns.
 with offered as (
     select day, scope, total_rows as offered_rows, day not in (select day from unmatched) as is_unchanged_day
     from cells

@@ -1,4 +1,4 @@
--- The earlier rows that the new delivery does not repeat, and whether each goes all the same. See `Removal`.
+-- The earlier rows that the new delivery does not repeat, and whether each is replaced anyway. See `Removal`.
 select
     gone.*,
     is_whole
