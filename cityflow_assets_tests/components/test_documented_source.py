@@ -1,32 +1,21 @@
-import re
-import shlex
 import shutil
 
-from cityflow_assets_tests.support import PROJECT, cityflow, finish, query, spawn
+from cityflow_assets_tests.pages import run_commands, write_files
+from cityflow_assets_tests.support import cityflow, finish, query, spawn
 
-PAGE = (PROJECT / "docs/your-own-source.md").read_text()
-
-
-def write_files(folder):
-    for name, text in re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+PAGE = "your-own-source.md"
 
 
 def test_the_page_does_what_it_says(home, monkeypatch):
-    write_files(home)
+    write_files(PAGE, home)
     monkeypatch.chdir(home)
-    commands = re.findall(r"^\$ (.*)\n((?:[^$`\n].*\n)*)", PAGE, re.MULTILINE)
-    assert len(commands) == 4
-    for command, expected in commands:
-        program, *arguments = shlex.split(command)
-        assert expected in (cityflow(*arguments) if program == "cityflow" else finish(spawn(program, *arguments)))
+    assert run_commands(PAGE) == 4
     assert "2024-03-01,A,1500" in (home / "published/building_daily.csv").read_text()
     assert "meters" in cityflow("status")
 
 
 def test_the_same_folder_is_a_component_in_another_dg_project(home, tmp_path):
-    write_files(tmp_path)
+    write_files(PAGE, tmp_path)
     project = tmp_path / "project"
     shutil.copytree(tmp_path / "pipelines", project / "theirs/defs")
     for package in ("theirs", "theirs/defs"):
