@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.model.checks import Check
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import META_TABLES
@@ -42,14 +43,15 @@ def _dictionary() -> Iterator[str]:
     # A folder without a user's own pipelines.
     for pipeline in pipelines(Settings.model_construct(home=Path(__file__).parent)).values():
         yield f"## {pipeline.name}"
-        for table in pipeline.tables:
-            yield from _table(table)
+        for step in pipeline.steps:
+            for table in step.tables:
+                yield from _table(table, step.checks_of(table))
     yield "## meta"
     for table in (*META_TABLES, FORMAT):
         yield from _table(table)
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: Table, checks: Sequence[Check] = ()) -> Iterator[str]:
     yield f"### {table.name}"
     yield table.description + " This is a view." * bool(table.view)
     rows = []
@@ -59,11 +61,9 @@ def _table(table: Table) -> Iterator[str]:
         narrow = f" Stored as {column.narrow_type} until a file has another value." if column.usual else ""
         rows.append((f"`{column.name}`", column.type, column.description + added + narrow))
     yield _markdown(("column", "type", "meaning"), rows)
-    if table.all_checks:
-        checks = [
-            (f"`{each.name}`", "blocks" if each.blocking else "warns", each.description) for each in table.all_checks
-        ]
-        yield _markdown(("check", "a failure", "expects"), checks)
+    if checks:
+        rows = [(f"`{each.name}`", "blocks" if each.blocking else "warns", each.description) for each in checks]
+        yield _markdown(("check", "a failure", "expects"), rows)
 
 
 def _settings(model: type[BaseModel], section: str) -> Iterator[str]:

@@ -1,7 +1,10 @@
 """Dagster's own tools, as real processes."""
 
+import re
+
 import pytest
 
+import cityflow_assets
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.instance import prepare
@@ -53,21 +56,37 @@ def test_a_report_says_what_it_needs_first():
     assert "needs validated.trips for 2024-01-01" in event.step_failure_data.user_failure_data.description
 
 
-def test_the_lineage_of_trips():
-    graph = defs().resolve_asset_graph()
-    parents = {
-        node.key.to_user_string(): {key.to_user_string() for key in node.parent_keys} for node in graph.asset_nodes
+def test_the_graph_of_trips():
+    def names(keys):
+        return " ".join(sorted(key.path[1] if key.path[0] == "reports" else key.to_user_string() for key in keys))
+
+    nodes = [node for node in defs().resolve_asset_graph().asset_nodes if node.group_name == "trips"]
+    by_zone, by_payment = "raw/zones validated/trips", "raw/payment_types validated/rejected_trips validated/trips"
+    assert {names([node.key]): names(node.parent_keys) for node in nodes} == {
+        **dict.fromkeys(["raw/zones", "raw/payment_types", "raw/trips"], ""),
+        **dict.fromkeys(["validated/trips", "validated/rejected_trips"], "raw/trips"),
+        **dict.fromkeys(["zone_daily", "borough_hourly", "airport_dropoffs", "route_monthly"], by_zone),
+        **dict.fromkeys(["payment_daily", "company_monthly", "rejections_daily"], by_payment),
+        "monthly_totals": "payment_daily",
+        "weekly_totals": "payment_daily",
+        "zone_monthly": "monthly_totals zone_daily",
+        "hourly_demand": "borough_hourly payment_daily",
+        "busiest_routes": "monthly_totals route_monthly",
+        "airport_daily": "airport_dropoffs zone_daily",
+        "tip_rates": "monthly_totals payment_daily",
+        "quality_daily": "payment_daily rejections_daily",
+        "market_share": "company_monthly monthly_totals",
     }
-    assert (
-        parents.items()
-        >= {
-            "raw/trips": set(),
-            "validated/trips": {"raw/trips"},
-            "validated/rejected_trips": {"raw/trips"},
-        }.items()
-    )
-    assert parents["reports/zone_daily"] == {"validated/trips", "raw/zones"}
-    assert parents["reports/payment_daily"] >= {"validated/trips", "raw/payment_types"}
+
+
+def test_only_the_instance_package_names_what_is_private_to_dagster():
+    package = PROJECT / "cityflow_assets"
+    users = {file.parent for file in package.rglob("*.py") if re.search(r"\bdagster\w*\._", file.read_text("utf-8"))}
+    assert users == {package / "instance"}
+
+
+def test_every_public_name_can_be_imported():
+    assert all(getattr(cityflow_assets, name) for name in cityflow_assets.__all__)
 
 
 def test_every_asset_is_described_and_has_the_configured_owner(monkeypatch):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.defs.trips.assets import TRIPS, zone_reports
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.warehouse import planner
 from cityflow_assets_tests.support import (
@@ -79,7 +79,7 @@ def test_a_changed_limit_rebuilds_everything_but_raw(loaded, monkeypatch):
 def test_a_new_zone_lookup_rebuilds_only_the_zone_report(loaded, home):
     lookup = home / "landing" / "trips" / "taxi_zone_lookup.csv"
     lookup.write_text("LocationID,Borough,Zone,service_zone\n10,Queens,Renamed,Boro Zone\n")
-    assert rebuilt_by()[0] == every(tables=["reports.zone_daily"])
+    assert rebuilt_by()[0] == every(tables=[table.name for table in zone_reports.tables])
     assert query("select distinct zone from reports.zone_daily") == [("Renamed",)]
 
 

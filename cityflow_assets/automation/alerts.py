@@ -14,10 +14,12 @@ from pydantic import BaseModel, ValidationError
 
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
+from cityflow_assets.days import describe_days
 from cityflow_assets.deliveries.limits import IS_HELD
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
-from cityflow_assets.orchestration.history import UNFINISHED, Failure, failures, root_cause, step_subject
+from cityflow_assets.orchestration.driver import Failure
+from cityflow_assets.orchestration.history import UNFINISHED, failures, root_cause
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.ledger import digest
 
@@ -150,13 +152,15 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
     cause = root_cause(error) if error else ""
     if event.is_run_failure:
         # Dagster's own words for a run whose process crashed are only that it was marked as failed.
-        items = failures(instance, run) or [Failure(cause or ORPHAN_MESSAGE)]
+        items = failures(instance, run) or [Failure(cause or ORPHAN_MESSAGE, may_pass=True)]
     else:
-        items = [Failure(cause, step_subject(event.step_key or ""))]
+        items = [Failure(cause, may_pass=True)]
     assets = ", ".join(sorted(key.to_user_string() for key in run.asset_selection or ())) or f"all of {run.job_name}"
     ends = (run.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end"))
     days = " to ".join(dict.fromkeys(filter(None, ends))) or run.tags.get("dagster/partition", "")
-    blocks = [{"Asset": item.asset or assets, "Days": item.days or days, "Cause": item.cause} for item in items]
+    blocks = [
+        {"Asset": item.asset or assets, "Days": describe_days(item.days) or days, "Cause": item.cause} for item in items
+    ]
     name = items[0].asset or (assets if run.job_name.startswith("__") else run.job_name)
     subject = f"{name} {verb}" + f" for {blocks[0]['Days']}" * bool(blocks[0]["Days"])
     # An unreadable file or a broken lookup has no days of its own, and fails the runs of any.

@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from cityflow_assets.automation.memory import Work
 from cityflow_assets.days import ONE_DAY, by_month, day_range, today
 from cityflow_assets.model.batch import Slot
+from cityflow_assets.orchestration.driver import Driver
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
@@ -88,8 +89,9 @@ class Backlog:
         launches = [
             Launch(run, parts, download)
             for (parts, download, steps), days in alike.items()
-            for run in self._narrowed(parts, download).runs(days, failed=dict.fromkeys(steps, (*days, None)))
-            if run.steps
+            for run in Driver(
+                self._narrowed(parts, download), days, failed={step: {*days, None} for step in steps}
+            ).next_runs()
         ]
         # Every run gets the lookups and views, since any of them may be the first or the last.
         once = {step for each in launches for step in each.run.steps if not step.daily}
@@ -158,11 +160,11 @@ class Backlog:
         """Goes back to the sources, and not to upstream loads, so that the run itself does not change it."""
         if step.daily and not days:
             return digest(*(self._basis(step, tuple(month)) for month in by_month(self.days)))
-        feeds = [other for other in self.pipeline.steps if set(other.tables) & set(step.upstream)]
+        feeds = [other for other in self.pipeline.steps if step.reads(other)]
         return digest(
             step.code,
             self._settings_digest,
             *sorted(map(str, self._contents(step, days).items())),
             *(self._basis(feed, days if feed.daily else ()) for feed in feeds),
-            self._planner.ledger.digest(set(step.upstream) - set(self.pipeline.tables)),
+            self._planner.ledger.digest(set(step.deps) - set(self.pipeline.tables)),
         )

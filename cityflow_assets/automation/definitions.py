@@ -1,7 +1,6 @@
-"""The sensors, schedules and freshness policies. Every run loads this, so what a tick needs is imported by the tick."""
+"""The sensors and schedules. Every run loads this, so what a tick needs is imported by the tick."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import dagster as dg
@@ -12,7 +11,6 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline
 
 TLC_POLL_SECONDS = 3600
-SHORTEST_LAG = timedelta(hours=1)
 
 
 def automation(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.Definitions:
@@ -21,20 +19,11 @@ def automation(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.Definiti
             *(_landing_sensor(settings, pipeline) for pipeline in pipelines),
             *(_tlc_sensor(settings, pipeline) for pipeline in pipelines if pipeline.name == "trips"),
             _orphan_sensor(settings),
+            _sync_sensor(settings, pipelines),
             *([_mail_sensor(settings, pipelines)] if settings.mail.host else []),
         ],
         schedules=[_daily_schedule(settings, pipeline) for pipeline in pipelines],
     )
-
-
-def with_freshness(assets: Sequence[dg.AssetsDefinition], pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    """Daily assets are overdue when nothing was loaded for as long as the pipeline's lag. Lookups never are."""
-    lag = max(pipeline.lag, SHORTEST_LAG)
-    policy = dg.FreshnessPolicy.time_window(fail_window=lag, warn_window=lag * 0.75)
-    return [
-        asset.map_asset_specs(lambda spec: dg.apply_freshness_policy(spec, policy)) if asset.partitions_def else asset
-        for asset in assets
-    ]
 
 
 def _landing_sensor(settings: Settings, pipeline: Pipeline) -> dg.SensorDefinition:
@@ -90,6 +79,19 @@ def _orphan_sensor(settings: Settings) -> dg.SensorDefinition:
         return dg.SkipReason(f"Dead runs found: {len(fail_orphaned_runs(context.instance))}.")
 
     return dead_runs
+
+
+def _sync_sensor(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.SensorDefinition:
+    @dg.sensor(**_pace(True, settings))
+    def match_warehouse(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Brings the partitions and checks that Dagster shows in line with the warehouse."""
+        from cityflow_assets.automation.event_log_sync import sync_changed
+
+        cursor, outcome = sync_changed(context.instance, pipelines, context.cursor)
+        context.update_cursor(cursor)
+        return dg.SkipReason(outcome)
+
+    return match_warehouse
 
 
 def _mail_sensor(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.SensorDefinition:

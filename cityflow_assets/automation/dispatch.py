@@ -1,7 +1,6 @@
 """One tick of a pipeline's landing sensor or schedule: learn how the last runs ended, then launch the next."""
 
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -16,17 +15,17 @@ from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
-from cityflow_assets.orchestration import holds
+from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
-from cityflow_assets.orchestration.jobs import run_arguments
 from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.status import describe_files
 from cityflow_assets.warehouse.steps import Handover, Pipeline
+from cityflow_assets.warehouse.store import Store
 
 LAUNCH_TAG = "cityflow/launch"
 CREATION_SECONDS = 60
@@ -68,17 +67,33 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
 
 def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
     parts = {pipeline.parts_setting: list(launch.parts)} if pipeline.parts_setting and launch.parts else {}
-    arguments = run_arguments(launch.run, only_stale=True, download=launch.download, receive=launch.receive, **parts)
-    arguments["tags"][LAUNCH_TAG] = key
-    # The event log has it all; the daemon's own output need not grow with every run.
-    arguments["run_config"]["loggers"] = {"console": {"config": {"log_level": "ERROR"}}}
-    return dg.RunRequest(run_key=key, **arguments)
+    arguments = run_arguments(
+        launch.run, {"only_stale": True, "download": launch.download, "receive": launch.receive, **parts}
+    )
+    selection = list(map(dg.AssetKey, arguments["asset_selection"]))
+    return dg.RunRequest(key, arguments["run_config"], arguments["tags"] | {LAUNCH_TAG: key}, asset_selection=selection)
+
+
+def circumstances(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline, files: FileStates) -> str:
+    """A digest that changes with the files, the warehouse, the day, the settings, the code and the runs."""
+    return digest(
+        repr((_marks(files), store.last_change(), today())),
+        settings_digest(store.settings),
+        Landing(store.settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
+        *(step.code for step in pipeline.steps),
+        *instance.get_run_ids(limit=1),
+    )
+
+
+def recently_changed(settings: Settings, files: FileStates) -> set[str]:
+    now, settle = time.time(), settings.automation.settle_seconds
+    return {name for name, (_, *changes) in files.items() if any(abs(now - change) < settle for change in changes)}
 
 
 def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, memory: Memory) -> Tick:
-    if _is_busy(instance, pipeline):
+    if is_busy(instance, pipeline):
         return dg.SkipReason("Waiting for a run to finish.")
-    files = _file_states(Landing(settings, pipeline.name).files())
+    files = file_states(settings, pipeline)
     marks = _marks(files)
     if not _learn_endings(instance, settings, memory, disturbed=not set(memory.launched_files) <= set(marks)):
         return dg.SkipReason("Waiting for a run to be created.")
@@ -87,20 +102,14 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
     if waiting != memory.failed:
         memory.failed, memory.idle_at = waiting, ""
-    circumstances = digest(
-        repr((marks, open_store(settings).last_change(), today(), memory.scheduled_day)),
-        settings_digest(settings),
-        Landing(settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
-        *(step.code for step in pipeline.steps),
-        *instance.get_run_ids(limit=1),
-    )
-    if circumstances == memory.idle_at:
+    store = open_store(settings)
+    state = digest(circumstances(instance, store, pipeline, files), str(memory.scheduled_day))
+    if state == memory.idle_at:
         return dg.SkipReason(memory.idle_reason)
-    memory.idle_at, memory.trouble = circumstances, None
-    pipeline.receive(open_store(settings), Handover())
+    memory.idle_at, memory.trouble = state, None
+    pipeline.receive(store, Handover())
     backlog = Backlog(pipeline, settings, memory.scheduled_day)
     unsettled = backlog.unsettled()
-    holds.report(instance, pipeline, unsettled.held)
     memory.failed = backlog.still_failing(memory.failed)
     if launches := {uuid4().hex: launch for launch in backlog.launches(memory.failed)[:MOST_RUNS_AT_ONCE]}:
         memory.launched = {key: backlog.work(launch.run) for key, launch in launches.items()}
@@ -109,8 +118,8 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     for latest in instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1):
         # It may have stored its days, and died or failed before it published.
         was_refused = memory.failed and failures(instance, latest)
-        if backlog.days and not (latest.is_success or was_refused) and open_store(settings).exists():
-            publish(open_store(settings), pipelines(settings).values())
+        if backlog.days and not (latest.is_success or was_refused) and store.exists():
+            publish(store, pipelines(settings).values())
     if errors := dict.fromkeys([*unsettled.errors, *unsettled.held]):
         raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)
@@ -120,7 +129,7 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
 def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: FileStates) -> list[str]:
     """The files to wait for. A steady stream of whole files never settles, so it is waited for only so long."""
     now, settle = time.time(), settings.automation.settle_seconds
-    new = {name for name, (_, *changes) in files.items() if any(abs(now - change) < settle for change in changes)}
+    new = recently_changed(settings, files)
     names = sorted(new.difference(pipeline.unread_files(settings))) if new else []
     if not (names and memory.arriving and set(memory.arriving) <= set(_marks(files))):
         memory.arriving_since = now if names else 0
@@ -141,10 +150,11 @@ def _why_idle(pipeline: Pipeline, settings: Settings, memory: Memory) -> str:
     return " ".join(reasons) or "Everything that is landed is loaded."
 
 
-def _is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
+def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
     keys = set(map(asset_key, pipeline.tables_needed))
     return any(
-        run.job_name == pipeline.name or keys & (run.asset_selection or set())
+        run.job_name == pipeline.name
+        or keys & {*(run.asset_selection or ()), *(each.asset_key for each in run.asset_check_selection or ())}
         for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))
     )
 
@@ -173,13 +183,14 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
                 ]
             continue
         # An unreadable file fails a run without naming an asset, and is no setback for its work.
-        refusals = (each for each in failures(instance, run) if each.asset or not each.may_pass)
-        failed_steps = {each.asset.replace("/", "."): each for each in refusals}
+        refusals = [each for each in failures(instance, run) if each.asset or not each.may_pass]
         for work in memory.launched[key]:
-            failure = failed_steps.get(work.step)
+            failure = next(
+                (each for each in refusals if each.stops(work.step, work.days) or (each.days and not each.asset)), None
+            )
             if failure and not (failure.may_pass or disturbed):
                 memory.failed.append(work)
-            elif failure or not failed_steps:
+            elif failure or not refusals:
                 set_back = True
                 # Work that was killed or disturbed goes on at once, unless that keeps happening.
                 if (failure and failure.may_pass) or memory.setbacks or run.status == dg.DagsterRunStatus.CANCELED:
@@ -190,9 +201,9 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
     return True
 
 
-def _file_states(files: Iterable[LandedFile]) -> FileStates:
+def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:
     states = {}
-    for file in files:
+    for file in Landing(settings, pipeline.name).files():
         with suppress(FileNotFoundError):
             states[file.name] = file.state
     return states

@@ -1,6 +1,7 @@
 """`cityflow lake`."""
 
 import os
+from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -16,6 +17,7 @@ from cityflow_assets.log import log
 
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
+    from cityflow_assets.warehouse.planner import Run
     from cityflow_assets.warehouse.steps import Choice
 
 
@@ -60,9 +62,10 @@ def backfill(
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import days_without_chosen_parts, hand_over, land_and_plan, warehouse_config
+    from cityflow_assets.cli.runner import errors_of, hand_over, land_and_plan, warehouse_config
     from cityflow_assets.defs.registry import pipelines
-    from cityflow_assets.orchestration.deployment import Deployment, describe, waves
+    from cityflow_assets.orchestration.deployment import Deployment, describe
+    from cityflow_assets.orchestration.driver import Driver
     from cityflow_assets.publish.publish import publish
 
     store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
@@ -72,29 +75,22 @@ def backfill(
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
     planner, days, errors = land_and_plan(settings, pipeline, handover)
     config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
-    deployment, built, failed = Deployment(dagster_url.rstrip("/")), 0, []
-    for wave in waves(planner, days, everything=full_refresh):
-        for run, cause in deployment.execute(pipeline, wave, config):
-            if cause:
-                failed.append(run)
-            else:
-                built += 1
-            click.echo(f"{describe(run)}: " + (printable_lines(cause) or "built"))
-        # A failed month holds up no other, but every month needs the lookups.
-        if any(not run.days for run in failed):
-            break
-    if failed:
-        errors.append(f"{len(failed)} of {built + len(failed)} runs failed.")
-    if errors:
+
+    def execute(runs: Sequence["Run"]) -> Iterator[Any]:
+        for run, failures in Deployment(dagster_url.rstrip("/")).execute(pipeline, config, runs):
+            click.echo(f"{describe(run)}: " + (printable_lines("\n".join(each.cause for each in failures)) or "built"))
+            yield run, failures
+
+    driver = Driver(planner, days, everything=full_refresh, at_once=True)
+    driver.drive(execute)
+    if store.exists():
+        publish(store, pipelines(settings).values(), just_run=[pipeline])
+    if errors := errors_of(driver, errors, allow_empty=allow_empty):
         raise CityFlowError(printable_lines("\n".join(errors)))
-    planner.look_again()
     if planner.stale(days):
         raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
-    publish(store, pipelines(settings).values(), just_run=[pipeline])
-    if not allow_empty and (errors := days_without_chosen_parts(planner, days)):
-        raise CityFlowError("\n".join(errors))
     store.log.vacuum(settings.lake.keep_hours)
-    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {built} runs.")
+    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {len(driver.attempted)} runs.")
 
 
 @lake.command()

@@ -1,10 +1,10 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,14 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.log import log
+from cityflow_assets.orchestration.driver import Driver, Failure, run_arguments
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
-from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step
+from cityflow_assets.warehouse.steps import Choice, Handover
 
 
 def run_pipeline(
@@ -39,8 +40,14 @@ def run_pipeline(
     """Returns whether every requested day is stored and has passed its blocking checks."""
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
     planner, days, unsettled = land_and_plan(settings, name, handover)
-    errors = _build(planner, days, full_refresh=full_refresh, allow_empty=allow_empty)
-    errors = _each_once([*errors, *unsettled])
+    driver, before = Driver(planner, days, everything=full_refresh), planner.ledger
+    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
+    driver.drive(partial(_execute_here, settings, name, config))
+    if not driver.attempted:
+        # The run that made the warehouse what it is may have been killed before it published.
+        publish(planner.store, pipelines(settings).values(), just_run=[name])
+    print_summary(driver, before)
+    errors = errors_of(driver, unsettled, allow_empty=allow_empty)
     for message in errors:
         click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
     return not errors
@@ -72,14 +79,11 @@ def land_and_plan(settings: Settings, name: str, handover: Handover) -> tuple[Pl
     planner = Planner(pipeline, store)
     days = planner.days(handover.first, handover.last)
     unsettled = pipeline.unsettled(store, planner.ledger, days if handover.first or handover.last else ())
-    if receipt.holds_changed:
-        _report_holds(settings, pipeline, unsettled.held)
     errors = _each_once([*receipt.turned_away, *unsettled.errors])
     for message in _each_once([*errors, *unsettled.held])[len(errors) :]:
         log.warning("%s `cityflow status` says how to settle it.", message.partition("\n")[0])
     if not days:
-        advice = f"give a file or --from and --to, or put files in {Landing(settings, pipeline.name).folder}"
-        raise CityFlowError(printable_lines("\n".join(errors)) or f"There is nothing to load: {advice}.")
+        raise CityFlowError(printable_lines("\n".join(errors)) or _nothing_to_load(planner))
     files = handover.files
     is_all_turned_away = files and len(receipt.turned_away) == len(files) and all(map(Path.is_file, files))
     if is_all_turned_away and not planner.stale(days):
@@ -101,57 +105,13 @@ def _getting_ahead(chores: Sequence[Callable[[], object]]) -> Iterator[None]:
     """New files mean that there will be a run, so one core looks at them while another imports Dagster."""
     spare_core = ThreadPoolExecutor(1)
     try:
+        for chore in chores:
+            spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
         if chores:
-            # Or the thread would wait 5 ms for the interpreter after each of its many short calls.
-            sys.setswitchinterval(0.0005)
-            for chore in chores:
-                spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
             import_dagster()
         yield
     finally:
         spare_core.shutdown(cancel_futures=True)
-
-
-def _report_holds(settings: Settings, pipeline: Pipeline, held: Sequence[str]) -> None:
-    import_dagster()
-    from cityflow_assets.instance import open_instance
-    from cityflow_assets.orchestration import holds
-
-    with open_instance(settings.dagster_home) as instance:
-        holds.report(instance, pipeline, held)
-
-
-def _build(planner: Planner, days: Sequence[date], *, full_refresh: bool, allow_empty: bool) -> list[str]:
-    """Prints the summary, and returns the errors."""
-    pipeline, settings, before = planner.pipeline, planner.settings, planner.ledger
-    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
-    attempted: list[Run] = []
-    errors: list[str] = []
-    failed: dict[Step, set[date | None]] = {}
-    # One round may leave work for the next: a failed step stops its downstream assets for its good days too,
-    # and a lookup that has just been downloaded makes other days stale.
-    while runs := [run for run in planner.runs(days, everything=full_refresh, failed=failed) if run not in attempted]:
-        earlier = planner.ledger
-        failures = _execute(settings, pipeline, runs, config)
-        attempted += runs
-        planner.look_again()
-        for run, step, message in failures:
-            errors.append(message)
-            tried: Sequence[date | None] = run.days if step.daily else [None]
-            unchanged = (
-                day for day in tried if planner.ledger.entries(step.main, day) == earlier.entries(step.main, day)
-            )
-            failed.setdefault(step, set()).update(unchanged)
-        if not (failures or any(step.source and step.source.fetches for step in pipeline.steps)):
-            break
-    if not attempted:
-        # The run that made the warehouse what it is may have been killed before it published.
-        publish(open_store(settings), pipelines(settings).values(), just_run=[pipeline.name])
-    refused = {day for days in failed.values() for day in days if day}
-    print_summary(pipeline, settings, days, attempted, before, planner.ledger, refused)
-    if not (errors or allow_empty):
-        errors += days_without_chosen_parts(planner, days)
-    return errors
 
 
 def warehouse_config(settings: Settings, *, full_refresh: bool, allow_empty: bool) -> dict[str, Any]:
@@ -160,44 +120,49 @@ def warehouse_config(settings: Settings, *, full_refresh: bool, allow_empty: boo
     return {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": taxi_types, "receive": False}
 
 
-def days_without_chosen_parts(planner: Planner, days: Sequence[date]) -> list[str]:
-    """Such days are up to date, having passed their row-count check in a load of other parts."""
+def errors_of(driver: Driver, unsettled: Sequence[str], *, allow_empty: bool) -> list[str]:
+    """Why not every requested day is stored."""
+    planner, errors = driver.planner, [each.cause for each in driver.failures]
     table, parts = planner.pipeline.intake.main, planner.pipeline.chosen_parts(planner.settings)
-    empty = parts and set(days) & planner.ledger.days(table) - planner.ledger.days(table, parts)
-    return [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."] if empty else []
+    if not (errors or unsettled or planner.ledger.entries(table, driver.days[0])):
+        errors.append(_nothing_to_load(planner))
+    # Such days are up to date, having passed their row-count check in a load of other parts.
+    empty = parts and set(driver.days) & planner.ledger.days(table) - planner.ledger.days(table, parts)
+    if empty and not (errors or allow_empty):
+        errors.append(f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}.")
+    return _each_once([*errors, *unsettled])
 
 
-def _execute(
-    settings: Settings, pipeline: Pipeline, runs: Sequence[Run], config: dict[str, Any]
-) -> list[tuple[Run, Step, str]]:
-    """Returns the steps that failed, each with its run and its cause."""
+def _nothing_to_load(planner: Planner) -> str:
+    folder = Landing(planner.settings, planner.pipeline.name).folder
+    return f"There is nothing to load: give a file, or put files in {folder}. Downloads need --from and --to."
+
+
+def _execute_here(
+    settings: Settings, job_name: str, config: dict[str, Any], runs: Sequence[Run]
+) -> Iterator[tuple[Run, list[Failure]]]:
     import_dagster()
+    from dagster import AssetKey
+
     from cityflow_assets.definitions import defs
     from cityflow_assets.instance import open_instance
-    from cityflow_assets.orchestration.assets import step_name
-    from cityflow_assets.orchestration.jobs import run_arguments
+    from cityflow_assets.orchestration.history import root_error, step_failures
 
-    job = defs().resolve_job_def(pipeline.name)
-    steps = {step_name(pipeline, step): step for step in pipeline.steps}
-    failures = []
+    job = defs().resolve_job_def(job_name)
     with open_instance(settings.dagster_home) as instance:
         for run in runs:
-            arguments = run_arguments(run, **config)
-            arguments["run_config"]["loggers"] = {"console": {"config": {"log_level": "CRITICAL"}}}
+            arguments = run_arguments(run, config, "CRITICAL")
+            arguments["asset_selection"] = list(map(AssetKey, arguments["asset_selection"]))
             result = job.execute_in_process(instance=instance, raise_on_error=False, **arguments)
-            events = result.get_step_failure_events()
-            failures += [(run, steps[str(event.step_key)], _cause(event.step_failure_data)) for event in events]
-            if not (result.success or events):
+            failures = []
+            for data in (event.step_failure_data for event in result.get_step_failure_events()):
+                error = root_error(data.error)
+                if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+                    raise KeyboardInterrupt
+                # Anything that CityFlow has not raised itself is a fault in code, which needs its traceback.
+                failures += (
+                    step_failures(data) if data.user_failure_data else [Failure(error.to_string(), may_pass=True)]
+                )
+            if not (result.success or failures):
                 raise CityFlowError(str(result.get_run_failure_event().message))
-    return failures
-
-
-def _cause(failure: Any) -> str:
-    from cityflow_assets.orchestration.history import root_error, step_failure
-
-    if failure.user_failure_data:
-        return step_failure(failure).cause
-    # Anything else is Ctrl-C, or a fault in code, which needs its traceback.
-    if (error := root_error(failure.error)).cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
-        raise KeyboardInterrupt
-    return error.to_string()
+            yield run, failures

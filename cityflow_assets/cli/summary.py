@@ -10,26 +10,19 @@ from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
+from cityflow_assets.orchestration.driver import Driver
 from cityflow_assets.publish.causes import with_causes
-from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import Ledger, add_up
-from cityflow_assets.warehouse.planner import Run
 from cityflow_assets.warehouse.steps import Pipeline
 
 MOST_CAUSES = 10
 
 
-def print_summary(
-    pipeline: Pipeline,
-    settings: Settings,
-    days: Sequence[date],
-    runs: Sequence[Run],
-    before: Ledger,
-    after: Ledger,
-    refused: Collection[date],
-) -> None:
+def print_summary(driver: Driver, before: Ledger) -> None:
+    pipeline, settings, after = driver.planner.pipeline, driver.planner.settings, driver.planner.ledger
+    days, runs = driver.days, driver.attempted
+    refused = {day for failure in driver.failures for day in failure.days}
     if not runs:
         click.echo(f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)}).")
         return
@@ -40,6 +33,7 @@ def print_summary(
         for step in pipeline.steps
         if step.daily
         for table in step.assets
+        if not table.intermediate
     }
     built_days = set().union(*built.values()).difference(refused)
     click.echo(f"{pipeline.name}: built {len(built_days):,} of {_count(len(days), 'day')}", nl=False)
@@ -57,7 +51,7 @@ def print_summary(
         read = figures(after, pipeline.intake.main, built_days).get("row_count", 0)
         kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
         kept = figures(after, kept_in, built_days).get("row_count", 0)
-        with open_store(settings).read() as db:
+        with driver.planner.store.read() as db:
             causes = _causes(db, pipeline.rejected, built_days, parts)
             aside = "".join(_set_aside(db, pipeline, built_days, parts))
         faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]

@@ -8,8 +8,7 @@ from cityflow_assets.defs.registry import shipped_tables
 from cityflow_assets.defs.resources import RESOURCES
 from cityflow_assets.file_sources.pipeline import build_pipeline
 from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.orchestration.assets import pipeline_assets
-from cityflow_assets.orchestration.jobs import pipeline_job
+from cityflow_assets.orchestration.assets import pipeline_assets, pipeline_job
 
 
 class FileSource(dg.Component):
@@ -28,4 +27,4 @@ class FileSource(dg.Component):
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         pipeline = build_pipeline(self.spec, context.path, shipped_tables())
-        return dg.Definitions(assets=pipeline_assets(pipeline), jobs=[pipeline_job(pipeline)], resources=RESOURCES)
+        return dg.Definitions(assets=[pipeline_assets(pipeline)], jobs=[pipeline_job(pipeline)], resources=RESOURCES)

@@ -10,7 +10,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.pipeline import build_pipeline
 from cityflow_assets.file_sources.spec import read_spec
 from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
+from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.steps import Pipeline
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
@@ -25,6 +25,14 @@ def pipelines(settings: Settings) -> dict[str, Pipeline]:
             raise CityFlowError(f"{file}: the name {taken[0]} is already taken.")
         found[pipeline.name] = pipeline
     return found
+
+
+def find_table(name: str) -> Table:
+    """The declaration of a table of any pipeline, such as `validated.trips`."""
+    tables = {table.name: table for pipeline in pipelines(load_settings()).values() for table in pipeline.tables}
+    if name not in tables:
+        raise CityFlowError(f"No pipeline has a table {name}.")
+    return tables[name]
 
 
 def shipped_tables() -> list[Table]:

@@ -8,22 +8,21 @@ from pydantic import Field
 
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
-from cityflow_assets.orchestration.assets import WAREHOUSE
-from cityflow_assets.orchestration.io_manager import Warehouse, WarehouseIOManager
+from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
 from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import Store
 
 
 class CityFlowIOManager(WarehouseIOManager):
-    """Writes assets' rows to the warehouse in the data folder, and publishes after a successful run."""
+    """Writes assets' rows to the warehouse in the data folder, and publishes the reports."""
 
     taxi_types: list[str] = Field(default=[], description="yellow, green, fhvhv or fhv. Unset: the taxi_types setting.")
 
     def settings(self) -> Settings:
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
 
-    def after_run(self, store: Store, just_run: Collection[str]) -> None:
+    def publish(self, store: Store, just_run: Collection[str]) -> None:
         if store.settings.lake.publish:
             publish(store, pipelines(store.settings).values(), just_run=just_run)
 

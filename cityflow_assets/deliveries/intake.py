@@ -51,7 +51,6 @@ class Intake(ABC):
         self._unrecorded: list[Delivery] = []
         self._news: list[str] = []
         self._to_land: dict[str, Delivery] = {}
-        self._holds_at_first = self._holds()
 
     @abstractmethod
     def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
@@ -158,7 +157,7 @@ class Intake(ABC):
             self._announce(delivery)
         for news in self._news:
             log.warning("%s", news)
-        return Receipt(self.turned_away, self._holds() != self._holds_at_first)
+        return Receipt(self.turned_away)
 
     def unsettled(self) -> Unsettled:
         wanted = self.is_wanted

@@ -60,6 +60,8 @@ class Delivery:
     """For an endpoint's answer, the day that it was asked for. Its other rows belong to other answers."""
     server_version: tuple[int | None, str] | None = None
     """For a download, its size and ETag."""
+    asked_days: tuple[date, ...] = ()
+    """For a download of which only some days were asked for, those. The others are not loaded until they are."""
     remark: str = ""
     """Why it is held, or why its stored rows may be wrong."""
     figures: Mapping[str, str] = field(default_factory=dict)

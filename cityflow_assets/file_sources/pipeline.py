@@ -135,7 +135,7 @@ def _report_steps(
         raise CityFlowError("A helper must be followed by the report that it is written with.")
     if whole_views:
         read = dict.fromkeys(table for reads in whole_views.values() for table in reads if table not in whole_views)
-        yield views(*whole_views, upstream=tuple(read))
+        yield views(*whole_views, deps=tuple(read))
 
 
 def _tables_read(query: Query, known: Sequence[Table]) -> list[Table]:
@@ -172,6 +172,8 @@ def _within_batch(query: Query, table: Table, reads: Sequence[Table]) -> Query:
 
 
 def _report_table(report: ReportSpec, folder: Path, query: Query, reads: Sequence[Table]) -> Table:
+    if not re.fullmatch(r"((raw|validated|reports)\.)?[a-z_][a-z0-9_]*", report.name):
+        raise CityFlowError(f"{report.name!r} must be a snake_case name, in the schema raw, validated or reports.")
     strategy = report.strategy or ("time_interval" if report.day else "table")
     if strategy == "time_interval" and not report.day:
         raise CityFlowError(f"The report {report.name} needs a day column for the strategy time_interval.")

@@ -127,6 +127,10 @@ class LandedRows(Source):
             days = {each.day_of_file for each in holdings.filed.values()}
         return day_range(min(days), max(days)) if days else ()
 
+    def has_nothing(self, request: Request) -> bool:
+        journal = Journal(self.landing(request.settings))
+        return not (any(each.counts for each in journal) or request.ledger.row_count(self.table))
+
     def contents(self, request: Request) -> dict[Slot, str]:
         holdings = self.standing(request)
         holdings.require_one_currency()

@@ -4,24 +4,30 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.sql import get_alembic_config
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from filelock import FileLock
 
-# Asking Alembic would load every migration script in every run. A test keeps this current, and a
-# stamp that lags is harmless because Dagster's migrations skip what is already there.
-SCHEMA_REVISION = "29b539ebc72a"
 
+def open_database(
+    path: Path, schema: sa.MetaData, data_migrations: Iterable[str] = (), like: sa.Engine | None = None
+) -> sa.Engine:
+    """Open a database. If it is missing, create it with `data_migrations` marked as done.
 
-def open_database(path: Path, schema: sa.MetaData, data_migrations: Iterable[str] = ()) -> sa.Engine:
-    """Open a database. If it is missing, create it with `data_migrations` marked as done."""
+    It gets the schema revision of `like`, if given, since Alembic loads every migration script to find the newest.
+    """
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name("create.lock")):
             if not path.exists():
-                _create(path, schema, data_migrations)
+                _create(path, schema, data_migrations, _revision(like))
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=SQLITE_BUSY_TIMEOUT_SECONDS, check_same_thread=False)
@@ -32,7 +38,15 @@ def open_database(path: Path, schema: sa.MetaData, data_migrations: Iterable[str
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1)
 
 
-def _create(path: Path, schema: sa.MetaData, data_migrations: Iterable[str]) -> None:
+@cache
+def _revision(database: sa.Engine | None) -> str | None:
+    if database:
+        with database.connect() as connection:
+            return MigrationContext.configure(connection).get_current_revision()
+    return ScriptDirectory.from_config(get_alembic_config(sqlite_run_storage.__file__)).get_current_head()
+
+
+def _create(path: Path, schema: sa.MetaData, data_migrations: Iterable[str], revision: str | None) -> None:
     draft = path.with_name("create.draft")
     for leftover in path.parent.glob(f"{draft.name}*"):
         leftover.unlink()
@@ -47,7 +61,7 @@ def _create(path: Path, schema: sa.MetaData, data_migrations: Iterable[str]) -> 
                 sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
             )
             versions.create(setup)
-            setup.execute(versions.insert(), {"version_num": SCHEMA_REVISION})
+            setup.execute(versions.insert(), {"version_num": revision})
             for name in data_migrations:
                 done = {"name": name, "migration_completed": datetime.now(UTC)}
                 setup.execute(schema.tables["secondary_indexes"].insert(), done)

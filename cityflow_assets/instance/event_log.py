@@ -73,7 +73,7 @@ class BatchingEventLog(SqliteEventLogStorage):
     def _run_engine(self, run_id: str) -> sa.Engine:
         engine = self._open_runs.pop(run_id, None)
         self._open_runs[run_id] = engine = engine or open_database(
-            Path(self.path_for_shard(run_id)), SqlEventLogStorageMetadata
+            Path(self.path_for_shard(run_id)), SqlEventLogStorageMetadata, like=self._index
         )
         self._close_runs(keep=MAX_OPEN_RUNS)
         return engine

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from dagster import DagsterEventType, DagsterInstance, DagsterRun, EventLogEntry
+from dagster import DagsterEventType, DagsterRun, EventLogEntry
 from dagster._core.instance import InstanceRef
 from dagster._core.instance.runs.run_domain import RunDomain
 from dagster._core.storage.runs import SqliteRunStorage
@@ -20,19 +20,14 @@ from dagster._core.storage.schedules.schema import ScheduleStorageSqlMetadata
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from dagster._serdes import ConfigurableClassData
 
+from cityflow_assets.instance.base import BatchingInstance
 from cityflow_assets.instance.database import open_database
 from cityflow_assets.instance.event_log import BatchingEventLog
 from cityflow_assets.instance.runs import hold_run
 
-EVENT_BATCH_SIZE = 1000
 
-
-class LocalInstance(DagsterInstance):
+class LocalInstance(BatchingInstance):
     """A Dagster instance for one machine. It reads and writes the same files as the stock one."""
-
-    @classmethod
-    def config_schema(cls) -> Mapping[str, Any]:
-        return {}
 
     @staticmethod
     def config_defaults(base_dir: str) -> Mapping[str, ConfigurableClassData | None]:
@@ -43,18 +38,6 @@ class LocalInstance(DagsterInstance):
     @cached_property
     def run_domain(self) -> RunDomain:
         return _RunCreation(self)
-
-    def get_backfill_settings(self) -> Mapping[str, Any]:
-        # Only the daemon asks for these, as it starts. No other process pays for the import.
-        from cityflow_assets.instance.backfills import backfill_in_one_run
-        from cityflow_assets.instance.daemons import wake_on_changes
-
-        backfill_in_one_run()
-        wake_on_changes()
-        return super().get_backfill_settings()
-
-    def _get_event_batch_size(self) -> int:
-        return super()._get_event_batch_size() or EVENT_BATCH_SIZE
 
     def handle_new_event(self, event: EventLogEntry, *, batch_metadata: Any = None) -> None:
         if event.dagster_event_type != DagsterEventType.RUN_START:

@@ -1,37 +1,26 @@
 """The instance and run launcher that deploy/dagster.yaml names, and the worker that takes their runs."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from dagster import DagsterInstance, DagsterRun
-from dagster._core.instance import InstanceRef
-from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from dagster_celery.tasks import create_execute_job_task
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.instance.base import BatchingInstance
+from cityflow_assets.instance.internals import CheckRunHealthResult, WorkerStatus
 from cityflow_assets.log import log
 
 ANSWER_SECONDS = 15
-EVENT_BATCH_SIZE = 1000
 
 
-class ClusterInstance(DagsterInstance):
+class ClusterInstance(BatchingInstance):
     """Keeps its PostgreSQL connections, as Dagster's webserver does. A month's run would open thousands."""
-
-    config_defaults = staticmethod(InstanceRef.config_defaults)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.optimize_for_webserver(statement_timeout=0, pool_recycle=300, max_overflow=20)
-
-    @classmethod
-    def config_schema(cls) -> Mapping[str, Any]:
-        return {}
-
-    def _get_event_batch_size(self) -> int:
-        return super()._get_event_batch_size() or EVENT_BATCH_SIZE
 
 
 class WatchfulLauncher(CeleryRunLauncher):

@@ -47,7 +47,7 @@ class Transaction:
             return self.scope(table, batch.days, batch.parts if batch.splits(table) else None)
 
         files = self.snapshot.files
-        for table in step.upstream:
+        for table in step.deps:
             if not (shape := self._shapes[table.name]).view:
                 near = scope(table).of(files)
                 far = [file for file in Scope(table.name).of(files) if file not in near]

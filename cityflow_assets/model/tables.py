@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import Literal
 
+from cityflow_assets.days import month_of
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.checks import Check, not_null, unique
 from cityflow_assets.model.query import Query, quoted
@@ -66,14 +68,16 @@ class Table:
     """Makes this a view over other tables, which costs nothing to keep up to date."""
     companion: bool = False
     """Written along with an asset's own table, without being an asset."""
+    intermediate: bool = False
+    """A report that only feeds others, and is not published."""
     ranking: tuple[str, str] | None = None
     """A label column and a number column, whose sums by label the UI and the report page chart."""
     public: bool = False
     """The rows are open data, so Dagster's history may show them even in a raw or validated table."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"(raw|validated|reports|meta)\.[a-z_][a-z0-9_]*", self.name):
-            raise CityFlowError(f"{self.name!r} must be raw., validated. or reports. and a snake_case name.")
+        if not re.fullmatch(r"[^\W\d]\w*\.\w+", self.name):
+            raise CityFlowError(f"{self.name!r} must be a schema, a dot and a name, such as reports.sales.")
         named = {
             *self.key,
             *self.totals,
@@ -105,6 +109,10 @@ class Table:
         return self.schema in ("raw", "validated") and not self.public
 
     @property
+    def is_published(self) -> bool:
+        return self.schema == "reports" and not (self.companion or self.intermediate)
+
+    @property
     def sql_name(self) -> str:
         return f"{self.schema}.{quoted(self.short_name)}"
 
@@ -120,6 +128,12 @@ class Table:
     def column(self, name: str) -> Column:
         """For a downstream table that carries a column over unchanged."""
         return self.columns[self.column_names.index(name)]
+
+    def row_day(self, day: date | None) -> date | None:
+        """The value of the day column in the rows that belong to this partition."""
+        if day is None or self.day is None:
+            return None
+        return month_of(day) if self.monthly else day
 
     def columns_absent_from(self, parts: Collection[str], unusual: Collection[str] = ()) -> list[Column]:
         return [

@@ -1,20 +1,20 @@
-"""Hands the stale months of a pipeline to a Dagster deployment, a run for each, and waits for them."""
+"""Hands runs to a Dagster deployment, and waits for them."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import requests
 
-from cityflow_assets.days import by_month, describe_days
+from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.jobs import run_arguments
-from cityflow_assets.warehouse.planner import Planner, Run
+from cityflow_assets.orchestration.driver import FAILURES, Failure, decode_failures, run_arguments
+from cityflow_assets.warehouse.planner import Run
 
 WAVE_TAG = "cityflow/wave"
 POLL_SECONDS = 1
@@ -23,31 +23,14 @@ RETRY_DECISION_SECONDS = 10
 OPERATIONS = (Path(__file__).parent / "deployment.graphql").read_text("utf-8")
 
 
-def waves(planner: Planner, days: Sequence[date], *, everything: bool = False) -> list[list[Run]]:
-    """The runs of a wave may go at once. Lookups come first, and views last."""
-    needed = [step for run in planner.runs(days, everything=everything) for step in run.steps]
-    once = [step for step in needed if not step.daily]
-    months = [
-        Run(run.days, daily)
-        for month in by_month(days)
-        for run in planner.runs(month, everything=everything)
-        if (daily := [step for step in run.steps if step.daily])
-    ]
-    # With any other strategy, what a month writes can depend on the months before it.
-    independent = all(table.strategy == "time_interval" for step in needed if step.daily for table in step.tables)
-    first, last = ([step for step in once if bool(step.upstream) == late] for late in (False, True))
-    ordered = [[Run([], first)], *([months] if independent else [[run] for run in months]), [Run([], last)]]
-    return [wave for wave in ordered if wave and wave[0].steps]
-
-
 @dataclass(frozen=True)
 class Deployment:
     """A Dagster webserver. Its daemon queues the runs, launches them, and retries those whose worker died."""
 
     url: str
 
-    def execute(self, job: str, runs: Sequence[Run], config: dict[str, Any]) -> Iterator[tuple[Run, str]]:
-        """Submit the runs, and yield each as it ends, with the cause if it failed."""
+    def execute(self, job: str, config: dict[str, Any], runs: Sequence[Run]) -> Iterator[tuple[Run, list[Failure]]]:
+        """Submit the runs, and yield each as it ends, with its failures."""
         wave, selector = uuid4().hex, self._selector(job)
         waiting = {self._submit(selector, run, config, wave): run for run in runs}
         failed_at: dict[str, float] = {}
@@ -57,7 +40,7 @@ class Deployment:
             # The newest come first, so each run's last retry stays.
             for root, attempt in {each["rootRunId"] or each["id"]: each for each in reversed(found)}.items():
                 if root in waiting and _has_ended(attempt, failed_at):
-                    yield waiting.pop(root), "" if attempt["status"] == "SUCCESS" else self._cause(attempt)
+                    yield waiting.pop(root), [] if attempt["status"] == "SUCCESS" else self._failures(attempt)
 
     def _selector(self, job: str) -> dict[str, str]:
         for repository in self._ask("Jobs")["nodes"]:
@@ -67,22 +50,23 @@ class Deployment:
         raise CityFlowError(f"Dagster at {self.url} has no job {job}; see whether its code location has loaded.")
 
     def _submit(self, selector: dict[str, str], run: Run, config: dict[str, Any], wave: str) -> str:
-        arguments = run_arguments(run, **config)
+        arguments = run_arguments(run, config)
         tags = arguments["tags"] | {WAVE_TAG: wave, "dagster/retry_strategy": "ALL_STEPS"}
         parameters = {
-            "selector": selector | {"assetSelection": [{"path": key.path} for key in arguments["asset_selection"]]},
-            "runConfigData": arguments["run_config"] | {"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
+            "selector": selector | {"assetSelection": [{"path": path} for path in arguments["asset_selection"]]},
+            "runConfigData": arguments["run_config"],
             "executionMetadata": {"tags": [{"key": key, "value": value} for key, value in tags.items()]},
         }
         run_id = self._ask("Launch", parameters=parameters)["run"]["id"]
         log.info("Submitted %s as run %s", describe(run), run_id)
         return run_id
 
-    def _cause(self, attempt: dict[str, Any]) -> str:
+    def _failures(self, attempt: dict[str, Any]) -> list[Failure]:
         events = self._ask("Failures", id=attempt["id"])["events"]
-        causes = [event["failureMetadata"]["description"] for event in events if event.get("failureMetadata")]
+        entries = (each for event in events for each in (event.get("failureMetadata") or {}).get("metadataEntries", ()))
+        told = [each for entry in entries if entry["label"] == FAILURES for each in json.loads(entry["jsonString"])]
         ending = f"The run ended as {attempt['status'].lower()}; see {self.url}/runs/{attempt['id']}."
-        return "\n".join(filter(None, causes)) or ending
+        return decode_failures(told) or [Failure(ending, may_pass=True)]
 
     def _ask(self, operation: str, **variables: Any) -> dict[str, Any]:
         request: dict[str, Any] = {"query": OPERATIONS, "operationName": operation, "variables": variables}

@@ -1,65 +1,34 @@
-"""The IO manager: hands assets' rows to the writer, and tells Dagster what became of each day."""
+"""The IO manager. Every asset's rows go into the warehouse through it, and come out of it again."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from functools import partial
-from typing import Any, NoReturn, cast, get_args
+from typing import Any
 
 import dagster as dg
-from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
-from dagster._core.storage.db_io_manager import DbTypeHandler
+import duckdb
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
 
-from cityflow_assets.days import describe_days
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.log import log
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.checks import Check
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.orchestration import holds, metadata
+from cityflow_assets.model.query import Query, is_frame, quoted
+from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step
-from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.writer import Outcome, Writer
+from cityflow_assets.warehouse.frames import write_frame
+from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.warehouse.workers import Workers
+from cityflow_assets.warehouse.writer import Writer
 
-UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")
-
-
-@dataclass
-class Load:
-    """The value of each of a step's outputs. The first one handled writes all the step's tables together."""
-
-    pipeline: Pipeline
-    step: Step
-    days: Sequence[date]
-    selected: Sequence[Table]
-    checks: dict[dg.AssetCheckKey, tuple[Table, Check]]
-    checks_holds: bool = False
-    """The check for held deliveries is selected."""
-    outcome: Outcome | None = None
-    held: Sequence[str] | None = None
-    metadata: dict[Table, dict[date | None, dict[str, Any]]] = field(default_factory=dict)
-
-    def check_results(self) -> Iterator[dg.AssetCheckResult]:
-        assert self.outcome
-        for key, declared in self.checks.items():
-            finding = self.outcome.findings.get(declared)
-            if finding or not self.outcome.errors:
-                yield dg.AssetCheckResult(
-                    asset_key=key.asset_key, check_name=key.name, **metadata.check_result(finding)
-                )
-        if self.checks_holds and self.held is not None:
-            yield holds.check_result(self.pipeline, self.held)
+WAREHOUSE = "warehouse"
+"""Its resource key."""
 
 
 class WarehouseIOManager(DuckDBIOManager):
-    """Writes assets' rows to the warehouse in the data folder, a month per audited transaction."""
+    """Writes assets' rows to the warehouse in the data folder, in audited transactions."""
 
     database: str = Field(default="", description="Leave unset: the warehouse is in CITYFLOW_HOME.")
     only_stale: bool = Field(default=False, description="Skip the days whose inputs have not changed.")
@@ -71,152 +40,128 @@ class WarehouseIOManager(DuckDBIOManager):
     )
 
     @staticmethod
-    def type_handlers() -> Sequence[DbTypeHandler]:
+    def type_handlers() -> Sequence[Any]:
         # A handler writes after the stock client's delete has committed, too late for an audit.
         return []
 
     def create_io_manager(self, context: dg.InitResourceContext) -> "Warehouse":  # type: ignore[override]
         if self.database or self.schema_ or self.connection_config:
             raise dg.Failure("Set CITYFLOW_HOME and cityflow.toml in place of database, schema and connection_config.")
-        try:
-            return Warehouse(self, self.settings())
-        except CityFlowError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+        with _as_failure():
+            return Warehouse(self, open_store(self.settings()))
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["Warehouse"]:
         warehouse = self.create_io_manager(context)
         with warehouse.store.session():
-            yield warehouse
+            try:
+                yield warehouse
+            finally:
+                warehouse.workers.stop()
 
     def settings(self) -> Settings:
         return load_settings()
 
-    def after_run(self, store: Store, pipelines: Collection[str]) -> None:
-        """Called when every step of a run, of these pipelines, has succeeded."""
+    def publish(self, store: Store, just_run: Collection[str]) -> None:
+        """Called when these pipelines have been built."""
 
 
 class Warehouse(dg.IOManager):
-    """One run's way into the store."""
+    """One run's way into the store. A declared table is written by `writer`, and any other by `handle_output`."""
 
-    def __init__(self, config: WarehouseIOManager, settings: Settings) -> None:
-        self.config, self.settings = config, settings
-        self.store = open_store(settings)
-        self.pipelines: set[Pipeline] = set()
-        self.unsettled: list[str] = []
-        """Why files were refused or held. They fail the run once it has built and published the rest."""
-
-    def handle_output(self, context: dg.OutputContext, obj: object) -> Iterator[Any]:  # type: ignore[override]
-        if not isinstance(obj, Load):
-            raise dg.Failure("Declare the asset with `table_asset`, so that the warehouse knows its table.")
-        load, step_context = obj, context.step_context
-        if load.outcome is None:
-            self._write(load, context.run_id)
-        assert load.outcome
-        if load.outcome.errors:
-            # The step ends here, so what it has to report is reported from here.
-            for table, by_day in load.metadata.items():
-                for day, entries in by_day.items():
-                    stored = dg.AssetMaterialization(metadata.asset_key(table), partition=str(day), metadata=entries)
-                    yield dg.DagsterEvent.asset_materialization(step_context, stored)
-            for result in load.check_results():
-                yield dg.DagsterEvent.asset_check_evaluation(
-                    step_context, result.to_asset_check_evaluation(step_context)
-                )
-            self.fail(load, load.outcome.errors, step_context.dagster_run)
-        table = next(table for table in load.selected if metadata.asset_key(table) == context.asset_key)
-        # The public add_asset_metadata lists the whole range again for each day: minutes for ten years.
-        own: dict[Any, Any] = {
-            AssetMetadataHandle(asset_key=context.asset_key, partition_key=str(day) if day else None): entries
-            for day, entries in load.metadata[table].items()
-        }
-        known = step_context._metadata_accumulator.per_output_metadata
-        step_context._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **own})
-
-    def load_input(self, context: dg.InputContext) -> object:
-        """The days being built, as a `Query`, a DataFrame or an Arrow table, as the annotation asks."""
-        table, wanted = metadata.declared_table(context.asset_key), context.dagster_type.typing_type
-        if wanted in (Query, Any):
-            # The writer binds the alias to one month's rows at a time.
-            return Query(f"select * from {table.alias}")
-        import pandas as pd
-
-        keys = context.asset_partition_keys if context.has_asset_partitions else []
-        with self.store.read() as db:
-            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table).to_arrow(db)
-        # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
-        return rows.to_pandas(types_mapper=pd.ArrowDtype) if wanted is pd.DataFrame else rows
+    def __init__(self, config: WarehouseIOManager, store: Store) -> None:
+        self.config, self.store, self.workers = config, store, Workers()
 
     def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
-        if pipeline not in self.pipelines:
-            self.store.declare(pipeline.tables_needed)
-            self.pipelines.add(pipeline)
-        parts = pipeline.chosen_parts(self.settings)
-        config, tied_days = self.config, partial(pipeline.tied_days, self.settings)
-        return Writer(self.store, self.settings, run_id, parts, config.only_stale, config.allow_empty, tied_days)
+        config, settings = self.config, self.store.settings
+        self.store.declare(pipeline.tables_needed)
+        self.workers = Workers()
+        parts, tied_days = pipeline.chosen_parts(settings), partial(pipeline.tied_days, settings)
+        options = config.only_stale, config.allow_empty, config.download
+        return Writer(self.store, run_id, parts, *options, tied_days, self.workers)
 
-    def look_for_holds(self, load: Load) -> None:
-        ledger = self.store.ledger(load.step.tables, load.days[0], load.days[-1])
-        unsettled = load.pipeline.unsettled(self.store, ledger, load.days)
-        load.held = unsettled.held
-        self.unsettled += unsettled.errors
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        name = _table_name(context.asset_key, context.definition_metadata)
+        if name.lower().startswith("meta.") or name.lower() in DECLARED_TABLES:
+            raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
+        if not is_frame(obj):
+            raise dg.Failure(f"{name} needs a DataFrame or an Arrow table, not {type(obj).__name__}.")
+        partitions = _partitions(context, context.definition_metadata)
+        write = partial(write_frame, self.store, name, obj, partitions, context.run_id)
+        with _as_failure(f"{name} cannot be written: "):
+            count = retry_on_conflict(partial(write, allow_empty=self.config.allow_empty))
+        counted = "rows_written" if partitions else "dagster/row_count"
+        context.add_output_metadata({"dagster/table_name": name, counted: count})
 
-    def fail(self, load: Load, errors: Sequence[CityFlowError], run: dg.DagsterRun) -> NoReturn:
-        stored = set(load.outcome.stored if load.outcome else ())
-        # Bad data in one month must not cost the months that a passing failure kept from being tried.
-        transient = any(isinstance(error, Transient) for error in errors)
-        failure = dg.Failure(
-            "\n".join(dict.fromkeys(map(str, errors))),
-            {
-                # The last step also fails for what is wrong with the run as a whole, such as an unreadable file.
-                "asset": load.step.main.name.replace(".", "/") if load.outcome and load.outcome.errors else "",
-                "days": describe_days(set(load.days) - stored),
-                "transient": transient,
-            },
-            allow_retries=False,
-        )
-        unattended = any(tag in run.tags for tag in UNATTENDED_TAGS)
-        if unattended and self.settings.retries and transient:
-            raise dg.RetryRequested(self.settings.retries, self.settings.retry_delay_seconds) from failure
-        raise failure
+    def load_input(self, context: dg.InputContext) -> object:
+        """The partitions being built, as the annotation asks: a DataFrame, an Arrow table, or a `Query`."""
+        import pandas as pd
+        import pyarrow as pa
 
-    def _write(self, load: Load, run_id: str) -> None:
-        load.outcome = Outcome()
-        try:
-            writer = self.writer(load.pipeline, run_id)
-            if load.step.daily and not self.config.download:
-                writer = replace(writer, settings=self.settings.model_copy(update={"offline": True}))
-            if load.step.daily and load.step.source:
-                self._receive(load)
-            load.outcome = writer.write(load.step, load.days)
-            if load.outcome.stored:
-                self._describe(load, load.outcome.stored)
-        except CityFlowError as error:
-            load.outcome.errors.append(error)
-        for finding in load.outcome.findings.values():
-            if finding.failed and not finding.blocks:
-                log.warning("%s", finding.describe())
+        upstream = context.upstream_output.definition_metadata if context.upstream_output else {}
+        name, wanted = _table_name(context.asset_key, upstream), context.dagster_type.typing_type
+        if table := DECLARED_TABLES.get(name):
+            if wanted is Query:
+                # The writer binds the alias to one month's rows at a time.
+                return Query(f"select * from {table.alias}")
+            keys = context.asset_partition_keys if context.has_asset_partitions else []
+            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table)
+        else:
+            scope = _partitions(context, upstream) or Query("true")
+            rows = Query(f"select * from {'.'.join(map(quoted, name.split('.')))} where {scope.sql}", **scope.bindings)
+        columns = ", ".join(map(quoted, (context.definition_metadata or {}).get("columns", ()))) or "*"
+        with _as_failure(f"{name} cannot be read: "), self.store.read() as db:
+            found = Query(f"select {columns} from wanted", wanted=rows).to_arrow(db)
+        # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
+        return found if wanted is pa.Table else found.to_pandas(types_mapper=pd.ArrowDtype)
 
-    def _receive(self, load: Load) -> None:
-        config = self.config
-        if unknown := set(config.read_as.values()) - set(get_args(Choice)):
-            raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
-        if config.receive:
-            handover = Handover(
-                first=load.days[0],
-                last=load.days[-1],
-                choices=cast(dict[str, Choice], config.read_as),
-                allow_empty=config.allow_empty,
-                asks_server=config.download,
-            )
-            self.unsettled += load.pipeline.receive(self.store, handover).turned_away
-        self.look_for_holds(load)
 
-    def _describe(self, load: Load, days: Sequence[date | None]) -> None:
-        first, last = days[0] or date.min, days[-1] or date.max
-        with self.store.read() as db:
-            ledger = Ledger.read(db, load.selected, first, last)
-            for table in load.selected:
-                load.metadata[table] = {day: metadata.figures(ledger, table, day) for day in days}
-                # An asset's page shows its latest materialization, so one preview per run is enough.
-                load.metadata[table][days[-1]] |= metadata.showcase(db, table, days[-1])
+def _table_name(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
+    """As in dagster-duckdb: the `schema` metadata, or else the key's last part but one, or else `public`."""
+    *prefix, table = key.path
+    return f"{metadata.get('schema') or (prefix[-1] if prefix else 'public')}.{table}"
+
+
+def _partitions(context: dg.InputContext | dg.OutputContext, metadata: Mapping[str, Any]) -> Query | None:
+    """The SQL condition for the rows of the partitions at hand, from the `partition_expr` metadata."""
+    if not context.has_asset_partitions:
+        return None
+    definition, keys, expression = (
+        context.asset_partitions_def,
+        context.asset_partition_keys,
+        metadata.get("partition_expr"),
+    )
+    dimensions: list[Any] = [(expression, definition, keys)]
+    if isinstance(definition, dg.MultiPartitionsDefinition):
+        split = [definition.get_partition_key_from_str(key).keys_by_dimension for key in keys]
+        dimensions = [
+            ((expression or {}).get(each.name), each.partitions_def, [key[each.name] for key in split])
+            for each in definition.partitions_defs
+        ]
+    conditions, values = [], dict[str, Any]()
+    for index, (column, partitions, chosen) in enumerate(dimensions):
+        if not column:
+            raise dg.Failure(f'{context.asset_key.to_user_string()} needs metadata={{"partition_expr": "its column"}}.')
+        if isinstance(partitions, dg.TimeWindowPartitionsDefinition) and chosen:
+            in_order = sorted(chosen, key=lambda key: datetime.strptime(key, partitions.fmt))
+            start = partitions.time_window_for_partition_key(in_order[0]).start.replace(tzinfo=None)
+            end = partitions.time_window_for_partition_key(in_order[-1]).end.replace(tzinfo=None)
+            # A time with a zone counts in the partitions' zone. Any other, and a date, counts as it is written.
+            in_zone = f"timezone($zone_{index}, ({column})::timestamptz)"
+            time = f"if(typeof({column}) = typeof(now()), {in_zone}, ({column})::timestamp)"
+            conditions.append(f"{time} >= $start_{index} and {time} < $end_{index}")
+            values |= {f"zone_{index}": partitions.timezone, f"start_{index}": start, f"end_{index}": end}
+        else:
+            conditions.append(f"list_contains($keys_{index}::varchar[], ({column})::varchar)")
+            values[f"keys_{index}"] = list(map(str, chosen))
+    return Query(" and ".join(conditions), **values)
+
+
+@contextmanager
+def _as_failure(subject: str = "") -> Iterator[None]:
+    try:
+        yield
+    except CityFlowError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+    except duckdb.Error as error:
+        raise dg.Failure(subject + str(error).splitlines()[0]) from error

@@ -1,4 +1,4 @@
-"""What the Dagster UI shows of a table: its schema, each day's figures, a preview and check results."""
+"""What the Dagster UI shows of a table: its schema, each day's figures, data version and preview."""
 
 import re
 from base64 import b64encode
@@ -12,31 +12,35 @@ from typing import Any
 import dagster as dg
 import duckdb
 
-from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted, records
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.ledger import Ledger, add_up
+from cityflow_assets.warehouse.ledger import Ledger, add_up, fingerprint
 from cityflow_assets.warehouse.privacy import places_only
+from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.store import Store
 
 PREVIEW_ROWS = 10
 ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."
 
-# Dagster hands an IO manager only an input's key, and metadata must be serializable.
-_tables: dict[dg.AssetKey, Table] = {}
+DECLARED_TABLES: dict[str, Table] = {}
+"""By name, since Dagster hands an IO manager only an input's key and serializable metadata."""
 
 
 def asset_key(table: Table) -> dg.AssetKey:
-    key = dg.AssetKey([table.schema, table.short_name])
-    _tables[key] = table
-    return key
+    DECLARED_TABLES[table.name] = table
+    return dg.AssetKey([table.schema, table.short_name])
 
 
-def declared_table(key: dg.AssetKey) -> Table:
-    return _tables[key]
+def parents(step: Step, table: Table) -> list[dg.AssetKey]:
+    """A view depends on just the assets that it names. A stored table is written along with its whole step."""
+    earlier = step.tables[: step.tables.index(table)]
+    named = [each for each in (*step.deps, *earlier) if table.view and table.view.mentions(each.name)]
+    is_direct = named and not any(each.companion for each in named)
+    return [asset_key(each) for each in (named if is_direct else step.deps) if not each.companion]
 
 
 def declared(table: Table) -> dict[str, Any]:
@@ -52,7 +56,37 @@ def declared(table: Table) -> dict[str, Any]:
     return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
 
 
-def figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
+def data_version(ledger: Ledger, table: Table, day: date | None) -> str:
+    """It stays the same when a day is built again from the same inputs."""
+    return fingerprint(tuple(entry.inputs for entry in ledger.entries(table, day).values()))
+
+
+def materializations(
+    instance: dg.DagsterInstance,
+    step: Step,
+    table: Table,
+    ledger: Ledger,
+    days: Sequence[date | None],
+    previews: Store | None,
+) -> list[dg.AssetMaterialization]:
+    """One for each stored day. The last has a preview, if there is a store to read it from."""
+    key, tags = asset_key(table), provenance_tags(instance, step.code, parents(step, table))
+    entries = {day: _figures(ledger, table, day) for day in days}
+    if previews:
+        with previews.read() as db:
+            entries[days[-1]] |= showcase(db, table, days[-1])
+    return [
+        dg.AssetMaterialization(
+            key,
+            metadata=metadata,
+            partition=str(day) if day else None,
+            tags=tags | {DATA_VERSION_TAG: data_version(ledger, table, day)},
+        )
+        for day, metadata in entries.items()
+    ]
+
+
+def _figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
     """A day's own row count and totals. The UI plots such numbers across partitions."""
     sums = add_up(entry.figures for entry in ledger.entries(table, day).values())
     row_count = {"dagster/partition_row_count" if day else "dagster/row_count": sums.pop("row_count", 0)}
@@ -117,20 +151,6 @@ def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:
         f' font-family="sans-serif"><rect width="100%" height="100%" fill="#fff"/>{"".join(shapes)}</svg>'
     )
     return dg.MetadataValue.md(f"![Bar chart](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")
-
-
-def check_result(finding: Finding | None) -> dict[str, Any]:
-    """The arguments of an `AssetCheckResult`. Without a finding, every day was up to date."""
-    if finding is None:
-        return {"passed": True, "description": "Nothing was rebuilt, so the earlier verdicts stand."}
-    metadata: dict[str, Any] = {"days_checked": sum(day is not None for day in finding.verdicts)}
-    if not finding.failed:
-        return {"passed": True, "metadata": metadata}
-    metadata["failed_days"] = describe_days((day for day in finding.failed if day), most=100)
-    by_day = [{"day": day, **verdict.figures} for day, verdict in finding.failed.items()]
-    metadata["sample_rows"] = markdown_table(finding.sample or by_day[:PREVIEW_ROWS])
-    severity = dg.AssetCheckSeverity.ERROR if finding.blocks else dg.AssetCheckSeverity.WARN
-    return {"passed": False, "metadata": metadata, "severity": severity, "description": finding.describe()}
 
 
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:

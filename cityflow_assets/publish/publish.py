@@ -52,7 +52,7 @@ def publish(
     with locked(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
         marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
         stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
-        loaded = [each for each in pipelines if any(table.name in marks for table in each.tables)]
+        loaded = _loaded(pipelines, marks)
         ready = [each for each in loaded if _is_ready(each, stored)]
         if not ready:
             return
@@ -75,6 +75,26 @@ def publish(
         log.warning("%s", failure)
 
 
+def outdated_files(store: Store, pipelines: Collection[Pipeline]) -> dict[str, list[str]]:
+    """By pipeline, the published files that are missing, changed by someone else, or older than the stored reports."""
+    if not (store.exists() and store.settings.lake.publish):
+        return {}
+    with store.read() as db:
+        marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
+    manifest, outdated = Manifest(store.settings.published), {}
+    in_database = manifest.version(REPORTS_DATABASE) or {}
+    for pipeline in _loaded(pipelines, marks):
+        versions = _versions(pipeline, marks)
+        reports = {table: version for table, version in versions.items() if table.is_published}
+        files = {_csv_name(table): version for table, version in reports.items()}
+        files |= {name: _export_version(write, versions) for name, write in pipeline.exports.items()}
+        names = [name for name, version in files.items() if manifest.version(name) != version]
+        is_behind = any(in_database.get(table.name) != version for table, version in reports.items())
+        has_no_page = bool(reports) and manifest.version(REPORT_PAGE) is None
+        outdated[pipeline.name] = [*names, *[REPORTS_DATABASE] * is_behind, *[REPORT_PAGE] * (is_behind or has_no_page)]
+    return outdated
+
+
 @contextmanager
 def _writing_to(folder: Path) -> Iterator[None]:
     try:
@@ -95,15 +115,15 @@ def _refresh(
     ready: Sequence[Pipeline],
 ) -> dict[str, CityFlowError]:
     """Pipelines that are not ready keep their old files. Returns the errors of exports, by pipeline."""
-    reports = {table: version for each in ready for table, version in versions[each].items() if _is_published(table)}
-    known = [table for tables in versions.values() for table in tables if _is_published(table)]
+    reports = {table: version for each in ready for table, version in versions[each].items() if table.is_published}
+    known = [table for tables in versions.values() for table in tables if table.is_published]
     exports = {name for each in versions for name in each.exports}
     _publish_reports(db, manifest, reports, known, exports)
     errors = {}
     for pipeline in ready:
         for name, write in pipeline.exports.items():
             try:
-                manifest.refresh(name, digest(*_recipe(write), *versions[pipeline].values()), partial(write, db))
+                manifest.refresh(name, _export_version(write, versions[pipeline]), partial(write, db))
             except CityFlowError as error:
                 errors[pipeline.name] = error
     contents = (version for each in ready for version in versions[each].values())
@@ -117,8 +137,8 @@ def _refresh(
     return errors
 
 
-def _is_published(table: Table) -> bool:
-    return table.schema == "reports" and not table.companion
+def _loaded(pipelines: Collection[Pipeline], marks: Mapping[str, str]) -> list[Pipeline]:
+    return [each for each in pipelines if any(table.name in marks for table in each.tables)]
 
 
 def _csv_name(table: Table) -> str:
@@ -150,15 +170,16 @@ def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
     versions: dict[Table, str] = {}
     for step in pipeline.steps:
         # A view shows new rows as soon as they are stored, whether or not its own step has run.
-        sources = (*step.upstream, *step.tables) if step.main.view else step.tables
+        sources = (*step.deps, *step.tables) if step.main.view else step.tables
         if loads := [marks[table.name] for table in sources if table.name in marks]:
             versions |= dict.fromkeys(step.tables, digest(step.code, *loads))
     return versions
 
 
-def _recipe(write: object) -> list[str]:
-    """The SQL and texts that an export's writer is bound to, so that editing them writes the file again."""
-    return [each.text if isinstance(each, Query) else str(each) for each in getattr(write, "args", ())]
+def _export_version(write: object, versions: Mapping[Table, str]) -> str:
+    """It covers the SQL and texts that the writer is bound to, so that editing them writes the file again."""
+    recipe = (each.text if isinstance(each, Query) else str(each) for each in getattr(write, "args", ()))
+    return digest(*recipe, *versions.values())
 
 
 def _publish_reports(

@@ -40,11 +40,6 @@ class Finding:
     def blocks(self) -> bool:
         return self.check.blocking and not all(verdict.excused for verdict in self.failed.values())
 
-    def joined(self, other: Finding) -> Finding:
-        """This finding and the same check's finding for other days."""
-        sample = [*self.sample, *other.sample][:SAMPLE_SIZE]
-        return Finding(self.table, self.check, {**self.verdicts, **other.verdicts}, sample)
-
     def describe(self) -> str:
         """A failure in a sentence, with the figures of its first day."""
         days = [day for day in self.failed if day]
@@ -60,7 +55,7 @@ class Finding:
 
 def measure(build: Build, table: Table) -> dict[Slot, Measures]:
     """Row counts, totals and rule violations for each day and part, in one scan."""
-    rules = [check for check in table.all_checks if isinstance(check, NoRowWhere)]
+    rules = [check for check in build.step.checks_of(table) if isinstance(check, NoRowWhere)]
     measures = [
         f"{quoted(table.day) if table.day and build.batch.days else 'null'} as slot_day",
         f"{quoted(str(table.part)) if build.batch.splits(table) else repr(WHOLE)} as slot_part",
@@ -92,7 +87,7 @@ class Audit:
         self._days: tuple[date | None, ...] = build.batch.days or (None,)
 
     def findings(self) -> Iterator[Finding]:
-        for check in self._table.all_checks:
+        for check in self._build.step.checks_of(self._table):
             verdicts = {day: check.judge(self, day) for day in self._days}
             failed = [day for day, verdict in verdicts.items() if not verdict.passed]
             yield Finding(self._table, check, verdicts, self._sample(check, failed) if failed else [])
@@ -100,7 +95,7 @@ class Audit:
     def written(self, day: date | None, table: Table | None = None) -> Measures:
         """The day's measures over all parts being written. A missing measure reads as zero."""
         table = table or self._table
-        slots = (Slot(self._row_day(day, table), part) for part in {*self._build.batch.parts, WHOLE})
+        slots = (Slot(table.row_day(day), part) for part in {*self._build.batch.parts, WHOLE})
         return defaultdict(int, add_up(self._measured[table].get(slot, {}) for slot in slots))
 
     def upstream(self, table: Table, day: date | None) -> Measures:
@@ -136,7 +131,7 @@ class Audit:
             entry.row_count
             for slot, entry in entries.items()
             if entry.row_count
-            and Slot(self._row_day(day, self._table), slot.part) not in now
+            and Slot(self._table.row_day(day), slot.part) not in now
             and not (source.rows_moved(self._build, slot) if source else self._feed_is_empty(day, [slot.part]))
         )
 
@@ -148,7 +143,7 @@ class Audit:
         step = self._build.step
         return any(
             _all_empty(self._build.ledger.entries(feed, day, parts if step.shares_parts_with(feed) else None))
-            for feed in step.upstream[:1]
+            for feed in step.deps[:1]
         )
 
     def source_rows(self, day: date | None) -> int:
@@ -162,13 +157,7 @@ class Audit:
             counts = Query(f"select {day_column}, count(*) from offenders group by 1", offenders=offenders)
             self._offenders[check] = Counter(dict(counts.run(self._build.db).fetchall()))
         found = self._offenders[check]
-        return sum(found[each] for each in {None, self._row_day(day, self._table)})
-
-    def _row_day(self, day: date | None, table: Table) -> date | None:
-        """The value of the table's day column that holds this day's rows."""
-        if day is None or table.day is None:
-            return None
-        return month_of(day) if table.monthly else day
+        return sum(found[each] for each in {None, self._table.row_day(day)})
 
     def _offending_rows(self, offenders: Query | None) -> tuple[Query, str]:
         assert offenders
@@ -185,9 +174,9 @@ class Audit:
             f"select * from offenders where list_contains($failed_days::date[], {day_column}) is not false"
             f" limit {SAMPLE_SIZE}",
             offenders=offenders,
-            failed_days=[self._row_day(day, self._table) for day in days],
+            failed_days=[self._table.row_day(day) for day in days],
         )
         rows, step = records(sample.run(self._build.db)), self._build.step
         # A report's check may select the rows that the report is made from.
-        is_private = self._table.is_private or reads_private_rows(shown, (*step.upstream, *step.tables))
+        is_private = self._table.is_private or reads_private_rows(shown, (*step.deps, *step.tables))
         return places_only(rows) if is_private else rows

@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -42,7 +42,11 @@ CHECK_RESULTS = Table(
     "One row per check, day and run, kept also when the load was refused.",
     (
         _TABLE_NAME,
-        Column("check_name", "VARCHAR", "The check. `readable` says whether the rows could be built at all."),
+        Column(
+            "check_name",
+            "VARCHAR",
+            "The check. `readable` says whether the rows could be built, and `downloaded` why a download failed.",
+        ),
         _DAY,
         Column("parts", "VARCHAR[]", "The parts of the day that were being loaded; null if it never came to that."),
         Column("passed", "BOOLEAN", "The verdict."),
@@ -54,6 +58,8 @@ CHECK_RESULTS = Table(
     day="day",
 )
 META_TABLES = (LOADS, CHECK_RESULTS)
+READABLE, DOWNLOADED = "readable", "downloaded"
+"""The checks that every step has. Their figures give a `cause`."""
 
 
 class Inputs(NamedTuple):
@@ -87,6 +93,10 @@ class FailedCheck(NamedTuple):
     blocking: bool
     figures: str
 
+    @property
+    def cause(self) -> str:
+        return json.loads(self.figures).get("cause", "") if self.check_name in (READABLE, DOWNLOADED) else ""
+
 
 class Ledger:
     """A snapshot of the loads, and of the checks that failed when they were last judged."""
@@ -97,7 +107,8 @@ class Ledger:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
             self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
         self.failures = list(failures)
-        self._refused = {(each.table_name, each.day, each.part) for each in self.failures if each.blocking}
+        refusals = (each for each in self.failures if each.blocking and each.check_name != DOWNLOADED)
+        self._refused = {(each.table_name, each.day, each.part) for each in refusals}
 
     @classmethod
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
@@ -168,6 +179,16 @@ def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:
     """A few Python rows for a table, sent as one JSON value: far quicker than a statement for each."""
     shape = [{column.name: column.type for column in table.columns}]
     return Query.from_file(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def load_row(table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str) -> dict[str, Any]:
+    totals = as_json({name: figures.get(name, 0) for name in table.totals})
+    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now()
+    return dict(zip(LOADS.column_names, row, strict=True))
 
 
 def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]], *, any_stored: bool) -> None:

@@ -7,8 +7,7 @@ from itertools import groupby
 
 from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.ledger import DOWNLOADED, FailedCheck, Ledger
 from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
 
@@ -33,6 +32,14 @@ def require_partitions(first: date | None, last: date | None) -> None:
             raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
     if first and last and first > last:
         raise CityFlowError(f"--from {first} is after --to {last}.")
+
+
+def passed_down(step: Step, work: Work, days: Collection[date]) -> set[date | None]:
+    """Which of a step's `days` depend on that work."""
+    inherited = {day for other, each in work.items() if step.reads(other) for day in each}
+    if not step.daily:
+        return {None} if inherited else set()
+    return set(days) if None in inherited else inherited
 
 
 class Planner:
@@ -65,8 +72,10 @@ class Planner:
         due: dict[Step, set[date | None]] = {}
         blocked: dict[Step, set[date | None]] = {}
         for step in self.pipeline.steps:
-            own = self._changed(step, days, everything) | self._passed_down(step, due, days)
-            blocked[step] = own.intersection((failed or {}).get(step, ())) | self._passed_down(step, blocked, days)
+            own = self._changed(step, days, everything) | passed_down(step, due, days)
+            # An unpartitioned table is built from the days that are stored, whatever others have failed.
+            obstacles = {other: each for other, each in blocked.items() if step.daily or not other.daily}
+            blocked[step] = own.intersection((failed or {}).get(step, ())) | passed_down(step, obstacles, days)
             due[step] = own - blocked[step]
         return {step: step_days for step, step_days in due.items() if step_days}
 
@@ -79,19 +88,26 @@ class Planner:
         runs = runs or [Run([], [])]
         once = [step for step in self.pipeline.steps if not step.daily and step not in (failed or {})]
         # A lookup that is still empty gets another chance whenever there is a run anyway.
-        lookups = [step for step in once if not step.upstream and (step in due or not self.ledger.row_count(step.main))]
+        lookups = [step for step in once if not step.deps and (step in due or not self.ledger.row_count(step.main))]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
-        runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.upstream and step in due)])
+        runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.deps and step in due)])
         return runs
 
-    def can_build(self, step: Step, days: Sequence[date]) -> set[Slot]:
-        """The slots among these days whose source is at hand."""
-        return {
+    def failed_checks(self, step: Step) -> list[FailedCheck]:
+        """Less the refusals of a file that has since been removed: the stored rows then stand."""
+        names = {table.name for table in step.tables}
+        own = [each for each in self.ledger.failures if each.table_name in names]
+        refusals = {each for each in own if step.source and each.blocking and each.check_name != DOWNLOADED}
+        slots = {
             slot
-            for month in (by_month(days) if step.daily else [[]])
+            for month in (
+                by_month({each.day for each in refusals if each.day}) if step.daily else [[]] * bool(refusals)
+            )
             for slot, inputs in step.inputs(self._request(step, month)).items()
             if not inputs.source.startswith(TO_FETCH)
         }
+        at_hand = {*slots, *((slot.day, None) for slot in slots)}
+        return [each for each in own if each not in refusals or (each.day, each.part) in at_hand]
 
     def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
         return [
@@ -117,16 +133,6 @@ class Planner:
             if not step.is_fresh(self.ledger, slot, inputs)
             or (everything and self.ledger.entry(step.main, slot) == self._at_first.entry(step.main, slot))
         }
-
-    def _passed_down(
-        self, step: Step, upstream_days: dict[Step, set[date | None]], days: Sequence[date]
-    ) -> set[date | None]:
-        inherited = {
-            day for other, each in upstream_days.items() if set(other.tables) & set(step.upstream) for day in each
-        }
-        if not step.daily:
-            return {None} if inherited else set()
-        return set(days) if None in inherited else inherited
 
     def _request(self, step: Step, days: Sequence[date]) -> Request:
         return Request(step, self.store, self.settings, self.ledger, days, self.pipeline.chosen_parts(self.settings))

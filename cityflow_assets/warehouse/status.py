@@ -10,7 +10,7 @@ from cityflow_assets.days import day_range
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.warehouse.ledger import FailedCheck, Ledger
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Pipeline, Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Step, Unsettled
 from cityflow_assets.warehouse.store import Store
 
 MOST_NAMES = 8
@@ -31,14 +31,14 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger) -> dict[str, Any]:
     with_rows = sorted(ledger.days(intake))
     span = day_range(with_rows[0], with_rows[-1]) if with_rows else []
     gaps = [day for day in span if not ledger.entries(intake, day)]
-    stale: list[date] = []
+    stale: dict[Step, set[date | None]] = {}
     unsettled = Unsettled()
     unread: list[str] = []
     failures = [each for each in ledger.failures if each.blocking]
     try:
         planner = Planner(pipeline, store, ledger)
-        stale = sorted({day for days in planner.stale(planner.days()).values() for day in days if day})
-        failures = _still_mendable(planner)
+        stale = planner.stale(days) if (days := planner.days()) else {}
+        failures = [each for step in pipeline.steps for each in planner.failed_checks(step) if each.blocking]
         unsettled = pipeline.unsettled(store, ledger)
         unread = pipeline.unread_files(settings)
     except Exception as error:
@@ -50,7 +50,8 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger) -> dict[str, Any]:
         "first_day": span[0] if span else None,
         "last_day": span[-1] if span else None,
         "gaps": gaps,
-        "stale_days": stale,
+        "stale_days": sorted({day for days in stale.values() for day in days if day}),
+        "stale_tables": [table.name for step in stale if not step.daily for table in step.tables if not table.view],
         "failed_checks": _by_check(pipeline, failures),
         "warnings": _by_check(pipeline, (each for each in ledger.failures if not each.blocking)),
         "held": unsettled.held,
@@ -60,23 +61,14 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def _still_mendable(planner: Planner) -> list[FailedCheck]:
-    """Blocking failures, less those of a source that has since been removed: the stored rows then stand."""
-    failures = []
-    for step in planner.pipeline.steps:
-        names = {table.name for table in step.tables}
-        own = [each for each in planner.ledger.failures if each.table_name in names and each.blocking]
-        if own and step.source:
-            slots = planner.can_build(step, sorted({each.day for each in own if each.day}))
-            at_hand = {*slots, *((slot.day, None) for slot in slots)}
-            own = [each for each in own if (each.day, each.part) in at_hand]
-        failures += own
-    return failures
-
-
 def _by_check(pipeline: Pipeline, failures: Iterable[FailedCheck]) -> list[dict[str, Any]]:
     names = {table.name for table in pipeline.tables}
-    expects = {(table.name, check.name): check.description for table in pipeline.tables for check in table.all_checks}
+    expects = {
+        (table.name, check.name): check.description
+        for step in pipeline.steps
+        for table in step.tables
+        for check in step.checks_of(table)
+    }
     own = (each for each in failures if each.table_name in names)
     checks = {key: list(group) for key, group in groupby(own, lambda each: (each.table_name, each.check_name))}
     return [

@@ -1,5 +1,7 @@
-"""How a pipeline is declared: steps that each write some tables together. No Dagster here, so
-that planning and `cityflow status` start quickly; `assets.py` turns steps into assets."""
+"""How a pipeline is declared: steps that each write some tables together.
+
+Nothing here imports Dagster, so that `cityflow status` starts quickly. In Dagster, each table of a step is an asset.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch, Slot
+from cityflow_assets.model.checks import Check
 from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
@@ -74,10 +77,9 @@ class Receipt:
 
     turned_away: Sequence[str] = ()
     """Why FILEs and downloads were refused or held."""
-    holds_changed: bool = False
 
     def __add__(self, other: Receipt) -> Receipt:
-        return Receipt([*self.turned_away, *other.turned_away], self.holds_changed or other.holds_changed)
+        return Receipt([*self.turned_away, *other.turned_away])
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,10 @@ class Source(ABC):
     def days(self, request: Request) -> Collection[date]:
         """The days to build when the user names none."""
         return ()
+
+    def has_nothing(self, request: Request) -> bool:
+        """Whether nothing was ever delivered. A run then stores nothing, rather than days without rows."""
+        return False
 
     def chores(self, store: Store, handover: Handover) -> Sequence[Callable[[], object]]:
         """Work on new files that `receive` and the load will then find done."""
@@ -171,7 +177,7 @@ class Build:
 
     def bind(self, query: Query, *, whole_month: bool = False) -> Query:
         """Give a query the batch's values, the step's settings, and each table's rows under its alias."""
-        tables = (*self.step.upstream, *self.step.tables)
+        tables = (*self.step.deps, *self.step.tables)
         rows = {table.alias: self.batch.rows(table, whole_month=whole_month) for table in tables}
         return query.given(**self.batch.values, **self.step.setting_values(self.settings), **rows)
 
@@ -185,13 +191,15 @@ class Step:
 
     selects: Mapping[Table, Select | None]
     """None for a view."""
-    upstream: tuple[Table, ...] = ()
+    deps: tuple[Table, ...] = ()
     source: Source | None = None
     daily: bool = True
     settings: tuple[str, ...] = ()
     """The settings that affect the rows. SQL sees `retail.date_order` as `$date_order`."""
     version: str = ""
     """Stands for Python code that makes rows: a new value rebuilds them. SQL is tracked by itself."""
+    checks: Mapping[Table, Sequence[Check]] = field(default_factory=dict)
+    """In addition to those that the tables declare."""
 
     def __post_init__(self) -> None:
         for table in self.tables:
@@ -218,6 +226,18 @@ class Step:
         columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns if not each.on_demand)
         return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
 
+    @cached_property
+    def reads_other_days(self) -> bool:
+        """By a table's full name, a SELECT sees all its days, and not just those being built."""
+        queries = [select for select in self.selects.values() if isinstance(select, Query)]
+        return any(query.mentions(table.name) for query in queries for table in self.deps if table.day)
+
+    def checks_of(self, table: Table) -> tuple[Check, ...]:
+        return (*table.all_checks, *self.checks.get(table, ()))
+
+    def reads(self, other: Step) -> bool:
+        return not set(other.tables).isdisjoint(self.deps)
+
     def setting_values(self, settings: Settings) -> dict[str, Any]:
         return {name.rpartition(".")[2]: attrgetter(name)(settings) for name in self.settings}
 
@@ -231,8 +251,8 @@ class Step:
         }
 
     def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
-        entry = ledger.entry(self.main, slot)
-        return entry is not None and entry.inputs == inputs and not ledger.refused(self.selects, slot)
+        entries = (ledger.entry(table, slot) for table in self.assets)
+        return all(entry and entry.inputs == inputs for entry in entries) and not ledger.refused(self.selects, slot)
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part
@@ -241,9 +261,9 @@ class Step:
         """A step without a source has the slots that its first upstream table has."""
         if not self.daily:
             return [Slot(None)]
-        if not self.upstream:
+        if not self.deps:
             return [Slot(day) for day in request.days]
-        feed = self.upstream[0]
+        feed = self.deps[0]
         if not self.shares_parts_with(feed):
             return [Slot(day) for day in request.days if request.ledger.entries(feed, day)]
         parts = request.chosen_parts or None
@@ -252,14 +272,14 @@ class Step:
     def _upstream_loads(self, ledger: Ledger, slot: Slot) -> str:
         loads = (
             ledger.entries(table, slot.day, [slot.part] if self.shares_parts_with(table) else None)
-            for table in self.upstream
+            for table in self.deps
         )
         return fingerprint(tuple(entry.inputs for entries in loads for entry in entries.values()))
 
 
-def views(*tables: Table, upstream: tuple[Table, ...]) -> Step:
+def views(*tables: Table, deps: tuple[Table, ...]) -> Step:
     """One unpartitioned step for a pipeline's views, since each daily asset costs Dagster work per day."""
-    return Step(dict.fromkeys(tables), upstream, daily=False)
+    return Step(dict.fromkeys(tables), deps, daily=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -287,7 +307,7 @@ class Pipeline:
     @property
     def tables_needed(self) -> list[Table]:
         """Its own tables, and those of other pipelines that it reads."""
-        return list(dict.fromkeys(table for step in self.steps for table in (*step.upstream, *step.tables)))
+        return list(dict.fromkeys(table for step in self.steps for table in (*step.deps, *step.tables)))
 
     @property
     def intake(self) -> Step:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
+from typing import TypeVar
 
 import duckdb
 
@@ -17,6 +18,7 @@ from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import Step
 
 CONFLICT_ATTEMPTS = 20
+T = TypeVar("T")
 
 
 class Conflict(Transient):
@@ -92,7 +94,7 @@ class Store(ABC):
             raise
 
 
-def retry_on_conflict(write: Callable[[], None]) -> None:
+def retry_on_conflict(write: Callable[[], T]) -> T:
     """Write again after a conflict. Each conflict is another run's commit, so the work as a whole goes on."""
     for _ in range(CONFLICT_ATTEMPTS - 1):
         with suppress(Conflict):

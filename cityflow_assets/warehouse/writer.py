@@ -1,14 +1,15 @@
-"""The one way in which rows are written: delete, insert by name, audit, commit, a month at a time."""
+"""The one way in which a declared table is written: delete, insert by name, audit, commit.
+
+A month goes through all of a pipeline's daily steps, with a transaction for each, while the next month begins.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from functools import cache, partial
-from threading import Event
 from typing import Any
 
 import duckdb
@@ -17,137 +18,173 @@ from cityflow_assets.days import by_month, describe_days, month_of, next_month
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
-from cityflow_assets.model.checks import COMPARED_DAYS, Check
+from cityflow_assets.model.checks import COMPARED_DAYS
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
 from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.ledger import CHECK_RESULTS, Inputs, Ledger, as_json, as_query, record_loads
+from cityflow_assets.warehouse.ledger import (
+    CHECK_RESULTS,
+    DOWNLOADED,
+    READABLE,
+    Entry,
+    Inputs,
+    Ledger,
+    as_json,
+    as_query,
+    load_row,
+    now,
+    record_loads,
+)
 from cityflow_assets.warehouse.steps import Build, Request, Step
-from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
 from cityflow_assets.warehouse.strategies import write_rows
-
-READABLE = "readable"
+from cityflow_assets.warehouse.workers import Workers
 
 
 @dataclass
 class Outcome:
-    """How a step went, over all its months."""
+    """How one month of one step went. If it is neither stored nor has an error, it had nothing to be built from."""
 
-    stored: list[date | None] = field(default_factory=list)
-    """The days that now hold what was asked for. None stands for an unpartitioned table."""
-    findings: dict[tuple[Table, Check], Finding] = field(default_factory=dict)
-    errors: list[CityFlowError] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, months: Iterable[Outcome]) -> Outcome:
-        whole = cls()
-        for month in months:
-            whole.stored += month.stored
-            whole.errors += month.errors
-            whole.add(month.findings.values())
-        return whole
-
-    def add(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            earlier = self.findings.get((finding.table, finding.check))
-            self.findings[finding.table, finding.check] = earlier.joined(finding) if earlier else finding
+    step: Step
+    days: Sequence[date]
+    """Empty for an unpartitioned step."""
+    stored: Sequence[date | None] = ()
+    """The days that now hold what was asked for, and any that changed with them. None is an unpartitioned table."""
+    ledger: Ledger = field(default_factory=Ledger)
+    """Of the stored days."""
+    findings: Sequence[Finding] = ()
+    error: CityFlowError | None = None
 
 
 @dataclass(frozen=True)
 class Writer:
     store: Store
-    settings: Settings
     run_id: str
     chosen_parts: tuple[str, ...] = ()
     only_stale: bool = False
     allow_empty: bool = False
+    download: bool = True
     tied_days: Callable[[], Sequence[Collection[date]]] = tuple
     """Sets of days between which a correction may have moved rows."""
+    workers: Workers = field(default_factory=Workers)
 
-    def write(self, step: Step, days: Sequence[date]) -> Outcome:
-        """Build the days. A month that fails keeps its old rows, and does not hold up the others."""
-        months = _months(step, days)
-        outcomes = [Outcome() for _ in months]
-        stop = Event()
+    def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
+        """Yields an outcome for each step and month, as it ends. A month that fails holds up no other."""
+        done: list[Outcome] = []
+        for chain in _chains(steps):
+            months, begun = _months(chain[0], days), len(done)
+            are_independent = all(table.strategy == "time_interval" for step in chain for table in step.tables)
+            widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
+            # A month that gets in another's way is left unfinished, and goes on in the last pass, alone.
+            for at_once in sorted(widths, reverse=True):
+                is_alone = min(at_once, len(months)) == 1
+                tasks = [partial(self._write_chain, chain, month, done, begun, alone=is_alone) for month in months]
+                yield from self.workers.run(tasks, at_once)
 
-        def write_month(index: int, *, alone: bool) -> bool:
-            """Returns False if the month got in another's way, and is to be written again alone."""
-            outcome = outcomes[index] = Outcome()
+    def audit(self, step: Step, days: Sequence[date]) -> Iterator[Finding]:
+        """Run the checks on the rows as they are stored, and record the verdicts.
+
+        A day whose last load failed, or whose inputs have changed since, keeps the verdicts that it has.
+        """
+        for month in _months(step, days):
+            with self.store.transaction((), month) as db:
+                request = self._request(db, step, month)
+                stored = {slot: request.ledger.entry(step.main, slot) for slot in step.inputs(request)}
+                outdated = {
+                    slot.day
+                    for slot, inputs in step.inputs(request).items()
+                    if not _has_same_rows(stored[slot], inputs) or request.ledger.refused(step.tables, slot)
+                }
+                if not (slots := [slot for slot in stored if slot.day not in outdated]):
+                    continue
+                build = self._build(db, request, slots)
+                findings = list(_findings(build, {table: measure(build, table) for table in step.tables}))
+                self._record_checks(db, step, slots, findings)
+            yield from findings
+
+    def _write_chain(
+        self, chain: Sequence[Step], days: Sequence[date], done: list[Outcome], begun: int, *, alone: bool
+    ) -> Iterator[Outcome]:
+        """`done` has the outcomes of all months so far. Those of this chain start at the index `begun`."""
+        # What is out of reach for one month is so for the next.
+        out_of_reach = next((each.error for each in done[begun:] if isinstance(each.error, Transient)), None)
+        finished = [each.step for each in done[begun:] if each.days == days]
+        for step in (step for step in chain if step not in finished):
+            outcome = Outcome(step, days)
             try:
-                if not stop.is_set():
-                    retry_on_conflict(partial(self._write_month, step, months[index], outcome))
-                    outcome.stored += months[index] or [None]
+                if not _lacks_input(outcome, done):
+                    if out_of_reach:
+                        raise out_of_reach
+                    retry_on_conflict(partial(self._write_month, outcome))
             except CityFlowError as error:
-                outcome.errors.append(error)
-                if isinstance(error, Transient):
-                    stop.set()
+                outcome.error = error
             except (duckdb.TransactionException, duckdb.OutOfMemoryException) as error:
                 if not alone:
-                    return False
+                    return
                 if not isinstance(error, duckdb.OutOfMemoryException):
                     raise
-                outcome.errors.append(CityFlowError("DuckDB ran out of memory; raise the memory_limit setting."))
-            return True
+                outcome.error = CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.")
+            done.append(outcome)
+            yield outcome
 
-        left = list(range(len(months)))
-        at_once = min(len(months), self.store.months_at_once)
-        if at_once > 1 and all(table.strategy == "time_interval" for table in step.tables) and not self._are_tied(days):
-            with ThreadPoolExecutor(at_once) as pool:
-                try:
-                    written = list(pool.map(partial(write_month, alone=False), left))
-                except BaseException:
-                    stop.set()
-                    raise
-            left = [index for index in left if not written[index]]
-        for index in left:
-            write_month(index, alone=True)
-        return Outcome.of(outcomes)
-
-    def audit(self, step: Step, days: Sequence[date]) -> Outcome:
-        """Run the checks on the rows as they are stored."""
-        outcome = Outcome()
-        for month in _months(step, days):
-            with self.store.read() as db:
-                request = self._request(db, step, month)
-                build = self._build(db, request, list(step.inputs(request)))
-                measured = {table: measure(build, table) for table in step.tables}
-                outcome.add(_findings(build, measured))
-        return outcome
-
-    def _write_month(self, step: Step, days: Sequence[date], outcome: Outcome) -> None:
-        findings: list[Finding] = []
+    def _write_month(self, outcome: Outcome) -> None:
+        step, days, outcome.findings = outcome.step, outcome.days, ()
+        if step.source and not self._provide(step, days):
+            return
         due: Mapping[Slot, Inputs] = {}
-        outcome.findings.clear()  # Those of an attempt that lost a conflict.
         try:
-            if step.source:
-                ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
-                step.source.provide(Request(step, self.store, self.settings, ledger, days, self.chosen_parts))
-            with self.store.transaction((), days) as db:
+            with self.workers.transaction(self.store, days) as db:
                 # Decided in the transaction, so that it is true of the rows that are then read.
                 request = self._request(db, step, self._with_tied_days(db, step, days))
-                if not (due := self._due(request)):
-                    return
-                build = self._build(db, request, list(due))
-                built = f"{len(step.tables)} views" if step.main.view and len(step.tables) > 1 else step.main.name
-                log.info("Building %s%s", built, f" for {describe_days(build.batch.days)}" * step.daily)
-                measured = self._replace_rows(build)
-                findings = list(_findings(build, measured))
-                if blocking := [finding for finding in findings if finding.blocks]:
-                    raise BadData(_refusal(build, blocking))
-                self._record_loads(build, due, measured)
-                self._record_checks(db, step, due, findings)
+                outcome.ledger = request.ledger
+                if due := self._due(request):
+                    self._write_slots(self._build(db, request, list(due)), due, outcome)
+                    outcome.ledger = Ledger.read(db, step.assets, *request.days[:1], *request.days[-1:])
         except BadData as error:
-            with self.store.transaction((), days) as db:
-                self._record_checks(db, step, due, findings, None if findings else error, days)
+            with self.workers.transaction(self.store, days) as db:
+                slots = due or [Slot(day) for day in days or (None,)]
+                self._record_checks(
+                    db, step, slots, outcome.findings, None if outcome.findings else error, all_parts=not due
+                )
             raise
-        finally:
-            outcome.add(findings)
+        outcome.stored = request.days or [None]
+
+    def _provide(self, step: Step, days: Sequence[date]) -> bool:
+        """Has the source download what it lacks. Returns whether there is anything to load."""
+        assert step.source
+        ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
+        request = Request(step, self.store, self._settings(step), ledger, days, self.chosen_parts)
+        try:
+            step.source.provide(request)
+        except CityFlowError as error:
+            if not isinstance(error, Conflict):
+                with suppress(Transient), self.workers.transaction(self.store, days) as db:
+                    slots = [Slot(day) for day in days or (None,)]
+                    self._record_checks(db, step, slots, (), error, DOWNLOADED, all_parts=True)
+            raise
+        return self.allow_empty or not step.source.has_nothing(request)
+
+    def _write_slots(self, build: Build, due: Mapping[Slot, Inputs], outcome: Outcome) -> None:
+        step = build.step
+        built = f"{len(step.tables)} views" if step.main.view and len(step.tables) > 1 else step.main.name
+        log.info("Building %s%s", built, f" for {describe_days(build.batch.days)}" * step.daily)
+        measured = self._replace_rows(build)
+        outcome.findings = list(_findings(build, measured))
+        if blocking := [finding for finding in outcome.findings if finding.blocks]:
+            raise BadData(_refusal(build, blocking))
+        self._record_loads(build, due, measured)
+        self._record_checks(build.db, step, due, outcome.findings)
+
+    def _settings(self, step: Step) -> Settings:
+        """A lookup may be downloaded even when days may not."""
+        settings = self.store.settings
+        return settings if self.download or not step.daily else settings.model_copy(update={"offline": True})
 
     def _request(self, db: Connection, step: Step, days: Sequence[date]) -> Request:
-        ledger = Ledger.read(db, (*step.upstream, *step.tables), *_ledger_span(step, days))
-        return Request(step, self.store, self.settings, ledger, days, self.chosen_parts, db)
+        ledger = Ledger.read(db, (*step.deps, *step.tables), *_ledger_span(step, days))
+        return Request(step, self.store, self._settings(step), ledger, days, self.chosen_parts, db)
 
     def _are_tied(self, days: Sequence[date]) -> bool:
         """Whether two of these months could reach for the same day."""
@@ -159,16 +196,12 @@ class Writer:
         wanted, ties = set(days), [set(tie) for tie in self.tied_days()] if days else []
         if not any(tie & wanted and tie - wanted for tie in ties):
             return days
-        ledger = Ledger.read(db, (*step.upstream, *step.tables))
+        ledger = Ledger.read(db, (*step.deps, *step.tables))
 
         @cache
         def has_new_rows(day: date) -> bool:
-            inputs = step.inputs(Request(step, self.store, self.settings, ledger, [day], self.chosen_parts, db))
-            entries = ((each, ledger.entry(step.main, slot)) for slot, each in inputs.items())
-            return any(
-                not old or (old.inputs.source, old.inputs.upstream) != (new.source, new.upstream)
-                for new, old in entries
-            )
+            inputs = step.inputs(Request(step, self.store, self._settings(step), ledger, [day], self.chosen_parts, db))
+            return not all(_has_same_rows(ledger.entry(step.main, slot), each) for slot, each in inputs.items())
 
         while reached := [tie for tie in ties if tie & wanted]:
             ties = [tie for tie in ties if not tie & wanted]
@@ -186,7 +219,7 @@ class Writer:
             if never_loaded := [
                 day for day in without if not ledger.entries(step.main, day, self.chosen_parts or None)
             ]:
-                needed = step.upstream[0].name if step.upstream else "its source"
+                needed = step.deps[0].name if step.deps else "its source"
                 raise CityFlowError(f"{step.main.name} needs {needed} for {describe_days(never_loaded)} first.")
             log.warning("%s keeps its rows for %s: their source is gone.", step.main.name, describe_days(without))
         if not self.only_stale:
@@ -198,14 +231,14 @@ class Writer:
     def _build(self, db: Connection, request: Request, slots: Sequence[Slot]) -> Build:
         days = tuple(sorted({slot.day for slot in slots if slot.day}))
         batch = Batch(days, tuple(sorted({slot.part for slot in slots})) or (WHOLE,), request.step.main.part)
-        return Build(request.step, self.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty)
+        return Build(request.step, request.settings, request.ledger, batch, db, self.chosen_parts, self.allow_empty)
 
     def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
         step, measured = build.step, {}
         with _blaming_the_data(build, step.main):
             unusual = step.source.unusual(build) if step.source else ()
         self.store.stage(build.db, step, build.batch)
-        self.store.widen(build.db, (*step.upstream, *step.tables), build.batch.parts, unusual)
+        self.store.widen(build.db, (*step.deps, *step.tables), build.batch.parts, unusual)
         for table, select in step.selects.items():
             with _blaming_the_data(build, table):
                 expected = None if select is None else write_rows(build, table, select)
@@ -221,15 +254,13 @@ class Writer:
     def _record_loads(
         self, build: Build, due: Mapping[Slot, Inputs], measured: Mapping[Table, Mapping[Slot, Measures]]
     ) -> None:
-        now, rows = _now(), []
-        for table in build.step.assets:
-            for slot, inputs in due.items():
-                found = measured[table].get(slot, {})
-                rows.append(
-                    {"table_name": table.name, **slot._asdict(), **inputs._asdict()}
-                    | {"row_count": found.get("row_count", 0), "run_id": self.run_id, "loaded_at": now}
-                    | {"totals": as_json({name: found.get(name, 0) for name in table.totals})}
-                )
+        rows = [
+            load_row(
+                table, slot, inputs, measured[table].get(slot._replace(day=table.row_day(slot.day)), {}), self.run_id
+            )
+            for table in build.step.assets
+            for slot, inputs in due.items()
+        ]
         any_stored = any(build.ledger.entry(table, slot) for table in build.step.assets for slot in due)
         record_loads(build.db, rows, any_stored=any_stored)
         if any_stored:
@@ -239,18 +270,20 @@ class Writer:
         self,
         db: Connection,
         step: Step,
-        due: Iterable[Slot],
+        slots: Iterable[Slot],
         findings: Sequence[Finding],
-        error: BadData | None = None,
-        requested: Sequence[date] = (),
+        error: CityFlowError | None = None,
+        failed_check: str = READABLE,
+        *,
+        all_parts: bool = False,
     ) -> None:
-        parts: dict[date | None, list[str]] = {}
-        for slot in due:
-            parts.setdefault(slot.day, []).append(slot.part)
+        days: dict[date | None, list[str]] = {}
+        for slot in slots:
+            days.setdefault(slot.day, []).append(slot.part)
+        parts = {} if all_parts else days
         cause = {"cause": str(error)} if error else {}
         verdicts: list[tuple[Any, ...]] = [
-            (step.main.name, READABLE, day, parts.get(day), error is None, True, as_json(cause))
-            for day in (parts or requested or (None,))
+            (step.main.name, failed_check, day, parts.get(day), error is None, True, as_json(cause)) for day in days
         ]
         verdicts += [
             (
@@ -265,9 +298,34 @@ class Writer:
             for each in findings
             for day, verdict in each.verdicts.items()
         ]
-        now = _now()
-        rows = [dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, now), strict=True)) for row in verdicts]
+        checked_at = now()
+        rows = [dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, checked_at), strict=True)) for row in verdicts]
         as_query(CHECK_RESULTS, rows).insert(db, CHECK_RESULTS.sql_name)
+
+
+def _chains(steps: Sequence[Step]) -> list[list[Step]]:
+    """The steps that a month can go through by itself. Any other step waits until all months are that far."""
+    chains: list[list[Step]] = []
+    for step in steps:
+        if chains and step.daily and chains[-1][0].daily and not step.reads_other_days:
+            chains[-1].append(step)
+        else:
+            chains.append([step])
+    return chains
+
+
+def _lacks_input(wanted: Outcome, done: Sequence[Outcome]) -> bool:
+    """Whether a step that it reads stored nothing in this run: for its month, or at all if it has no months."""
+    stored: dict[Step, bool] = {}
+    for each in done:
+        if (each.days == wanted.days or not (each.days and wanted.days)) and wanted.step.reads(each.step):
+            stored[each.step] = stored.get(each.step) or bool(each.stored)
+    return not all(stored.values())
+
+
+def _has_same_rows(stored: Entry | None, inputs: Inputs) -> bool:
+    """Whether a slot was built from the rows that it would now be built from."""
+    return stored is not None and (stored.inputs.source, stored.inputs.upstream) == (inputs.source, inputs.upstream)
 
 
 def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
@@ -306,7 +364,3 @@ def _refusal(build: Build, blocking: Sequence[Finding]) -> str:
         "\n  ".join([finding.describe() + ending, *map(as_json, finding.sample)])
         for finding, ending in zip(blocking, endings, strict=False)
     )
-
-
-def _now() -> datetime:
-    return datetime.now(UTC).replace(tzinfo=None)

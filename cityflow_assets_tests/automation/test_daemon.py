@@ -11,7 +11,6 @@ import pytest
 import requests
 
 from cityflow_assets.days import month_days
-from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import (
@@ -22,7 +21,6 @@ from cityflow_assets_tests.support import (
     free_port,
     graphql,
     land_trips,
-    query,
     running_ui,
     spawn,
     value,
@@ -88,31 +86,6 @@ def ended_backfills(instance, count):
     return wait_for(endings, 240)
 
 
-def test_a_backfill_of_assets_fails_where_its_run_does_and_may_have_gaps(instance, monkeypatch):
-    monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
-    land_trips(daily_trips(days=(29, 30, 31)))
-    land_trips(daily_trips("2024-02"), "2024-02").write_bytes(b"not Parquet")
-    with running_ui() as url:
-        keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
-        graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": ["2024-01-31", "2024-02-01"]})
-        assert ended_backfills(instance, 1) == ["COMPLETED_FAILED"]
-        outcome = instance.get_backfills()[0].asset_backfill_data
-        made = {
-            (each.asset_key.path[1], each.partition_key)
-            for each in outcome.materialized_subset.iterate_asset_partitions()
-        }
-        assert made == {("zones", None), ("payment_types", None), ("trips", "2024-01-31")}
-        assert dg.AssetKey(["reports", "monthly_totals"]) in outcome.failed_and_downstream_subset.asset_keys
-
-        config = {"resources": {"warehouse": {"config": {"taxi_types": ["green"]}}}}
-        land_trips(daily_trips(days=(29, 30, 31), per_day=1), taxi_type="green")
-        for count, days in enumerate([["2024-01-29", "2024-01-31"], ["2024-01-30"]], 2):
-            graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": days, "runConfigData": config})
-            assert ended_backfills(instance, count)[-1] == "COMPLETED_SUCCESS"
-            built = query("select distinct taxi_type from reports.zone_daily")
-            assert (built, value("select sum(trip_count) from reports.zone_daily")) == ([("green",)], count)
-
-
 def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
     monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
     year = []
@@ -124,9 +97,8 @@ def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
         keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
         graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": list(map(str, year))})
         assert ended_backfills(instance, 1) == ["COMPLETED_SUCCESS"]
-        (run,) = instance.get_runs()
-        checked = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert len(checked) == sum(len(table.all_checks) for table in TRIPS.tables) + 1  # And the one for holds.
+        # Dagster makes a run each of the lookups, the days that need none, the reports, and the views.
+        assert len(instance.get_runs()) == 4
         stats = [node["partitionStats"] for node in graphql(url, PARTITIONS)["assetNodes"]]
         assert {(each["numMaterialized"], each["numFailed"]) for each in stats if each} == {(365, 0)}
         assert value("select sum(trip_count) from reports.zone_daily") == 365

@@ -7,10 +7,9 @@ import pytest
 
 from cityflow_assets.automation import dispatch
 from cityflow_assets.automation.memory import remembered
+from cityflow_assets.defs.trips.sources import TripFiles
 from cityflow_assets.errors import Transient
-from cityflow_assets.orchestration import io_manager
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 
 TRIPS = "select sum(trip_count) from reports.zone_daily"
@@ -73,7 +72,7 @@ def test_a_folder_that_is_never_quiet(daemon, monkeypatch, wait, name, ticks_wai
 def test_bad_data_waits_for_a_change_while_good_months_reach_the_reports(daemon, monkeypatch):
     land_trips(daily_trips(days=(30, 31)))
     land_garbage("2024-02")
-    assert daemon.catch_up() == [False, True]
+    assert daemon.catch_up() == [False]
     assert value(TRIPS) == 4
     assert "2024-02-01 to 2024-02-29" in daemon.sense("trips_landing").skip_message
 
@@ -113,13 +112,12 @@ def test_days_that_a_successful_run_leaves_stale_do_not_loop(daemon):
 
 @pytest.mark.parametrize(("mishaps", "endings"), [(1, [True]), (2, [False, True])])
 def test_a_transient_failure_is_retried_in_the_run_and_then_by_the_sensor(daemon, monkeypatch, mishaps, endings):
-    def write_unless_busy(self, step, days):
-        if step.daily and next(left, None):
+    def fetch(self, request):
+        if next(left, None):
             raise Transient("Busy.")
-        return Writer.write(self, step, days)
 
     left = iter([True] * mishaps)
-    monkeypatch.setattr(io_manager, "Writer", type("Unlucky", (Writer,), {"write": write_unless_busy}))
+    monkeypatch.setattr(TripFiles, "fetch", fetch)
     monkeypatch.setenv("CITYFLOW_RETRY_DELAY_SECONDS", "0")
     land_trips(daily_trips())
     assert daemon.catch_up() == endings

@@ -12,7 +12,6 @@ from cityflow_assets.automation.mail import send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.definitions import defs
 from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.orchestration.history import step_subject
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
@@ -135,14 +134,6 @@ def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(
     assert "retail failed" in mail["Subject"] and "junk.csv" in mail.get_content()
 
 
-@pytest.mark.parametrize(
-    ("step", "subject"),
-    [("raw_trips", "raw/trips"), ("raw_page_views", "raw/page_views"), ("trips_views", "trips views")],
-)
-def test_a_retried_step_is_named_by_its_asset_if_it_has_one(step, subject):
-    assert step_subject(step) == subject
-
-
 def test_a_failure_that_the_sensor_keeps_coming_back_to_is_mailed_once_a_day(daemon, inbox, monkeypatch, wait):
     def write(self, step, days):
         raise RuntimeError("A fault in code.")
@@ -221,6 +212,7 @@ def test_what_failed_days_before_the_daemon_was_started_is_not_mailed(daemon, in
 
 def test_a_held_delivery_is_mailed_with_its_figures_and_fails_its_check_until_it_is_settled(daemon, inbox):
     def check_passed():
+        daemon.sense("match_warehouse")
         key = dg.AssetCheckKey(dg.AssetKey(["raw", "trips"]), "no_delivery_held")
         return daemon.instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
 

@@ -86,7 +86,7 @@ def test_polling_asks_once_a_day_whether_a_downloaded_month_was_replaced(daemon,
 def test_by_default_nothing_polls_or_mails():
     sensors = {each.name: each.default_status == dg.DefaultSensorStatus.RUNNING for each in defs().sensors}
     landing = {f"{name}_landing": True for name in pipelines(load_settings())}
-    assert sensors == landing | {"dead_runs": True, "tlc_next_month": False}
+    assert sensors == landing | {"dead_runs": True, "match_warehouse": True, "tlc_next_month": False}
 
 
 def test_daily_assets_are_overdue_after_their_pipelines_lag():

@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 import sqlalchemy as sa
 
-from cityflow_assets.instance import event_log, local, open_instance
+from cityflow_assets.instance import base, event_log, local, open_instance
 from cityflow_assets_tests.instance.conftest import open_stock
 from cityflow_assets_tests.instance.workload import DAYS, backfill
 
@@ -119,7 +119,7 @@ def test_a_longer_range_needs_no_more_transactions(instance):
 
 
 def test_a_range_longer_than_a_batch_keeps_each_day_and_its_metadata(instance, monkeypatch):
-    monkeypatch.setattr(local, "EVENT_BATCH_SIZE", 4)
+    monkeypatch.setattr(base, "EVENT_BATCH_SIZE", 4)
     backfill(instance, "2024-01-01", "2024-01-09")
     records = instance.fetch_materializations(ASSETS[1], limit=99, ascending=True).records
     assert [(r.partition_key, r.asset_materialization.metadata["rows"].value) for r in records] == [

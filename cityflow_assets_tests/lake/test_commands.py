@@ -13,10 +13,11 @@ from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.errors import Transient
+from cityflow_assets.orchestration.driver import Driver, Failure
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.planner import Planner, Run
+from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.servers import serve
@@ -153,11 +154,14 @@ def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(
 
 
 def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):
-    from cityflow_assets.orchestration.deployment import waves
-
     def plan():
-        planner = Planner(TRIPS, open_store(load_settings()))
-        return [[run.days[:1] for run in wave] for wave in waves(planner, planner.days())]
+        def execute(runs):
+            rounds.append([run.days[:1] for run in runs])
+            return ()
+
+        planner, rounds = Planner(TRIPS, open_store(load_settings())), []
+        Driver(planner, planner.days(), at_once=True).drive(execute)
+        return rounds
 
     land_trips(daily_trips(days=(30, 31)))
     land_trips(daily_trips("2024-02"), "2024-02")
@@ -176,20 +180,29 @@ def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
     assert "Dagster does not answer" in cityflow(*command, land_trips(daily_trips(), folder=tmp_path), exit_code=1)
 
 
-@pytest.mark.parametrize(("failing", "submitted"), [(0, 1), (1, 3)])
-def test_only_failed_lookups_end_a_backfill_early(
-    failing, submitted, folder_lake, shared_landing, tmp_path, monkeypatch
-):
-    from cityflow_assets.orchestration import deployment
+@pytest.mark.parametrize(
+    ("failure", "spared"),
+    [
+        (Failure("Bad.", "raw/zones"), {"zone_daily"}),
+        (Failure("Bad.", "raw/trips", [date(2024, 1, 1)]), set()),
+        (Failure("The worker is gone.", may_pass=True), {"zone_daily", "payment_daily"}),
+    ],
+)
+def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, folder_lake):
+    def execute(runs):
+        for run in runs:
+            is_hit = bool(run.days) == bool(failure.days) and not driver.failures
+            yield run, [failure] * is_hit
 
-    # Months go one at a time when their order matters, and the lookups may be up to date.
-    runs = [Run(days, TRIPS.steps[:1]) for days in ([], [date(2024, 1, 1)], [date(2024, 2, 1)], [])][failing:]
-    monkeypatch.setattr(deployment, "waves", lambda *_, **__: [[run] for run in runs])
-    monkeypatch.setattr(
-        deployment.Deployment, "execute", lambda _, job, wave, config: [(wave[0], "Bad." * (wave[0] is runs[0]))]
-    )
-    file = land_trips(daily_trips(), folder=tmp_path)
-    assert f"1 of {submitted} runs failed" in cityflow("lake", "backfill", "trips", file, exit_code=1)
+    land_trips(daily_trips())
+    land_trips(daily_trips("2024-02"), "2024-02")
+    planner = Planner(TRIPS, open_store(load_settings()))
+    driver = Driver(planner, planner.days(), at_once=True)
+    driver.drive(execute)
+    (february,) = (run for run in driver.attempted if date(2024, 2, 1) in run.days)
+    built = {step.main.short_name for step in february.steps}
+    assert {"trips", "zone_daily", "payment_daily"} - built == spared
+    assert driver.failures == [failure]
 
 
 @pytest.mark.parametrize("table", ["reports.zone_daily", "meta.loads"])

@@ -128,7 +128,8 @@ def test_the_writer_builds_a_month_again_after_losing_it(folder_lake):
             write(date(2024, 1, 2), rivals.pop())
         return Query("select $first_day as day, 1 as units")
 
-    assert not Writer(store, store.settings, "run").write(Step({KEPT: select}), [JANUARY]).errors
+    (outcome,) = Writer(store, "run").write([Step({KEPT: select})], [JANUARY])
+    assert outcome.stored
     assert units() == [1, 9]
 
 
@@ -137,10 +138,9 @@ def test_a_select_sees_the_other_months_of_any_table_by_its_full_name(folder_lak
     store.declare([KEPT, REJECTED])
     write(JANUARY, 1)
     write(JANUARY, 10, table=REJECTED)
-    writer = Writer(store, store.settings, "run")
-    writer.write(Step({REJECTED: Query("select $first_day as day, 100 as units")}), month_days(FEBRUARY))
+    rejected = Step({REJECTED: Query("select $first_day as day, 100 as units")})
     total = "select $first_day as day, sum(units) as units from (from validated.kept union all from validated.rejected)"
-    writer.write(Step({KEPT: Query(total)}, (REJECTED,)), month_days(FEBRUARY))
+    list(Writer(store, "run").write([rejected, Step({KEPT: Query(total)}, (REJECTED,))], month_days(FEBRUARY)))
     assert units() == [1, 111]
 
 

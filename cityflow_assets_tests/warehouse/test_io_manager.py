@@ -180,7 +180,7 @@ def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(rows):
     store.declare([SALES])
     step = Step({SALES: Query("from given", given=rows)})
     with pytest.raises(KeyboardInterrupt):
-        Writer(store, store.settings, "run").write(step, [date(2024, 1, 1)])
+        list(Writer(store, "run").write([step], [date(2024, 1, 1)]))
     assert query("from meta.check_results") == []
 
 

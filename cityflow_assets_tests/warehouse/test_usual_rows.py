@@ -35,10 +35,9 @@ def warnings(by_part=False, **shops):
     select = Query(ROWS, all_days=list(days), shops=list(names), counts=list(counts))
     store = open_store(load_settings())
     store.declare([table])
-    outcome = Writer(store, store.settings, "run").write(Step({table: select}, source=Shops(shops)), sorted(set(days)))
-    assert not outcome.errors
-    (finding,) = outcome.findings.values()
-    return {day: verdict.figures for day, verdict in finding.failed.items()}
+    outcomes = list(Writer(store, "run").write([Step({table: select}, source=Shops(shops))], sorted(set(days))))
+    assert all(outcome.stored for outcome in outcomes)
+    return {day: verdict.figures for each in outcomes for day, verdict in each.findings[0].failed.items()}
 
 
 def mondays(*counts):

@@ -1,40 +1,144 @@
-"""Trips, from TLC's files to the reports."""
+"""The assets of trips: raw trips, validated trips, and the reports on them.
+
+Each step names its assets with the SELECT of each, the assets that they depend on, and their checks. A table with a
+key is also checked for null and repeated keys. The columns are in `tables.py` and `reports.py`. In Dagster all of them
+are one subsettable multi-asset, partitioned by day, which the `warehouse` IO manager writes.
+"""
 
 from datetime import timedelta
 from functools import partial
 
-from cityflow_assets.defs.trips import tables
+from cityflow_assets.defs.trips import rules
 from cityflow_assets.defs.trips.page import TRIPS_SECTION
-from cityflow_assets.defs.trips.reports import REPORT_STEPS
-from cityflow_assets.defs.trips.rules import VALIDATION
+from cityflow_assets.defs.trips.reports import (
+    AIRPORT_DROPOFFS,
+    BOROUGH_HOURLY,
+    COMPANY_MONTHLY,
+    PAYMENT_DAILY,
+    REJECTIONS_DAILY,
+    ROUTE_MONTHLY,
+    VIEWS,
+    ZONE_DAILY,
+)
 from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup
+from cityflow_assets.defs.trips.tables import (
+    PAYMENT_NAMES,
+    PAYMENT_TYPES,
+    RAW_TRIPS,
+    REJECTED_TRIPS,
+    STRAY_TRIPS,
+    VALIDATED_TRIPS,
+    ZONES,
+)
 from cityflow_assets.defs.trips.trip_file import READER_VERSION
+from cityflow_assets.model.checks import (
+    HasRows,
+    MatchesSource,
+    Reconciles,
+    RejectRate,
+    UsualRows,
+    non_negative,
+    not_null,
+)
 from cityflow_assets.model.query import Query
-from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.steps import Pipeline, Step, views
 
 sql = partial(Query.from_file, __file__)
 trip_files, zone_lookup = TripFiles(), ZoneLookup()
-payment_types = sql("payment_types", payment_names=list(tables.PAYMENT_NAMES))
+
+ADDS_UP_TO_RAW = Reconciles(
+    "reconciles_with_raw",
+    "Validated and rejected rows add up to the raw ones, in number and in money.",
+    RAW_TRIPS,
+    {name: name for name in ("row_count", "fare_amount", "total_amount")},
+    plus=REJECTED_TRIPS,
+)
+COUNTS_EVERY_TRIP = Reconciles(
+    "reconciles_with_validated",
+    "The report counts every validated trip once.",
+    VALIDATED_TRIPS,
+    {"trip_count": "row_count"},
+)
+COUNTS_EVERY_TRIP_AND_DOLLAR = Reconciles(
+    "reconciles_with_validated",
+    "The report counts every validated trip once, in number and in money.",
+    VALIDATED_TRIPS,
+    {"trip_count": "row_count", "total_fare": "fare_amount", "total_amount": "total_amount"},
+)
+COUNTS_EVERY_REJECTION = Reconciles(
+    "reconciles_with_rejected",
+    "The report counts every rejected row once.",
+    REJECTED_TRIPS,
+    {"rejected_count": "row_count"},
+)
+
+zones = Step(
+    {ZONES: zone_lookup.select},
+    source=zone_lookup,
+    daily=False,
+    checks={
+        ZONES: [HasRows(description="The zone lookup is at landing/trips/taxi_zone_lookup.csv.", may_be_empty=True)]
+    },
+)
+
+payment_types = Step(
+    {PAYMENT_TYPES: sql("payment_types", payment_names=list(PAYMENT_NAMES))},
+    daily=False,
+    version=str(PAYMENT_NAMES),
+    checks={PAYMENT_TYPES: [not_null("payment_type_name")]},
+)
+
+raw_trips = Step(
+    {RAW_TRIPS: trip_files.trips, STRAY_TRIPS: trip_files.strays},
+    source=trip_files,
+    version=READER_VERSION + sql("raw_trips").sql + sql("stray_trips").sql,
+    checks={RAW_TRIPS: [HasRows(), MatchesSource(), UsualRows(by_part=True)], STRAY_TRIPS: [MatchesSource()]},
+)
+
+validated_trips = Step(
+    {REJECTED_TRIPS: rules.rejected, VALIDATED_TRIPS: rules.validated},
+    deps=(RAW_TRIPS,),
+    settings=("max_trip_hours", "max_trip_miles", "max_reject_rate"),
+    version=rules.VERSION,
+    checks={REJECTED_TRIPS: [RejectRate(source=RAW_TRIPS)], VALIDATED_TRIPS: [HasRows(), ADDS_UP_TO_RAW]},
+)
+
+zone_reports = Step(
+    {
+        BOROUGH_HOURLY: sql("borough_hourly"),
+        AIRPORT_DROPOFFS: sql("airport_dropoffs"),
+        ROUTE_MONTHLY: sql("route_monthly"),
+        ZONE_DAILY: sql("zone_daily"),
+    },
+    deps=(VALIDATED_TRIPS, ZONES),
+    checks={
+        BOROUGH_HOURLY: [COUNTS_EVERY_TRIP],
+        ZONE_DAILY: [HasRows(), non_negative("trip_count"), COUNTS_EVERY_TRIP_AND_DOLLAR],
+    },
+)
+
+payment_reports = Step(
+    {
+        COMPANY_MONTHLY: sql("company_monthly"),
+        REJECTIONS_DAILY: sql("rejections_daily"),
+        PAYMENT_DAILY: sql("payment_daily"),
+    },
+    deps=(VALIDATED_TRIPS, REJECTED_TRIPS, PAYMENT_TYPES),
+    checks={
+        COMPANY_MONTHLY: [COUNTS_EVERY_TRIP_AND_DOLLAR],
+        REJECTIONS_DAILY: [COUNTS_EVERY_REJECTION],
+        PAYMENT_DAILY: [HasRows(), non_negative("trip_count"), COUNTS_EVERY_TRIP_AND_DOLLAR],
+    },
+)
+
+report_views = views(*VIEWS, deps=(*zone_reports.tables, *payment_reports.tables))
 
 TRIPS = Pipeline(
     "trips",
     "New York taxi and for-hire trips.",
-    (
-        Step({tables.ZONES: zone_lookup.select}, source=zone_lookup, daily=False),
-        Step({tables.PAYMENT_TYPES: payment_types}, daily=False, version=str(tables.PAYMENT_NAMES)),
-        Step(
-            {
-                tables.RAW_TRIPS: partial(trip_files.select, sql_name="raw_trips"),
-                tables.STRAY_TRIPS: partial(trip_files.select, sql_name="stray_trips"),
-            },
-            source=trip_files,
-            version=READER_VERSION + sql("raw_trips").sql + sql("stray_trips").sql,
-        ),
-        VALIDATION,
-        *REPORT_STEPS,
-    ),
+    (zones, payment_types, raw_trips, validated_trips, zone_reports, payment_reports, report_views),
     parts_setting="taxi_types",
-    rejected=tables.REJECTED_TRIPS,
+    rejected=REJECTED_TRIPS,
     # A month is published about two months after it ends.
     lag=timedelta(days=100),
     page=TRIPS_SECTION,

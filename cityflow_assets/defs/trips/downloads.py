@@ -2,14 +2,15 @@
 
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import date
 from functools import cache, partial
 from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake
-from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, url_of
+from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake, part_of_month
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, subject_of, url_of
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.deliveries.intake import receive
@@ -29,8 +30,11 @@ def new_intake(store: Store, handover: Handover) -> TripIntake:
     return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover)
 
 
-def fetch(store: Store, name: str, handover: Handover, *, patient: bool = True) -> Receipt:
-    """Download a file and take it in, unless another process does so first. An impatient download tries once."""
+def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = (), *, patient: bool = True) -> Receipt:
+    """Download a file and take it in, unless another process does so first.
+
+    `days` are those that are wanted of a month. An impatient download tries once.
+    """
     from cityflow_assets.sources.download import download
 
     settings, known = store.settings, _last_download(new_intake(store, handover), name)
@@ -42,7 +46,8 @@ def fetch(store: Store, name: str, handover: Handover, *, patient: bool = True) 
 
         def review() -> TripIntake:
             intake = new_intake(store, handover)
-            intake.take(target, name, handover.choices.get(name), server_version=version)
+            asked = part_of_month(days) or intake.asked_days(subject_of(name))
+            intake.take(target, name, handover.choices.get(name), server_version=version, asked_days=asked)
             return intake
 
         try:

@@ -1,13 +1,14 @@
 """Takes in TLC's files. Each is a whole version of its month, so a later one can only be a correction."""
 
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from cityflow_assets.days import FIRST_DAY, describe_days, month_days, month_of, today
 from cityflow_assets.defs.trips import versions
@@ -72,6 +73,19 @@ class TripIntake(Intake):
                 self.turned_away.append(f"{file.name} {reason}.")
             else:
                 yield file, file.name.lower()
+
+    def take(self, path: Path, name: str, choice: Choice | None, **fields: Any) -> None:
+        super().take(path, name, choice, **fields)
+        if not fields and (parsed := parse_name(name)):  # A FILE stands for its whole month.
+            self.ask_for(parsed, month_days(parsed[0]))
+
+    def asked_days(self, subject: Subject | None) -> tuple[date, ...]:
+        """Empty if all are."""
+        return delivery.asked_days if (delivery := self.current().get(subject)) else ()
+
+    def ask_for(self, subject: Subject, days: Sequence[date]) -> None:
+        if asked := self.asked_days(subject):
+            self.record(replace(self.current()[subject], asked_days=part_of_month([*asked, *days])))
 
     def goes_with_its_file(self, delivery: Delivery) -> bool:
         """So does a file that was taken in, and then could not be loaded."""
@@ -231,6 +245,11 @@ class TripIntake(Intake):
     @cached_property
     def _foremost(self) -> dict[Subject | None, str]:
         return {subject_of(name): name for name in sorted(self.folder, key=precedence)}
+
+
+def part_of_month(days: Sequence[date]) -> tuple[date, ...]:
+    """The days, unless they are their whole month."""
+    return () if not days or set(days) >= set(month_days(days[0])) else tuple(sorted(set(days)))
 
 
 def _slots(subject: Subject | None) -> tuple[Table, list[Slot]]:

@@ -1,4 +1,4 @@
-"""The stored reports on trips. Publishing and the views read only these, never the trips themselves."""
+"""The tables and views of the reports on trips. The views read only the stored reports, never the trips."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,12 +9,9 @@ from cityflow_assets.defs.trips.tables import (
     TAXI_TYPE,
     TRIP_DATE,
     VALIDATED_TRIPS,
-    ZONES,
 )
-from cityflow_assets.model.checks import HasRows, Reconciles, non_negative
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.warehouse.steps import Step, views
 
 sql = partial(Query.from_file, __file__)
 
@@ -38,15 +35,6 @@ COVERAGE = (
 REPORT_TOTALS = ("trip_count", "total_fare", "total_amount")
 
 
-def reconciles(*totals: str) -> Reconciles:
-    counterparts = {"trip_count": "row_count", "total_fare": "fare_amount", "total_amount": "total_amount"}
-    description = f"The report counts every validated trip once, by {', '.join(totals)}."
-    figures = {name: counterparts[name] for name in totals}
-    return Reconciles("reconciles_with_validated", description, VALIDATED_TRIPS, figures)
-
-
-REPORT_CHECKS = (HasRows(), non_negative("trip_count"), reconciles(*REPORT_TOTALS))
-
 ZONE_DAILY = Table(
     "reports.zone_daily",
     "Trips and revenue by day, taxi type and pickup zone.",
@@ -55,7 +43,6 @@ ZONE_DAILY = Table(
     day="trip_date",
     part="taxi_type",
     totals=REPORT_TOTALS,
-    checks=REPORT_CHECKS,
     ranking=("zone", "trip_count"),
 )
 PAYMENT_DAILY = Table(
@@ -72,27 +59,25 @@ PAYMENT_DAILY = Table(
     day="trip_date",
     part="taxi_type",
     totals=REPORT_TOTALS,
-    checks=REPORT_CHECKS,
     ranking=("payment_type", "trip_count"),
 )
 
-# Written along with the two reports above, since each daily asset costs Dagster work for every day.
-daily_companion = partial(Table, day="trip_date", part="taxi_type", companion=True)
-monthly_companion = partial(daily_companion, day="month", monthly=True)
+# These feed the views and the report page.
+daily_intermediate = partial(Table, day="trip_date", part="taxi_type", intermediate=True)
+monthly_intermediate = partial(daily_intermediate, day="month", monthly=True)
 
-BOROUGH_HOURLY = daily_companion(
+BOROUGH_HOURLY = daily_intermediate(
     "reports.borough_hourly",
     "Trips by day, taxi type, pickup borough and hour.",
     (TRIP_DATE, TAXI_TYPE, BOROUGH, PICKUP_HOUR, TRIP_COUNT),
     totals=("trip_count",),
-    checks=(reconciles("trip_count"),),
 )
-AIRPORT_DROPOFFS = daily_companion(
+AIRPORT_DROPOFFS = daily_intermediate(
     "reports.airport_dropoffs",
     "Trips that end at JFK, LaGuardia or Newark, by day and taxi type.",
     (TRIP_DATE, TAXI_TYPE, DROPOFF_ID, TRIP_COUNT, TOTAL_FARE, TOTAL_TIP, TOTAL_AMOUNT),
 )
-ROUTE_MONTHLY = monthly_companion(
+ROUTE_MONTHLY = monthly_intermediate(
     "reports.route_monthly",
     "The 100 pairs of known zones with the most trips, by month and taxi type.",
     (
@@ -105,7 +90,7 @@ ROUTE_MONTHLY = monthly_companion(
         TRIP_COUNT,
     ),
 )
-COMPANY_MONTHLY = monthly_companion(
+COMPANY_MONTHLY = monthly_intermediate(
     "reports.company_monthly",
     "Trips and revenue by month, taxi type and company.",
     (
@@ -117,9 +102,8 @@ COMPANY_MONTHLY = monthly_companion(
         TOTAL_AMOUNT,
     ),
     totals=REPORT_TOTALS,
-    checks=(reconciles(*REPORT_TOTALS),),
 )
-REJECTIONS_DAILY = daily_companion(
+REJECTIONS_DAILY = daily_intermediate(
     "reports.rejections_daily",
     "Rejected rows by day, taxi type and reason.",
     (
@@ -129,14 +113,6 @@ REJECTIONS_DAILY = daily_companion(
         Column("rejected_count", "BIGINT", "Rows that broke this rule first."),
     ),
     totals=("rejected_count",),
-    checks=(
-        Reconciles(
-            "reconciles_with_rejected",
-            "The report counts every rejected row once.",
-            REJECTED_TRIPS,
-            {"rejected_count": "row_count"},
-        ),
-    ),
 )
 
 
@@ -144,7 +120,6 @@ def view(name: str, description: str, *columns: Column, ranking: tuple[str, str]
     return Table(f"reports.{name}", description, columns, view=sql(name), ranking=ranking)
 
 
-# The lineage links a view to the reports that its SQL names, in a comment if it reads them indirectly.
 VIEWS = (
     view(
         "monthly_totals",
@@ -216,15 +191,4 @@ VIEWS = (
         replace(COVERAGE[1], description="False if any of the month's taxi types is only partly loaded."),
         ranking=("company", "trip_count"),
     ),
-)
-
-
-def step(*tables: Table, upstream: tuple[Table, ...]) -> Step:
-    return Step({table: sql(table.short_name) for table in tables}, upstream)
-
-
-REPORT_STEPS = (
-    step(ZONE_DAILY, BOROUGH_HOURLY, AIRPORT_DROPOFFS, ROUTE_MONTHLY, upstream=(VALIDATED_TRIPS, ZONES)),
-    step(PAYMENT_DAILY, COMPANY_MONTHLY, REJECTIONS_DAILY, upstream=(VALIDATED_TRIPS, REJECTED_TRIPS, PAYMENT_TYPES)),
-    views(*VIEWS, upstream=(ZONE_DAILY, PAYMENT_DAILY)),
 )

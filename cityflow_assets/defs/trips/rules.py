@@ -1,12 +1,12 @@
-"""The step that splits raw trips into rejected and validated ones. The rules are in `rejected_trips.sql`."""
+"""Splits raw trips into rejected and validated ones. The rules are in `rejected_trips.sql`."""
 
 from dataclasses import replace
 from functools import partial
 
-from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS, REJECTED_TRIPS, VALIDATED_TRIPS
+from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query
-from cityflow_assets.warehouse.steps import Build, Step
+from cityflow_assets.warehouse.steps import Build
 
 ROWS_PER_SORT = 4_000_000
 """NumPy's memory, 4 bytes a row, is outside the memory_limit setting."""
@@ -16,6 +16,8 @@ timed_trips = sql("timed_trips")
 group_hashes = sql("group_hashes", timed_trips=timed_trips)
 rejected_trips = sql("rejected_trips", timed_trips=timed_trips)
 payment_names = Query(f"select {list(PAYMENT_NAMES)}::{PAYMENT_TYPE}[] as payment_names")
+validated = sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names)
+VERSION = group_hashes.sql + rejected_trips.sql
 
 
 def rejected(build: Build) -> Query:
@@ -36,14 +38,3 @@ def _few_days_at_a_time(build: Build) -> list[Batch]:
     rows = sum(build.ledger.row_count(RAW_TRIPS, day, parts) for day in days)
     size = max(1, len(days) * ROWS_PER_SORT // max(1, rows))
     return [replace(build.batch, days=days[start : start + size]) for start in range(0, len(days), size)]
-
-
-VALIDATION = Step(
-    {
-        REJECTED_TRIPS: rejected,
-        VALIDATED_TRIPS: sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names),
-    },
-    (RAW_TRIPS,),
-    settings=("max_trip_hours", "max_trip_miles", "max_reject_rate"),
-    version=group_hashes.sql + rejected_trips.sql,
-)

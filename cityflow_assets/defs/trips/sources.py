@@ -1,6 +1,5 @@
 """Where trips and zones come from: the landing folder, and TLC's server for what is not landed."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from functools import partial
@@ -19,7 +18,7 @@ from cityflow_assets.deliveries.journal import tied_days
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Query, literal_path
+from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
@@ -27,9 +26,6 @@ from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Handover, Receipt, Request, Source, Unsettled
 from cityflow_assets.warehouse.store import Store
 
-AS_TLC_WRITES_IT = re.compile(
-    rb'"LocationID","Borough","Zone","service_zone"\r\n(\d{1,3}(,"\w[\w /()\'.-]*(?<! )"){3}\r\n)+'
-)
 NO_MONTHS = Handover(first=date.max, last=date.min)
 
 _reviews: WeakKeyDictionary[Ledger, list[TripIntake]] = WeakKeyDictionary()
@@ -73,10 +69,12 @@ def landed_subjects(settings: Settings) -> set[tuple[date, str]]:
 class TripFiles(Source):
     def days(self, request: Request) -> Collection[date]:
         days: set[date] = set()
-        for (month, taxi_type), file in reviewed(request.settings, request.ledger).trip_files().items():
+        intake = reviewed(request.settings, request.ledger)
+        for (month, taxi_type), file in intake.trip_files().items():
             if taxi_type in (request.chosen_parts or [taxi_type]):
                 # A file that is unreadable or has no trips stands for its month, so that a run says what is wrong.
-                days.update(file.rows_by_day if file.is_readable and file.rows_by_day else month_days(month))
+                own = file.rows_by_day if file.is_readable and file.rows_by_day else month_days(month)
+                days.update(set(own).intersection(intake.asked_days((month, taxi_type)) or own))
         return days
 
     def contents(self, request: Request) -> dict[Slot, str]:
@@ -121,9 +119,13 @@ class TripFiles(Source):
                 raise CityFlowError(
                     f"{name} is not in {landing(settings).folder}, and CITYFLOW_OFFLINE forbids downloading it."
                 )
-            if refused := downloads.fetch(request.store, name, NO_MONTHS).turned_away:
+            if refused := downloads.fetch(request.store, name, NO_MONTHS, request.days).turned_away:
                 raise BadData("\n".join(refused))
             _reviews.pop(request.ledger, None)
+        for subject in ((month, taxi_type) for taxi_type in landed):
+            asked = reviewed(settings, request.ledger, request.days).asked_days(subject)
+            if asked and not set(request.days) <= set(asked):
+                receive(PIPELINE, settings, partial(_asking_for, settings, subject, request.days))
         for taxi_type in self._lacking(request, self._stored_types(request) - {*landed, *wanted}):
             if not request.chosen_parts:
                 log.warning(
@@ -152,7 +154,13 @@ class TripFiles(Source):
             file.stray_count if table is STRAY_TRIPS else file.rows_by_day.get(day, 0) for file in self._files(build)
         )
 
-    def select(self, build: Build, sql_name: str) -> Query:
+    def trips(self, build: Build) -> Query:
+        return self._select(build, "raw_trips")
+
+    def strays(self, build: Build) -> Query:
+        return self._select(build, "stray_trips")
+
+    def _select(self, build: Build, sql_name: str) -> Query:
         # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
         build.db.execute("set session preserve_insertion_order = false")
         shapes = reviewed(build.settings, build.ledger, build.batch.days).file(ZONE_SHAPES)
@@ -215,12 +223,7 @@ class ZoneLookup(Source):
 
     def select(self, build: Build) -> Query:
         file = zone_file(build.settings, ZONE_LOOKUP, build.ledger)
-        if file is None:
-            return Query("select * from raw.zones limit 0")
-        # Importing the general reader takes longer than a day's trips, and TLC's own file does not need it.
-        if AS_TLC_WRITES_IT.fullmatch(file.path.read_bytes()):
-            return Query.from_file(__file__, "tlc_zones", path=literal_path(file.path))
-        return zone_rows(file)
+        return zone_rows(file) if file else Query("select * from raw.zones limit 0")
 
 
 def fetch_zone_file(request: Request, name: str) -> bool:
@@ -231,6 +234,12 @@ def fetch_zone_file(request: Request, name: str) -> bool:
         except CityFlowError:
             log.info("%s could not be downloaded.", name)
     return zone_file(request.settings, name) is not None
+
+
+def _asking_for(settings: Settings, subject: tuple[date, str], days: Sequence[date]) -> TripIntake:
+    intake = recorded(settings)
+    intake.ask_for(subject, days)
+    return intake
 
 
 def _month_files(settings: Settings, ledger: Ledger, day: date) -> dict[str, TripFile]:

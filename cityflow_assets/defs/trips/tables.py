@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
-from cityflow_assets.model.checks import HasRows, MatchesSource, Reconciles, RejectRate, UsualRows, not_null
 from cityflow_assets.model.tables import Column, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
@@ -29,7 +28,6 @@ RAW_TRIPS = public_table(
     day="trip_date",
     part="taxi_type",
     totals=MONEY_TOTALS,
-    checks=(HasRows(), MatchesSource(), UsualRows(by_part=True)),
 )
 STRAY_TRIPS = public_table(
     "raw.stray_trips",
@@ -42,7 +40,6 @@ STRAY_TRIPS = public_table(
     day="source_month",
     monthly=True,
     part="taxi_type",
-    checks=(MatchesSource(),),
     companion=True,
 )
 ZONES = public_table(
@@ -55,7 +52,6 @@ ZONES = public_table(
         Column("service_zone", "VARCHAR", "Which cabs may pick up there."),
     ),
     key=("location_id",),
-    checks=(HasRows(description="The zone lookup is at landing/trips/taxi_zone_lookup.csv.", may_be_empty=True),),
 )
 PAYMENT_TYPES = public_table(
     "raw.payment_types",
@@ -65,7 +61,6 @@ PAYMENT_TYPES = public_table(
         Column("payment_type_name", "VARCHAR", "Its name."),
     ),
     key=("payment_type_id",),
-    checks=(not_null("payment_type_name"),),
 )
 
 _TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
@@ -91,7 +86,6 @@ REJECTED_TRIPS = public_table(
     day="trip_date",
     part="taxi_type",
     totals=MONEY_TOTALS,
-    checks=(RejectRate(source=RAW_TRIPS),),
 )
 VALIDATED_TRIPS = public_table(
     "validated.trips",
@@ -110,14 +104,4 @@ VALIDATED_TRIPS = public_table(
     day="trip_date",
     part="taxi_type",
     totals=MONEY_TOTALS,
-    checks=(
-        HasRows(),
-        Reconciles(
-            "reconciles_with_raw",
-            "Validated and rejected rows add up to the raw ones, in number and in money.",
-            RAW_TRIPS,
-            {name: name for name in ("row_count", *MONEY_TOTALS)},
-            plus=REJECTED_TRIPS,
-        ),
-    ),
 )

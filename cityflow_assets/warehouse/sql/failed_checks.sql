@@ -2,7 +2,8 @@
 with failures as (
     select * exclude (parts), unnest(coalesce(parts, [null])) as part
     from in_scope
-    where not passed
+    -- Nobody may want those days any more, so a failed download is forgotten after a week.
+    where not passed and (check_name != 'downloaded' or checked_at > now()::timestamp - interval 7 day)
 )
 
 select table_name, check_name, day, part, blocking, figures
@@ -12,4 +13,6 @@ anti join in_scope as later
     and later.day is not distinct from failures.day
     and later.checked_at > failures.checked_at
     and list_contains(later.parts, failures.part) is not false
+    -- A download that fails does not mend an earlier failure.
+    and (later.check_name != 'downloaded' or failures.check_name = 'downloaded')
 order by all

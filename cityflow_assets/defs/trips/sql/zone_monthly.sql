@@ -1,4 +1,3 @@
--- monthly_totals reads reports.payment_daily.
 with sums as (
     select
         date_trunc('month', trip_date) as month,

@@ -1,0 +1,93 @@
+"""Brings what Dagster shows of a pipeline in line with the ledger, which is the truth.
+
+They differ after a run was killed, an asset was wiped, or the warehouse was moved, restored or written from elsewhere.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import date
+
+import dagster as dg
+
+from cityflow_assets.automation.dispatch import circumstances, file_states, is_busy, recently_changed, tick_settings
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
+from cityflow_assets.model.tables import Table
+from cityflow_assets.orchestration.metadata import asset_key, data_version, materializations
+from cityflow_assets.orchestration.verdicts import Verdicts
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.planner import Planner
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import Store
+
+
+def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
+    """One tick. Returns the next cursor, with each pipeline's circumstances when last synced, and what was done."""
+    synced, obstacles = json.loads(cursor or "{}"), []
+    for pipeline in pipelines:
+        try:
+            store = open_store(tick_settings())
+            files = file_states(store.settings, pipeline)
+            events = instance.event_log_storage.get_maximum_record_id()
+            state = digest(circumstances(instance, store, pipeline, files), str(events))
+            if synced.get(pipeline.name) != state and not (
+                is_busy(instance, pipeline) or recently_changed(store.settings, files)
+            ):
+                sync(instance, store, pipeline)
+                synced[pipeline.name] = state
+        except (CityFlowError, OSError) as error:
+            obstacles.append(str(error))
+    return json.dumps(synced), " ".join(dict.fromkeys(obstacles)) or "Dagster shows what the warehouse holds."
+
+
+def sync(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline) -> None:
+    assets = [(step, table) for step in pipeline.steps for table in step.assets]
+    # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
+    shown = {table: recorded_versions(instance, asset_key(table), daily=step.daily) for step, table in assets}
+    planner = Planner(pipeline, store)
+    verdicts = Verdicts(planner, pipeline.unsettled(store, planner.ledger))
+    for step, table in assets:
+        _sync_days(instance, planner, step, table, shown[table], verdicts.failed_days[step])
+    for step in pipeline.steps:
+        for evaluation in verdicts.of(step, blocking=True):
+            if not _is_shown(instance, evaluation):
+                instance.report_runless_asset_event(evaluation)
+
+
+def _sync_days(
+    instance: dg.DagsterInstance,
+    planner: Planner,
+    step: Step,
+    table: Table,
+    shown: dict[str | None, str],
+    failed: set[date | None],
+) -> None:
+    key, ledger = asset_key(table), planner.ledger
+    stored = {str(slot.day) if slot.day else None: slot.day for slot in ledger.entries(table)}
+    if shown.keys() - stored.keys():
+        # Dagster cannot wipe single partitions.
+        instance.wipe_assets([key])
+        shown = {}
+    unfinished = unfinished_partitions(instance, key, daily=step.daily) if stored else set()
+    days = [
+        day
+        for name, day in stored.items()
+        if (day not in failed if name in unfinished else shown.get(name) != data_version(ledger, table, day))
+    ]
+    if days:
+        record_without_run(
+            instance, materializations(instance, step, table, ledger, sorted(days, key=str), planner.store)
+        )
+
+
+def _is_shown(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
+    """Dagster shows a verdict only if it is as recent as the asset's latest materialization."""
+    record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
+    shown = record and record.evaluation
+    if not (record and isinstance(shown, dg.AssetCheckEvaluation)):
+        return False
+    latest = instance.get_latest_materialization_event(evaluation.asset_key)
+    is_recent = not latest or latest.run_id == record.run_id or latest.timestamp < record.create_timestamp
+    same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
+    return is_recent and same and shown.passed == evaluation.passed

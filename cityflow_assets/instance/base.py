@@ -1,0 +1,44 @@
+"""What the instance of a data folder and that of a cluster share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+from dagster._core.execution.backfill import PartitionBackfill
+from dagster._core.instance import InstanceRef
+from dagster._core.storage import tags
+
+EVENT_BATCH_SIZE = 1000
+
+
+class BatchingInstance(DagsterInstance):
+    @classmethod
+    def config_schema(cls) -> Mapping[str, Any]:
+        return {}
+
+    @staticmethod
+    def config_defaults(base_dir: str) -> Mapping[str, Any]:
+        return InstanceRef.config_defaults(base_dir)
+
+    def _get_event_batch_size(self) -> int:
+        return super()._get_event_batch_size() or EVENT_BATCH_SIZE
+
+    def add_backfill(self, backfill: PartitionBackfill) -> None:
+        """Dagster's daemon crashes on a job's backfill from failure, if the job's runs take ranges of partitions.
+
+        So such a backfill is stored as an ordinary one, of the ranges whose last run did not succeed.
+        """
+        if backfill.from_failure and backfill.partition_set_origin and backfill.partition_names:
+            own = RunsFilter(tags={tags.PARTITION_SET_TAG: backfill.partition_set_origin.partition_set_name})
+            last_runs = {
+                name: run
+                for run in self.get_runs(own, ascending=True)
+                if (first := run.tags.get(tags.ASSET_PARTITION_RANGE_START_TAG))
+                for name in backfill.partition_names
+                if first <= name <= run.tags[tags.ASSET_PARTITION_RANGE_END_TAG]
+            }
+            failed = {name: run for name, run in last_runs.items() if run.status != DagsterRunStatus.SUCCESS}
+            if last_runs:
+                config = backfill.run_config or next((run.run_config for run in failed.values()), None)
+                backfill = backfill._replace(from_failure=False, partition_names=sorted(failed), run_config=config)
+        super().add_backfill(backfill)
