@@ -29,8 +29,9 @@ def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cu
         try:
             store = open_store(tick_settings())
             files = file_states(store.settings, pipeline)
-            events = instance.event_log_storage.get_maximum_record_id()
-            state = digest(circumstances(instance, store, pipeline, files), str(events))
+            records = instance.get_asset_records([asset_key(each) for step in pipeline.steps for each in step.assets])
+            latest = sorted(str(each.asset_entry.last_materialization_storage_id) for each in records)
+            state = digest(circumstances(instance, store, pipeline, files), *latest)
             if synced.get(pipeline.name) != state and not (
                 is_busy(instance, pipeline) or recently_changed(store.settings, files)
             ):

@@ -52,7 +52,7 @@ def test_a_tick_adds_nothing_to_what_a_run_has_recorded_and_mends_what_differs(d
 
 def test_a_days_data_version_changes_only_with_its_inputs_also_when_another_op_waits_for_it(daemon):
     waiting = dg.asset(name="mine", deps=[ZONES], partitions_def=DAILY, backfill_policy=dg.BackfillPolicy.single_run())
-    definitions = dg.Definitions.merge(cityflow_defs(), dg.Definitions([waiting(lambda: None)]))
+    definitions = dg.Definitions.merge(cityflow_defs(), dg.Definitions([waiting(lambda: dg.MaterializeResult())]))
     land_trips(daily_trips(days=(31,)))
     land_trips(daily_trips("2024-02", days=(1,)), "2024-02")
     cityflow("run", "trips")

@@ -26,7 +26,8 @@ class Ui:
     def launch(self, job="trips", days=(), **selection):
         ends = {"start": days[0], "end": days[-1]} if days else {}
         tags = [{"key": f"dagster/asset_partition_range_{end}", "value": str(day)} for end, day in ends.items()]
-        text = "mutation($p: ExecutionParams!) { answer: launchRun(executionParams: $p) { ... on LaunchRunSuccess { run { id } } } }"
+        text = """mutation($p: ExecutionParams!) {
+          answer: launchRun(executionParams: $p) { ... on LaunchRunSuccess { run { id } } } }"""
         parameters = {"selector": REPOSITORY | {"jobName": job} | selection, "executionMetadata": {"tags": tags}}
         return self.ask(text, p=parameters)["run"]["id"]
 
