@@ -1,13 +1,15 @@
 """Gives a column's cells their type.
 
-Arrow casts what is spelled plainly. Each other distinct spelling is read once, in both of the ways that it
-might be meant, and those with only one reading decide the way for the whole column.
+Arrow casts plain values, such as 12.50 and 2024-01-31. Each other distinct value is read in two ways: with a decimal
+point and a decimal comma, or day first and month first. A value that only one way can read, such as 13/02/2024, is a
+vote for that way, and the whole column is read in the way that has more votes.
 """
 
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
@@ -20,7 +22,7 @@ from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import Zoning, day_of_midnight, read_moment, with_year_first
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, excerpt
-from cityflow_assets.sources.reader.numbers import read_number, suggests_point
+from cityflow_assets.sources.reader.numbers import read_number
 from cityflow_assets.sources.reader.prose import as_prose
 from cityflow_assets.sources.reader.table import NO_TEXT, NULLS, tidy
 
@@ -44,23 +46,30 @@ def arrow_type(field: Field) -> pa.DataType:
     return ARROW_TYPES.get(field.type) or pa.decimal128(*map(int, re.findall(r"\d+", field.type)))
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What is known about a column before its values are read."""
+
+    way: int | None  # Set if an earlier pass over the file found its date order or decimal mark.
+    favours_point: bool
+    is_utc: bool
+
+
 class ColumnReader:
-    """A field of one table, and the base of the typed columns. `way` indexes a value's two readings."""
+    """Reads a text column. Subclasses read the other types. A `way` is an index into `ways`."""
 
     kind = "text"
-    setting = ""
+    setting = ""  # The setting with which a user chooses one of `ways`.
     ways: tuple[str, ...] = ()
     clear_spelling = ""
     has_times = False  # Whether some of its dates look as if they had a time of day.
-    plain = ""  # The spellings that `cast` takes.
+    plain = ""  # A pattern for the values that `cast` takes.
 
-    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
-        self.field = field
+    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
+        self.field, self.layout, self.hints = field, layout, hints
         self.type = arrow_type(field)
-        self.settings_place = layout.settings_place
-        self.favours_point = favours_point
         configured = getattr(layout, self.setting, None)
-        self.given_way = self.ways.index(configured) if configured in self.ways else way
+        self.given_way = self.ways.index(configured) if configured in self.ways else hints.way
         self.votes = [0, 0]
         self.examples = ["", ""]
         self.ambiguous_value = ""
@@ -78,6 +87,8 @@ class ColumnReader:
         if cells.type != pa.string() and self.field.is_number:
             self.given_way = 0
         text = cells.cast(pa.string())
+        if self.field.prose and self.type == pa.string():
+            text = tidy(pa.array([each and as_prose(each) for each in text.to_pylist()], pa.string()))
         values, problems = (text, None) if self.type == pa.string() else self.read_text(text)
         self.readable += len(values) - values.null_count
         return values, problems
@@ -128,15 +139,13 @@ class ColumnReader:
         return typed, pa.array(problems, pa.string()).take(places) if any(problems) else None
 
     def weigh(self, spelling: str, count: int) -> tuple[Any, Any]:
-        """Both readings of a spelling, whose `count` rows are noted as evidence."""
+        """Both readings of a value. If only one is possible, each of its `count` rows votes for that way."""
         if len(spelling) > LONGEST_VALUE:
             return None, None
         first, second = self.readings(unicodedata.normalize("NFKC", spelling))
-        if first == second:
-            pass
-        elif first is None or second is None or self.suggests_first_way(spelling):
+        if first != second and (first is None or second is None or self.suggests_first_way(spelling)):
             self.vote(int(first is None), count, spelling)
-        else:
+        elif first != second:
             self.ambiguous_value = self.ambiguous_value or spelling
         return first, second
 
@@ -152,7 +161,7 @@ class ColumnReader:
         return f"{self.field.name}: {excerpt(spelling)} is not {self.kind}{detail}"
 
     def settle(self, file_name: str) -> bool:
-        """Refuses a column that cannot be trusted. False if some rows were read the way that lost."""
+        """Refuses a column whose way is unclear. False if early rows were read in a way that later ones outvoted."""
         fewer, more = sorted(self.votes)
         if self.given_way is None:
             if fewer and (fewer == more or (self.ambiguous_value and fewer * 10 > more)):
@@ -168,16 +177,10 @@ class ColumnReader:
 
     def unsettled(self, file_name: str, cause: str, ways: Sequence[str] = ()) -> BadData:
         choices = " or ".join(f'"{way}"' for way in ways or self.ways)
-        remedy = f"set {self.setting} = {choices} {self.settings_place}"
-        if not self.settings_place:
+        remedy = f"set {self.setting} = {choices} {self.layout.settings_place}"
+        if not self.layout.settings_place:
             remedy = f"save the file with such values written like {self.clear_spelling}"
         return BadData(f"In {file_name}, column {self.field.name} {cause}; {remedy}.")
-
-
-class ProseColumn(ColumnReader):
-    def read(self, cells: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        texts = [text and as_prose(text) for text in cells.cast(pa.string()).to_pylist()]
-        return super().read(tidy(pa.array(texts, pa.string())))
 
 
 class BooleanColumn(ColumnReader):
@@ -195,20 +198,19 @@ class DateColumn(ColumnReader):
     clear_spelling = "2024-01-31"
     plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
 
-    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> None:
-        super().__init__(field, layout, way, favours_point)
-        self.order = layout.date_order
-        self.zoning = Zoning(ZoneInfo(layout.time_zone or NEW_YORK.key), bool(layout.time_zone), is_utc)
+    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
+        super().__init__(field, layout, hints)
+        self.zoning = Zoning(ZoneInfo(layout.time_zone or NEW_YORK.key), bool(layout.time_zone), hints.is_utc)
         # For days such as 24-01-15: the reading with the year first, and the two with the year last.
         self.short_days: dict[str, tuple[datetime | None, ...]] = {}
         self.may_be_midnights = field.type == "DATE"
 
     def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        """Flask, pandas and JavaScript save a day as its midnight. In New York, that would be the day before."""
+        """A column of UTC midnights holds days, as pandas saves them. Moved to New York, each would be a day early."""
         self.has_times |= bool(pc.any(pc.match_substring_regex(text[:100], r":|^\d{9}|^\d{5}[.,]")).as_py())
         if self.may_be_midnights:
             spellings, is_utc = pc.unique(text.drop_null()), self.zoning.is_utc
-            # A real time of day, or a plain date, shows that the column means what it says.
+            # One other time of day, or one date without a time, ends this: midnights are then times like any other.
             moments = (each.as_py() for each in spellings)
             self.may_be_midnights = all(
                 day_of_midnight(each, is_utc) or not any(read_moment(each[:LONGEST_VALUE])) for each in moments
@@ -231,14 +233,14 @@ class DateColumn(ColumnReader):
             moments = pc.replace_substring_regex(text, r"(:[\d.]+)[-+]\d\d:?\d\d$", r"\1").cast(naive)
         else:
             moments = text.cast(naive)
-        # Arrow knows a year 0, which Python and the calendar do not.
+        # Arrow accepts the year 0, which Python cannot hold.
         return None if pc.any(pc.less(moments, datetime.min)).as_py() else moments.cast(self.type, safe=False)
 
     def readings(self, text: str) -> tuple[Any, Any]:
-        in_full = with_year_first(text)
-        if in_full and not self.order and (day := re.split("[ Tt,]", text)[0]) not in self.short_days:
+        in_full, order = with_year_first(text), self.layout.date_order
+        if in_full and not order and (day := re.split("[ Tt,]", text)[0]) not in self.short_days:
             self.short_days[day] = (read_moment(in_full[: len(day) + 2])[0], *read_moment(day))
-        first, second = read_moment(in_full if in_full and self.order == "year-first" else text, self.zoning)
+        first, second = read_moment(in_full if in_full and order == "year-first" else text, self.zoning)
         return (first and first.date(), second and second.date()) if self.field.type == "DATE" else (first, second)
 
     def settle(self, file_name: str) -> bool:
@@ -247,14 +249,14 @@ class DateColumn(ColumnReader):
         return super().settle(file_name)
 
     def year_first_example(self) -> str | None:
-        """Nearly any 15/01/24 could be a day of 2015. It is doubted only if the whole column is likelier that way."""
+        """A date such as 24-01-15, if the column as a whole is likelier to have the year first than last."""
         first = {text: day.date() for text, (day, *_) in self.short_days.items() if day}
         last = [day.date() for _, *days in self.short_days.values() if (day := days[self.way])]
         if not first or len(first) < 0.9 * len(last):
             return None
         example = next(iter(first))
         if len(set(last)) > 1:
-            # Read from the wrong end, days a week apart lie seven years apart.
+            # If the day is taken for the year, a week spans seven years. So the shorter span is the likelier.
             is_likelier = max(first.values()) - min(first.values()) < max(last) - min(last)
         elif last == [first[example]]:
             is_likelier = False
@@ -272,8 +274,8 @@ class NumberColumn(ColumnReader):
     ways = DECIMAL_MARKS
     clear_spelling = "1234.50"
 
-    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
-        super().__init__(field, layout, way, favours_point)
+    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
+        super().__init__(field, layout, hints)
         self.is_whole = pa.types.is_integer(self.type)
         self.kind = "a whole number" if self.is_whole else "a number"
 
@@ -295,8 +297,8 @@ class NumberColumn(ColumnReader):
             return None
         has_mark = pc.match_substring(text, mark)
         if has_mark.true_count:
-            if self.given_way is None and not (self.votes[way] or self.favours_point):
-                # Each value may be of the 1.234 kind, which must be weighed.
+            if self.given_way is None and not (self.votes[way] or self.hints.favours_point):
+                # No value has shown the decimal mark yet, and 1.234 may mean 1234, so `weigh` must read them.
                 return None
             self.vote(way, has_mark.true_count, text[pc.index(has_mark, True).as_py()].as_py())
             self.ways_used.add(way)
@@ -304,12 +306,13 @@ class NumberColumn(ColumnReader):
 
     def readings(self, text: str) -> tuple[Any, Any]:
         first, second = read_number(text)
-        if self.is_whole and self.favours_point and "," not in text and self.given_way != 1:
+        if self.is_whole and self.hints.favours_point and "," not in text and self.given_way != 1:
             second = first if first is not None else second
         return self.fit(first), self.fit(second)
 
     def suggests_first_way(self, text: str) -> bool:
-        return suggests_point(text, self.favours_point)
+        """$1,234 has a thousands comma, and 1.234 in a comma-separated file has a decimal point."""
+        return text.lstrip("-( ").startswith(("$", "£")) if "," in text else self.hints.favours_point
 
     def fit(self, number: Decimal | None) -> Decimal | float | int | None:
         """The number in the column's type, or None if that cannot hold it."""
@@ -326,10 +329,7 @@ class NumberColumn(ColumnReader):
         return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
 
 
-def new_column(field: Field, layout: Layout, way: int | None, favours_point: bool, is_utc: bool) -> ColumnReader:
-    if field.is_number:
-        return NumberColumn(field, layout, way, favours_point)
-    if field.is_date:
-        return DateColumn(field, layout, way, favours_point, is_utc)
-    kind = BooleanColumn if field.type == "BOOLEAN" else ProseColumn if field.prose else ColumnReader
-    return kind(field, layout, way, favours_point)
+def reader_class(field: Field) -> type[ColumnReader]:
+    if field.is_number or field.is_date:
+        return NumberColumn if field.is_number else DateColumn
+    return BooleanColumn if field.type == "BOOLEAN" else ColumnReader

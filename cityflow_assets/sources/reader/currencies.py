@@ -10,7 +10,7 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, currency_clash
 from cityflow_assets.sources.reader.table import NULLS
 
-# What each sign can stand for. It is the first, unless the row or the setting names another.
+# The currencies that use each sign. It means the first, unless the row or the setting names another of them.
 SIGNS = {
     "$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP",
     "¥": "JPY CNY",
@@ -26,7 +26,7 @@ _NOT_A_MARK = r"[eE][-+]?\p{Nd}|[^\pL\p{Sc}]"
 
 
 class Currencies:
-    """Follows the currencies of one file's number columns."""
+    """Records which currencies each number column of one file holds."""
 
     def __init__(self, layout: Layout, file_name: str) -> None:
         self.layout, self.file_name = layout, file_name
@@ -40,9 +40,10 @@ class Currencies:
         return next(found, None) if self.layout.currency_field else None
 
     def others(self, column: str, text: pa.Array, named: pa.Array, lines: pa.Array) -> pa.Array:
-        """Why each row is not counted, if it is not in the chosen currency. With none chosen, two are refused.
+        """Why each row is not counted, if it is not in the currency that the settings choose.
 
-        `text` is a number as it is written, and `named` the row's currency column; null says nothing.
+        If they choose none, a second currency refuses the file. `text` has the numbers as written, and `named` the
+        currency column. A row that is null in both counts.
         """
         marks = pc.replace_substring_regex(text, _NOT_A_MARK, "")
         pairs = pc.binary_join_element_wise(marks.fill_null(""), named.fill_null(""), "\t")

@@ -57,7 +57,7 @@ DEFAULT_ZONING = Zoning()
 
 
 def read_moment(text: str, zoning: Zoning = DEFAULT_ZONING) -> Readings:
-    """The moment if the day comes first, and if the month does. None is no such reading."""
+    """The moment if the day comes first, and if the month does. Each is None if that reading is impossible."""
     text = text.lower()
     if compact := _COMPACT.fullmatch(text):
         text = compact.expand(r"\1-\2-\3 \4:\5:\6\7" if compact[4] else r"\1-\2-\3")
@@ -71,13 +71,13 @@ def read_moment(text: str, zoning: Zoning = DEFAULT_ZONING) -> Readings:
 
 
 def is_recent_date(text: str) -> bool:
-    """Five digits are likelier a postcode than a spreadsheet's day, and a day before 2000 is likelier a birthday."""
+    """Whether it is a day from 2000 to tomorrow, unlike most birthdays. Five digits are taken for a postcode."""
     moments = () if len(text.partition(".")[0]) == 5 and text[:5].isdigit() else read_moment(text[:100])
     return any(moment and moment.year >= 2000 and moment.date() <= today() + ONE_DAY for moment in moments)
 
 
 def day_of_midnight(text: str, is_utc: bool) -> str | None:
-    """The day, if this is how programs save one as an instant: a midnight with a zone, or UTC's in Unix time."""
+    """The day of a midnight that has a zone, or of a Unix time at midnight in UTC. None for any other text."""
     if _UNIX_TIME.fullmatch(text):
         days, seconds = divmod(int(text) / (1000 if len(text) > 10 else 1), 86_400)
         return None if seconds else f"{datetime(1970, 1, 1) + timedelta(days):%Y-%m-%d}"
@@ -133,17 +133,10 @@ def _at(day: datetime, clock: re.Match[str], zoning: Zoning) -> datetime | None:
     hour = int(clock["hour"])
     if clock["half"] and hour <= 12:
         hour = hour % 12 + 12 * (clock["half"] == "p")
+    minute, second = int(clock["minute"] or 0), int(clock["second"] or 0)
     microsecond = int((clock["fraction"] or "")[:6].ljust(6, "0"))
     try:
-        moment = datetime(
-            day.year,
-            day.month,
-            day.day,
-            hour,
-            int(clock["minute"] or 0),
-            int(clock["second"] or 0),
-            microsecond,
-        )
+        moment = day.replace(hour=hour, minute=minute, second=second, microsecond=microsecond)
         if clock["sign"]:
             offset = timedelta(hours=int(clock["zone_hour"]), minutes=int(clock["zone_minute"] or 0))
             return zoning.wall_clock(moment, offset if clock["sign"] == "+" else -offset, clock["name"] == " utc")

@@ -1,11 +1,11 @@
-"""CSV and its kin. Arrow parses each block of regular lines; any other block is read row by row."""
+"""CSV, TSV and the like. Arrow parses a block in which each line is one whole row; other blocks go row by row."""
 
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import mode
 
@@ -17,7 +17,7 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header
 from cityflow_assets.sources.reader.layout import Layout, excerpt
 from cityflow_assets.sources.reader.matching import fields_named
-from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, counting, tidy
+from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, tidy
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 from cityflow_assets.sources.reader.totals import LABEL_WORD
 
@@ -39,7 +39,7 @@ def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[SourceTabl
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """The opening rows, forgiving misplaced quotes, and how many lines come before each."""
+    """The opening rows, and how many lines come before each. A misplaced quote is no error here."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, lines_before = [], [0]
     for row in islice(reader, HEADER_SEARCH_ROWS):
@@ -80,7 +80,7 @@ class _Parser:
         self.expected = "the header has" if layout.header else "the layout has"
         self.width = len(self.header.cells)
         self.named_width = max(i + 1 for i, cell in enumerate(self.header.cells) if cell.strip())
-        # Rows with a split number would hide how wide the others are.
+        # A row with an unquoted 1,234.50 has a field too many, so it must not count towards the usual width.
         rows = [row for row in rows if len(row) >= min(2, self.named_width) and not self.split_numbers(row)]
         rows = rows or [[""] * self.width]
         self.usual_width = mode(map(len, rows))
@@ -130,20 +130,20 @@ class _Parser:
         if self.has_empty_or_header_row(cells):
             return None
         self.lines.number += count
-        lines = counting(self.lines.number - count + 1, count)
+        lines = pa.arange(self.lines.number - count + 1, self.lines.number + 1)
         whole = pa.array([data]).view(pa.string())
         has_label = pc.match_substring_regex(whole, LABEL_WORD).true_count
         whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
         return TextBatch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
     def has_odd_quotes(self, block: str) -> bool:
-        """Arrow would take a quote that follows a space for part of the text, and knows no backslash before one."""
+        """Whether a quote follows a space or a backslash. Arrow would misread both."""
         return block.startswith(' "') or any(odd in block for odd in ('\n "', f'{self.separator} "', '  "', '\\"'))
 
     def has_empty_or_header_row(self, cells: dict[str, pa.Array]) -> bool:
         columns, spellings = list(cells.values()), pa.array(self.header.spellings)
         figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_positions)
-        # Figures sort before letters, which spares most blocks the search for a header's names.
+        # Digits sort before letters, so a number or date column whose largest value is below "A" holds no header.
         has_no_names = any(not each.null_count and pc.max(each).as_py() < "A" for each in figures)
         if not has_no_names and any(pc.is_in(pc.ascii_lower(each), spellings).true_count for each in columns[:2]):
             return True
@@ -173,17 +173,14 @@ class _Parser:
                 f"{self.lines.name} has {excerpt(numbers[0])} on line {line} without quotes, so its comma shifts the "
                 "fields after it; save the file without thousands commas, or with quotes around such numbers."
             )
-        if self.named_width <= count <= self.width:
+        # Surplus fields may be empty, unless an unquoted comma has pushed a value into a last column that is not used.
+        pushed = count > max(self.width, self.usual_width) and self.usually_ends_empty and cells[self.width - 1].strip()
+        if count >= self.named_width and not pushed and not "".join(cells[self.width :]).strip():
             return None
-        if count > self.width and not "".join(cells[self.width :]).strip():
-            # An unquoted comma pushes a value into a last column that other rows leave empty.
-            pushed = count > self.usual_width and self.usually_ends_empty and cells[self.width - 1].strip()
-            if not pushed:
-                return None
         return f"{count} field{'s' * (count != 1)} where {self.expected} {self.width}"
 
     def split_numbers(self, cells: Sequence[str]) -> list[str]:
-        """Neighbouring cells that could be one number. Two whole ones count only where money is read."""
+        """Neighbouring cells that could be one number: 1,234.50 in any column, and 1,234 in a column of decimals."""
         if self.separator != ",":
             return []
         return [
@@ -212,26 +209,24 @@ class _Parser:
         if '"' not in first:
             return first.rstrip("\n").split(self.separator), texts
         if '\\"' in first:
-            # A backslash is text, unless only as an escape it gives a whole row.
+            # A backslash is plain text. It escapes the quote only if the row otherwise has the wrong width.
             for spelling in (first, re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), first)):
                 with suppress(csv.Error):
                     if len(cells := self.parse([spelling])) == width:
                         return cells, texts
         start = self.lines.number
-        ran_on = False
 
         def record_lines() -> Iterator[str]:
-            nonlocal ran_on
             yield first
-            ran_on = True
-            for text in self.lines:
+            # The empty text stands for the end of the file, so `texts` grows whenever a quote outlasts its line.
+            for text in chain(self.lines, [""]):
                 texts.append(text)
                 yield text
 
         try:
             return self.parse(record_lines()), texts
         except csv.Error as error:
-            if ran_on:
+            if len(texts) > 1:
                 raise self.unclosed_quote(start) from error
             return _first_rows([first.rstrip("\n")], self.separator)[0][0], texts
 

@@ -12,8 +12,7 @@ from cityflow_assets.sources.reader.text import Lines, open_text
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     match = by_position(layout)
     with open_text(path, name) as file:
-        batches = batched(_rows(Lines(file, name), layout), match)
-        yield SourceTable(name, batches, match, favours_point=True, encoding=file.encoding)
+        yield SourceTable(name, batched(_rows(Lines(file, name), layout), match), match, encoding=file.encoding)
 
 
 def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:
@@ -27,18 +26,11 @@ def _rows(lines: Lines, layout: Layout) -> Iterator[Row]:
         if not text.strip("\x1a") or text in headings:
             continue
         cells = [text[span] for span in spans]
-        if in_heading and (fields_named(cells, layout) or _is_rule(text) or _is_title(text, headings)):
+        is_underline = in_heading and not text.strip("-=+| ")
+        is_first_without_digits = in_heading and not headings and not any(map(str.isdigit, text))
+        if in_heading and (fields_named(cells, layout) or is_underline or is_first_without_digits):
             headings.add(text)
             continue
         in_heading = False
         problem = f"the line ends after {len(text)} characters" if len(text) < shortest else None
         yield lines.number, cells, problem, "\t".join(cells)
-
-
-def _is_rule(text: str) -> bool:
-    return not text.strip("-=+| ")
-
-
-def _is_title(text: str, headings: set[str]) -> bool:
-    """A first line with no digit is the header, even if its names are not the fields'."""
-    return not headings and not any(map(str.isdigit, text))

@@ -19,9 +19,9 @@ class Header:
         self.match = match_table(cells, layout, name) if layout.header else by_position(layout)
         self._place(cells)
         aliases = (alias for field in layout.fields for alias in field.headers)
+        # A row with none of these cells cannot be a header.
         self.spellings = {*self._names, *(alias.lower().replace("_", " ") for alias in aliases)}
-        """Cells that could be part of a header."""
-        # Sorting a file moves its header down. In two columns, a title such as "Rows,5" also looks like data.
+        # Sorting a file moves its header down. With two columns, allow two titles such as "Rows,5" that look like data.
         if sum(map(self._looks_like_data, above)) > (2 if len(self._names) < 3 else 0):
             raise BadData(f"{name} has rows of data above its header; move the header to the top.")
 
@@ -29,8 +29,7 @@ class Header:
         self.cells, self._names = cells, _plain(cells)
         spelled = list(map(_spelling, cells))
         self.positions = {each: spelled.index(name) if (name := _spelling(each)) else 0 for each in self.match.wanted}
-        matched = ((field, self.match.headers.get(field.name)) for field in self.layout.fields)
-        places = [(field, self.positions[headers[0]]) for field, headers in matched if headers]
+        places = [(field, self.positions[self.match.headers[field.name][0]]) for field in self.match.fields.values()]
         self.figure_positions = [place for field, place in places if field.is_number or field.is_date]
         self.fraction_positions = [place for field, place in places if field.type.startswith(("DECIMAL", "DOUBLE"))]
         self._needed_positions = [place for field, place in places if field.needs_header]
@@ -45,7 +44,7 @@ class Header:
         return self.has_figures(row, STARTS_WITH_FIGURE) and all(row[place].strip() for place in self._needed_positions)
 
     def is_data(self, cells: Sequence[str], line: int) -> bool:
-        """False for an empty row, and for the header of an export pasted below, whose order then holds."""
+        """False for an empty row or a repeated header. Rows after a repeated header are read in its column order."""
         if any(cells[place][:1].isdigit() for place in self.figure_positions if place < len(cells)):
             return True
         if self.spellings.isdisjoint(map(_spelling, cells)):
@@ -67,6 +66,7 @@ def _spelling(cell: str) -> str:
 
 
 def _plain(cells: Sequence[str]) -> list[str]:
+    """The names in a row, without its empty cells."""
     return list(filter(None, map(_spelling, cells)))
 
 
@@ -75,12 +75,12 @@ def has_needed(named: set[str], layout: Layout) -> bool:
 
 
 def is_header(named: set[str], layout: Layout) -> bool:
-    """One name alone may be a label in a title, such as "Date:"."""
+    """A header names the required fields, and at least two fields, as a title such as "Date:" may name one."""
     return has_needed(named, layout) and len(named) >= min(2, len(layout.fields))
 
 
 def find_header(rows: Sequence[Sequence[str]], layout: Layout) -> int:
-    """The first row that names the required fields; failing that, the likeliest, for the error to show."""
+    """The index of the first row that is a header. If none is, that of the closest, whose cells the error lists."""
     ranks: list[tuple[bool, int, int]] = []
     for cells in rows:
         if is_header(named := fields_named(cells, layout), layout):

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import is_recent_date
+from cityflow_assets.sources.reader.header import has_needed
 from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, require_columns
 from cityflow_assets.sources.reader.matching import Match, match_headers
 from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, cell_text
@@ -19,7 +20,7 @@ MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
 BATCH_ITEMS = 8192
 MOST_ENVELOPE_DATES = 5
-# An empty list shows no fields, so only its name tells an empty page of results from an error message.
+# An empty list under one of these keys is a file with no rows. Under another, such as "errors", it is not.
 LIST_NAMES = {"data", "events", "items", "orders", "recipes", "records", "results", "rows"}
 
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
@@ -34,31 +35,28 @@ Item = tuple[int, Any, str | None]
 def read_json(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     objects = _Objects(layout, name)
     with open_text(path, name) as file:
-        items = _line_items(Lines(file, name)) if _is_json_lines(file, name) else _document_items(file, objects)
-        yield SourceTable(name, objects.batches(items), has_totals=False, favours_point=True, encoding=file.encoding)
+        yield SourceTable(name, objects.batches(file), has_totals=False, encoding=file.encoding)
 
 
-def _is_json_lines(file: TextIO, name: str) -> bool:
+def _is_json_lines(file: TextIO) -> bool:
     head = list(islice(filter(str.strip, file.read(MAX_LINE_CHARS).split("\n", 100)[:100]), 20))
     file.seek(0)
     if not head or head[0].strip() == "{" or head[0].lstrip().startswith("["):
         return False
-    return len(head) > 1 and any(isinstance(_parse_line(line, name), dict) for line in head if line[0] == "{")
+    return len(head) > 1 and any(isinstance(_parse_line(line), dict) for line in head if line[0] == "{")
 
 
-def _parse_line(line: str, name: str) -> Any:
+def _parse_line(line: str) -> Any:
     """The line's value, or the error that it gave."""
     try:
         return DECODER.decode(line.strip().removesuffix(","))
     except (ValueError, ArithmeticError) as error:
         return error
-    except RecursionError:
-        raise _too_deep(name) from None
 
 
 def _line_items(lines: Lines) -> Iterator[Item]:
     for line in filter(str.strip, lines):
-        value = _parse_line(line, lines.name)
+        value = _parse_line(line)
         problem = f"line: {excerpt(line.strip())} is not valid JSON" if isinstance(value, Exception) else None
         yield lines.number, value, problem
 
@@ -76,12 +74,10 @@ def _document_items(file: TextIO, objects: "_Objects") -> Iterator[Item]:
             yield number, value, None
     except (ValueError, ArithmeticError) as error:
         raise BadData(f"{name} is truncated or is not valid JSON ({error}).") from error
-    except RecursionError:
-        raise _too_deep(name) from None
 
 
 def _values(text: str, objects: "_Objects") -> Iterator[Any]:
-    """Top-level values, and the items of top-level arrays one by one, so that they are never all held."""
+    """Top-level values, and the items of top-level arrays one by one, so that only one is in memory at a time."""
 
     def skip_space(position: int) -> int:
         return SPACE.match(text, position).end()  # type: ignore[union-attr]
@@ -110,15 +106,24 @@ class _Objects:
 
     def __init__(self, layout: Layout, name: str) -> None:
         self.layout, self.name = layout, name
-        # An object is no store or user, so for a required field only the values within it are headers.
+        # {"user": {"id": 7}} supplies user.id, not user. Only an optional or prose field takes a whole object as text.
         whole = (field for field in layout.fields if field.prose or not field.required)
         self.object_keys = {header_key(name) for field in whole if field.type == "VARCHAR" for name in field.headers}
 
-    def batches(self, items: Iterator[Item]) -> Iterator[TextBatch]:
+    def items(self, file: TextIO) -> Iterator[Item]:
+        """Each item, with its cells in place of its value."""
+        try:
+            values = _line_items(Lines(file, self.name)) if _is_json_lines(file) else _document_items(file, self)
+            yield from ((line, self.cells(value), problem) for line, value, problem in values)
+        except RecursionError:
+            raise BadData(f"{self.name} nests JSON values more than the limit of {MAX_NESTING} deep.") from None
+
+    def batches(self, file: TextIO) -> Iterator[TextBatch]:
+        items = self.items(file)
         found: set[str] = set()
         all_headers: dict[str, None] = {}
         has_items, broken = False, ""
-        while chunk := [(line, self.cells(item), problem) for line, item, problem in islice(items, BATCH_ITEMS)]:
+        while chunk := list(islice(items, BATCH_ITEMS)):
             has_items = True
             broken = broken or next((f" Line {line} is not valid JSON." for line, _, problem in chunk if problem), "")
             headers = dict.fromkeys(chain.from_iterable(cells or () for _, cells, _ in chunk))
@@ -133,8 +138,7 @@ class _Objects:
             raise BadData(f"{error}{broken}") from None
 
     def rows(self, chunk: list[Item], match: Match) -> Iterator[Row]:
-        fields = {header: field for field in self.layout.fields for header in match.headers.get(field.name, ())}
-        wanted = [(header, fields.get(header)) for header in match.wanted]
+        wanted = [(header, match.fields.get(header)) for header in match.wanted]
         for line, cells, problem in chunk:
             if cells is None:
                 yield line, [None] * len(wanted), problem or "the item is not a JSON object", None
@@ -147,8 +151,7 @@ class _Objects:
             return None
         if NESTED.isdisjoint(map(type, item.values())):
             return item
-        if _is_too_deep(item):
-            raise _too_deep(self.name)
+        _limit_depth(item)
         return self.flattened(item, "")
 
     def flattened(self, item: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -163,10 +166,10 @@ class _Objects:
     def are_rows(self, values: Iterable[Any]) -> bool:
         headers = [header for value in islice(values, 100) for header in self.cells(value) or ()]
         match = match_headers(list(dict.fromkeys(headers)), self.layout, is_sparse=True)
-        return bool(match.headers) and all(f.name in match.supplied for f in self.layout.fields if f.needs_header)
+        return bool(match.headers) and has_needed(match.supplied, self.layout)
 
     def unwrapped(self, document: dict[str, Any]) -> list[Any]:
-        """The rows of a lone object: itself, the list for which it is the envelope, or its values."""
+        """The rows of a top-level object: itself, a list in it such as "data", or its values if it is keyed by id."""
         cells = self.cells(document) or {}
         lists = {path: value for path, value in cells.items() if isinstance(value, list)}
         dates = _dates_among(cells)
@@ -182,7 +185,7 @@ class _Objects:
             keyed = [_enveloped([row], _dates_among({"key": key}))[0] for key, row in document.items()]
             if self.are_rows(keyed):
                 return keyed
-        # Not rows as they stand, but these are what the error should list the keys of.
+        # Nothing has the required fields. Return the likeliest rows, so that the error lists their keys.
         named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
         return max(named, key=len, default=[document])
 
@@ -193,7 +196,7 @@ def _dates_among(cells: dict[str, Any]) -> dict[str, Any]:
 
 
 def _enveloped(rows: list[Any], dates: dict[str, Any]) -> list[Any]:
-    """Gives each row the dates that surround it, which may be its only ones."""
+    """Copies the outer object's dates into each row, under "envelope", as the rows may have no date of their own."""
     return [{"envelope": dates} | row if dates and isinstance(row, dict) else row for row in rows]
 
 
@@ -208,12 +211,9 @@ def _text(value: Any, field: Field | None) -> str | None:
     return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
 
 
-def _is_too_deep(value: list | dict, depth: int = 1) -> bool:
+def _limit_depth(value: list | dict, depth: int = 1) -> None:
+    if depth > MAX_NESTING:
+        raise RecursionError
     for part in value.values() if isinstance(value, dict) else value:
-        if isinstance(part, (list, dict)) and (depth == MAX_NESTING or _is_too_deep(part, depth + 1)):
-            return True
-    return False
-
-
-def _too_deep(name: str) -> BadData:
-    return BadData(f"{name} nests JSON values more than the limit of {MAX_NESTING} deep.")
+        if isinstance(part, (list, dict)):
+            _limit_depth(part, depth + 1)

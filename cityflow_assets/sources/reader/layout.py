@@ -17,7 +17,7 @@ DECIMAL_MARKS = (".", ",")
 TRACE_COLUMNS = ("source_member", "source_row", "source_line", "problem")
 TYPES = ("VARCHAR", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "BOOLEAN")
 NOT_COUNTED = "not counted: "
-"""Starts the `problem` of a sound line that is left out on purpose, such as a failed payment."""
+"""Starts the `problem` of a readable line that is left out on purpose, such as a failed payment."""
 MOST_LISTED = 100
 
 
@@ -31,9 +31,9 @@ class Field:
     required: bool = False
     span: tuple[int, int] | None = None
     header: str | None = None  # The only header that holds it, in place of its name and aliases.
-    default: str | None = None  # The text of rows that have none.
+    default: str | None = None  # The value, as text, of rows that have none.
     default_setting: str | None = None  # The setting with which a user gives the default.
-    vague_name: bool = False  # A header with its very name may mean something else, so it is no surer than an alias.
+    vague_name: bool = False  # If a file has both its name and an alias as headers, their values must agree.
     prose: bool = False  # Lists and objects become text for people to read.
 
     def __post_init__(self) -> None:
@@ -102,7 +102,7 @@ class Layout:
 
     @property
     def sought(self) -> Sequence[Field]:
-        """The fields for which headers are sought."""
+        """The fields to read: those that are kept, and the currency."""
         is_extra = self.currency_field and all(field.name != self.currency_field.name for field in self.fields)
         return [*self.fields, self.currency_field] if self.currency_field and is_extra else self.fields
 
@@ -114,7 +114,7 @@ class Layout:
 
 @lru_cache(maxsize=4096)
 def header_key(header: str) -> str:
-    """A header less its case, padding and punctuation. `%` stays, as `Sales %` is not `Sales`."""
+    """A header without its case, padding and punctuation. `%` stays, as `Sales %` is not `Sales`."""
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", header).casefold())
 
 

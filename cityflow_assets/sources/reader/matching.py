@@ -22,9 +22,11 @@ INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 @dataclass(frozen=True)
 class Match:
     headers: dict[str, list[str]]
-    """By field. A row takes its value from the first that has one."""
-    loosely_matched: set[str] = field(default_factory=set)
-    """The fields whose headers may mean different things, and so must agree."""
+    """By field, its headers. A row takes its value from the first header under which it has one."""
+    fields: dict[str, Field]
+    """By header, the field that it holds."""
+    must_agree: set[str] = field(default_factory=set)
+    """Fields with several headers that may mean different things, such as Amount and Total."""
     export: KnownExport | None = None
     skips: list[tuple[list[str], Skip]] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
@@ -44,7 +46,7 @@ class Match:
 
 
 def by_position(layout: Layout) -> Match:
-    return Match({field.name: [field.name] for field in layout.fields})
+    return Match({field.name: [field.name] for field in layout.fields}, {f.name: f for f in layout.fields})
 
 
 def match_table(headers: Sequence[str], layout: Layout, name: str) -> Match:
@@ -57,10 +59,10 @@ def match_table(headers: Sequence[str], layout: Layout, name: str) -> Match:
 
 
 def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = False) -> Match:
-    """In a sparse table, such as JSON's, each row has only some of the headers."""
+    """`is_sparse` is for JSON, where each row may have other keys, so every header that fits a field is read."""
     keys = set(map(header_key, headers))
     export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
-    chosen, loosely_matched = {}, set()
+    chosen, must_agree = {}, set()
     for each in layout.sought:
         names = export.columns.get(each.name) if export else None
         found = headers_among(headers, _spellings(each))
@@ -69,17 +71,17 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
         elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
             found = found if is_sparse else found[:1]
         elif len(found) > 1:
-            loosely_matched.add(each.name)
+            must_agree.add(each.name)
         if found:
             chosen[each.name] = found
     conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
     skips = [(found, skip) for found, skip in conditions if found]
-    taken = {header for found in chosen.values() for header in found}
-    # Only the first column goes without a header for a reason: it is an index, perhaps of days.
-    others = [header for place, header in enumerate(headers) if header not in taken and (header.strip() or not place)]
+    fields = {header: each for each in layout.sought for header in chosen.get(each.name, ())}
+    # A column without a header is ignored, unless it is the first: pandas saves its index there, which may be dates.
+    others = [header for at, header in enumerate(headers) if header not in fields and (header.strip() or not at)]
     unknown = [header for header in others if not INDEX_HEADER.fullmatch(header_key(header))]
     lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
-    return Match(chosen, loosely_matched, export, skips, unknown, others if lacks_date else [])
+    return Match(chosen, fields, must_agree, export, skips, unknown, others if lacks_date else [])
 
 
 def _listed(names: str | list[str]) -> list[str]:
@@ -88,10 +90,6 @@ def _listed(names: str | list[str]) -> list[str]:
 
 def _spellings(field: Field) -> list[str]:
     return [*field.headers, *(f"{name} UTC" for name in field.headers if field.is_date)]
-
-
-def says_utc(header: str) -> bool:
-    return header_key(header).endswith("utc")
 
 
 def fields_named(cells: Sequence[str], layout: Layout) -> set[str]:

@@ -17,7 +17,7 @@ _TYPOGRAPHY = str.maketrans("\u2212\u2013\u2014\u2019", "---'")
 
 
 def _grammar(mark: str, group: str) -> re.Pattern[str]:
-    """Groups of three, or of two and then three as in India."""
+    """A number with this decimal mark, whose digits may be grouped as in 1,234,567 or India's 12,34,567."""
     grouped = rf"[1-9]\d{{0,2}}(?:[{group}' ]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
     return re.compile(rf"(?=.*\d)({grouped}|\d*)(?:[{mark}](\d*))?")
 
@@ -26,7 +26,7 @@ _GRAMMARS = (_grammar(".", ","), _grammar(",", "."))
 
 
 def read_number(text: str) -> tuple[Decimal | None, Decimal | None]:
-    """The value if the decimal mark is a point, and if it is a comma. None is no such reading."""
+    """The value if the decimal mark is a point, and if it is a comma. Each is None if that reading is impossible."""
     # Exports put an apostrophe before a minus, so that a spreadsheet sees no formula.
     text = text.translate(_TYPOGRAPHY).removeprefix("'")
     amount = _AMOUNT.fullmatch(text)
@@ -42,10 +42,3 @@ def read_number(text: str) -> tuple[Decimal | None, Decimal | None]:
         return Decimal(f"{sign}0{whole}.{parts[2] or ''}{amount['exponent'] or ''}")
 
     return reading(_GRAMMARS[0]), reading(_GRAMMARS[1])
-
-
-def suggests_point(text: str, format_favours_point: bool) -> bool:
-    """Whether a number with two readings is all but surely the first: $1,234, or 1.234 in a plain CSV."""
-    if "," in text:
-        return text.lstrip("-( ").startswith(("$", "£"))
-    return format_favours_point

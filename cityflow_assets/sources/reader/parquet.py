@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,23 +12,21 @@ import pyarrow.parquet as pq
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Layout
 from cityflow_assets.sources.reader.matching import Match, match_table
-from cityflow_assets.sources.reader.table import BATCH_ROWS, SourceTable, TextBatch, counting, tidy
+from cityflow_assets.sources.reader.table import BATCH_ROWS, SourceTable, TextBatch, tidy
 
 
 def read_parquet(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     with path.open("rb") as stream:
-        try:
+        with _refusing_damage(name):
             file = pq.ParquetFile(stream, pre_buffer=False)
             headers = _flattened(file.schema_arrow.empty_table()).column_names
-        except (pa.ArrowException, OSError) as error:
-            raise _corrupt(name) from error
         match = match_table(headers, layout, name)
-        yield SourceTable(name, _batches(file, match, name), match, has_totals=False, favours_point=True)
+        yield SourceTable(name, _batches(file, match, name), match, has_totals=False)
 
 
 def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[TextBatch]:
     row = 1
-    try:
+    with _refusing_damage(name):
         for batch in file.iter_batches(BATCH_ROWS, columns=match.wanted):
             columns, count = _flattened(pa.table(batch)), len(batch)
             cells = {}
@@ -40,10 +39,8 @@ def _batches(file: pq.ParquetFile, match: Match, name: str) -> Iterator[TextBatc
                         cause = f"a column {header} of type {values.type}, which cannot be read as text"
                         raise BadData(f"{name} has {cause}.") from error
                     cells[header] = pa.nulls(count, pa.string())
-            yield TextBatch(match, cells, counting(row, count), pa.nulls(count, pa.string()))
+            yield TextBatch(match, cells, pa.arange(row, row + count), pa.nulls(count, pa.string()))
             row += count
-    except (pa.ArrowException, OSError) as error:
-        raise _corrupt(name) from error
 
 
 def _flattened(table: pa.Table) -> pa.Table:
@@ -69,5 +66,9 @@ def _plain(values: pa.Array) -> pa.Array:
     return tidy(values.cast(pa.string()))
 
 
-def _corrupt(name: str) -> BadData:
-    return BadData(f"{name} is truncated, corrupt or not a Parquet file.")
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise BadData(f"{name} is truncated, corrupt or not a Parquet file.") from error

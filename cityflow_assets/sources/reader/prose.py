@@ -24,7 +24,7 @@ def _lines(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(filter(None, map(_entry, value)))
     if isinstance(value, dict):
-        # Its keys are content, as in {"flour": "2 cups"}.
+        # The keys are kept: {"flour": "2 cups"} becomes "flour: 2 cups".
         return "\n".join(f"{key}:{_space_before(part)}{_entry(part)}" for key, part in value.items())
     return cell_text(value).strip()
 
@@ -35,7 +35,7 @@ def _entry(value: Any) -> str:
         return _lines(value)
     parts = {str(key).lower(): part for key, part in value.items() if _is_content(str(key).lower(), part)}
     leading = [key for key in LEADING_KEYS if key in parts]
-    # Beside a quantity, "text" may be just the name.
+    # "original" holds the whole line. So does "text", unless there is a quantity: then it may be only the name.
     if whole := parts.get("original") or (not leading and parts.get("text")):
         return _entry(whole)
     ordered = [parts[key] for key in dict.fromkeys([*leading, *parts])]

@@ -1,4 +1,4 @@
-"""An export with a line for each item may repeat its `Order Total` on every one. That counts once."""
+"""An export with a line for each item may repeat its `Order Total` on every line. Only the first is counted."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +8,7 @@ from cityflow_assets.sources.reader.table import NO_TEXT, TextBatch
 
 
 class RepeatedTotals:
-    """Follows one table. A header `X Total` is the total of the rows that share the field `x_id`."""
+    """Remembers one table's rows. A header `X Total` is the total of the rows that share the field `x_id`."""
 
     def __init__(self, layout: Layout) -> None:
         self.fields = layout.fields
@@ -19,7 +19,7 @@ class RepeatedTotals:
         headers = batch.match.headers.get(field.name, [])
         things = (each.name.removesuffix("_id") for each in self.fields if each.name.endswith("_id"))
         thing = next((each for each in things if headers and all(_is_total_of(each, one) for one in headers)), None)
-        # Where other numbers are read, a line must count for their sake.
+        # With a second number column, leaving the line out would lose that number too.
         if not thing or sum(each.is_number for each in self.fields) > 1:
             return None
         texts = (values[each.name].cast(pa.string()).fill_null("") for each in self.fields)

@@ -1,4 +1,4 @@
-"""Two headers that could hold the same field, such as Amount and Total. Only their values can settle it."""
+"""Two headers that could hold the same field, such as Amount and Total. Their values must agree."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,4 +1,4 @@
-"""What calamine does not tell of a workbook, or not before it has filled the memory: read from the file's XML."""
+"""Reads from a workbook's XML what calamine does not report, and each sheet's size before calamine loads it."""
 
 import posixpath
 import re
@@ -25,7 +25,7 @@ class SheetSurvey:
     rows: int = 0
     columns: int = 0
     unsaved: list[Cell] = field(default_factory=list)  # Formulas with no saved value.
-    merged: list[tuple[Cell, Cell]] | None = None  # None where calamine can tell.
+    merged: list[tuple[Cell, Cell]] | None = None  # Only for ODS; calamine reports those of the other formats.
 
 
 def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
@@ -45,7 +45,7 @@ def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
 
 
 def _survey_xlsx(xml: IO[bytes]) -> SheetSurvey:
-    """With patterns, since an XML parser would take longer than all the rest of the reading."""
+    """Uses regular expressions, since an XML parser would take longer than all the rest of the reading."""
     survey, prefix = SheetSurvey(), b""
     for piece in _whole_rows(xml):
         if start := re.search(rb"<(\w+:)sheetData", piece[: piece.find(b"sheetData") + 9]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,40 +20,33 @@ from cityflow_assets.sources.reader.fixed_width import read_fixed_width
 from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.sources.reader.parquet import read_parquet
-from cityflow_assets.sources.reader.table import SourceTable, counting
+from cityflow_assets.sources.reader.table import SourceTable
 from cityflow_assets.sources.reader.table_typing import TableTyping, Ways
 from cityflow_assets.sources.reader.workbook import read_workbook
 
 T = TypeVar("T")
 
 READERS: dict[str, Callable[[Path, str, Layout], Iterator[SourceTable]]] = {
-    "csv": read_delimited,
-    "tsv": read_delimited,
-    "txt": read_delimited,
+    **dict.fromkeys(("csv", "tsv", "txt"), read_delimited),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), read_json),
+    **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), read_workbook),
     "fixed": read_fixed_width,
-    "json": read_json,
-    "jsonl": read_json,
-    "ndjson": read_json,
     "parquet": read_parquet,
-    "xlsx": read_workbook,
-    "xlsm": read_workbook,
-    "xls": read_workbook,
-    "ods": read_workbook,
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Staged:
     """What was read from a file."""
 
-    rows: int
-    found: list[str]  # The fields that the file has.
-    unknown_columns: list[str]
-    skipped_totals: int
-    skipped_parts: list[str]  # Sheets and archive members that were not read.
-    layouts: list[str]  # The known exports that it was read as.
-    currency: str | None
-    has_times: bool  # A date column seems to have times of day, whether or not its type keeps them.
+    rows: int = 0
+    found: list[str] = field(default_factory=list)  # The fields that the file has.
+    unknown_columns: list[str] = field(default_factory=list)
+    skipped_totals: int = 0
+    skipped_parts: list[str] = field(default_factory=list)  # Sheets and archive members that were not read.
+    layouts: list[str] = field(default_factory=list)  # The known exports that it was read as.
+    currency: str | None = None
+    has_times: bool = False  # A date column seems to have times of day, whether or not its type keeps them.
 
 
 def stage(path: Path, layout: Layout, target: Path) -> Staged:
@@ -62,14 +55,13 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
     with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         members = unpack(path, Path(scratch), layout.member)
         draft = Path(scratch, "draft")
-        reading = _Reading(path.name, layout, ways={})
-        _write(reading.batches(members), reading.schema, draft)
-        if reading.misread:
-            # Late rows overturned the date order or decimal mark that early rows were read with.
-            reading = _Reading(path.name, layout, reading.ways)
+        ways: dict[int, Ways] = {}
+        while True:
+            reading = _Reading(path.name, layout, ways)
             _write(reading.batches(members), reading.schema, draft)
-        draft.replace(target)
-    return reading.summary()
+            if not reading.misread:
+                draft.replace(target)
+                return reading.staged
 
 
 def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
@@ -86,7 +78,7 @@ def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> 
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes each item while the last is being used, so that parsing, typing and writing share the cores."""
+    """Fetches the next item in a thread while the caller uses this one, so parsing, typing and writing overlap."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -95,27 +87,16 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 class _Reading:
-    """One pass over a file. `ways` holds how each table's columns were found to be written."""
+    """One pass over a file. If late rows show that early ones were misread, `ways` tells the next pass how to read."""
 
     def __init__(self, file_name: str, layout: Layout, ways: dict[int, Ways]) -> None:
-        self.file_name = file_name
-        self.layout = layout
-        self.ways = ways
+        self.file_name, self.layout, self.ways = file_name, layout, ways
         trace = zip(TRACE_COLUMNS, (pa.string(), pa.int64(), pa.int64(), pa.string()), strict=True)
         self.schema = pa.schema([*((field.name, arrow_type(field)) for field in layout.fields), *trace])
-        self.tables_read = self.rows = self.skipped_totals = 0
-        self.found: set[str] = set()
-        self.unknown: list[str] = []
-        self.skipped_parts: list[str] = []
-        self.layouts: list[str] = []
+        self.staged = Staged()
+        self.tables_read = 0
         self.currencies = Currencies(layout, file_name)
-        self.misread = self.has_times = False
-
-    def summary(self) -> Staged:
-        found = [field.name for field in self.layout.fields if field.name in self.found]
-        unknown, skipped = list(dict.fromkeys(self.unknown)), list(dict.fromkeys(self.skipped_parts))
-        layouts, currency = list(dict.fromkeys(self.layouts)), self.currencies.only_one
-        return Staged(self.rows, found, unknown, self.skipped_totals, skipped, layouts, currency, self.has_times)
+        self.misread = False
 
     def batches(self, members: list[Member]) -> Iterator[pa.RecordBatch]:
         for member in self.data_members(members):
@@ -131,12 +112,12 @@ class _Reading:
                 raise BadData(f"{name} has a value that cannot be read ({error}).") from error
 
     def data_members(self, members: list[Member]) -> list[Member]:
-        """With no glob to go by, an archive's read-me and pictures are told from its data by name."""
+        """Without a glob, the members with a data suffix. A .txt may be a read-me, so it counts only if none has."""
         if self.layout.member or self.layout.format == "fixed":
             return members
         data = [member for member in members if member.suffix[1:] in READERS and member.suffix != ".txt"]
         data = data or [member for member in members if member.suffix == ".txt"] or members
-        self.skipped_parts += sorted(str(member.name) for member in set(members) - set(data))
+        self.staged.skipped_parts += sorted(str(member.name) for member in set(members) - set(data))
         return data
 
     def format_of(self, member: Member, name: str) -> str:
@@ -147,19 +128,21 @@ class _Reading:
         return format
 
     def table_batches(self, table: SourceTable, member: str) -> Iterator[pa.RecordBatch]:
+        staged = self.staged
         self.tables_read += 1
         typing = TableTyping(table, self.layout, self.ways.setdefault(self.tables_read, {}), self.currencies)
         for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):
             assert batch is not None
             *fields, lines, problems = typing.typed(batch, is_last=following is None)
             members = pa.repeat(pa.scalar(member or None, pa.string()), len(lines))
-            numbers = counting(self.rows + 1, len(lines))
-            self.rows += len(lines)
+            numbers = pa.arange(staged.rows + 1, staged.rows + 1 + len(lines))
+            staged.rows += len(lines)
             yield pa.record_batch([*fields, members, numbers, lines, problems], schema=self.schema)
         self.misread |= not typing.settle()
-        self.has_times |= any(column.has_times for column in typing.columns.values())
-        self.skipped_totals += typing.skipped_totals
-        self.found.update(typing.found)
-        self.unknown += typing.unknown
-        self.layouts += typing.layouts
-        self.skipped_parts += table.skipped_sheets
+        staged.found = [each.name for each in self.layout.fields if each.name in {*staged.found, *typing.found}]
+        staged.unknown_columns = list(dict.fromkeys([*staged.unknown_columns, *typing.unknown]))
+        staged.skipped_totals += typing.skipped_totals
+        staged.skipped_parts = list(dict.fromkeys([*staged.skipped_parts, *table.skipped_sheets]))
+        staged.layouts = list(dict.fromkeys([*staged.layouts, *typing.layouts]))
+        staged.currency = self.currencies.only_one
+        staged.has_times |= any(column.has_times for column in typing.columns.values())

@@ -22,7 +22,7 @@ Row = tuple[int, Sequence[str | None], str | None, str | None]
 
 @dataclass(frozen=True)
 class TextBatch:
-    """Rows of a table. Its cells go by header, and those of text have been through `tidy`."""
+    """Some rows of a table, as a column of cells for each header: tidied text, or Parquet's numbers and times."""
 
     match: Match
     cells: dict[str, pa.Array]
@@ -33,7 +33,7 @@ class TextBatch:
 
 @dataclass
 class SourceTable:
-    """A file or a sheet. JSON names its columns as it goes, so it has no `match` but those of its batches."""
+    """A file or a sheet. JSON has no header row, so its `match` is None and each batch has its own."""
 
     name: str
     batches: Iterable[TextBatch]
@@ -41,12 +41,12 @@ class SourceTable:
     sheet: str | None = None
     skipped_sheets: list[str] = field(default_factory=list)
     has_totals: bool = True  # Whether the format is one in which people add a totals row.
-    favours_point: bool = False  # Whether the format itself suggests that 1.234 is a little over one.
+    favours_point: bool = True  # Whether, in this format, the point of 1.234 is taken for a decimal mark.
     encoding: str | None = None
 
 
 def cell_text(value: object, as_number: bool = False) -> str:
-    """A typed cell as text. For a number column 1.234 becomes 1234E-3, which no decimal mark can bend."""
+    """A typed cell as text. For a number column 1.234 becomes 1234E-3, which reads alike with either decimal mark."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -64,8 +64,8 @@ def cell_text(value: object, as_number: bool = False) -> str:
 
 
 def tidy(text: pa.Array) -> pa.Array:
-    """Trims text, gives equal-looking text equal bytes, and makes empty text null."""
-    # The lowest and highest byte show at a glance that most columns need neither step.
+    """Trims text, composes its accents, makes its spaces plain, and makes empty text null."""
+    # Most columns are ASCII without spaces. Their lowest and highest byte show that, which saves the slow steps.
     data = text.buffers()[2] or pa.py_buffer(b"")
     extremes = pc.min_max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py()
     is_ascii = (extremes["max"] or 0) < 128
@@ -91,5 +91,6 @@ def batched(rows: Iterator[Row], match: Match) -> Iterator[TextBatch]:
         )
 
 
-def counting(start: int, length: int) -> pa.Array:
-    return pa.arange(start, start + length)
+def among(rows: list[int], count: int) -> pa.Array:
+    """A mask of `count` rows that is true at `rows`."""
+    return pc.is_in(pa.arange(0, count), pa.array(rows, pa.int64()))

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import Skip
-from cityflow_assets.sources.reader.columns import ColumnReader, arrow_type, new_column
+from cityflow_assets.sources.reader.columns import ColumnReader, Hints, arrow_type, reader_class
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key, listed
-from cityflow_assets.sources.reader.matching import Match, says_utc
+from cityflow_assets.sources.reader.matching import Match
 from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
 from cityflow_assets.sources.reader.rivals import Rivals
-from cityflow_assets.sources.reader.table import NO_TEXT, SourceTable, TextBatch, counting
+from cityflow_assets.sources.reader.table import NO_TEXT, SourceTable, TextBatch, among
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 
 DATE_SAMPLE = 100
@@ -50,7 +50,7 @@ class TableTyping:
             self.layouts[match.export.name] = None
 
     def typed(self, batch: TextBatch, is_last: bool) -> list[pa.Array]:
-        """The fields, lines and problems of the batch's rows, less its totals rows."""
+        """The fields, lines and problems of the batch's rows, without its totals rows."""
         self.note(batch.match)
         self.seek_dates(batch)
         self.refuse_garbled(batch)
@@ -62,18 +62,18 @@ class TableTyping:
         count = len(problems)
         totals, mismatched = self.totals.find(batch, values, is_last) if self.totals else ([], [])
         if totals or mismatched:
-            problems = pc.if_else(_among(totals + mismatched, count), MISMATCH, problems)
+            problems = pc.if_else(among(totals + mismatched, count), MISMATCH, problems)
         for field in (field for field in self.layout.fields if field.is_number):
             for why_not_counted in (self.other_currencies, self.repeated_totals.find):
                 if (reasons := why_not_counted(field, batch, values, problems)) is not None:
-                    # Not even a sum of the raw rows may add them to the rest.
+                    # The number becomes null, so that a sum over the raw table leaves it out too.
                     values[field.name] = pc.if_else(pc.is_null(reasons), values[field.name], None)
                     problems = pc.coalesce(problems, reasons)
         arrays = [self.filled(field, values[field.name], batch.match) for field in self.layout.fields]
         arrays += [batch.lines, problems]
         self.skipped_totals += len(totals)
         self.counted_rows += count - len(totals) - pc.starts_with(problems, NOT_COUNTED).true_count
-        return [array.filter(pc.invert(_among(totals, count))) for array in arrays] if totals else arrays
+        return [array.filter(pc.invert(among(totals, count))) for array in arrays] if totals else arrays
 
     def read(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
         """Each row's value under the first of the field's headers that has one, and why it has none."""
@@ -81,7 +81,7 @@ class TableTyping:
         read = [self.column(field, header, batch.match).read(batch.cells[header]) for header in headers]
         if len(read) < 2:
             return read[0] if read else (pa.nulls(len(batch.lines), arrow_type(field)), None)
-        if field.name in batch.match.loosely_matched:
+        if field.name in batch.match.must_agree:
             for (one, (first, _)), (other, (second, _)) in combinations(zip(headers, read, strict=True), 2):
                 new = Rivals(field, self.layout, (one, other), is_sparse=not self.table.match)
                 self.rivals.setdefault((one, other), new).compare(first, second, batch.lines)
@@ -93,8 +93,9 @@ class TableTyping:
         if (key := (field.name, header)) not in self.columns:
             export = match.export
             layout = replace(self.layout, date_order=export.date_order) if export and export.date_order else self.layout
-            is_utc = says_utc(header) or bool(export and export.utc)
-            self.columns[key] = new_column(field, layout, self.ways.get(key), self.table.favours_point, is_utc)
+            is_utc = header_key(header).endswith("utc") or bool(export and export.utc)
+            hints = Hints(self.ways.get(key), self.table.favours_point, is_utc)
+            self.columns[key] = reader_class(field)(field, layout, hints)
         return self.columns[key]
 
     def other_currencies(
@@ -124,10 +125,10 @@ class TableTyping:
                 self.holds_dates[header] = dates > len(sample) / 2
 
     def refuse_garbled(self, batch: TextBatch) -> None:
-        """CafÃ© would be counted apart from Café."""
+        """Refuses UTF-8 inside a Windows-1252 file. Café would be read as CafÃ©, and counted as another name."""
         if self.table.encoding != "cp1252":
             return
-        for cells in (batch.cells[header] for headers in batch.match.headers.values() for header in headers):
+        for cells in (batch.cells[header] for header in batch.match.fields):
             if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
                 raise BadData(
                     f"{self.table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
@@ -135,10 +136,8 @@ class TableTyping:
                 )
 
     def settle(self) -> bool:
-        """Refuses a table that cannot be trusted. False if some rows were read in a way that later ones overturned."""
-        is_right = True
-        for column in self.columns.values():
-            is_right &= column.settle(self.table.name)
+        """Refuses a table that cannot be trusted. False if early rows were misread, so the file must be read again."""
+        is_right = False not in [column.settle(self.table.name) for column in self.columns.values()]
         self.ways |= {key: column.way for key, column in self.columns.items()}
         for field in self.layout.fields:
             self.require_values(field)
@@ -149,7 +148,7 @@ class TableTyping:
         return is_right
 
     def require_values(self, field: Field) -> None:
-        columns = [column for (name, _), column in self.columns.items() if name == field.name]
+        columns = [column for column in self.columns.values() if column.field == field]
         if any(column.readable for column in columns) or not self.counted_rows:
             return
         unreadable = next((column for column in columns if column.unreadable), None)
@@ -160,9 +159,8 @@ class TableTyping:
                 f"(the first is {excerpt(unreadable.unreadable)})."
             )
         if field.required:
-            remedy = f'; set {field.default_setting} = "NAME" {self.layout.settings_place}' * bool(
-                field.default_setting
-            )
+            setting = field.default_setting
+            remedy = f'; set {setting} = "NAME" {self.layout.settings_place}' if setting else ""
             raise BadData(f"{self.table.name} has no values in the required column {field.name}{remedy}.")
 
     def unread_dates(self, headers: list[str]) -> BadData:
@@ -182,7 +180,3 @@ def _skipped(columns: list[pa.Array], skip: Skip) -> pa.Array:
     listings = (pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values) for cells in columns)
     is_skipped = reduce(pc.and_, listings if skip.when else map(pc.invert, listings))
     return pc.if_else(is_skipped, NOT_COUNTED + skip.reason, NO_TEXT)
-
-
-def _among(rows: list[int], count: int) -> pa.Array:
-    return pc.is_in(counting(0, count), pa.array(rows, pa.int64()))

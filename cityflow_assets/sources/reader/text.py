@@ -9,22 +9,18 @@ import charset_normalizer
 
 from cityflow_assets.errors import BadData
 
-# With the codec for each. The first that fits is taken: the library's own ranking reads a UTF-8 € as Windows-1252.
+# Each encoding, and Python's codec for it. The first that fits is used, as the library's best guess can be wrong.
 ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
 MAX_LINE_CHARS = 4 * 2**20
 
 
-class Lines:
+class Lines(Iterator[str]):
     """A file's lines, singly or in blocks. `number` is that of the last line handed out."""
 
     def __init__(self, file: TextIO, name: str) -> None:
-        self.file = file
-        self.name = name
+        self.file, self.name = file, name
         self.number = 0
         self.waiting: list[str] = []  # Lines given back, the next one last.
-
-    def __iter__(self) -> Iterator[str]:
-        return self
 
     def __next__(self) -> str:
         line = self.waiting.pop() if self.waiting else self.file.readline(MAX_LINE_CHARS + 1)
@@ -50,7 +46,7 @@ class Lines:
 
 @contextmanager
 def open_text(path: Path, name: str) -> Iterator[TextIO]:
-    # Odd-looking text is still text, hence the threshold.
+    # The high threshold keeps the library from ruling out an encoding because the text looks unusual.
     matches = charset_normalizer.from_bytes(
         _sample(path), cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False
     )
@@ -67,9 +63,9 @@ def open_text(path: Path, name: str) -> Iterator[TextIO]:
 
 
 def _sample(path: Path) -> bytes:
-    """The first stretch that is not ASCII, since a whole file may not fit in memory."""
+    """The first block with a byte that is not ASCII. Only that is examined, as the file may not fit in memory."""
     with path.open("rb") as file:
         while (sample := file.read(2**16) + file.readline(MAX_LINE_CHARS)) and sample.isascii():
             pass
-    # The padding completes a UTF-16 line end.
+    # In UTF-16, readline stops after the first of a line end's two bytes, so the second is added.
     return sample + bytes(len(sample) % 2)

@@ -1,7 +1,8 @@
-"""Tells a totals row from data. A label is not enough, as a store may be named Total: it must add up."""
+"""Finds totals rows. A store may be named Total, so a row is one only if its figure is also the sum of other rows."""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
@@ -10,32 +11,32 @@ import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Field, Layout, excerpt
-from cityflow_assets.sources.reader.table import TextBatch
+from cityflow_assets.sources.reader.table import TextBatch, among
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
-# A label among a row's cells, which need not be one that is read. LABEL_WORD is the quick test for one.
+# Finds a label in any cell of a row, even in a column that is not read. LABEL_WORD is a faster first test.
 LABELLED_ROW = (
     r'(?i)(?:^|[,;\t|])[ "]*(?P<label>(?:[\pL\d ]+[- ]|sub|grand)?totals?(?: sales| amount| (?:for |\()[^,;\t|"]+)?'
     r'|totale|totaal|sum|summe|gesamt\w*)[:" ]*(?:$|[,;\t|])'
 )
 LABEL_WORD = r"(?i)totaa?l|gesamt|\bsum(me)?\b"
-NO_NAME = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # Nothing but a total is called that.
+SURE_LABEL = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # No store or product has such a name.
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
 Columns = dict[str, pa.Array]
 
 
 class Totals:
-    """Follows one table's batches, keeping the sum of each number column."""
+    """Keeps the running sum of each number column of one table, to compare rows with."""
 
     def __init__(self, fields: Sequence[Field], layout: Layout, table_name: str) -> None:
         self.layout, self.table_name = layout, table_name
         self.numbers = [field.name for field in fields if field.is_number]
         self.dates = [field.name for field in fields if field.is_date]
         self.texts = [field.name for field in fields if field.type == "VARCHAR"]
-        self.overall = dict.fromkeys(self.numbers, 0.0)
-        self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
+        self.overall: dict[str, float] = defaultdict(float)
+        self.since_subtotal: dict[str, float] = defaultdict(float)
         self.rows = 0
         self.sums_lack_rows = False
         self.skipped_labels: set[str] = set()
@@ -56,11 +57,13 @@ class Totals:
                 adds_up = any(match and figure for match, figure in zip(matches, figures.values(), strict=True))
                 if self.is_dated_total(dated[row], adds_up, batch.lines[row].as_py()):
                     (totals if adds_up else mismatched).append(row)
-                    summed = row + 1
+                elif adds_up:
+                    self.add(values, row, row + 1)
+                else:
+                    continue
+                summed = row + 1
                 if adds_up:
-                    self.add(values, summed, row + 1)
-                    summed = row + 1
-                    self.start_subtotal()
+                    self.since_subtotal.clear()
                 continue
             labelled, has_gap = undated[row]
             adds_up = (any(matches) and (has_gap or all(matches))) or (labelled and has_gap and not self.numbers)
@@ -70,14 +73,14 @@ class Totals:
             if adds_up:
                 totals.append(row)
                 summed = row + 1
-                self.start_subtotal()
+                self.since_subtotal.clear()
             elif labelled and figures and (has_gap or self.sums_lack_rows):
                 mismatched.append(row)
         self.add(values, summed, count)
         return totals, mismatched
 
     def dated_labels(self, batch: TextBatch, values: Columns, is_last: bool) -> dict[int, str]:
-        """The label of each dated row that has one. It is empty for a last row that alone lacks an id or a name."""
+        """The label of each dated row. If only the last row lacks an id or a name, it gets an empty label."""
         if not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
             return {}
         is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
@@ -91,10 +94,10 @@ class Totals:
         return labels
 
     def is_dated_total(self, label: str, adds_up: bool, line: int) -> bool:
-        """A dated row may also be a sale of something with Total in its name."""
+        """Whether to leave the row out. Refuses one that adds up but could be a sale, as of a product named Total."""
         if adds_up and self.layout.dated_totals == "skip" and (label or self.rows > 1):
             self.skipped_labels.add(label)
-        if NO_NAME.fullmatch(label) or label in self.skipped_labels:
+        if SURE_LABEL.fullmatch(label) or label in self.skipped_labels:
             return True
         if adds_up and self.rows > 1:
             place = self.layout.settings_place
@@ -106,9 +109,6 @@ class Totals:
             )
         return False
 
-    def start_subtotal(self) -> None:
-        self.since_subtotal = dict.fromkeys(self.numbers, 0.0)
-
     def suspects(self, cells: Columns, values: Columns, count: int, is_last: bool) -> list[tuple]:
         """Undated rows that end the table, name a subtotal, or have a label and a gap in a mostly filled column."""
         gaps = [pc.is_null(column) for column in values.values() if 0 < column.null_count <= (count + 1) // 2]
@@ -118,7 +118,7 @@ class Totals:
         nowhere = pa.repeat(False, count)
         has_gap = reduce(pc.or_, gaps, nowhere)
         ends_table = self.last_rows(values, count) if is_last else nowhere
-        # Where there are dates, a subtotal has a gap for one.
+        # In a table with dates, a subtotal's empty date is a gap, so only other tables need this search.
         subtotals = (pc.match_substring_regex(values[name], SUBTOTAL) for name in self.texts if not dates)
         stands_out = reduce(pc.or_kleene, subtotals, pc.or_(has_gap, ends_table)).fill_null(False)
         rows = pc.indices_nonzero(reduce(pc.and_, map(pc.is_null, dates), stands_out))
@@ -129,16 +129,16 @@ class Totals:
         return list(zip(*columns, strict=True))
 
     def last_rows(self, values: Columns, count: int) -> pa.Array:
-        """The last one, and the last with a figure, which only notes such as "Printed on Monday" follow."""
+        """Marks the last row, and the last with a number, as a footer such as "Printed on Monday" may follow it."""
         with_figures = (pc.max(pc.indices_nonzero(pc.is_valid(values[name]))).as_py() for name in self.numbers)
         last_figure = max(filter(None, with_figures), default=count - 1)
-        return pc.is_in(pa.arange(0, count), pa.array([last_figure, count - 1]))
+        return among([last_figure, count - 1], count)
 
     def has_shape_of_totals(self, values: Columns, row: int, labelled: bool, has_gap: bool) -> bool:
         texts = {name: text for name in self.texts if (text := values[name][row].as_py())}
         if not labelled:
             return self.rows > 1 and has_gap and not texts
-        # A full row is data if it has an id of its own, or if its label is a name that other rows have.
+        # A row without a gap is data if it has an id of its own, or if its label is a name that other rows have.
         return self.rows > 0 and (
             has_gap
             or not any(

@@ -34,11 +34,11 @@ class _Sheet:
 
     @property
     def first_column(self) -> int:
-        """Rows start at the top of the sheet, but at the first column that has a value."""
+        """calamine leaves out empty columns on the left, but not empty rows at the top."""
         return self.cells.start[1] if self.cells.start else 0
 
     def rows(self) -> Iterator[tuple[list[Any], dict[int, Any]]]:
-        """Each row's values, and by position those that merged cells bring down from a row above."""
+        """Each row's values, and by position the value of each merged cell that starts in a row above."""
         starts = defaultdict(list)
         merged = self.cells.merged_cell_ranges if self.survey.merged is None else self.survey.merged
         for (top, left), (bottom, _) in merged:
@@ -58,7 +58,7 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[SourceTable
     names = [field.name for field in layout.fields]
     heads = {sheet.name: _down_to_header(sheet, layout) if layout.header else [names] for sheet in sheets}
     named = {title: fields_named(rows[-1], layout) for title, rows in heads.items()}
-    # With no usable sheet, the nearest is read, so that the error names what it lacks.
+    # If no sheet has the required columns, the one with most fields is read, so that the error names what it lacks.
     usable = [sheet for sheet in sheets if named[sheet.name] and has_needed(named[sheet.name], layout)]
     usable = usable or [max(sheets, key=lambda sheet: len(named[sheet.name]))]
     for sheet in usable:
@@ -74,7 +74,8 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[SourceTable
         *titles, cells = heads[sheet.name]
         header, header_line = Header(cells, layout, label, above=titles), len(titles) + layout.header
         _refuse_unsaved_formulas(sheet, header_line, header)
-        yield SourceTable(label, batched(_rows(sheet, header_line, header), header.match), header.match, title, skipped)
+        batches = batched(_rows(sheet, header_line, header), header.match)
+        yield SourceTable(label, batches, header.match, title, skipped, favours_point=False)
 
 
 def _load(path: Path, name: str) -> tuple[list[_Sheet], list[str]]:
@@ -137,7 +138,7 @@ def _down_to_header(sheet: _Sheet, layout: Layout) -> list[list[str]]:
 
 
 def _refuse_unsaved_formulas(sheet: _Sheet, header_line: int, header: Header) -> None:
-    read = {header.positions[each] for headers in header.match.headers.values() for each in headers}
+    read = {header.positions[each] for each in header.match.fields}
     for row, column in sheet.survey.unsaved:
         if row >= header_line and column - sheet.first_column in read:
             raise BadData(
@@ -147,7 +148,7 @@ def _refuse_unsaved_formulas(sheet: _Sheet, header_line: int, header: Header) ->
 
 
 def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
-    fields = {each: field for field in header.layout.fields for each in header.match.headers.get(field.name, ())}
+    fields = header.match.fields
     numbers = {each for each, field in fields.items() if field.is_number}
     for line, (values, merged) in islice(enumerate(sheet.rows(), 1), header_line, None):
         if not header.is_data(texts := [str(value) for value in values], line):

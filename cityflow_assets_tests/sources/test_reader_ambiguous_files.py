@@ -1,4 +1,4 @@
-"""Files that can be read in two ways: the data settles it, or the message says how to."""
+"""Files that could be read in two ways: either their values show which is right, or they are refused."""
 
 from datetime import datetime
 
@@ -56,7 +56,7 @@ ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
         (["store,amount,Currency", "a,$1,USD", "a,€2,USD"], "USD .* and EUR"),
     ],
 )
-def test_the_message_names_the_doubt(tmp_path, lines, message):
+def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, lines, message):
     with pytest.raises(BadData, match=message):
         orders(tmp_path, *lines)
 
@@ -90,7 +90,7 @@ def test_the_message_names_the_doubt(tmp_path, lines, message):
         (["store,amount", "a,$1", "a,CAD 2", "a,€5"], {"currency": "cad"}, ["a|1.0", "a|2.0", "not counted: in EUR"]),
     ],
 )
-def test_what_is_settled(tmp_path, lines, settings, expected):
+def test_a_file_with_one_sensible_reading_is_read(tmp_path, lines, settings, expected):
     assert orders(tmp_path, *lines, **settings) == expected
 
 
