@@ -40,7 +40,6 @@ class Intake(ABC):
         self._unrecorded: list[Delivery] = []
         self._warnings: list[str] = []
         self._to_land: dict[str, Delivery] = {}
-        self._holds_at_first = self._holds()
 
     @abstractmethod
     def judge(self, delivery: Delivery, choice: Choice | None) -> Delivery:
@@ -146,7 +145,7 @@ class Intake(ABC):
             self._announce(delivery)
         for warning in self._warnings:
             log.warning("%s", warning)
-        return Receipt(self.turned_away, self._holds() != self._holds_at_first)
+        return Receipt(self.turned_away)
 
     def unsettled(self) -> Unsettled:
         held = self._holds()
