@@ -9,7 +9,7 @@ PAGE = "your-own-source.md"
 def test_the_page_does_what_it_says(home, monkeypatch):
     write_files(PAGE, home)
     monkeypatch.chdir(home)
-    assert run_commands(PAGE) == 4
+    assert run_commands(PAGE) == 2
     assert "2024-03-01,A,1500" in (home / "published/building_daily.csv").read_text()
     assert "meters" in cityflow("status")
 
@@ -30,3 +30,9 @@ def test_the_same_folder_is_a_component_in_another_dg_project(home, tmp_path):
     selection = ("--select", "group:meters", "--partition-range", "2024-03-01...2024-03-02")
     finish(spawn("dagster", "asset", "materialize", "-m", "theirs.definitions", *selection, cwd=project))
     assert query("select building, watt_hours from reports.building_daily order by 1") == [("A", 1500), ("B", 700)]
+
+
+def test_the_page_on_python_does_what_it_says(tmp_path, monkeypatch):
+    write_files("python.md", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert run_commands("python.md") == 6
