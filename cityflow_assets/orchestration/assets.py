@@ -71,7 +71,7 @@ def table_asset(
 
         @dg.multi_asset(
             name=table.alias,
-            specs=[_spec(group, step, table).replace_attributes(code_version=None)],
+            specs=[_spec(group, step, table).replace_attributes(code_version=None, deps=())],
             ins={
                 name: dg.AssetIn(metadata.asset_key(each), dagster_type=hints.get(name, Query))
                 for name, each in deps.items()
