@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,27 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("DAGSTER_DG_UPDATE_CHECK_ENABLED", "0")
     return folder
+
+
+@pytest.fixture(scope="session")
+def prepared_homes():
+    return {}
+
+
+@pytest.fixture
+def start_from(home, prepared_homes, tmp_path_factory):
+    """Gives the data folder as a function leaves it. Each function runs once, and later tests get a copy."""
+
+    def start(prepare):
+        assert "CITYFLOW_LAKE__URL" not in os.environ, "a lake lies outside the data folder"
+        if prepare in prepared_homes:
+            shutil.copytree(prepared_homes[prepare], home)
+        else:
+            prepare()
+            prepared_homes[prepare] = shutil.copytree(home, tmp_path_factory.mktemp("prepared") / "home")
+        return home
+
+    return start
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver, standing, write
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, value
 
 COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "type": "INTEGER"}]
@@ -30,12 +31,23 @@ def declare(home):
 
 
 @pytest.fixture
-def run(tmp_path):
-    def land_and_run(*lines, name="things.csv", exit_code=0, choice="correction"):
-        (tmp_path / name).write_text("\n".join(["day,item,size", *lines]))
-        return cityflow("run", "things", tmp_path / name, "--as", choice, exit_code=exit_code)
+def things(tmp_path):
+    return lambda *lines, name="things.csv": write(tmp_path / name, "day,item,size", lines)
 
-    return land_and_run
+
+@pytest.fixture
+def build(things):
+    def land_and_build(*lines, name="things.csv", fails=False, choice="correction"):
+        return load("things", things(*lines, name=name), choice=choice, fails=fails)
+
+    return land_and_build
+
+
+@pytest.fixture
+def run(things):
+    return lambda *lines, exit_code=0: cityflow(
+        "run", "things", things(*lines), "--as", "correction", exit_code=exit_code
+    )
 
 
 def report(**attributes):
@@ -61,13 +73,13 @@ def sizes():
     ],
     ids=lambda each: "-".join(map(str, each.values())) if isinstance(each, dict) else "",
 )
-def test_a_strategy_on_a_first_run_a_rerun_and_a_failure(declare, run, attributes, after_rerun):
+def test_a_strategy_on_a_first_run_a_rerun_and_a_failure(declare, build, attributes, after_rerun):
     declare(reports=[report(checks=[{"name": "small", "sql": "from audited where size > 10"}], **attributes)])
-    run("2024-01-31,a,1", "2024-01-31,b,2", "2024-02-01,c,9")
+    build("2024-01-31,a,1", "2024-01-31,b,2", "2024-02-01,c,9")
     assert sizes() == ["a1", "b2", "c9"]
-    run("2024-01-31,a,3", "2024-02-01,c,9")
+    build("2024-01-31,a,3", "2024-02-01,c,9")
     assert sizes() == after_rerun
-    assert "Check small of reports.sizes failed" in run("2024-01-31,a,11", "2024-02-01,c,12", exit_code=1)
+    assert "Check small of reports.sizes failed" in build("2024-01-31,a,11", "2024-02-01,c,12", fails=True)
     assert sizes() == after_rerun
 
 
@@ -82,30 +94,30 @@ def test_a_strategy_on_a_first_run_a_rerun_and_a_failure(declare, run, attribute
         ({}, {"reconciles": {"size": "row_count"}}, "reconciles"),
     ],
 )
-def test_each_check_passes_good_rows_and_refuses_bad_ones(declare, run, on_size, attributes, check):
+def test_each_check_passes_good_rows_and_refuses_bad_ones(declare, build, on_size, attributes, check):
     declare(reports=[report(day="day", columns=[*COLUMNS[:2], COLUMNS[2] | on_size], **attributes)])
-    run("2024-01-01,a,1")
-    output = run("2024-01-01,a,-1", "2024-01-01,b,-1", "2024-01-01,c,", exit_code=1)
+    build("2024-01-01,a,1")
+    output = build("2024-01-01,a,-1", "2024-01-01,b,-1", "2024-01-01,c,", fails=True)
     assert f"Check {check} of reports.sizes failed on 2024-01-01" in output
     assert sizes() == ["a1"]
 
 
-def test_a_daily_report_can_look_back_through_a_full_name(declare, run):
+def test_a_daily_report_can_look_back_through_a_full_name(declare, build):
     sql = "select day, item, sum(size) over (order by day) as size from validated.things"
     declare(reports=[report(day="day", sql=sql)])
-    run("2024-01-31,a,1", "2024-02-01,b,2")
+    build("2024-01-31,a,1", "2024-02-01,b,2")
     assert sizes() == ["a1", "b3"]
 
 
-def test_the_last_row_of_a_key_is_kept_and_a_new_rule_rebuilds(declare, run):
+def test_the_last_row_of_a_key_is_kept_and_a_new_rule_rebuilds(declare, build):
     declare(key=["item"])
-    run("2024-01-01,a,1", "2024-01-01,a,2", "2024-01-01,b,3", "2024-01-02,b,4", "2024-01-01,,5", "2024-01-01,,6")
-    run("2024-01-01,b,7", name="later.csv", choice="update")
+    build("2024-01-01,a,1", "2024-01-01,a,2", "2024-01-01,b,3", "2024-01-02,b,4", "2024-01-01,,5", "2024-01-01,,6")
+    build("2024-01-01,b,7", name="later.csv", choice="update")
     rejected = "select size, reason from validated.rejected_things order by 1"
     assert query(rejected) == [(1, "duplicate")]
     assert value("select list(size order by size) from validated.things") == [2, 4, 5, 6, 7]
     declare(key=["item"], rules={"it's big": "size > 6 -- a comment"})
-    cityflow("run", "things")
+    load("things")
     assert query(rejected) == [(1, "duplicate"), (7, "it's big")]
 
 
@@ -138,16 +150,16 @@ def test_files_that_a_sources_own_fetch_lands_are_loaded(declare):
     assert value("select sum(size) from validated.things") == 2
 
 
-def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, run):
+def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, build):
     declare("def f(rows): return rows.loc[rows.index.repeat(rows['size'].astype(int))]", transform="mine:f")
-    run("2024-01-01,a,2", "2024-01-01,b,0", "2024-01-01,c,x")
+    build("2024-01-01,a,2", "2024-01-01,b,0", "2024-01-01,c,x")
     assert query("select item from validated.things") == [("a",)] * 2
     assert query("select source_line, reason from validated.rejected_things order by 1") == [
         (3, "dropped by the transform"),
         (4, "size: 'x' is not a whole number"),
     ]
     declare("def f(rows): return rows[['day', 'item', 'size']]", transform="mine:f")
-    cityflow("run", "things")
+    load("things")
     assert query("select item from validated.things order by 1") == [("a",), ("b",)]
 
 
@@ -161,9 +173,9 @@ def test_a_transform_may_repeat_and_drop_rows_but_none_vanishes(declare, run):
         ("rows.assign(size='big')", "do not fit"),
     ],
 )
-def test_a_faulty_transform_is_named(declare, run, result, cause):
+def test_a_faulty_transform_is_named(declare, build, result, cause):
     declare(f"def f(rows): return {result}", transform="mine:f")
-    assert cause in run("2024-01-01,a,1", exit_code=1)
+    assert cause in build("2024-01-01,a,1", fails=True)
 
 
 def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(declare, tmp_path):
@@ -172,7 +184,7 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
         archive.writestr("notes.pdf", "")
         for day in (1, 2):
             archive.writestr(f"2024-01-0{day}/things.csv", f"item,size\na,{day}")
-    assert "'notes.pdf' not read" in cityflow("run", "things", tmp_path / "things.zip")
+    assert "'notes.pdf' not read" in load("things", tmp_path / "things.zip")
     assert query("select day(day), size from validated.things order by 1") == [(1, 1), (2, 2)]
 
 
@@ -220,17 +232,17 @@ def test_day_in_path(path, day):
     assert day_in_path(path) == (day and date(2024, 1, day))
 
 
-def test_rows_lost_on_the_way_into_raw_are_noticed(declare, run, monkeypatch):
+def test_rows_lost_on_the_way_into_raw_are_noticed(declare, build, monkeypatch):
     declare()
     select = LandedRows.select
     monkeypatch.setattr(LandedRows, "select", lambda *given: Query("from whole limit 1", whole=select(*given)))
-    assert "Check source_rows_reconcile of raw.things failed" in run("2024-01-01,a,1", "2024-01-01,b,2", exit_code=1)
+    assert "Check source_rows_reconcile of raw.things failed" in build("2024-01-01,a,1", "2024-01-01,b,2", fails=True)
     assert query("from raw.things") == []
 
 
-def test_raw_rows_changed_by_hand_do_not_reach_validated(declare, run):
+def test_raw_rows_changed_by_hand_do_not_reach_validated(declare, build):
     declare(totals=["size"])
-    run("2024-01-01,a,1")
+    build("2024-01-01,a,1")
     with open_store(load_settings()).transaction((), ()) as db:
         db.execute("update raw.things set size = 2")
     result = materialize("validated/things", "2024-01-01")
@@ -273,9 +285,9 @@ def test_a_mistake_in_a_select_is_named(declare, run, attributes, cause):
     assert cause in output and "Traceback" not in output
 
 
-def test_a_select_may_end_in_a_semicolon_and_a_comment(declare, run):
+def test_a_select_may_end_in_a_semicolon_and_a_comment(declare, build):
     declare(reports=[report(sql="select day, item, size from validated_things; -- all of them")])
-    run("2024-01-31,a,1")
+    build("2024-01-31,a,1")
     assert sizes() == ["a1"]
 
 

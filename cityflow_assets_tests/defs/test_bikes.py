@@ -9,6 +9,7 @@ from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write
 from cityflow_assets.model.query import Query
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.engine import connect
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
@@ -67,7 +68,7 @@ def test_the_shapes_are_downloaded_and_a_ride_in_two_files_counts_once(tmp_path,
     with serve(tmp_path) as server:
         monkeypatch.setenv("CITYFLOW_OFFLINE", "0")
         monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
-        cityflow("run", "bikes", tmp_path / "a.json", tmp_path / "b.csv")
+        load("bikes", tmp_path / "a.json", tmp_path / "b.csv")
     assert zones() == [(JFK, LA_GUARDIA)]
 
 
@@ -80,7 +81,7 @@ def test_taxi_vs_bike_has_only_what_both_serve_between_different_zones(tmp_path,
         ("2024-01-01 23:00", "2024-01-01 23:05", "5329.10", "007"),
         ("2024-01-01 08:00", "2024-01-01 08:05", "007", "007"),
     )
-    cityflow("run", "bikes", file)
+    load("bikes", file)
     assert query("from reports.taxi_vs_bike") == []
     journeys = [("08:00", 10, JFK), ("09:00", 20, JFK), ("15:59", 10, JFK), ("08:00", 10, LA_GUARDIA)]
     land_trips(
@@ -89,8 +90,8 @@ def test_taxi_vs_bike_has_only_what_both_serve_between_different_zones(tmp_path,
             for at, minutes, zone in journeys
         ]
     )
-    cityflow("run", "trips")
-    cityflow("run", "bikes")
+    load("trips")
+    load("bikes")
     assert query("select * exclude (route) from reports.taxi_vs_bike order by time_band") == [
         (JFK, LA_GUARDIA, "Monday", "11-16", 1, 1, 600, 300, "bike"),
         (JFK, LA_GUARDIA, "Monday", "8-11", 2, 1, 900, 1200, "taxi"),
@@ -115,7 +116,7 @@ def test_a_station_spelled_null_is_none(tmp_path, home):
     write_zone_shapes(home / "landing/trips")
     ride = "1,2024-01-01 08:00,2024-01-01 08:30,NULL,40.645,-73.79,NULL,40.776,-73.875"
     (tmp_path / "rides.csv").write_text(f"{NEWER}\n{ride}\n")
-    cityflow("run", "bikes", tmp_path / "rides.csv")
+    load("bikes", tmp_path / "rides.csv")
     assert zones() == [(JFK, LA_GUARDIA)]
 
 
@@ -141,7 +142,7 @@ def test_a_month_that_an_archive_holds_twice_counts_once_without_a_warning(tmp_p
     with zipfile.ZipFile(tmp_path / "2024-citibike-tripdata.zip", "w") as archive:
         archive.writestr("1_January/202401.csv", month)
         archive.writestr("202401.csv", f"{month}\n{month.splitlines()[-1]}")
-    cityflow("run", "bikes", tmp_path / "2024-citibike-tripdata.zip")
+    load("bikes", tmp_path / "2024-citibike-tripdata.zip")
     assert zones() == [(JFK, LA_GUARDIA)] * 20
     reasons = "select reason, count(*) from validated.rejected_bike_trips group by 1 order by 1"
     assert query(reasons) == [("duplicate", 1), ("superseded", 20)]

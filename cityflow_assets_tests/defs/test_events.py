@@ -8,6 +8,7 @@ import pytest
 from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.defs.events import source
 from cityflow_assets_tests import servers
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, query, value
 
 
@@ -102,7 +103,7 @@ def counts():
 @pytest.mark.parametrize("includes_end", [False, True])
 def test_each_day_has_its_own_events_however_the_server_cuts_them(endpoint, monkeypatch, zone, includes_end):
     serve_hourly_events(monkeypatch, zone, includes_end)
-    cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")
+    load("events", first="2024-01-01", last="2024-01-02")
     assert counts() == [(1, 24), (2, 24)]
 
 
@@ -110,13 +111,13 @@ def test_each_day_has_its_own_events_however_the_server_cuts_them(endpoint, monk
 def test_so_has_a_day_that_begins_before_the_servers(endpoint, monkeypatch, setting, zone, utc):
     monkeypatch.setenv("CITYFLOW_EVENTS__TIME_ZONE", setting)
     serve_hourly_events(monkeypatch, zone, body=lambda times: hourly(times, utc))
-    cityflow("run", "events", "--from", "2024-01-02", "--to", "2024-01-02")
+    load("events", first="2024-01-02", last="2024-01-02")
     assert counts() == [(2, 24)]
 
 
 def test_events_without_dates_are_asked_for_by_their_day_alone(endpoint, monkeypatch):
     serve_hourly_events(monkeypatch, body=lambda times: json.dumps([{"user": "a"} for _ in times]).encode())
-    cityflow("run", "events", "--from", "2024-01-01", "--to", "2024-01-02")
+    load("events", first="2024-01-01", last="2024-01-02")
     assert counts() == [(1, 24), (2, 24)]
 
 
@@ -124,7 +125,7 @@ def test_events_without_dates_are_asked_for_by_their_day_alone(endpoint, monkeyp
 def test_a_day_of_lone_events_is_asked_for(endpoint, monkeypatch, tmp_path, landed):
     serve_hourly_events(monkeypatch)
     (tmp_path / "strays.json").write_bytes(hourly(landed))
-    cityflow("run", "events", tmp_path / "strays.json", "--from", "2024-01-01", "--to", "2024-01-03")
+    load("events", tmp_path / "strays.json", first="2024-01-01", last="2024-01-03")
     assert counts() == [(1, 24), (2, 24), (3, 24)]
 
 

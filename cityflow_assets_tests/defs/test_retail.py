@@ -12,6 +12,7 @@ from cityflow_assets.days import today
 from cityflow_assets.deliveries import journal
 from cityflow_assets.file_sources import filing, holdings
 from cityflow_assets_tests.deliveries.desk import total
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import (
     cityflow,
     clean_away,
@@ -86,7 +87,7 @@ def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landin
 @pytest.mark.parametrize(("choice", "expected"), [("correction", [6]), ("addition", [5, 6])])
 def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landing, monkeypatch, choice, expected):
     pretend_today_is(monkeypatch, date(2024, 1, 5))
-    cityflow("run", "retail", export("orders.csv", "1,north,5", header=UNDATED))
+    load("retail", export("orders.csv", "1,north,5", header=UNDATED))
     pretend_today_is(monkeypatch, date(2024, 1, 6))
     export("orders.csv", "1,north,6", header=UNDATED, folder=landing)
     assert "correct the one of 2024-01-05" in cityflow("run", "retail", exit_code=1)
@@ -100,28 +101,28 @@ def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landin
 def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(export, monkeypatch, day):
     pretend_today_is(monkeypatch, date(2024, 1, 6))
     file = export("orders.csv", ",north,5", header=UNDATED)
-    cityflow("run", "retail", file, "--from", day)
-    cityflow("run", "retail", file)
+    load("retail", file, first=day)
+    load("retail", file)
     export("orders.csv", ",north,6", header=UNDATED)
-    cityflow("run", "retail", file, *(("--from", day) if day.day == 5 else ()))
+    load("retail", file, first=day if day.day == 5 else None)
     assert by_day() == {str(day): 6}
     cityflow("run", "retail", export("orders.csv", header=UNDATED), "--from", day, "--allow-empty")
     assert by_day() == {}
 
 
 def test_a_copy_does_not_bring_back_corrected_rows(export):
-    cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
-    assert "same rows as a.csv" in cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
-    cityflow("run", "retail", export("a.csv", ",north,1.5,2024-01-01"))
-    cityflow("run", "retail", export("a (1).csv", ",north,1,2024-01-01"))
+    load("retail", export("a.csv", ",north,1,2024-01-01"))
+    assert "same rows as a.csv" in load("retail", export("a (1).csv", ",north,1,2024-01-01"))
+    load("retail", export("a.csv", ",north,1.5,2024-01-01"))
+    load("retail", export("a (1).csv", ",north,1,2024-01-01"))
     assert totals() == {"north": 1.5}
 
 
 def test_a_renamed_file_counts_once_and_can_be_corrected_under_its_new_name(export, landing):
-    cityflow("run", "retail", export("a.csv", ",north,6,2024-01-01"))
+    load("retail", export("a.csv", ",north,6,2024-01-01"))
     (landing / "a.csv").rename(landing / "z.csv")
     assert "nothing to do" in cityflow("run", "retail")
-    cityflow("run", "retail", export("z.csv", ",north,8,2024-01-01"))
+    load("retail", export("z.csv", ",north,8,2024-01-01"))
     assert totals() == {"north": 8}
 
 
@@ -130,7 +131,7 @@ def test_an_archive_of_members_named_by_day_can_be_corrected(tmp_path):
         with zipfile.ZipFile(tmp_path / "week.zip", "w") as archive:
             for day in ("2024-01-01", "2024-01-02"):
                 archive.writestr(f"{day}.csv", f"store,amount\nnorth,{amount}\n")
-        cityflow("run", "retail", tmp_path / "week.zip")
+        load("retail", tmp_path / "week.zip")
     assert by_day() == {"2024-01-01": 3, "2024-01-02": 3}
 
 
@@ -162,12 +163,12 @@ def test_the_last_member_of_an_archive_has_the_order(tmp_path):
 
 
 def test_a_store_has_one_name_on_every_day(export):
-    cityflow("run", "retail", export("a.csv", "1,NORTH,1,2024-01-31", "2,North,1,2024-02-01", "3,North,1,2024-02-01"))
+    load("retail", export("a.csv", "1,NORTH,1,2024-01-31", "2,North,1,2024-02-01", "3,North,1,2024-02-01"))
     assert query("select store, count(*) from reports.store_daily group by 1") == [("North", 2)]
 
 
 def test_files_of_one_name_do_not_replace_each_other(export):
-    cityflow("run", "retail", *(export(f"{store}/orders.csv", f"1,{store},1,2024-01-01") for store in "ab"))
+    load("retail", *(export(f"{store}/orders.csv", f"1,{store},1,2024-01-01") for store in "ab"))
     assert totals() == {"a": 1, "b": 1}
 
 
@@ -220,10 +221,10 @@ def test_a_closed_day_warns_once_but_emptying_a_day_takes_the_option(export):
 
 
 def test_a_day_of_only_bad_rows_does_not_replace_a_good_one(export):
-    cityflow("run", "retail", export("a.csv", "1,north,1,2024-01-01", "1,north,2,2024-01-02"))
+    load("retail", export("a.csv", "1,north,1,2024-01-01", "1,north,2,2024-01-02"))
     spoiled = export("a.csv", "1,north,1,2024-01-01", "1,north,x,2024-01-02")
-    assert "is held" in cityflow("run", "retail", spoiled, exit_code=1)
-    assert "keeps_rows" in cityflow("run", "retail", spoiled, "--as", "correction", exit_code=1)
+    assert "is held" in load("retail", spoiled, fails=True)
+    assert "keeps_rows" in load("retail", spoiled, choice="correction", fails=True)
     assert totals() == {"north": 3}
     assert value("select sum(amount) from validated.orders") == 3
 
@@ -248,9 +249,9 @@ def test_settings_name_headers_and_settle_what_a_column_cannot(export, home):
     home.mkdir()
     columns = '[retail.columns]\nstore = "Region"\namount = "Vendas"\ndate = "Data"\n'
     (home / "cityflow.toml").write_text(f'[retail]\ndecimal_mark = ","\n{columns}')
-    assert 'date_order = "day-first" or "month-first" under [retail]' in cityflow("run", "retail", file, exit_code=1)
+    assert 'date_order = "day-first" or "month-first" under [retail]' in load("retail", file, fails=True)
     (home / "cityflow.toml").write_text(f'[retail]\ndecimal_mark = ","\ndate_order = "day-first"\n{columns}')
-    cityflow("run", "retail", file)
+    load("retail", file)
     assert query("select order_date, store, amount from reports.store_daily") == [(date(2024, 2, 1), "north", 1234)]
 
 

@@ -1,6 +1,7 @@
 import zipfile
 from datetime import datetime
 
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, query
 
 TIME = "Mon Jan  1 08:00:00 2024"
@@ -52,9 +53,9 @@ def test_files_are_joined_on_the_row_id_and_every_misfit_has_its_reason(tmp_path
 
 def test_what_is_not_a_whole_archive_is_refused(tmp_path):
     partial = archive(tmp_path / "tolls.zip", [vehicle(1)], [plaza(1)])
-    assert "no file that matches payment-data.txt" in cityflow("run", "tolls", partial, exit_code=1)
+    assert "no file that matches payment-data.txt" in load("tolls", partial, fails=True)
     (loose := tmp_path / "vehicle-data.csv").write_text(vehicle(1))
-    assert "is not a tar or zip archive" in cityflow("run", "tolls", loose, exit_code=1)
+    assert "is not a tar or zip archive" in load("tolls", loose, fails=True)
 
 
 def test_real_archive(real_data):

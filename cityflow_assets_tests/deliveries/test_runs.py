@@ -14,6 +14,7 @@ from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import landing as landing_module
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, total, write
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
 
 SALES = ["2024-01-05,1,north,100", "2024-01-05,2,north,50"]
@@ -47,7 +48,7 @@ def command_in(message, choice):
 
 
 def test_a_held_file_fails_its_run_holds_up_no_other_and_is_settled_by_the_command_in_status(backend, tmp_path):
-    cityflow("run", "retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
+    load("retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
     before = snapshot()
     refunds = write(tmp_path / "it's; refunds.csv", WITH_IDS, REFUND)
     message = cityflow("run", "retail", refunds, exit_code=1)
@@ -87,7 +88,7 @@ def test_a_held_file_fails_every_run_until_it_leaves_the_folder(landing):
 
 @pytest.mark.parametrize("span", [("--from", "2024-02-01"), ("--to", "2024-01-31")])
 def test_a_move_to_another_month_is_whole_whatever_the_range(backend, span, tmp_path, home):
-    cityflow("run", "retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
+    load("retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
     cityflow("run", "retail", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), *span)
     assert query("select day(order_date), amount from reports.store_daily order by 1") == [(1, 100), (30, 5), (31, 6)]
     assert "north,111.00" in (home / "published" / "store_totals.csv").read_text()
@@ -116,16 +117,16 @@ def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, 
         return query("select day(day), total from reports.sales_daily order by day")
 
     declare(failing)
-    cityflow("run", "sales", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
-    assert "Check odd" in cityflow("run", "sales", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), exit_code=1)
+    load("sales", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
+    assert "Check odd" in load("sales", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), fails=True)
     assert by_day() == [(30, 5), (31, 106)] and value("select sum(amount) from validated.sales") == 111
     declare("false")
-    cityflow("run", "sales")
+    load("sales")
     assert by_day() == [(30, 5), (31, 6), (1, 100)]
 
 
 def test_a_move_is_whole_in_each_layer_when_dagster_builds_one_day(tmp_path, landing):
-    cityflow("run", "retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
+    load("retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
     write(landing / "o.csv", WITH_IDS, AFTER_MOVE)
     for asset, day in [
         ("raw/orders", "2024-02-01"),
@@ -141,18 +142,18 @@ def test_a_move_is_whole_in_each_layer_when_dagster_builds_one_day(tmp_path, lan
 @pytest.mark.parametrize("gone", ["landing", "landing/retail/**/*.csv"])
 def test_rows_whose_files_are_gone_stay_and_can_still_be_corrected(backend, gone, home, tmp_path):
     chain = ["2024-01-05,north,10", "2024-01-05,north,20", "2024-01-05,north,40", "2024-01-05,south,80"]
-    cityflow("run", "retail", write(tmp_path / "chain.csv", WITHOUT_IDS, chain))
+    load("retail", write(tmp_path / "chain.csv", WITHOUT_IDS, chain))
     for path in [*home.glob(gone), home / "cache"]:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     cityflow("run", "retail", "--full-refresh")
     assert stored() == 150
-    cityflow("run", "retail", write(tmp_path / "north.csv", WITHOUT_IDS, ["2024-01-05,north,11", *chain[1:3]]))
+    load("retail", write(tmp_path / "north.csv", WITHOUT_IDS, ["2024-01-05,north,11", *chain[1:3]]))
     assert stored() == 151 and not status()["doubtful_files"]
 
 
 def test_rows_that_are_neither_stored_nor_landed_are_named(home, landing, tmp_path):
     for day in (5, 6):
-        cityflow("run", "retail", write(tmp_path / f"{day}.csv", WITHOUT_IDS, [f"2024-01-0{day},north,{day}"]))
+        load("retail", write(tmp_path / f"{day}.csv", WITHOUT_IDS, [f"2024-01-0{day},north,{day}"]))
     for path in [home / "warehouse.duckdb", *landing.rglob("5.csv")]:
         path.unlink()
     shutil.rmtree(home / "cache")
@@ -163,9 +164,9 @@ def test_rows_that_are_neither_stored_nor_landed_are_named(home, landing, tmp_pa
 
 
 def test_an_older_copy_of_the_landing_folder_takes_no_newer_rows_away(landing, tmp_path):
-    cityflow("run", "retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
+    load("retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
     shutil.copytree(landing, tmp_path / "backup")
-    cityflow("run", "retail", write(tmp_path / "late.csv", WITH_IDS, ["2024-01-05,3,north,1"]))
+    load("retail", write(tmp_path / "late.csv", WITH_IDS, ["2024-01-05,3,north,1"]))
     shutil.rmtree(landing)
     shutil.copytree(tmp_path / "backup", landing)
     assert "rows of late.csv that" in cityflow("run", "retail", exit_code=1)
@@ -173,7 +174,7 @@ def test_an_older_copy_of_the_landing_folder_takes_no_newer_rows_away(landing, t
 
 
 def test_a_damaged_journal_stops_the_run_and_status_names_it(landing, tmp_path):
-    cityflow("run", "retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
+    load("retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
     journal = landing / ".deliveries" / "journal.jsonl"
     journal.write_bytes(journal.read_bytes()[:-9])
     assert "journal.jsonl is damaged" in cityflow("run", "retail", exit_code=1)

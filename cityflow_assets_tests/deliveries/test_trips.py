@@ -14,6 +14,7 @@ from cityflow_assets.sources import download
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
@@ -79,7 +80,7 @@ def test_a_zone_lookup_that_is_cut_short_is_held(tmp_path):
 @pytest.mark.parametrize("damage", [lambda: land_trips(ROWS[::2]), lambda: land_trips(ROWS).write_text("broken")])
 def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend, home, tmp_path, monkeypatch):
     land_trips(ROWS)
-    cityflow("run", "trips")
+    load("trips")
     good = snapshot()
     damage()
     assert NAME in cityflow("run", "trips", "--full-refresh", exit_code=1)
@@ -93,7 +94,7 @@ def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend,
 
 def test_a_month_whose_file_is_gone_is_defended_by_its_stored_figures(home, tmp_path):
     land_trips(ROWS)
-    cityflow("run", "trips")
+    load("trips")
     shutil.rmtree(home / "landing")
     message = cityflow("run", "trips", land_trips(ROWS[:40], folder=tmp_path), exit_code=1)
     assert "Now: 60 rows, fare_amount 600.00" in message and fares() == 600
@@ -102,8 +103,8 @@ def test_a_month_whose_file_is_gone_is_defended_by_its_stored_figures(home, tmp_
 
 
 def test_a_trip_that_moves_to_another_day_is_never_there_twice(tmp_path):
-    cityflow("run", "trips", land_trips(ROWS, folder=tmp_path))
-    cityflow("run", "trips", land_trips([*ROWS[1:], trip("2024-01-03 22:00")], folder=tmp_path), "--from", "2024-01-03")
+    load("trips", land_trips(ROWS, folder=tmp_path))
+    load("trips", land_trips([*ROWS[1:], trip("2024-01-03 22:00")], folder=tmp_path), first="2024-01-03")
     assert query("select sum(trip_count) from reports.zone_daily group by trip_date order by 1") == [
         (19,),
         (20,),
@@ -139,7 +140,7 @@ def test_a_month_that_tlc_has_replaced_is_fetched_when_its_range_is_run(tlc, mon
 
 
 def test_a_worse_version_at_tlc_is_held_and_fetched_only_once(tlc):
-    cityflow("run", "trips", *JANUARY)
+    load("trips", first="2024-01-01", last="2024-01-03")
     tlc.publish(ROWS[::2])
     assert "is held" in cityflow("run", "trips", "--full-refresh", exit_code=1)
     assert "is held" in cityflow("run", "trips", *JANUARY)
@@ -148,7 +149,7 @@ def test_a_worse_version_at_tlc_is_held_and_fetched_only_once(tlc):
 
 @pytest.mark.parametrize("answers", [[500], ["drop"], [403], [None, b"<html>"]])
 def test_asking_tlc_is_never_fatal(tlc, answers):
-    cityflow("run", "trips", *JANUARY)
+    load("trips", first="2024-01-01", last="2024-01-03")
     tlc.publish(ROWS[1:])
     tlc.script(*answers)
     assert "Warning" in cityflow("run", "trips", *JANUARY) and fares() == 600

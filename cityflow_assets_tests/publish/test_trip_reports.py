@@ -7,6 +7,7 @@ import pytest
 from dagster import AssetKey
 
 from cityflow_assets.definitions import defs
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, land_trips, query, snapshot, trip
 
 MEASURES = "trip_count, total_fare, avg_fare, total_tip, total_amount"
@@ -95,7 +96,7 @@ def test_monthly_reports_follow_days_loaded_one_by_one(backend):
     rows = [trip("2024-01-01 08:00"), trip("2024-01-02 08:00"), trip("2024-01-02 09:00", DOLocationID=132)]
     land_trips(rows)
     for day in ("2024-01-02", "2024-01-01"):
-        cityflow("run", "trips", "--from", day, "--to", day)
+        load("trips", first=day, last=day)
     routes = "select route_rank, route, trip_count from reports.busiest_routes order by all"
     assert query(routes) == [(1, "Zone 10 to Zone 20", 2), (2, "Zone 10 to Zone 132", 1)]
     by_day = snapshot("reports")

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
+from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow
 
 
@@ -27,6 +28,6 @@ def land_fleet(home):
     write_zone_shapes(folder)
 
 
-def load_fleet(home):
-    land_fleet(home)
+def load_fleet():
+    land_fleet(load_settings().home)
     cityflow("run", "trips", "--to", "2024-02-06")

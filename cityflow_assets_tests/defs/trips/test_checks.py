@@ -10,6 +10,7 @@ from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.model.query import Query
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
 DAYS = ("2024-01-01", "2024-01-03")
@@ -55,10 +56,14 @@ BLOCKING = [
 ]
 
 
-@pytest.mark.parametrize(("table", "check"), BLOCKING)
-def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, home):
+def fill_every_table():
     write_zone_lookup(land_trips([*daily_trips(), trip(fare=-1.0), trip(None)]).parent)
-    cityflow("run", "trips")
+    load("trips")
+
+
+@pytest.mark.parametrize(("table", "check"), BLOCKING)
+def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from):
+    start_from(fill_every_table)
     good = snapshot()
     step = next(step for step in TRIPS.steps if table in step.tables)
 
@@ -87,45 +92,45 @@ def test_a_high_reject_rate_warns_about_its_day_and_the_run_succeeds(backend):
 
 def test_an_empty_day_inside_a_range_fails_and_wipes_nothing(backend):
     land_trips(daily_trips())
-    cityflow("run", "trips")
+    load("trips")
     good = snapshot()
     land_trips(daily_trips(days=(1, 3), fare=11))
-    assert "has no trips on 2024-01-02" in cityflow("run", "trips", exit_code=1)
-    assert "has_rows of raw.trips failed on 2024-01-02" in cityflow("run", "trips", "--as", "correction", exit_code=1)
+    assert "has no trips on 2024-01-02" in load("trips", fails=True)
+    assert "has_rows of raw.trips failed on 2024-01-02" in load("trips", choice="correction", fails=True)
     assert snapshot() == good
 
 
 def test_one_type_cannot_be_emptied_behind_another(backend):
     land_trips(daily_trips())
     land_trips(daily_trips(days=(1, 2)), taxi_type="green")
-    cityflow("run", "trips")
+    load("trips")
     land_trips(daily_trips(days=[1]), taxi_type="green")
-    assert "2024-01-02" in cityflow("run", "trips", "--as", "correction", exit_code=1).splitlines()[-1]
+    assert "2024-01-02" in load("trips", choice="correction", fails=True).splitlines()[-1]
     assert value("select count(*) from raw.trips where taxi_type = 'green'") == 4
 
 
 @pytest.mark.usefixtures("any_correction")
 def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended(backend):
     land_trips(daily_trips(days=[1]))
-    cityflow("run", "trips")
+    load("trips")
     good = snapshot("validated", "reports")
     land_trips([trip(minutes=-1)])
-    cityflow("run", "trips", exit_code=1)
+    load("trips", fails=True)
     assert value("select count(*) from raw.trips") == 1
     assert snapshot("validated", "reports") == good
     assert "failed: has_rows of validated.trips on 2024-01-01" in cityflow("status")
-    cityflow("run", "trips", exit_code=1)
+    load("trips", fails=True)
     land_trips(daily_trips(days=[1]))
-    cityflow("run", "trips")
+    load("trips")
     assert "failed:" not in cityflow("status")
 
 
 def test_a_lookup_with_a_repeated_zone_is_refused(home):
     lookup = write_zone_lookup(land_trips(daily_trips()).parent)
-    cityflow("run", "trips")
+    load("trips")
     good = snapshot()
     lookup.write_text(lookup.read_text() + "10,Queens,Twin,Boro Zone\n")
-    assert "lists one twice" in cityflow("run", "trips", exit_code=1)
+    assert "lists one twice" in load("trips", fails=True)
     assert snapshot() == good
 
 
@@ -140,9 +145,9 @@ def test_a_failure_of_one_type_outlasts_a_load_of_another(backend):
 
 def test_a_failure_goes_when_its_file_does():
     path = land_trips(daily_trips())
-    cityflow("run", "trips")
+    load("trips")
     path.write_text("broken")
-    cityflow("run", "trips", exit_code=1)
+    load("trips", fails=True)
     path.unlink()
     assert "failed:" not in cityflow("status")
 
@@ -169,9 +174,9 @@ def test_a_day_that_raw_was_allowed_to_give_up_leaves_the_reports_and_blocks_not
 
 def test_a_lower_reject_limit_is_applied_to_stored_days(monkeypatch):
     land_trips([*daily_trips(days=[1], per_day=20), trip(minutes=-1)])
-    assert "reject_rate" not in cityflow("run", "trips")
+    assert "reject_rate" not in load("trips")
     monkeypatch.setenv("CITYFLOW_MAX_REJECT_RATE", "0.01")
-    assert "reject_rate" in cityflow("run", "trips")
+    assert "reject_rate" in load("trips")
 
 
 def test_good_months_reach_the_reports_past_failures_in_two_steps_also_in_a_full_refresh():

@@ -24,6 +24,7 @@ from cityflow_assets.sources import placing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
@@ -174,11 +175,11 @@ def test_without_the_shapes_a_month_stops_until_they_can_be_downloaded(tmp_path,
 def test_new_shapes_make_only_months_with_coordinates_stale(shapes, monkeypatch):
     land([early_trip()])
     land_trips(daily_trips("2009-02", days=[1]), "2009-02")
-    cityflow("run", "trips")
+    load("trips")
     swapped = {JFK: NEWARK, NEWARK: JFK}
     areas = [(borough, [swapped.get(zone, zone) for zone in ids], corners) for borough, ids, corners in zones.AREAS]
     monkeypatch.setattr(zones, "AREAS", areas)
     write_zone_shapes(shapes.parent)
     assert json.loads(cityflow("status", "--json"))["trips"]["stale_days"] == ["2009-01-05"]
-    cityflow("run", "trips")
+    load("trips")
     assert value("select pickup_location_id from validated.trips where trip_date = '2009-01-05'") == NEWARK

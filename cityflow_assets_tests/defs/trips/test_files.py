@@ -8,6 +8,7 @@ import pytest
 
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.sources import download
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip, value
 
@@ -49,15 +50,24 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED_AS)
-def test_every_way_of_saving_a_month_gives_the_same_tables(way, tmp_path, monkeypatch):
+def load_rows():
     land_trips(ROWS)
-    cityflow("run", "trips")
+    load("trips")
+
+
+def load_three_days():
+    land_trips(daily_trips())
+    load("trips")
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_every_way_of_saving_a_month_gives_the_same_tables(way, start_from, tmp_path, monkeypatch):
+    start_from(load_rows)
     clean = snapshot("validated", "reports")
     suffix, save = SAVED_AS[way]
     save(tmp_path / f"{NAME}{suffix}")
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
-    assert "unknown column" not in cityflow("run", "trips", tmp_path / f"{NAME}{suffix}")
+    assert "unknown column" not in load("trips", tmp_path / f"{NAME}{suffix}")
     assert snapshot("validated", "reports") == clean
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
 
@@ -65,7 +75,7 @@ def test_every_way_of_saving_a_month_gives_the_same_tables(way, tmp_path, monkey
 @pytest.mark.parametrize("extra", ["file_row_number", "File_Row_Number", "filename", "source_row", "read_parquet"])
 def test_a_column_named_like_one_of_the_readers_is_only_unknown(extra):
     land_trips([row | {extra: 0} for row in ROWS])
-    assert f"unknown columns, which are not loaded: {extra}" in cityflow("run", "trips")
+    assert f"unknown columns, which are not loaded: {extra}" in load("trips")
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
     assert query("select source_row from raw.trips order by 1") == [(row,) for row in (1, 2, 3, 4, 5, 6, 9)]
 
@@ -74,7 +84,7 @@ def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
     land_trips([*daily_trips("2023-12", days=[31])], "2023-12")
     land_trips(ROWS)
     for day in ("2024-01-01", "2024-01-02", "2023-12-31"):
-        cityflow("run", "trips", "--from", day, "--to", day)
+        load("trips", first=day, last=day)
     assert query("select source_file, trip_date from raw.stray_trips order by source_row") == [
         (f"{NAME}.parquet", date(2023, 12, 31)),
         (f"{NAME}.parquet", None),
@@ -82,7 +92,8 @@ def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
     assert value("select count(*) from raw.trips where trip_date = '2023-12-31'") == 2
 
 
-def test_an_unknown_column_is_a_warning_that_names_it():
+def test_an_unknown_column_is_a_warning_that_names_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
     land_trips([trip(moon_fee=1.0)])
     assert "moon_fee" in cityflow("run", "trips")
     assert value("select count(*) from validated.trips") == 1
@@ -126,12 +137,11 @@ def changed(change):
         ),
     ],
 )
-def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause):
-    path = land_trips(daily_trips())
-    cityflow("run", "trips")
+def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause, start_from):
+    path = start_from(load_three_days) / "landing" / "trips" / f"{NAME}.parquet"
     good = snapshot()
     damage(path)
-    error = cityflow("run", "trips", exit_code=1).splitlines()[-1]
+    error = load("trips", fails=True).splitlines()[-1]
     assert path.name in error
     assert cause in error
     assert snapshot() == good
@@ -148,7 +158,7 @@ def test_a_first_file_that_cannot_be_loaded_goes_when_it_is_deleted(home):
 
 def test_a_file_that_takes_a_landed_name_supersedes_it_and_the_old_one_is_kept(home, tmp_path):
     old = land_trips(daily_trips()).read_bytes()
-    cityflow("run", "trips", land_trips(daily_trips(fare=12), folder=tmp_path))
+    load("trips", land_trips(daily_trips(fare=12), folder=tmp_path))
     assert value("select min(fare_amount) from validated.trips") == 12
     assert old in [path.read_bytes() for path in home.glob(f"landing/trips/.deliveries/*/{NAME}.parquet")]
 
@@ -163,7 +173,7 @@ def test_a_landed_file_that_is_not_read_gets_a_warning():
     folder = land_trips(daily_trips()).parent
     frame().to_csv(folder / f"{NAME}.csv")
     frame().to_csv(folder / "january.csv")
-    output = cityflow("run", "trips")
+    output = load("trips")
     assert f"it would give way to {NAME}.parquet" in output
     assert "january.csv" in output
     assert value("select count(*) from raw.trips") == 6
@@ -171,7 +181,7 @@ def test_a_landed_file_that_is_not_read_gets_a_warning():
 
 def test_without_the_lookup_zones_show_by_id_and_a_warning_says_where_it_goes(home):
     land_trips(daily_trips())
-    assert str(home / "landing" / "trips" / "taxi_zone_lookup.csv") in cityflow("run", "trips")
+    assert str(home / "landing" / "trips" / "taxi_zone_lookup.csv") in load("trips")
     assert query("select distinct zone from reports.zone_daily") == [("Zone 10",)]
 
 
@@ -199,14 +209,14 @@ def test_what_is_not_landed_is_downloaded_once(tlc, home):
 
 
 def test_an_unpublished_month_is_never_an_empty_day(tlc):
-    output = cityflow("run", "trips", "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
+    output = load("trips", first="2024-02-01", last="2024-02-01", fails=True)
     assert "may not be published yet" in output
     assert value("select count(*) from meta.loads where day is not null") == 0
 
 
 def test_a_download_that_is_no_parquet_file_is_not_landed(tlc, home, tmp_path):
     cut_short(tmp_path / "tlc" / "trip-data" / f"{NAME}.parquet")
-    assert "discarded" in cityflow("run", "trips", "--from", "2024-01-01", exit_code=1)
+    assert "discarded" in load("trips", first="2024-01-01", fails=True)
     assert not (home / "landing" / "trips" / f"{NAME}.parquet").exists()
 
 
@@ -218,9 +228,7 @@ def test_offline_forbids_every_download(tlc, monkeypatch):
 
 def test_a_month_that_is_not_landed_takes_the_types_in_use_elsewhere(tlc):
     land_trips(daily_trips("2023-12"), "2023-12", "green")
-    assert "green_tripdata_2024-01" in cityflow(
-        "run", "trips", "--from", "2024-01-01", "--to", "2024-01-01", exit_code=1
-    )
+    assert "green_tripdata_2024-01" in load("trips", first="2024-01-01", last="2024-01-01", fails=True)
 
 
 def test_a_lookup_that_arrives_during_a_run_names_the_zones_of_older_months(tlc, monkeypatch):
@@ -237,10 +245,10 @@ def test_a_lookup_that_arrives_during_a_run_names_the_zones_of_older_months(tlc,
 def test_new_days_of_a_month_get_its_stored_types_too(tlc, offline, monkeypatch):
     yellow = land_trips(daily_trips())
     land_trips(daily_trips(), taxi_type="green")
-    cityflow("run", "trips", "--to", "2024-01-01")
+    load("trips", last="2024-01-01")
     clean_away(yellow)
     monkeypatch.setenv("CITYFLOW_OFFLINE", str(offline))
-    assert ("get no yellow trips" in cityflow("run", "trips")) == offline
+    assert ("get no yellow trips" in load("trips")) == offline
     assert value("select count(*) from raw.trips") == (8 if offline else 12)
 
 
@@ -248,16 +256,16 @@ def test_a_csv_cut_inside_a_row_replaces_nothing(home):
     path = land_trips(ROWS).with_suffix(".csv")
     path.with_suffix(".parquet").unlink()
     pd.DataFrame(daily_trips(days=[13], per_day=9)).to_csv(path, index=False)
-    cityflow("run", "trips")
+    load("trips")
     path.write_bytes(path.read_bytes()[:-100])
-    assert "truncated" in cityflow("run", "trips", exit_code=1)
+    assert "truncated" in load("trips", fails=True)
     assert value("select count(*) from raw.trips") == 9
 
 
 def test_a_file_of_another_month_is_named_even_beside_a_good_one():
     land_trips(daily_trips(), taxi_type="green")
     land_trips(daily_trips("2024-03"))
-    assert f"{NAME}.parquet has no trip" in cityflow("run", "trips", exit_code=1)
+    assert f"{NAME}.parquet has no trip" in load("trips", fails=True)
 
 
 @pytest.mark.parametrize(
@@ -275,15 +283,15 @@ def test_a_file_that_the_run_would_not_read_is_turned_away(name, words, tmp_path
 
 def test_the_top_folders_file_comes_before_one_in_a_subfolder(home, tmp_path):
     land_trips(daily_trips(), folder=home / "landing" / "trips" / "zzz")
-    cityflow("run", "trips", land_trips(daily_trips(fare=12), folder=tmp_path))
+    load("trips", land_trips(daily_trips(fare=12), folder=tmp_path))
     assert value("select min(fare_amount) from validated.trips") == 12
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_resaved_lookup_gives_the_same_zones_as_tlcs_own(encoding):
     lookup = write_zone_lookup(land_trips(daily_trips()).parent)
-    cityflow("run", "trips")
+    load("trips")
     zones = query("from raw.zones order by all")
     pd.read_csv(lookup, keep_default_na=False).to_csv(lookup, sep=";", encoding=encoding)
-    cityflow("run", "trips")
+    load("trips")
     assert query("from raw.zones order by all") == zones

@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from cityflow_assets.defs.trips import rules
-from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
+from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.support import land_trips, query, trip, value
 
 NEW_YORK = ZoneInfo("America/New_York")
 
@@ -14,7 +15,7 @@ NEW_YORK = ZoneInfo("America/New_York")
 def judge(rows, month="2024-01"):
     """Each row's reason, in file order; None for a billed trip."""
     land_trips(rows, month)
-    cityflow("run", "trips")
+    load("trips")
     reasons = "select reason from raw.trips left join validated.rejected_trips using (source_row) order by source_row"
     assert value("select count(*) from validated.trips") + value(
         "select count(*) from validated.rejected_trips"

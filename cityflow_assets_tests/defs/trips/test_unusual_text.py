@@ -15,7 +15,8 @@ from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
-from cityflow_assets_tests.support import cityflow, land_trips, materialize, query, trip, value
+from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.support import land_trips, materialize, query, trip, value
 
 pytestmark = pytest.mark.usefixtures("backend")
 TEXTS = "store_and_fwd_flag, request_source, unreadable_value"
@@ -35,13 +36,13 @@ def stored_types():
 
 def test_an_unusual_value_widens_its_own_column_in_place_and_keeps_the_stored_rows():
     land_trips(month_with("2024-01", ["N", "Y", None]))
-    cityflow("run", "trips")
+    load("trips")
     before, january = stored_types(), query("from raw.trips order by source_row")
     assert {before[name] for name in TEXTS.split(", ")} == {"ENUM"}
     assert value("select count(*) from raw.trips where coalesce(store_and_fwd_flag, 'none') in ('none', 'Y')") == 2
 
     land_trips(month_with("2024-02", ["N"], ["app"]), "2024-02")
-    cityflow("run", "trips")
+    load("trips")
     assert list(stored_types().items()) == list((before | {"request_source": "VARCHAR"}).items())
     assert query("from raw.trips where trip_date < '2024-02-01' order by source_row") == january
     assert query(f"select {TEXTS} from raw.trips where trip_date = '2024-02-01'") == [("N", "app", None)]
@@ -55,7 +56,7 @@ def test_months_that_load_side_by_side_keep_every_text(seed):
         rows = month_with(month, flags, pick.choice([[None], ["", None], ["app", None]]))
         land_trips(rows, month)
         expected += [(row["store_and_fwd_flag"], row["request_source"], None) for row in rows]
-    cityflow("run", "trips")
+    load("trips")
     assert query(f"select {TEXTS} from raw.trips order by trip_date, source_row") == expected
 
 
@@ -63,7 +64,7 @@ def test_one_taxi_types_unusual_text_is_kept_beside_anothers_usual_text_and_in_s
     land_trips(month_with("2024-01", ["Y"]))
     land_trips([*month_with("2024-01", ["N"]), *month_with("2023-12", ["1"])], taxi_type="green")
     land_trips([high_volume(wav_match_flag="maybe", wav_request_flag="Y")], taxi_type="fhvhv")
-    cityflow("run", "trips")
+    load("trips")
     assert query("select store_and_fwd_flag, wav_match_flag, wav_request_flag from raw.trips order by taxi_type") == [
         (None, "maybe", "Y"),
         ("N", None, None),
@@ -78,7 +79,7 @@ def test_an_unreadable_value_is_found_in_any_row_group_and_beside_nan(statistics
     tips = [0.0, float("nan"), 40_000.0, 0.0, float("nan"), tip]
     rows = [trip(f"2024-01-01 0{hour}:00", tip_amount=each) for hour, each in enumerate(tips)]
     pq.write_table(pa.Table.from_pylist(rows), land_trips(rows), row_group_size=2, write_statistics=statistics)
-    cityflow("run", "trips")
+    load("trips")
     assert query("select source_row, reason from validated.rejected_trips") == [(6, "unreadable_value")]
 
 
@@ -91,7 +92,7 @@ def test_an_asset_gets_plain_text():
         return trips[["trip_date", "taxi_type", "source_row"]]
 
     land_trips(month_with("2024-01", ["N", None]))
-    cityflow("run", "trips")
+    load("trips")
     definitions = dg.Definitions.merge(defs(), dg.Definitions(assets=[copy]))
     assert materialize("reports/copy", "2024-01-01", definitions=definitions).success
     assert sorted(received) == ["n", "none"]
@@ -101,6 +102,6 @@ def test_columns_that_are_already_stored_as_plain_text_stay_so():
     plain = replace(RAW_TRIPS, columns=tuple(replace(column, usual=()) for column in RAW_TRIPS.columns))
     open_store(load_settings()).declare([plain])
     land_trips(month_with("2024-01", ["N", None]))
-    cityflow("run", "trips")
+    load("trips")
     assert {stored_types()[name] for name in TEXTS.split(", ")} == {"VARCHAR"}
     assert query(f"select {TEXTS} from raw.trips order by source_row") == [("N", None, None), (None, None, None)]
