@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test lint docs
+.PHONY: demo install test test-slow test-all lint docs
 
 demo: install
 	$(VENV)/bin/cityflow demo
@@ -9,7 +10,13 @@ demo: install
 install: $(VENV)/.installed
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow
+
+test-all: $(VENV)/.dev
+	$(PYTEST)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -4,7 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from cityflow_assets_tests.slow import is_slow
+
 REAL_DATA = os.environ.get("CITYFLOW_REAL_DATA")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(is_slow, items):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

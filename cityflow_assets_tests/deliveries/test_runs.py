@@ -74,6 +74,7 @@ def test_run_config_settles_a_held_file_of_the_folder(landing):
     assert stored() == 120 and holds_check_passed()
 
 
+@pytest.mark.slow
 def test_a_held_file_fails_every_run_until_it_leaves_the_folder(landing):
     write(landing / "sales.csv", WITH_IDS, SALES)
     cityflow("run", "retail")
@@ -139,6 +140,7 @@ def test_a_move_is_whole_in_each_layer_when_dagster_builds_one_day(tmp_path, lan
         assert (*sums, stored()) == (111, 111, 111)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", ["landing", "landing/retail/**/*.csv"])
 def test_rows_whose_files_are_gone_stay_and_can_still_be_corrected(backend, gone, home, tmp_path):
     chain = ["2024-01-05,north,10", "2024-01-05,north,20", "2024-01-05,north,40", "2024-01-05,south,80"]
@@ -151,6 +153,7 @@ def test_rows_whose_files_are_gone_stay_and_can_still_be_corrected(backend, gone
     assert stored() == 151 and not status()["doubtful_files"]
 
 
+@pytest.mark.slow
 def test_rows_that_are_neither_stored_nor_landed_are_named(home, landing, tmp_path):
     for day in (5, 6):
         load("retail", write(tmp_path / f"{day}.csv", WITHOUT_IDS, [f"2024-01-0{day},north,{day}"]))

@@ -29,7 +29,7 @@ def move_to_a_shuffled_copy(home, new_home, seed, monkeypatch):
     monkeypatch.setenv("CITYFLOW_HOME", str(new_home))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, SEEDS))])
 def test_each_delivery_ends_in_the_true_sales_or_is_held(seed, home, tmp_path, monkeypatch):
     through_the_folder = seed % 2
     for export, truth in trade(seed, days=6):
@@ -44,6 +44,7 @@ def test_each_delivery_ends_in_the_true_sales_or_is_held(seed, home, tmp_path, m
     assert standing(SALE) == truth
 
 
+@pytest.mark.slow
 def test_so_do_the_reports_and_a_rebuild_from_the_landing_folder(backend, home, tmp_path, monkeypatch):
     for export, truth in trade(100, days=5):
         cityflow("run", "retail", arrives(export, tmp_path / "exports"), exit_code=0 if export.is_routine else 1)

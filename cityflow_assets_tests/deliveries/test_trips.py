@@ -77,6 +77,7 @@ def test_a_zone_lookup_that_is_cut_short_is_held(tmp_path):
     assert "lacks the end" in give(lookup)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda: land_trips(ROWS[::2]), lambda: land_trips(ROWS).write_text("broken")])
 def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend, home, tmp_path, monkeypatch):
     land_trips(ROWS)
@@ -124,6 +125,7 @@ def tlc(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_a_month_that_tlc_has_replaced_is_fetched_when_its_range_is_run(tlc, monkeypatch):
     cityflow("run", "trips", *JANUARY)
     tlc.publish(daily_trips(per_day=20, fare=11.0))
@@ -147,6 +149,7 @@ def test_a_worse_version_at_tlc_is_held_and_fetched_only_once(tlc):
     assert fares() == 600 and tlc.asked().count("GET") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answers", [[500], ["drop"], [403], [None, b"<html>"]])
 def test_asking_tlc_is_never_fatal(tlc, answers):
     load("trips", first="2024-01-01", last="2024-01-03")
@@ -155,6 +158,7 @@ def test_asking_tlc_is_never_fatal(tlc, answers):
     assert "Warning" in cityflow("run", "trips", *JANUARY) and fares() == 600
 
 
+@pytest.mark.slow
 def test_a_month_that_the_user_has_corrected_is_not_asked_for(tlc, tmp_path):
     cityflow("run", "trips", *JANUARY)
     cityflow("run", "trips", land_trips(ROWS[1:], folder=tmp_path), *JANUARY)

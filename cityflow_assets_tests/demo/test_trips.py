@@ -89,6 +89,7 @@ def test_too_few_rows_are_refused(tmp_path):
         write_month(tmp_path, "yellow", JANUARY, 99)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("CITYFLOW_REAL_DATA" not in os.environ, reason="needs the real files")
 def test_columns_are_those_of_real_files(tmp_path):
     real = Path(os.environ["CITYFLOW_REAL_DATA"])

@@ -71,6 +71,7 @@ def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, name, harm)
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
 
 
+@pytest.mark.slow
 def test_a_program_that_holds_the_copy_open_blocks_nothing(fleet):
     holder = (
         "import duckdb, sys; db = duckdb.connect(sys.argv[1]); db.execute('delete from zone_daily'); print(); input()"
@@ -115,6 +116,7 @@ def test_publishing_reads_no_trips(fleet):
     assert file.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     declare_things(fleet, size="item::int", totals=())
     load_things(fleet, "2024-01-01,7,1")

@@ -99,6 +99,7 @@ def test_a_mistake_is_one_line_and_keeps_the_old_file(fleet, tmp_path, monkeypat
     assert (tmp_path / "out.csv").read_text() == "old"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["table", "csv"])
 def test_a_blocked_pipe_does_not_hold_the_warehouse(fleet, form):
     reader = spawn("cityflow", "query", "from raw.trips", "--format", form)

@@ -47,13 +47,8 @@ def with_fault(table, fault):
     )
 
 
-BLOCKING = [
-    pytest.param(table, check, id=f"{table.name}-{check.name}")
-    for table in TRIPS.tables
-    if not table.view
-    for check in table.all_checks
-    if check.blocking
-]
+BLOCKING = [(table, check) for table in TRIPS.tables if not table.view for check in table.all_checks if check.blocking]
+ONE_OF_EACH_KIND = {check.name: table for table, check in BLOCKING}
 
 
 def fill_every_table():
@@ -61,7 +56,18 @@ def fill_every_table():
     load("trips")
 
 
-@pytest.mark.parametrize(("table", "check"), BLOCKING)
+@pytest.mark.parametrize(
+    ("table", "check"),
+    [
+        pytest.param(
+            table,
+            check,
+            id=f"{table.name}-{check.name}",
+            marks=() if ONE_OF_EACH_KIND[check.name] is table else pytest.mark.slow,
+        )
+        for table, check in BLOCKING
+    ],
+)
 def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from):
     start_from(fill_every_table)
     good = snapshot()
@@ -134,6 +140,7 @@ def test_a_lookup_with_a_repeated_zone_is_refused(home):
     assert snapshot() == good
 
 
+@pytest.mark.slow
 def test_a_failure_of_one_type_outlasts_a_load_of_another(backend):
     land_trips(daily_trips(), taxi_type="green")
     land_trips(daily_trips()).write_text("broken")
@@ -152,6 +159,7 @@ def test_a_failure_goes_when_its_file_does():
     assert "failed:" not in cityflow("status")
 
 
+@pytest.mark.slow
 def test_a_day_without_the_chosen_type_fails_whatever_was_loaded_before():
     land_trips(daily_trips(days=(1, 3)), taxi_type="green")
     land_trips(daily_trips())
@@ -161,6 +169,7 @@ def test_a_day_without_the_chosen_type_fails_whatever_was_loaded_before():
     assert "no green rows on 2024-01-02" in cityflow(*green_day, exit_code=1)
 
 
+@pytest.mark.slow
 def test_a_day_that_raw_was_allowed_to_give_up_leaves_the_reports_and_blocks_nothing_later(backend):
     landing = land_trips(daily_trips()).parent
     cityflow("run", "trips")
@@ -179,6 +188,7 @@ def test_a_lower_reject_limit_is_applied_to_stored_days(monkeypatch):
     assert "reject_rate" in load("trips")
 
 
+@pytest.mark.slow
 def test_good_months_reach_the_reports_past_failures_in_two_steps_also_in_a_full_refresh():
     land_trips([trip("2023-11-01 08:00", minutes=-1)], "2023-11")
     land_trips(daily_trips("2024-02"), "2024-02").write_text("broken")

@@ -127,6 +127,7 @@ def test_a_missing_coordinate_column_is_named(shapes):
         read("*")
 
 
+@pytest.mark.slow
 def test_coordinates_are_stored_only_from_the_first_file_that_has_them(shapes, backend):
     def stored():
         with open_store(load_settings()).read() as db:

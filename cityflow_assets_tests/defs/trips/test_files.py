@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from datetime import date
 
 import pandas as pd
@@ -72,6 +73,16 @@ def test_every_way_of_saving_a_month_gives_the_same_tables(way, start_from, tmp_
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
 
 
+@pytest.mark.slow
+def test_a_whole_run_needs_no_plain_name_for_its_data_folder(start_from, tmp_path, monkeypatch):
+    start_from(load_rows)
+    clean = snapshot("validated", "reports")
+    frame().to_csv(tmp_path / f"{NAME}.csv")
+    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
+    cityflow("run", "trips", tmp_path / f"{NAME}.csv")
+    assert snapshot("validated", "reports") == clean
+
+
 @pytest.mark.parametrize("extra", ["file_row_number", "File_Row_Number", "filename", "source_row", "read_parquet"])
 def test_a_column_named_like_one_of_the_readers_is_only_unknown(extra):
     land_trips([row | {extra: 0} for row in ROWS])
@@ -92,8 +103,7 @@ def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
     assert value("select count(*) from raw.trips where trip_date = '2023-12-31'") == 2
 
 
-def test_an_unknown_column_is_a_warning_that_names_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
+def test_an_unknown_column_is_a_warning_that_names_it():
     land_trips([trip(moon_fee=1.0)])
     assert "moon_fee" in cityflow("run", "trips")
     assert value("select count(*) from validated.trips") == 1
@@ -147,6 +157,7 @@ def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause, 
     assert snapshot() == good
 
 
+@pytest.mark.slow
 def test_a_first_file_that_cannot_be_loaded_goes_when_it_is_deleted(home):
     land_trips(daily_trips("2023-12"), "2023-12")
     garbled(path := land_trips(daily_trips()))
@@ -231,6 +242,7 @@ def test_a_month_that_is_not_landed_takes_the_types_in_use_elsewhere(tlc):
     assert "green_tripdata_2024-01" in load("trips", first="2024-01-01", last="2024-01-01", fails=True)
 
 
+@pytest.mark.slow
 def test_a_lookup_that_arrives_during_a_run_names_the_zones_of_older_months(tlc, monkeypatch):
     land_trips(daily_trips("2023-11"), "2023-11")
     monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
@@ -276,8 +288,8 @@ def test_a_file_of_another_month_is_named_even_beside_a_good_one():
         (f"{NAME}.csv", "would give way"),
     ],
 )
-def test_a_file_that_the_run_would_not_read_is_turned_away(name, words, tmp_path):
-    (tmp_path / name).write_bytes(land_trips(daily_trips()).read_bytes())
+def test_a_file_that_the_run_would_not_read_is_turned_away(name, words, tmp_path, start_from):
+    shutil.copy(start_from(load_three_days) / "landing" / "trips" / f"{NAME}.parquet", tmp_path / name)
     assert words in cityflow("run", "trips", tmp_path / name, "--taxi-types", "yellow", exit_code=1)
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
 
 
@@ -36,7 +37,7 @@ def test_every_expected_figure_in_one_warehouse_loaded_in_any_order(real_data, e
     files = [next(real_data.glob(f"tlc*/{name}")) for name in expected]
     random.Random(1).shuffle(files)
     for file in files:
-        cityflow("run", "trips", file)
+        load("trips", file)
     for name, answers in expected.items():
         assert dict.fromkeys(answers, 0) | figures(name) == answers, name
     assert "nothing to do" in cityflow("run", "trips")
@@ -50,7 +51,7 @@ def test_single_days_equal_one_range_and_a_rerun_changes_nothing(real_data, tmp_
     assert snapshot() == as_range
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "by day"))
     for day in random.Random(2).sample(range(1, 32), 31):
-        cityflow("run", "trips", *files, "--from", f"2025-03-{day:02}", "--to", f"2025-03-{day:02}")
+        load("trips", *files, first=f"2025-03-{day:02}", last=f"2025-03-{day:02}")
     assert snapshot() == as_range
 
 
@@ -76,6 +77,6 @@ def test_no_for_hire_row_vanishes(real_data, taxi_type):
 def test_only_new_years_day_2021_and_the_blizzard_are_unusual(real_data, together):
     files = sorted(real_data.glob("tlc/green_tripdata_*.parquet"))
     for batch in [files] if together else [[file] for file in reversed(files)]:
-        cityflow("run", "trips", *batch)
+        load("trips", *batch)
     warned = "select day::varchar from meta.check_results where check_name = 'usual_row_count' and not passed"
     assert sorted(query(warned)) == [("2021-01-01",), ("2022-01-29",)]
