@@ -14,6 +14,7 @@ from cityflow_assets.sources import download
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
@@ -76,10 +77,11 @@ def test_a_zone_lookup_that_is_cut_short_is_held(tmp_path):
     assert "lacks the end" in give(lookup)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda: land_trips(ROWS[::2]), lambda: land_trips(ROWS).write_text("broken")])
 def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend, home, tmp_path, monkeypatch):
     land_trips(ROWS)
-    cityflow("run", "trips")
+    load("trips")
     good = snapshot()
     damage()
     assert NAME in cityflow("run", "trips", "--full-refresh", exit_code=1)
@@ -93,7 +95,7 @@ def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend,
 
 def test_a_month_whose_file_is_gone_is_defended_by_its_stored_figures(home, tmp_path):
     land_trips(ROWS)
-    cityflow("run", "trips")
+    load("trips")
     shutil.rmtree(home / "landing")
     message = cityflow("run", "trips", land_trips(ROWS[:40], folder=tmp_path), exit_code=1)
     assert "Now: 60 rows, fare_amount 600.00" in message and fares() == 600
@@ -102,8 +104,8 @@ def test_a_month_whose_file_is_gone_is_defended_by_its_stored_figures(home, tmp_
 
 
 def test_a_trip_that_moves_to_another_day_is_never_there_twice(tmp_path):
-    cityflow("run", "trips", land_trips(ROWS, folder=tmp_path))
-    cityflow("run", "trips", land_trips([*ROWS[1:], trip("2024-01-03 22:00")], folder=tmp_path), "--from", "2024-01-03")
+    load("trips", land_trips(ROWS, folder=tmp_path))
+    load("trips", land_trips([*ROWS[1:], trip("2024-01-03 22:00")], folder=tmp_path), first="2024-01-03")
     assert query("select sum(trip_count) from reports.zone_daily group by trip_date order by 1") == [
         (19,),
         (20,),
@@ -123,6 +125,7 @@ def tlc(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_a_month_that_tlc_has_replaced_is_fetched_when_its_range_is_run(tlc, monkeypatch):
     cityflow("run", "trips", *JANUARY)
     tlc.publish(daily_trips(per_day=20, fare=11.0))
@@ -139,21 +142,23 @@ def test_a_month_that_tlc_has_replaced_is_fetched_when_its_range_is_run(tlc, mon
 
 
 def test_a_worse_version_at_tlc_is_held_and_fetched_only_once(tlc):
-    cityflow("run", "trips", *JANUARY)
+    load("trips", first="2024-01-01", last="2024-01-03")
     tlc.publish(ROWS[::2])
     assert "is held" in cityflow("run", "trips", "--full-refresh", exit_code=1)
     assert "is held" in cityflow("run", "trips", *JANUARY)
     assert fares() == 600 and tlc.asked().count("GET") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answers", [[500], ["drop"], [403], [None, b"<html>"]])
 def test_asking_tlc_is_never_fatal(tlc, answers):
-    cityflow("run", "trips", *JANUARY)
+    load("trips", first="2024-01-01", last="2024-01-03")
     tlc.publish(ROWS[1:])
     tlc.script(*answers)
     assert "Warning" in cityflow("run", "trips", *JANUARY) and fares() == 600
 
 
+@pytest.mark.slow
 def test_a_month_that_the_user_has_corrected_is_not_asked_for(tlc, tmp_path):
     cityflow("run", "trips", *JANUARY)
     cityflow("run", "trips", land_trips(ROWS[1:], folder=tmp_path), *JANUARY)
