@@ -192,7 +192,7 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", "1,a,5\n" + HEADER, "data above its header"),
         ("a.csv", CLEAN.encode("utf-16-le"), "is not text"),
         ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
-        ("a.csv", CLEAN.encode() + b"2,b,1\n" * 20_000 + b"3,caf\xe9,1\n", "just one of UTF-8"),
+        ("a.csv", CLEAN.encode() + b"2,%b,1\n" % (b"b" * 4000) * 30 + b"3,caf\xe9,1\n", "just one of UTF-8"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),

@@ -35,8 +35,8 @@ ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
         ([*ITEMS, '2024-03-01,",north,20', '2024-03-01,",south,"1,005.00"'], "quote on line 3"),
         ([*ITEMS, "", "Store,Total", "north,10"], "second header on line 4"),
         ([*ITEMS, "Date,Branch,Tax,Total", "2024-03-01,north,1,10"], "second header on line 3"),
-        ([*ITEMS, "2024-03-01,b,north,20", "2024-03-01,Day total,north,30"], "line 4 has a date, but is labelled"),
-        ([*ITEMS, "2024-03-01,b,north,20", "2024-03-01,,Total,30"], "line 4 has a date, but is labelled 'Total'"),
+        ([*ITEMS, "2024-03-01,b,north,20", "2024-03-01,Day total,north,30"], "line 4 could be data, but is labelled"),
+        ([*ITEMS, "2024-03-01,b,north,20", "2024-03-01,,Total,30"], "line 4 could be data, but is labelled 'Total'"),
         ([*ITEMS, "2024-03-01,b,north,1,234.50"], "'1,234.50' on line 3 without quotes"),
         (["store,amount,note", "a,1,234.50,", "b,2,000,"], "'1,234.50' on line 2"),
         (["store,amount,note", "a,5", "a,6", "b,$1,234.50"], "on line 4 without quotes"),
@@ -47,9 +47,25 @@ ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
         (["index,Store,Total", "2024-03-01,a,1"], 'Set date = "index"'),
         (["Day,Store,Total", "2003-03-01,a,1"], "dates under 'Day'"),
         *(
-            ([*ITEMS, "2024-03-01,b,north,20", f"2024-03-01,{label},north,30"], "line 4 has a date, but is labelled")
+            ([*ITEMS, "2024-03-01,b,north,20", f"2024-03-01,{label},north,30"], "line 4 could be data, but is labelled")
             for label in ("Sum", "Gesamt", "Total sales", "Total (2 orders)")
         ),
+        (["Store,Amount,Price", "a,2,10.00", "a,1,4.50"], 'line 2 is worth 2.00 or 20.00.* set amount = "Amount"'),
+        (["Store,Unit Price,Amount", "a,$2.50,3", "a,$1.00,4"], "'Amount' could be money or a quantity sold at 'Unit"),
+        (["Store,Amount,Price per kg", "a,0.75,12.00"], "worth 0.75 or 9.00"),
+        (["store,amount,note", "a,12,50", "a,3,2"], r"'12,50' under 'amount' could be one .* decimal_mark = \"\.\""),
+        (["store,amount,", "a,12,50", "a,-3,20"], "decimal comma, or 12 and then 50"),
+        (["store,amount,coupon", "a,12,50,", "a,3,20,"], "decimal comma"),
+        (["amount,store,coupon", "12,50,a", "3,00,a"], "decimal comma"),
+        ([*ITEMS, '2024-03-01,"pan, big,north,10', '2024-03-01,8",south,5'], "quote on line 3"),
+        ([*ITEMS, '2024-03-01,"pan,north,10', ',8",south,5'], "quote on line 3"),
+        *(
+            ([*ITEMS, f'2024-03-01,"pan,north,{amount}', '2024-03-01,8",south,5'], "quote on line 3")
+            for amount in ("", "n/a", "12 pcs")
+        ),
+        (["item,store,amount,note", "a,n,1", "a,n,2", '"pan,n,10', '8",s,5'], "quote on line 4"),
+        (["store,amount", "Total,30", "a,10", "b,20"], "line 2 .* is the sum of the rows below"),
+        (["date,order,store,amount", *(f"2024-03-01,{x}" for x in (",a,3", "1,a,1", "2,a,2"))], "line 2 .* has a gap"),
         (["store,amount,order_currency", "a,1,usd", "a,2,mxn"], "USD .* and MXN"),
         (["store,amount", "a,$1.00", "a,¥15"], r'USD \(line 2\) and JPY \(line 3\) .* currency = "USD" under \[retail'),
         (["store,amount,Currency", "a,1,usd", "a,2,mxn"], "USD .* and MXN"),
@@ -77,6 +93,29 @@ def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, lines, message):
         (["store,amount", ",5", "a,3"], {"default_store": "web"}, ["web|5.0", "a|3.0"]),
         (["store,qty,amount", "a,1,9.50,", "a,5,120.50,"], {}, ["a|9.5", "a|120.5"]),
         (["store,note,amount", 'a,"one, two\nthree, 4",5'], {}, ["a|5.0"]),
+        (["Store,Amount,Price", "a,20,10", "a,4.50,4.50", "a,9,10"], {}, ["a|20.0", "a|4.5", "a|9.0"]),
+        (["Store,Amount,Price", "a,10.83,10.00", "a,4.05,4.50", "a,550,500"], {}, ["a|10.83", "a|4.05", "a|550.0"]),
+        (["Store,Qty,Amount,Price", "a,0.2,2,10"], {}, ["a|2.0"]),
+        (["Store,Amount,Price", "a,2,10"], {"columns": {"amount": "Amount"}}, ["a|2.0"]),
+        (["store,amount,qty", "a,12,50", "a,3,20"], {}, ["a|12.0", "a|3.0"]),
+        (["store,amount,qty", "a,12,5,", "a,3,20,"], {}, ["a|12.0", "a|3.0"]),
+        (["store,amount,note", "a,12,50", "a,3,gift", "a,4,"], {}, ["a|12.0", "a|3.0", "a|4.0"]),
+        (["store,amount,note", "a,12,50"], {"decimal_mark": "."}, ["a|12.0"]),
+        (["date,store,amount,address", '2024-03-01,a,1,"Kim\n1 Elm St, Apt 4, 5, NY"'], {}, ["2024-03-01|a|1.0"]),
+        (["Year,Month,Day,Store,Total", "2024,3,1,a,1", "24,Feb,02,a,2"], {}, ["2024-03-01|a|1.0", "2024-02-02|a|2.0"]),
+        (
+            ["Order Day,Order Month,Order Year,Store,Total", "1.0,3.0,2024.0,a,1", ",,,a,2"],
+            {},
+            ["2024-03-01|a|1.0", "a|2.0"],
+        ),
+        (
+            ["Year,Month,Day,Store,Total", "2024,3,1,a,1", "2024,2,30,a,2"],
+            {},
+            ["2024-03-01|a|1.0", "order_date: '2024-2-30' is not a date"],
+        ),
+        (["Date,Year,Month,Day,Store,Total", "2024-03-01,2025,1,Friday,a,1"], {}, ["2024-03-01|a|1.0"]),
+        (["Birth Year,Birth Month,Birth Day,Store,Total", "1980,3,1,a,1"], {}, ["a|1.0"]),
+        (["Year,Month,Day,Store,Total", "2024,3,1,a,1"], {"ignore_other_dates": True}, ["a|1.0"]),
         (["store,amount,currency", "a,$1,CAD", "a,2,cad", "a,3,"], {}, ["a|1.0", "a|2.0", "a|3.0"]),
         (["store,amount,currency", "a,1,USD", "a,2,N/A"], {}, ["a|1.0", "a|2.0"]),
         ([",store,amount", "0,a,1", "store,amount"], {}, ["a|1.0"]),
@@ -111,10 +150,51 @@ def test_a_product_named_total_is_a_sale_and_a_wrong_subtotal_is_not(tmp_path):
 
 def test_a_last_dated_row_with_no_id_and_no_label(tmp_path):
     lines = ("date,order,store,amount", "2024-03-01,1,a,10", "2024-03-01,2,a,20")
-    with pytest.raises(BadData, match="line 4 has a date, but has a gap and is the sum"):
+    with pytest.raises(BadData, match="line 4 could be data, but has a gap and is the sum"):
         orders(tmp_path, *lines, "2024-03-01,,a,30")
     assert len(orders(tmp_path, *lines, "2024-03-01,,a,30", dated_totals="skip")) == 2
     assert orders(tmp_path, *lines, "2024-03-01,,a,31")[2] == "2024-03-01|a|31.0"
+
+
+def sales(*items):
+    return [ITEMS[0], *(f"2024-03-01,{item},north,{amount}" for item, amount in items)]
+
+
+@pytest.mark.parametrize(
+    ("items", "amounts"),
+    [
+        ([("Total", 30), ("a", 10), ("b", 20)], [10, 20]),
+        ([("Total", 30), ("a", 10), ("b", 20), ("Total", 30)], [10, 20]),
+        ([("Total", 37), ("a", 10), ("Paste Total", 7), ("b", 20)], [10, 7, 20]),
+        ([("Grand total", 34), ("Day total", 30), ("a", 10), ("b", 20), ("Day total", 4), ("c", 4)], [10, 20, 4]),
+    ],
+)
+def test_a_total_above_its_rows_is_refused_until_a_setting_decides(tmp_path, items, amounts):
+    with pytest.raises(BadData, match=r'is the sum of the rows below.* dated_totals = "skip" or "keep"'):
+        orders(tmp_path, *sales(*items))
+    assert orders(tmp_path, *sales(*items), dated_totals="skip") == [f"2024-03-01|north|{x}.0" for x in amounts]
+    assert f"2024-03-01|north|{dict(items).get('Total', 30)}.0" in orders(tmp_path, *sales(*items), dated_totals="keep")
+
+
+@pytest.mark.parametrize("total", ["2024-03-01,Subtotal,north,30", ",Total,,30"])
+def test_a_sure_total_above_its_rows_is_skipped(tmp_path, total):
+    header, *rows = sales(("a", 10), ("b", 20))
+    staged, rows = staged_rows(written(tmp_path / "a.csv", header, total, *rows))
+    assert (staged.skipped_totals, rows) == (1, ["2024-03-01|north|10.0", "2024-03-01|north|20.0"])
+
+
+def test_a_product_named_total_may_equal_the_rows_below_by_chance(tmp_path):
+    items = [("Paste Total", 7), ("a", 3), ("b", 4), ("Paste Total", 7), ("c", 50), ("Paste Total", 7), ("d", 9)]
+    assert orders(tmp_path, *sales(*items)) == [f"2024-03-01|north|{amount}.0" for _, amount in items]
+
+
+def test_a_date_in_three_typed_columns(tmp_path):
+    row = {"year": 2024, "month": 3, "day": 1, "store": "a", "amount": 1}
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+    for path in (tmp_path / "a.parquet", written(tmp_path / "a.json", row)):
+        staged, rows = staged_rows(path)
+        assert (staged.found, staged.unknown_columns) == (["order_date", "store", "amount"], [])
+        assert rows == ["2024-03-01|a|1.0"]
 
 
 def test_a_label_that_was_skipped_once_is_never_a_sale(tmp_path):
@@ -124,9 +204,9 @@ def test_a_label_that_was_skipped_once_is_never_a_sale(tmp_path):
 
 
 @pytest.mark.parametrize("store", ["Café", "Città", "Plzeň", "Kim\u2019s", "Мир", "上海"])
-@pytest.mark.parametrize("between", [0, 9000])
+@pytest.mark.parametrize("between", [0, 30])
 def test_utf8_among_windows_1252_would_split_a_store(tmp_path, store, between):
-    start = "store,item,amount\nnorth,Crème,1\n" + "north,a,1\n" * between
+    start = "store,item,amount\nnorth,Crème,1\n" + f"north,{'a' * 3000},1\n" * between
     (tmp_path / "a.csv").write_bytes(start.encode("cp1252") + f"{store},a,1\n".encode())
     with pytest.raises(BadData, match=f"mixes UTF-8 with another text encoding, so line {between + 3} reads"):
         staged_rows(tmp_path / "a.csv")

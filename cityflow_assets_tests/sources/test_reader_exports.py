@@ -41,11 +41,13 @@ RETAIL = {
             "ch_1,2024-03-02 03:00:00,10.00,0.00,usd,0.59,Paid,in_7",
             "ch_2,2024-03-02 12:00:00,20.00,0.00,eur,0.00,Failed,",
             "ch_3,2024-03-02 13:00:00,30.00,30.00,usd,1.17,Refunded,",
+            "ch_4,2024-03-02 14:00:00,30.00,12.50,usd,1.17,Paid,",
         ],
         [
             "2024-03-01|ch_1|Stripe|10.0",
             "not counted: the payment did not succeed",
             "not counted: the payment was refunded in full",
+            "2024-03-02|ch_4|Stripe|17.5",
         ],
     ),
     "WooCommerce orders": (
@@ -70,6 +72,13 @@ RETAIL = {
             "03/02/24,Card,2,3.50,7.00,GBP,401,901,31",
         ],
         ["2024-03-02|31|Etsy|7.0"],
+    ),
+    "Etsy payments": (
+        [
+            "Payment ID,Order ID,Gross Amount,Fees,Net Amount,Currency,Funds Available,Order Date,Refund Amount",
+            "7,31,11.90,0.90,11.00,GBP,03/05/2024,03/02/2024,2.90",
+        ],
+        ["2024-03-02|31|Etsy|9.0"],
     ),
     "Amazon orders": (
         [
@@ -171,6 +180,21 @@ def test_an_ingredients_original_line_stands_for_its_parts(tmp_path):
 def test_settings_go_before_a_layout(tmp_path):
     settings = {"default_store": "online", "columns": {"amount": "Subtotal", "order_id": "Not in this export"}}
     assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1|online|28.0"
+
+
+@pytest.mark.parametrize(
+    ("status", "refund", "expected"),
+    [
+        ("paid", "", "2024-06-01|#1|web|30.0"),
+        ("partially_refunded", "12.50", "2024-06-01|#1|web|17.5"),
+        ("refunded", "30.00", "2024-06-01|#1|web|0.0"),
+        ("voided", "0.00", "not counted: the payment was voided or expired"),
+        ("refunded", "all", "amount: 'all' is not a number"),
+    ],
+)
+def test_shopify_counts_sales_less_refunds(tmp_path, status, refund, expected):
+    header = "Name,Financial Status,Total,Created at,Lineitem quantity,Refunded Amount"
+    assert orders(tmp_path, header, f"#1,{status},30.00,2024-06-01,1,{refund}") == [expected]
 
 
 def test_a_shopify_order_that_lacks_its_total_is_not_taken_for_a_further_line(tmp_path):

@@ -83,6 +83,45 @@ def test_a_formula_with_no_saved_value_is_refused_where_it_is_read(tmp_path):
         staged_rows(save_ods(tmp_path / "a.ods", f"<table:table-row>{formula}</table:table-row>"))
 
 
+def save_formatted(path, *sheets):
+    """Each sheet is a list of number formats, with a sale of 1.5 in each."""
+    book = openpyxl.Workbook()
+    for formats in sheets:
+        sheet = book.create_sheet()
+        sheet.append([None, "Store", "Total", "Cost"])
+        for line, code in enumerate(formats, 2):
+            sheet.append([None, "a", 1.5, 1])
+            sheet[f"C{line}"].number_format, sheet[f"D{line}"].number_format = code, "[$CHF] 0"
+    book.save(path)
+    return path
+
+
+EUROS, POUNDS, DOLLARS = "#,##0.00\\ [$€-407]", '"£"#,##0.00;[Red]-"£"#,##0.00', '"$"#,##0.00_);("$"#,##0.00)'
+
+
+@pytest.mark.parametrize("sheets", [[[EUROS, POUNDS]], [[EUROS], [POUNDS]], [[EUROS, DOLLARS]]])
+def test_currencies_that_only_number_formats_show_are_not_added_up(tmp_path, sheets):
+    path = save_formatted(tmp_path / "a.xlsx", *sheets)
+    with pytest.raises(BadData, match=r"money in EUR \(line 2\) and (GBP|USD)"):
+        staged_rows(path)
+    first, second = staged_rows(path, currency="EUR")[1]
+    assert first == "a|1.5" and second.startswith("not counted: in ")
+
+
+def test_one_currency_format_is_ignored(tmp_path):
+    path = save_formatted(tmp_path / "a.xlsx", [DOLLARS, "#,##0.00\\ _€", "[$-409]0.00", "General"])
+    assert staged_rows(path, currency="GBP")[1] == ["a|1.5"] * 4
+
+
+def test_currencies_of_ods_cells_are_not_added_up(tmp_path):
+    row = (
+        '<table:table-row><table:table-cell table:number-columns-repeated="3"/><table:table-cell '
+        'office:value-type="currency" office:currency="{}" office:value="2"/></table:table-row>'
+    )
+    with pytest.raises(BadData, match=r"EUR \(line 6\) and GBP \(line 7\)"):
+        staged_rows(save_ods(tmp_path / "a.ods", row.format("EUR") + row.format("GBP")))
+
+
 def test_a_stray_cell_far_away_is_refused_before_it_takes_the_memory(tmp_path):
     with pytest.raises(BadData, match=r"limit of 16,000,000 cells.* row 1048576 and column CL"):
         staged_rows(save_xlsx(tmp_path / "a.xlsx", CL1048576="x"))

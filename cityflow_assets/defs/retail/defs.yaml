@@ -36,10 +36,11 @@ attributes:
   layouts:
     - name: Shopify orders
       headers: [Name, Created at, Total, Lineitem quantity]
-      columns: {date: Created at, order_id: Name, store: Location, amount: Total}
+      columns: {date: Created at, order_id: Name, store: Location, amount: [Total, minus Refunded Amount]}
       defaults: {store: web}
       skip:
         - {reason: a further line of its order, header: [Total, Financial Status], when: [""]}
+        - {reason: the payment was voided or expired, header: Financial Status, when: [voided, expired]}
     - name: Square items
       headers: [Date, Item, Qty, Gross Sales, Net Sales, Transaction ID]
       columns: &square {date: Date, order_id: Transaction ID, store: Location, amount: Net Sales}
@@ -52,7 +53,7 @@ attributes:
         - {reason: the payment was voided, header: Transaction Status, when: [Voided]}
     - name: Stripe payments
       headers: [id, Amount, Amount Refunded, Currency, Status]
-      columns: {date: [Created date (UTC), Created (UTC)], order_id: id, amount: Amount}
+      columns: {date: [Created date (UTC), Created (UTC)], order_id: id, amount: [Amount, minus Amount Refunded]}
       defaults: {store: Stripe}
       skip:
         - {reason: the payment was refunded in full, header: Status, when: [Refunded]}
@@ -73,6 +74,11 @@ attributes:
     - name: Etsy order items
       headers: [Sale Date, Order ID, Listing ID, Item Total]
       columns: {date: Sale Date, order_id: Order ID, amount: Item Total}
+      defaults: {store: Etsy}
+      date_order: month-first
+    - name: Etsy payments
+      headers: [Payment ID, Order ID, Gross Amount, Order Date, Refund Amount]
+      columns: {date: Order Date, order_id: Order ID, amount: [Gross Amount, minus Refund Amount]}
       defaults: {store: Etsy}
       date_order: month-first
     - &amazon

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header
-from cityflow_assets.sources.reader.layout import Layout, excerpt
+from cityflow_assets.sources.reader.layout import Layout, excerpt, header_key
 from cityflow_assets.sources.reader.matching import fields_named
 from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, tidy
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
@@ -27,6 +27,10 @@ BLOCK_CHARS = 2**22
 # The two cells that an unquoted 1,234.50 makes.
 THOUSANDS = re.compile(r"\D{0,5}[1-9]\d{0,2}")
 HUNDREDS = re.compile(r"\d{3}(\.\d+)?\D{0,5}")
+# The two cells that an unquoted 12,50 makes.
+UNITS = re.compile(r"\D{0,5}\d+(\.\d{3})*")
+CENTS = re.compile(r"\d\d?( ?[^\w\s.])?")
+TEXT_HEADER = re.compile(r"|.*(notes?|comments?|remarks?|memo|description|message|reason|details|info|text)")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
@@ -85,6 +89,31 @@ class _Parser:
         rows = rows or [[""] * self.width]
         self.usual_width = mode(map(len, rows))
         self.usually_ends_empty = mode(not "".join(row[self.width - 1 :]).strip() for row in rows)
+        if self.separator == "," and layout.decimal_mark != ".":
+            for position in self.header.fraction_positions:
+                self.refuse_decimal_commas(rows, position)
+
+    def refuse_decimal_commas(self, rows: list[list[str]], position: int) -> None:
+        """Refuses a file in which most rows have a whole number at `position`, and what seem its cents after it."""
+        cells = [row[position : position + 2] for row in rows if len(row) > position + 1]
+        pairs = [(units, cents) for units, cents in cells if UNITS.fullmatch(units) and CENTS.fullmatch(cents)]
+        if len(pairs) <= len(rows) / 2:
+            return
+        # The next column may hold small numbers of its own, such as quantities, so there must be a further sign.
+        next_header = "".join(self.header.cells[position + 1 : position + 2])
+        all_cents = [cents[:2] for _, cents in pairs]
+        has_two_digits = all(len(cents) == 2 and cents.isdigit() for cents in all_cents)
+        has_extra_field = self.usual_width == self.width + 1
+        if TEXT_HEADER.fullmatch(header_key(next_header)) or (
+            has_two_digits and (has_extra_field or "00" in all_cents)
+        ):
+            (units, cents), place = pairs[0], self.header.layout.settings_place
+            raise BadData(
+                f"In {self.lines.name}, {excerpt(f'{units},{cents}')} under {excerpt(self.header.cells[position])} "
+                f"could be one number with a decimal comma, or {units} and then {cents} in the next column. "
+                "If it is one number, save the file with semicolons, or with quotes around such numbers."
+                + (f' If not, set decimal_mark = "." {place}.' if place else "")
+            )
 
     def batches(self) -> Iterator[TextBatch]:
         while True:
@@ -142,7 +171,7 @@ class _Parser:
 
     def has_empty_or_header_row(self, cells: dict[str, pa.Array]) -> bool:
         columns, spellings = list(cells.values()), pa.array(self.header.spellings)
-        figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_positions)
+        figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_fields)
         # Digits sort before letters, so a number or date column whose largest value is below "A" holds no header.
         has_no_names = any(not each.null_count and pc.max(each).as_py() < "A" for each in figures)
         if not has_no_names and any(pc.is_in(pc.ascii_lower(each), spellings).true_count for each in columns[:2]):
@@ -193,14 +222,13 @@ class _Parser:
 
     def are_rows(self, texts: Sequence[str]) -> bool:
         """Whether the lines that a quoted value spans are whole rows, as between two stray quotes."""
-        if sum(text.count(self.separator) >= self.named_width - 1 for text in texts) < 2:
-            return False
         mark = re.escape(self.separator)
         well_quoted = re.compile(rf'(?<![^{mark}])"(?:[^"]|"")*"(?![^{mark}\n])')
         plain = (well_quoted.sub(lambda value: value[0].replace(self.separator, ""), text) for text in texts)
         rows = [text.split(self.separator) for text in plain]
-        if self.header.figure_positions:
-            return sum(self.header.has_figures(row, r".*\d") for row in rows) > 1
+        if self.header.figure_fields:
+            width = min(self.named_width, self.usual_width)
+            return sum(len(row) >= width and self.header.could_be_row(row) for row in rows) > 1
         return len(rows) > 2 and all(len(row) == self.width > 1 for row in rows)
 
     def next_record(self, width: int) -> tuple[list[str], list[str]]:

@@ -4,8 +4,11 @@ import re
 from collections.abc import Sequence
 
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.dates import read_moment
 from cityflow_assets.sources.reader.layout import Layout, listed
 from cityflow_assets.sources.reader.matching import by_position, fields_named, match_table
+from cityflow_assets.sources.reader.numbers import read_number
+from cityflow_assets.sources.reader.table import NULLS
 
 HEADER_SEARCH_ROWS = 100
 STARTS_WITH_FIGURE = r"\W*\d"
@@ -29,23 +32,37 @@ class Header:
         self.cells, self._names = cells, _plain(cells)
         spelled = list(map(_spelling, cells))
         self.positions = {each: spelled.index(name) if (name := _spelling(each)) else 0 for each in self.match.wanted}
-        places = [(field, self.positions[self.match.headers[field.name][0]]) for field in self.match.fields.values()]
-        self.figure_positions = [place for field, place in places if field.is_number or field.is_date]
+        matched = ((field, self.match.headers.get(field.name)) for field in self.layout.fields)
+        places = [(field, self.positions[headers[0]]) for field, headers in matched if headers]
+        self.figure_fields = {place: field for field, place in places if field.is_number or field.is_date}
         self.fraction_positions = [place for field, place in places if field.type.startswith(("DECIMAL", "DOUBLE"))]
         self._needed_positions = [place for field, place in places if field.needs_header]
 
-    def has_figures(self, row: Sequence[str], pattern: str) -> bool:
-        """Whether the row is whole, and matches the pattern wherever a number or a date belongs."""
-        if len(row) < len(self._names) or len(row) <= max(self.positions.values()):
-            return False
-        return bool(self.figure_positions) and all(re.match(pattern, row[place]) for place in self.figure_positions)
+    def could_be_row(self, cells: Sequence[str]) -> bool:
+        """Whether each number and date is readable or empty, and one is readable.
+
+        An unquoted separator moves later cells to the right, so their places are also counted from the end.
+        """
+        surplus = max(0, len(cells) - len(self.cells))
+        readable = empty = 0
+        for place, field in self.figure_fields.items():
+            texts = ["".join(cells[at : at + 1]).strip('" \n')[:100] for at in (place, place + surplus)]
+            read = read_moment if field.is_date else read_number
+            is_readable = any(each is not None for text in texts for each in read(text))
+            is_readable |= field.is_number and texts[0][:1].isdigit()  # Such as "12 pcs".
+            readable += is_readable
+            empty += not is_readable and any(text.lower() in NULLS for text in texts)
+        return readable > 0 and readable + empty == len(self.figure_fields)
 
     def _looks_like_data(self, row: Sequence[str]) -> bool:
-        return self.has_figures(row, STARTS_WITH_FIGURE) and all(row[place].strip() for place in self._needed_positions)
+        if len(row) < len(self._names) or len(row) <= max(self.positions.values()) or not self.figure_fields:
+            return False
+        has_figures = all(re.match(STARTS_WITH_FIGURE, row[place]) for place in self.figure_fields)
+        return has_figures and all(row[place].strip() for place in self._needed_positions)
 
     def is_data(self, cells: Sequence[str], line: int) -> bool:
         """False for an empty row or a repeated header. Rows after a repeated header are read in its column order."""
-        if any(cells[place][:1].isdigit() for place in self.figure_positions if place < len(cells)):
+        if any(cells[place][:1].isdigit() for place in self.figure_fields if place < len(cells)):
             return True
         if self.spellings.isdisjoint(map(_spelling, cells)):
             return bool("".join(cells).strip(" \t\xa0\0\x1a\ufeff"))

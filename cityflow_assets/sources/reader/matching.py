@@ -15,7 +15,9 @@ from cityflow_assets.sources.reader.layout import (
     refuse_repeated,
     require_columns,
 )
+from cityflow_assets.sources.reader.quantities import price_header
 
+MINUS = "minus "  # In an export's layout, it starts a header whose values are subtracted.
 INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 
 
@@ -32,17 +34,23 @@ class Match:
     unknown: list[str] = field(default_factory=list)
     may_hold_dates: list[str] = field(default_factory=list)
     """With no date column, the others are read too, to see whether one holds dates."""
+    date_parts: dict[str, list[str]] = field(default_factory=dict)
+    """For a date field without a header of its own, the headers of its year, month and day."""
+    subtracted: dict[str, list[str]] = field(default_factory=dict)
+    """By field, the headers whose values the export's layout subtracts from it."""
+    prices: dict[str, str] = field(default_factory=dict)
+    """For an Amount header that could be a quantity, the header of the price."""
 
     @cached_property
     def wanted(self) -> list[str]:
         """The headers whose cells are read."""
-        groups = (*self.headers.values(), *(headers for headers, _ in self.skips), self.may_hold_dates)
-        return list(dict.fromkeys(chain.from_iterable(groups)))
+        skips = (headers for headers, _ in self.skips)
+        return list(dict.fromkeys(chain(self.fields, *skips, self.may_hold_dates, self.prices.values())))
 
     @property
     def supplied(self) -> set[str]:
         """The fields that have a header, or a default of the export's."""
-        return {*self.headers, *(self.export.defaults if self.export else ())}
+        return {*self.headers, *self.date_parts, *(self.export.defaults if self.export else ())}
 
 
 def by_position(layout: Layout) -> Match:
@@ -62,12 +70,14 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     """`is_sparse` is for JSON, where each row may have other keys, so every header that fits a field is read."""
     keys = set(map(header_key, headers))
     export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
-    chosen, must_agree = {}, set()
+    chosen, must_agree, subtracted = {}, set(), {}
     for each in layout.sought:
         names = export.columns.get(each.name) if export else None
         found = headers_among(headers, _spellings(each))
         if names and not (each.header and found):
             found = headers_among(headers, _listed(names))
+            minus = [name.removeprefix(MINUS) for name in _listed(names) if name.startswith(MINUS)]
+            subtracted[each.name] = headers_among(headers, minus) if each.is_number else []
         elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
             found = found if is_sparse else found[:1]
         elif len(found) > 1:
@@ -76,12 +86,32 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
             chosen[each.name] = found
     conditions = ((headers_among(headers, _listed(skip.header)), skip) for skip in (export.skip if export else ()))
     skips = [(found, skip) for found, skip in conditions if found]
-    fields = {header: each for each in layout.sought for header in chosen.get(each.name, ())}
+    undated = [each for each in layout.fields if each.name == layout.date_field and each.name not in chosen]
+    undated = [] if layout.ignore_other_dates else undated
+    date_parts = {each.name: parts for each in undated if (parts := _date_parts(headers, each))}
+    groups = (chosen, date_parts, subtracted)
+    fields = {header: each for each in layout.sought for group in groups for header in group.get(each.name, ())}
     # A column without a header is ignored, unless it is the first: pandas saves its index there, which may be dates.
     others = [header for at, header in enumerate(headers) if header not in fields and (header.strip() or not at)]
     unknown = [header for header in others if not INDEX_HEADER.fullmatch(header_key(header))]
-    lacks_date = bool(layout.date_field) and layout.date_field not in chosen and not layout.ignore_other_dates
-    return Match(chosen, fields, must_agree, export, skips, unknown, others if lacks_date else [])
+    may_hold_dates = others if undated and not date_parts else []
+    amounts = [] if export else [found[0] for found in chosen.values() if _may_be_quantity(found, fields[found[0]])]
+    prices = {header: price for header in amounts if (price := price_header(others))}
+    return Match(chosen, fields, must_agree, export, skips, unknown, may_hold_dates, date_parts, subtracted, prices)
+
+
+def _date_parts(headers: Sequence[str], field: Field) -> list[str]:
+    """Year, Month and Day, if the field can be under Date; Order Year and so on, if it can be under Order Date."""
+    for name in (header_key(name) for name in field.headers if "date" in header_key(name)):
+        parts = [headers_among(headers, [name.replace("date", part)]) for part in ("year", "month", "day")]
+        if all(parts):
+            return [found[0] for found in parts]
+    return []
+
+
+def _may_be_quantity(headers: list[str], field: Field) -> bool:
+    """Whether Amount is a number's only header, and no setting has named it."""
+    return field.is_number and field.vague_name and not field.header and list(map(header_key, headers)) == ["amount"]
 
 
 def _listed(names: str | list[str]) -> list[str]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import IO
 from xml.etree import ElementTree
 
+from cityflow_assets.sources.reader.currencies import CURRENCY_MARK
+
 Cell = tuple[int, int]  # A row and a column, from 0.
 
 # Each %b stands for the file's prefix of tags, such as x:, which most files do not have.
@@ -16,6 +18,10 @@ _FILLED_CELL = rb'<%bc [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>(?!</)'
 _UNSAVED_CELL = (
     rb'<%bc (?![^>]*t="str")[^>]*?\br="([A-Z]+)(\d+)"[^>]*><%bf\b[^<]*(?:</%bf>)?(?:<%bv ?/>|<%bv></%bv>)?</%bc>'
 )
+_STYLED_CELL = rb'<%bc (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*?\bs="(\d+)"[^>]*+(?<!/)>(?!</)'
+# Built-in number formats, which a file need not spell out.
+_DOLLAR_FORMATS = dict.fromkeys(("5", "6", "7", "8", "42", "44"), "$")
+_CURRENCY = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}currency"
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
@@ -26,6 +32,8 @@ class SheetSurvey:
     columns: int = 0
     unsaved: list[Cell] = field(default_factory=list)  # Formulas with no saved value.
     merged: list[tuple[Cell, Cell]] | None = None  # Only for ODS; calamine reports those of the other formats.
+    # The rows and columns of cells whose number format shows a currency, and its sign or code.
+    currencies: list[tuple[range, range, str]] = field(default_factory=list)
 
 
 def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
@@ -35,16 +43,31 @@ def survey_sheets(archive: zipfile.ZipFile) -> dict[str, SheetSurvey]:
     members = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
     links = ElementTree.fromstring(archive.read(members["xl/_rels/workbook.xml.rels"]))
     targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lower()[1:] for link in links}
+    styles = members.get("xl/styles.xml")
+    currencies = _currencies_by_style(ElementTree.fromstring(archive.read(styles))) if styles else {}
     surveys = {}
     for sheet in ElementTree.fromstring(archive.read(members["xl/workbook.xml"])).iterfind(".//{*}sheet"):
         link = next((value for name, value in sheet.items() if name.endswith("}id")), None)
         if member := members.get(targets.get(link, "")):
             with archive.open(member) as xml:
-                surveys[sheet.get("name", "")] = _survey_xlsx(xml)
+                surveys[sheet.get("name", "")] = _survey_xlsx(xml, currencies)
     return surveys
 
 
-def _survey_xlsx(xml: IO[bytes]) -> SheetSurvey:
+def _currencies_by_style(styles: ElementTree.Element) -> dict[int, str]:
+    """Empty unless the workbook's formats show several currencies, which spares most workbooks a second search."""
+    codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
+    currencies = {}
+    for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
+        code = codes.get(key := style.get("numFmtId", "")) or _DOLLAR_FORMATS.get(key, "")
+        # [$€-407] shows €. Other brackets show nothing, and _€ shows a space as wide as €.
+        shown = re.sub(r'\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|_.|["\\]', r"\1", code)
+        if mark := re.search(rf"(?<![^\W\d]){CURRENCY_MARK}(?![^\W\d])", shown):
+            currencies[number] = mark[0]
+    return currencies if len(set(currencies.values())) > 1 else {}
+
+
+def _survey_xlsx(xml: IO[bytes], currencies: dict[int, str]) -> SheetSurvey:
     """Uses regular expressions, since an XML parser would take longer than all the rest of the reading."""
     survey, prefix = SheetSurvey(), b""
     for piece in _whole_rows(xml):
@@ -57,6 +80,10 @@ def _survey_xlsx(xml: IO[bytes]) -> SheetSurvey:
         if b"<%bf" % prefix in piece:
             unsaved = re.findall(_UNSAVED_CELL.replace(b"%b", prefix), piece)
             survey.unsaved += [(int(number) - 1, _column_number(letters) - 1) for letters, number in unsaved]
+        for letters, number, style in re.findall(_STYLED_CELL.replace(b"%b", prefix), piece) if currencies else ():
+            if mark := currencies.get(int(style)):
+                row, column = int(number), _column_number(letters)
+                survey.currencies.append((range(row - 1, row), range(column - 1, column), mark))
     return survey
 
 
@@ -81,8 +108,10 @@ def _survey_ods(xml: IO[bytes]) -> dict[str, SheetSurvey]:
                     survey.merged.append(((row, column), end))
                 if cell.get(f"{_TABLE}formula") and not cell.get(_VALUE_TYPE) and not len(cell):
                     survey.unsaved.append((row, column))
-                column += _count(cell, "columns-repeated")
+                start, column = column, column + _count(cell, "columns-repeated")
                 if cell.get(_VALUE_TYPE):
+                    if mark := cell.get(_CURRENCY):
+                        survey.currencies.append((range(row, row + rows), range(start, column), mark))
                     survey.rows, survey.columns = row + rows, max(survey.columns, column)
             row += rows
             element.clear()

@@ -1,5 +1,6 @@
 """Reads one landed file into one typed Parquet file."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.sources.reader.parquet import read_parquet
 from cityflow_assets.sources.reader.table import SourceTable
-from cityflow_assets.sources.reader.table_typing import TableTyping, Ways
+from cityflow_assets.sources.reader.table_typing import Findings, TableTyping
 from cityflow_assets.sources.reader.workbook import read_workbook
 
 T = TypeVar("T")
@@ -55,9 +56,9 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
     with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         members = unpack(path, Path(scratch), layout.member)
         draft = Path(scratch, "draft")
-        ways: dict[int, Ways] = {}
+        findings: dict[int, Findings] = defaultdict(Findings)
         while True:
-            reading = _Reading(path.name, layout, ways)
+            reading = _Reading(path.name, layout, findings)
             _write(reading.batches(members), reading.schema, draft)
             if not reading.misread:
                 draft.replace(target)
@@ -87,10 +88,10 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 class _Reading:
-    """One pass over a file. If late rows show that early ones were misread, `ways` tells the next pass how to read."""
+    """One pass over a file. If late rows show that early ones were misread, another pass follows."""
 
-    def __init__(self, file_name: str, layout: Layout, ways: dict[int, Ways]) -> None:
-        self.file_name, self.layout, self.ways = file_name, layout, ways
+    def __init__(self, file_name: str, layout: Layout, findings: dict[int, Findings]) -> None:
+        self.file_name, self.layout, self.findings = file_name, layout, findings
         trace = zip(TRACE_COLUMNS, (pa.string(), pa.int64(), pa.int64(), pa.string()), strict=True)
         self.schema = pa.schema([*((field.name, arrow_type(field)) for field in layout.fields), *trace])
         self.staged = Staged()
@@ -130,7 +131,7 @@ class _Reading:
     def table_batches(self, table: SourceTable, member: str) -> Iterator[pa.RecordBatch]:
         staged = self.staged
         self.tables_read += 1
-        typing = TableTyping(table, self.layout, self.ways.setdefault(self.tables_read, {}), self.currencies)
+        typing = TableTyping(table, self.layout, self.findings[self.tables_read], self.currencies)
         for batch, following in pairwise(chain(_ahead(iter(table.batches)), [None])):
             assert batch is not None
             *fields, lines, problems = typing.typed(batch, is_last=following is None)

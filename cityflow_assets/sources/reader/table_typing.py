@@ -9,27 +9,34 @@ import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import Skip
-from cityflow_assets.sources.reader.columns import ColumnReader, Hints, arrow_type, reader_class
+from cityflow_assets.sources.reader.columns import ColumnReader, Hints, NumberColumn, arrow_type, reader_class
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key, listed
 from cityflow_assets.sources.reader.matching import Match
+from cityflow_assets.sources.reader.quantities import refuse_quantities
 from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
 from cityflow_assets.sources.reader.rivals import Rivals
 from cityflow_assets.sources.reader.table import NO_TEXT, SourceTable, TextBatch, among
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 
-DATE_SAMPLE = 100
+SAMPLE_ROWS = 100
 # What UTF-8 looks like in Windows-1252: an accented letter, a sign or two letters of another script.
 _TRAIL = "[\xa1-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"
 GARBLED = f"[a-z]Ã|[ÂÃÄÅ]{_TRAIL}|â{_TRAIL}{{2}}|([Î-ð]{_TRAIL}+){{2}}"
-Ways = dict[tuple[str, str], int]
-"""By field and header, the date order or decimal mark that a column was found to have."""
+
+
+class Findings:
+    """What one pass over a table found out, for the next pass."""
+
+    def __init__(self) -> None:
+        self.ways: dict[tuple[str, str], int] = {}  # By field and header, the date order or decimal mark.
+        self.totals_above: set[int] = set()  # The lines of totals that stand above their rows.
 
 
 class TableTyping:
-    def __init__(self, table: SourceTable, layout: Layout, ways: Ways, currencies: Currencies) -> None:
-        self.table, self.layout, self.ways, self.currencies = table, layout, ways, currencies
+    def __init__(self, table: SourceTable, layout: Layout, findings: Findings, currencies: Currencies) -> None:
+        self.table, self.layout, self.ways, self.currencies = table, layout, findings.ways, currencies
         self.columns: dict[tuple[str, str], ColumnReader] = {}
         self.rivals: dict[tuple[str, str], Rivals] = {}
         self.found: set[str] = set()
@@ -41,10 +48,10 @@ class TableTyping:
         if table.match:
             self.note(table.match)
         found = [field for field in layout.fields if field.name in self.found]
-        self.totals = Totals(found, layout, table.name) if table.has_totals else None
+        self.totals = Totals(found, layout, table.name, findings.totals_above) if table.has_totals else None
 
     def note(self, match: Match) -> None:
-        self.found.update(match.headers)
+        self.found.update(match.headers, match.date_parts)
         self.unknown |= dict.fromkeys(header.strip() for header in match.unknown)
         if match.export:
             self.layouts[match.export.name] = None
@@ -55,8 +62,9 @@ class TableTyping:
         self.seek_dates(batch)
         self.refuse_garbled(batch)
         skips = [_skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
-        read = {field.name: self.read(field, batch) for field in self.layout.sought}
+        read = {field.name: self.net(field, batch) for field in self.layout.sought}
         values = {name: typed for name, (typed, _) in read.items()}
+        self.check_quantities(batch, values)
         unreadable = [problems for _, problems in read.values() if problems is not None]
         problems = reduce(pc.coalesce, [batch.problems, *skips, *unreadable])
         count = len(problems)
@@ -75,8 +83,20 @@ class TableTyping:
         self.counted_rows += count - len(totals) - pc.starts_with(problems, NOT_COUNTED).true_count
         return [array.filter(pc.invert(among(totals, count))) for array in arrays] if totals else arrays
 
+    def net(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
+        """The field's values, minus those that the export's layout subtracts, such as refunds."""
+        values, problems = self.read(field, batch)
+        for header in batch.match.subtracted.get(field.name, ()):
+            refunds, unreadable = self.column(field, header, batch.match).read(batch.cells[header])
+            values = pc.subtract(values, refunds.fill_null(0)).cast(values.type)
+            if unreadable is not None:
+                problems = unreadable if problems is None else pc.coalesce(problems, unreadable)
+        return values, problems
+
     def read(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
         """Each row's value under the first of the field's headers that has one, and why it has none."""
+        if parts := batch.match.date_parts.get(field.name):
+            return self.column(field, parts[0], batch.match).read(_joined_date(*map(batch.cells.get, parts)))
         headers = batch.match.headers.get(field.name, [])
         read = [self.column(field, header, batch.match).read(batch.cells[header]) for header in headers]
         if len(read) < 2:
@@ -118,9 +138,18 @@ class TableTyping:
             return values
         return values.fill_null(self.column(field, "", match).read(pa.array([default]))[0][0])
 
+    def check_quantities(self, batch: TextBatch, values: dict[str, pa.Array]) -> None:
+        """The table's first rows decide whether an amount beside a price is a quantity."""
+        for header, price in batch.match.prices.items() if not self.counted_rows else ():
+            field = batch.match.fields[header]
+            reader = NumberColumn(field, self.layout, Hints(None, self.table.favours_point, is_utc=False))
+            prices, _ = reader.read(batch.cells[price][:SAMPLE_ROWS])
+            sample = [values[field.name][:SAMPLE_ROWS], prices, batch.lines[:SAMPLE_ROWS]]
+            refuse_quantities(pa.table(sample, [header, price, "line"]), field, self.layout, self.table.name)
+
     def seek_dates(self, batch: TextBatch) -> None:
         for header in batch.match.may_hold_dates:
-            if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:DATE_SAMPLE]):
+            if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:SAMPLE_ROWS]):
                 dates = sum(map(is_recent_date, sample.cast(pa.string()).to_pylist()))
                 self.holds_dates[header] = dates > len(sample) / 2
 
@@ -145,7 +174,7 @@ class TableTyping:
             rivals.settle(self.table.name)
         if self.layout.date_field not in self.found and any(self.holds_dates.values()):
             raise self.unread_dates([header for header, holds in self.holds_dates.items() if holds])
-        return is_right
+        return is_right and (not self.totals or self.totals.settle())
 
     def require_values(self, field: Field) -> None:
         columns = [column for column in self.columns.values() if column.field == field]
@@ -173,6 +202,13 @@ class TableTyping:
             f"{remedy}, or, to file all its rows under one day, "
             f"ignore_other_dates = true {self.layout.settings_place}."
         )
+
+
+def _joined_date(*parts: pa.Array) -> pa.Array:
+    """A year, a month and a day as one text, such as 2024-March-1. pandas may have saved 2024 as 2024.0."""
+    year, month, day = (pc.replace_substring_regex(each.cast(pa.string()), r"\.0*$", "") for each in parts)
+    year = pc.replace_substring_regex(year, r"^(\d\d)$", r"20\1")
+    return pc.binary_join_element_wise(year, month, day, "-", null_handling="replace")
 
 
 def _skipped(columns: list[pa.Array], skip: Skip) -> pa.Array:

@@ -1,6 +1,5 @@
 """Finds totals rows. A store may be named Total, so a row is one only if its figure is also the sum of other rows."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +8,9 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout, excerpt
+from cityflow_assets.sources.reader.layout import Field, Layout
 from cityflow_assets.sources.reader.table import TextBatch, among
+from cityflow_assets.sources.reader.totals_above import SURE_LABEL, TotalsAbove, counted_twice, is_close
 
 LABEL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|soma|gesamt\w*)\b|\btotals?:?\s*$"
 SUBTOTAL = r"(?i)(^sub[- ]?|\S )total:?$"
@@ -21,7 +20,6 @@ LABELLED_ROW = (
     r'|totale|totaal|sum|summe|gesamt\w*)[:" ]*(?:$|[,;\t|])'
 )
 LABEL_WORD = r"(?i)totaa?l|gesamt|\bsum(me)?\b"
-SURE_LABEL = re.compile(r"(?i)(sub|grand)[- ]?totals?")  # No store or product has such a name.
 MISMATCH = "looks like a totals row, but is not the sum of the rows above"
 
 Columns = dict[str, pa.Array]
@@ -30,8 +28,9 @@ Columns = dict[str, pa.Array]
 class Totals:
     """Keeps the running sum of each number column of one table, to compare rows with."""
 
-    def __init__(self, fields: Sequence[Field], layout: Layout, table_name: str) -> None:
+    def __init__(self, fields: Sequence[Field], layout: Layout, table_name: str, lines_above: set[int]) -> None:
         self.layout, self.table_name = layout, table_name
+        self.lines_above = lines_above  # The totals above their rows that earlier passes over the file found.
         self.numbers = [field.name for field in fields if field.is_number]
         self.dates = [field.name for field in fields if field.is_date]
         self.texts = [field.name for field in fields if field.type == "VARCHAR"]
@@ -40,17 +39,41 @@ class Totals:
         self.rows = 0
         self.sums_lack_rows = False
         self.skipped_labels: set[str] = set()
+        self.above = {name: TotalsAbove(layout, table_name) for name in self.numbers}
 
     def find(self, batch: TextBatch, values: Columns, is_last: bool) -> tuple[list[int], list[int]]:
-        """The batch's totals rows, and the rows that look like one but do not add up."""
-        totals: list[int] = []
+        """The batch's totals rows, and the rows that look like one but do not add up.
+
+        A total above its rows is only recorded here. `settle` finds it, and the next pass over the file returns it.
+        """
+        labels = _labels(batch) if self.numbers else {}
+        count = len(batch.lines)
+        has_lone_gap = any(values[name].null_count == 1 and not values[name][0].is_valid for name in self.texts)
+        odd_start = {0: ""} if has_lone_gap and not self.rows and not batch.match.export else {}
+        known = pc.indices_nonzero(pc.is_in(batch.lines, pa.array(self.lines_above, pa.int64()))).to_pylist()
+        totals, mismatched = self.find_below(batch, values, labels, known, is_last)
+        lacks_date = [pc.is_null(values[name]) for name in self.dates] or [pa.repeat(False, count)]
+        for name, above in self.above.items():
+            numbers = pc.if_else(among(totals, count), None, values[name]) if totals else values[name]
+            above.add(numbers, batch.lines, odd_start | labels, reduce(pc.and_, lacks_date))
+        return totals, mismatched
+
+    def find_below(
+        self, batch: TextBatch, values: Columns, labels: dict[int, str], known: list[int], is_last: bool
+    ) -> tuple[list[int], list[int]]:
+        """Finds the totals that stand below their rows. `known` are those that stand above theirs."""
+        totals = list(known)
         mismatched: list[int] = []
         summed, count = 0, len(batch.lines)
         undated = {row: marks for row, *marks in self.suspects(batch.cells, values, count, is_last)}
-        dated = self.dated_labels(batch, values, is_last)
-        for row in sorted(undated.keys() | dated.keys()):
+        dated = self.dated_labels(batch, values, labels, is_last)
+        for row in sorted({*undated, *dated, *known}):
             self.add(values, summed, row)
             summed = row
+            if row in known:
+                summed = row + 1
+                self.since_subtotal.clear()
+                continue
             figures = {name: values[name][row].as_py() for name in self.numbers if values[name][row].is_valid}
             matches = [self.is_sum(name, float(figure)) for name, figure in figures.items()]
             if row in dated:
@@ -79,19 +102,15 @@ class Totals:
         self.add(values, summed, count)
         return totals, mismatched
 
-    def dated_labels(self, batch: TextBatch, values: Columns, is_last: bool) -> dict[int, str]:
+    def dated_labels(self, batch: TextBatch, values: Columns, labels: dict[int, str], is_last: bool) -> dict[int, str]:
         """The label of each dated row. If only the last row lacks an id or a name, it gets an empty label."""
         if not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
             return {}
         is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
         has_lone_gap = any(values[name].null_count == 1 and not values[name][-1].is_valid for name in self.texts)
         is_odd_end = is_last and has_lone_gap and is_dated[-1].as_py() and not batch.match.export
-        labels = {len(is_dated) - 1: ""} if is_odd_end else {}
-        if batch.whole_rows is not None:
-            rows = pc.indices_nonzero(pc.and_(is_dated, pc.match_substring_regex(batch.whole_rows, LABEL_WORD)))
-            found = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
-            labels |= {row: each["label"] for row, each in zip(rows.to_pylist(), found, strict=True) if each}
-        return labels
+        dated = {row: label for row, label in labels.items() if is_dated[row].as_py()}
+        return {len(is_dated) - 1: ""} | dated if is_odd_end else dated
 
     def is_dated_total(self, label: str, adds_up: bool, line: int) -> bool:
         """Whether to leave the row out. Refuses one that adds up but could be a sale, as of a product named Total."""
@@ -100,13 +119,7 @@ class Totals:
         if SURE_LABEL.fullmatch(label) or label in self.skipped_labels:
             return True
         if adds_up and self.rows > 1:
-            place = self.layout.settings_place
-            remedy = f'Set dated_totals = "skip" or "keep" {place}' if place else "Remove it"
-            sign = f"is labelled {excerpt(label)}" if label else "has a gap"
-            raise BadData(
-                f"In {self.table_name}, line {line} has a date, but {sign} and is the sum of "
-                f"the rows above, which it would count twice. {remedy}."
-            )
+            raise counted_twice(self.table_name, line, label, "above", self.layout)
         return False
 
     def suspects(self, cells: Columns, values: Columns, count: int, is_last: bool) -> list[tuple]:
@@ -158,6 +171,19 @@ class Totals:
             self.sums_lack_rows |= column.null_count > 0
 
     def is_sum(self, name: str, figure: float) -> bool:
-        """Equal but for the rounding of the rows or of the total."""
-        sums = (self.overall[name], self.since_subtotal[name])
-        return any(math.isclose(figure, total, rel_tol=1e-4, abs_tol=0.011) for total in sums)
+        return is_close(figure, self.overall[name]) or is_close(figure, self.since_subtotal[name])
+
+    def settle(self) -> bool:
+        """False if totals were found above their rows. They were taken for data, so the file must be read again."""
+        found = {line for above in self.above.values() for line in above.lines()}
+        self.lines_above |= found
+        return not found
+
+
+def _labels(batch: TextBatch) -> dict[int, str]:
+    """By row, a label such as "Day total" in any of its cells."""
+    if batch.whole_rows is None:
+        return {}
+    rows = pc.indices_nonzero(pc.match_substring_regex(batch.whole_rows, LABEL_WORD))
+    found = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
+    return {row: each["label"] for row, each in zip(rows.to_pylist(), found, strict=True) if each}

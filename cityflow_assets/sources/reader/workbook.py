@@ -24,6 +24,8 @@ from cityflow_assets.sources.reader.table import Row, SourceTable, batched, cell
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_CELLS = 16_000_000
 MERGED = f"{NOT_COUNTED}its figure is merged with the row above"
+# By header and line, the currency that the number format of a cell shows.
+Marks = dict[tuple[str, int], str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class _Sheet:
     def first_column(self) -> int:
         """calamine leaves out empty columns on the left, but not empty rows at the top."""
         return self.cells.start[1] if self.cells.start else 0
+
+    def currencies(self, header: Header) -> Marks:
+        columns = {name: header.positions[name] + self.first_column for name in header.match.fields}
+        return {
+            (name, row + 1): mark
+            for rows, span, mark in self.survey.currencies
+            for name, column in columns.items()
+            if column in span and header.match.fields[name].is_number
+            for row in rows
+        }
 
     def rows(self) -> Iterator[tuple[list[Any], dict[int, Any]]]:
         """Each row's values, and by position the value of each merged cell that starts in a row above."""
@@ -68,14 +80,19 @@ def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[SourceTable
                 "columns, so one may sum up the other; hide or remove the sheet that is not data."
             )
     skipped = [sheet.name for sheet in sheets if sheet not in usable] + hidden
+    tables = []
     for sheet in usable:
         title = sheet.name if len(usable) > 1 else None
         label = f"{name}, sheet {excerpt(title)}," if title else name
         *titles, cells = heads[sheet.name]
         header, header_line = Header(cells, layout, label, above=titles), len(titles) + layout.header
         _refuse_unsaved_formulas(sheet, header_line, header)
-        batches = batched(_rows(sheet, header_line, header), header.match)
-        yield SourceTable(label, batches, header.match, title, skipped, favours_point=False)
+        tables.append((sheet, title, header, header_line, sheet.currencies(header)))
+    # One currency format alone is ignored, since it is often just the default of the spreadsheet program.
+    is_mixed = len({mark for *_, marks in tables for mark in marks.values()}) > 1
+    for sheet, title, header, header_line, marks in tables:
+        batches = batched(_rows(sheet, header_line, header, marks if is_mixed else {}), header.match)
+        yield SourceTable(header.name, batches, header.match, title, skipped, favours_point=False)
 
 
 def _load(path: Path, name: str) -> tuple[list[_Sheet], list[str]]:
@@ -147,7 +164,7 @@ def _refuse_unsaved_formulas(sheet: _Sheet, header_line: int, header: Header) ->
             )
 
 
-def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
+def _rows(sheet: _Sheet, header_line: int, header: Header, marks: Marks) -> Iterator[Row]:
     fields = header.match.fields
     numbers = {each for each, field in fields.items() if field.is_number}
     for line, (values, merged) in islice(enumerate(sheet.rows(), 1), header_line, None):
@@ -160,5 +177,6 @@ def _rows(sheet: _Sheet, header_line: int, header: Header) -> Iterator[Row]:
             if name in numbers and position in merged:
                 # An order's total, merged over its lines, counts once.
                 value, problem = None, MERGED if fields[name].required else problem
-            cells.append(cell_text(value, name in numbers))
+            mark = marks.get((name, line), "") if isinstance(value, int | float) else ""
+            cells.append(cell_text(value, name in numbers) + mark)
         yield line, cells, problem, "\t".join(texts)
