@@ -1,5 +1,8 @@
 """Failures that a user can act on. Each message is one sentence that names the cause."""
 
+from pathlib import Path
+from typing import NamedTuple
+
 
 class CityFlowError(Exception):
     """A mistake in a command or a setting. Trying again unchanged cannot help."""
@@ -15,3 +18,22 @@ class Transient(CityFlowError):
 
 class NotPublished(Transient):
     """The server does not offer the file, which is how it answers for a month that is still to come."""
+
+
+class Place(NamedTuple):
+    file: Path
+    line: int = 0
+    """From 1; 0 if it is not known."""
+
+    def below(self, lines: int) -> "Place":
+        return Place(self.file, self.line and self.line + lines)
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else str(self.file)
+
+
+class Mistake(CityFlowError):
+    """In a model, a lookup, a source's YAML or a rule. It stops only what depends on that file."""
+
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(f"{place}: {message}")

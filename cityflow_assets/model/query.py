@@ -140,13 +140,18 @@ def _without_last_semicolon(sql: str) -> str:
 @lru_cache(maxsize=256)
 def _parsed(sql: str) -> list[duckdb.Statement]:
     """Each month runs the same statements, with other values."""
-    with _parser().cursor() as db:
+    with parser() as db:
         return db.extract_statements(sql)
 
 
+def parser() -> Connection:
+    """A connection with no tables, for SQL that is only parsed or bound."""
+    return _empty_database().cursor()
+
+
 @cache
-def _parser() -> Connection:
-    return duckdb.connect(config={"threads": 1})
+def _empty_database() -> Connection:
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "enable_external_access": False})
 
 
 @lru_cache(maxsize=1024)

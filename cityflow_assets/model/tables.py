@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Literal
@@ -54,6 +54,8 @@ class Table:
     """The key counts source rows, so the costly search for repeats is left out."""
     day: str | None = None
     """The partition column."""
+    time: str | None = None
+    """A column whose date is the row's day."""
     monthly: bool = False
     """`day` holds a month's first day, and a load of any day replaces its whole month."""
     part: str | None = None
@@ -74,6 +76,10 @@ class Table:
     """A label column and a number column, whose sums by label the UI and the report page chart."""
     public: bool = False
     """The rows are open data, so Dagster's history may show them even in a raw or validated table."""
+    inferred: bool = False
+    """Its columns follow from a SELECT or a file, so the stored table changes when they do."""
+    origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
+    """For each column, those that it is worked out from."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^\W\d]\w*\.\w+", self.name):
