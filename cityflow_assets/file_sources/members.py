@@ -1,4 +1,4 @@
-"""Refuses an archive or workbook whose members would, as files of their own, leave a question."""
+"""Refuses an archive or workbook if one of its members could be either an addition to another or its correction."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from cityflow_assets.model.query import Query
 
 
 def require_agreeing_members(values: RowValues, filed: Filed, reading: str | None) -> None:
-    """Validation keeps an id from the last member that has it, and every row without an id."""
+    """Otherwise validation would keep each id from the last member that has it, and all copies of rows without ids."""
     members_by_day = Counter(day for _, day, _, _ in filed.contents.counts)
     if max(members_by_day.values(), default=0) < 2:
         return
@@ -22,11 +22,8 @@ def require_agreeing_members(values: RowValues, filed: Filed, reading: str | Non
         found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
         pairs = found.run(db).fetchall()
     if pairs:
-        fault, option = (
-            ("have other totals for the same id", "correction to count only the later")
-            if has_ids
-            else ("have many of the same rows, and no ids", "addition to count both")
-        )
+        fault = "have other totals for the same id" if has_ids else "have many of the same rows, and no ids"
+        option = "correction to count only the later" if has_ids else "addition to count both"
         raise BadData(
             f"In {filed.delivery.name}, {' and '.join(pairs[0])} {fault}. Unpack it and give them as files of their "
             f"own, or run it with --as {option}."

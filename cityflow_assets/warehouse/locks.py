@@ -1,4 +1,4 @@
-"""Taking turns between processes. The operating system frees these locks when their holder dies."""
+"""File locks between processes. The operating system frees these locks when their holder dies."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,12 +16,12 @@ QUIET_SECONDS = 5
 def locked(home: Path, name: str) -> Iterator[None]:
     """Hold the lock `name`, waiting as long as it takes.
 
-    Whoever waits first holds a gate in front of the lock. A backfill that lets go between two months
-    must pass that gate too, so it cannot take the lock straight back from a waiting query.
+    A process holds a second lock, the gate, while it waits. A backfill that releases the lock between two months
+    needs the gate to take it again, so a waiting query goes first.
     """
     (home / ".locks").mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        with _acquired(_gate(home, name), name):
+        with _acquired(_lock(home, f"{name}.gate"), name):
             held.enter_context(_acquired(_lock(home, f"{name}.lock"), name))
         yield
 
@@ -29,14 +29,10 @@ def locked(home: Path, name: str) -> Iterator[None]:
 def is_wanted(home: Path, name: str) -> bool:
     """Whether someone waits for a lock that the caller holds."""
     try:
-        with _gate(home, name).acquire(blocking=False):
+        with _lock(home, f"{name}.gate").acquire(blocking=False):
             return False
     except Timeout:
         return True
-
-
-def _gate(home: Path, name: str) -> FileLock:
-    return _lock(home, f"{name}.gate")
 
 
 def _lock(home: Path, file_name: str) -> FileLock:
