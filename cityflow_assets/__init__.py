@@ -5,7 +5,7 @@ from typing import Any
 # Imported on first use, so that `cityflow status` starts without Dagster.
 _MODULES = {
     "definitions": ("cityflow_defs",),
-    "components": ("FileSource",),
+    "components": ("FileSource", "Lookups", "Models"),
     "defs.registry": ("find_table",),
     "orchestration.assets": ("DAILY", "table_asset"),
     "stores": ("connect",),

@@ -37,3 +37,4 @@ class Mistake(CityFlowError):
 
     def __init__(self, place: Place, message: str) -> None:
         super().__init__(f"{place}: {message}")
+        self.message = message

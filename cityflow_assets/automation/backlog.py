@@ -50,7 +50,7 @@ class Backlog:
         self._settings_digest = settings_digest(settings)
         self._contents, self._basis = cache(self._read_contents), cache(self._digest_basis)
         known = self._planner.days()
-        self._recent = self._recent_days(scheduled_day) if scheduled_day else set()
+        self._recent = self._recent_days(scheduled_day) if scheduled_day and pipeline.source else set()
         self.days = sorted({*known, *self._recent})
 
     def unsettled(self) -> Unsettled:
@@ -65,7 +65,7 @@ class Backlog:
 
     def still_failing(self, failed: Sequence[Work]) -> list[Work]:
         """The failed work that is neither done by now nor worth another try."""
-        by_parts = defaultdict(list)
+        by_parts = defaultdict(list, {((), False): []} if failed and not self.pipeline.source else {})
         for day, parts, download in self._loadable_days() if failed else ():
             by_parts[parts, download].append(day)
         plans = [self._narrowed(*way).stale(days) for way, days in by_parts.items()]
@@ -83,7 +83,8 @@ class Backlog:
         for work in failed:
             for day in work.days or (None,):
                 held[day].add(self._steps[work.step])
-        alike = defaultdict(list)
+        # Models may have no days at all.
+        alike = defaultdict(list, {} if self.pipeline.source else {((), False, frozenset(held[None])): []})
         for day, parts, download in self._loadable_days():
             alike[parts, download, frozenset(held[day] | held[None])].append(day)
         launches = [
@@ -102,6 +103,9 @@ class Backlog:
 
     def _loadable_days(self) -> Iterator[tuple[date, tuple[str, ...], bool]]:
         """Each day, with the parts to narrow it to, and whether it is to be downloaded."""
+        if not self.pipeline.source:
+            yield from ((day, (), False) for day in self.days)
+            return
         intake, ledger = self.pipeline.intake, self._planner.ledger
         chosen = self.pipeline.chosen_parts(self.settings)
         for month in by_month(self.days):
@@ -115,7 +119,7 @@ class Backlog:
             partly_landed = set() if self.pipeline.parts_setting else {slot.day for slot in contents if slot.part}
             for day in month:
                 if day not in absent_days:
-                    if day in offered or not intake.source or ledger.entries(intake.main, day):
+                    if day in offered or ledger.entries(intake.main, day):
                         yield day, (), False
                 elif day in self._recent:
                     yield day, (), True
@@ -165,6 +169,6 @@ class Backlog:
             step.code,
             self._settings_digest,
             *sorted(map(str, self._contents(step, days).items())),
-            *(self._basis(feed, days if feed.daily else ()) for feed in feeds),
+            *(self._basis(feed, days if feed.daily and not step.reads_other_days else ()) for feed in feeds),
             self._planner.ledger.digest(set(step.deps) - set(self.pipeline.tables)),
         )

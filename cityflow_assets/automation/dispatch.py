@@ -11,19 +11,20 @@ import dagster as dg
 from cityflow_assets.automation.backlog import Backlog, Launch, settings_digest
 from cityflow_assets.automation.memory import Memory, Trouble, remembered
 from cityflow_assets.days import describe_days, today
-from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
 from cityflow_assets.orchestration.metadata import asset_key
-from cityflow_assets.publish.publish import publish
+from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.status import describe_files
+from cityflow_assets.graph.status import describe_files
 from cityflow_assets.warehouse.steps import Handover, Pipeline
 from cityflow_assets.warehouse.store import Store
 
@@ -51,7 +52,7 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
         if earlier and earlier.may_pass:
             memory.trouble = None
         try:
-            return _tick(instance, pipeline, settings, memory)
+            return _tick(instance, as_it_is_now(pipeline, settings), settings, memory)
         except Exception as error:
             # Dagster would only mark the tick as failed, and nobody is watching. The mail sensor tells of this.
             cause = str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
@@ -63,6 +64,14 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
             if may_pass:
                 memory.idle_at = ""
             return dg.SkipReason(cause)
+
+
+def as_it_is_now(loaded: Pipeline, settings: Settings) -> Pipeline:
+    """With the edits since Dagster loaded the definitions, which a run sees too. A new asset needs a reload."""
+    now, known = load_graph(settings).pipelines.get(loaded.name), {table.name for table in loaded.tables}
+    if not now:
+        raise BadData("\n".join(map(str, load_graph(settings).mistakes)) or f"{loaded.name} is gone; reload the definitions.")
+    return replace(now, steps=tuple(step for step in now.steps if step.main.name in known))
 
 
 def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
@@ -119,8 +128,8 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
         # It may have stored its days, and died or failed before it published.
         was_refused = memory.failed and failures(instance, latest)
         if backlog.days and not (latest.is_success or was_refused) and store.exists():
-            publish(store, pipelines(settings).values())
-    if errors := dict.fromkeys([*unsettled.errors, *unsettled.held]):
+            publish_graph(store, load_graph(settings))
+    if errors := dict.fromkeys([*unsettled.errors, *unsettled.held, *map(str, load_graph(settings).mistakes_in_the_way([pipeline.name], ()))]):
         raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)
     return dg.SkipReason(memory.idle_reason)
@@ -203,7 +212,8 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
 
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:
     states = {}
-    for file in Landing(settings, pipeline.name).files():
+    lookups = [LandedFile(file.name, file.parent, settings.cache) for file in lookup_files(settings.home / "lookups")]
+    for file in lookups if pipeline.name == "lookups" else Landing(settings, pipeline.name).files():
         with suppress(FileNotFoundError):
             states[file.name] = file.state
     return states

@@ -9,7 +9,7 @@ from datetime import date
 
 import dagster as dg
 
-from cityflow_assets.automation.dispatch import circumstances, file_states, is_busy, recently_changed, tick_settings
+from cityflow_assets.automation.dispatch import as_it_is_now, circumstances, file_states, is_busy, recently_changed, tick_settings
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
 from cityflow_assets.model.tables import Table
@@ -25,9 +25,10 @@ from cityflow_assets.warehouse.store import Store
 def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
     """One tick. Returns the next cursor, with each pipeline's circumstances when last synced, and what was done."""
     synced, obstacles = json.loads(cursor or "{}"), []
-    for pipeline in pipelines:
+    for loaded in pipelines:
         try:
             store = open_store(tick_settings())
+            pipeline = as_it_is_now(loaded, store.settings)
             files = file_states(store.settings, pipeline)
             records = instance.get_asset_records([asset_key(each) for step in pipeline.steps for each in step.assets])
             latest = sorted(str(each.asset_entry.last_materialization_storage_id) for each in records)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from cityflow_assets.cli.check import check
 from cityflow_assets.cli.console import show_log
 from cityflow_assets.cli.demo import demo
 from cityflow_assets.cli.lake import lake
@@ -32,7 +33,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, status, query, report, ui, demo, lake],
+    commands=[run, check, status, query, report, ui, demo, lake],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")

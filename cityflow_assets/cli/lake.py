@@ -18,7 +18,7 @@ from cityflow_assets.log import log
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
     from cityflow_assets.warehouse.planner import Run
-    from cityflow_assets.warehouse.steps import Choice
+    from cityflow_assets.warehouse.steps import Choice, Pipeline
 
 
 @click.group()
@@ -51,7 +51,7 @@ def import_warehouse() -> None:
 @load_options
 @click.option("--dagster-url", default="http://127.0.0.1:3000", show_default=True, help="The Dagster webserver.")
 def backfill(
-    pipeline: str,
+    pipeline: str | None,
     files: tuple[Path, ...],
     first: date | None,
     last: date | None,
@@ -62,7 +62,7 @@ def backfill(
     dagster_url: str,
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import errors_of, hand_over, land_and_plan, warehouse_config
+    from cityflow_assets.cli.runner import build, hand_over
     from cityflow_assets.defs.registry import pipelines
     from cityflow_assets.orchestration.deployment import Deployment, describe
     from cityflow_assets.orchestration.driver import Driver
@@ -73,24 +73,18 @@ def backfill(
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
-    planner, days, errors = land_and_plan(settings, pipeline, handover)
-    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
+    ended = []
 
-    def execute(runs: Sequence["Run"]) -> Iterator[Any]:
-        for run, failures in Deployment(dagster_url.rstrip("/")).execute(pipeline, config, runs):
+    def execute(pipeline: "Pipeline", config: dict[str, Any], runs: Sequence["Run"]) -> Iterator[Any]:
+        for run, failures in Deployment(dagster_url.rstrip("/")).execute(pipeline.name, config, runs):
             click.echo(f"{describe(run)}: " + (printable_lines("\n".join(each.cause for each in failures)) or "built"))
+            ended.append(run)
             yield run, failures
 
-    driver = Driver(planner, days, everything=full_refresh, at_once=True)
-    driver.drive(execute)
-    if store.exists():
-        publish(store, pipelines(settings).values(), just_run=[pipeline])
-    if errors := errors_of(driver, errors, allow_empty=allow_empty):
+    if errors := build(settings, pipeline, handover, execute, full_refresh=full_refresh, at_once=True):
         raise CityFlowError(printable_lines("\n".join(errors)))
-    if planner.stale(days):
-        raise CityFlowError("Some days are still stale: give the workers this machine's lake, settings and release.")
     store.log.vacuum(settings.lake.keep_hours)
-    click.echo(f"{pipeline}: {len(days):,} days are up to date, after {len(driver.attempted)} runs.")
+    click.echo(f"Up to date, after {len(ended)} runs.")
 
 
 @lake.command()

@@ -19,7 +19,7 @@ def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """What to load, for `run` and `lake backfill`."""
     decorators = (
-        click.argument("pipeline"),
+        click.argument("pipeline", required=False),
         click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path)),
         day_options,
         click.option("--taxi-types", metavar="TYPES", help="Any of yellow,green,fhvhv,fhv. Default: those in use."),

@@ -15,8 +15,9 @@ def report(first: date | None, last: date | None, show: bool) -> None:
     """Refresh published/report.html, for all days or for some, and print its path."""
     import webbrowser
 
-    from cityflow_assets.defs.registry import pipelines
-    from cityflow_assets.publish.publish import REPORT_PAGE, publish
+    from cityflow_assets.defs.registry import load_graph
+    from cityflow_assets.graph.publishing import publish_graph
+    from cityflow_assets.publish.publish import REPORT_PAGE
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
 
@@ -25,7 +26,7 @@ def report(first: date | None, last: date | None, show: bool) -> None:
     settings = load_settings()
     store, page = open_store(settings), settings.published / REPORT_PAGE
     if store.exists():
-        publish(store, pipelines(settings).values(), first, last)
+        publish_graph(store, load_graph(settings), first, last)
     if not (store.exists() and page.exists()):
         raise CityFlowError(f"Nothing is loaded in {settings.home} yet; start with `cityflow run`.")
     click.echo(page)

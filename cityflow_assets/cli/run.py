@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @load_options
 def run(
-    pipeline: str,
+    pipeline: str | None,
     files: tuple[Path, ...],
     first: date | None,
     last: date | None,
@@ -27,7 +27,8 @@ def run(
 ) -> None:
     """Land FILES, then build the days that are missing or whose inputs changed.
 
-    PIPELINE is trips, retail, tolls, events, bikes, recipes or one of your own.
+    PIPELINE is trips, retail, tolls, events, bikes, recipes or one of your own. What depends on it is built too, and so
+    are the stale inputs of that. Without a PIPELINE, everything is.
     """
     from cityflow_assets.cli.runner import run_pipeline
     from cityflow_assets.settings import load_settings

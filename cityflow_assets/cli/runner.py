@@ -11,24 +11,30 @@ from typing import Any
 import click
 
 from cityflow_assets.cli.console import printable_lines
-from cityflow_assets.cli.summary import print_summary
+from cityflow_assets.cli.summary import print_nothing_to_do, print_summary
 from cityflow_assets.days import describe_days
-from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import Driver, Failure, run_arguments
-from cityflow_assets.publish.publish import publish
+from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.orchestration.graph_driver import GraphDriver
+from cityflow_assets.warehouse.store import Store
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
-from cityflow_assets.warehouse.steps import Choice, Handover
+from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline
+
+Execute = Callable[[Pipeline, dict[str, Any], Sequence[Run]], Iterator[tuple[Run, list[Failure]]]]
+"""Executes runs of a pipeline, with a config of the warehouse."""
 
 
 def run_pipeline(
     settings: Settings,
-    name: str,
+    name: str | None,
     files: Sequence[Path] = (),
     first: date | None = None,
     last: date | None = None,
@@ -39,18 +45,57 @@ def run_pipeline(
 ) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
-    planner, days, unsettled = land_and_plan(settings, name, handover)
-    driver, before = Driver(planner, days, everything=full_refresh), planner.ledger
-    config = warehouse_config(settings, full_refresh=full_refresh, allow_empty=allow_empty)
-    driver.drive(partial(_execute_here, settings, name, config))
-    if not driver.attempted:
-        # The run that made the warehouse what it is may have been killed before it published.
-        publish(planner.store, pipelines(settings).values(), just_run=[name])
-    print_summary(driver, before)
-    errors = errors_of(driver, unsettled, allow_empty=allow_empty)
+    errors = build(settings, name, handover, partial(_execute_here, settings), full_refresh=full_refresh)
     for message in errors:
         click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
     return not errors
+
+
+def build(
+    settings: Settings, name: str | None, handover: Handover, execute: Execute, *, full_refresh: bool, at_once: bool = False
+) -> list[str]:
+    """Takes in the files, and builds a pipeline with what depends on it, or else everything. Returns the errors."""
+    graph, store = load_graph(settings), open_store(settings)
+    if settings.lake.shared_landing:
+        store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
+    target = _pipeline(graph, name) if name else None
+    if not (target and target.source) and (handover.files or handover.choice):
+        raise CityFlowError(f"{name or 'A run of everything'} takes no FILE and no --as.")
+    days, unsettled = _land(target, store, handover) if target and target.source else ([], [])
+
+    def days_of(planner: Planner) -> Sequence[date]:
+        within = (day for day in days or planner.days() if (handover.first or date.min) <= day <= (handover.last or date.max))
+        return list(within)
+
+    def executor(pipeline: Pipeline, everything: bool) -> Executor:
+        options = {"only_stale": not everything, "allow_empty": handover.allow_empty, "receive": False}
+        return partial(execute, pipeline, options | {"taxi_types": list(settings.taxi_types)})
+
+    driver, errors, has_run = GraphDriver(graph, store, executor, at_once), [], False
+    for turn in driver.drive(target, days_of, everything=full_refresh):
+        has_run |= bool(turn.attempted)
+        print_summary(turn)
+        errors += [each.cause for each in turn.failures]
+        if target and target.source and target.intake in turn.planner.steps and not (turn.failures or unsettled):
+            errors += _days_not_stored(turn, allow_empty=handover.allow_empty)
+        if at_once and not turn.failures and turn.planner.stale(turn.days):
+            errors.append("Some days are still stale: give the workers this machine's lake, settings, files and release.")
+    if (at_once or not has_run) and store.exists():
+        # Workers do not publish, and the run that made the warehouse what it is may have been killed before it did.
+        publish_graph(store, graph, just_run=[name] if name else graph.pipelines)
+    if not has_run:
+        print_nothing_to_do(name or "cityflow", days)
+    errors = _each_once([*errors, *unsettled, *driver.errors])
+    for mistake in (each for each in graph.mistakes if str(each) not in errors):
+        log.warning("%s", mistake)
+    return errors
+
+
+def _pipeline(graph: Graph, name: str) -> Pipeline:
+    if name in graph.pipelines:
+        return graph.pipelines[name]
+    unknown = f"There is no pipeline {name!r}; choose from {', '.join(graph.pipelines)}."
+    raise CityFlowError("\n".join(map(str, graph.mistakes_in_the_way([name], ()))) or unknown)
 
 
 def hand_over(
@@ -67,13 +112,8 @@ def hand_over(
     return Handover(files, first, last, first, choice, allow_empty=allow_empty, asks_server=asks_server)
 
 
-def land_and_plan(settings: Settings, name: str, handover: Handover) -> tuple[Planner, list[date], list[str]]:
-    """Returns a planner, the requested days, and why some files were refused or held."""
-    declared, store = pipelines(settings), open_store(settings)
-    if not (pipeline := declared.get(name)):
-        raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(declared)}.")
-    if settings.lake.shared_landing:
-        store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
+def _land(pipeline: Pipeline, store: Store, handover: Handover) -> tuple[list[date], list[str]]:
+    """Returns the requested days, and why some files were refused or held."""
     with _getting_ahead(pipeline.source.chores(store, handover) if pipeline.source else ()):
         receipt = pipeline.receive(store, handover)
     planner = Planner(pipeline, store)
@@ -88,7 +128,7 @@ def land_and_plan(settings: Settings, name: str, handover: Handover) -> tuple[Pl
     is_all_turned_away = files and len(receipt.turned_away) == len(files) and all(map(Path.is_file, files))
     if is_all_turned_away and not planner.stale(days):
         raise CityFlowError(printable_lines("\n".join(errors)))
-    return planner, days, errors
+    return days, errors
 
 
 def _each_once(messages: Sequence[str]) -> list[str]:
@@ -114,23 +154,15 @@ def _getting_ahead(chores: Sequence[Callable[[], object]]) -> Iterator[None]:
         spare_core.shutdown(cancel_futures=True)
 
 
-def warehouse_config(settings: Settings, *, full_refresh: bool, allow_empty: bool) -> dict[str, Any]:
-    """The files have been received by then."""
-    taxi_types = list(settings.taxi_types)
-    return {"only_stale": not full_refresh, "allow_empty": allow_empty, "taxi_types": taxi_types, "receive": False}
-
-
-def errors_of(driver: Driver, unsettled: Sequence[str], *, allow_empty: bool) -> list[str]:
-    """Why not every requested day is stored."""
-    planner, errors = driver.planner, [each.cause for each in driver.failures]
+def _days_not_stored(driver: Driver, *, allow_empty: bool) -> list[str]:
+    """Of a source whose runs have all succeeded."""
+    planner = driver.planner
     table, parts = planner.pipeline.intake.main, planner.pipeline.chosen_parts(planner.settings)
-    if not (errors or unsettled or planner.ledger.entries(table, driver.days[0])):
-        errors.append(_nothing_to_load(planner))
+    if not planner.ledger.entries(table, driver.days[0]):
+        return [_nothing_to_load(planner)]
     # Such days are up to date, having passed their row-count check in a load of other parts.
     empty = parts and set(driver.days) & planner.ledger.days(table) - planner.ledger.days(table, parts)
-    if empty and not (errors or allow_empty):
-        errors.append(f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}.")
-    return _each_once([*errors, *unsettled])
+    return [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."] if empty and not allow_empty else []
 
 
 def _nothing_to_load(planner: Planner) -> str:
@@ -139,16 +171,16 @@ def _nothing_to_load(planner: Planner) -> str:
 
 
 def _execute_here(
-    settings: Settings, job_name: str, config: dict[str, Any], runs: Sequence[Run]
+    settings: Settings, pipeline: Pipeline, config: dict[str, Any], runs: Sequence[Run]
 ) -> Iterator[tuple[Run, list[Failure]]]:
     import_dagster()
     from dagster import AssetKey
 
-    from cityflow_assets.definitions import defs
+    from cityflow_assets.definitions import definitions_of
     from cityflow_assets.instance import open_instance
     from cityflow_assets.orchestration.history import root_error, step_failures
 
-    job = defs().resolve_job_def(job_name)
+    job = definitions_of([pipeline], settings).resolve_job_def(pipeline.name)
     with open_instance(settings.dagster_home) as instance:
         for run in runs:
             arguments = run_arguments(run, config, "CRITICAL")

@@ -13,17 +13,14 @@ from cityflow_assets.cli.console import print_table, printable
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 def status(as_json: bool, output_format: str) -> None:
     """Show each pipeline's days loaded, gaps, what is stale, failed checks and held deliveries."""
-    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.defs.registry import load_graph
     from cityflow_assets.publish.publish import outdated_files
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
-    from cityflow_assets.warehouse.status import pipeline_statuses
+    from cityflow_assets.graph.status import pipeline_statuses
 
     settings = load_settings()
-    store, declared = open_store(settings), pipelines(settings).values()
-    statuses, outdated = pipeline_statuses(store, declared), outdated_files(store, declared)
-    for name, each in statuses.items():
-        each["stale_files"] = outdated.get(name, [])
+    statuses = pipeline_statuses(open_store(settings), load_graph(settings))
     if as_json or output_format == "json":
         click.echo(json.dumps(statuses, default=str, indent=2))
         return
@@ -47,14 +44,14 @@ def status(as_json: bool, output_format: str) -> None:
 
 def _details(status: dict[str, Any]) -> list[str]:
     from cityflow_assets.days import describe_days
-    from cityflow_assets.warehouse.status import describe_files
+    from cityflow_assets.graph.status import describe_files
 
     lines = [
         f"{label}: {describe_days(status[key])}"
         for label, key in (("gaps", "gaps"), ("missing or stale", "stale_days"))
         if status[key]
     ]
-    for label, key in (("stale reports", "stale_tables"), ("published files out of date", "stale_files")):
+    for label, key in (("stale tables", "stale_tables"), ("published files out of date", "stale_files")):
         lines += [f"{label}: {', '.join(status[key])}"] * bool(status[key])
     for label, key in (("failed", "failed_checks"), ("warning", "warnings")):
         for check in status[key]:

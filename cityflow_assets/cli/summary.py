@@ -1,6 +1,6 @@
 """The few lines that end a run."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -19,13 +19,37 @@ from cityflow_assets.warehouse.steps import Pipeline
 MOST_CAUSES = 10
 
 
-def print_summary(driver: Driver, before: Ledger) -> None:
+def print_summary(driver: Driver) -> None:
+    """Of one pipeline's turn."""
+    pipeline, before, after = driver.planner.pipeline, driver.ledger_before, driver.planner.ledger
+    steps = [step for step in driver.planner.steps if any(step in run.steps for run in driver.attempted)]
+    lines = _source_summary(driver) if pipeline.source and any(step.daily for step in steps) else []
+    others = [step.main for step in steps if not pipeline.source or (step.deps and not (step.daily or step.main.view))]
+    rebuilt = [table for table in others if before.entries(table) != after.entries(table)]
+    if not (pipeline.source and any(step.daily for step in steps)) and others:
+        click.echo(f"{pipeline.name}: built {len(rebuilt):,} of {_count(len(others), 'table')}.")
+    for table in rebuilt:
+        lines.append(_line(table, *(add_up(each.figures for each in ledger.entries(table).values()) for ledger in (before, after))))
+    if lines:
+        click.echo()
+        print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+
+
+def print_nothing_to_do(name: str, days: Sequence[date]) -> None:
+    up_to_date = f"{_count(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
+    click.echo(f"{name}: nothing to do, {up_to_date}.")
+
+
+def _line(table: Table, old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Any, ...]:
+    total = table.totals[-1] if table.totals else ""
+    return table.name, old.get("row_count", 0), new.get("row_count", 0), total, old.get(total), new.get(total)
+
+
+def _source_summary(driver: Driver) -> list[tuple[Any, ...]]:
+    """Prints the days built and the rows rejected, and returns a line for each daily table."""
     pipeline, settings, after = driver.planner.pipeline, driver.planner.settings, driver.planner.ledger
-    days, runs = driver.days, driver.attempted
+    days, runs, before = driver.days, driver.attempted, driver.ledger_before
     refused = {day for failure in driver.failures for day in failure.days}
-    if not runs:
-        click.echo(f"{pipeline.name}: nothing to do, {_count(len(days), 'day')} up to date ({describe_days(days)}).")
-        return
     parts = pipeline.chosen_parts(settings) or None
     tried = {day for run in runs for day in run.days}
     built = {
@@ -41,13 +65,13 @@ def print_summary(driver: Driver, before: Ledger) -> None:
     if refused:
         click.echo(f"Failed: {describe_days(refused)}.")
     if not built_days:
-        return
+        return []
 
     def figures(ledger: Ledger, table: Table, days: Collection[date]) -> dict[str, Any]:
         daily = days if table.day else [max(days)]
         return add_up(entry.figures for day in daily for entry in ledger.entries(table, day, parts).values())
 
-    if pipeline.rejected:
+    if pipeline.rejected and pipeline.intake in driver.planner.steps:
         read = figures(after, pipeline.intake.main, built_days).get("row_count", 0)
         kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
         kept = figures(after, kept_in, built_days).get("row_count", 0)
@@ -65,23 +89,7 @@ def print_summary(driver: Driver, before: Ledger) -> None:
             click.echo(f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})")
         for cause in skips[:MOST_CAUSES]:
             _print_cause(*cause)
-    lines = []
-    for table, table_days in built.items():
-        if table_days:
-            old, new = figures(before, table, table_days), figures(after, table, table_days)
-            total = table.totals[-1] if table.totals else ""
-            lines.append(
-                (
-                    table.name,
-                    old.get("row_count", 0),
-                    new.get("row_count", 0),
-                    total,
-                    old.get(total),
-                    new.get(total),
-                )
-            )
-    click.echo()
-    print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+    return [_line(table, figures(before, table, own), figures(after, table, own)) for table, own in built.items() if own]
 
 
 def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:

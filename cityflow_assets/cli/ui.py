@@ -5,6 +5,7 @@ import socket
 import click
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.log import log
 
 LOOPBACK = "127.0.0.1"
 
@@ -16,13 +17,17 @@ def ui(port: int) -> None:
     from filelock import FileLock, Timeout
 
     from cityflow_assets.automation.service import serve
-    from cityflow_assets.defs.registry import pipelines
+    from cityflow_assets.defs.registry import load_graph
     from cityflow_assets.instance import prepare
     from cityflow_assets.settings import load_settings
 
     settings = load_settings()
-    for name in pipelines(settings):  # A mistake in a user's pipeline is told here, in a sentence.
-        settings.landing(name).mkdir(parents=True, exist_ok=True)
+    graph = load_graph(settings)
+    for mistake in graph.mistakes:
+        log.warning("%s", mistake)
+    for pipeline in graph.pipelines.values():
+        if pipeline.source:
+            settings.landing(pipeline.name).mkdir(parents=True, exist_ok=True)
     prepare(settings.dagster_home)
     try:
         with FileLock(settings.dagster_home / "ui.lock", timeout=0):

@@ -1,59 +1,85 @@
-"""Every pipeline that this data folder has: those shipped, and the user's own."""
+"""Every pipeline that this data folder has: those shipped, and the user's own sources, lookups and models."""
 
-from collections import Counter
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from cityflow_assets.defs.trips.assets import TRIPS
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.file_sources.pipeline import build_pipeline
-from cityflow_assets.file_sources.spec import read_spec
+from cityflow_assets.days import today
+from cityflow_assets.defs.trips import assets as trips
+from cityflow_assets.errors import CityFlowError, Place
+from cityflow_assets.graph.assembly import Assembly
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.sources.landing import is_data
 from cityflow_assets.warehouse.steps import Pipeline
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
 
+_last: dict[object, Graph] = {}
+
+
+class Folders(NamedTuple):
+    """Those that hold the user's own files."""
+
+    sources: Sequence[Path] = ()
+    lookups: Sequence[Path] = ()
+    models: Sequence[Path] = ()
+
+
+def load_graph(settings: Settings, more: Folders = Folders()) -> Graph:  # noqa: B008
+    """Of the data folder, and of `more` folders. It is put together again only when a file or a rule has changed."""
+    home = settings.home
+    sources = [*sorted(file.parent for file in home.glob("pipelines/*/defs.yaml")), *more.sources]
+    folders = Folders(sources, [home / "lookups", *more.lookups], [home / "models", *more.models])
+    sections = [settings.section_of(name) for name in ("trips", *FILE_PIPELINES, *settings.sources)]
+    files = _states([home / "pipelines", *more.sources, *folders.lookups, *folders.models])
+    key = files, tuple(repr(getattr(each, "rules", None)) for each in sections), today()
+    if (graph := _last.get(key)) is None:
+        graph = _assemble(settings, folders)
+        _last.clear()
+        _last[key] = graph
+    return graph
+
 
 def pipelines(settings: Settings) -> dict[str, Pipeline]:
-    found = {pipeline.name: pipeline for pipeline in _shipped()}
-    for file in sorted(settings.home.glob("pipelines/*/defs.yaml")):
-        pipeline = _load(file, [table for each in found.values() for table in each.tables])
-        names = Counter(name for each in (*found.values(), pipeline) for name in _names(each))
-        if taken := [name for name, count in names.items() if count > 1]:
-            raise CityFlowError(f"{file}: the name {taken[0]} is already taken.")
-        found[pipeline.name] = pipeline
-    return found
+    return dict(load_graph(settings).pipelines)
 
 
 def find_table(name: str) -> Table:
     """The declaration of a table of any pipeline, such as `validated.trips`."""
-    tables = {table.name: table for pipeline in pipelines(load_settings()).values() for table in pipeline.tables}
-    if name not in tables:
+    if not (table := load_graph(load_settings()).tables.get(name)):
         raise CityFlowError(f"No pipeline has a table {name}.")
-    return tables[name]
+    return table
 
 
-def shipped_tables() -> list[Table]:
-    return [table for pipeline in _shipped() for table in pipeline.tables]
+def _assemble(settings: Settings, folders: Folders) -> Graph:
+    assembly = Assembly(settings)
+    assembly.add_pipeline(trips.TRIPS, Place(Path(trips.__file__)), trips.with_own_rules)
+    for name in FILE_PIPELINES:
+        assembly.add_source(Path(__file__).parent / name / "defs.yaml", is_shipped=True)
+    for folder in folders.sources:
+        assembly.add_source(folder / "defs.yaml")
+    for file in (file for folder in folders.lookups for file in lookup_files(folder)):
+        assembly.add_lookup(file)
+    for folder in folders.models:
+        for file in (file for file in _files_in(folder) if file.suffix.lower() == ".sql"):
+            assembly.add_model(file, file.relative_to(folder.parent).as_posix())
+    return assembly.graph()
 
 
-@cache
-def _shipped() -> tuple[Pipeline, ...]:
-    return (TRIPS, *(_load(Path(__file__).parent / name / "defs.yaml", TRIPS.tables) for name in FILE_PIPELINES))
+def _files_in(folder: Path) -> list[Path]:
+    below = (file for file in folder.rglob("*") if is_data(file.relative_to(folder).as_posix()))
+    return sorted(file for file in below if file.suffix != ".pyc" and not file.is_dir())
 
 
-def _load(file: Path, others: Collection[Table]) -> Pipeline:
-    try:
-        return build_pipeline(read_spec(file), file.parent, others)
-    except CityFlowError as error:
-        raise CityFlowError(f"{file}: {error}") from None
-
-
-def _names(pipeline: Pipeline) -> list[str]:
-    """An export may take the place of its own pipeline's CSV, but of no other's."""
-    files = {f"{table.short_name}.csv" for table in pipeline.tables if table.schema == "reports"}.union(
-        pipeline.exports
-    )
-    return [pipeline.name, *(table.name for table in pipeline.tables), *sorted(files)]
+def _states(folders: Iterable[Path]) -> tuple[object, ...]:
+    """A small file's content, since it can change twice within one tick of the clock. A large one's size and times."""
+    states: list[object] = []
+    for file in (file for folder in folders for file in _files_in(folder)):
+        with suppress(OSError):
+            stat = file.stat()
+            states.append((file, file.read_bytes() if stat.st_size < 2**18 else (stat.st_size, stat.st_ctime_ns)))
+    return tuple(states)

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import dagster as dg
 from pydantic import Field
 
-from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
-from cityflow_assets.publish.publish import publish
+from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import Store
 
@@ -24,7 +24,7 @@ class CityFlowIOManager(WarehouseIOManager):
 
     def publish(self, store: Store, just_run: Collection[str]) -> None:
         if store.settings.lake.publish:
-            publish(store, pipelines(store.settings).values(), just_run=just_run)
+            publish_graph(store, load_graph(store.settings), just_run=just_run)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:

@@ -68,6 +68,15 @@ class Document:
         except (yaml.YAMLError, ValueError) as error:
             raise _invalid(error, self._start) from None
 
+    def texts(self) -> Any:
+        """The value, with each scalar but null as it is written."""
+        node = self.node
+        if isinstance(node, yaml.MappingNode):
+            return {key.value: Document(value, self._start).texts() for key, value in node.value}
+        if isinstance(node, yaml.SequenceNode):
+            return [Document(each, self._start).texts() for each in node.value]
+        return None if not node or node.tag.endswith(":null") else node.value
+
     def as_model(self, model: type[M]) -> M:
         value = self.value()
         try:

@@ -1,4 +1,4 @@
-"""The SQL and Python that a `defs.yaml` refers to."""
+"""The Python that a `defs.yaml` refers to."""
 
 import importlib.util
 import sys
@@ -11,15 +11,6 @@ from typing import Any
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.ledger import digest
-
-
-def sql_in(folder: Path, sql: str) -> Query:
-    """A SELECT, or the name of the file that holds one."""
-    if not sql.endswith(".sql"):
-        return Query(sql)
-    if not (folder / sql).is_file():
-        raise CityFlowError(f"There is no file {sql} in {folder}.")
-    return Query((folder / sql).read_text("utf-8-sig"))
 
 
 @dataclass(frozen=True)

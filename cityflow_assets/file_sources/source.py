@@ -31,7 +31,7 @@ from cityflow_assets.warehouse.ledger import Ledger, digest
 from cityflow_assets.warehouse.steps import Build, Handover, Receipt, Request, Source, Unsettled
 from cityflow_assets.warehouse.store import Store
 
-READER_VERSION = "3"
+READER_VERSION = "4"
 """Raise it when the same file would give other rows."""
 NO_ROWS = "no rows"
 

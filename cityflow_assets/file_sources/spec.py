@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.file_sources.documents import Document
 from cityflow_assets.model.tables import Strategy
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.settings.reading import ReadingRules
@@ -53,11 +54,12 @@ class TableSpec(Spec):
 
 
 class ReportSpec(TableSpec):
-    name: str
-    columns: list[ColumnSpec]
+    name: str = ""
+    columns: list[ColumnSpec] = []
     sql: str | None = None
     python: str | None = None
     day: Name | None = None
+    lookback: Annotated[int, Field(ge=0, le=3660)] = 0
     strategy: Strategy | None = None
     incremental_key: Name | None = None
     reconciles: dict[Name, Name] = {}
@@ -93,17 +95,12 @@ class SourceSpec(TableSpec, ReadingRules, DeliveryRules):
     exports: dict[Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*\.(csv|txt)$")], ExportSpec] = {}
 
 
-class _Document(Spec):
-    type: Literal["cityflow_assets.components.FileSource"]
+class _Component(Spec):
+    type: Literal["cityflow_assets.components.FileSource", "cityflow_assets.FileSource"]
     attributes: SourceSpec
 
 
-def read_spec(file: Path) -> SourceSpec:
-    try:
-        document = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Document.model_validate(document).attributes
-    except yaml.YAMLError as error:
-        raise CityFlowError(f"It is not valid YAML ({' '.join(str(error).split())}).") from None
-    except ValidationError as error:
-        mistake = error.errors()[0]
-        raise CityFlowError(f"{'.'.join(map(str, mistake['loc'])) or 'The document'}: {mistake['msg']}.") from None
+def read_source(file: Path) -> tuple[SourceSpec, Document]:
+    """Its attributes, and where they are written."""
+    document = Document.read(file)
+    return document.as_model(_Component).attributes, document.at("attributes")

@@ -1,5 +1,6 @@
 """Splits a file source's raw rows into rejected and validated ones. Keys are compared within a delivery only."""
 
+from collections.abc import Mapping
 from datetime import date
 
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
@@ -30,9 +31,12 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
 
 def _judged(spec: SourceSpec, raw: Table) -> Query:
     rules = {f"{column.name} is empty": f"{quoted(column.name)} is null" for column in spec.columns if column.required}
-    # Reasons stand in the SQL itself, so that rewording one rebuilds the rows.
-    cases = [f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in (rules | spec.rules).items()]
-    return Query(f"select *, coalesce({', '.join(['problem', *cases])}) as reason from {raw.alias}")
+    return Query(f"select *, coalesce(problem, {first_broken_rule(rules | spec.rules)}) as reason from {raw.alias}")
+
+
+def first_broken_rule(rules: Mapping[str, str]) -> str:
+    """The arguments of a `coalesce`. Reasons stand in the SQL itself, so that rewording one rebuilds the rows."""
+    return ", ".join(f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in rules.items()) or "null"
 
 
 def _keyed(spec: SourceSpec, judged: Query) -> Query:

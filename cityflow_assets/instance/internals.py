@@ -79,7 +79,7 @@ def awaited_outputs(context: dg.AssetExecutionContext) -> set[str]:
     structure = context.job_def.dependency_structure
     return {
         output.output_name
-        for output in structure.output_to_downstream_inputs_for_node(context.op_execution_context.op.name)
+        for output in structure.output_to_downstream_inputs_for_node(context.op_execution_context.op_handle.name)
     }
 
 

@@ -15,7 +15,7 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, migrate
+from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, has_columns, migrate
 from cityflow_assets.warehouse.steps import Step
 
 
@@ -58,8 +58,9 @@ class Transaction:
         for index, table in enumerate(step.tables):
             if table.view:
                 continue
-            # By its full name, a SELECT can read the other months of the table that it writes.
-            own = Scope(table.name) if any(query.mentions(table.name) for query in queries) else scope(table)
+            # By its full name, a SELECT or a check can read the other months of the table that it writes.
+            is_read = step.has_key_across_days(table) or any(query.mentions(table.name) for query in queries)
+            own = Scope(table.name) if is_read else scope(table)
             all_replaced = (
                 own.months is not None
                 and table.strategy == "time_interval"
@@ -99,6 +100,8 @@ class Transaction:
             log.commit(self.snapshot.files, scopes, added)
 
     def _changes_type(self, shape: Shape, table: Table) -> bool:
+        if table.inferred and table.strategy == "time_interval":
+            return not has_columns(table, shape.columns)
         kept = [each for each in table.columns if shape.columns.get(each.name) not in (None, each.narrow_type)]
         differs = any(self.db.dtype(column.type) != self.db.dtype(shape.columns[column.name]) for column in kept)
         return differs and table.strategy != "create+replace"

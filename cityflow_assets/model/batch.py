@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 WHOLE = ""
 """The only part of a table whose days are not split."""
+MOST_DAYS_BACK = 100_000
 
 
 class Slot(NamedTuple):
@@ -80,9 +81,9 @@ class Batch:
     def splits(self, table: Table) -> bool:
         return table.part is not None and table.part == self.split_by
 
-    def rows(self, table: Table, *, whole_month: bool = False) -> Query:
-        """A table's stored rows in this batch, with every declared column in its declared type."""
-        absent = table.columns_absent_from(self.parts)
+    def rows(self, table: Table, *, whole_month: bool = False, lookback: float = 0) -> Query:
+        """A table's stored rows in this batch and `lookback` days before, with every column in its declared type."""
+        absent = table.columns_absent_from(self.parts) if self.splits(table) else []
 
         def selected(column: Column) -> str:
             name = quoted(column.name)
@@ -92,7 +93,10 @@ class Batch:
 
         columns = ", ".join(map(selected, table.columns))
         condition = self.covers(table, whole_month=whole_month)
+        if lookback and table.day and self.days:
+            start = f"$first_day - {int(min(lookback, MOST_DAYS_BACK))}"
+            condition = f"{quoted(table.day)} between {start} and $last_day"
         # Of two columns with one name DuckDB takes the first, so these nulls stand in only for what is not stored.
-        nulls = [f"null::{each.type} as {quoted(each.name)}" for each in table.columns if each.on_demand]
+        nulls = [f"null::{each.type} as {quoted(each.name)}" for each in table.columns if each.on_demand or (each.parts and not self.splits(table))]
         stored = f"(select *, {', '.join(nulls)} from {table.sql_name})" if nulls else table.sql_name
         return Query(f"select {columns} from {stored} where {condition}", **self.values)

@@ -83,14 +83,27 @@ class NoRowsFrom(Check):
 
 @dataclass(frozen=True, eq=False)
 class Unique(NoRowsFrom):
+    """It holds over the whole table. As in SQL, a row with a null in the columns repeats no other."""
+
     columns: tuple[str, ...]
+
+    def spans_days(self, table: Table) -> bool:
+        return table.day is not None and table.day not in self.columns
+
+    def offenders(self, table: Table) -> Query:
+        if not self.spans_days(table):
+            return self.select
+        key = ", ".join(map(quoted, self.columns))
+        rivals = f"select {key} from {table.sql_name} semi join audited using ({key})"
+        repeats = f"select {key}, count(*) as repeats from ({rivals}) group by {key} having count(*) > 1"
+        return Query(f"select distinct {quoted(str(table.day))}, repeated.* from audited join ({repeats}) as repeated using ({key})")
 
     def sample(self, table: Table) -> Query:
         """A private table's repeated values are not shown, so the rows that have them are pointed out."""
         if not table.is_private:
-            return self.select
+            return self.offenders(table)
         same = " and ".join(f"audited.{name} is not distinct from repeats.{name}" for name in map(quoted, self.columns))
-        return Query(f"select * from audited semi join repeats on {same}", repeats=self.select)
+        return Query(f"select * from audited semi join repeats on {same}", repeats=self.offenders(table))
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,5 +241,6 @@ def accepted_values(column: str, values: Sequence[Any]) -> Check:
 
 def unique(*columns: str, name: str = "values_unique") -> Check:
     key = ", ".join(map(quoted, columns))
-    repeats = Query(f"select {key}, count(*) as repeats from audited group by {key} having count(*) > 1")
+    whole = " and ".join(f"{quoted(column)} is not null" for column in columns)
+    repeats = Query(f"select {key}, count(*) as repeats from audited where {whole} group by {key} having count(*) > 1")
     return Unique(name, f"No two rows share {', '.join(columns)}.", repeats, columns)

@@ -145,13 +145,16 @@ def _parsed(sql: str) -> list[duckdb.Statement]:
 
 
 def parser() -> Connection:
-    """A connection with no tables, for SQL that is only parsed or bound."""
-    return _empty_database().cursor()
+    """A connection with no tables, for SQL that is only parsed."""
+    return _parsers_database().cursor()
 
 
-@cache
-def _empty_database() -> Connection:
+def empty_database() -> Connection:
+    """One that can reach no file."""
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "enable_external_access": False})
+
+
+_parsers_database = cache(empty_database)
 
 
 @lru_cache(maxsize=1024)

@@ -64,6 +64,8 @@ class Field:
     day: Day | None = None
     form: Literal["date", "time", "date or null"] = "date"
     relation: str = ""
+    is_copy: bool = True
+    """It has its origin's values as they are."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,9 @@ def _fields(expression: Node, source: Flow, scope: Flow, relations: Mapping[str,
         if node.get("class") == "SUBQUERY":
             origins.update(*(each.origins for each in _query(node["subquery"]["node"], relations, scope).fields))
     name = expression["alias"] or expression.get("column_names", ["?"])[-1]
-    return [replace(_day_in(expression, scope), name=name.lower(), origins=frozenset(origins), relation="")]
+    value = _day_in(expression, scope)
+    is_copy = expression["class"] == "COLUMN_REF" and value.is_copy
+    return [Field(name.lower(), frozenset(origins), value.day, value.form, is_copy=is_copy)]
 
 
 def _star(star: Node, source: Flow, scope: Flow, relations: Mapping[str, Flow]) -> Iterator[Field]:

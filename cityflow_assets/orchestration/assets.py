@@ -1,6 +1,7 @@
 """Makes Dagster's assets, checks and jobs from declared pipelines and tables."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
@@ -9,6 +10,9 @@ from typing import Any, get_type_hints
 import dagster as dg
 
 from cityflow_assets.days import FIRST_DAY, NEW_YORK
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.graph.model_tests import run_tests
+from cityflow_assets.log import log
 from cityflow_assets.model.query import Query, Rows
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration import metadata
@@ -35,7 +39,7 @@ def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDe
                 step,
                 table,
                 owners=[owner] if owner else None,
-                freshness_policy=overdue if step.daily else None,
+                freshness_policy=overdue if step.daily and pipeline.source else None,
             )
             for step in pipeline.steps
             for table in step.assets
@@ -53,6 +57,15 @@ def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDe
 
 def pipeline_job(pipeline: Pipeline) -> Any:
     return dg.define_asset_job(pipeline.name, dg.AssetSelection.groups(pipeline.name), description=pipeline.description)
+
+
+def require_no_mistakes(graph: Graph) -> None:
+    """`dagster definitions validate` and `dg check defs` fail on a mistake. Runs and the UI go on without its file."""
+    if not os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"):
+        for mistake in graph.mistakes:
+            log.warning("%s", mistake)
+    elif mistakes := [*graph.mistakes, *filter(None, run_tests(graph))]:
+        raise dg.DagsterInvalidDefinitionError("\n".join(map(str, mistakes)))
 
 
 def table_asset(

@@ -65,6 +65,9 @@ class Driver:
     attempted: list[Run] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.ledger_before = self.planner.ledger
+
     def drive(self, execute: Executor) -> None:
         """A round can leave work for the next: a lookup that has just been downloaded makes other days stale."""
         while runs := self.next_runs():
@@ -81,7 +84,7 @@ class Driver:
         return next(filter(None, untried), [])
 
     def _runs(self, days: Sequence[date]) -> list[Run]:
-        return self.planner.runs(days, everything=self.everything, failed=self.failed)
+        return self.planner.runs(days, everything=self.everything, failed=self.failed, at_once=self.at_once)
 
     def _monthly_rounds(self, runs: Sequence[Run]) -> list[list[Run]]:
         """Lookups come first, and views last."""
@@ -90,10 +93,9 @@ class Driver:
             Run(run.days, daily)
             for month in by_month(self.days)
             for run in self._runs(month)
-            if (daily := [step for step in run.steps if step.daily])
+            if (daily := [step for step in run.steps if step.daily and step in needed])
         ]
-        # With any other strategy, what a month writes can depend on the months before it.
-        independent = all(table.strategy == "time_interval" for step in needed if step.daily for table in step.tables)
+        independent = all(step.months_are_independent for step in needed if step.daily)
         first, last = (
             [step for step in needed if not step.daily and bool(step.deps) == late] for late in (False, True)
         )

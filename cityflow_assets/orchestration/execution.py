@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from typing import Any, cast, get_args
 
@@ -16,6 +17,7 @@ from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key, materializations
 from cityflow_assets.orchestration.verdicts import LACKS_INPUT, Causes, Verdicts, check_specs
 from cityflow_assets.warehouse.audit import Finding
+from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step, Unsettled
 from cityflow_assets.warehouse.writer import Outcome, Writer
@@ -130,7 +132,7 @@ class _Execution:
             if outcome.error:
                 self.fail(asset_key(step.main).to_user_string(), outcome.days, outcome.error)
             # Each month's ledger would otherwise stay in memory to the end.
-            self.outcomes.append(Outcome(step, outcome.days, outcome.stored, error=outcome.error))
+            self.outcomes.append(replace(outcome, ledger=Ledger(), findings=()))
             for finding in outcome.findings:
                 if finding.failed and not finding.blocks:
                     log.warning("%s", finding.describe())
@@ -140,7 +142,7 @@ class _Execution:
         awaited, assets = awaited_outputs(self.context), self.context.assets_def
         for step in self.built:
             days: Sequence[date | None] = self.days if step.daily else [None]
-            is_stored = all(each.stored for each in self.outcomes if each.step is step)
+            is_stored = set(days) <= {day for each in self.outcomes if each.step is step for day in each.stored}
             for table in step.assets:
                 key = asset_key(table)
                 if (
@@ -156,7 +158,7 @@ class _Execution:
         unbuilt: dict[Step, Causes] = {}
         for each in self.outcomes:
             # A step's own failed checks have their own verdicts.
-            if (each.error or (self.failures and not each.stored)) and not self._has_failed_check(each):
+            if (each.error or (self.failures and each.lacks_input)) and not self._has_failed_check(each):
                 cause = str(each.error or LACKS_INPUT)
                 unbuilt.setdefault(each.step, {}).update(dict.fromkeys(each.days or (None,), cause))
         verdicts = Verdicts(planner, self.unsettled, self.findings, unbuilt)

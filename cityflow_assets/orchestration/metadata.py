@@ -5,6 +5,8 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
 from html import escape
 from math import isfinite
 from typing import Any
@@ -12,7 +14,8 @@ from typing import Any
 import dagster as dg
 import duckdb
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, Place
+from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted, records
@@ -35,12 +38,14 @@ def asset_key(table: Table) -> dg.AssetKey:
     return dg.AssetKey([table.schema, table.short_name])
 
 
+@lru_cache(maxsize=1024)
 def parents(step: Step, table: Table) -> list[dg.AssetKey]:
     """A view depends on just the assets that it names. A stored table is written along with its whole step."""
     earlier = step.tables[: step.tables.index(table)]
-    named = [each for each in (*step.deps, *earlier) if table.view and table.view.mentions(each.name)]
-    is_direct = named and not any(each.companion for each in named)
-    return [asset_key(each) for each in (named if is_direct else step.deps) if not each.companion]
+    names = Sql(table.view.sql, Place(Path())).names if table.view and len(step.tables) > 1 else []
+    named = [each for each in (*step.deps, *earlier) if each.name in names]
+    direct = named if named and not any(each.companion for each in named) else step.deps
+    return [asset_key(each) for each in direct if not (each.companion or each in step.behind_views)]
 
 
 def declared(table: Table) -> dict[str, Any]:
@@ -74,7 +79,7 @@ def materializations(
     entries = {day: _figures(ledger, table, day) for day in days}
     if previews:
         with previews.read() as db:
-            entries[days[-1]] |= showcase(db, table, days[-1])
+            entries[days[-1]] |= showcase(db, table, days[-1]) | _column_lineage(table)
     return [
         dg.AssetMaterialization(
             key,
@@ -84,6 +89,14 @@ def materializations(
         )
         for day, metadata in entries.items()
     ]
+
+
+def _column_lineage(table: Table) -> dict[str, Any]:
+    lineage = {
+        column: [dg.TableColumnDep(asset_key(each), name) for each, name in origins if not each.companion]
+        for column, origins in table.origins.items()
+    }
+    return {"dagster/column_lineage": dg.TableColumnLineage(lineage)} if any(lineage.values()) else {}
 
 
 def _figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:

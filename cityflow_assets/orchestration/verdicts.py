@@ -26,7 +26,7 @@ def check_specs(step: Step) -> list[dg.AssetCheckSpec]:
         dg.AssetCheckSpec(key.name, asset=key.asset_key, description=check.description, blocking=check.blocking)
         for key, (_, check) in _declared_checks(step).items()
     ]
-    if step.daily or not step.main.view:
+    if step.daily or not (step.main.view or step.origin):
         expects = "The last attempt at each day could download, read and build it, here and upstream."
         specs.append(dg.AssetCheckSpec(IS_LOADED, asset=asset_key(step.main), description=expects, blocking=True))
     if step.daily and step.source:

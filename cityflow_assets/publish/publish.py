@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -40,11 +41,11 @@ def publish(
     first: date | None = None,
     last: date | None = None,
     *,
-    just_run: Collection[str] = (),
+    just_run: Collection[str] = (), keep: bool = False,
 ) -> None:
     """Bring the published files up to date with the warehouse. `first` and `last` limit only the page.
 
-    `just_run` names the pipelines that have just been run.
+    `just_run` names the pipelines that have just been run. With `keep`, what was published of other reports stays.
     """
     settings = store.settings
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
@@ -59,7 +60,7 @@ def publish(
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
         versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
-        refresh = partial(_refresh, db, settings, manifest, Period(first, last), versions)
+        refresh = partial(_refresh, db, settings, manifest, Period(first, last), versions, keep)
         try:
             errors = refresh(ready)
         except duckdb.Error as error:
@@ -83,11 +84,11 @@ def outdated_files(store: Store, pipelines: Collection[Pipeline]) -> dict[str, l
         marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
     manifest, outdated = Manifest(store.settings.published), {}
     in_database = manifest.version(REPORTS_DATABASE) or {}
-    for pipeline in _loaded(pipelines, marks):
-        versions = _versions(pipeline, marks)
+    everything = {pipeline: _versions(pipeline, marks) for pipeline in _loaded(pipelines, marks)}
+    for pipeline, versions in everything.items():
         reports = {table: version for table, version in versions.items() if table.is_published}
         files = {_csv_name(table): version for table, version in reports.items()}
-        files |= {name: _export_version(write, versions) for name, write in pipeline.exports.items()}
+        files |= {name: _export_version(write, versions, everything) for name, write in pipeline.exports.items()}
         names = [name for name, version in files.items() if manifest.version(name) != version]
         is_behind = any(in_database.get(table.name) != version for table, version in reports.items())
         has_no_page = bool(reports) and manifest.version(REPORT_PAGE) is None
@@ -112,18 +113,21 @@ def _refresh(
     manifest: Manifest,
     period: Period,
     versions: Versions,
+    keep: bool,
     ready: Sequence[Pipeline],
 ) -> dict[str, CityFlowError]:
     """Pipelines that are not ready keep their old files. Returns the errors of exports, by pipeline."""
     reports = {table: version for each in ready for table, version in versions[each].items() if table.is_published}
     known = [table for tables in versions.values() for table in tables if table.is_published]
+    if keep:
+        known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
     exports = {name for each in versions for name in each.exports}
     _publish_reports(db, manifest, reports, known, exports)
     errors = {}
     for pipeline in ready:
         for name, write in pipeline.exports.items():
             try:
-                manifest.refresh(name, _export_version(write, versions[pipeline]), partial(write, db))
+                manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
             except CityFlowError as error:
                 errors[pipeline.name] = error
     contents = (version for each in ready for version in versions[each].values())
@@ -133,12 +137,15 @@ def _refresh(
         digest(page.version(settings, ready), str(period), *left_out, *contents),
         partial(page.write_page, db, settings=settings, pipelines=ready, left_out=left_out, period=period),
     )
-    manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(_csv_name, known)})
+    if not keep:
+        manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(_csv_name, known)})
     return errors
 
 
 def _loaded(pipelines: Collection[Pipeline], marks: Mapping[str, str]) -> list[Pipeline]:
-    return [each for each in pipelines if any(table.name in marks for table in each.tables)]
+    """Less the models that have never been built, so that one that fails holds up no other."""
+    loaded = (each for each in pipelines if any(table.name in marks for table in each.tables))
+    return [replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main.name in marks)) for each in loaded]
 
 
 def _csv_name(table: Table) -> str:
@@ -148,7 +155,7 @@ def _csv_name(table: Table) -> str:
 def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     """A pipeline that has gained tables or columns since its last run is published again after its next."""
     return all(
-        column.parts or column.on_demand or column.name in stored.get(table.name, ())
+        column.parts or column.on_demand or (table.inferred and table.name in stored) or column.name in stored.get(table.name, ())
         for table in pipeline.tables
         for column in table.columns
     )
@@ -172,14 +179,16 @@ def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
         # A view shows new rows as soon as they are stored, whether or not its own step has run.
         sources = (*step.deps, *step.tables) if step.main.view else step.tables
         if loads := [marks[table.name] for table in sources if table.name in marks]:
-            versions |= dict.fromkeys(step.tables, digest(step.code, *loads))
+            versions |= dict.fromkeys(step.tables, digest("" if step.main.inferred and not step.main.view else step.code, *loads))
     return versions
 
 
-def _export_version(write: object, versions: Mapping[Table, str]) -> str:
-    """It covers the SQL and texts that the writer is bound to, so that editing them writes the file again."""
-    recipe = (each.text if isinstance(each, Query) else str(each) for each in getattr(write, "args", ()))
-    return digest(*recipe, *versions.values())
+def _export_version(write: object, own: Mapping[Table, str], versions: Versions) -> str:
+    """It covers the SQL and texts that the writer is bound to, and the tables of other pipelines that they name."""
+    recipe = [each if isinstance(each, Query) else Query(repr(each)) for each in getattr(write, "args", ())]
+    others = ((table, version) for tables in versions.values() for table, version in tables.items() if table not in own)
+    named = (version for table, version in others if any(each.mentions(table.name) for each in recipe))
+    return digest(*(each.text for each in recipe), *own.values(), *named)
 
 
 def _publish_reports(
@@ -190,7 +199,8 @@ def _publish_reports(
     The database's other tables stay if they are `known`. `taken` names the CSV files that exports write.
     """
     before = manifest.version(REPORTS_DATABASE) or {}
-    versions = {table.name: version for table in known if (version := reports.get(table, before.get(table.name)))}
+    by_name = {table.name: version for table, version in reports.items()}
+    versions = {table.name: version for table in known if (version := by_name.get(table.name, before.get(table.name)))}
     target = manifest.folder / REPORTS_DATABASE
     # Both grow with the history, and DuckDB keeps each to one core.
     with ExitStack() as drafts, db.cursor() as other_db, ThreadPoolExecutor(1) as other_core:
@@ -224,7 +234,7 @@ def _update_database(db: Connection, path: Path, changed: Collection[Table], dro
 
 
 def _in_order(table: Table) -> Query:
-    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, table.key)) or 'all'}")
+    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, () if table.inferred else table.key)) or 'all'}")
 
 
 @contextmanager

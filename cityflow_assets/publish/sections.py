@@ -18,6 +18,7 @@ from cityflow_assets.warehouse.steps import Pipeline
 ALL = "all"
 """The filter's choice that shows every part."""
 MOST_BARS = 12
+MOST_ROWS, MOST_CHARACTERS = 25, 200
 LAYERS = ("meta", "raw", "validated", "reports")
 
 sql = partial(Query.from_file, __file__)
@@ -58,6 +59,16 @@ class Chart:
     shapes: Mapping[str, Any] | None = None
 
 
+class Listing(NamedTuple):
+    """A table's first rows."""
+
+    title: str
+    note: str
+    columns: Sequence[tuple[str, bool]]
+    """Each one's name, and whether it holds numbers."""
+    rows: Sequence[Sequence[str]]
+
+
 @dataclass(frozen=True)
 class Section:
     name: str
@@ -68,6 +79,7 @@ class Section:
     days: Sequence[str] = field(default_factory=list)
     """The first and last day shown, if the data has days."""
     is_synthetic: bool = False
+    listings: Sequence[Listing] = ()
 
 
 class CustomSection(NamedTuple):
@@ -118,8 +130,7 @@ def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Sect
         charts += [Chart("days", f"{unit} by day", unit, by_day(db, rows, day, n)) for unit, n in numbers.items()]
     # Of tables with the same ranking, such as daily figures and their totals, one is enough.
     for (label, number), table in {table.ranking: table for table in tables if table.ranking}.items():
-        bars = ranked(db, period.rows(table), quoted(label), quoted(number))
-        charts.append(Chart("bars", f"{_words(number)} by {_words(label).lower()}", _words(number), bars, _most(bars)))
+        charts.append(_ranking_chart(db, period.rows(table), label, number))
     if pipeline.rejected and (pipeline.rejected.day or not any(period)):
         rejected = period.rows(pipeline.rejected)
         is_skip = "starts_with(reason::varchar, $not_counted)"
@@ -132,6 +143,35 @@ def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Sect
         charts.append(Chart("bars", "Rejected rows by reason", "Rows", reasons, _most(reasons)))
     days = [str(first), str(last)] if day_count else []
     return Section(pipeline.name, pipeline.description, {ALL: figures}, [each for each in charts if each.rows], days)
+
+
+def _tables_section(db: Connection, pipeline: Pipeline, settings: Settings, period: Period) -> Section | None:
+    """Each table's first rows, and a chart of those that have a ranking."""
+    listings, charts = [], []
+    for table in pipeline.tables:
+        rows = period.rows(table)
+        first = f"select *, count(*) over () from shown order by all limit {MOST_ROWS}"
+        found = Query(first, shown=rows).run(db)
+        names, values = [column[0] for column in found.description[:-1]], found.fetchall()
+        count = values[0][-1] if values else 0
+        note = f"The first {MOST_ROWS} of {count:,} rows; all are in {table.short_name}.csv." * (count > MOST_ROWS)
+        note += " It has no day column, so it covers all days." * (any(period) and not table.day)
+        are_numbers = [any(isinstance(row[index], int | float | Decimal) for row in values) for index in range(len(names))]
+        texts = [["" if value is None else str(value)[:MOST_CHARACTERS] for value in row[:-1]] for row in values]
+        columns = list(zip(names, are_numbers, strict=True))
+        listings.append(Listing(_words(table.short_name), f"{table.description} {note}", columns, texts))
+        if table.ranking and set(table.ranking) <= set(names) and count:
+            charts.append(_ranking_chart(db, rows, *table.ranking))
+    return Section(pipeline.name, pipeline.description, {}, charts, listings=listings) if listings else None
+
+
+TABLES_SECTION = CustomSection(_tables_section, lambda settings: "")
+NO_SECTION = CustomSection(lambda *_: None, lambda settings: "")
+
+
+def _ranking_chart(db: Connection, rows: Query, label: str, number: str) -> Chart:
+    bars = ranked(db, rows, quoted(label), quoted(number))
+    return Chart("bars", f"{_words(number)} by {_words(label).lower()}", _words(number), bars, _most(bars))
 
 
 def _shown(rows: Query, label: str, number: str, part: str | None) -> Query:

@@ -1,6 +1,7 @@
 """Settings: `cityflow.toml` in the data folder, overridden by `CITYFLOW_*` variables."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, Place
 from cityflow_assets.settings.automation import Automation, Mail
 from cityflow_assets.settings.lake import Lake
 from cityflow_assets.settings.pipelines import Files, PipelineSections
@@ -90,6 +91,16 @@ class Settings(BaseSettings, PipelineSections):
     @property
     def dagster_home(self) -> Path:
         return Path(os.environ.get("DAGSTER_HOME") or self.home / "dagster").expanduser().resolve()
+
+    def section_of(self, pipeline: str) -> object:
+        return self.sources.get(pipeline, getattr(self, pipeline, None))
+
+    def place_of(self, key: str) -> Place:
+        """The first line of cityflow.toml that sets this key, if any."""
+        file = self.home / "cityflow.toml"
+        lines = file.read_text("utf-8-sig").splitlines() if file.is_file() else []
+        setting = re.compile(rf"{re.escape(key)}['\"]?\s*=")
+        return Place(file, next((number for number, line in enumerate(lines, 1) if setting.search(line)), 0))
 
     def landing(self, pipeline: str) -> Path:
         return self.home / "landing" / pipeline

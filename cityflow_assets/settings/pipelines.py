@@ -4,9 +4,19 @@ from pydantic import BaseModel, SecretStr
 
 from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules
 from cityflow_assets.settings.reading import FileReading, ReadingRules
+from cityflow_assets.settings.section import SettingsSection
 
 
-class Files(FileReading, DeliveryRules):
+class OwnRules(SettingsSection):
+    rules: dict[str, str] = {}
+    """[Rules of your own](models.md#rules-of-your-own): from a reason to a SQL condition for which a row is rejected."""
+
+
+class Trips(OwnRules, CorrectionLimits):
+    pass
+
+
+class Files(OwnRules, FileReading, DeliveryRules):
     pass
 
 
@@ -15,7 +25,7 @@ class Retail(Files):
     """The store of rows that name none. Unset: such rows are rejected, unless a known export has a name for them."""
 
 
-class Tolls(ReadingRules, DeliveryRules):
+class Tolls(OwnRules, ReadingRules, DeliveryRules):
     """Its files have no headers to name."""
 
 
@@ -38,7 +48,7 @@ class Recipes(Files):
 
 
 class PipelineSections(BaseModel):
-    trips: CorrectionLimits = CorrectionLimits()
+    trips: Trips = Trips()
     retail: Retail = Retail()
     tolls: Tolls = Tolls()
     events: Events = Events()

@@ -56,7 +56,7 @@ class ReadingRules(SettingsSection):
     currency: str | None = None
     """The one currency to count, such as `EUR`. Unset: money in several currencies is refused."""
     dated_totals: Literal["skip", "keep"] | None = None
-    """What to do with a dated row that is labelled as a total and is the sum of those above. Unset: refuse the file."""
+    """What to do with a row that is labelled as a total and sums those above or below it. Unset: refuse the file."""
     ignore_other_dates: bool = False
     """Load a file that has no date column even if a column that is not read holds dates."""
     layouts: list[KnownExport] = []

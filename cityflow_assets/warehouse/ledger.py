@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+from bisect import bisect_right
+from itertools import accumulate
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
@@ -106,6 +108,7 @@ class Ledger:
         for table_name, day, part, source, settings, code, upstream, *figures in loads:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
             self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
+        self._histories: dict[str, tuple[list[date], list[str]]] = {}
         self.failures = list(failures)
         refusals = (each for each in self.failures if each.blocking and each.check_name != DOWNLOADED)
         self._refused = {(each.table_name, each.day, each.part) for each in refusals}
@@ -130,6 +133,10 @@ class Ledger:
         days = stored.values() if day is None else (stored.get(day, {}), stored.get(None, {}))
         return {slot: entry for each in days for slot, entry in each.items() if parts is None or slot.part in parts}
 
+    def has_day(self, table: Table, day: date) -> bool:
+        """Whether the day is stored, with rows or without."""
+        return day in self._entries[table.name]
+
     def row_count(self, table: Table, day: date | None = None, parts: Collection[str] | None = None) -> int:
         return sum(entry.row_count for entry in self.entries(table, day, parts).values())
 
@@ -142,6 +149,16 @@ class Ledger:
         return bool(self._refused) and any(
             (table.name, slot.day, part) in self._refused for table in tables for part in (slot.part, None)
         )
+
+    def history(self, table: Table, last: date = date.max) -> str:
+        """Changes whenever one of the table's days up to `last` is built from something else."""
+        if table.name not in self._histories:
+            stored = self._entries[table.name]
+            days = sorted(filter(None, stored))
+            marks = (f"{day} {fingerprint(tuple(each.inputs for each in stored[day].values()))}" for day in days)
+            self._histories[table.name] = days, list(accumulate(marks, digest, initial=""))
+        days, digests = self._histories[table.name]
+        return digests[bisect_right(days, last)]
 
     def digest(self, tables: Iterable[Table]) -> str:
         """Changes whenever one of the tables is built from something else."""

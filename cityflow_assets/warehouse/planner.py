@@ -1,5 +1,6 @@
 """Works out which days of a pipeline are missing or stale, and the fewest runs that build just those."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -42,10 +43,35 @@ def passed_down(step: Step, work: Work, days: Collection[date]) -> set[date | No
     return set(days) if None in inherited else inherited
 
 
+def _reached(step: Step, work: Work, days: Collection[date]) -> set[date]:
+    """The other days of a step that read those of the work."""
+    reached: set[date] = set()
+    for other, changed in work.items() if step.reads_other_days else ():
+        dated = sorted(filter(None, changed))
+        if dated and step.whole.intersection(other.tables):
+            return set(days)
+        if dated and step.reads(other):
+            later = (day for day in days if day > dated[0])
+            reached.update(day for day in later if (day - dated[bisect_right(dated, day) - 1]).days <= step.lookback)
+    return reached
+
+
+def _without_later_steps(due: dict[Step, set[date | None]]) -> dict[Step, set[date | None]]:
+    """A daily step that reads more than its own days of another is left for the next round, with all that reads it."""
+    later: set[Step] = set()
+    for step in due:
+        for other in filter(step.reads, due):
+            if other in later or (step.daily and (step.reads_other_days if other.daily else other.deps)):
+                later.add(step)
+    return {step: days for step, days in due.items() if step not in later}
+
+
 class Planner:
     """Compares the ledger, as it is now, with the landing files, the settings and the code."""
 
-    def __init__(self, pipeline: Pipeline, store: Store, ledger: Ledger | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, store: Store, ledger: Ledger | None = None, steps: Sequence[Step] = ()) -> None:
+        """For some of a pipeline's `steps`, or else for all."""
+        self.steps = steps or pipeline.steps
         self.pipeline, self.store, self.settings = pipeline, store, store.settings
         self.ledger = ledger or store.ledger(pipeline.tables_needed)
         self._at_first = self.ledger
@@ -56,6 +82,10 @@ class Planner:
 
     def days(self, first: date | None = None, last: date | None = None) -> list[date]:
         """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
+        if not self.pipeline.source:
+            tables = {table for step in self.steps if step.daily for table in (*step.day_feeds, step.main)}
+            stored = {slot.day for table in tables for slot in self.ledger.entries(table) if slot.day}
+            return sorted(day for day in stored if (first or FIRST_DAY) <= day <= (last or date.max))
         if first and last:
             return day_range(first, last)
         intake, parts = self.pipeline.intake, self.pipeline.chosen_parts(self.settings) or None
@@ -71,24 +101,27 @@ class Planner:
         """The days that each step must build, less the `failed` work and everything downstream of it."""
         due: dict[Step, set[date | None]] = {}
         blocked: dict[Step, set[date | None]] = {}
-        for step in self.pipeline.steps:
-            own = self._changed(step, days, everything) | passed_down(step, due, days)
+        for step in self.steps:
+            own = self._changed(step, days, everything) | passed_down(step, due, days) | _reached(step, due, days)
             # An unpartitioned table is built from the days that are stored, whatever others have failed.
             obstacles = {other: each for other, each in blocked.items() if step.daily or not other.daily}
             blocked[step] = own.intersection((failed or {}).get(step, ())) | passed_down(step, obstacles, days)
             due[step] = own - blocked[step]
         return {step: step_days for step, step_days in due.items() if step_days}
 
-    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None) -> list[Run]:
+    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None, at_once: bool = False) -> list[Run]:
+        """Of several runs, or of those that go `at_once`, none has a step that needs all the others to have ended."""
         if not (due := self.stale(days, everything=everything, failed=failed)):
             return []
+        if at_once or len(self._exact_runs(days, due)) > 1:
+            due = _without_later_steps(due)
         runs = self._exact_runs(days, due)
         if len(runs) > MOST_EXACT_RUNS:
             runs = self._spanning_runs(days, due)
         runs = runs or [Run([], [])]
-        once = [step for step in self.pipeline.steps if not step.daily and step not in (failed or {})]
+        once = [step for step in self.steps if not step.daily and step not in (failed or {})]
         # A lookup that is still empty gets another chance whenever there is a run anyway.
-        lookups = [step for step in once if not step.deps and (step in due or not self.ledger.row_count(step.main))]
+        lookups = [step for step in once if not step.deps and (step in due or (step.source and not self.ledger.row_count(step.main)))]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
         runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.deps and step in due)])
         return runs

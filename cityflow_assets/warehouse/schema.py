@@ -1,7 +1,7 @@
 """Creates the declared tables, and migrates stored ones in place. Nothing here drops a user's data."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import duckdb
 
@@ -64,7 +64,7 @@ def migrate(
     stored: dict[str, dict[str, str]] = defaultdict(dict)
     for name, column, data_type in db.execute(
         "select schema_name || '.' || table_name, column_name, data_type from duckdb_columns()"
-        " where database_name = current_database() and not internal"
+        " where database_name = current_database() and not internal order by column_index"
     ).fetchall():
         stored[name][column] = data_type
     for table in dict.fromkeys(tables):
@@ -73,6 +73,11 @@ def migrate(
         if table.name not in stored:
             create_table(db, table)
             stored[table.name] = {each.name: each.narrow_type for each in _first_columns(table)}
+        elif table.inferred and table.strategy in ("create+replace", "time_interval"):
+            # One that is built whole gets its new columns with its new rows.
+            if table.day:
+                _reshape(db, table, stored[table.name])
+            continue
         absent = table.columns_absent_from(parts, unusual)
         for column in table.columns:
             stored_type = stored[table.name].get(column.name)
@@ -81,6 +86,20 @@ def migrate(
                 alter_table(db, table.sql_name, f"add column {_definition(column, needed)}")
             elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
+
+
+def has_columns(table: Table, stored: Mapping[str, str]) -> bool:
+    return list(stored.items()) == [(each.name, each.type) for each in table.columns]
+
+
+def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
+    """Gives a daily model the columns that its SQL now has. Its days are stale, and keep what fits until rebuilt."""
+    # No load of a day would replace the rows of other days that a whole build has left.
+    was_whole = db.execute("select 1 from meta.loads where table_name = ? and day is null", [table.name]).fetchall()
+    if was_whole or not has_columns(table, stored):
+        kept = (f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}" for each in table.columns)
+        rows = f"select {', '.join(kept)} from {table.sql_name} where {not was_whole and table.day in stored}"
+        db.execute(f"create or replace table {table.sql_name} as {rows}")
 
 
 def _change_type(db: Connection, table: Table, column: Column, stored_type: str) -> None:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
+from math import inf
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch, Slot
-from cityflow_assets.model.checks import Check
+from cityflow_assets.model.checks import Check, Unique
 from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
@@ -176,9 +177,11 @@ class Build:
     """What the step's source or one of its `Select` functions has worked out for the others."""
 
     def bind(self, query: Query, *, whole_month: bool = False) -> Query:
-        """Give a query the batch's values, the step's settings, and each table's rows under its alias."""
-        tables = (*self.step.deps, *self.step.tables)
-        rows = {table.alias: self.batch.rows(table, whole_month=whole_month) for table in tables}
+        """Give a query the batch's values, the step's settings, and each table's rows under its names."""
+        step, rows = self.step, {}
+        for table in (*step.deps, *step.tables):
+            batch = Batch() if table in step.whole else self.batch
+            rows[table.alias] = rows[table.name] = batch.rows(table, whole_month=whole_month, lookback=step.lookback)
         return query.given(**self.batch.values, **self.step.setting_values(self.settings), **rows)
 
 
@@ -200,6 +203,16 @@ class Step:
     """Stands for Python code that makes rows: a new value rebuilds them. SQL is tracked by itself."""
     checks: Mapping[Table, Sequence[Check]] = field(default_factory=dict)
     """In addition to those that the tables declare."""
+    feeds: tuple[Table, ...] = ()
+    """The dependencies whose days it has, if not just the first."""
+    whole: frozenset[Table] = frozenset()
+    """The dependencies of which each day reads every day."""
+    lookback: float = 0
+    """How many earlier days of the other dependencies each day reads. It may be infinite."""
+    behind_views: frozenset[Table] = frozenset()
+    """The dependencies that it reads only through a view."""
+    origin: str = ""
+    """A model's file. A model has no source to ask for a day, so it passes over the days that its feeds lack."""
 
     def __post_init__(self) -> None:
         for table in self.tables:
@@ -226,11 +239,21 @@ class Step:
         columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns if not each.on_demand)
         return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
 
-    @cached_property
+    @property
+    def day_feeds(self) -> tuple[Table, ...]:
+        return self.feeds or self.deps[:1]
+
+    @property
     def reads_other_days(self) -> bool:
-        """By a table's full name, a SELECT sees all its days, and not just those being built."""
-        queries = [select for select in self.selects.values() if isinstance(select, Query)]
-        return any(query.mentions(table.name) for query in queries for table in self.deps if table.day)
+        return self.daily and bool(self.whole or self.lookback)
+
+    @cached_property
+    def months_are_independent(self) -> bool:
+        """Otherwise what a month may write depends on what the other months of its tables hold."""
+        return all(table.strategy == "time_interval" and not self.has_key_across_days(table) for table in self.tables)
+
+    def has_key_across_days(self, table: Table) -> bool:
+        return any(isinstance(check, Unique) and check.spans_days(table) for check in self.checks_of(table))
 
     def checks_of(self, table: Table) -> tuple[Check, ...]:
         return (*table.all_checks, *self.checks.get(table, ()))
@@ -243,7 +266,7 @@ class Step:
 
     def inputs(self, request: Request) -> dict[Slot, Inputs]:
         """Each slot that can be built now, and what it would be built from."""
-        contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), "")
+        contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), self.origin)
         settings = as_json(self.setting_values(request.settings))
         return {
             slot: Inputs(content, settings, self.code, self._upstream_loads(request.ledger, slot))
@@ -258,23 +281,29 @@ class Step:
         return table.part is not None and table.part == self.main.part
 
     def _slots(self, request: Request) -> list[Slot]:
-        """A step without a source has the slots that its first upstream table has."""
+        """A step without a source has the slots that its feeds have. A model also keeps up those that it has had."""
         if not self.daily:
             return [Slot(None)]
         if not self.deps:
             return [Slot(day) for day in request.days]
-        feed = self.deps[0]
+        feed, feeds = self.day_feeds[0], (*self.day_feeds, *[self.main] * bool(self.origin))
         if not self.shares_parts_with(feed):
-            return [Slot(day) for day in request.days if request.ledger.entries(feed, day)]
+            return [Slot(day) for day in request.days if any(request.ledger.has_day(each, day) for each in feeds)]
         parts = request.chosen_parts or None
         return [slot for day in request.days for slot in request.ledger.entries(feed, day, parts)]
 
     def _upstream_loads(self, ledger: Ledger, slot: Slot) -> str:
-        loads = (
-            ledger.entries(table, slot.day, [slot.part] if self.shares_parts_with(table) else None)
-            for table in self.deps
-        )
-        return fingerprint(tuple(entry.inputs for entries in loads for entry in entries.values()))
+        loads, histories = [], []
+        for table in self.deps:
+            parts = [slot.part] if self.shares_parts_with(table) else None
+            loads += ledger.entries(table, slot.day, parts).values()
+            if slot.day and (table in self.whole or self.lookback == inf):
+                histories.append(ledger.history(table, date.max if table in self.whole else slot.day))
+            elif slot.day and self.lookback:
+                earlier = (slot.day - timedelta(back) for back in range(1, int(self.lookback) + 1))
+                histories += [fingerprint(tuple(each.inputs for each in ledger.entries(table, day).values())) for day in earlier]
+        own = fingerprint(tuple(entry.inputs for entry in loads))
+        return digest(own, *histories) if histories else own
 
 
 def views(*tables: Table, deps: tuple[Table, ...]) -> Step:
@@ -297,6 +326,8 @@ class Pipeline:
     """How long after a day its data is expected at the latest."""
     exports: Mapping[str, Callable[[Connection, Path], None]] = field(default_factory=dict)
     """Writers of further files in `published/`, by name. They take the place of a report's own CSV."""
+    rule_rows: Table | None = None
+    """For a pipeline in Python, the rows as a user's own rules see them."""
     page: CustomSection | None = None
     """Its section of the report page, if not the one that follows from its tables."""
 
@@ -311,13 +342,13 @@ class Pipeline:
 
     @property
     def intake(self) -> Step:
-        """The daily step that reads the landing files."""
-        return next(step for step in self.steps if step.daily)
+        """The daily step that reads the landing files. Only a pipeline with a `source` has one."""
+        return next(step for step in self.steps if step.daily and step.source)
 
     @property
     def source(self) -> Source | None:
         """None for a pipeline that reads no landing folder."""
-        return next((step.source for step in self.steps if step.daily), None)
+        return next((step.source for step in self.steps if step.daily and step.source), None)
 
     def receive(self, store: Store, handover: Handover) -> Receipt:
         return self.source.receive(store, handover) if self.source else Receipt()

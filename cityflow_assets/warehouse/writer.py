@@ -56,6 +56,8 @@ class Outcome:
     """Of the stored days."""
     findings: Sequence[Finding] = ()
     error: CityFlowError | None = None
+    lacks_input: bool = False
+    """It was not tried, since a step that it reads stored nothing."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Writer:
         done: list[Outcome] = []
         for chain in _chains(steps):
             months, begun = _months(chain[0], days), len(done)
-            are_independent = all(table.strategy == "time_interval" for step in chain for table in step.tables)
+            are_independent = all(step.months_are_independent for step in chain)
             widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
             # A month that gets in another's way is left unfinished, and goes on in the last pass, alone.
             for at_once in sorted(widths, reverse=True):
@@ -114,7 +116,8 @@ class Writer:
         for step in (step for step in chain if step not in finished):
             outcome = Outcome(step, days)
             try:
-                if not _lacks_input(outcome, done):
+                outcome.lacks_input = _lacks_input(outcome, done)
+                if not outcome.lacks_input:
                     if out_of_reach:
                         raise out_of_reach
                     retry_on_conflict(partial(self._write_month, outcome))
@@ -149,7 +152,7 @@ class Writer:
                     db, step, slots, outcome.findings, None if outcome.findings else error, all_parts=not due
                 )
             raise
-        outcome.stored = request.days or [None]
+        outcome.stored = [day for day in request.days if outcome.ledger.has_day(step.main, day)] if days else [None]
 
     def _provide(self, step: Step, days: Sequence[date]) -> bool:
         """Has the source download what it lacks. Returns whether there is anything to load."""
@@ -215,11 +218,11 @@ class Writer:
         step, ledger = request.step, request.ledger
         inputs = step.inputs(request)
         buildable = {slot.day for slot in inputs}
-        if without := [day for day in request.days if day not in buildable]:
+        if without := [day for day in request.days if day not in buildable and not step.origin]:
             if never_loaded := [
                 day for day in without if not ledger.entries(step.main, day, self.chosen_parts or None)
             ]:
-                needed = step.deps[0].name if step.deps else "its source"
+                needed = step.day_feeds[0].name if step.deps else "its source"
                 raise CityFlowError(f"{step.main.name} needs {needed} for {describe_days(never_loaded)} first.")
             log.warning("%s keeps its rows for %s: their source is gone.", step.main.name, describe_days(without))
         if not self.only_stale:
@@ -319,7 +322,9 @@ def _lacks_input(wanted: Outcome, done: Sequence[Outcome]) -> bool:
     stored: dict[Step, bool] = {}
     for each in done:
         if (each.days == wanted.days or not (each.days and wanted.days)) and wanted.step.reads(each.step):
-            stored[each.step] = stored.get(each.step) or bool(each.stored)
+            # A model with no days in this month is no obstacle to one that has other feeds too.
+            is_there = each.stored or (each.step.origin and each.step.daily and not (each.error or each.lacks_input))
+            stored[each.step] = stored.get(each.step) or bool(is_there)
     return not all(stored.values())
 
 
@@ -333,7 +338,7 @@ def _months(step: Step, days: Sequence[date]) -> list[list[date]]:
 
 
 def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
-    if not days or (step.source and step.source.needs_whole_ledger):
+    if not days or step.reads_other_days or (step.source and step.source.needs_whole_ledger):
         return ()
     margin = timedelta(COMPARED_DAYS if step.source else 0)
     return month_of(days[0]) - margin, next_month(days[-1]) + margin

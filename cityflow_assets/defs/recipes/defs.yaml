@@ -22,7 +22,7 @@ attributes:
         - {name: chunk_id, description: A UUID made from the same and the kind.}
         - {name: kind, description: ingredients or instructions., accepted_values: [ingredients, instructions]}
         - {name: text, description: "The chunk, stripped.", not_null: true}
-      key: [chunk_id]
+      key: [recipe_date, chunk_id]
     - name: recipe_files
       description: The Parquet file to which each day's chunks were saved.
       python: cityflow_assets.defs.recipes.saving:save_chunks

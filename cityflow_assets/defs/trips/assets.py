@@ -5,6 +5,8 @@ key is also checked for null and repeated keys. The columns are in `tables.py` a
 are one subsettable multi-asset, partitioned by day, which the `warehouse` IO manager writes.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -22,6 +24,7 @@ from cityflow_assets.defs.trips.reports import (
 )
 from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup
 from cityflow_assets.defs.trips.tables import (
+    DURATION,
     PAYMENT_NAMES,
     PAYMENT_TYPES,
     RAW_TRIPS,
@@ -141,5 +144,12 @@ TRIPS = Pipeline(
     rejected=REJECTED_TRIPS,
     # A month is published about two months after it ends.
     lag=timedelta(days=100),
+    rule_rows=replace(RAW_TRIPS, columns=(*RAW_TRIPS.columns, DURATION)),
     page=TRIPS_SECTION,
 )
+
+
+def with_own_rules(own: Mapping[str, str]) -> list[Step]:
+    selects = {**validated_trips.selects, REJECTED_TRIPS: partial(rules.rejected_with_own_rules, own)}
+    validation = replace(validated_trips, selects=selects, version=rules.VERSION + sql("own_rules").sql + repr(own))
+    return [validation if step is validated_trips else step for step in TRIPS.steps]

@@ -39,7 +39,7 @@ class TripIntake(Intake):
         self._ledger = read_ledger
 
     def rules(self) -> str:
-        return f"{self.settings.trips!r} {READER_VERSION} {self.handover.lets_days_go}"
+        return f"{self.settings.trips.model_dump(exclude={'rules'})} {READER_VERSION} {self.handover.lets_days_go}"
 
     def is_wanted(self, name: str) -> bool:
         if not (parsed := parse_name(name)):

@@ -1,9 +1,11 @@
 """Splits raw trips into rejected and validated ones. The rules are in `rejected_trips.sql`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS
+from cityflow_assets.file_sources.validation import first_broken_rule
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.steps import Build
@@ -38,3 +40,8 @@ def _few_days_at_a_time(build: Build) -> list[Batch]:
     rows = sum(build.ledger.row_count(RAW_TRIPS, day, parts) for day in days)
     size = max(1, len(days) * ROWS_PER_SORT // max(1, rows))
     return [replace(build.batch, days=days[start : start + size]) for start in range(0, len(days), size)]
+
+
+def rejected_with_own_rules(rules: Mapping[str, str], build: Build) -> Query:
+    judged = Query(f"select *, coalesce({first_broken_rule(rules)}) as reason from timed_trips", timed_trips=timed_trips)
+    return sql("own_rules", shipped_rejections=rejected(build), judged_trips=judged)

@@ -26,6 +26,7 @@ RAW_TRIPS = public_table(
     key=ROW_KEY,
     key_is_sequence=True,
     day="trip_date",
+    time="pickup_datetime",
     part="taxi_type",
     totals=MONEY_TOTALS,
 )
@@ -84,6 +85,7 @@ REJECTED_TRIPS = public_table(
     key=ROW_KEY,
     key_is_sequence=True,
     day="trip_date",
+    time="pickup_datetime",
     part="taxi_type",
     totals=MONEY_TOTALS,
 )
@@ -102,6 +104,7 @@ VALIDATED_TRIPS = public_table(
     key=ROW_KEY,
     key_is_sequence=True,
     day="trip_date",
+    time="pickup_datetime",
     part="taxi_type",
     totals=MONEY_TOTALS,
 )

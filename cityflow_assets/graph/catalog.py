@@ -1,0 +1,93 @@
+"""The tables that are known so far while the graph is put together, and SQL bound against empty copies of them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import duckdb
+
+from cityflow_assets.errors import Mistake
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection, Query, empty_database, quoted
+from cityflow_assets.model.sql_tree import Sql
+from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.steps import Step
+
+AUDITED = "audited"
+"""The name under which a check sees the rows that it judges."""
+
+
+def full_name(name: str) -> str:
+    """`validated.trips` for that or for its alias, `validated_trips`."""
+    return name if "." in name else name.replace("_", ".", 1)
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.tables: dict[str, Table] = {}
+        self.writers: dict[Table, Step] = {}
+        self._created: set[Table] = set()
+
+    def add(self, step: Step) -> None:
+        self.tables |= {table.name: table for table in step.tables}
+        self.writers |= dict.fromkeys(step.tables, step)
+
+    def read_by(self, sql: Sql, own: Iterable[Table] = ()) -> dict[str, Table]:
+        """By the name that the SQL uses. `own` are tables of its step, which are not in the catalog yet."""
+        beside = {table.name: table for table in own}
+        found = {name: beside.get(full_name(name)) or self.tables.get(full_name(name)) for name in sql.names}
+        return {name: table for name, table in found.items() if table}
+
+    def is_daily(self, table: Table) -> bool:
+        """Whether its rows of a day change only with that day's load."""
+        step = self.writers.get(table)
+        return bool(table.day) and not table.monthly and table.strategy == "time_interval" and (not step or step.daily)
+
+    def with_tables_behind(self, tables: Iterable[Table]) -> list[Table]:
+        """A view changes with the tables that it reads, and a companion with its step's asset. Those come first."""
+        found: list[Table] = []
+        for table in tables:
+            step = self.writers[table]
+            if table.view:
+                found += [*self.with_tables_behind(step.deps), *step.tables[: step.tables.index(table)]]
+            found += [table, *[step.main] * table.companion]
+        return list(dict.fromkeys(found))
+
+    def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
+        """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""
+        for table in {*self.read_by(sql, own).values()} - self._created:
+            self._db.execute(f"create schema if not exists {table.schema}")
+            self._db.execute(f"create or replace view {table.sql_name} as {no_rows(table)}")
+            self._db.execute(f"create or replace view {quoted(table.alias)} as from {table.sql_name}")
+            self._created.add(table)
+        if audited := values.pop(AUDITED, None):
+            self._db.execute(f"create or replace view {AUDITED} as {no_rows(audited)}")
+        try:
+            return [row[:2] for row in Query(sql.text, **values).run(self._db, inside="describe {}").fetchall()]
+        except duckdb.Error as error:
+            raise _as_mistake(error, sql, subject) from None
+
+    @cached_property
+    def _db(self) -> Connection:
+        return empty_database().execute("set errors_as_json = true")
+
+
+def day_values() -> Mapping[str, Any]:
+    """What the SELECT of a daily table may refer to."""
+    return Batch((date.today(),)).values
+
+
+def no_rows(table: Table) -> str:
+    return f"select {', '.join(f'null::{each.type} as {quoted(each.name)}' for each in table.columns)} where false"
+
+
+def _as_mistake(error: duckdb.Error, sql: Sql, subject: str) -> Mistake:
+    try:
+        told = json.loads(str(error)[str(error).index("{") :])
+    except ValueError:
+        told = {"exception_message": str(error)}
+    position = max(0, int(told.get("position", 0)) - len("describe \n"))
+    lines = [line.strip() for line in told["exception_message"].splitlines()[:2] if not line.strip().endswith(":")]
+    return Mistake(sql.place_of(position), f"{subject} cannot be built. {' '.join(lines)}".strip())
