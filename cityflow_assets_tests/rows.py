@@ -31,21 +31,19 @@ def load(name, *files, first=None, last=None, choice=None, fails=False):
 
 
 def _build(pipeline, store, first, last):
-    """Returns the errors. No step is built after one that failed."""
+    """Returns the errors."""
     store.declare(pipeline.tables_needed)
     planner, settings = Planner(pipeline, store), store.settings
     days = planner.days(first, last)
     errors = list(pipeline.unsettled(store, planner.ledger, days if first or last else ()).errors)
     ties = partial(pipeline.tied_days, settings)
-    writer = Writer(store, settings, "rows", pipeline.chosen_parts(settings), only_stale=True, tied_days=ties)
+    writer = Writer(store, "rows", pipeline.chosen_parts(settings), only_stale=True, tied_days=ties)
     for run in planner.runs(days):
-        for step in run.steps:
-            outcome = writer.write(step, run.days if step.daily else [])
-            for finding in outcome.findings.values():
+        for outcome in writer.write([step for step in pipeline.steps if step in run.steps], run.days):
+            for finding in outcome.findings:
                 if finding.failed and not finding.blocks:
                     log.warning("%s", finding.describe())
-            if outcome.errors:
-                return [*errors, *map(str, outcome.errors)]
+            errors += [str(outcome.error)] * bool(outcome.error)
     return errors
 
 

@@ -5,6 +5,7 @@ SLOW_FIXTURES = {"real_data", "s3"}
 SLOW = (
     # Daemons, web servers, browsers, wheels, older releases and other processes.
     "automation/test_daemon.py",
+    "automation/test_ui.py",
     "components/test_documented_source.py",
     "demo/test_tour.py",
     "instance/test_folder.py",
@@ -23,10 +24,8 @@ SLOW = (
     "automation/test_schedules.py",
     "lake/",
     "test_incremental.py",
-    # Real files, and thousands of rows in blocks of one.
+    # Real files.
     "sources/test_reader_real_files.py",
-    "sources/test_reader_doubts.py::test_utf8_among_windows_1252_would_split_a_store[in blocks-9000",
-    "sources/test_reader.py::test_a_refusal_names_the_file_and_cause_and_keeps_the_old_target[in blocks",
 )
 
 QUICK = (

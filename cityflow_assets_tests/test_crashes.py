@@ -67,7 +67,7 @@ def test_ctrl_c_ends_the_run_with_a_sentence(table, reload, home):
 
 
 def test_a_full_disk_is_named_and_loses_nothing(reload, home):
-    limit = 3_000_000  # Too small for the warehouse, and enough for Dagster's own files.
+    limit = 6_000_000  # Too small for the warehouse, and enough for Dagster's own files.
     run = spawn(
         "cityflow", "run", "trips", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     )

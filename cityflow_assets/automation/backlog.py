@@ -65,7 +65,9 @@ class Backlog:
 
     def still_failing(self, failed: Sequence[Work]) -> list[Work]:
         """The failed work that is neither done by now nor worth another try."""
-        by_parts = defaultdict(list, {((), False): []} if failed and not self.pipeline.source else {})
+        by_parts: dict[tuple[tuple[str, ...], bool], list[date]] = defaultdict(list)
+        if failed and not self.pipeline.source:
+            by_parts[(), False] = []
         for day, parts, download in self._loadable_days() if failed else ():
             by_parts[parts, download].append(day)
         plans = [self._narrowed(*way).stale(days) for way, days in by_parts.items()]
@@ -83,8 +85,9 @@ class Backlog:
         for work in failed:
             for day in work.days or (None,):
                 held[day].add(self._steps[work.step])
-        # Models may have no days at all.
-        alike = defaultdict(list, {} if self.pipeline.source else {((), False, frozenset(held[None])): []})
+        alike: dict[tuple[tuple[str, ...], bool, frozenset[Step]], list[date]] = defaultdict(list)
+        if not self.pipeline.source:  # Models may have no days at all.
+            alike[(), False, frozenset(held[None])] = []
         for day, parts, download in self._loadable_days():
             alike[parts, download, frozenset(held[day] | held[None])].append(day)
         launches = [

@@ -14,17 +14,17 @@ from cityflow_assets.days import describe_days, today
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.graph.lookups import lookup_files
+from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.graph.status import describe_files
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
 from cityflow_assets.orchestration.metadata import asset_key
-from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.graph.status import describe_files
 from cityflow_assets.warehouse.steps import Handover, Pipeline
 from cityflow_assets.warehouse.store import Store
 
@@ -70,7 +70,9 @@ def as_it_is_now(loaded: Pipeline, settings: Settings) -> Pipeline:
     """With the edits since Dagster loaded the definitions, which a run sees too. A new asset needs a reload."""
     now, known = load_graph(settings).pipelines.get(loaded.name), {table.name for table in loaded.tables}
     if not now:
-        raise BadData("\n".join(map(str, load_graph(settings).mistakes)) or f"{loaded.name} is gone; reload the definitions.")
+        raise BadData(
+            "\n".join(map(str, load_graph(settings).mistakes)) or f"{loaded.name} is gone; reload the definitions."
+        )
     return replace(now, steps=tuple(step for step in now.steps if step.main.name in known))
 
 
@@ -129,7 +131,9 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
         was_refused = memory.failed and failures(instance, latest)
         if backlog.days and not (latest.is_success or was_refused) and store.exists():
             publish_graph(store, load_graph(settings))
-    if errors := dict.fromkeys([*unsettled.errors, *unsettled.held, *map(str, load_graph(settings).mistakes_in_the_way([pipeline.name], ()))]):
+    if errors := dict.fromkeys(
+        [*unsettled.errors, *unsettled.held, *map(str, load_graph(settings).mistakes_in_the_way([pipeline.name], ()))]
+    ):
         raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)
     return dg.SkipReason(memory.idle_reason)

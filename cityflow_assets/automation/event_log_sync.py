@@ -9,7 +9,14 @@ from datetime import date
 
 import dagster as dg
 
-from cityflow_assets.automation.dispatch import as_it_is_now, circumstances, file_states, is_busy, recently_changed, tick_settings
+from cityflow_assets.automation.dispatch import (
+    as_it_is_now,
+    circumstances,
+    file_states,
+    is_busy,
+    recently_changed,
+    tick_settings,
+)
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
 from cityflow_assets.model.tables import Table

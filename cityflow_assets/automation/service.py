@@ -1,5 +1,6 @@
 """Runs `dagster dev` for `cityflow ui`, so that none of its processes outlives the command, however that ends."""
 
+import glob
 import os
 import runpy
 import signal
@@ -32,6 +33,9 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     command = [sys.executable, "-m", __name__, "dev", "-m", "cityflow_assets.definitions", "--log-level", "warning"]
     command += ["--host", host, "--port", str(port)]
     variables = os.environ | {"CITYFLOW_HOME": str(settings.home), "DAGSTER_HOME": str(settings.dagster_home)}
+    if glob.escape(home := str(settings.dagster_home)) != home:
+        # Dagster's own tools cannot find dagster.yaml under such a path, and would send telemetry.
+        variables["DAGSTER_DISABLE_TELEMETRY"] = "1"
     log = settings.dagster_home / "ui.log"
     with suppress(FileNotFoundError):  # Keep the last log, so that a restart does not erase why it stopped.
         log.replace(log.with_suffix(".previous.log"))

@@ -63,10 +63,7 @@ def backfill(
 ) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
     from cityflow_assets.cli.runner import build, hand_over
-    from cityflow_assets.defs.registry import pipelines
     from cityflow_assets.orchestration.deployment import Deployment, describe
-    from cityflow_assets.orchestration.driver import Driver
-    from cityflow_assets.publish.publish import publish
 
     store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
     settings = store.settings

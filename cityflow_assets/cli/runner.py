@@ -15,18 +15,18 @@ from cityflow_assets.cli.summary import print_nothing_to_do, print_summary
 from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.log import log
+from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
 from cityflow_assets.orchestration.graph_driver import GraphDriver
-from cityflow_assets.warehouse.store import Store
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
 from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline
+from cityflow_assets.warehouse.store import Store
 
 Execute = Callable[[Pipeline, dict[str, Any], Sequence[Run]], Iterator[tuple[Run, list[Failure]]]]
 """Executes runs of a pipeline, with a config of the warehouse."""
@@ -52,7 +52,13 @@ def run_pipeline(
 
 
 def build(
-    settings: Settings, name: str | None, handover: Handover, execute: Execute, *, full_refresh: bool, at_once: bool = False
+    settings: Settings,
+    name: str | None,
+    handover: Handover,
+    execute: Execute,
+    *,
+    full_refresh: bool,
+    at_once: bool = False,
 ) -> list[str]:
     """Takes in the files, and builds a pipeline with what depends on it, or else everything. Returns the errors."""
     graph, store = load_graph(settings), open_store(settings)
@@ -64,7 +70,9 @@ def build(
     days, unsettled = _land(target, store, handover) if target and target.source else ([], [])
 
     def days_of(planner: Planner) -> Sequence[date]:
-        within = (day for day in days or planner.days() if (handover.first or date.min) <= day <= (handover.last or date.max))
+        within = (
+            day for day in days or planner.days() if (handover.first or date.min) <= day <= (handover.last or date.max)
+        )
         return list(within)
 
     def executor(pipeline: Pipeline, everything: bool) -> Executor:
@@ -79,7 +87,9 @@ def build(
         if target and target.source and target.intake in turn.planner.steps and not (turn.failures or unsettled):
             errors += _days_not_stored(turn, allow_empty=handover.allow_empty)
         if at_once and not turn.failures and turn.planner.stale(turn.days):
-            errors.append("Some days are still stale: give the workers this machine's lake, settings, files and release.")
+            errors.append(
+                "Some days are still stale: give the workers this machine's lake, settings, files and release."
+            )
     if (at_once or not has_run) and store.exists():
         # Workers do not publish, and the run that made the warehouse what it is may have been killed before it did.
         publish_graph(store, graph, just_run=[name] if name else graph.pipelines)
@@ -162,7 +172,11 @@ def _days_not_stored(driver: Driver, *, allow_empty: bool) -> list[str]:
         return [_nothing_to_load(planner)]
     # Such days are up to date, having passed their row-count check in a load of other parts.
     empty = parts and set(driver.days) & planner.ledger.days(table) - planner.ledger.days(table, parts)
-    return [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."] if empty and not allow_empty else []
+    return (
+        [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."]
+        if empty and not allow_empty
+        else []
+    )
 
 
 def _nothing_to_load(planner: Planner) -> str:

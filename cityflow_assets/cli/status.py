@@ -14,10 +14,9 @@ from cityflow_assets.cli.console import print_table, printable
 def status(as_json: bool, output_format: str) -> None:
     """Show each pipeline's days loaded, gaps, what is stale, failed checks and held deliveries."""
     from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.publish.publish import outdated_files
+    from cityflow_assets.graph.status import pipeline_statuses
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
-    from cityflow_assets.graph.status import pipeline_statuses
 
     settings = load_settings()
     statuses = pipeline_statuses(open_store(settings), load_graph(settings))

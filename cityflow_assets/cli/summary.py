@@ -29,7 +29,11 @@ def print_summary(driver: Driver) -> None:
     if not (pipeline.source and any(step.daily for step in steps)) and others:
         click.echo(f"{pipeline.name}: built {len(rebuilt):,} of {_count(len(others), 'table')}.")
     for table in rebuilt:
-        lines.append(_line(table, *(add_up(each.figures for each in ledger.entries(table).values()) for ledger in (before, after))))
+        lines.append(
+            _line(
+                table, *(add_up(each.figures for each in ledger.entries(table).values()) for ledger in (before, after))
+            )
+        )
     if lines:
         click.echo()
         print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
@@ -89,7 +93,9 @@ def _source_summary(driver: Driver) -> list[tuple[Any, ...]]:
             click.echo(f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})")
         for cause in skips[:MOST_CAUSES]:
             _print_cause(*cause)
-    return [_line(table, figures(before, table, own), figures(after, table, own)) for table, own in built.items() if own]
+    return [
+        _line(table, figures(before, table, own), figures(after, table, own)) for table, own in built.items() if own
+    ]
 
 
 def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:

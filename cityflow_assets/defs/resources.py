@@ -7,9 +7,9 @@ import dagster as dg
 from pydantic import Field
 
 from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
-from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import Store
 

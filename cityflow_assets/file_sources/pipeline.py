@@ -1,7 +1,6 @@
 """Turns a source's spec into its raw, rejected and validated tables, and their steps."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -14,15 +13,15 @@ from cityflow_assets.file_sources.declared import column_of, declared_checks
 from cityflow_assets.file_sources.documents import Document, suggestion
 from cityflow_assets.file_sources.references import PythonIn
 from cityflow_assets.file_sources.source import LandedRows
-from cityflow_assets.file_sources.spec import ColumnSpec, FileColumnSpec, ReportSpec, SourceSpec, TableSpec
+from cityflow_assets.file_sources.spec import FileColumnSpec, SourceSpec
 from cityflow_assets.file_sources.validation import validation_step
 from cityflow_assets.model import checks
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Column, Table
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, TYPES
-from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.sources.reader.layout import NOT_COUNTED
+from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.export import write_csv
-from cityflow_assets.warehouse.steps import Pipeline, Select, Step, views
+from cityflow_assets.warehouse.steps import Pipeline, Step
 
 TRACE = (
     Column("source_file", "VARCHAR", "The landed file."),
@@ -49,7 +48,10 @@ def source_pipeline(spec: SourceSpec, written: Document, folder: Path, own_check
     _require_named_columns(spec, written)
     raw, rejected, validated = _source_tables(spec, own_checks)
     source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
-    steps = Step({raw: source.select}, source=source, version=source.code), validation_step(spec, raw, rejected, validated)
+    steps = (
+        Step({raw: source.select}, source=source, version=source.code),
+        validation_step(spec, raw, rejected, validated),
+    )
     return Pipeline(spec.name, spec.description, steps, rejected=rejected, lag=timedelta(spec.lag_days))
 
 
@@ -60,7 +62,12 @@ def _require_named_columns(spec: SourceSpec, written: Document) -> None:
             column_of(column)
         except CityFlowError as error:
             raise Mistake(written.at("columns", index, "type").place, str(error)) from None
-    for attribute, names in (("date", [spec.date]), ("key", spec.key), ("scope", [spec.scope]), ("totals", spec.totals)):
+    for attribute, names in (
+        ("date", [spec.date]),
+        ("key", spec.key),
+        ("scope", [spec.scope]),
+        ("totals", spec.totals),
+    ):
         for name in (name for name in names if name and name not in types):
             message = f"{attribute} names {name}, which is not among the columns.{suggestion(name, types)}"
             raise Mistake(written.at(attribute).place, message)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.ledger import digest
 
 

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.documents import Document
 from cityflow_assets.model.tables import Strategy
 from cityflow_assets.settings.deliveries import DeliveryRules

@@ -36,7 +36,9 @@ def _judged(spec: SourceSpec, raw: Table) -> Query:
 
 def first_broken_rule(rules: Mapping[str, str]) -> str:
     """The arguments of a `coalesce`. Reasons stand in the SQL itself, so that rewording one rebuilds the rows."""
-    return ", ".join(f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in rules.items()) or "null"
+    return (
+        ", ".join(f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in rules.items()) or "null"
+    )
 
 
 def _keyed(spec: SourceSpec, judged: Query) -> Query:

@@ -58,7 +58,9 @@ class Assembly:
     _reports: dict[Table, Report] = field(default_factory=dict)
     _broken: list[Broken] = field(default_factory=list)
 
-    def add_pipeline(self, pipeline: Pipeline, place: Place, with_rules: Callable[[Mapping[str, str]], Sequence[Step]]) -> None:
+    def add_pipeline(
+        self, pipeline: Pipeline, place: Place, with_rules: Callable[[Mapping[str, str]], Sequence[Step]]
+    ) -> None:
         """One that is declared in Python. `with_rules` gives its steps with the user's own rules."""
         with self._mistakes_of(pipeline.name):
             self._take([pipeline.name], place)
@@ -120,14 +122,20 @@ class Assembly:
 
         def make() -> Sequence[Step]:
             all_rules = spec.model_copy(update={"rules": spec.rules | self._own_rules(spec.name)})
-            pipeline = self._pipelines[spec.name] = source_pipeline(all_rules, document, folder, [each.text for each in checks.values()])
+            pipeline = self._pipelines[spec.name] = source_pipeline(
+                all_rules, document, folder, [each.text for each in checks.values()]
+            )
             return self._with_inputs(pipeline.steps, pipeline.rejected, pipeline.tables[0], rules, checks)
 
         def report_steps() -> ReportSteps:
-            return ReportSteps(self._catalog, [self._catalog.tables[name] for name in (validated, rejected, raw)], is_shipped)
+            return ReportSteps(
+                self._catalog, [self._catalog.tables[name] for name in (validated, rejected, raw)], is_shipped
+            )
 
         self._pipelines[spec.name] = Pipeline(spec.name, "", ())
-        self._add(Part(spec.name, document.place, (raw, rejected, validated), make, [*rules.values(), *checks.values()]))
+        self._add(
+            Part(spec.name, document.place, (raw, rejected, validated), make, [*rules.values(), *checks.values()])
+        )
         together, previous = list[Report](), raw
         for index, each in enumerate(spec.reports):
             with self._mistakes_of(spec.name, [table_name(each.name or Path(each.sql or "").stem)]):
@@ -137,7 +145,9 @@ class Assembly:
                     self._add_reports(spec.name, reports, report_steps, before if not reports[0].sql else raw)
         with self._mistakes_of(spec.name):
             if together:
-                raise Mistake(together[0].place("helper"), "A helper must be followed by the report that it is written with.")
+                raise Mistake(
+                    together[0].place("helper"), "A helper must be followed by the report that it is written with."
+                )
         for name, export in spec.exports.items():
             with self._mistakes_of(spec.name):
                 written_at = document.at("exports", name)
@@ -148,7 +158,9 @@ class Assembly:
                 sql = sql_in(folder, export.sql, written_at.at("sql"))
                 self._exports.append((spec.name, name, sql, export.title, is_shipped))
 
-    def _add_reports(self, pipeline: str, reports: Sequence[Report], steps: Callable[[], ReportSteps], needed: str | None) -> None:
+    def _add_reports(
+        self, pipeline: str, reports: Sequence[Report], steps: Callable[[], ReportSteps], needed: str | None
+    ) -> None:
         def make() -> Sequence[Step]:
             step = steps().step(reports, self._catalog.tables.get(needed or ""))
             self._reports |= dict(zip(step.tables, reports, strict=True))
@@ -156,7 +168,9 @@ class Assembly:
 
         names, last = [each.name for each in reports], reports[-1]
         if last.sql and last.name in map(full_name, last.sql.names) and not (last.lists_columns and last.spec.strategy):
-            raise Mistake(last.place(), f"{last.name} reads itself, so its rows would depend on how often it was built.")
+            raise Mistake(
+                last.place(), f"{last.name} reads itself, so its rows would depend on how often it was built."
+            )
         sql = [each for report in reports for each in (report.sql, *report.checks) if each]
         self._add(Part(pipeline, last.place("name"), names, make, sql, [needed] if needed else []))
 
@@ -175,7 +189,10 @@ class Assembly:
 
     def _rules(self, pipeline: str, table: str, written: Mapping[str, tuple[str, Place]] = {}) -> dict[str, Sql]:
         """Each rule as a SELECT over the rows that it judges: those of the YAML, and those of the settings."""
-        own = {reason: (condition, self.settings.place_of(reason)) for reason, condition in self._own_rules(pipeline).items()}
+        own = {
+            reason: (condition, self.settings.place_of(reason))
+            for reason, condition in self._own_rules(pipeline).items()
+        }
         rules = {}
         for reason, (condition, place) in {**written, **own}.items():
             try:
@@ -185,7 +202,12 @@ class Assembly:
         return rules
 
     def _with_inputs(
-        self, steps: Sequence[Step], rejected: Table | None, judged: Table, rules: Mapping[str, Sql], checks: Mapping[str, Sql]
+        self,
+        steps: Sequence[Step],
+        rejected: Table | None,
+        judged: Table,
+        rules: Mapping[str, Sql],
+        checks: Mapping[str, Sql],
     ) -> list[Step]:
         """Binds a source's rules and checks, and makes its validation depend on the other tables that they read."""
         validation = next(step for step in steps if rejected in step.tables)
@@ -209,7 +231,9 @@ class Assembly:
     def _in_order(self) -> list[Part]:
         parts = list(dict.fromkeys(self._parts.values()))
         while True:
-            inputs = {part: [self._parts[name] for name in part.reads if self._parts.get(name) in parts] for part in parts}
+            inputs = {
+                part: [self._parts[name] for name in part.reads if self._parts.get(name) in parts] for part in parts
+            }
             try:
                 return _stable_order(inputs)
             except CycleError as error:
@@ -249,7 +273,8 @@ class Assembly:
 
 def _stable_order(inputs: Mapping[Part, Sequence[Part]]) -> list[Part]:
     """Each part after its inputs, and otherwise in the order in which they were added."""
-    sorter, ranks, order, ready = TopologicalSorter(inputs), {part: rank for rank, part in enumerate(inputs)}, [], []
+    sorter, ranks = TopologicalSorter(inputs), {part: rank for rank, part in enumerate(inputs)}
+    order, ready = list[Part](), list[Part]()
     sorter.prepare()
     while ready := sorted([*ready, *sorter.get_ready()], key=ranks.__getitem__):
         order.append(ready.pop(0))

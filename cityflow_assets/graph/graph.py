@@ -78,4 +78,8 @@ class Graph:
     def mistakes_in_the_way(self, pipelines: Collection[str], steps: Iterable[Step]) -> list[Mistake]:
         """Those in these pipelines, in what they need, and in what would be built from these steps."""
         changed = {table.name for step in steps for table in step.tables}
-        return list(dict.fromkeys(each.mistake for each in self.broken if each.pipeline in pipelines or changed & set(each.reads)))
+        return list(
+            dict.fromkeys(
+                each.mistake for each in self.broken if each.pipeline in pipelines or changed & set(each.reads)
+            )
+        )

@@ -58,7 +58,9 @@ def run_tests(graph: Graph) -> Iterator[Mistake | None]:
 
 def _files_beside(sql_file: Path) -> list[Path]:
     suffixes = (".test.yaml", ".test.yml", ".yaml", ".yml") if sql_file.suffix.lower() == ".sql" else ()
-    return [file for suffix in suffixes if (file := sql_file.with_suffix(suffix)).is_file() and file.name != "defs.yaml"]
+    return [
+        file for suffix in suffixes if (file := sql_file.with_suffix(suffix)).is_file() and file.name != "defs.yaml"
+    ]
 
 
 def _run(db: Connection, graph: Graph, table: Table, sql: Sql, test: _Test, written: Document) -> None:
@@ -74,11 +76,16 @@ def _run(db: Connection, graph: Graph, table: Table, sql: Sql, test: _Test, writ
     columns = [each for each in table.columns if any(each.name in row for row in test.expect) or not test.expect]
     # Floating-point sums differ in their last digits with the order of the rows.
     typed = ((quoted(each.name), each.type) for each in columns)
-    compared = ", ".join(f"round({name}::{kind}, 9) as {name}" if kind == "DOUBLE" else f"{name}::{kind} as {name}" for name, kind in typed)
+    compared = ", ".join(
+        f"round({name}::{kind}, 9) as {name}" if kind == "DOUBLE" else f"{name}::{kind} as {name}"
+        for name, kind in typed
+    )
     sides = {"built_rows": built, "expected_rows": _rows(table, written.at("expect"))}
     lines = []
     for label, (first, second) in (("missing", reversed(sides)), ("unexpected", sides)):
-        difference = Query(f"select {compared} from {first} except all select {compared} from {second} order by all", **sides)
+        difference = Query(
+            f"select {compared} from {first} except all select {compared} from {second} order by all", **sides
+        )
         lines += [f"\n  {label}: {as_json(row)}" for row in records(difference.run(db))[:MOST_ROWS_SHOWN]]
     if lines:
         raise Mistake(written.place, f"The test {test.name!r} of {table.name} fails.{''.join(lines)}")

@@ -70,7 +70,8 @@ class ReportSteps:
             feeds=tuple(self.catalog.writers[table].main if table.companion else table for table in feeds),
             whole=frozenset(whole),
             lookback=lookback,
-            behind_views=frozenset(deps) - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
+            behind_views=frozenset(deps)
+            - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
             origin=last.origin,
         )
 
@@ -87,9 +88,13 @@ class ReportSteps:
             own = [Table(report.name, "", tuple(map(column_of, spec.columns)))]
             named = self.catalog.read_by(sql, [*earlier, *own])
         ranks = {table: rank for rank, table in enumerate([*self.source_tables, *earlier])}
-        reads = sorted({each: None for each in named.values() if each not in own}, key=lambda each: (not each.day, ranks.get(each, len(ranks))))
+        reads = sorted(
+            {each: None for each in named.values() if each not in own},
+            key=lambda each: (not each.day, ranks.get(each, len(ranks))),
+        )
         flow = flow_of(sql, named, filter(self.catalog.is_daily, reads))
         columns = self._columns(report, [*earlier, *own], reads, flow)
+        _require_named_columns(report, columns)
         day, lookback, feeds = spec.day, 0.0, frozenset[Table]()
         if day and not spec.view and spec.strategy in (None, "time_interval") and reads:
             if flow.is_daily:
@@ -109,14 +114,16 @@ class ReportSteps:
         """Where building by day has no days to go by, or could trip over a key that moves to another month."""
         if report.origin:
             spec = report.spec
-            keys = [spec.key or [spec.day], *([each.name] for each in spec.columns if each.unique)]
+            keys = [spec.key or [str(spec.day)], *([each.name] for each in spec.columns if each.unique)]
             return not feeds or any(spec.day not in key for key in keys)
         # A source's pipeline is run for its own days only.
         return not feeds or not all(set(self._sources_of(each)) <= set(self.source_tables) for each in feeds)
 
     def _sources_of(self, table: Table) -> list[Table]:
         step = self.catalog.writers.get(table)
-        return [table] if not step or step.source else [each for feed in step.day_feeds for each in self._sources_of(feed)]
+        return (
+            [table] if not step or step.source else [each for feed in step.day_feeds for each in self._sources_of(feed)]
+        )
 
     def _columns(self, report: Report, own: Sequence[Table], reads: Sequence[Table], flow: Flow) -> tuple[Column, ...]:
         spec = report.spec
@@ -141,7 +148,11 @@ class ReportSteps:
             return tuple(map(column_of, spec.columns))
         columns = []
         for name, kind in found:
-            inferred = Column(name, STORED_AS.get(kind.partition("(")[0] if kind.endswith(")") else kind, kind), _inherited_description(name, flow))
+            inferred = Column(
+                name,
+                STORED_AS.get(kind.partition("(")[0] if kind.endswith(")") else kind, kind),
+                _inherited_description(name, flow),
+            )
             if given := declared.get(name.lower()):
                 kind = column_of(given).type if "type" in given.model_fields_set else inferred.type
                 inferred = Column(given.name, kind, given.description or inferred.description)
@@ -149,23 +160,19 @@ class ReportSteps:
         return tuple(columns)
 
     def _table(self, report: Report, columns: Sequence[Column], reads: Sequence[Table], day: str | None) -> Table:
-        spec, types = report.spec, {each.name: each.type for each in columns}
+        spec = report.spec
         is_inferred = not (report.lists_columns or self.is_shipped)
         strategy = spec.strategy or ("time_interval" if day else "create+replace" if is_inferred else "table")
         if strategy == "time_interval" and not day:
             raise Mistake(report.place("strategy"), f"{report.name} needs a day column for the strategy time_interval.")
-        for attribute in ("day", "key", "totals", "ranking", "incremental_key", "reconciles"):
-            value = getattr(spec, attribute) or ()
-            for name in {value} if isinstance(value, str) else set(value) - {"row_count"}:
-                if name not in types:
-                    message = f"{attribute} names {name}, but {report.name} has no such column.{suggestion(name, types)}"
-                    raise Mistake(report.place(attribute), message)
-        if spec.day and types[spec.day] != "DATE":
-            raise Mistake(report.place("day"), f"The day must be a DATE, but {spec.day} is {types[spec.day]}: cast it.")
         checks = list(declared_checks(spec, spec.columns, [each.text for each in report.checks]))
         if spec.reconciles:
             if not reads or (unknown := set(spec.reconciles.values()) - {"row_count", *reads[0].totals}):
-                message = f"{', '.join(sorted(unknown))} must be row_count or among the totals of {reads[0].name}." if reads else "It reads no table to reconcile with."
+                message = (
+                    f"{', '.join(sorted(unknown))} must be row_count or among the totals of {reads[0].name}."
+                    if reads
+                    else "It reads no table to reconcile with."
+                )
                 raise Mistake(report.place("reconciles"), message)
             description = f"The report's sums equal those of {reads[0].name}."
             checks.insert(0, Reconciles("reconciles", description, reads[0], spec.reconciles))
@@ -188,11 +195,10 @@ class ReportSteps:
         except CityFlowError as error:
             raise Mistake(report.place("strategy"), str(error)) from None
 
-    def _select(self, report: Report, made: _Made, *, sees_other_days: bool) -> Select | None:
+    def _select(self, report: Report, made: _Made, *, sees_other_days: bool) -> "Select | None":
         table, sql = made.table, report.sql
         if not sql:
-            function = PythonIn(report.folder, str(report.spec.python))
-            return function
+            return PythonIn(report.folder, str(report.spec.python))
         if table.view:
             return None
         # With any other strategy, a table's full name stands for all its days.
@@ -204,9 +210,23 @@ class ReportSteps:
         reads_all_days = not is_bound and any(each.day and each.name in sql.names for each in made.reads)
         if table.day and (sees_other_days or reads_all_days):
             # A row without a day stays in, so that the writer refuses it.
-            within = f"{quoted(table.day)} between $first_day and $last_day" + f" or {quoted(table.day)} is null" * is_bound
+            within = (
+                f"{quoted(table.day)} between $first_day and $last_day" + f" or {quoted(table.day)} is null" * is_bound
+            )
             return Query(f"select * from all_days where {within}", all_days=rows)
         return rows
+
+
+def _require_named_columns(report: Report, columns: Sequence[Column]) -> None:
+    spec, types = report.spec, {each.name: each.type for each in columns}
+    for attribute in ("day", "key", "totals", "ranking", "incremental_key", "reconciles"):
+        value = getattr(spec, attribute) or ()
+        for name in {value} if isinstance(value, str) else set(value) - {"row_count"}:
+            if name not in types:
+                message = f"{attribute} names {name}, but {report.name} has no such column.{suggestion(name, types)}"
+                raise Mistake(report.place(attribute), message)
+    if spec.day and types[spec.day] != "DATE":
+        raise Mistake(report.place("day"), f"The day must be a DATE, but {spec.day} is {types[spec.day]}: cast it.")
 
 
 def _view(report: Report) -> Query:
@@ -223,7 +243,7 @@ def _reach(report: Report, sql: Sql, flow: Flow) -> tuple[float, frozenset[Table
     if not (found and found.day and found.form == "date"):
         raise Mistake(
             report.place("day"),
-            f"{report.name} cannot be built by day, since {spec.day} is not simply the day of the rows that it reads. {whole}",
+            f"{report.name} cannot be built by day: {spec.day} is not the day of the rows that it reads. {whole}",
         )
     reach: Reach = flow.reaches[found.day]
     place, refusal = sql.place_of(reach.position), f"{report.name} cannot be built by day: it has {reach.cause}"

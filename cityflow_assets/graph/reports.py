@@ -59,7 +59,9 @@ def read_report(spec: ReportSpec, entry: Document, folder: Path) -> Report:
     if spec.sql and spec.sql.endswith(".sql"):
         sql, header = _read_sql_file(_existing(folder, spec.sql, entry.at("sql")))
         in_header = header.as_model(ReportSpec)
-        own = {"name": in_header.name or Path(spec.sql).stem} | {name: getattr(spec, name) for name in spec.model_fields_set}
+        own = {"name": in_header.name or Path(spec.sql).stem} | {
+            name: getattr(spec, name) for name in spec.model_fields_set
+        }
         checks = checks if "checks" in own else checks_in(in_header, header, folder)
         spec, documents = in_header.model_copy(update=own), [entry, header]
     elif spec.sql:

@@ -1,7 +1,7 @@
 """Where each pipeline stands: coverage, gaps, stale days, failed checks and held deliveries."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import groupby
 from typing import Any
@@ -30,15 +30,24 @@ def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
     stale = graph.downstream(stale, lambda pipeline: not pipeline.source or statuses[pipeline.name]["is_in_use"])
     for name, status in statuses.items():
         broken = [each for each in graph.broken if each.pipeline == name]
-        own = [table.name for step, pipeline in graph.steps.items() if step in stale and pipeline.name == name for table in step.tables]
+        own = [
+            table.name
+            for step, pipeline in graph.steps.items()
+            if step in stale and pipeline.name == name
+            for table in step.tables
+        ]
         status["stale_tables"] = [*own, *(table for each in broken for table in each.tables)]
         status["stale_files"] = outdated.get(name, [])
         status["errors"] += dict.fromkeys(str(each.mistake) for each in broken)
     for table in gone:
         name = "lookups" if table.schema == "lookups" else "models"
-        statuses.setdefault(name, _status(Pipeline(name, "", ()), store, ledger, stale) | {"stale_tables": [], "stale_files": []})
+        statuses.setdefault(
+            name, _status(Pipeline(name, "", ()), store, ledger, stale) | {"stale_tables": [], "stale_files": []}
+        )
         statuses[name]["stale_tables"].append(table.name)
-        statuses[name]["errors"].append(f"{table.name} has no file any more, so its stored rows are not kept up to date.")
+        statuses[name]["errors"].append(
+            f"{table.name} has no file any more, so its stored rows are not kept up to date."
+        )
     return statuses
 
 
@@ -47,7 +56,11 @@ def is_in_use(pipeline: Pipeline, store: Store) -> bool:
     if not pipeline.source:
         return True
     ledger = store.ledger([pipeline.intake.main])
-    return bool(ledger.entries(pipeline.intake.main) or Planner(pipeline, store, ledger).days() or pipeline.unsettled(store, ledger).errors)
+    return bool(
+        ledger.entries(pipeline.intake.main)
+        or Planner(pipeline, store, ledger).days()
+        or pipeline.unsettled(store, ledger).errors
+    )
 
 
 def _removed_models_and_lookups(store: Store, graph: Graph) -> list[Table]:

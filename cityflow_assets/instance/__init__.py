@@ -30,12 +30,16 @@ def prepare(folder: Path) -> None:
 
 def open_instance(folder: Path) -> "DagsterInstance":
     """Prepare and open the instance in `folder`. Use the result in a `with` block."""
+    import yaml
     from dagster import DagsterInstance
+    from dagster._core.instance import InstanceRef
 
     prepare(folder)
     # A user's own dagster.yaml may name the stock storage, whose first start is not safe in company.
     with _setup_lock(folder):
-        return DagsterInstance.from_config(str(folder.absolute()))
+        # Dagster takes the file's path for a glob, and would not find it under a folder with brackets in its name.
+        config = yaml.safe_load((folder / "dagster.yaml").read_bytes())
+        return DagsterInstance.from_ref(InstanceRef.from_dir(str(folder.absolute()), overrides=config))
 
 
 def _setup_lock(folder: Path) -> FileLock:

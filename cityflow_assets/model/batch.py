@@ -97,6 +97,10 @@ class Batch:
             start = f"$first_day - {int(min(lookback, MOST_DAYS_BACK))}"
             condition = f"{quoted(table.day)} between {start} and $last_day"
         # Of two columns with one name DuckDB takes the first, so these nulls stand in only for what is not stored.
-        nulls = [f"null::{each.type} as {quoted(each.name)}" for each in table.columns if each.on_demand or (each.parts and not self.splits(table))]
+        nulls = [
+            f"null::{each.type} as {quoted(each.name)}"
+            for each in table.columns
+            if each.on_demand or (each.parts and not self.splits(table))
+        ]
         stored = f"(select *, {', '.join(nulls)} from {table.sql_name})" if nulls else table.sql_name
         return Query(f"select {columns} from {stored} where {condition}", **self.values)

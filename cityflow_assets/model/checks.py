@@ -96,7 +96,8 @@ class Unique(NoRowsFrom):
         key = ", ".join(map(quoted, self.columns))
         rivals = f"select {key} from {table.sql_name} semi join audited using ({key})"
         repeats = f"select {key}, count(*) as repeats from ({rivals}) group by {key} having count(*) > 1"
-        return Query(f"select distinct {quoted(str(table.day))}, repeated.* from audited join ({repeats}) as repeated using ({key})")
+        day = quoted(str(table.day))
+        return Query(f"select distinct {day}, repeated.* from audited join ({repeats}) as repeated using ({key})")
 
     def sample(self, table: Table) -> Query:
         """A private table's repeated values are not shown, so the rows that have them are pointed out."""

@@ -120,8 +120,8 @@ class _Execution:
             months_left[step] -= 1
             self.findings += outcome.findings
             try:
-                # An asset's page shows its latest materialization, so only the step's last month gets a preview.
-                previews = None if months_left[step] else self.store
+                # An asset's page shows its latest materialization, so other months are spared a preview.
+                previews = self.store if not months_left[step] or outcome.days[-1:] == self.days[-1:] else None
                 for table in step.assets if outcome.stored else ():
                     events = materializations(
                         self.context.instance, step, table, outcome.ledger, outcome.stored, previews

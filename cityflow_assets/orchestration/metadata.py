@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
-from pathlib import Path
 from html import escape
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import duckdb
 
 from cityflow_assets.errors import CityFlowError, Place
-from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted, records
+from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import Ledger, add_up, fingerprint

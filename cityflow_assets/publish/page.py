@@ -17,7 +17,10 @@ def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     """Of all that the page depends on, other than the warehouse."""
     custom = (each.page.version(settings) for each in pipelines if each.page)
     code = (file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE)
-    declared = [(each.description, [(table.day, table.ranking, table.description) for table in each.tables]) for each in pipelines]
+    declared = [
+        (each.description, [(table.day, table.ranking, table.description) for table in each.tables])
+        for each in pipelines
+    ]
     return digest(str(settings.synthetic), str(declared), *custom, *code)
 
 

@@ -41,7 +41,8 @@ def publish(
     first: date | None = None,
     last: date | None = None,
     *,
-    just_run: Collection[str] = (), keep: bool = False,
+    just_run: Collection[str] = (),
+    keep: bool = False,
 ) -> None:
     """Bring the published files up to date with the warehouse. `first` and `last` limit only the page.
 
@@ -145,7 +146,10 @@ def _refresh(
 def _loaded(pipelines: Collection[Pipeline], marks: Mapping[str, str]) -> list[Pipeline]:
     """Less the models that have never been built, so that one that fails holds up no other."""
     loaded = (each for each in pipelines if any(table.name in marks for table in each.tables))
-    return [replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main.name in marks)) for each in loaded]
+    return [
+        replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main.name in marks))
+        for each in loaded
+    ]
 
 
 def _csv_name(table: Table) -> str:
@@ -155,7 +159,10 @@ def _csv_name(table: Table) -> str:
 def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     """A pipeline that has gained tables or columns since its last run is published again after its next."""
     return all(
-        column.parts or column.on_demand or (table.inferred and table.name in stored) or column.name in stored.get(table.name, ())
+        column.parts
+        or column.on_demand
+        or (table.inferred and table.name in stored)
+        or column.name in stored.get(table.name, ())
         for table in pipeline.tables
         for column in table.columns
     )
@@ -179,7 +186,9 @@ def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
         # A view shows new rows as soon as they are stored, whether or not its own step has run.
         sources = (*step.deps, *step.tables) if step.main.view else step.tables
         if loads := [marks[table.name] for table in sources if table.name in marks]:
-            versions |= dict.fromkeys(step.tables, digest("" if step.main.inferred and not step.main.view else step.code, *loads))
+            versions |= dict.fromkeys(
+                step.tables, digest("" if step.main.inferred and not step.main.view else step.code, *loads)
+            )
     return versions
 
 
@@ -234,7 +243,9 @@ def _update_database(db: Connection, path: Path, changed: Collection[Table], dro
 
 
 def _in_order(table: Table) -> Query:
-    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, () if table.inferred else table.key)) or 'all'}")
+    # A model whose rebuild has failed may not have the columns of its new key.
+    key = () if table.inferred else table.key
+    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, key)) or 'all'}")
 
 
 @contextmanager

@@ -156,7 +156,9 @@ def _tables_section(db: Connection, pipeline: Pipeline, settings: Settings, peri
         count = values[0][-1] if values else 0
         note = f"The first {MOST_ROWS} of {count:,} rows; all are in {table.short_name}.csv." * (count > MOST_ROWS)
         note += " It has no day column, so it covers all days." * (any(period) and not table.day)
-        are_numbers = [any(isinstance(row[index], int | float | Decimal) for row in values) for index in range(len(names))]
+        are_numbers = [
+            any(isinstance(row[index], int | float | Decimal) for row in values) for index in range(len(names))
+        ]
         texts = [["" if value is None else str(value)[:MOST_CHARACTERS] for value in row[:-1]] for row in values]
         columns = list(zip(names, are_numbers, strict=True))
         listings.append(Listing(_words(table.short_name), f"{table.description} {note}", columns, texts))

@@ -9,7 +9,7 @@ from cityflow_assets.settings.section import SettingsSection
 
 class OwnRules(SettingsSection):
     rules: dict[str, str] = {}
-    """[Rules of your own](models.md#rules-of-your-own): from a reason to a SQL condition for which a row is rejected."""
+    """[Rules of your own](models.md#rules-of-your-own): from a reason to the SQL condition that rejects a row."""
 
 
 class Trips(OwnRules, CorrectionLimits):

@@ -69,7 +69,9 @@ def _without_later_steps(due: dict[Step, set[date | None]]) -> dict[Step, set[da
 class Planner:
     """Compares the ledger, as it is now, with the landing files, the settings and the code."""
 
-    def __init__(self, pipeline: Pipeline, store: Store, ledger: Ledger | None = None, steps: Sequence[Step] = ()) -> None:
+    def __init__(
+        self, pipeline: Pipeline, store: Store, ledger: Ledger | None = None, steps: Sequence[Step] = ()
+    ) -> None:
         """For some of a pipeline's `steps`, or else for all."""
         self.steps = steps or pipeline.steps
         self.pipeline, self.store, self.settings = pipeline, store, store.settings
@@ -109,7 +111,9 @@ class Planner:
             due[step] = own - blocked[step]
         return {step: step_days for step, step_days in due.items() if step_days}
 
-    def runs(self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None, at_once: bool = False) -> list[Run]:
+    def runs(
+        self, days: Sequence[date], *, everything: bool = False, failed: Work | None = None, at_once: bool = False
+    ) -> list[Run]:
         """Of several runs, or of those that go `at_once`, none has a step that needs all the others to have ended."""
         if not (due := self.stale(days, everything=everything, failed=failed)):
             return []
@@ -121,7 +125,11 @@ class Planner:
         runs = runs or [Run([], [])]
         once = [step for step in self.steps if not step.daily and step not in (failed or {})]
         # A lookup that is still empty gets another chance whenever there is a run anyway.
-        lookups = [step for step in once if not step.deps and (step in due or (step.source and not self.ledger.row_count(step.main)))]
+        lookups = [
+            step
+            for step in once
+            if not step.deps and (step in due or (step.source and not self.ledger.row_count(step.main)))
+        ]
         runs[0] = Run(runs[0].days, [*lookups, *runs[0].steps])
         runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in once if step.deps and step in due)])
         return runs

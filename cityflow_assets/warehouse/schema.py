@@ -97,7 +97,10 @@ def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
     # No load of a day would replace the rows of other days that a whole build has left.
     was_whole = db.execute("select 1 from meta.loads where table_name = ? and day is null", [table.name]).fetchall()
     if was_whole or not has_columns(table, stored):
-        kept = (f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}" for each in table.columns)
+        kept = (
+            f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}"
+            for each in table.columns
+        )
         rows = f"select {', '.join(kept)} from {table.sql_name} where {not was_whole and table.day in stored}"
         db.execute(f"create or replace table {table.sql_name} as {rows}")
 

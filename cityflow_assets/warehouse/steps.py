@@ -21,7 +21,7 @@ from cityflow_assets.model.checks import Check, Unique
 from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json, digest, fingerprint
+from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
 
 if TYPE_CHECKING:
     from cityflow_assets.publish.sections import CustomSection
@@ -293,7 +293,7 @@ class Step:
         return [slot for day in request.days for slot in request.ledger.entries(feed, day, parts)]
 
     def _upstream_loads(self, ledger: Ledger, slot: Slot) -> str:
-        loads, histories = [], []
+        loads, histories = list[Entry](), list[str]()
         for table in self.deps:
             parts = [slot.part] if self.shares_parts_with(table) else None
             loads += ledger.entries(table, slot.day, parts).values()
@@ -301,7 +301,9 @@ class Step:
                 histories.append(ledger.history(table, date.max if table in self.whole else slot.day))
             elif slot.day and self.lookback:
                 earlier = (slot.day - timedelta(back) for back in range(1, int(self.lookback) + 1))
-                histories += [fingerprint(tuple(each.inputs for each in ledger.entries(table, day).values())) for day in earlier]
+                histories += [
+                    fingerprint(tuple(each.inputs for each in ledger.entries(table, day).values())) for day in earlier
+                ]
         own = fingerprint(tuple(entry.inputs for entry in loads))
         return digest(own, *histories) if histories else own
 

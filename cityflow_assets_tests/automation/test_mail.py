@@ -97,7 +97,7 @@ def test_only_unattended_runs_are_retried_and_each_occasion_is_mailed(daemon, in
     assert not materialize("raw/trips", "2024-01-01", "2024-01-02", tags=tags).success
     daemon.sense("mail")
     assert len(inbox.about("started for 2024-01-01 to 2024-01-02")) == 1
-    mails = inbox.about("raw/trips will be retried for 2024-01-01 to") + inbox.about("raw/trips failed for 2024-01-01")
+    mails = inbox.about("selected will be retried for 2024-01-01 to") + inbox.about("raw/trips failed for 2024-01-01")
     assert ["Cause: The server answered 403" in each for each in mails] == [True] * (retries + 1)
 
 

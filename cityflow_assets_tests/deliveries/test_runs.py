@@ -9,10 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 import pytest
 
+from cityflow_assets.automation.event_log_sync import sync
+from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import landing as landing_module
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, total, write
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
@@ -39,6 +42,7 @@ def status():
 def holds_check_passed():
     key = dg.AssetCheckKey(dg.AssetKey(["raw", "orders"]), "no_delivery_held")
     with open_instance(load_settings().dagster_home) as instance:
+        sync(instance, open_store(load_settings()), pipelines(load_settings())["retail"])
         return instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
 
 

@@ -96,3 +96,9 @@ def test_the_dagster_cli_shares_the_instance(instance, python, monkeypatch):
     assert python("-m", "dagster", "asset", "materialize", *selection).wait() == 0
     assert python("-m", "dagster", "instance", "migrate").wait() == 0
     assert len(instance.get_materialized_partitions(dg.AssetKey("second"))) == 3
+
+
+def test_brackets_in_the_path_do_not_lose_the_settings(tmp_path):
+    with open_instance(tmp_path / "a [b]") as instance:
+        assert type(instance).__name__ == "LocalInstance"
+        assert instance.get_settings("telemetry") == {"enabled": False}

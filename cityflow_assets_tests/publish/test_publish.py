@@ -19,7 +19,7 @@ from cityflow_assets.warehouse.export import write_csv
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 
-REPORTS = [table for table in TRIPS.tables if table.schema == "reports" and not table.companion]
+REPORTS = [table for table in TRIPS.tables if table.is_published]
 
 
 def publish(*pipelines):

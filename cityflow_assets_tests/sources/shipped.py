@@ -7,7 +7,7 @@ import duckdb
 
 import cityflow_assets.defs
 from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.spec import read_spec
+from cityflow_assets.file_sources.spec import read_source
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.stage import stage
 
@@ -19,7 +19,7 @@ SHOWN = {
 
 
 def shipped_layout(pipeline, **settings):
-    spec = read_spec(Path(cityflow_assets.defs.__file__).parent / pipeline / "defs.yaml")
+    spec, _ = read_source(Path(cityflow_assets.defs.__file__).parent / pipeline / "defs.yaml")
     return layout_of(spec, Settings(**{pipeline: settings}))
 
 

@@ -43,5 +43,7 @@ def _few_days_at_a_time(build: Build) -> list[Batch]:
 
 
 def rejected_with_own_rules(rules: Mapping[str, str], build: Build) -> Query:
-    judged = Query(f"select *, coalesce({first_broken_rule(rules)}) as reason from timed_trips", timed_trips=timed_trips)
+    judged = Query(
+        f"select *, coalesce({first_broken_rule(rules)}) as reason from timed_trips", timed_trips=timed_trips
+    )
     return sql("own_rules", shipped_rejections=rejected(build), judged_trips=judged)

@@ -43,11 +43,18 @@ def with_fault(table, fault):
         for step in TRIPS.steps
     ]
     return dg.Definitions(
-        pipeline_assets(replace(TRIPS, steps=tuple(steps))), resources={"warehouse": WarehouseIOManager()}
+        [pipeline_assets(replace(TRIPS, steps=tuple(steps)))], resources={"warehouse": WarehouseIOManager()}
     )
 
 
-BLOCKING = [(table, check) for table in TRIPS.tables if not table.view for check in table.all_checks if check.blocking]
+BLOCKING = [
+    (table, check)
+    for step in TRIPS.steps
+    for table in step.tables
+    if not table.view
+    for check in step.checks_of(table)
+    if check.blocking
+]
 ONE_OF_EACH_KIND = {check.name: table for table, check in BLOCKING}
 
 

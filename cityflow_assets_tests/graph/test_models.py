@@ -1,0 +1,280 @@
+"""Models, built with what they read."""
+
+import json
+from datetime import date
+
+import dagster as dg
+import pytest
+
+from cityflow_assets import cityflow_defs
+from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.support import (
+    cityflow,
+    daily_trips,
+    finish,
+    land_trips,
+    materialize,
+    query,
+    spawn,
+    trip,
+    value,
+)
+
+ROLLING = "select day, sum(sum(v)) over (order by day {}) as s from validated.a group by day"
+
+
+@pytest.fixture(autouse=True)
+def sources():
+    source("a")
+    source("b")
+
+
+def test_a_bare_select_is_a_report_that_follows_its_pipeline(home):
+    model(
+        "by_hour",
+        "select hour(pickup_datetime) as hour, count(company) as hired, count(*) as trips from validated.trips group by all",
+    )
+    model("a_top", "select max(trips) as top, '<b>' as text from reports.by_hour")
+    land_trips(daily_trips())
+    assert "models: built 2 of 2 tables" in cityflow("run", "trips")
+    land_trips(daily_trips("2024-02"), "2024-02")
+    assert {"reports.by_hour", "reports.a_top"} <= stale_tables()
+    cityflow("run", "trips")
+    assert not stale_tables()
+    assert (home / "published/by_hour.csv").read_text() == "hour,hired,trips\n0,0,6\n1,0,6\n"
+    assert '<td class="number">6</td><td>&lt;b&gt;</td>' in (home / "published/report.html").read_text()
+    assert "nothing to do" in cityflow("run")
+
+
+def test_a_model_is_an_asset_with_checks_and_column_lineage():
+    model("m", "select k, sum(v) as total from validated.a group by all", key=["k"], description="Mine.")
+    land("a", "2024-01-01,x,1")
+    result = materialize("*reports/m", "2024-01-01")
+    node = cityflow_defs().resolve_asset_graph().get(dg.AssetKey(["reports", "m"]))
+    assert (node.description, node.parent_keys) == ("Mine.", {dg.AssetKey(["validated", "a"])})
+    assert {key.name for key in node.check_keys} == {"keys_not_null", "keys_unique"}
+    (made,) = result.asset_materializations_for_node("models_assets")
+    lineage = made.metadata["dagster/column_lineage"].value.deps_by_column
+    assert lineage["total"] == [dg.TableColumnDep(dg.AssetKey(["validated", "a"]), "v")]
+
+
+def test_a_run_builds_the_stale_inputs_that_its_dependents_need_and_nothing_else(backend):
+    source("c")
+    model("both", "select (select sum(v) from validated.a) + (select sum(v) from validated.b) as v")
+    model("of_b", "select sum(v) as v from validated.b")
+    model("of_c", "select sum(v) as v from validated.c")
+    for name in "abc":
+        land(name, "2024-01-01,x,1")
+    build("a")
+    assert (value("from reports.both"), value("from reports.of_b")) == (2, 1)
+    assert stale_tables() == {"raw.c", "validated.c", "validated.rejected_c", "reports.of_c"}
+
+
+def test_sources_may_read_each_others_tables_in_any_order():
+    for own, other in ("ab", "ba"):
+        sql = f"select day, x.v * y.v as v from validated_{own} x join validated.{other} y using (day)"
+        source(own, f"  reports:\n    - {{name: from_{own}, day: day, sql: '{sql}'}}\n")
+        land(own, "2024-01-01,x,10")
+    assert materialize("group:a or group:b", "2024-01-01").success
+    land("b", "2024-01-01,x,11")
+    build("b")
+    assert value("select v from reports.from_a") == value("select v from reports.from_b") == 110
+
+
+@pytest.mark.parametrize(
+    ("frame", "sums"),
+    [
+        ("range interval 2 day preceding", [5, 6, 7, 3, 1]),
+        ("rows 2 preceding", [5, 6, 7, 3, 3]),
+    ],
+)
+def test_a_lookback_crosses_months_and_makes_later_days_stale(frame, sums, backend):
+    model("m", ROLLING.format(frame), day="day", lookback=2)
+    land("a", "2024-01-31,x,1", "2024-02-01,x,1", "2024-02-02,x,1", "2024-02-03,x,1", "2024-02-09,x,1")
+    build()
+    land("a", "2024-01-31,x,5", "2024-02-01,x,1", "2024-02-02,x,1", "2024-02-03,x,1", "2024-02-09,x,1")
+    build()
+    assert value("select list(s order by day) from reports.m") == sums
+
+
+def test_only_the_days_within_a_lookback_are_rebuilt():
+    model("m", ROLLING.format("range interval 2 day preceding"), day="day", lookback=7)
+    for day in (1, 5, 9):
+        land("a", f"2024-01-0{day},x,1", file=f"{day}.csv")
+    build()
+    land("a", "2024-01-05,x,2", file="5.csv")
+    assert build()["reports.m"] == {"2024-01-05", "2024-01-06", "2024-01-07"}
+
+
+def test_a_daily_model_of_a_view_follows_what_the_view_reads_on_other_days():
+    model("m", "select order_date, store from reports.store_daily", day="order_date")
+    write("landing/retail/1.csv", "date,order,store,amount\n2024-01-01,1,north,1")
+    build()
+    write("landing/retail/2.csv", "date,order,store,amount\n2024-02-01,2,North,1\n2024-02-01,3,North,1")
+    build()
+    assert query("select distinct store from reports.m") == [("North",)]
+
+
+@pytest.mark.parametrize("header", [{}, {"day": "day"}])
+def test_an_edit_changes_the_columns_and_a_failed_one_keeps_the_rows(header, backend, home):
+    land("a", "2024-01-01,x,1", "2024-02-01,y,2")
+    land("b", "2024-03-01,z,3")
+    model("m", "select day, k, v from validated.a", **header)
+    build()
+    model("m", "select day, k, -v as v from validated.a", columns=[{"name": "v", "non_negative": True}], **header)
+    assert "v_not_negative" in build(fails=True)
+    assert value("select sum(v) from reports.m") == 3 and "reports.m" in stale_tables()
+    model("m", "select v / 2 as k, day from validated.b", day="day")
+    build()
+    assert query("from reports.m") == [(1.5, date(2024, 3, 1))]
+    model("m", "select k from validated.b")
+    build()
+    assert query("from reports.m") == [("z",)] and not stale_tables()
+
+
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_unique_holds_across_months(in_one_run, backend):
+    file = source("a")
+    file.write_text(file.read_text().replace("{name: k}", "{name: k, unique: true}"))
+    land("a", "2024-01-31,x,1", "2024-01-31,,1", file="1.csv")
+    if not in_one_run:
+        build()
+    land("a", "2024-02-01,x,1", file="2.csv")
+    land("a", "2024-03-01,,1", file="3.csv")
+    assert "k_unique of validated.a failed on 2024-02-01" in build(fails=True)
+    assert query("select k, count(*) from validated.a group by k order by k") == [("x", 1), (None, 2)]
+
+
+def test_a_mistake_stops_only_what_depends_on_it_and_takes_nothing_away(home):
+    model("base", "select v from validated.a")
+    model("top", "from reports.base")
+    model("other", "select v from validated.a")
+    land("a", "2024-01-01,x,1")
+    cityflow("run")
+    file = model("base", "select w from validated.a")
+    write("pipelines/junk/defs.yaml", "attributes: {nmae: junk}")
+    land("a", "2024-01-01,x,2")
+    assert f"Error: {file}, line 1" in cityflow("run", "a", exit_code=1)
+    assert (value("from reports.other"), value("from reports.top")) == (2, 1)
+    assert (home / "published/top.csv").read_text() == "v\n1\n"
+    assert stale_tables() == {"reports.base", "reports.top"}
+    land("b", "2024-01-01,x,2")
+    assert f"Warning: {file}, line 1" in cityflow("run", "b")
+    assert "nmae" in cityflow("run", "junk", exit_code=1)
+
+
+def test_a_model_that_fails_on_its_rows_holds_up_no_other(home):
+    model("bad", "select k::integer as n from validated.a")
+    model("good", "select k from validated.a")
+    land("a", "2024-01-01,x,1")
+    assert "reports.bad cannot be built" in cityflow("run", exit_code=1)
+    assert (home / "published/good.csv").exists() and not (home / "published/bad.csv").exists()
+    assert json.loads(cityflow("status", "--json"))["models"]["failed_checks"][0]["table"] == "reports.bad"
+
+
+def test_a_model_whose_file_is_gone_is_named():
+    file = model("m", "select 1 as n")
+    build()
+    file.unlink()
+    assert stale_tables() == {"reports.m"} and "has no file any more" in cityflow("status")
+
+
+def test_a_model_that_reads_the_clock_is_stale_the_next_day(monkeypatch):
+    model("m", "select current_date as today")
+    build()
+    assert not stale_tables()
+    for module in ("graph.report_steps", "defs.registry"):
+        monkeypatch.setattr(f"cityflow_assets.{module}.today", lambda: date(2099, 1, 1))
+    assert stale_tables() == {"reports.m"}
+
+
+def test_own_rules_judge_the_trips_that_the_shipped_ones_keep():
+    land_trips([trip(), trip(minutes=1, passenger_count=9.0), trip(minutes=5, fare=7.0), trip(minutes=5, fare=-7.0)])
+    build()
+    write("cityflow.toml", '[trips.rules]\n"too quick" = "duration_seconds < 120"\n"no fare" = "fare_amount <= 0"')
+    assert "validated.trips" in stale_tables() and "raw.trips" not in stale_tables()
+    build()
+    reasons = "select list(reason order by source_row) from validated.rejected_trips"
+    assert value(reasons) == ["too quick", "reversed", "reversal"]
+    assert value("select sum(trip_count) from reports.zone_daily") == 1
+
+
+def test_a_rule_follows_the_lookup_that_it_reads():
+    write("cityflow.toml", '[retail.rules]\n"closed" = "store in (select store from lookups.closed)"')
+    write("landing/retail/1.csv", "date,order,store,amount\n2024-01-01,1,north,1\n2024-01-01,2,south,2")
+    for closed, kept in (("north", "south"), ("south", "north")):
+        write("lookups/closed.csv", f"store\n{closed}")
+        build("retail")
+        assert value("select store from reports.store_totals") == kept
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [("fare > 1", '"fare" not found'), ("fare_amount >", "not valid SQL"), ("fare_amount", "must be a condition"),
+     ("count(*) over (partition by fare_amount) > 1", "a month at a time")],
+)  # fmt: skip
+def test_a_mistake_in_a_rule_names_it(condition, words):
+    file = write("cityflow.toml", f'[trips.rules]\nfine = "false"\n"my rule" = "{condition}"')
+    assert mistakes().startswith(f"{file}, line 3: The rule 'my rule'") and words in mistakes()
+    assert "my rule" in cityflow("run", "trips", exit_code=1)
+
+
+TEST = """\
+- name: sums by day
+  given:
+    validated.trips:
+      - {pickup_datetime: 2024-01-01 08:00, fare_amount: 1.10, company: 007}
+      - {pickup_datetime: 2024-01-01 09:00, fare_amount: 2.20, company: 007}
+  expect:
+    - {trip_date: 2024-01-01, company: "007", fares: 3.30}
+- name: no trips
+  expect: []
+"""
+
+
+def test_check_runs_the_tests_beside_a_model_and_touches_no_data(home):
+    model("m", "select trip_date, company, sum(fare_amount) as fares, 1 as other from validated.trips group by all")
+    file = write("models/m.test.yaml", TEST)
+    assert "0 with a mistake; 2 of 2 tests passed" in cityflow("check")
+    file.write_text(TEST.replace("3.30", "3.31"))
+    output = cityflow("check", exit_code=1)
+    assert f"{file}, line 1: The test 'sums by day'" in output and '"3.31"' in output.partition("missing")[2]
+    file.write_text(TEST.replace("fare_amount: 2", "fare: 2"))
+    assert f"{file}, line 5: validated.trips has no column fare." in cityflow("check", exit_code=1)
+    assert not (home / "warehouse.duckdb").exists()
+
+
+@pytest.mark.slow
+def test_dagsters_validation_fails_on_a_mistake_that_its_runs_go_round():
+    model("bad", "from validated.a x lft join validated.b using (k)")
+    model("good", "select 1 as n")
+    module = ("-m", "cityflow_assets.definitions")
+    assert "bad.sql, line 1" in finish(spawn("dagster", "definitions", "validate", *module), 1)
+    finish(spawn("dagster", "asset", "materialize", *module, "--select", "reports/good"))
+    assert value("from reports.good") == 1
+
+
+@pytest.mark.slow
+def test_the_components_of_a_dg_project_form_one_graph(home, tmp_path):
+    defs = tmp_path / "project/theirs/defs"
+    (home / "pipelines").rename(defs.parent.mkdir(parents=True) or defs)
+    report = "  reports:\n    - {name: product, sql: 'select a.v * b.v as v from validated.a, validated.b'}\n"
+    files = {
+        "a/defs.yaml": (defs / "a/defs.yaml").read_text() + report,
+        "models/defs.yaml": "type: cityflow_assets.components.Models",
+        "models/m.sql": "select v * factor as v from reports.product, lookups.factors",
+        "lookups/defs.yaml": "type: cityflow_assets.components.Lookups",
+        "lookups/factors.csv": "factor\n5",
+        "__init__.py": "",
+        "../__init__.py": "",
+        "../definitions.py": "import dagster as dg, pathlib\n"
+        "defs = dg.load_from_defs_folder(path_within_project=pathlib.Path(__file__).parent)",
+        "../../dg.toml": 'directory_type = "project"\n[project]\nroot_module = "theirs"\n',
+    }
+    for name, text in files.items():
+        write(defs / name, text)
+    land("a", "2024-01-01,x,2")
+    land("b", "2024-01-01,x,3")
+    finish(spawn("dg", "check", "defs", cwd=tmp_path / "project"))
+    finish(spawn("dg", "launch", "--assets", "*", "--partition", "2024-01-01", cwd=tmp_path / "project"))
+    assert value("from reports.m") == 30

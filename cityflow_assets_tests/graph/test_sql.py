@@ -1,0 +1,196 @@
+"""What is made of a SELECT before any row is read."""
+
+from math import inf
+
+import pytest
+
+from cityflow_assets.defs.registry import FILE_PIPELINES, load_graph
+from cityflow_assets.graph.assembly import Assembly
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.graph.folder import mistakes, model, source, write
+from cityflow_assets_tests.support import PROJECT
+
+SUMS = "(select day, sum(v) as v from validated.a group by all)"
+WINDOW = f"select day, sum(v) over (order by day {{}}) as s from {SUMS}"
+SELF_JOIN = "select x.day, sum(y.v) as s from validated.a x join validated.a y on {} group by all"
+
+
+@pytest.fixture(autouse=True)
+def sources():
+    source("a")
+    source("b")
+
+
+def step(name="reports.m"):
+    graph = load_graph(load_settings())
+    assert not graph.broken, mistakes()
+    return next(each for each in graph.steps if each.main.name == name)
+
+
+@pytest.mark.parametrize(
+    ("sql", "reads"),
+    [
+        ("-- Unlike validated.b and raw_b.\nselect 'validated.b' as t, k /* raw.a */ from VALIDATED.\"a\"", "a"),
+        ("with validated_b as (from validated.a) from validated_b", "a"),
+        ("with a as (from validated_a) select * from a where k in (select k from validated.b)", "a b"),
+        ("with recursive n as (select 1 as i union all select i + 1 from n where i < 3) from n, validated.b", "b"),
+        ("select (with validated_a as (select 1) from validated_a) as one, k from validated_a", "a"),
+    ],
+)
+def test_dependencies_are_the_tables_that_the_sql_reads(sql, reads):
+    model("m", sql)
+    assert " ".join(sorted(table.short_name for table in step().deps)) == reads
+
+
+@pytest.mark.parametrize(
+    ("sql", "lookback"),
+    [
+        ("from validated.a", 0),
+        ("select * exclude (k) replace (v + 1 as v) from validated_a where v > 0", 0),
+        ("select day, k, v / sum(v) over (partition by day) as share from validated.a", 0),
+        ("select day as day, k from validated.a qualify row_number() over (partition by k, day order by v) = 1", 0),
+        ("select distinct on (day, k) day, k from validated.a", 0),
+        ("select day, k, sum(v) as v from validated.a group by grouping sets ((day), (day, k))", 0),
+        ("select day, a.v + b.v as v from validated.a left join validated.b using (day, k)", 0),
+        ("select day, a.v, b.v as w from validated.a full join validated.b using (day)", 0),
+        ("select coalesce(a.day, b.day) as day from validated.a full join validated.b on a.day = b.day", 0),
+        ("select b.day from validated.a, validated.b where a.day = b.day", 0),
+        ("select a.day from validated.a anti join validated.b on a.day = b.day", 0),
+        ("select day from validated.a where exists (from validated.b where b.day = a.day and b.k = a.k)", 0),
+        ("select day, v from validated.a union all select day, v from validated.b", 0),
+        ("select v, day from validated.a union all by name select day, v from validated.b", 0),
+        ("select day, n from validated.a, range(3) as numbers(n)", 0),
+        ("select pickup_datetime::date as day, count(*) as n from validated.trips group by 1", 0),
+        ("select trip_date as day, zone from validated.trips join raw.zones on location_id = pickup_location_id", 0),
+        (WINDOW.format("range between interval 6 days preceding and current row"), 6),
+        (WINDOW.format("range interval '1 week' preceding"), 7),
+        (SELF_JOIN.format("y.day between x.day - 3 and x.day"), 3),
+        (SELF_JOIN.format("y.day > x.day - 7 and y.day <= x.day"), 6),
+        (SELF_JOIN.format("x.day = y.day + interval 7 day"), 7),
+        (f"select day, sum(s) over (order by day range interval 2 day preceding) as t from ({SELF_JOIN.format('y.day = x.day - 3')})", 5),
+        (WINDOW.format("rows 6 preceding"), inf),
+        (WINDOW.format("range interval 1 month preceding"), inf),
+        (WINDOW.format(""), inf),
+        (f"select day, v - lag(v) over w as change from {SUMS} window w as (order by day)", inf),
+        ("select a.day, b.v from validated.a asof left join validated.b on a.day >= b.day", inf),
+    ],
+)  # fmt: skip
+def test_how_far_a_daily_model_looks_back(sql, lookback):
+    model("m", sql, day="day", lookback=7)
+    assert (step().daily, step().lookback) == (True, lookback)
+    model("m", sql, day="day")
+    assert ("Set `lookback`" in mistakes()) == bool(lookback)
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("select day, v / sum(v) over () as share from validated.a", "sum(...) over other days"),
+        ("select day, sum(v) over (partition by k) as s from validated.a", "over other days"),
+        (f"select day, lead(v) over (order by day) as s from {SUMS}", "lead"),
+        (f"select day, lag(v, -1) over (order by day) as s from {SUMS}", "lag"),
+        (WINDOW.format("desc"), "over other days"),
+        (WINDOW.format("rows between 1 preceding and 1 following"), "over other days"),
+        (WINDOW.format("range interval 8 day preceding"), "Set `lookback` to 8"),
+        (SELF_JOIN.format("x.k = y.k"), "a join"),
+        (SELF_JOIN.format("y.day = x.day + 1"), "a join"),
+        (SELF_JOIN.format("y.day = x.day or y.k = x.k"), "a join"),
+        ("select day from validated.a where v > (select avg(v) from validated.a)", "a subquery"),
+        ("select day from validated.a where k not in (select k from validated.b)", "a subquery"),
+        ("select day from validated.a order by v limit 3", "LIMIT"),
+        ("select day from validated.a using sample 3", "sample"),
+        ("select distinct on (k) day, k from validated.a", "DISTINCT ON"),
+        ("select day, sum(v) as v from validated.a group by rollup (day)", "ROLLUP"),
+        ("select max(day) as day, k from validated.a group by k", "not the day of the rows"),
+        ("select day + 1 as day from validated.a", "not the day of the rows"),
+        ("select date_trunc('month', day)::date as day from validated.a", "not the day of the rows"),
+        ("select dropoff_datetime::date as day from validated.trips", "not the day of the rows"),
+        ("select b.day from validated.a left join validated.b on a.day = b.day", "not the day of the rows"),
+        ("select day from validated.a union all select date '2024-01-01'", "not the day of the rows"),
+        ("select columns('v'), day from validated.a union all select v, day from validated.b", "not the day of the rows"),
+    ],
+)  # fmt: skip
+def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, reason):
+    model("m", sql, day="day", lookback=7)
+    assert reason in mistakes() and "m.sql, line" in mistakes()
+    model("m", sql)
+    assert not step().daily
+
+
+def test_columns_are_inferred_with_their_origins_and_descriptions():
+    sql = """with t as (from validated.trips) select taxi_type, sum(passenger_count) as riders, count(*),
+        max(fare_amount + tip_amount) as Most, any_value(z.zone) as zone from t, raw.zones z group by all"""
+    model("m", sql, columns=[{"name": "most", "type": "DOUBLE", "description": "Mine."}])
+    table = step().main
+    assert {each.name: each.type for each in table.columns} == {
+        "taxi_type": "VARCHAR", "riders": "BIGINT", "count_star()": "BIGINT", "most": "DOUBLE", "zone": "VARCHAR",
+    }  # fmt: skip
+    assert [each.description[:7] for each in table.columns] == ["The kin", "", "", "Mine.", ""]
+    assert {name: {f"{each.name}.{column}" for each, column in found} for name, found in table.origins.items()} == {
+        "taxi_type": {"validated.trips.taxi_type"},
+        "riders": {"validated.trips.passenger_count"},
+        "most": {"validated.trips.fare_amount", "validated.trips.tip_amount"},
+        "zone": {"raw.zones.zone"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("\n\nselect k\nfrom validated.a x lft join validated.b using (k)", 4, "syntax error"),
+        ("select 'é',\n  nope\nfrom validated.a", 2, '"nope" not found'),
+        ("/* ---\nday: day\n--- */\nselect day\nfrom validated.aa", 5, "no table validated.aa. Did you mean validated.a?"),
+        ("from zone_daily", 1, "as in reports.zone_daily"),
+        ("from 'outside.csv'", 1, "no table outside.csv"),
+        ("select *\nfrom read_csv('outside.csv')", 2, "lookups/"),
+        ("select 1; select 2", 1, "one SELECT"),
+        ("drop table raw.a", 1, "one SELECT"),
+        ("", 1, "one SELECT"),
+        ("select k, v as K from validated.a", 1, "two columns named k"),
+        ("from reports.m", 1, "reads itself"),
+        ("select " + "(" * 5000 + "1" + ")" * 5000, 1, ""),
+        ("select " + "+".join("1" * 900), 1, "nested too deeply"),
+        ("/* ---\ndescription: x\ndya: day\n--- */ from validated.a", 3, "no attribute dya. Did you mean day?"),
+        ("/* ---\nkey: [a\n--- */ from validated.a", 3, "not valid YAML"),
+        ("/* ---\nday: day\n*/ from validated.a", 1, "must end"),
+        ("/* ---\n\nkey: [kk]\n--- */ from validated.a", 3, "key names kk"),
+        ("/* ---\nday: k\n--- */ from validated.a", 2, "must be a DATE"),
+        ("/* ---\ncolumns:\n- {name: k}\n- {name: w}\n--- */ from validated.a", 4, "no column w"),
+        ("/* ---\ncolumns:\n- {name: v, type: DECIMAL(18,2)}\n--- */ from validated.a", 3, "The column v has no attribute 2). Put"),
+        ("/* ---\nchecks:\n- name: c\n  sql: from audited where w\n--- */ from validated.a", 4, "The check c"),
+    ],
+    ids=lambda each: str(each)[:30],
+)  # fmt: skip
+def test_a_mistake_in_a_model_is_given_with_its_line(text, line, words):
+    file = write("models/m.sql", text)
+    assert mistakes().startswith(f"{file}, line {line}: ") and words in mistakes()
+
+
+def test_a_cycle_names_its_files_and_takes_only_its_readers_along():
+    files = [model("x", "from reports.y"), model("y", "from reports.z"), model("z", "from reports.x")]
+    model("reader", "from reports.x")
+    model("fine", "from validated.a")
+    graph = load_graph(load_settings())
+    (mistake,) = graph.mistakes
+    assert all(str(file) in str(mistake) for file in files)
+    assert [table.name for table in graph.pipelines["models"].tables] == ["reports.fine"]
+
+
+def test_a_long_chain_of_models_is_put_in_order():
+    for number in range(400):
+        model(f"m{number}", f"from reports.m{number + 1}" if number < 399 else "select 1 as n")
+    assert load_graph(load_settings()).pipelines["models"].tables[-1].name == "reports.m0"
+
+
+def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
+    from cityflow_assets.defs.trips import assets
+    from cityflow_assets.errors import Place
+
+    assembly = Assembly(load_settings())
+    assembly.add_pipeline(assets.TRIPS, Place(PROJECT), assets.with_own_rules)
+    for name in FILE_PIPELINES:
+        assembly.add_source(PROJECT / "cityflow_assets/defs" / name / "defs.yaml")
+    bound, shipped = assembly.graph(), load_graph(load_settings())
+    assert bound.mistakes == []
+    for name, table in bound.tables.items():
+        assert set(table.column_names) == set(shipped.tables[name].column_names)
