@@ -8,6 +8,7 @@ import click
 from cityflow_assets.cli.console import show_log
 from cityflow_assets.cli.demo import demo
 from cityflow_assets.cli.lake import lake
+from cityflow_assets.cli.new import new
 from cityflow_assets.cli.query import query
 from cityflow_assets.cli.report import report
 from cityflow_assets.cli.run import run
@@ -32,7 +33,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, status, query, report, ui, demo, lake],
+    commands=[run, status, query, report, new, ui, demo, lake],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")

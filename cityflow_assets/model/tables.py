@@ -112,7 +112,7 @@ class Table:
     @property
     def is_private(self) -> bool:
         """Whether Dagster's history, from which nothing can be removed, may show only where its rows are."""
-        return self.schema in ("raw", "validated") and not self.public
+        return self.schema in ("raw", "validated", "lookups") and not self.public
 
     @property
     def is_published(self) -> bool:

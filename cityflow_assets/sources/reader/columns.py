@@ -167,7 +167,9 @@ class ColumnReader:
             if fewer and (fewer == more or (self.ambiguous_value and fewer * 10 > more)):
                 raise self.unsettled(file_name, f"mixes {' with '.join(map(excerpt, self.examples))}")
             if self.ambiguous_value and not more:
-                raise self.unsettled(file_name, f"has {excerpt(self.ambiguous_value)}, which can be read in two ways")
+                cause = f"has {excerpt(self.ambiguous_value)}, which can be read in two ways"
+                both = " or ".join(map(str, self.readings(unicodedata.normalize("NFKC", self.ambiguous_value))))
+                raise self.unsettled(file_name, f"{cause}, as {both}" if self.layout.is_open else cause)
         elif self.ambiguous_value and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
             raise BadData(
                 f"In {file_name}, column {self.field.name} has {excerpt(self.examples[1 - self.way])}, "
@@ -176,10 +178,8 @@ class ColumnReader:
         return self.ways_used <= {self.way}
 
     def unsettled(self, file_name: str, cause: str, ways: Sequence[str] = ()) -> BadData:
-        choices = " or ".join(f'"{way}"' for way in ways or self.ways)
-        remedy = f"set {self.setting} = {choices} {self.layout.settings_place}"
-        if not self.layout.settings_place:
-            remedy = f"save the file with such values written like {self.clear_spelling}"
+        remedy = self.layout.how_to_set(self.setting, ways or self.ways)
+        remedy = remedy or f"save the file with such values written like {self.clear_spelling}"
         return BadData(f"In {file_name}, column {self.field.name} {cause}; {remedy}.")
 
 

@@ -55,6 +55,10 @@ def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], 
 def _choose_separator(head: Sequence[str], layout: Layout) -> str:
     def merit(separator: str) -> tuple[int, int]:
         rows, _ = _first_rows(head, separator)
+        if layout.is_open:
+            width = len(rows[find_header(rows, layout)])
+            # Titles and values often hold commas, and seldom the other separators.
+            return sum(len(row) == width > 1 for row in rows), 2 * width + (separator != ",")
         if not layout.header:
             return sum(len(row) >= len(layout.fields) for row in rows), sum(len(row) > 1 for row in rows)
         header = rows[find_header(rows, layout)]
@@ -83,13 +87,13 @@ class _Parser:
             self.header = Header([field.name for field in layout.fields], layout, lines.name)
         self.expected = "the header has" if layout.header else "the layout has"
         self.width = len(self.header.cells)
-        self.named_width = max(i + 1 for i, cell in enumerate(self.header.cells) if cell.strip())
+        self.named_width = max((i + 1 for i, cell in enumerate(self.header.cells) if cell.strip()), default=0)
         # A row with an unquoted 1,234.50 has a field too many, so it must not count towards the usual width.
         rows = [row for row in rows if len(row) >= min(2, self.named_width) and not self.split_numbers(row)]
         rows = rows or [[""] * self.width]
         self.usual_width = mode(map(len, rows))
         self.usually_ends_empty = mode(not "".join(row[self.width - 1 :]).strip() for row in rows)
-        if self.separator == "," and layout.decimal_mark != ".":
+        if self.separator == "," and layout.decimal_mark != "." and not layout.is_open:
             for position in self.header.fraction_positions:
                 self.refuse_decimal_commas(rows, position)
 
@@ -127,7 +131,7 @@ class _Parser:
 
     def regular_batch(self, block: str) -> TextBatch | None:
         """The block's cells, if each of its lines is one whole, well-formed row of data."""
-        if self.usual_width < self.named_width:
+        if self.usual_width < max(self.named_width, max(self.header.positions.values(), default=0) + 1):
             return None
         if '"' in block and (block.count('"', block.rfind("\n", 0, -1) + 1) % 2 or self.has_odd_quotes(block)):
             return None

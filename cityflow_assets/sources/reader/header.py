@@ -8,6 +8,7 @@ from cityflow_assets.sources.reader.dates import read_moment
 from cityflow_assets.sources.reader.layout import Layout, listed
 from cityflow_assets.sources.reader.matching import by_position, fields_named, match_table
 from cityflow_assets.sources.reader.numbers import read_number
+from cityflow_assets.sources.reader.shape import distinct_headers, header_by_shape
 from cityflow_assets.sources.reader.table import NULLS
 
 HEADER_SEARCH_ROWS = 100
@@ -19,18 +20,21 @@ class Header:
 
     def __init__(self, cells: Sequence[str], layout: Layout, name: str, above: Sequence[Sequence[str]] = ()) -> None:
         self.layout, self.name = layout, name
-        self.match = match_table(cells, layout, name) if layout.header else by_position(layout)
+        self.match = match_table(self._headers(cells), layout, name) if layout.header else by_position(layout)
         self._place(cells)
         aliases = (alias for field in layout.fields for alias in field.headers)
         # A row with none of these cells cannot be a header.
         self.spellings = {*self._names, *(alias.lower().replace("_", " ") for alias in aliases)}
         # Sorting a file moves its header down. With two columns, allow two titles such as "Rows,5" that look like data.
-        if sum(map(self._looks_like_data, above)) > (2 if len(self._names) < 3 else 0):
+        if not layout.is_open and sum(map(self._looks_like_data, above)) > (2 if len(self._names) < 3 else 0):
             raise BadData(f"{name} has rows of data above its header; move the header to the top.")
+
+    def _headers(self, cells: Sequence[str]) -> Sequence[str]:
+        return distinct_headers(cells) if self.layout.is_open else cells
 
     def _place(self, cells: Sequence[str]) -> None:
         self.cells, self._names = cells, _plain(cells)
-        spelled = list(map(_spelling, cells))
+        spelled = list(map(_spelling, self._headers(cells)))
         self.positions = {each: spelled.index(name) if (name := _spelling(each)) else 0 for each in self.match.wanted}
         matched = ((field, self.match.headers.get(field.name)) for field in self.layout.fields)
         places = [(field, self.positions[headers[0]]) for field, headers in matched if headers]
@@ -62,9 +66,13 @@ class Header:
 
     def is_data(self, cells: Sequence[str], line: int) -> bool:
         """False for an empty row or a repeated header. Rows after a repeated header are read in its column order."""
-        if any(cells[place][:1].isdigit() for place in self.figure_fields if place < len(cells)):
+        is_open = self.layout.is_open
+        if not is_open and any(cells[place][:1].isdigit() for place in self.figure_fields if place < len(cells)):
             return True
-        if self.spellings.isdisjoint(map(_spelling, cells)):
+        # Where any cell can be a header, only the same cells in the same order show that it is repeated.
+        if is_open and len(self._names) > 1 and _plain(cells) == self._names:
+            return False
+        if is_open or self.spellings.isdisjoint(map(_spelling, cells)):
             return bool("".join(cells).strip(" \t\xa0\0\x1a\ufeff"))
         if sorted(_plain(cells)) == sorted(self._names):
             self._place(cells)
@@ -98,6 +106,8 @@ def is_header(named: set[str], layout: Layout) -> bool:
 
 def find_header(rows: Sequence[Sequence[str]], layout: Layout) -> int:
     """The index of the first row that is a header. If none is, that of the closest, whose cells the error lists."""
+    if layout.is_open:
+        return header_by_shape(rows)
     ranks: list[tuple[bool, int, int]] = []
     for cells in rows:
         if is_header(named := fields_named(cells, layout), layout):

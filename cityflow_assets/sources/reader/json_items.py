@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.header import has_needed
-from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, require_columns
+from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, listed, require_columns
 from cityflow_assets.sources.reader.matching import Match, match_headers
 from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, cell_text
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
@@ -107,7 +107,7 @@ class _Objects:
     def __init__(self, layout: Layout, name: str) -> None:
         self.layout, self.name = layout, name
         # {"user": {"id": 7}} supplies user.id, not user. Only an optional or prose field takes a whole object as text.
-        whole = (field for field in layout.fields if field.prose or not field.required)
+        whole = (field for field in layout.fields if (field.prose or not field.required) and not layout.is_open)
         self.object_keys = {header_key(name) for field in whole if field.type == "VARCHAR" for name in field.headers}
 
     def items(self, file: TextIO) -> Iterator[Item]:
@@ -132,7 +132,7 @@ class _Objects:
             all_headers |= headers
             yield from batched(self.rows(chunk, match), match)
         try:
-            if has_items:
+            if has_items and not self.layout.is_open:
                 require_columns(found, list(all_headers), self.layout, self.name)
         except BadData as error:
             raise BadData(f"{error}{broken}") from None
@@ -172,6 +172,8 @@ class _Objects:
         """The rows of a top-level object: itself, a list in it such as "data", or its values if it is keyed by id."""
         cells = self.cells(document) or {}
         lists = {path: value for path, value in cells.items() if isinstance(value, list)}
+        if self.layout.is_open:
+            return self.any_rows(document, lists)
         dates = _dates_among(cells)
         dated = {path: _enveloped(rows, dates | _dates_among({"key": path})) for path, rows in lists.items()}
         places = {excerpt(path): rows for path, rows in dated.items() if self.are_rows(rows)}
@@ -188,6 +190,22 @@ class _Objects:
         # Nothing has the required fields. Return the likeliest rows, so that the error lists their keys.
         named = (value for path, value in lists.items() if path.rpartition(".")[2].lower() in LIST_NAMES)
         return max(named, key=len, default=[document])
+
+    def any_rows(self, document: dict[str, Any], lists: dict[str, list[Any]]) -> list[Any]:
+        """With no fields to go by: its one list of objects, its objects with their keys, or else itself."""
+        places = [
+            path
+            for path, rows in lists.items()
+            if any(isinstance(row, dict) for row in rows) or (not rows and path.lower() in LIST_NAMES)
+        ]
+        if len(places) > 1:
+            raise BadData(f"{self.name} could have its rows in any of {listed(places)}; save only their list.")
+        if places:
+            return lists[places[0]]
+        if all(isinstance(value, dict) for value in document.values()):
+            label = "outer key" if any("key" in row for row in document.values()) else "key"
+            return [{label: key} | row for key, row in document.items()]
+        return [document]
 
 
 def _dates_among(cells: dict[str, Any]) -> dict[str, Any]:

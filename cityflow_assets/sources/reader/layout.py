@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import ClassVar
 
 from cityflow_assets.days import NEW_YORK
 from cityflow_assets.errors import BadData, CityFlowError
@@ -87,12 +88,14 @@ class Layout:
     settings_place: str = ""  # Where a user can set date_order and the like, if anywhere.
     columns_place: str = ""  # Where a user can name a field's header, if anywhere.
 
+    is_open: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         choices = {"format": FORMATS, "date_order": DATE_ORDERS, "decimal_mark": DECIMAL_MARKS}
         for setting, allowed in choices.items():
             if (value := getattr(self, setting)) not in (None, *allowed):
                 raise CityFlowError(f"{setting} is {value!r}, but must be one of {listed(allowed)}.")
-        if not self.fields:
+        if not (self.fields or self.is_open):
             raise CityFlowError("A file source needs at least one column.")
         names = [*TRACE_COLUMNS, *(field.name.lower() for field in self.fields)]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -110,6 +113,33 @@ class Layout:
         """How a user says that a header holds a field, for a message."""
         name = "date" if field.name == self.date_field else field.name
         return f"{name} = {json.dumps(header, ensure_ascii=False)} {self.columns_place}"
+
+    def how_to_set(self, setting: str, choices: Iterable[str]) -> str:
+        """For a message. Empty if a user cannot set it."""
+        return self.settings_place and f"set {setting} = {_alternatives(choices)} {self.settings_place}"
+
+
+@dataclass(frozen=True)
+class OpenLayout(Layout):
+    """Reads every column and every row, totals too. The header row is found by its shape, and not by its names.
+
+    A field gives the type of the column whose header is exactly its `header`. Other columns are text.
+    """
+
+    fields: Sequence[Field] = ()
+    sheet: str | None = None
+    declared_in: str = ""  # The YAML file that takes the settings. Without one, they are a command's options.
+
+    is_open: ClassVar[bool] = True
+
+    def how_to_set(self, setting: str, choices: Iterable[str]) -> str:
+        if self.declared_in:
+            return f"set {setting}: {_alternatives(choices)} in {self.declared_in}"
+        return "" if setting == "sheet" else f"give --{setting.replace('_', '-')} {_alternatives(choices)}"
+
+
+def _alternatives(choices: Iterable[str]) -> str:
+    return " or ".join(f'"{choice}"' for choice in choices)
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
+from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import KnownExport, Skip
 from cityflow_assets.sources.reader.layout import (
     Field,
@@ -60,6 +61,10 @@ def by_position(layout: Layout) -> Match:
 def match_table(headers: Sequence[str], layout: Layout, name: str) -> Match:
     """For a table whose headers are all known. Refuses one that lacks a column or repeats one."""
     match = match_headers(headers, layout)
+    if layout.is_open:
+        if len(match.fields) < len(headers):
+            raise BadData(f"{name} has two columns with the same name.")
+        return match
     for each in layout.sought:
         refuse_repeated(match.headers.get(each.name, ()), headers, each, name)
     require_columns(match.supplied, headers, layout, name)
@@ -68,6 +73,10 @@ def match_table(headers: Sequence[str], layout: Layout, name: str) -> Match:
 
 def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = False) -> Match:
     """`is_sparse` is for JSON, where each row may have other keys, so every header that fits a field is read."""
+    if layout.is_open:
+        typed = {each.header: each for each in layout.fields}
+        every = {header: typed.get(header) or Field(header, "VARCHAR") for header in headers}
+        return Match({each.name: [header] for header, each in every.items()}, every)
     keys = set(map(header_key, headers))
     export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
     chosen, must_agree, subtracted = {}, set(), {}

@@ -11,7 +11,7 @@ class RepeatedTotals:
     """Remembers one table's rows. A header `X Total` is the total of the rows that share the field `x_id`."""
 
     def __init__(self, layout: Layout) -> None:
-        self.fields = layout.fields
+        self.fields = () if layout.is_open else layout.fields
         self.seen: set[str] = set()
 
     def find(self, field: Field, batch: TextBatch, values: dict[str, pa.Array], problems: pa.Array) -> pa.Array | None:

@@ -21,7 +21,7 @@ from cityflow_assets.sources.reader.fixed_width import read_fixed_width
 from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.sources.reader.parquet import read_parquet
-from cityflow_assets.sources.reader.table import SourceTable
+from cityflow_assets.sources.reader.table import SourceTable, TextBatch
 from cityflow_assets.sources.reader.table_typing import Findings, TableTyping
 from cityflow_assets.sources.reader.workbook import read_workbook
 
@@ -59,10 +59,20 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
         findings: dict[int, Findings] = defaultdict(Findings)
         while True:
             reading = _Reading(path.name, layout, findings)
-            _write(reading.batches(members), reading.schema, draft)
+            _write(reading.batches(members, reading.table_batches), reading.schema, draft)
             if not reading.misread:
                 draft.replace(target)
                 return reading.staged
+
+
+def text_batches(path: Path, layout: Layout) -> Iterator[tuple[SourceTable, TextBatch | None]]:
+    """The file's cells before they are typed. Each table comes once with None, and then with each of its batches."""
+
+    def untyped(table: SourceTable, member: str) -> Iterator[tuple[SourceTable, TextBatch | None]]:
+        return ((table, batch) for batch in chain([None], table.batches))
+
+    with TemporaryDirectory(prefix="cityflow-") as scratch:
+        yield from _Reading(path.name, layout, {}).batches(unpack(path, Path(scratch), layout.member), untyped)
 
 
 def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
@@ -99,12 +109,12 @@ class _Reading:
         self.currencies = Currencies(layout, file_name)
         self.misread = False
 
-    def batches(self, members: list[Member]) -> Iterator[pa.RecordBatch]:
+    def batches(self, members: list[Member], read: Callable[[SourceTable, str], Iterator[T]]) -> Iterator[T]:
         for member in self.data_members(members):
             name = f"{member.name} in {self.file_name}" if member.name else self.file_name
             try:
                 for table in READERS[self.format_of(member, name)](member.path, name, self.layout):
-                    yield from self.table_batches(table, "/".join(filter(None, (member.name, table.sheet))))
+                    yield from read(table, "/".join(filter(None, (member.name, table.sheet))))
             except UnicodeError as error:
                 raise BadData(
                     f"{name} is not text in just one of UTF-8, UTF-16 with a byte-order mark and Windows-1252."
@@ -122,7 +132,7 @@ class _Reading:
         return data
 
     def format_of(self, member: Member, name: str) -> str:
-        has_spans = all(field.span for field in self.layout.fields)
+        has_spans = not self.layout.is_open and all(field.span for field in self.layout.fields)
         format = self.layout.format or ("fixed" if has_spans else member.suffix[1:])
         if format not in READERS:
             raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet, XLSX, XLS or ODS file.")

@@ -48,7 +48,8 @@ class TableTyping:
         if table.match:
             self.note(table.match)
         found = [field for field in layout.fields if field.name in self.found]
-        self.totals = Totals(found, layout, table.name, findings.totals_above) if table.has_totals else None
+        skips_totals = table.has_totals and not layout.is_open
+        self.totals = Totals(found, layout, table.name, findings.totals_above) if skips_totals else None
 
     def note(self, match: Match) -> None:
         self.found.update(match.headers, match.date_parts)
@@ -113,7 +114,7 @@ class TableTyping:
         if (key := (field.name, header)) not in self.columns:
             export = match.export
             layout = replace(self.layout, date_order=export.date_order) if export and export.date_order else self.layout
-            is_utc = header_key(header).endswith("utc") or bool(export and export.utc)
+            is_utc = (header_key(header).endswith("utc") and not layout.is_open) or bool(export and export.utc)
             hints = Hints(self.ways.get(key), self.table.favours_point, is_utc)
             self.columns[key] = reader_class(field)(field, layout, hints)
         return self.columns[key]
@@ -168,7 +169,7 @@ class TableTyping:
         """Refuses a table that cannot be trusted. False if early rows were misread, so the file must be read again."""
         is_right = False not in [column.settle(self.table.name) for column in self.columns.values()]
         self.ways |= {key: column.way for key, column in self.columns.items()}
-        for field in self.layout.fields:
+        for field in () if self.layout.is_open else self.layout.fields:
             self.require_values(field)
         for rivals in self.rivals.values() if is_right else ():
             rivals.settle(self.table.name)

@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.archives import DAMAGE
 from cityflow_assets.sources.reader.header import HEADER_SEARCH_ROWS, Header, find_header, has_needed
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, excerpt
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Layout, OpenLayout, excerpt, listed
 from cityflow_assets.sources.reader.matching import fields_named
 from cityflow_assets.sources.reader.sheet_survey import SheetSurvey, column_letters, survey_sheets
 from cityflow_assets.sources.reader.table import Row, SourceTable, batched, cell_text
@@ -65,16 +65,26 @@ class _Sheet:
 
 def read_workbook(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     sheets, hidden = _load(path, name)
+    if isinstance(layout, OpenLayout) and layout.sheet:
+        visible = [sheet.name for sheet in sheets]
+        if not (sheets := [sheet for sheet in sheets if sheet.name == layout.sheet]):
+            raise BadData(f"{name} has no sheet {excerpt(layout.sheet)} with cells; it has {listed(visible)}.")
     if not sheets:
         raise BadData(f"{name} is empty.")
     names = [field.name for field in layout.fields]
     heads = {sheet.name: _down_to_header(sheet, layout) if layout.header else [names] for sheet in sheets}
     named = {title: fields_named(rows[-1], layout) for title, rows in heads.items()}
+    if layout.is_open:
+        # Beside a table, a sheet with a single column holds notes.
+        fewest = min(2, max(len(each - {""}) for each in named.values()))
+        named = {title: each if len(each - {""}) >= fewest else set() for title, each in named.items()}
     # If no sheet has the required columns, the one with most fields is read, so that the error names what it lacks.
     usable = [sheet for sheet in sheets if named[sheet.name] and has_needed(named[sheet.name], layout)]
     usable = usable or [max(sheets, key=lambda sheet: len(named[sheet.name]))]
     for sheet in usable:
         if named[sheet.name] != named[usable[0].name]:
+            if layout.is_open and (remedy := layout.how_to_set("sheet", (each.name for each in usable))):
+                raise BadData(f"{name} has sheets with different columns; {remedy}.")
             raise BadData(
                 f"{name} has sheets {excerpt(usable[0].name)} and {excerpt(sheet.name)} with different "
                 "columns, so one may sum up the other; hide or remove the sheet that is not data."
@@ -174,7 +184,7 @@ def _rows(sheet: _Sheet, header_line: int, header: Header, marks: Marks) -> Iter
         cells, problem = [], None
         for name, position in header.positions.items():
             value = merged.get(position, values[position])
-            if name in numbers and position in merged:
+            if name in numbers and position in merged and not header.layout.is_open:
                 # An order's total, merged over its lines, counts once.
                 value, problem = None, MERGED if fields[name].required else problem
             mark = marks.get((name, line), "") if isinstance(value, int | float) else ""

@@ -1,0 +1,161 @@
+"""Drafts a source's `defs.yaml` from a file, and tries it on that file before writing it."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from cityflow_assets.days import FIRST_DAY, today
+from cityflow_assets.defs.registry import FILE_PIPELINES, shipped_tables
+from cityflow_assets.errors import CityFlowError, Mistake
+from cityflow_assets.file_sources.inference import InferredColumn, free_name, infer_columns, require_readable
+from cityflow_assets.file_sources.parsing import layout_of
+from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE
+from cityflow_assets.file_sources.spec import SourceSpec, read_spec
+from cityflow_assets.model.query import Query, parquet_rows, quoted
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
+from cityflow_assets.sources.reader.shape import UNNAMED
+from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.warehouse.engine import scratch
+
+RESERVED = {
+    *(column.name for column in (*TRACE, LANDED_AT, PROBLEM, REASON)),
+    *("source_delivery", "file_index", "row_day", "stored_day", "is_replaced"),
+}
+"""The columns that a source adds to its tables, or to its rows on their way there."""
+NEXT_STEPS = """\
+  # What to add next; docs/your-own-source.md has the rest.
+  # key: [COLUMN]                 # What identifies a row within its day, so that a correction replaces it.
+  # totals: [COLUMN]              # Sums that are recorded and reconciled with each load.
+  # rules:                        # A row is rejected for the first condition that is true.
+  #   negative amount: COLUMN < 0
+"""
+
+
+def write_source(
+    settings: Settings, name: str, file: Path, reading: Mapping[str, Any], date: str | None, *, undated: bool
+) -> list[str]:
+    """Returns what to tell the user."""
+    target = settings.home / "pipelines" / name / "defs.yaml"
+    _require_free(name, target)
+    layout = OpenLayout(**reading)
+    attributes = {"name": name, **reading}
+    with TemporaryDirectory(prefix="cityflow-") as folder:
+        rows = Path(folder, "rows.parquet")
+        try:
+            columns, notes = _tried_columns(file, layout, attributes, rows, ignore_totals=True)
+        except Mistake:
+            # A label such as Total may be a value like any other.
+            columns, notes = _tried_columns(file, layout, attributes, rows, ignore_totals=False)
+        chosen = None if undated else _date_column(columns, date)
+        if chosen and (outside := _rows_without_day(rows, chosen.name)):
+            notes.append(f"In {outside:,} of the rows, {chosen.name} is not a day from {FIRST_DAY} through today.")
+            notes[-1] += " They will be rejected." if date else " So it is not taken as the date."
+            chosen = chosen if date else None
+    if chosen:
+        attributes["date"] = chosen.name
+    else:
+        notes.append("It has no date, so all the rows of a file go under one day.")
+    if any(each.name == "day" and not (each == chosen and each.type == "DATE") for each in columns):
+        attributes["day"] = free_name("filed_day", [each.name for each in columns])
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.open("x", encoding="utf-8") as stream:
+        stream.write(_yaml(attributes, columns))
+    return [f"Wrote {target} with {len(columns)} column{'s' * (len(columns) > 1)}.", *notes]
+
+
+def _require_free(name: str, target: Path) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise CityFlowError(f"{name!r} must be a name in snake_case, such as meter_readings.")
+    if target.exists():
+        raise CityFlowError(f"{target} exists already; edit it, or choose another name.")
+    taken = {"trips", *FILE_PIPELINES, "models", "lookups", *Settings.model_fields}
+    tables = {table.name for table in shipped_tables()}
+    for other in target.parent.parent.glob("*/defs.yaml"):
+        with suppress(CityFlowError):
+            spec = read_spec(other)
+            taken.add(spec.name)
+            tables |= {*_table_names(spec.table or spec.name), *(report.name for report in spec.reports)}
+    if name in taken or tables & _table_names(name):
+        raise CityFlowError(f"The name {name} is already taken; choose another.")
+
+
+def _table_names(name: str) -> set[str]:
+    return {f"raw.{name}", f"validated.{name}", f"validated.rejected_{name}"}
+
+
+def _tried_columns(
+    file: Path, layout: OpenLayout, attributes: Mapping[str, Any], rows: Path, *, ignore_totals: bool
+) -> tuple[list[InferredColumn], list[str]]:
+    """The columns and notes on them. The file's rows, read as the source will read them, are left in `rows`."""
+    inferred = infer_columns(file, layout, ignore_totals=ignore_totals)
+    names = [each.name for each in inferred]
+    columns, notes = [], []
+    for name, header, kind in inferred:
+        if UNNAMED.fullmatch(header) or not header_key(header):
+            notes.append(f"{name} is left out, as its header has no letter or digit.")
+            continue
+        if name in RESERVED:
+            notes.append(f"{header} is named {(name := free_name(f'{name}_in_file', names))}, as its name is in use.")
+        columns.append(InferredColumn(name, header, _with_room(kind)))
+    # First, so that a doubt is reported with this command's options as the remedy.
+    stage(file, replace(layout, fields=[Field(name, kind, header=header) for name, header, kind in columns]), rows)
+    spec = SourceSpec.model_validate(yaml.safe_load(_yaml(attributes, columns))["attributes"])
+    staged = stage(file, replace(layout_of(spec), settings_place="", columns_place=""), rows)
+    if missing := [each.header for each in columns if each.name not in staged.found]:
+        raise CityFlowError(f"A source cannot find {listed(missing)} in {file.name}; give each a header of its own.")
+    require_readable(rows, file)
+    if count := staged.skipped_totals:
+        notes.append(f"{count:,} totals row{'s' * (count > 1)} will be left out.")
+    return columns, notes
+
+
+def _with_room(kind: str) -> str:
+    """Later files may have more digits, and a source rounds those that do not fit."""
+    if not kind.startswith("DECIMAL"):
+        return kind
+    digits, places = map(int, re.findall(r"\d+", kind))
+    if digits > 18:
+        return kind
+    return "DECIMAL(18,4)" if places <= 2 else f"DECIMAL(38,{max(9, places + 2)})"
+
+
+def _date_column(columns: Sequence[InferredColumn], wanted: str | None) -> InferredColumn | None:
+    dates = [each for each in columns if each.type in ("DATE", "TIMESTAMP")]
+    names = ", ".join(each.name for each in dates)
+    if wanted and not (dates := [each for each in dates if wanted in (each.name, each.header)]):
+        raise CityFlowError(f"{wanted} is not a column of dates; the file has {names or 'none'}.")
+    if len(dates) > 1:
+        raise CityFlowError(
+            f"Several columns have dates: {names}. Say which gives a row its day with --date COLUMN, or give --no-date."
+        )
+    return dates[0] if dates else None
+
+
+def _rows_without_day(rows: Path, column: str) -> int:
+    outside = f"select count(*) from staged where ({quoted(column)}::date between $first and $last) is not true"
+    with scratch() as db:
+        return Query(outside, staged=parquet_rows(rows), first=FIRST_DAY, last=today()).run(db).fetchall()[0][0]
+
+
+def _yaml(attributes: Mapping[str, Any], columns: Sequence[InferredColumn]) -> str:
+    lines = ["type: cityflow_assets.components.FileSource", "attributes:"]
+    lines += [f"  {name}: {_scalar(value)}" for name, value in attributes.items()]
+    lines.append("  columns:")
+    for name, header, kind in columns:
+        alias = f", aliases: [{_scalar(header)}]" * (header_key(header) != header_key(name))
+        lines.append(f"    - {{name: {_scalar(name)}, type: {_scalar(kind)}{alias}}}")
+    return "\n".join([*lines, "", NEXT_STEPS])
+
+
+def _scalar(text: str) -> str:
+    """In quotes unless it is a word that YAML reads as text, which `no` and `null` are not."""
+    is_plain = re.fullmatch(r"[A-Za-z][\w-]*", text) and yaml.safe_load(text) == text
+    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())

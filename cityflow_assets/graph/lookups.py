@@ -1,0 +1,190 @@
+"""A file in `lookups/` is an undated table. A YAML file of the same name may declare more about it."""
+
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from cityflow_assets.days import NEW_YORK
+from cityflow_assets.errors import BadData, CityFlowError, Mistake, Place
+from cityflow_assets.file_sources.documents import Document, suggestion, text_of
+from cityflow_assets.file_sources.inference import (
+    InferredColumn,
+    free_name,
+    infer_columns,
+    require_readable,
+    snake_case,
+)
+from cityflow_assets.file_sources.pipeline import _checks, _column
+from cityflow_assets.file_sources.references import sql_in
+from cityflow_assets.file_sources.spec import ColumnSpec, TableSpec
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.checks import HasRows
+from cityflow_assets.model.query import Query, parquet_rows, quoted
+from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.settings import Settings
+from cityflow_assets.settings.reading import _known_zone
+from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
+from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.warehouse.steps import Build, Request, Source, Step
+
+READING_VERSION = "1"
+"""Raise it when the same file would give other columns or rows."""
+NOT_DATA = re.compile(r".*(\.(ya?ml|md|sql|bak|orig|swp)|[~#])|(readme|licen[cs]e)(\.(txt|rst))?", re.IGNORECASE)
+SUFFIXES = re.compile(r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|xls[xm]?|ods|tar))?\.\w+$", re.IGNORECASE)
+
+
+class LookupSpec(TableSpec):
+    """What a lookup's YAML may say. docs/lookups.md explains each attribute."""
+
+    columns: list[ColumnSpec] = []  # noqa: RUF012 - pydantic copies it
+    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None = None
+    member: str | None = None
+    sheet: str | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    time_zone: Annotated[str, AfterValidator(_known_zone)] = NEW_YORK.key
+
+
+def lookup_files(folder: Path) -> list[Path]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [file for file in files if is_data(file.name) and not NOT_DATA.fullmatch(file.name) and not file.is_dir()]
+
+
+def lookup_name(file: Path) -> str:
+    stem = SUFFIXES.sub("", file.name)
+    name = snake_case(stem) or "_".join(re.findall(r"\w+", stem.lower()))
+    return f"lookups.{name if name[:1].isalpha() else f'lookup_{name}'}"
+
+
+def lookup_step(file: Path, settings: Settings) -> Step:
+    """Reads the file unless it is cached. The step stores the rows that the file has now."""
+    declaration = _declaration_of(file)
+    text = text_of(declaration) if declaration.exists() else ""
+    document = Document.parse(text, Place(declaration, 1))
+    spec = document.as_model(LookupSpec)
+    layout = OpenLayout(
+        **spec.model_dump(include=LookupSpec.model_fields.keys() - {*TableSpec.model_fields, "columns"}),
+        declared_in=declaration.name,
+    )
+    landed = LandedFile(file.name, file.parent, settings.cache / "lookups")
+    source = _LookupFile(landed, layout, _declared_types(spec, document))
+    try:
+        columns = source.columns()
+    except OSError as error:
+        if str(error.filename) != str(file):
+            raise
+        raise Mistake(Place(file), f"It cannot be read: {error.strerror}.") from None
+    table = _table(file, spec, document, columns)
+    check_sql = (sql_in(file.parent, check.sql).sql for check in spec.checks)
+    return Step({table: source.select}, source=source, daily=False, version=digest(source.version, text, *check_sql))
+
+
+def _declaration_of(file: Path) -> Path:
+    """It has the table's name, or else the file's."""
+    stems = (lookup_name(file).partition(".")[2], SUFFIXES.sub("", file.name))
+    candidates = [file.with_name(stem + suffix) for stem in stems for suffix in (".yaml", ".yml")]
+    return next(filter(Path.exists, candidates), candidates[0])
+
+
+def _declared_types(spec: LookupSpec, document: Document) -> dict[str, str]:
+    types = {}
+    for index, column in enumerate(spec.columns):
+        try:
+            if column.name in (each.name for each in spec.columns[:index]):
+                raise CityFlowError(f"The column {column.name} is declared twice.")
+            if "type" in column.model_fields_set:
+                types[column.name] = Field(column.name, _column(column).type).type
+        except CityFlowError as error:
+            raise Mistake(document.at("columns", index).place, str(error)) from None
+    return types
+
+
+def _table(file: Path, spec: LookupSpec, document: Document, columns: list[InferredColumn]) -> Table:
+    names = [column.name for column in columns]
+    declared = [column.name for column in spec.columns]
+    for attribute, named in {"columns": declared, "key": spec.key, "totals": spec.totals}.items():
+        for index, name in enumerate(named):
+            if name not in names:
+                hint = suggestion(name, names) or f" Its columns are {', '.join(names)}."
+                raise Mistake(document.at(attribute, index).place, f"{file.name} has no column {name}.{hint}")
+    try:
+        checks = (HasRows(description="It has rows."), *_checks(spec, spec.columns, file.parent))
+    except CityFlowError as error:
+        raise Mistake(document.at("checks").place, str(error)) from None
+    described = {column.name: column.description for column in spec.columns}
+    return Table(
+        lookup_name(file),
+        spec.description or f"The rows of lookups/{file.name}.",
+        tuple(Column(name, kind, described.get(name) or f"The file's {header}.") for name, header, kind in columns),
+        key=tuple(spec.key),
+        totals=tuple(spec.totals),
+        checks=checks,
+        strategy="create+replace",
+        inferred=True,
+    )
+
+
+@dataclass(frozen=True)
+class _LookupFile(Source):
+    """One version of a file: that whose digest was first asked for."""
+
+    file: LandedFile
+    layout: OpenLayout
+    declared_types: Mapping[str, str]
+
+    @property
+    def version(self) -> str:
+        return digest(READING_VERSION, repr(self.layout), repr(self.declared_types))
+
+    def contents(self, request: Request) -> Mapping[Slot, str]:
+        return {Slot(None): self.file.digest}
+
+    def files(self, build: Build) -> Collection[str]:
+        return [self.file.name]
+
+    def columns(self) -> list[InferredColumn]:
+        return [InferredColumn(*each) for each in self.file.fact("columns", self.version, self._read)["columns"]]
+
+    def select(self, build: Build) -> Query:
+        try:
+            read = self.file.fact("columns", self.version, self._read)
+            if not (self.file.cache_folder / read["rows"]).exists():
+                read = self._read()
+        except (Mistake, FileNotFoundError) as error:
+            raise BadData(f"{self.file.path} changed or went after it was read; run again.") from error
+        names = [name for name, *_ in read["columns"]]
+        selected = ", ".join(f"{quoted(_staged_name(name, names))} as {quoted(name)}" for name in names)
+        return Query(f"select {selected} from staged", staged=parquet_rows(self.file.cache_folder / read["rows"]))
+
+    def _read(self) -> dict[str, Any]:
+        """From a copy with the digest, since the file itself may be saved again at any moment."""
+        self.file.cache_folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".copy-", dir=self.file.cache_folder) as folder:
+            copy = replace(self.file, folder=Path(folder))
+            shutil.copyfile(self.file.path, copy.path)
+            if digest_of(copy.path) != self.file.digest:
+                raise Mistake(Place(self.file.path), "It changed while it was being read; run again.")
+            try:
+                columns = [
+                    each._replace(type=self.declared_types.get(each.name, each.type))
+                    for each in infer_columns(copy.path, self.layout)
+                ]
+                names = [column.name for column in columns]
+                fields = [Field(_staged_name(name, names), kind, header=header) for name, header, kind in columns]
+                rows, _ = copy.staged(replace(self.layout, fields=fields))
+            except BadData as error:
+                raise Mistake(Place(self.file.path), str(error)) from None
+        require_readable(rows, self.file.path)
+        return {"columns": columns, "rows": rows.name}
+
+
+def _staged_name(name: str, names: Collection[str]) -> str:
+    """The reader keeps a few names for itself, such as `problem`."""
+    return free_name(name, names) if name in TRACE_COLUMNS else name
