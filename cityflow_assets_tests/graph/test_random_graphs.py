@@ -75,7 +75,9 @@ class Project:
             db.executemany("insert into lookups.factors values (?, ?)", list(self.factors.items()))
             for name, days in self.rows.items():
                 db.execute(f"create table validated.{name} (day date, k varchar, v bigint)")
-                db.executemany(f"insert into validated.{name} values (?, ?, ?)", [*sum(days.values(), [])])
+                db.executemany(
+                    f"insert into validated.{name} values (?, ?, ?)", [row for rows in days.values() for row in rows]
+                )
             for name in self.models:
                 db.execute(f"create table reports.{name} as {self.sql[name]}")
             tables = [*(f"validated.{name}" for name in self.rows), *(f"reports.{name}" for name in self.models)]
