@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,14 +11,14 @@ from typing import Any
 import yaml
 
 from cityflow_assets.days import FIRST_DAY, today
-from cityflow_assets.defs.registry import FILE_PIPELINES, shipped_tables
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError, Mistake
 from cityflow_assets.file_sources.inference import InferredColumn, free_name, infer_columns, require_readable
 from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE
-from cityflow_assets.file_sources.spec import SourceSpec, read_source
+from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.model.query import Query, parquet_rows, quoted
-from cityflow_assets.settings import Settings
+from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
 from cityflow_assets.sources.reader.shape import UNNAMED
 from cityflow_assets.sources.reader.stage import stage
@@ -76,14 +75,10 @@ def _require_free(name: str, target: Path) -> None:
         raise CityFlowError(f"{name!r} must be a name in snake_case, such as meter_readings.")
     if target.exists():
         raise CityFlowError(f"{target} exists already; edit it, or choose another name.")
-    taken = {"trips", *FILE_PIPELINES, "models", "lookups", *Settings.model_fields}
-    tables = {table.name for table in shipped_tables()}
-    for other in target.parent.parent.glob("*/defs.yaml"):
-        with suppress(CityFlowError):
-            spec, _ = read_source(other)
-            taken.add(spec.name)
-            tables |= {*_table_names(spec.table or spec.name), *(report.name for report in spec.reports)}
-    if name in taken or tables & _table_names(name):
+    taken = {"models", "lookups", *Settings.model_fields}
+    graph = load_graph(load_settings())
+    taken |= {*graph.pipelines, *(each.pipeline for each in graph.broken)}
+    if name in taken or graph.tables.keys() & _table_names(name):
         raise CityFlowError(f"The name {name} is already taken; choose another.")
 
 

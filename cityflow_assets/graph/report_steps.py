@@ -13,7 +13,7 @@ from cityflow_assets.graph.catalog import Catalog, day_values, full_name
 from cityflow_assets.graph.reports import Report
 from cityflow_assets.model.checks import Reconciles
 from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.sql_flow import Flow, Reach, flow_of
+from cityflow_assets.model.sql_flow import Day, Flow, Reach, flow_of
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Column, Table
 from cityflow_assets.warehouse.steps import Select, Step
@@ -97,7 +97,7 @@ class ReportSteps:
         _require_named_columns(report, columns)
         day, lookback, feeds = spec.day, 0.0, frozenset[Table]()
         if day and not spec.view and spec.strategy in (None, "time_interval") and reads:
-            if flow.is_daily:
+            if flow.is_daily and (_day_of(flow, day) or not may_be_whole):
                 lookback, feeds = _reach(report, sql, flow)
             if may_be_whole and self._is_built_whole(report, feeds):
                 report, day, lookback = replace(report, spec=spec.model_copy(update={"strategy": None})), None, 0
@@ -236,23 +236,27 @@ def _view(report: Report) -> Query:
     return Query(report.sql.text)
 
 
+def _day_of(flow: Flow, column: str) -> Day | None:
+    found = flow.find([column])
+    return found.day if found and found.form == "date" else None
+
+
 def _reach(report: Report, sql: Sql, flow: Flow) -> tuple[float, frozenset[Table]]:
     """How many days back a row of the report looks, and the tables whose days it has."""
     spec, whole = report.spec, "Remove `day`, and it is built whole."
-    found = flow.find([str(spec.day)])
-    if not (found and found.day and found.form == "date"):
+    if not (day := _day_of(flow, str(spec.day))):
         raise Mistake(
             report.place("day"),
             f"{report.name} cannot be built by day: {spec.day} is not the day of the rows that it reads. {whole}",
         )
-    reach: Reach = flow.reaches[found.day]
+    reach: Reach = flow.reaches[day]
     place, refusal = sql.place_of(reach.position), f"{report.name} cannot be built by day: it has {reach.cause}"
     if reach.ahead:
         raise Mistake(place, f"{refusal}, so a later day can change an earlier one. {whole}")
     if reach.back and (not spec.lookback or spec.lookback < reach.back < inf):
         days = "the number of days that it looks back" if reach.back == inf else f"{reach.back:g}"
         raise Mistake(place, f"{refusal}, so it needs earlier days. Set `lookback` to {days}, or remove `day`.")
-    return reach.back, found.day.tables
+    return reach.back, day.tables
 
 
 def _inherited_description(name: str, flow: Flow) -> str:

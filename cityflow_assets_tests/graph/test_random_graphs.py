@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import duckdb
 import pytest
 
-from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import build, land, model, source, stale_tables, write
 from cityflow_assets_tests.support import query
 
 DAYS = [date(2024, 1, 29) + timedelta(offset) for offset in (0, 1, 2, 3, 4, 7, 33)]
@@ -65,8 +65,6 @@ class Project:
         self.sql[name] = shape.format(x=self.rng.choice(earlier), y=self.rng.choice(earlier), n=self.rng.randint(1, 3))
         by_day = lookback is not None and self.rng.random() < 0.75
         model(name, self.sql[name], **({"day": "day", "lookback": lookback} if by_day else {}))
-        if "not the day of the rows" in mistakes():  # It takes its days from a model that is built whole.
-            model(name, self.sql[name])
 
     def full_build(self):
         with duckdb.connect() as db:
@@ -86,7 +84,7 @@ class Project:
     def assert_right_or_named(self):
         stale = stale_tables()
         for name, rows in self.full_build().items():
-            assert name in stale or query(f"select day, k, v from {name} order by all") == rows, (name, self.sql)
+            assert name in stale or query(f"select day, k, v from {name} order by all") == rows, name
         return stale
 
 

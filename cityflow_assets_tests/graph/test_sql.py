@@ -101,19 +101,29 @@ def test_how_far_a_daily_model_looks_back(sql, lookback):
         ("select day from validated.a using sample 3", "sample"),
         ("select distinct on (k) day, k from validated.a", "DISTINCT ON"),
         ("select day, sum(v) as v from validated.a group by rollup (day)", "ROLLUP"),
-        ("select max(day) as day, k from validated.a group by k", "not the day of the rows"),
-        ("select day + 1 as day from validated.a", "not the day of the rows"),
-        ("select date_trunc('month', day)::date as day from validated.a", "not the day of the rows"),
-        ("select dropoff_datetime::date as day from validated.trips", "not the day of the rows"),
-        ("select b.day from validated.a left join validated.b on a.day = b.day", "not the day of the rows"),
-        ("select day from validated.a union all select date '2024-01-01'", "not the day of the rows"),
-        ("select columns('v'), day from validated.a union all select v, day from validated.b", "not the day of the rows"),
     ],
 )  # fmt: skip
 def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, reason):
     model("m", sql, day="day", lookback=7)
     assert reason in mistakes() and "m.sql, line" in mistakes()
     model("m", sql)
+    assert not step().daily
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select max(day) as day, k from validated.a group by k",
+        "select day + 1 as day from validated.a",
+        "select date_trunc('month', day)::date as day from validated.a",
+        "select dropoff_datetime::date as day from validated.trips",
+        "select b.day from validated.a left join validated.b on a.day = b.day",
+        "select day from validated.a union all select date '2024-01-01'",
+        "select columns('v'), day from validated.a union all select v, day from validated.b",
+    ],
+)
+def test_a_model_whose_day_is_not_that_of_its_input_is_built_whole(sql):
+    model("m", sql, day="day")
     assert not step().daily
 
 
