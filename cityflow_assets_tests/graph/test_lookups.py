@@ -88,6 +88,7 @@ def test_only_data_files_are_lookups(save, home):
         (["-5", "", "n/a", "9223372036854775807"], "BIGINT", [-5, None, None, 2**63 - 1]),
         (["20240105"], "BIGINT", [20240105]),
         (["1,234.50", "2"], "DECIMAL(18,2)", [Decimal("1234.5"), 2]),
+        (["(3.75)", "1.5-"], "DECIMAL(18,2)", [Decimal("-3.75"), Decimal("-1.5")]),
         (["1.5e-07"], "DECIMAL(18,8)", [Decimal("1.5e-7")]),
         (["1e-300", "2.5"], "DOUBLE", [1e-300, 2.5]),
         (["TRUE", "false"], "BOOLEAN", [True, False]),
@@ -160,7 +161,7 @@ def test_no_row_vanishes(save, content, count):
     [
         ("01/02/2024", "2024-02-01 or 2024-01-02", 'date_order: "day-first"', date(2024, 2, 1)),
         ("1.234", "1.234 or 1234", 'decimal_mark: "."', Decimal("1.234")),
-        ("1,234", "1234.000 or 1.234", 'decimal_mark: "."', 1234),
+        ("1,234", "1234 or 1.234", 'decimal_mark: "."', 1234),
     ],
 )
 def test_two_readings_are_shown_and_never_guessed(save, text, both, declaration, value):

@@ -24,7 +24,7 @@ from cityflow_assets.sources.reader.dates import Zoning, day_of_midnight, read_m
 from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, excerpt
 from cityflow_assets.sources.reader.numbers import read_number
 from cityflow_assets.sources.reader.prose import as_prose
-from cityflow_assets.sources.reader.table import NO_TEXT, NULLS, tidy
+from cityflow_assets.sources.reader.table import NO_TEXT, NULLS, cell_text, tidy
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
 BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
@@ -168,7 +168,8 @@ class ColumnReader:
                 raise self.unsettled(file_name, f"mixes {' with '.join(map(excerpt, self.examples))}")
             if self.ambiguous_value and not more:
                 cause = f"has {excerpt(self.ambiguous_value)}, which can be read in two ways"
-                both = " or ".join(map(str, self.readings(unicodedata.normalize("NFKC", self.ambiguous_value))))
+                readings = self.readings(unicodedata.normalize("NFKC", self.ambiguous_value))
+                both = " or ".join(map(cell_text, readings))
                 raise self.unsettled(file_name, f"{cause}, as {both}" if self.layout.is_open else cause)
         elif self.ambiguous_value and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
             raise BadData(

@@ -25,7 +25,9 @@ from cityflow_assets.sources.reader.totals import LABEL
 
 # No plus, leading zero, currency or bare exponent: those of +44, 007, $5 and 1e5 would be lost.
 NUMBER = re.compile(
-    r"[-\u2212]?(?!0\d)(\d+([.,]\d+)*|[.,]\d+|\d{1,3}([ '\u2019]\d{3})+[.,]\d+)([eE][-+]\d{1,3})?", re.ASCII
+    r"[-\u2212]?(?!0\d)(\d+([.,]\d+)*|[.,]\d+|\d{1,3}([ '\u2019]\d{3})+[.,]\d+)([eE][-+]\d{1,3})?"
+    r"|\((?!0\d)[\d.,]+[.,]\d+\)|(?!0\d)[\d.,]+[.,]\d+-",  # Accountants' negatives.
+    re.ASCII,
 )
 # The reader takes these for days in a date column. Elsewhere they are likelier numbers, versions or codes.
 NO_DATE = re.compile(r"[\d.,]{0,7}|\d+([.,]\d+)?|[\d ]+|\d[-.]\d+[-.]\d\d|\d\d[-.]\d[-.]\d\d|.*[.,]\d{6}0*[1-9].*")
