@@ -29,7 +29,7 @@ from cityflow_assets.model.checks import HasRows
 from cityflow_assets.model.query import Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.settings.reading import _known_zone
+from cityflow_assets.settings.reading import known_zone
 from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
 from cityflow_assets.warehouse.ledger import digest
@@ -50,7 +50,7 @@ class LookupSpec(TableSpec):
     sheet: str | None = None
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    time_zone: Annotated[str, AfterValidator(_known_zone)] = NEW_YORK.key
+    time_zone: Annotated[str, AfterValidator(known_zone)] = NEW_YORK.key
 
 
 def lookup_files(folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from cityflow_assets.settings.section import SettingsSection
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -51,7 +51,7 @@ class ReadingRules(SettingsSection):
     """How to read a date such as 01/02/2024, where its column cannot settle that."""
     decimal_mark: Literal[".", ","] | None = None
     """How to read a number such as 1.234, where its column cannot settle that."""
-    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    time_zone: Annotated[str, AfterValidator(known_zone)] | None = None
     """The zone in which every time that has one counts. Unset: New York for UTC times, and the others as written."""
     currency: str | None = None
     """The one currency to count, such as `EUR`. Unset: money in several currencies is refused."""

@@ -17,6 +17,6 @@ def places_only(rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
 
 def reads_private_rows(query: Query, known: Sequence[Table]) -> bool:
     """Whether the query reads a private table. A raw or validated table that is not in `known` counts as private."""
-    named = set(re.findall(r"\b(?:raw|validated)\.\w+", query.text.lower().replace('"', "")))
+    named = set(re.findall(r"\b(?:raw|validated|lookups)\.\w+", query.text.lower().replace('"', "")))
     public = {table.name for table in known if not table.is_private}
     return bool(named - public) or any(table.is_private and query.mentions(table.alias) for table in known)

@@ -264,7 +264,9 @@ class Writer:
             for table in build.step.assets
             for slot, inputs in due.items()
         ]
-        any_stored = any(build.ledger.entries(table, slot.day, [slot.part]) for table in build.step.assets for slot in due)
+        any_stored = any(
+            build.ledger.entries(table, slot.day, [slot.part]) for table in build.step.assets for slot in due
+        )
         record_loads(build.db, rows, any_stored=any_stored)
         if any_stored:
             self.store.reclaim_space()

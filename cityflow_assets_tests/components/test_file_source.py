@@ -104,7 +104,7 @@ def test_each_check_passes_good_rows_and_refuses_bad_ones(declare, build, on_siz
 
 def test_a_daily_report_can_look_back_through_a_full_name(declare, build):
     sql = "select day, item, sum(size) over (order by day) as size from validated.things"
-    declare(reports=[report(day="day", sql=sql)])
+    declare(reports=[report(day="day", sql=sql, lookback=1)])
     build("2024-01-31,a,1", "2024-02-01,b,2")
     assert sizes() == ["a1", "b3"]
 
@@ -191,12 +191,12 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
 @pytest.mark.parametrize(
     ("attributes", "cause"),
     [
-        ({"colums": []}, "attributes.colums: Extra inputs"),
+        ({"colums": []}, "no attribute colums. Did you mean columns?"),
         ({"name": "retail"}, "retail is already taken"),
         ({"table": "trips"}, "raw.trips is already taken"),
         ({"date": "item"}, "date must name a DATE"),
-        ({"key": ["nothing"]}, "The key names nothing"),
-        ({"scope": "nothing"}, "The scope is nothing"),
+        ({"key": ["nothing"]}, "key names nothing"),
+        ({"scope": "nothing"}, "scope names nothing"),
         ({"format": "pdf"}, "format is 'pdf'"),
         ({"transform": "absent:f"}, "absent.py"),
         ({"reports": [report(sql="absent.sql")]}, "no file absent.sql"),
@@ -212,8 +212,8 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
 )
 def test_a_mistake_in_the_yaml_is_named(declare, attributes, cause):
     declare(**attributes)
-    output = cityflow("status", exit_code=1)
-    assert "defs.yaml" in output and cause in output
+    output = cityflow("check", exit_code=1)
+    assert "defs.yaml, line" in output and cause in output
 
 
 @pytest.mark.parametrize(
@@ -274,9 +274,9 @@ def test_only_files_that_match_the_path_are_read_in_the_declared_format(declare,
 @pytest.mark.parametrize(
     ("attributes", "cause"),
     [
-        ({"reports": [report(sql="select day, item from validated_things")]}, 'Column "size"'),
-        ({"exports": {"x.csv": {"sql": "select weight from validated.things"}}}, "The export x.csv cannot be written"),
-        ({"reports": [report(sql="select weight from validated.things", view=True)]}, "The view reports.sizes"),
+        ({"reports": [report(sql="select day, item from validated_things")]}, "no column size"),
+        ({"exports": {"x.csv": {"sql": "select weight from validated.things"}}}, "The export x.csv cannot be built"),
+        ({"reports": [report(sql="select weight from validated.things", view=True)]}, "reports.sizes cannot be built"),
     ],
 )
 def test_a_mistake_in_a_select_is_named(declare, run, attributes, cause):
