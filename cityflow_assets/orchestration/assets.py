@@ -81,10 +81,12 @@ def table_asset(
 
     def decorate(function: Callable[..., Rows]) -> dg.AssetsDefinition:
         hints, wants_context = get_type_hints(function), "context" in inspect.signature(function).parameters
+        spec = _spec(group, step, table).replace_attributes(code_version=None, deps=(), partitions_def=None)
 
         @dg.multi_asset(
             name=table.alias,
-            specs=[_spec(group, step, table).replace_attributes(code_version=None, deps=())],
+            outs={table.alias: dg.AssetOut.from_spec(spec, is_required=False, io_manager_key=WAREHOUSE)},
+            partitions_def=DAILY if step.daily else None,
             ins={
                 name: dg.AssetIn(metadata.asset_key(each), dagster_type=hints.get(name, Query))
                 for name, each in deps.items()

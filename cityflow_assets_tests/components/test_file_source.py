@@ -200,7 +200,7 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
         ({"format": "pdf"}, "format is 'pdf'"),
         ({"transform": "absent:f"}, "absent.py"),
         ({"reports": [report(sql="absent.sql")]}, "no file absent.sql"),
-        ({"reports": [report(columns=[{"name": "a", "type": "money"}])]}, "DuckDB does not know"),
+        ({"reports": [report(columns=[*COLUMNS[:2], {"name": "size", "type": "money"}])]}, "DuckDB does not know"),
         ({"reports": [report(strategy="merge")]}, "needs a key"),
         ({"reports": [report(strategy="delete+insert")]}, "needs an incremental_key"),
         ({"reports": [report(strategy="time_interval")]}, "needs a day column"),
