@@ -35,3 +35,9 @@ def test_a_large_broken_file_is_named_and_holds_up_no_other(home):
     assert f"{broken.name} is truncated" in output
     assert "Traceback" not in output
     assert value("select (select count(*) from raw.trips) + (select count(*) from raw.stray_trips)") == ROWS
+
+
+def test_help_imports_no_library_but_click(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = {line.rpartition("|")[2].strip() for line in finish(spawn("cityflow", "--help")).splitlines()}
+    assert "click" in imported and not imported & {"duckdb", "pydantic"}

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from cityflow_assets.sources.reader.layout import DATE_ORDERS, DECIMAL_MARKS
-
 
 @click.command()
 @click.argument("name")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--date", metavar="COLUMN", help="The column that gives a row its day. Default: the only one with dates.")
 @click.option("--no-date", is_flag=True, help="File all the rows of a file under one day.")
-@click.option("--date-order", type=click.Choice(DATE_ORDERS), help="How to read 01/02/2024.")
-@click.option("--decimal-mark", type=click.Choice(DECIMAL_MARKS), help="How to read 1.234.")
+@click.option(
+    "--date-order", type=click.Choice(["day-first", "month-first", "year-first"]), help="How to read 01/02/2024."
+)
+@click.option("--decimal-mark", type=click.Choice([".", ","]), help="How to read 1.234.")
 @click.option("--member", metavar="GLOB", help="The members of an archive to read.")
 def new(name: str, file: Path, date: str | None, no_date: bool, **reading: str | None) -> None:
     """Write pipelines/NAME/defs.yaml, a source for files like FILE."""

@@ -1,7 +1,7 @@
 """Where each pipeline stands: coverage, gaps, stale days, failed checks and held deliveries."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from itertools import groupby
 from typing import Any
@@ -51,16 +51,20 @@ def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
     return statuses
 
 
-def is_in_use(pipeline: Pipeline, store: Store) -> bool:
-    """A source is not until it has a file or stored days."""
-    if not pipeline.source:
-        return True
-    ledger = store.ledger([pipeline.intake.main])
-    return bool(
-        ledger.entries(pipeline.intake.main)
-        or Planner(pipeline, store, ledger).days()
-        or pipeline.unsettled(store, ledger).errors
-    )
+def in_use(pipelines: Collection[Pipeline], store: Store) -> set[Pipeline]:
+    """A source is not in use until it has a file or stored days."""
+    sources = [each for each in pipelines if each.source]
+    ledger = store.ledger(each.intake.main for each in sources) if sources else Ledger()
+    idle = {
+        each
+        for each in sources
+        if not (
+            ledger.entries(each.intake.main)
+            or Planner(each, store, ledger).days()
+            or each.unsettled(store, ledger).errors
+        )
+    }
+    return set(pipelines) - idle
 
 
 def _removed_models_and_lookups(store: Store, graph: Graph) -> list[Table]:

@@ -6,7 +6,7 @@ from datetime import date
 from functools import cache
 
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.status import is_in_use
+from cityflow_assets.graph.status import in_use
 from cityflow_assets.orchestration.driver import Driver, Executor
 from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.steps import Handover, Pipeline, Step
@@ -31,10 +31,11 @@ class GraphDriver:
         The target's files have been received. Yields the driver of each turn, once that has ended.
         """
         graph = self.graph
-        in_use = cache(lambda pipeline: pipeline is target or is_in_use(pipeline, self.store))
-        targets = [target] if target else list(filter(in_use, graph.pipelines.values()))
+        targets = {target} if target else in_use(graph.pipelines.values(), self.store)
+        # A run of one pipeline looks only at those that it meets.
+        is_active = cache(lambda each: each in targets or bool(target and in_use([each], self.store)))
         changing, done = {step for each in targets for step in each.steps}, set[Step]()
-        while wanted := graph.needed_for(affected := graph.downstream(changing, in_use), in_use) - done:
+        while wanted := graph.needed_for(affected := graph.downstream(changing, is_active), is_active) - done:
             for pipeline, steps in graph.in_turns(wanted):
                 if pipeline is not target and pipeline.source and pipeline.intake in steps:
                     self._receive(pipeline)
