@@ -309,7 +309,7 @@ class Intake(ABC):
 
 def _set_aside(delivery: Delivery) -> Delivery:
     """The delivery as a mistake, with everything that judging it had recorded cleared."""
-    unrelated = replace(delivery, overlaps=(), replaces={}, replaced_lines=(), tied_days=())
+    unrelated = replace(delivery, overlaps=(), replaces={}, replaced_lines=(), tied_days=(), moved_rows=0)
     return replace(unrelated, reading="mistake", decided_by="rules", remark="", figures={}, basis="")
 
 

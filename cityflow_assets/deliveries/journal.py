@@ -56,6 +56,10 @@ class Delivery:
     """The files that list those rows. A delivery that is replaced whole needs no list."""
     tied_days: tuple[date, ...] = ()
     """Days between which it may have moved rows, and which are therefore built in one transaction."""
+    sought_key: tuple[str, ...] = ()
+    """With `key_spans_days`: the columns by which its rows have been sought on other days."""
+    moved_rows: int = 0
+    """How many of the rows that it replaces were found in that way."""
     only_day: date | None = None
     """For an endpoint's answer, the day that it was asked for. Its other rows belong to other answers."""
     server_version: tuple[int | None, str] | None = None

@@ -181,8 +181,7 @@ class Comparison:
         return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))
 
     def _with_total_names(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        totals = {name: row[f"total_{index}"] or 0 for index, name in enumerate(self._totals)}
-        return {"row_count": row["total_rows"] or 0, **totals}
+        return with_total_names(row, self._totals)
 
     def _bound(self, query: Query) -> Query:
         return query.given(**self._values)
@@ -195,6 +194,11 @@ class Comparison:
 
     def _value(self, query: Query) -> Any:
         return self._bound(query).run(self._db).fetchall()[0][0]
+
+
+def with_total_names(row: Mapping[str, Any], totals: Sequence[str]) -> dict[str, Any]:
+    named = {name: row[f"total_{index}"] or 0 for index, name in enumerate(totals)}
+    return {"row_count": row["total_rows"] or 0, **named}
 
 
 @contextmanager

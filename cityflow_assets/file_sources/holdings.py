@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +57,26 @@ class Holdings:
             del self._replacers[number][after.number]
         for number in after.replaces:
             self._replacers[number][after.number] = after
-        for number in {after.number, *after.replaces, *(before.replaces if before else ())}:
+        self._refresh({after.number, *after.replaces, *(before.replaces if before else ())})
+
+    @contextmanager
+    def without_rows_replaced_by(self, delivery: Delivery) -> Iterator[None]:
+        """For a delivery that is being judged, and so replaces nothing in the journal."""
+        for number in delivery.replaces:
+            self._replacers[number][delivery.number] = delivery
+        try:
+            self._refresh(delivery.replaces)
+            yield
+        finally:
+            for number in delivery.replaces:
+                del self._replacers[number][delivery.number]
+            self._refresh(delivery.replaces)
+
+    def is_replaced_whole(self, delivery: Delivery) -> bool:
+        return any(each.replaces[delivery.number] >= delivery.row_count for each in self.replacers(delivery.number))
+
+    def _refresh(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
             for day in self.filed.pop(number).stamps if number in self.filed else ():
                 del self.by_day[day][number]
             for names in self._by_currency.values():
@@ -79,7 +98,7 @@ class Holdings:
 
         def count_or_error() -> Contents:
             try:
-                parsed = self.source.parse(file, self.settings)
+                parsed = self.source.rows_of(file, self.settings)
             except BadData as error:
                 if self.source.transform:
                     # A user's function may fail for reasons outside the file, so the error is not cached.
@@ -125,9 +144,7 @@ class Holdings:
         return filed_rows(self.source.table, self.source.row_day, paths, days, lists)
 
     def _add(self, delivery: Delivery) -> None:
-        if not delivery.counts:
-            return
-        if any(each.replaces[delivery.number] >= delivery.row_count for each in self.replacers(delivery.number)):
+        if not delivery.counts or self.is_replaced_whole(delivery):
             return
         signature = self._signature(delivery)
         known_signature, filed = self._known.get(delivery.number, ("", None))
@@ -194,7 +211,7 @@ class Holdings:
         delivery = filed.delivery
         with suppress(FileNotFoundError):
             if not filed.contents.from_warehouse:
-                return self.source.parse(self.journal.file(delivery), self.settings).path
+                return self.source.rows_of(self.journal.file(delivery), self.settings).path
             if (path := self._stored_copy(delivery)).exists():
                 return path
         raise self._missing_file(f"The copy of {delivery.name}")

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 
 from cityflow_assets.deliveries.intake import Intake
 from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.deliveries.limits import counted
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.adoption import adopt
 from cityflow_assets.file_sources.filing import day_in_path
 from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
+from cityflow_assets.file_sources.moves import find_moves
 from cityflow_assets.file_sources.parsing import section_of
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
@@ -38,6 +40,19 @@ class RowIntake(Intake):
         )
         self._judge = Judge(self.holdings, self._rules, allow_empty=handover.lets_days_go)
         self._stored = stored
+        spec = source.spec
+        self._sought_key = tuple(sorted({*spec.key, spec.scope or ""} - {""})) if spec.key_spans_days else ()
+        self._unmoved: dict[int, str] = {}
+        """By delivery, the limit that keeps it from moving rows that were loaded without `key_spans_days`."""
+
+    def review(self) -> None:
+        if self._sought_key:
+            self._catch_up_on_moves()
+        super().review()
+
+    def is_read_as(self, delivery: Delivery, choice: Choice) -> bool:
+        is_in_question = delivery.number in self._unmoved or (delivery.moved_rows and not self._sought_key)
+        return super().is_read_as(delivery, choice) and not is_in_question
 
     def adopt_stored_rows(self) -> None:
         if not self.journal:
@@ -62,7 +77,7 @@ class RowIntake(Intake):
         if verdict.reading != "repeat":
             wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
             self.holdings.require_one_currency(filed, wholly)
-        return verdict
+        return replace(verdict, sought_key=self._sought_key)
 
     def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
         return self._judge.supersedes(newer, on_hold)
@@ -99,7 +114,35 @@ class RowIntake(Intake):
                 remarks.append(f"{delivery.name} keeps its stored rows, but cannot be read again: {cause}")
             elif delivery.row_count and not filed.contents.counts:
                 remarks.append(f"{delivery.name} is neither stored nor in the landing folder, so its rows are missing.")
+        for each in (each for each in self.journal if each.counts):
+            if each.number in self._unmoved and each.sought_key != self._sought_key:
+                errors.append(
+                    f"{each.name} was loaded without key_spans_days. With it, {self._unmoved[each.number]}. "
+                    "Raise that limit to move the rows, or run the file with --as addition to keep both."
+                )
+            elif each.moved_rows and not self._sought_key:
+                remarks.append(
+                    f"{each.name} moved {counted(each.moved_rows, 'row')} from other days while key_spans_days was "
+                    "set. To have them on both days, run it again with --as addition, correction or update."
+                )
         return Unsettled([*found.errors, *errors], found.held, [*found.remarks, *remarks])
+
+    def _catch_up_on_moves(self) -> None:
+        """Have each delivery that was loaded without `key_spans_days` take its rows from those before it."""
+        filed, numbers = self.holdings.filed, [each.number for each in self.journal if each.counts]
+        for position, number in enumerate(numbers):
+            delivery = self.journal[number]
+            if delivery.sought_key == self._sought_key:
+                continue
+            only_adds = (delivery.reading if delivery.decided_by == "user" else self._rules.read_as) == "addition"
+            earlier = (filed[each] for each in numbers[:position] if each in filed)
+            may_move = number in filed and filed[number].row_count and not only_adds
+            if may_move and (moves := find_moves(self._judge.values, filed[number], earlier)):
+                if cause := self._judge.objection_to(moves):
+                    self._unmoved[number] = cause
+                    continue
+                delivery = self.judged[number] = moves.added_to(delivery)
+            self.record(replace(delivery, sought_key=self._sought_key))
 
     def _with_filing_day(self, path: Path, name: str) -> str:
         """With `--from DAY`, a FILE that has no dates lands as `DAY/name`."""

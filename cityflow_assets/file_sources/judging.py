@@ -1,6 +1,6 @@
 """Decides whether a delivery is an addition, correction, update or repeat, or is held. See docs/deliveries.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -12,6 +12,7 @@ from cityflow_assets.file_sources.comparison import Comparison, Effect, workspac
 from cityflow_assets.file_sources.filing import Filed, day_in_path
 from cityflow_assets.file_sources.holdings import Holdings
 from cityflow_assets.file_sources.members import require_agreeing_members
+from cityflow_assets.file_sources.moves import Moves, find_moves
 from cityflow_assets.file_sources.relation import Relation
 from cityflow_assets.file_sources.row_values import RowValues
 from cityflow_assets.settings.deliveries import DeliveryRules
@@ -25,6 +26,8 @@ class Judge:
         self.journal, self.values = holdings.journal, RowValues(holdings)
         self._namesakes: set[int] = set()
         """The earlier deliveries that go by the name of the one being judged."""
+        self._moves: Moves | None = None
+        """The rows that it takes from other days. They are out of the holdings while it is compared."""
 
     def judge(self, filed: Filed, choice: Choice | None, *, has_its_day: bool) -> Delivery:
         """`has_its_day` is false for a file that would be filed under the day of its arrival."""
@@ -38,13 +41,57 @@ class Judge:
         require_agreeing_members(self.values, filed, choice or self.rules.read_as)
         if (choice or self.rules.read_as) == "addition" and not delivery.only_day:
             return replace(delivery, reading="addition", decided_by="setting")
+        spans_days = self.values.spec.key_spans_days
+        if spans_days and (moves := find_moves(self.values, filed, self.holdings.filed.values())):
+            return self._judge_with_moves(filed, moves, choice, has_its_day)
+        return self._judge_by_its_days(filed, choice, has_its_day)
+
+    def objection_to(self, moves: Moves) -> str:
+        return moves.change.objection(self.rules, describe_names(map(self.journal.__getitem__, moves.rows)))
+
+    def _judge_with_moves(self, filed: Filed, moves: Moves, choice: Choice | None, has_its_day: bool) -> Delivery:
+        """The moved rows leave first, so that the comparison takes them for neither lost nor changed."""
+        delivery, self._moves = filed.delivery, moves
+        try:
+            with self.holdings.without_rows_replaced_by(moves.added_to(delivery)):
+                verdict = self._judge_by_its_days(filed, choice, has_its_day)
+        finally:
+            self._moves = None
+        overlaps = tuple(dict.fromkeys((*verdict.overlaps, *moves.rows)))
+        if verdict.reading == "held":
+            return replace(verdict, overlaps=overlaps)
+        if not choice and (cause := self._doubt_about(moves, delivery)):
+            both = add_up([moves.sums, moves.new_sums])
+            figures = {NOW: _describe(moves.sums), "addition": _describe(both), "update": _describe(moves.new_sums)}
+            return held(replace(delivery, overlaps=overlaps), cause, figures)
+        verdict = moves.added_to(verdict)
+        return replace(
+            verdict, replaces={n: min(rows, self.journal[n].row_count) for n, rows in verdict.replaces.items()}
+        )
+
+    def _doubt_about(self, moves: Moves, delivery: Delivery) -> str:
+        # After the journal was lost, a landed file that rows have left counts as new, and would take them back.
+        namesakes = [each for each in self.journal.namesakes(delivery.name) if each.counts]
+        if delivery.in_folder and namesakes and not namesakes[-1].digest:
+            adopted = [number for number in moves.rows if self.journal[number].decided_by == "warehouse"]
+            if cause := self._overtaken(namesakes[-1], adopted):
+                return cause
+        return self.objection_to(moves) or self._overtaken(delivery, moves.rows)
+
+    def _overtaken(self, delivery: Delivery, numbers: Iterable[int]) -> str:
+        newer = [self.journal[number] for number in numbers if number > delivery.number]
+        return f"it is older than {describe_names(newer)}, which it overlaps" if newer else ""
+
+    def _judge_by_its_days(self, filed: Filed, choice: Choice | None, has_its_day: bool) -> Delivery:
+        delivery = filed.delivery
         if not has_its_day and (earlier_day := self._day_of_namesake(delivery)):
             on_that_day = _with_extent(replace(filed, delivery=replace(delivery, filing_day=earlier_day)))
             verdict = self._compare(on_that_day, choice, on_other_day=True)
             if verdict.overlaps:
                 return verdict if verdict.counts else replace(verdict, filing_day=delivery.filing_day)
         verdict = self._compare(filed, choice)
-        return self._correct_by_name(filed) if choice == "correction" and not verdict.overlaps else verdict
+        corrects_nothing = choice == "correction" and not (verdict.overlaps or self._moves)
+        return self._correct_by_name(filed) if corrects_nothing else verdict
 
     def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
         """Whether `newer` can replace a held file: it has the same row count, or all that file's rows or bytes."""
@@ -197,13 +244,13 @@ class Judge:
         effects = [each.comparison.effect(each.removals(reading)) for each in relations]
         changes_rows = any(each.taken for each in effects) or all(each.comparison.fresh for each in relations)
         lacks_a_file = any(self.holdings.filed[number].contents.from_warehouse for number in delivery.overlaps)
-        if not (choice or changes_rows or hold_reasons or lacks_a_file):
+        if not (choice or changes_rows or hold_reasons or lacks_a_file or self._moves):
             return replace(delivery, reading="repeat")
         if not choice:
             objections = (self._broken_limit(delivery, *each, reading) for each in zip(relations, effects, strict=True))
-            newer = [self.journal[number] for number in delivery.overlaps if number > delivery.number]
-            overtaken = [f"it is older than {describe_names(newer)}, which it overlaps"] if newer else []
-            if cause := next(filter(None, (*hold_reasons, *objections, *overtaken)), ""):
+            of_moves = self._doubt_about(self._moves, delivery) if self._moves else ""
+            overtaken = self._overtaken(delivery, delivery.overlaps)
+            if cause := next(filter(None, (*hold_reasons, *objections, of_moves, overtaken)), ""):
                 return held(delivery, cause, self._figures(delivery, relations))
         replaces: dict[int, int] = {}
         lists = []
@@ -248,11 +295,12 @@ class Judge:
 
     def _figures(self, delivery: Delivery, relations: Sequence[Relation]) -> dict[str, str]:
         """The overlapping deliveries' figures now and under each reading. An update is shown only if it differs."""
-        now = add_up(each.comparison.sums(delivery.overlaps) for each in relations)
+        moved = [self._moves.sums] if self._moves else []
+        now = add_up([*(each.comparison.sums(delivery.overlaps) for each in relations), *moved])
         added = add_up([now, relations[0].comparison.sums([delivery.number])])
         figures = {NOW: _describe(now), "addition": _describe(added)}
         for reading in ("correction", "update"):
-            replaced = add_up(each.comparison.effect(each.removals(reading)).sums for each in relations)
+            replaced = add_up([*(each.comparison.effect(each.removals(reading)).sums for each in relations), *moved])
             text = _describe({name: total - replaced[name] for name, total in added.items()})
             if reading == "correction" or text not in figures.values():
                 figures[reading] = text

@@ -17,7 +17,7 @@ def require_agreeing_members(values: RowValues, filed: Filed, reading: str | Non
     has_ids = values.profile(filed).has_ids
     if (reading in ("correction", "update") or not values.totals) if has_ids else reading == "addition":
         return
-    rows, _ = values.compared([filed], with_ids=has_ids, whole=True)
+    rows = values.as_delivered(filed, with_ids=has_ids)
     with workspace(values) as db:
         found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
         pairs = found.run(db).fetchall()

@@ -104,9 +104,11 @@ def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
     return Parsed(path, dated, warnings, notes, report["currency"])
 
 
-def derived(file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Connection], Query]) -> Path:
+def derived(
+    file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Connection], Query], kind: str = "derived"
+) -> Path:
     """Rows worked out from a file, in the declared types. They are kept until the file or `version` changes."""
-    target = Path(f"{file.cache}.derived.{file.digest}.{version}.parquet")
+    target = Path(f"{file.cache}.{kind}.{file.digest}.{version}.parquet")
     if target.exists():
         return target
     columns = [f"{quoted(each.name)}::{each.type} as {quoted(each.name)}" for each in spec.columns]
@@ -118,7 +120,7 @@ def derived(file: LandedFile, spec: SourceSpec, version: str, rows: Callable[[Co
         if is_machine_trouble(error):
             raise
         raise BadData(f"The rows made from {file.name} do not fit: {str(error).splitlines()[0]}") from error
-    file.forget("derived.*.parquet", keep=target)
+    file.forget(f"{kind}.*.parquet", keep=target)
     return target
 
 

@@ -75,6 +75,16 @@ def _require_named_columns(spec: SourceSpec, written: Document) -> None:
         raise Mistake(written.at("date").place, f"date must name a DATE or TIMESTAMP column, and {spec.date} is none.")
     if spec.day in types and (spec.day != spec.date or types[spec.day] != "DATE"):
         raise Mistake(written.at("day").place, f"{spec.day} is the partition column; give `day` another name.")
+    if spec.key_spans_days and (fault := _why_key_cannot_span_days(spec)):
+        raise Mistake(written.at("key_spans_days").place, f"key_spans_days {fault}.")
+
+
+def _why_key_cannot_span_days(spec: SourceSpec) -> str:
+    if not set(spec.key) - {spec.scope}:
+        return "needs a key" + ", with a column other than the scope" * bool(spec.key)
+    if spec.date in spec.key:
+        return f"needs a key without {spec.date}, since a row with another date would have another key"
+    return "cannot go with read_as: addition, which replaces no row" if spec.read_as == "addition" else ""
 
 
 def _source_tables(spec: SourceSpec, own_checks: Sequence[str]) -> tuple[Table, Table, Table]:
@@ -103,11 +113,13 @@ def _source_tables(spec: SourceSpec, own_checks: Sequence[str]) -> tuple[Table, 
         plus=rejected,
     )
     own = declared_checks(spec, spec.columns, own_checks)
+    # A day whose rows all give way to rows on other days is rightly left empty.
+    may_empty_a_day = (*HARMLESS, "duplicate") if spec.key_spans_days else HARMLESS
     validated = table(
         validated_name,
         f"Rows of {raw_name} that pass every rule.",
         tuple(column for column in columns if column.name not in ("source_member", "source_line")),
-        checks=(checks.KeepsRows(rejected=rejected, harmless=HARMLESS), reconciles, *own),
+        checks=(checks.KeepsRows(rejected=rejected, harmless=may_empty_a_day), reconciles, *own),
     )
     return raw, rejected, validated
 

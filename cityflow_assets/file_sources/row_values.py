@@ -35,6 +35,10 @@ class Profile(NamedTuple):
             return True
         return bool(self.ids & other.ids or self.values & other.values)
 
+    def may_share_ids(self, other: "Profile") -> bool:
+        may_share = self.ids is None or other.ids is None or self.ids & other.ids
+        return bool(may_share and self.scopes & other.scopes)
+
 
 def has_whole_key(spec: SourceSpec) -> str:
     """The SQL condition for a row whose key identifies it."""
@@ -108,6 +112,13 @@ class RowValues:
             seconds_per_step=1 if all(has_seconds for _, has_seconds in times) else 60,
         )
         return self._hashed(timed, with_ids=False, more_values=["time_of_day"]), True
+
+    def as_delivered(self, filed: Filed, *, with_ids: bool) -> Query:
+        """All of a delivery's hashed rows, where those that give way to a later member still count."""
+        if not (with_ids and self.spec.key_spans_days):
+            return self.compared([filed], with_ids=with_ids, whole=True)[0]
+        unmarked = "select * replace (nullif(problem, 'superseded') as problem) from in_file"
+        return self._hashed(Query(unmarked, in_file=self._rows([filed], whole=True)), with_ids=True)
 
     def _rows(self, deliveries: Sequence[Filed], *, whole: bool) -> Query:
         days = [(each, day) for each in deliveries for day in (each.rows if whole else each.stamps)]

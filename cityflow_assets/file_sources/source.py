@@ -20,10 +20,12 @@ from cityflow_assets.file_sources.holdings import Holdings, StoredRows
 from cityflow_assets.file_sources.intake import RowIntake
 from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of, read, transformed
 from cityflow_assets.file_sources.references import PythonIn
+from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
+from cityflow_assets.file_sources.validation import last_of_each_key
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Slot
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
@@ -45,6 +47,10 @@ class LandedRows(Source):
         self.spec, self.table = spec, table
         self.transform = PythonIn(folder, spec.transform) if spec.transform else None
         self.code = digest(READER_VERSION, self.transform.version if self.transform else "", str(spec.date))
+        if spec.key_spans_days:
+            # Which row of a key a file keeps depends on the key and on the rules.
+            key = key_of(spec), has_whole_key(spec), str(spec.key_spans_rows)
+            self.code = digest(self.code, *key, *spec.rules.values())
         self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
         self._reviews: WeakKeyDictionary[Ledger, RowIntake] = WeakKeyDictionary()
         self._loading: WeakKeyDictionary[Ledger, Holdings] = WeakKeyDictionary()
@@ -65,6 +71,20 @@ class LandedRows(Source):
         rows = partial(transformed, parsed.path, file.name, self.spec, self.transform)
         path = derived(file, self.spec, self.version(settings), rows)
         return replace(parsed, path=path, dated=parsed.dated or computed_date)
+
+    def rows_of(self, file: LandedFile, settings: Settings) -> Parsed:
+        """The parsed file. With `key_spans_days`, the rows that give way to a later one have that as their problem."""
+        parsed, spec = self.parse(file, settings), self.spec
+        if not spec.key_spans_days:
+            return parsed
+        file_rows = parquet_rows(parsed.path)
+        day = "" if spec.day == spec.date else f"{self.row_day} as {quoted(spec.day)},"
+        as_raw = f"select *, {day} $source_file as source_file, null::timestamp as landed_at from file_rows"
+        rows = partial(
+            last_of_each_key, spec, self.table, file_rows, Query(as_raw, file_rows=file_rows, source_file=file.name)
+        )
+        version = digest(self.code, self.version(settings))
+        return replace(parsed, path=derived(file, spec, version, rows, "last_of_key"))
 
     def landing(self, settings: Settings) -> Landing:
         return Landing(settings, self.spec.name)

@@ -84,6 +84,7 @@ class SourceSpec(TableSpec, ReadingRules, DeliveryRules):
     date: Name | None = None
     day: Name = "day"
     key_spans_rows: bool = False
+    key_spans_days: bool = False
     scope: Name | None = None
     rules: dict[str, str] = {}
     transform: str | None = None

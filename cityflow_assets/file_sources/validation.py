@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from datetime import date
 
+import duckdb
+
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.model.query import Query, quoted
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.steps import Build, Step
 
@@ -27,6 +29,24 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
 
     kept = f"select {_columns(validated)} from {raw.alias} anti join {rejected.alias} using ({ROW})"
     return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=replaced.text)
+
+
+def last_of_each_key(spec: SourceSpec, raw: Table, file_rows: Query, as_raw: Query, db: Connection) -> Query:
+    """For `key_spans_days`. Validation sees a month at a time, so the keys are compared when the file is read."""
+    rules = {reason: broken for reason, broken in spec.rules.items() if _needs_only(as_raw, broken, db)}
+    keyed = _keyed(spec, _judged(spec.model_copy(update={"rules": rules}), raw).given(**{raw.alias: as_raw}))
+    return Query.from_file(
+        __file__, "last_of_each_key", keyed=keyed, file_rows=file_rows, spans_rows=spec.key_spans_rows
+    )
+
+
+def _needs_only(rows: Query, condition: str, db: Connection) -> bool:
+    """A rule that reads another table can change while the file does not, so it has no say in which row is kept."""
+    try:
+        Query(f"select (\n{condition}\n) from own_rows limit 0", own_rows=rows).run(db)
+    except (duckdb.CatalogException, duckdb.BinderException):
+        return False
+    return True
 
 
 def _judged(spec: SourceSpec, raw: Table) -> Query:
