@@ -1,6 +1,6 @@
 """Makes a step of a report: works out its columns and inputs, and whether building it by day equals a full build."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -75,6 +75,11 @@ class ReportSteps:
             origin=last.origin,
         )
 
+    def table_and_select(self, report: Report, inputs: Sequence[Table]) -> "tuple[Table, Select | None]":
+        """For a step that is declared in Python, which states its own dependencies."""
+        made = self._make(report, inputs, None, may_be_whole=False)
+        return made.table, self._select(report, made, sees_other_days=False)
+
     def _make(self, report: Report, earlier: Sequence[Table], previous: Table | None, may_be_whole: bool) -> _Made:
         spec, sql = report.spec, report.sql
         if not sql:
@@ -128,13 +133,11 @@ class ReportSteps:
     def _columns(self, report: Report, own: Sequence[Table], reads: Sequence[Table], flow: Flow) -> tuple[Column, ...]:
         spec = report.spec
         assert report.sql
-        declared = {each.name: each for each in spec.columns}
         if self.is_shipped:
-            inputs = {each.name: each.type for table in reversed(reads) for each in table.columns}
-            found = [(name, inputs.get(name, "VARCHAR")) for name in declared]
-        else:
-            values = {name.rpartition(".")[2]: None for name in spec.settings} | dict(day_values() if spec.day else {})
-            found = self.catalog.bind(report.sql, report.name, own, **values)
+            return tuple(_listed_columns(report, reads, flow))
+        declared = {each.name: each for each in spec.columns}
+        values = {name.rpartition(".")[2]: None for name in spec.settings} | dict(day_values() if spec.day else {})
+        found = self.catalog.bind(report.sql, report.name, own, **values)
         names = [name.lower() for name, _ in found]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise Mistake(report.place(), f"The SELECT has two columns named {repeated[0]}; give one another name.")
@@ -215,6 +218,16 @@ class ReportSteps:
             )
             return Query(f"select * from all_days where {within}", all_days=rows)
         return rows
+
+
+def _listed_columns(report: Report, reads: Sequence[Table], flow: Flow) -> Iterator[Column]:
+    """Without binding the SQL. A type or description that is left out is that of the input column of the same name."""
+    inputs = {each.name: each for table in reversed(reads) for each in table.columns}
+    for given in report.spec.columns:
+        own = column_of(given)
+        namesake = inputs.get(own.name, own)
+        kind = own.type if "type" in given.model_fields_set else namesake.type
+        yield Column(own.name, kind, own.description or _inherited_description(own.name, flow) or namesake.description)
 
 
 def _require_named_columns(report: Report, columns: Sequence[Column]) -> None:

@@ -185,6 +185,8 @@ def test_a_long_chain_of_models_is_put_in_order():
 def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
     from cityflow_assets.defs.trips import assets
     from cityflow_assets.errors import Place
+    from cityflow_assets.graph.catalog import Catalog, day_values
+    from cityflow_assets.graph.reports import read_model
 
     assembly = Assembly(load_settings())
     assembly.add_pipeline(assets.TRIPS, Place(PROJECT), assets.with_own_rules)
@@ -194,3 +196,20 @@ def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
     assert bound.mistakes == []
     for name, table in bound.tables.items():
         assert set(table.column_names) == set(shipped.tables[name].column_names)
+
+    def kinds(columns):
+        """A report may store a number more narrowly than its SQL gives it, but not as another kind."""
+        same = {"ENUM": "VARCHAR", "TIMESTAMP": "DATE", "DECIMAL": "DOUBLE"}
+        bare = ((name, kind.partition("(")[0]) for name, kind in columns)
+        return sorted((name, "INTEGER" if kind.endswith("INT") else same.get(kind, kind)) for name, kind in bare)
+
+    catalog = Catalog()
+    for step in shipped.steps:
+        catalog.add(step)
+    for table in shipped.tables.values():
+        report = shipped.reports.get(table)
+        if table.schema == "reports" and not report:
+            report = read_model(PROJECT / "cityflow_assets/defs/trips/sql" / f"{table.short_name}.sql", "")
+        if report and report.sql:
+            given = catalog.bind(report.sql, table.name, **day_values())
+            assert kinds(given) == kinds((each.name, each.type) for each in table.columns), table.name

@@ -35,31 +35,5 @@ attributes:
     excessive_duration: duration_seconds > 24 * 3600
 
   reports:
-    - name: bike_daily
-      description: Rides by day and start zone.
-      view: true
-      sql: sql/bike_daily.sql
-      columns:
-        - {name: trip_date, type: DATE, description: The day on which the rides began.}
-        - {name: pickup_location_id, type: SMALLINT, description: The taxi zone where they began.}
-        - {name: zone, description: The zone's name; its id without the zone lookup.}
-        - {name: trip_count, type: BIGINT, description: Rides.}
-        - {name: avg_duration_seconds, type: DOUBLE, description: Their average duration.}
-      ranking: [zone, trip_count]
-    - name: taxi_vs_bike
-      description: Average taxi and bike durations between two different zones that both serve, by weekday and time.
-      sql: sql/taxi_vs_bike.sql
-      columns:
-        - {name: pickup_location_id, type: SMALLINT, description: The start zone.}
-        - {name: dropoff_location_id, type: SMALLINT, description: The end zone.}
-        - {name: route, description: The two zones' names.}
-        - {name: weekday, description: "The day of the start, Monday to Sunday."}
-        - {name: time_band, description: "The hours of the start, end excluded.",
-           accepted_values: ["8-11", "11-16", "16-19", "19-22", "22-8"]}
-        - {name: taxi_trip_count, type: BIGINT, description: Taxi and for-hire trips.}
-        - {name: bike_trip_count, type: BIGINT, description: Rides.}
-        - {name: taxi_avg_seconds, type: DOUBLE, description: The trips' average duration., non_negative: true}
-        - {name: bike_avg_seconds, type: DOUBLE, description: The rides' average duration., non_negative: true}
-        - {name: faster_mode, description: "taxi, bike or tie."}
-      key: [pickup_location_id, dropoff_location_id, weekday, time_band]
-      ranking: [route, bike_trip_count]
+    - sql: sql/bike_daily.sql
+    - sql: sql/taxi_vs_bike.sql

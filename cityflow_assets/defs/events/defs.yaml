@@ -33,14 +33,4 @@ attributes:
     - {<<: *ga4, headers: [user_pseudo_id, event_date]}
 
   reports:
-    - name: user_events_daily
-      description: Events by day and user.
-      sql: sql/user_events_daily.sql
-      day: event_date
-      columns:
-        - {name: event_date, type: DATE, description: The day of the events.}
-        - {name: user_id, description: "The user, as text."}
-        - {name: event_count, type: BIGINT, description: Events.}
-      key: [event_date, user_id]
-      reconciles: {event_count: row_count}
-      ranking: [user_id, event_count]
+    - sql: sql/user_events_daily.sql

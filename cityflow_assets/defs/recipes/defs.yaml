@@ -11,25 +11,14 @@ attributes:
   day: recipe_date
 
   reports:
-    - name: validated.recipe_chunks
-      description: Two chunks of each recipe, its ingredients and its instructions.
-      sql: sql/recipe_chunks.sql
-      day: recipe_date
-      columns:
-        - &recipe_date {name: recipe_date, type: DATE, description: The day under which the recipes are filed.}
-        - {name: recipe_name, description: The recipe's name.}
-        - {name: recipe_id, description: "A UUID made from the day, the file's name and the recipe's place in it."}
-        - {name: chunk_id, description: A UUID made from the same and the kind.}
-        - {name: kind, description: ingredients or instructions., accepted_values: [ingredients, instructions]}
-        - {name: text, description: "The chunk, stripped.", not_null: true}
-      key: [recipe_date, chunk_id]
+    - sql: sql/recipe_chunks.sql
     - name: recipe_files
       description: The Parquet file to which each day's chunks were saved.
       python: cityflow_assets.defs.recipes.saving:save_chunks
       settings: [recipes.location, recipes.endpoint]
       day: recipe_date
       columns:
-        - *recipe_date
+        - {name: recipe_date, type: DATE, description: The day under which the recipes are filed.}
         - {name: file_name, description: The file's name within the recipes.location setting.}
         - {name: chunk_count, type: BIGINT, description: The chunks in it.}
       key: [recipe_date]

@@ -100,39 +100,9 @@ attributes:
         - {reason: neither an order nor a refund, header: type, unless: [Order, Refund]}
 
   reports:
-    - name: validated.store_sales
-      description: Sales by day and store, from which reports.store_daily takes one spelling for each store.
-      helper: true
-      sql: sql/store_sales.sql
-      day: order_date
-      columns:
-        - &order_date {name: order_date, type: DATE, description: The day of the orders.}
-        - {name: store, description: The store's commonest spelling on that day.}
-        - &order_count
-          {name: order_count, type: BIGINT, description: Orders. A line without an id counts as one., non_negative: true}
-        - &amount {name: amount, type: "DECIMAL(38,4)", description: Sales less refunds.}
-      reconciles: {amount: amount}
-    - name: store_daily
-      description: Orders and sales by day and store.
-      view: true
-      sql: sql/store_daily.sql
-      day: order_date
-      columns:
-        - *order_date
-        - &store {name: store, description: "The store, in its commonest spelling."}
-        - *order_count
-        - *amount
-      key: [order_date, store]
-      totals: [order_count, amount]
-      ranking: [store, amount]
-    - name: store_totals
-      description: Orders and sales by store, over all days.
-      view: true
-      sql: sql/store_totals.sql
-      columns: [*store, *order_count, *amount]
-      key: [store]
-      totals: [order_count, amount]
-      ranking: [store, amount]
+    - sql: sql/store_sales.sql
+    - sql: sql/store_daily.sql
+    - sql: sql/store_totals.sql
 
   exports:
     store_totals.csv: {sql: sql/store_amounts.sql}

@@ -21,19 +21,7 @@ attributes:
     axle_count is negative: axle_count < 0
 
   reports:
-    - name: toll_traffic_daily
-      description: Passages by day, plaza, vehicle type and payment code.
-      sql: sql/toll_traffic_daily.sql
-      day: passage_date
-      columns:
-        - {name: passage_date, type: DATE, description: The day of the passages.}
-        - {name: plaza_id, type: INTEGER, description: The toll plaza.}
-        - {name: vehicle_type, description: "The vehicles' type, in upper case."}
-        - {name: payment_code, description: How the tolls were paid.}
-        - {name: passage_count, type: BIGINT, description: Passages.}
-      key: [passage_date, plaza_id, vehicle_type, payment_code]
-      reconciles: {passage_count: row_count}
-      ranking: [vehicle_type, passage_count]
+    - sql: sql/toll_traffic_daily.sql
 
   exports:
     transformed_data.csv: {sql: sql/transformed_data.sql}

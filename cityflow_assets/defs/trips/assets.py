@@ -1,8 +1,9 @@
 """The assets of trips: raw trips, validated trips, and the reports on them.
 
 Each step names its assets with the SELECT of each, the assets that they depend on, and their checks. A table with a
-key is also checked for null and repeated keys. The columns are in `tables.py` and `reports.py`. In Dagster all of them
-are one subsettable multi-asset, partitioned by day, which the `warehouse` IO manager writes.
+key is also checked for null and repeated keys. The columns are in `tables.py`, and a report's are with its SELECT in
+`sql/<name>.sql`. In Dagster all of them are one subsettable multi-asset, partitioned by day, which the `warehouse` IO
+manager writes.
 """
 
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from cityflow_assets.defs.trips.reports import (
     ROUTE_MONTHLY,
     VIEWS,
     ZONE_DAILY,
+    selects,
 )
 from cityflow_assets.defs.trips.sources import TripFiles, ZoneLookup
 from cityflow_assets.defs.trips.tables import (
@@ -107,12 +109,7 @@ validated_trips = Step(
 )
 
 zone_reports = Step(
-    {
-        BOROUGH_HOURLY: sql("borough_hourly"),
-        AIRPORT_DROPOFFS: sql("airport_dropoffs"),
-        ROUTE_MONTHLY: sql("route_monthly"),
-        ZONE_DAILY: sql("zone_daily"),
-    },
+    selects(BOROUGH_HOURLY, AIRPORT_DROPOFFS, ROUTE_MONTHLY, ZONE_DAILY),
     deps=(VALIDATED_TRIPS, ZONES),
     checks={
         BOROUGH_HOURLY: [COUNTS_EVERY_TRIP],
@@ -121,11 +118,7 @@ zone_reports = Step(
 )
 
 payment_reports = Step(
-    {
-        COMPANY_MONTHLY: sql("company_monthly"),
-        REJECTIONS_DAILY: sql("rejections_daily"),
-        PAYMENT_DAILY: sql("payment_daily"),
-    },
+    selects(COMPANY_MONTHLY, REJECTIONS_DAILY, PAYMENT_DAILY),
     deps=(VALIDATED_TRIPS, REJECTED_TRIPS, PAYMENT_TYPES),
     checks={
         COMPANY_MONTHLY: [COUNTS_EVERY_TRIP_AND_DOLLAR],
@@ -150,6 +143,6 @@ TRIPS = Pipeline(
 
 
 def with_own_rules(own: Mapping[str, str]) -> list[Step]:
-    selects = {**validated_trips.selects, REJECTED_TRIPS: partial(rules.rejected_with_own_rules, own)}
-    validation = replace(validated_trips, selects=selects, version=rules.VERSION + sql("own_rules").sql + repr(own))
+    with_own = {**validated_trips.selects, REJECTED_TRIPS: partial(rules.rejected_with_own_rules, own)}
+    validation = replace(validated_trips, selects=with_own, version=rules.VERSION + sql("own_rules").sql + repr(own))
     return [validation if step is validated_trips else step for step in TRIPS.steps]

@@ -1,7 +1,24 @@
+/* ---
+description: Average taxi and bike durations between two different zones that both serve, by weekday and time.
+key: [pickup_location_id, dropoff_location_id, weekday, time_band]
+ranking: [route, bike_trip_count]
+columns:
+  - {name: pickup_location_id, description: The start zone.}
+  - {name: dropoff_location_id, description: The end zone.}
+  - {name: route, description: The two zones' names.}
+  - {name: weekday, description: "The day of the start, Monday to Sunday."}
+  - {name: time_band, description: "The hours of the start, end excluded.",
+     accepted_values: ["8-11", "11-16", "16-19", "19-22", "22-8"]}
+  - {name: taxi_trip_count, type: BIGINT, description: Taxi and for-hire trips.}
+  - {name: bike_trip_count, type: BIGINT, description: Rides.}
+  - {name: taxi_avg_seconds, type: DOUBLE, description: The trips' average duration., non_negative: true}
+  - {name: bike_avg_seconds, type: DOUBLE, description: The rides' average duration., non_negative: true}
+  - {name: faster_mode, description: "taxi, bike or tie."}
+--- */
 -- 264 and 265 are not places. With no rides, the join is empty and taxi trips are never scanned.
 with rides as (
     select pickup_location_id, dropoff_location_id, pickup_datetime, duration_seconds
-    from validated_bike_trips
+    from validated.bike_trips
     where pickup_location_id <> dropoff_location_id and pickup_location_id < 264 and dropoff_location_id < 264
 ),
 
@@ -9,7 +26,7 @@ journeys as (
     select true as by_bike, * from rides
     union all
     select false, pickup_location_id, dropoff_location_id, pickup_datetime, duration_seconds
-    from validated_trips
+    from validated.trips
     semi join (select distinct pickup_location_id, dropoff_location_id from rides)
         using (pickup_location_id, dropoff_location_id)
 ),
@@ -45,5 +62,5 @@ select
         else 'tie'
     end as faster_mode
 from compared
-left join raw_zones as origin on origin.location_id = pickup_location_id
-left join raw_zones as destination on destination.location_id = dropoff_location_id
+left join raw.zones as origin on origin.location_id = pickup_location_id
+left join raw.zones as destination on destination.location_id = dropoff_location_id

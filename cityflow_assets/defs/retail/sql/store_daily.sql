@@ -1,3 +1,16 @@
+/* ---
+description: Orders and sales by day and store.
+view: true
+day: order_date
+key: [order_date, store]
+totals: [order_count, amount]
+ranking: [store, amount]
+columns:
+  - {name: order_date}
+  - {name: store, description: "The store, in its commonest spelling."}
+  - {name: order_count, non_negative: true}
+  - {name: amount}
+--- */
 -- A view, so that a store has the same name on every day whichever days were loaded first.
 with spellings as (
     select store, sum(order_count) as order_count from validated.store_sales group by store

@@ -1,12 +1,24 @@
+/* ---
+name: validated.store_sales
+description: Sales by day and store, from which reports.store_daily takes one spelling for each store.
+helper: true
+day: order_date
+reconciles: {amount: amount}
+columns:
+  - {name: order_date, description: The day of the orders.}
+  - {name: store, description: The store's commonest spelling on that day.}
+  - {name: order_count, type: BIGINT, description: Orders. A line without an id counts as one., non_negative: true}
+  - {name: amount, type: "DECIMAL(38,4)", description: Sales less refunds.}
+--- */
 with spellings as (
     select order_date, store, count(*) as line_count, sum(amount) as amount
-    from validated_orders
+    from validated.orders
     group by all
 ),
 
 orders as (
     select order_date, lower(store) as store_key, order_id, count(*) as line_count
-    from validated_orders
+    from validated.orders
     group by all
 ),
 

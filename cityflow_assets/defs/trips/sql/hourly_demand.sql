@@ -1,4 +1,16 @@
--- borough_hourly is written with reports.zone_daily.
+/* ---
+description: Trips by taxi type, pickup borough, weekday and hour, over all loaded days.
+view: true
+ranking: [borough, trip_count]
+columns:
+  - {name: taxi_type}
+  - {name: borough}
+  - {name: weekday, type: SMALLINT, description: "1 is Monday, 7 is Sunday."}
+  - {name: pickup_hour}
+  - {name: trip_count}
+  - {name: days_loaded, type: INTEGER, description: The days of this weekday that have trips of this taxi type.}
+  - {name: avg_trips, type: "DECIMAL(18,4)", description: Trips in this hour on such a day.}
+--- */
 with sums as (
     select taxi_type, borough, isodow(trip_date) as weekday, pickup_hour, sum(trip_count) as trip_count
     from reports.borough_hourly

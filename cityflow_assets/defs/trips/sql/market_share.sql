@@ -1,4 +1,21 @@
--- company_monthly is written with reports.payment_daily.
+/* ---
+description: Each company's share of a month's trips and revenue, among the taxi types that are loaded.
+view: true
+ranking: [company, trip_count]
+columns:
+  - {name: month}
+  - {name: taxi_type}
+  - {name: company}
+  - {name: trip_count}
+  - {name: total_fare}
+  - {name: total_amount}
+  - {name: avg_fare}
+  - {name: trip_share, type: DOUBLE, description: "Its share of the month's trips of all types, 0 to 1."}
+  - {name: trip_share_of_type, type: DOUBLE, description: "Its share of the month's trips of its own type, 0 to 1."}
+  - {name: revenue_share, type: DOUBLE, description: "Its share of the month's total_amount, 0 to 1; null for fhv."}
+  - {name: days_loaded}
+  - {name: is_complete, description: False if any of the month's taxi types is only partly loaded.}
+--- */
 select
     companies.*,
     companies.total_fare / companies.trip_count as avg_fare,

@@ -1,3 +1,18 @@
+/* ---
+description: Trips and revenue by month and taxi type.
+view: true
+ranking: [month, trip_count]
+columns:
+  - {name: month, type: DATE, description: The month's first day.}
+  - {name: taxi_type}
+  - {name: trip_count}
+  - {name: total_fare}
+  - {name: avg_fare}
+  - {name: total_tip}
+  - {name: total_amount}
+  - {name: days_loaded, type: INTEGER, description: The period's days that have trips of this taxi type.}
+  - {name: is_complete, type: BOOLEAN, description: False if the period is only partly loaded.}
+--- */
 select
     date_trunc('month', trip_date) as month,
     taxi_type,

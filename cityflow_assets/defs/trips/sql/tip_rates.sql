@@ -1,3 +1,18 @@
+/* ---
+description: Tips by month and taxi type, on card payments only, since cash tips are not recorded.
+view: true
+ranking: [month, total_tip]
+columns:
+  - {name: month}
+  - {name: taxi_type}
+  - {name: trip_count, description: Trips paid by card.}
+  - {name: total_fare}
+  - {name: total_tip}
+  - {name: avg_tip, type: "DECIMAL(18,4)", description: "The tip per trip, in dollars."}
+  - {name: tip_rate, type: DOUBLE, description: Tips divided by fares.}
+  - {name: days_loaded}
+  - {name: is_complete}
+--- */
 with cards as (
     select
         date_trunc('month', trip_date) as month,

@@ -1,3 +1,18 @@
+/* ---
+description: Trips and revenue by week and taxi type.
+view: true
+ranking: [week, trip_count]
+columns:
+  - {name: week, type: DATE, description: The week's Monday.}
+  - {name: taxi_type}
+  - {name: trip_count}
+  - {name: total_fare}
+  - {name: avg_fare}
+  - {name: total_tip}
+  - {name: total_amount}
+  - {name: days_loaded, type: INTEGER, description: The period's days that have trips of this taxi type.}
+  - {name: is_complete, type: BOOLEAN, description: False if the period is only partly loaded.}
+--- */
 select
     date_trunc('week', trip_date) as week,
     taxi_type,

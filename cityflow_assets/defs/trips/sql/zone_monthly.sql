@@ -1,3 +1,21 @@
+/* ---
+description: Trips and revenue by month, taxi type and pickup zone.
+view: true
+ranking: [zone, total_amount]
+columns:
+  - {name: month}
+  - {name: taxi_type}
+  - {name: pickup_location_id}
+  - {name: borough}
+  - {name: zone}
+  - {name: trip_count}
+  - {name: total_fare}
+  - {name: avg_fare}
+  - {name: total_tip}
+  - {name: total_amount}
+  - {name: days_loaded}
+  - {name: is_complete}
+--- */
 with sums as (
     select
         date_trunc('month', trip_date) as month,
