@@ -104,11 +104,11 @@ def test_monthly_reports_follow_days_loaded_one_by_one(backend):
     assert snapshot("reports") == by_day
 
 
-def test_a_view_hangs_from_the_report_that_writes_its_rows():
+def test_a_view_hangs_from_the_assets_that_it_reads():
     graph = defs().resolve_asset_graph()
     for view, parents in {
-        "hourly_demand": {"zone_daily"},
-        "market_share": {"payment_daily"},
-        "busiest_routes": {"zone_daily", "payment_daily"},
+        "hourly_demand": {"borough_hourly"},
+        "market_share": {"company_monthly", "monthly_totals"},
+        "busiest_routes": {"route_monthly", "monthly_totals"},
     }.items():
         assert {key.path[1] for key in graph.get(AssetKey(["reports", view])).parent_keys} == parents
