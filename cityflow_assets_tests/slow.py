@@ -20,6 +20,7 @@ SLOW = (
     "test_start_up.py",
     "warehouse/test_duckdb_file.py",
     # Many runs in each test.
+    "automation/test_graph.py",
     "automation/test_landing.py",
     "automation/test_schedules.py",
     "lake/",

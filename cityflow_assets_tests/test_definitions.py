@@ -70,7 +70,7 @@ def test_the_graph_of_trips():
         "monthly_totals": "payment_daily",
         "weekly_totals": "payment_daily",
         "zone_monthly": "monthly_totals zone_daily",
-        "hourly_demand": "borough_hourly payment_daily",
+        "hourly_demand": "borough_hourly",
         "busiest_routes": "monthly_totals route_monthly",
         "airport_daily": "airport_dropoffs zone_daily",
         "tip_rates": "monthly_totals payment_daily",

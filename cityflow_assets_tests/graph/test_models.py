@@ -235,7 +235,7 @@ TEST = """\
 def test_check_runs_the_tests_beside_a_model_and_touches_no_data(home):
     model("m", "select trip_date, company, sum(fare_amount) as fares, 1 as other from validated.trips group by all")
     file = write("models/m.test.yaml", TEST)
-    assert "0 with a mistake; 2 of 2 tests passed" in cityflow("check")
+    assert "0 with a mistake; 4 of 4 tests passed" in cityflow("check")
     file.write_text(TEST.replace("3.30", "3.31"))
     output = cityflow("check", exit_code=1)
     assert f"{file}, line 1: The test 'sums by day'" in output and '"3.31"' in output.partition("missing")[2]
