@@ -16,6 +16,10 @@ class Transient(CityFlowError):
     """Something outside CityFlow is busy or out of reach, so a later try may succeed."""
 
 
+class Unreachable(Transient):
+    """A server has not delivered a download, in several attempts."""
+
+
 class NotPublished(Transient):
     """The server does not offer the file, which is how it answers for a month that is still to come."""
 

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from cityflow_assets.days import today
 from cityflow_assets.errors import CityFlowError, Mistake, Place
 from cityflow_assets.file_sources.documents import Document, suggestion
 from cityflow_assets.file_sources.pipeline import source_pipeline, table_names, write_export
@@ -53,6 +54,8 @@ class Assembly:
     _parts: dict[str, Part] = field(default_factory=dict)
     """By the name of each of their tables."""
     _pipelines: dict[str, Pipeline] = field(default_factory=lambda: {each.name: each for each in (LOOKUPS, MODELS)})
+    _shipped: set[str] = field(default_factory=set)
+    """Pipelines that the tests bind, which spares every start the time."""
     _taken: dict[str, Place] = field(default_factory=dict)
     _exports: list[tuple[str, str, Sql, str, bool]] = field(default_factory=list)
     _reports: dict[Table, Report] = field(default_factory=dict)
@@ -65,6 +68,7 @@ class Assembly:
         with self._mistakes_of(pipeline.name):
             self._take([pipeline.name], place)
             self._pipelines[pipeline.name] = pipeline
+            self._shipped.add(pipeline.name)
             assert pipeline.rule_rows
             rules = self._rules(pipeline.name, pipeline.rule_rows.name)
 
@@ -97,7 +101,10 @@ class Assembly:
         for part in self._in_order():
             with self._mistakes_of(part.pipeline, part.tables, part.reads, part.place):
                 self._require_inputs(part.sql, part.reads, part.place)
-                for step in part.make():
+                steps = part.make()
+                for step in steps if part.pipeline not in self._shipped else ():
+                    self._catalog.bind_declared(step, part.place)
+                for step in steps:
                     self._catalog.add(step)
                     made[step] = part.pipeline
         exports: dict[str, dict[str, Any]] = {name: {} for name in self._pipelines}
@@ -116,6 +123,7 @@ class Assembly:
 
     def _add_source(self, spec: SourceSpec, document: Document, folder: Path, is_shipped: bool) -> None:
         raw, rejected, validated = table_names(spec)
+        self._shipped.update([spec.name] * is_shipped)
         written = {reason: (condition, document.at("rules", reason).place) for reason, condition in spec.rules.items()}
         rules = self._rules(spec.name, raw, {} if is_shipped else written)
         checks = dict(zip((each.name for each in spec.checks), checks_in(spec, document, folder), strict=True))
@@ -223,9 +231,11 @@ class Assembly:
         for name, sql in checks.items():
             self._catalog.bind(sql, f"The check {name}", own, audited=validation.main, **day_values())
         read = (each for sql in (*rules.values(), *checks.values()) for each in self._catalog.read_by(sql).values())
-        if not (others := self._catalog.with_tables_behind(read)):
+        others, clock = self._catalog.with_tables_behind(read), any(each.uses_clock for each in rules.values())
+        if not (others or clock):
             return list(steps)
-        wider = replace(validation, deps=(*validation.deps, *others), whole=frozenset(others))
+        version = validation.version + str(today()) * clock
+        wider = replace(validation, deps=(*validation.deps, *others), whole=frozenset(others), version=version)
         return [wider if step is validation else step for step in steps]
 
     def _in_order(self) -> list[Part]:

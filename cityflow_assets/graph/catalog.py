@@ -8,8 +8,9 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.errors import Mistake
+from cityflow_assets.errors import Mistake, Place
 from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.checks import NoRowWhere
 from cityflow_assets.model.query import Connection, Query, empty_database, quoted
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
@@ -68,6 +69,17 @@ class Catalog:
             return [row[:2] for row in Query(sql.text, **values).run(self._db, inside="describe {}").fetchall()]
         except duckdb.Error as error:
             raise _as_mistake(error, sql, subject) from None
+
+    def bind_declared(self, step: Step, place: Place) -> None:
+        """The sums and checks that a step's tables declare must suit their columns' types."""
+        for table in step.tables:
+            for column in (*table.totals, *(table.ranking or ())[1:]):
+                sql = Sql(f"select sum({quoted(column)}) from {AUDITED}", place)
+                self.bind(sql, f"The sum of {table.name}.{column}", audited=table)
+            for check in (each for each in step.checks_of(table) if isinstance(each, NoRowWhere)):
+                offenders = check.offenders(table)
+                subject = f"The check {check.name} of {table.name}"
+                self.bind(Sql(offenders.sql, place), subject, audited=table, **offenders.bindings)
 
     @cached_property
     def _db(self) -> Connection:

@@ -13,7 +13,7 @@ from cityflow_assets.graph.catalog import Catalog, day_values, full_name
 from cityflow_assets.graph.reports import Report
 from cityflow_assets.model.checks import Reconciles
 from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.sql_flow import Day, Flow, Reach, flow_of
+from cityflow_assets.model.sql_flow import Day, Flow, Reach, day_bounds, flow_of
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Column, Table
 from cityflow_assets.warehouse.steps import Select, Step
@@ -51,14 +51,13 @@ class ReportSteps:
         deps = self.catalog.with_tables_behind([*read, *checked])
         by_day = {table for table in read if self.catalog.is_daily(table) and not table.view}
         whole = {table for table in deps if table not in by_day and self.catalog.writers[table].daily}
-        if any(table.strategy != "time_interval" for table in tables):
-            whole -= set(read)  # Such a report is meant to see only the days being built.
-        selects = {
-            each.table: self._select(report, each, sees_other_days=daily and bool(whole or lookback))
-            for report, each in made.items()
-        }
+        sees_other_days = daily and bool(whole or lookback)
+        selects = {each.table: _select(report, each.table, sees_other_days) for report, each in made.items()}
+        # Python gets just the days being built. And rows would be added again for every day that became stale.
+        appends = any(table.strategy == "append" for table in tables)
+        whole -= {table for report, each in made.items() if appends or not report.sql for table in each.reads}
         versions = [select.version for select in selects.values() if isinstance(select, PythonIn)]
-        versions += [str(today()) for report in reports if report.sql and report.sql.uses_clock and tables[-1].inferred]
+        versions += [str(today()) for report in reports if report.sql and report.sql.uses_clock and not appends]
         versions += [last.spec.model_dump_json(exclude={"description", "ranking"})] * tables[-1].inferred
         feeds = [table for each in made.values() for table in each.feeds if table not in tables] or read[:1]
         return Step(
@@ -78,7 +77,7 @@ class ReportSteps:
     def table_and_select(self, report: Report, inputs: Sequence[Table]) -> "tuple[Table, Select | None]":
         """For a step that is declared in Python, which states its own dependencies."""
         made = self._make(report, inputs, None, may_be_whole=False)
-        return made.table, self._select(report, made, sees_other_days=False)
+        return made.table, _select(report, made.table, sees_other_days=False)
 
     def _make(self, report: Report, earlier: Sequence[Table], previous: Table | None, may_be_whole: bool) -> _Made:
         spec, sql = report.spec, report.sql
@@ -101,13 +100,21 @@ class ReportSteps:
         columns = self._columns(report, [*earlier, *own], reads, flow)
         _require_named_columns(report, columns)
         day, lookback, feeds = spec.day, 0.0, frozenset[Table]()
-        if day and not spec.view and spec.strategy in (None, "time_interval") and reads:
+        by_batch = [each for each in sql.parameters if each["identifier"] in day_values() and not self.is_shipped]
+        if day and not spec.view and spec.strategy not in WHOLE_TABLE_STRATEGIES and reads:
+            # A whole build would add the rows of all days to those that are stored, and has no first and last day.
+            may_be_whole &= not (own or by_batch or spec.strategy == "append")
             if flow.is_daily and (_day_of(flow, day) or not may_be_whole):
                 lookback, feeds = _reach(report, sql, flow)
-            if may_be_whole and self._is_built_whole(report, feeds):
-                report, day, lookback = replace(report, spec=spec.model_copy(update={"strategy": None})), None, 0
+            if self._is_built_whole(report, feeds) and (may_be_whole or by_batch):
+                strategy = None if spec.strategy == "time_interval" else spec.strategy
+                report, day, lookback = replace(report, spec=spec.model_copy(update={"strategy": strategy})), None, 0
         elif spec.lookback:
             raise Mistake(report.place("lookback"), "A lookback is only for a stored report that is built by day.")
+        bounds = day_bounds(sql, [each.day for each in reads if each.day]) if by_batch and day and not lookback else []
+        for parameter in (each for each in by_batch if each not in bounds):
+            message = f"With ${parameter['identifier']} here, the rows would depend on which days are built together."
+            raise Mistake(sql.place_of(parameter["query_location"]), f"{message} Leave it out.")
         table = self._table(report, columns, reads or list(self.source_tables[:1]), day)
         origins = {each.name: found.origins for each in columns if (found := flow.find([each.name]))}
         table = replace(table, origins=origins)
@@ -165,7 +172,8 @@ class ReportSteps:
     def _table(self, report: Report, columns: Sequence[Column], reads: Sequence[Table], day: str | None) -> Table:
         spec = report.spec
         is_inferred = not (report.lists_columns or self.is_shipped)
-        strategy = spec.strategy or ("time_interval" if day else "create+replace" if is_inferred else "table")
+        strategy = spec.strategy or ("time_interval" if day else "table")
+        strategy = "create+replace" if is_inferred and strategy == "table" else strategy
         if strategy == "time_interval" and not day:
             raise Mistake(report.place("strategy"), f"{report.name} needs a day column for the strategy time_interval.")
         checks = list(declared_checks(spec, spec.columns, [each.text for each in report.checks]))
@@ -198,26 +206,21 @@ class ReportSteps:
         except CityFlowError as error:
             raise Mistake(report.place("strategy"), str(error)) from None
 
-    def _select(self, report: Report, made: _Made, *, sees_other_days: bool) -> "Select | None":
-        table, sql = made.table, report.sql
-        if not sql:
-            return PythonIn(report.folder, str(report.spec.python))
-        if table.view:
-            return None
-        # With any other strategy, a table's full name stands for all its days.
-        is_bound = table.strategy == "time_interval" or not report.lists_columns
-        rows = Query(sql.with_bindable_names(lambda name: is_bound and name != table.name))
-        if report.lists_columns:
-            same = ", ".join(f"{name} as {name}" for name in map(quoted, table.column_names))
-            rows = Query(f"select * replace ({same}) from selected_rows", selected_rows=rows)
-        reads_all_days = not is_bound and any(each.day and each.name in sql.names for each in made.reads)
-        if table.day and (sees_other_days or reads_all_days):
-            # A row without a day stays in, so that the writer refuses it.
-            within = (
-                f"{quoted(table.day)} between $first_day and $last_day" + f" or {quoted(table.day)} is null" * is_bound
-            )
-            return Query(f"select * from all_days where {within}", all_days=rows)
-        return rows
+
+def _select(report: Report, table: Table, sees_other_days: bool) -> "Select | None":
+    if not report.sql:
+        return PythonIn(report.folder, str(report.spec.python))
+    if table.view:
+        return None
+    rows = Query(report.sql.with_bindable_names(lambda name: name != table.name))
+    if report.lists_columns:
+        same = ", ".join(f"{name} as {name}" for name in map(quoted, table.column_names))
+        rows = Query(f"select * replace ({same}) from selected_rows", selected_rows=rows)
+    if table.day and sees_other_days:
+        # A row without a day stays in, so that the writer refuses it.
+        within = f"({quoted(table.day)} between $first_day and $last_day) is not false"
+        return Query(f"select * from all_days where {within}", all_days=rows)
+    return rows
 
 
 def _listed_columns(report: Report, reads: Sequence[Table], flow: Flow) -> Iterator[Column]:

@@ -62,7 +62,9 @@ class Batch:
         conditions = []
         if table.day and self.days:
             day = quoted(table.day)
-            if table.monthly or whole_month:
+            if table.monthly:
+                conditions.append(f"{day} between $month and $last_day")
+            elif whole_month:
                 conditions.append(f"{day} >= $month and {day} < $next_month")
             else:
                 conditions += [f"{day} between $first_day and $last_day", self.not_skipped(table)]

@@ -6,7 +6,7 @@ Whatever is not understood counts as depending on every day, so a doubt can refu
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal, NamedTuple
@@ -113,6 +113,19 @@ def flow_of(sql: Sql, tables: Mapping[str, Table], daily: Iterable[Table]) -> Fl
     return _query(sql.tree, relations, Flow())
 
 
+def day_bounds(sql: Sql, day_columns: Collection[str]) -> list[Node]:
+    """The uses of `$first_day` and `$last_day` that only leave out other days than those being built."""
+    ends = {"COMPARE_GREATERTHANOREQUALTO": "first_day", "COMPARE_LESSTHANOREQUALTO": "last_day"}
+    return [
+        condition["right"]
+        for node in nodes(sql.tree)
+        for condition in _conjuncts(node.get("where_clause"))
+        if condition["type"] in ends
+        and condition["right"].get("identifier") == ends[condition["type"]]
+        and condition["left"].get("column_names", [""])[-1].lower() in day_columns
+    ]
+
+
 def _query(node: Node, relations: Mapping[str, Flow], outer: Flow) -> Flow:
     relations = _with_ctes(node, relations, outer)
     if node["type"] == "SELECT_NODE":
@@ -152,9 +165,9 @@ def _select(node: Node, relations: Mapping[str, Flow], outer: Flow) -> Flow:
     reaches = {}
     for day, reach in source.reaches.items():
         found = [_window_reach(each, day, scope) for each in windows]
-        found += [
-            _everything("DISTINCT ON without the day", node) for keys in distinct_on if not _has(keys, day, scope)
-        ]
+        # Here an alias comes before a column of its name.
+        if not all(_has(keys, day, Flow([*selected, *scope.fields])) for keys in distinct_on):
+            found.append(_everything("DISTINCT ON without the day", node))
         reaches[day] = reach.beyond(Reach.widest(found))
     if len(node["group_sets"]) > 1:
         # Rows of subtotals have no day, unless every grouping set has it.

@@ -56,7 +56,12 @@ class Sql:
     @cached_property
     def uses_clock(self) -> bool:
         called = (each.get("function_name") or "".join(each.get("column_names", ())) for each in nodes(self.tree))
-        return any(name.lower() in CLOCK for name in called)
+        ages = (each for each in nodes(self.tree) if each.get("function_name") == "age")
+        return any(name.lower() in CLOCK for name in called) or any(len(each["arguments"]) == 1 for each in ages)
+
+    @cached_property
+    def parameters(self) -> list[Node]:
+        return [each for each in nodes(self.tree) if each.get("class") == "PARAMETER"] if "$" in self.text else []
 
     def place_of(self, position: int) -> Place:
         """DuckDB counts positions in bytes."""

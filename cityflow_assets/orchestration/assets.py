@@ -28,6 +28,7 @@ SHORTEST_LAG = timedelta(hours=1)
 
 def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDefinition:
     """One op for a whole pipeline, since Dagster would skip every day of a later op if one day of an earlier failed."""
+    metadata.DECLARED_TABLES.update({table.name: table for table in pipeline.tables})
     lag = max(pipeline.lag, SHORTEST_LAG)
     overdue = dg.FreshnessPolicy.time_window(fail_window=lag, warn_window=lag * 0.75)
 

@@ -83,6 +83,8 @@ class _Execution:
             self.unsettled = self.pipeline.unsettled(self.store, planner.ledger, self.days)
             self.failures += [Failure(cause) for cause in self.unsettled.errors if self.pipeline.intake in self.built]
         stored_steps = {each.step for each in self.outcomes if each.stored}
+        if self.pipeline.source and self.pipeline.intake in self.built and self.pipeline.intake not in stored_steps:
+            self._require_files()
         has_new_reports = any(table.is_published for step in stored_steps for table in step.tables)
         try:
             if has_new_reports or (stored_steps and not self.failures):
@@ -99,6 +101,13 @@ class _Execution:
         same = next((each for each in self.failures if each._replace(days=[]) == failure), None)
         self.failures = [each for each in self.failures if each is not same]
         self.failures.append(failure._replace(days=sorted([*(same.days if same else ()), *days])))
+
+    def _require_files(self) -> None:
+        """A command that names only this pipeline fails if it has no files. The UI would show that as red days."""
+        is_command = self.warehouse.config.receive and not self.context.run.remote_job_origin
+        if is_command and len(self.context.job_def.nodes) == 1 and not self.failures:
+            folder = self.store.settings.landing(self.pipeline.name)
+            self.fail("", (), CityFlowError(f"There is nothing to load: put files in {folder}."))
 
     def _receive(self) -> None:
         config = self.warehouse.config

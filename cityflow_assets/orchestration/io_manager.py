@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from cityflow_assets.model.query import Query, is_frame, quoted
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.frames import write_frame
+from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.workers import Workers
@@ -82,7 +82,7 @@ class Warehouse(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         name = _table_name(context.asset_key, context.definition_metadata)
-        if name.lower().startswith("meta.") or name.lower() in DECLARED_TABLES:
+        if name.startswith("meta.") or name in DECLARED_TABLES:
             raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
         if not is_frame(obj):
             raise dg.Failure(f"{name} needs a DataFrame or an Arrow table, not {type(obj).__name__}.")
@@ -90,7 +90,7 @@ class Warehouse(dg.IOManager):
         write = partial(write_frame, self.store, name, obj, partitions, context.run_id)
         with _as_failure(f"{name} cannot be written: "):
             count = retry_on_conflict(partial(write, allow_empty=self.config.allow_empty))
-        counted = "rows_written" if partitions else "dagster/row_count"
+        counted = "dagster/row_count" if partitions is WHOLE_TABLE else "rows_written"
         context.add_output_metadata({"dagster/table_name": name, counted: count})
 
     def load_input(self, context: dg.InputContext) -> object:
@@ -107,7 +107,7 @@ class Warehouse(dg.IOManager):
             keys = context.asset_partition_keys if context.has_asset_partitions else []
             rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table)
         else:
-            scope = _partitions(context, upstream) or Query("true")
+            scope = _partitions(context, upstream).condition
             rows = Query(f"select * from {'.'.join(map(quoted, name.split('.')))} where {scope.sql}", **scope.bindings)
         columns = ", ".join(map(quoted, (context.definition_metadata or {}).get("columns", ()))) or "*"
         with _as_failure(f"{name} cannot be read: "), self.store.read() as db:
@@ -119,13 +119,13 @@ class Warehouse(dg.IOManager):
 def _table_name(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
     """As in dagster-duckdb: the `schema` metadata, or else the key's last part but one, or else `public`."""
     *prefix, table = key.path
-    return f"{metadata.get('schema') or (prefix[-1] if prefix else 'public')}.{table}"
+    return f"{metadata.get('schema') or (prefix[-1] if prefix else 'public')}.{table}".lower()
 
 
-def _partitions(context: dg.InputContext | dg.OutputContext, metadata: Mapping[str, Any]) -> Query | None:
-    """The SQL condition for the rows of the partitions at hand, from the `partition_expr` metadata."""
+def _partitions(context: dg.InputContext | dg.OutputContext, metadata: Mapping[str, Any]) -> Partitions:
+    """The partitions at hand in SQL, from the `partition_expr` metadata."""
     if not context.has_asset_partitions:
-        return None
+        return WHOLE_TABLE
     definition, keys, expression = (
         context.asset_partitions_def,
         context.asset_partition_keys,
@@ -138,23 +138,29 @@ def _partitions(context: dg.InputContext | dg.OutputContext, metadata: Mapping[s
             ((expression or {}).get(each.name), each.partitions_def, [key[each.name] for key in split])
             for each in definition.partitions_defs
         ]
-    conditions, values = [], dict[str, Any]()
+    conditions, names, joins, values = [], [], [], dict[str, Any]()
     for index, (column, partitions, chosen) in enumerate(dimensions):
         if not column:
             raise dg.Failure(f'{context.asset_key.to_user_string()} needs metadata={{"partition_expr": "its column"}}.')
         if isinstance(partitions, dg.TimeWindowPartitionsDefinition) and chosen:
-            in_order = sorted(chosen, key=lambda key: datetime.strptime(key, partitions.fmt))
-            start = partitions.time_window_for_partition_key(in_order[0]).start.replace(tzinfo=None)
-            end = partitions.time_window_for_partition_key(in_order[-1]).end.replace(tzinfo=None)
+            windows = {key: partitions.time_window_for_partition_key(key) for key in dict.fromkeys(chosen)}
+            starts = [window.start.replace(tzinfo=None) for window in windows.values()]
+            end = max(window.end for window in windows.values()).replace(tzinfo=None)
             # A time with a zone counts in the partitions' zone. Any other, and a date, counts as it is written.
             in_zone = f"timezone($zone_{index}, ({column})::timestamptz)"
             time = f"if(typeof({column}) = typeof(now()), {in_zone}, ({column})::timestamp)"
             conditions.append(f"{time} >= $start_{index} and {time} < $end_{index}")
-            values |= {f"zone_{index}": partitions.timezone, f"start_{index}": start, f"end_{index}": end}
+            window = f"select unnest($keys_{index}) as key_{index}, unnest($starts_{index}) as start_{index}"
+            joins.append(f"asof join ({window}) on {time} >= start_{index}")
+            names.append(f"key_{index}")
+            values |= {f"zone_{index}": partitions.timezone, f"start_{index}": min(starts), f"end_{index}": end}
+            values |= {f"keys_{index}": list(windows), f"starts_{index}": starts}
         else:
             conditions.append(f"list_contains($keys_{index}::varchar[], ({column})::varchar)")
+            names.append(f"({column})")
             values[f"keys_{index}"] = list(map(str, chosen))
-    return Query(" and ".join(conditions), **values)
+    present = f"select distinct concat_ws('|', {', '.join(names)}) from scoped {' '.join(joins)}"
+    return Partitions(Query(" and ".join(conditions), **values), Query(present, **values))
 
 
 @contextmanager

@@ -34,7 +34,7 @@ DECLARED_TABLES: dict[str, Table] = {}
 
 
 def asset_key(table: Table) -> dg.AssetKey:
-    DECLARED_TABLES[table.name] = table
+    DECLARED_TABLES[table.name.lower()] = table
     return dg.AssetKey([table.schema, table.short_name])
 
 

@@ -26,7 +26,7 @@ from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.export import path_literal, write_csv
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 REPORTS_DATABASE = "reports.duckdb"
@@ -66,9 +66,14 @@ def publish(
             errors = refresh(ready)
         except duckdb.Error as error:
             # Sought only now, since that works every view out once more.
-            if is_machine_trouble(error) or not (errors := dict(_broken_views(db, ready))):
+            if is_machine_trouble(error) or not (broken := dict(_broken_views(db, ready))):
                 raise
-            errors |= refresh([each for each in ready if each.name not in errors])
+            errors = {each.name: broken[step] for each in ready for step in each.steps if step in broken}
+            # Models have nothing in common but their folder, so the others are published.
+            models = [each for each in ready if each.name in errors and each.steps[0].origin]
+            rest = [replace(each, steps=tuple(step for step in each.steps if step not in broken)) for each in models]
+            versions |= {each: _versions(each, marks) for each in rest}
+            errors |= refresh([*(each for each in ready if each.name not in errors), *rest])
         manifest.save()
     # A pipeline's broken view or export fails its own runs, and holds up no other pipeline's files.
     for name, failure in errors.items():
@@ -132,7 +137,7 @@ def _refresh(
             except CityFlowError as error:
                 errors[pipeline.name] = error
     contents = (version for each in ready for version in versions[each].values())
-    left_out = [each.name for each in versions if each not in ready]
+    left_out = [each.name for each in versions if each.name not in {other.name for other in ready}]
     manifest.refresh(
         REPORT_PAGE,
         digest(page.version(settings, ready), str(period), *left_out, *contents),
@@ -168,15 +173,15 @@ def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     )
 
 
-def _broken_views(db: Connection, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str, CityFlowError]]:
-    """A view that worked when it was made can fail on later rows. Yields its pipeline's name, and why."""
-    for pipeline in pipelines:
-        for table in (each for each in pipeline.tables if each.view):
+def _broken_views(db: Connection, pipelines: Sequence[Pipeline]) -> Iterator[tuple[Step, CityFlowError]]:
+    """A view that worked when it was made can fail on later rows. Yields its step, and why."""
+    for step in (step for pipeline in pipelines for step in pipeline.steps):
+        for table in (each for each in step.tables if each.view):
             try:
                 db.execute(f"select max(hash(columns(*))) from {table.sql_name}").fetchall()
             except duckdb.Error as error:
                 cause = str(error).splitlines()[0]
-                yield pipeline.name, CityFlowError(f"The view {table.name} cannot be published: {cause}")
+                yield step, CityFlowError(f"The view {table.name} cannot be published: {cause}")
 
 
 def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 import tenacity
 
-from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Unreachable
 
 CONNECT_TIMEOUT_SECONDS = 10.0
 READ_TIMEOUT_SECONDS = 60.0
@@ -147,7 +147,7 @@ def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError
             cause = "the connection failed"
         case _:
             cause = "the answer was cut short or garbled"
-    return ATTEMPTS, Transient(f"Cannot fetch {_without_secrets(url)} after {ATTEMPTS} attempts: {cause}.")
+    return ATTEMPTS, Unreachable(f"Cannot fetch {_without_secrets(url)} after {ATTEMPTS} attempts: {cause}.")
 
 
 def _without_secrets(url: str) -> str:

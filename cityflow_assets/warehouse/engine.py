@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
@@ -34,6 +35,8 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "initial_column_segment_size": BLOCK_BYTES,
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
             "autoinstall_known_extensions": False,
+            # From a sample of a DataFrame's objects, DuckDB would choose a type that rounds the others.
+            "pandas_analyze_sample": sys.maxsize,
             # DuckDB 1.x cannot open the format that 2.0 writes by default.
             "storage_compatibility_version": "v1.4.0",
         },

@@ -1,4 +1,4 @@
-"""Creates the declared tables, and migrates stored ones in place. Nothing here drops a user's data."""
+"""Creates the declared tables, and migrates stored ones in place. Only what can be built again is dropped."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.query import Connection, quoted
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import alter_table
 
@@ -61,31 +61,57 @@ def migrate(
 
     A column that is `on_demand` is added only if it is `unusual`. Columns no longer declared stay.
     """
-    stored: dict[str, dict[str, str]] = defaultdict(dict)
-    for name, column, data_type in db.execute(
-        "select schema_name || '.' || table_name, column_name, data_type from duckdb_columns()"
-        " where database_name = current_database() and not internal order by column_index"
-    ).fetchall():
-        stored[name][column] = data_type
+    stored, views = stored_columns(db), _stored_views(db)
     for table in dict.fromkeys(tables):
+        name = table.name.lower()
+        if name in stored and bool(table.view) != (name in views) and _was_loaded(db, table):
+            db.execute(f"drop {'table' if table.view else 'view'} {table.sql_name}")
+            del stored[name]
         if table.view:
             continue
-        if table.name not in stored:
+        if name not in stored:
             create_table(db, table)
-            stored[table.name] = {each.name: each.narrow_type for each in _first_columns(table)}
+            stored[name] = {each.name: each.narrow_type for each in _first_columns(table)}
         elif table.inferred and table.strategy in ("create+replace", "time_interval"):
             # One that is built whole gets its new columns with its new rows.
             if table.day:
-                _reshape(db, table, stored[table.name])
+                _reshape(db, table, stored[name])
             continue
         absent = table.columns_absent_from(parts, unusual)
         for column in table.columns:
-            stored_type = stored[table.name].get(column.name)
+            stored_type = stored[name].get(column.name)
             needed = column.type if column.name in unusual else column.narrow_type
             if stored_type is None and column not in absent:
                 alter_table(db, table.sql_name, f"add column {_definition(column, needed)}")
             elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
+
+
+def stored_columns(db: Connection) -> dict[str, dict[str, str]]:
+    """The type of each column of each table and view, whose name is in lower case."""
+    stored: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, column, data_type in db.execute(
+        "select lower(schema_name || '.' || table_name), column_name, data_type from duckdb_columns()"
+        " where database_name = current_database() and not internal order by column_index"
+    ).fetchall():
+        stored[name][column] = data_type
+    return dict(stored)
+
+
+def _stored_views(db: Connection) -> set[str]:
+    views = db.execute("select lower(schema_name || '.' || view_name) from duckdb_views() where not internal")
+    return {name for (name,) in views.fetchall()}
+
+
+def _was_loaded(db: Connection, table: Table) -> bool:
+    """Otherwise the user may have made it by hand."""
+    return bool(db.execute("select 1 from meta.loads where table_name = ? limit 1", [table.name]).fetchall())
+
+
+def holds_values(db: Connection, kind: str, column: str, own_type: str, rows: Query) -> bool:
+    """Whether a type holds every value of a column."""
+    changed = f"try_cast(try_cast({quoted(column)} as {kind}) as {own_type}) is distinct from {quoted(column)}"
+    return kind == own_type or not Query(f"from tried where {changed} limit 1", tried=rows).run(db).fetchall()
 
 
 def has_columns(table: Table, stored: Mapping[str, str]) -> bool:
@@ -94,23 +120,22 @@ def has_columns(table: Table, stored: Mapping[str, str]) -> bool:
 
 def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
     """Gives a daily model the columns that its SQL now has. Its days are stale, and keep what fits until rebuilt."""
-    # No load of a day would replace the rows of other days that a whole build has left.
-    was_whole = db.execute("select 1 from meta.loads where table_name = ? and day is null", [table.name]).fetchall()
-    if was_whole or not has_columns(table, stored):
+    if not has_columns(table, stored):
         kept = (
             f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}"
             for each in table.columns
         )
-        rows = f"select {', '.join(kept)} from {table.sql_name} where {not was_whole and table.day in stored}"
-        db.execute(f"create or replace table {table.sql_name} as {rows}")
+        db.execute(f"create or replace table {table.sql_name} as select {', '.join(kept)} from {table.sql_name}")
+    # No load would replace the rows that a whole build, or one by another column, has left on other days.
+    loaded = "select day from meta.loads where table_name = ?"
+    db.execute(f"delete from {table.sql_name} where ({quoted(str(table.day))} in ({loaded})) is not true", [table.name])
 
 
 def _change_type(db: Connection, table: Table, column: Column, stored_type: str) -> None:
     if db.dtype(stored_type) == db.dtype(column.type):
         return
     name = quoted(column.name)
-    round_trip = f"try_cast(try_cast({name} as {column.type}) as {stored_type})"
-    if db.execute(f"select 1 from {table.sql_name} where {round_trip} is distinct from {name} limit 1").fetchall():
+    if not holds_values(db, column.type, column.name, stored_type, Query(f"select * from {table.sql_name}")):
         raise CityFlowError(
             f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
             "declare a wider type, or a new column."

@@ -297,6 +297,8 @@ class Step:
         for table in self.deps:
             parts = [slot.part] if self.shares_parts_with(table) else None
             loads += ledger.entries(table, slot.day, parts).values()
+            if table.strategy == "append":  # It grows also when it is built again from the same inputs.
+                histories.append(str(ledger.row_count(table, None if table in self.whole else slot.day)))
             if slot.day and (table in self.whole or self.lookback == inf):
                 histories.append(ledger.history(table, date.max if table in self.whole else slot.day))
             elif slot.day and self.lookback:

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 
 from cityflow_assets.days import by_month, describe_days, month_of, next_month
-from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient, Unreachable
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
 from cityflow_assets.model.checks import COMPARED_DAYS
@@ -37,7 +37,7 @@ from cityflow_assets.warehouse.ledger import (
     now,
     record_loads,
 )
-from cityflow_assets.warehouse.steps import Build, Request, Step
+from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Step
 from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
 from cityflow_assets.warehouse.strategies import write_rows
 from cityflow_assets.warehouse.workers import Workers
@@ -110,16 +110,18 @@ class Writer:
         self, chain: Sequence[Step], days: Sequence[date], done: list[Outcome], begun: int, *, alone: bool
     ) -> Iterator[Outcome]:
         """`done` has the outcomes of all months so far. Those of this chain start at the index `begun`."""
-        # What is out of reach for one month is so for the next.
-        out_of_reach = next((each.error for each in done[begun:] if isinstance(each.error, Transient)), None)
+        # What is out of reach for one month is so for the next, and each try would take long.
+        errors = [each.error for each in done[begun:] if not isinstance(each.error, NotPublished)]
+        obstacles = [error for error in errors if isinstance(error, Transient)]
         finished = [each.step for each in done[begun:] if each.days == days]
         for step in (step for step in chain if step not in finished):
             outcome = Outcome(step, days)
             try:
                 outcome.lacks_input = _lacks_input(outcome, done)
                 if not outcome.lacks_input:
-                    if out_of_reach:
-                        raise out_of_reach
+                    for obstacle in obstacles:
+                        if not isinstance(obstacle, Unreachable) or self._must_download(step, days):
+                            raise obstacle
                     retry_on_conflict(partial(self._write_month, outcome))
             except CityFlowError as error:
                 outcome.error = error
@@ -154,11 +156,18 @@ class Writer:
             raise
         outcome.stored = [day for day in request.days if outcome.ledger.has_day(step.main, day)] if days else [None]
 
+    def _must_download(self, step: Step, days: Sequence[date]) -> bool:
+        contents = step.source.contents(self._source_request(step, days)).values() if step.source else ()
+        return any(each.startswith(TO_FETCH) for each in contents)
+
+    def _source_request(self, step: Step, days: Sequence[date]) -> Request:
+        ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
+        return Request(step, self.store, self._settings(step), ledger, days, self.chosen_parts)
+
     def _provide(self, step: Step, days: Sequence[date]) -> bool:
         """Has the source download what it lacks. Returns whether there is anything to load."""
         assert step.source
-        ledger = self.store.ledger(step.tables, *_ledger_span(step, days))
-        request = Request(step, self.store, self._settings(step), ledger, days, self.chosen_parts)
+        request = self._source_request(step, days)
         try:
             step.source.provide(request)
         except CityFlowError as error:

@@ -179,13 +179,51 @@ def test_a_model_whose_file_is_gone_is_named():
     assert stale_tables() == {"reports.m"} and "has no file any more" in cityflow("status")
 
 
-def test_a_model_that_reads_the_clock_is_stale_the_next_day(monkeypatch):
+def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
     model("m", "select current_date as today")
+    model("aged", "select age(timestamp '2020-01-01') as age")
+    source("a", "  reports:\n    - {name: r, sql: 'select today() as d', columns: [{name: d, type: DATE}]}\n")
+    source("b", "  rules: {early: 'day > current_date'}\n")
+    for name in "ab":
+        land(name, "2024-01-01,x,1")
     build()
     assert not stale_tables()
-    for module in ("graph.report_steps", "defs.registry"):
+    for module in ("graph.report_steps", "graph.assembly", "defs.registry"):
         monkeypatch.setattr(f"cityflow_assets.{module}.today", lambda: date(2099, 1, 1))
-    assert stale_tables() == {"reports.m"}
+    assert stale_tables() == {"reports.m", "reports.aged", "reports.r", "validated.b", "validated.rejected_b"}
+
+
+def test_a_reader_of_appended_rows_follows_a_full_refresh():
+    model("log", "select 1 as n", strategy="append")
+    model("entries", "select count(*) as n from reports.log")
+    build()
+    assert materialize("reports/log").success
+    assert stale_tables() == {"reports.entries"}
+
+
+def test_a_model_may_change_its_day_and_become_a_view_and_a_table_again(backend):
+    land("a", "2024-01-31,x,1", "2024-02-01,y,2")
+    for sql, header in [
+        ("select day, day + 30 as due, v from validated.a", {"day": "day"}),
+        ("select day - 30 as day, day as due, v from validated.a", {"day": "due"}),
+        ("select day, k, v from validated.a", {"view": True}),
+        ("select day, k, v from validated.a", {"day": "day"}),
+        ("select k, v from validated.a", {"strategy": "table"}),
+        ("select v from validated.a", {"strategy": "table"}),
+    ]:
+        model("m", sql, **header)
+        build()
+        assert query("from reports.m order by v") == query(f"{sql} order by v")
+
+
+def test_a_view_that_fails_on_new_rows_holds_up_no_other_models_file(home):
+    model("numbers", "select k::integer as n from validated.a", view=True)
+    model("total", "select sum(v) as v from validated.a")
+    land("a", "2024-01-01,1,1")
+    cityflow("run")
+    land("a", "2024-01-02,x,2", file="2.csv")
+    assert "reports.numbers cannot be" in cityflow("run", exit_code=1)
+    assert [(home / f"published/{name}.csv").read_text() for name in ("total", "numbers")] == ["v\n3\n", "n\n1\n"]
 
 
 def test_own_rules_judge_the_trips_that_the_shipped_ones_keep():

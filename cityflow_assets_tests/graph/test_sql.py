@@ -100,11 +100,12 @@ def test_how_far_a_daily_model_looks_back(sql, lookback):
         ("select day from validated.a order by v limit 3", "LIMIT"),
         ("select day from validated.a using sample 3", "sample"),
         ("select distinct on (k) day, k from validated.a", "DISTINCT ON"),
+        ("select distinct on (day) day as d, 1 as day from validated.a", "DISTINCT ON"),
         ("select day, sum(v) as v from validated.a group by rollup (day)", "ROLLUP"),
     ],
 )  # fmt: skip
 def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, reason):
-    model("m", sql, day="day", lookback=7)
+    model("m", sql, day="d" if " as d," in sql else "day", lookback=7)
     assert reason in mistakes() and "m.sql, line" in mistakes()
     model("m", sql)
     assert not step().daily
@@ -125,6 +126,46 @@ def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, rea
 def test_a_model_whose_day_is_not_that_of_its_input_is_built_whole(sql):
     model("m", sql, day="day")
     assert not step().daily
+
+
+@pytest.mark.parametrize("strategy", ["append", "merge", "delete+insert"])
+def test_every_strategy_is_held_to_the_same_days(strategy):
+    header = {"day": "day", "strategy": strategy, "key": ["day"], "incremental_key": "day"}
+    model("m", WINDOW.format("range interval 6 days preceding"), **header)
+    assert "Set `lookback` to 6" in mistakes()
+    model("m", "select date_trunc('month', day)::date as day, sum(v) as v from validated.a group by 1", **header)
+    assert "is not the day of the rows" in mistakes() if strategy == "append" else not step().daily
+
+
+@pytest.mark.parametrize(
+    ("sql", "header"),
+    [
+        ("select day, day - $first_day as n from validated.a", {}),
+        ("select day from validated.a where day > $first_day", {}),
+        ("select day, k from validated.a where day between $first_day and $last_day", {"key": ["k"]}),
+        ("select day, lag(v) over (order by day) as v from validated.a where day >= $first_day", {"lookback": 1}),
+    ],
+)
+def test_the_days_being_built_may_only_bound_the_day(sql, header):
+    model("m", sql, day="day", **header)
+    assert "which days are built together" in mistakes()
+    model("m", "select day from validated.a where v > 0 and day between $first_day and $last_day", day="day")
+    assert step().daily
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"totals": ["k"]},
+        {"ranking": ["v", "k"]},
+        {"reconciles": {"k": "row_count"}},
+        {"columns": [{"name": "k", "non_negative": True}]},
+        {"columns": [{"name": "v", "accepted_values": ["a"]}]},
+    ],
+)
+def test_a_sum_or_check_that_does_not_suit_its_column_is_a_mistake(header):
+    file = model("m", "select k, v from validated.a", **header)
+    assert mistakes().startswith(str(file)) and "reports.m" in mistakes()
 
 
 def test_columns_are_inferred_with_their_origins_and_descriptions():

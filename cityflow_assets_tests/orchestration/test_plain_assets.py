@@ -1,6 +1,7 @@
 """An ordinary `@dg.asset`, which declares no table."""
 
 from datetime import date
+from decimal import Decimal
 
 import dagster as dg
 import pandas as pd
@@ -66,8 +67,11 @@ def test_later_days_may_bring_new_columns_and_wider_types():
     [
         (sales(d1=9, d2=9), "outside the partitions"),
         (sales(d1=9).assign(day=None), "outside the partitions"),
-        (sales(d1=9).assign(day="soon"), "soon"),
+        (sales(d1=9).assign(day="soon"), "day is stored as DATE"),
         (sales(d1=9)[:0], "would be replaced by none"),
+        (pd.DataFrame([]), "would be replaced by none"),
+        (sales(d1="N/A"), "units is stored as BIGINT, and now comes as VARCHAR"),
+        (sales(d1=1).assign(day=pd.Timestamp("2024-01-01 12:00Z")), "now comes as TIMESTAMP WITH TIME ZONE"),
         ([1], "not list"),
     ],
 )
@@ -75,6 +79,52 @@ def test_a_write_that_fails_leaves_the_old_rows(rows, cause):
     write(sales(d1=1, d2=2), "2024-01-01", "2024-01-02", **BY_DAY)
     assert cause in failure(write(rows, "2024-01-01", **BY_DAY))
     assert stored() == [(1, 1), (2, 2)]
+
+
+def test_a_range_may_not_empty_one_of_its_days():
+    write(sales(d1=1, d2=2), "2024-01-01", "2024-01-02", **BY_DAY)
+    assert "in 2024-01-02 would be replaced" in failure(write(sales(d1=9), "2024-01-01", "2024-01-03", **BY_DAY))
+    assert stored() == [(1, 1), (2, 2)]
+
+
+def test_days_without_records_and_another_letter_case_lose_nothing():
+    for day, rows in enumerate([pd.DataFrame([]), sales(d2=2), pd.DataFrame([]), sales(d4=4)], 1):
+        assert write(rows, f"2024-01-0{day}", key=("Shop" if day < 3 else "SHOP", "Sales"), **BY_DAY).success
+    assert stored() == [(2, 2), (4, 4)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        (1.0, 2**53 + 1, "BIGINT"),
+        (Decimal("1.50"), float("nan"), "DECIMAL(3,2)"),
+        (Decimal("1.5"), 20, "DECIMAL(20,1)"),
+    ],
+)
+def test_a_later_days_type_changes_no_value(first, second, kind):
+    write(sales(d1=first), "2024-01-01", **BY_DAY)
+    assert write(sales(d2=second), "2024-01-02", **BY_DAY).success
+    expected = [(first, kind), (None if pd.isna(second) else second, kind)]
+    assert query("select units, typeof(units) from shop.sales order by day") == expected
+
+
+def test_every_value_counts_for_a_type_and_a_named_index_is_a_column():
+    amounts = [Decimal("19.99") if index == 7 else Decimal("12.5") for index in range(3000)]
+    write(pd.DataFrame({"shop": range(3000), "amount": amounts}).set_index("shop"))
+    assert query("select amount from shop.sales where shop = 7") == [(Decimal("19.99"),)]
+
+
+def test_an_input_by_month_has_every_month_of_the_range():
+    @dg.asset(key="counts", ins={"rows": dg.AssetIn(["reports", "company_monthly"])}, partitions_def=DAILY,
+              backfill_policy=dg.BackfillPolicy.single_run())  # fmt: skip
+    def counts(rows) -> None:
+        assert rows.month.nunique() == 2
+
+    for month in ("2024-01", "2024-02"):
+        land_trips(daily_trips(month), month)
+    cityflow("run", "trips")
+    definitions = dg.Definitions.merge(cityflow_defs(), dg.Definitions([counts]))
+    assert materialize("counts", "2024-01-02", "2024-02-03", definitions=definitions).success
 
 
 def test_stored_rows_give_way_to_nothing_when_allowed():
@@ -86,7 +136,7 @@ def test_stored_rows_give_way_to_nothing_when_allowed():
 def test_mistakes_in_the_declaration_are_named():
     cityflow_defs()
     assert "partition_expr" in failure(write(sales(d1=1), "2024-01-01", partitions_def=DAILY))
-    for key in [("mine", "raw", "trips"), ("meta", "loads")]:
+    for key in [("mine", "RAW", "trips"), ("meta", "loads"), ("raw", "stray_trips"), ("validated", "store_sales")]:
         assert "CityFlow's own" in failure(write(sales(d1=1), key=key))
 
 
