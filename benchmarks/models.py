@@ -13,7 +13,7 @@ import duckdb
 from benchmarks import harness
 from benchmarks.peers.contenders import CONTENDERS
 
-CHAINS, DEPTH, ROWS, REPEATS = 10, 10, 1_000, 5
+CHAINS, DEPTH, ROWS, REPEATS = 10, 10, 1_000, 3
 LEAF = f"m_0_{DEPTH - 1}"
 DBT_PROJECT = "name: small\nprofile: small\nmodels: {small: {+materialized: table}}\n"
 DBT_PROFILE = "small: {target: only, outputs: {only: {type: duckdb, path: warehouse.duckdb, threads: 4}}}\n"

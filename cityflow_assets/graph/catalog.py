@@ -29,7 +29,7 @@ class Catalog:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {}
         self.writers: dict[Table, Step] = {}
-        self._created: set[Table] = set()
+        self._created: set[tuple[str, Table]] = set()
 
     def add(self, step: Step) -> None:
         self.tables |= {table.name: table for table in step.tables}
@@ -58,11 +58,12 @@ class Catalog:
 
     def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
         """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""
-        for table in {*self.read_by(sql, own).values()} - self._created:
-            self._db.execute(f"create schema if not exists {table.schema}")
-            self._db.execute(f"create or replace view {table.sql_name} as {no_rows(table)}")
-            self._db.execute(f"create or replace view {quoted(table.alias)} as from {table.sql_name}")
-            self._created.add(table)
+        for name, table in self.read_by(sql, own).items():
+            if (name, table) not in self._created:
+                if table.schema not in {each.schema for _, each in self._created}:
+                    self._db.execute(f"create schema {table.schema}")
+                self._db.execute(f"create or replace view {'.'.join(map(quoted, name.split('.')))} as {no_rows(table)}")
+                self._created.add((name, table))
         if audited := values.pop(AUDITED, None):
             self._db.execute(f"create or replace view {AUDITED} as {no_rows(audited)}")
         try:

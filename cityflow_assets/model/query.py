@@ -34,7 +34,7 @@ class Query:
     @classmethod
     def from_file(cls, module_file: str, name: str, /, **bindings: Any) -> Query:
         """The query in `sql/<name>.sql`, next to a module."""
-        return cls((Path(module_file).parent / "sql" / f"{name}.sql").read_text("utf-8"), **bindings)
+        return cls(_shipped_sql(module_file, name), **bindings)
 
     def given(self, /, **defaults: Any) -> Query:
         """This query, with further bindings for the names that it has not bound itself."""
@@ -123,6 +123,11 @@ def quoted(identifier: str) -> str:
 def records(result: Connection) -> list[Mapping[str, Any]]:
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+@cache
+def _shipped_sql(module_file: str, name: str) -> str:
+    return (Path(module_file).parent / "sql" / f"{name}.sql").read_text("utf-8")
 
 
 def _without_last_semicolon(sql: str) -> str:

@@ -17,8 +17,11 @@ def write_rows(build: Build, table: Table, select: Select) -> int | None:
     if table.strategy == "time_interval":
         Query(batch.covers(table), **batch.values).run(db, inside=f"delete from {name} where {{}}")
         return incoming.insert(db, name)
+    if table.strategy == "create+replace" and table.inferred:
+        create_table(db, table, replace=True)
+        return incoming.insert(db, name)
 
-    # The SELECT may read the very table that it replaces, so it runs before anything is deleted.
+    # Unless its columns are inferred, the SELECT may read the very table that it replaces, so it runs first.
     incoming.run(db, inside="create or replace temp table staged_rows as ({})")
     if table.day and batch.days:
         outside = Query(f"select count(*) from staged_rows where ({batch.covers(table)}) is not true", **batch.values)

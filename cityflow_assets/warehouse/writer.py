@@ -318,10 +318,10 @@ class Writer:
 
 
 def _chains(steps: Sequence[Step]) -> list[list[Step]]:
-    """The steps that a month can go through by itself. Any other step waits until all months are that far."""
+    """The steps that a month can go through by itself, and the unpartitioned ones between them."""
     chains: list[list[Step]] = []
     for step in steps:
-        if chains and step.daily and chains[-1][0].daily and not step.reads_other_days:
+        if chains and step.daily == chains[-1][0].daily and not step.reads_other_days:
             chains[-1].append(step)
         else:
             chains.append([step])

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import requests
 
+from cityflow_assets.automation.memory import remembered
 from cityflow_assets.days import month_days
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
@@ -49,6 +50,11 @@ def published_trips(home):
         return db.sql("select sum(trip_count) from zone_daily").fetchall()[0][0]
 
 
+def has_learnt_of_a_failure():
+    with remembered(load_settings(), "trips") as memory:
+        return memory.failed
+
+
 def process_of_started_run(instance):
     for run in instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])):
         return psutil.Process(instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[0].dagster_event.pid)
@@ -64,6 +70,8 @@ def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, monk
         wait_for(lambda: published_trips(home) == 4 + 62, 240)
         (mail,) = wait_for(lambda: inbox.about("raw/trips failed for 2024-02-01 to 2024-02-29"))
         assert "yellow_tripdata_2024-02.parquet" in mail
+        # A file that changes before the sensor has seen its run end counts as a first mishap, and the kill as a second.
+        wait_for(has_learnt_of_a_failure)
 
         land_trips(daily_trips("2024-02"), "2024-02")
         wait_for(lambda: not instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])))

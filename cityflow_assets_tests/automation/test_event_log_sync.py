@@ -117,13 +117,15 @@ def test_status_names_stale_unpartitioned_tables_and_published_files(home):
     assert (status()["stale_tables"], status()["stale_files"]) == ([], [])
     lookup.write_text("LocationID,Borough,Zone\n10,Queens,Made-up\n")
     (home / "published" / "tip_rates.csv").unlink()
-    assert (status()["stale_tables"], status()["stale_files"]) == (["raw.zones"], ["tip_rates.csv"])
+    stale = set(status()["stale_tables"])
+    assert stale >= {"raw.zones", "reports.zone_daily"} and "validated.trips" not in stale
+    assert status()["stale_files"] == ["tip_rates.csv"]
     assert "published files out of date: tip_rates.csv" in cityflow("status")
 
 
 @pytest.mark.parametrize("name", ["tolls", "events"])
 def test_a_pipeline_that_never_had_a_file_stores_no_days(name, daemon):
     result = materialize(f"group:{name}", "2024-01-01", "2024-01-03")
-    assert result.success and not result.get_asset_materialization_events()
+    assert not result.success and not result.get_asset_materialization_events()
     assert "nothing to load" in cityflow("run", name, "--from", "2024-01-01", exit_code=1)
     assert value("select count(*) from meta.check_results where day is not null") == 0

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from cityflow_assets.file_sources.spec import read_spec
+from cityflow_assets.file_sources.spec import read_source
 from cityflow_assets_tests.support import cityflow, query
 
 
@@ -17,7 +17,7 @@ def new(tmp_path):
 
 
 def spec(home):
-    return read_spec(home / "pipelines" / "sales" / "defs.yaml")
+    return read_source(home / "pipelines" / "sales" / "defs.yaml")[0]
 
 
 def test_the_source_loads_its_file_and_a_later_one_with_more_digits(new, tmp_path):

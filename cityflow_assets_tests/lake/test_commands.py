@@ -96,7 +96,7 @@ def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landin
         online.setenv("CITYFLOW_OFFLINE", "0")
         cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-02")
     shutil.rmtree(home)
-    assert "built 1 of 3 days" in cityflow("run", "trips")
+    assert "built 1 of 3 days" in cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
     assert value("select count(*) from validated.trips") == 6
     missing = cityflow("run", "trips", "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
     assert f"s3://{s3_lake.bucket}/lake/landing/trips" in missing
