@@ -20,10 +20,14 @@ SLOW = (
     "test_start_up.py",
     "warehouse/test_duckdb_file.py",
     # Many runs in each test.
+    "automation/test_event_log_sync.py",
     "automation/test_graph.py",
     "automation/test_landing.py",
     "automation/test_schedules.py",
+    "defs/test_retail.py::test_two_runs_at_once",
+    "deliveries/test_keys_across_days.py",
     "lake/",
+    "orchestration/test_absent_files.py",
     "test_incremental.py",
     # Real files.
     "sources/test_reader_real_files.py",

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Unreachable
 from cityflow_assets.sources import download as downloads
 from cityflow_assets.sources.download import download, exists, has_changed
 from cityflow_assets_tests.servers import serve
@@ -78,9 +78,9 @@ def test_a_passing_fault_is_retried(server, url, target, monkeypatch, fault):
         (404, NotPublished, "404 .* may not be published yet", 2),
         (401, CityFlowError, "answered 401", 1),
         (206, CityFlowError, "answered 206", 1),
-        (503, Transient, "after 5 attempts: the server answered 503", 5),
-        ("drop", Transient, "the connection failed", 5),
-        ("cut", Transient, "cut short", 5),
+        (503, Unreachable, "after 5 attempts: the server answered 503", 5),
+        ("drop", Unreachable, "the connection failed", 5),
+        ("cut", Unreachable, "cut short", 5),
         (b"<html>Sign in</html>", BadData, "discarded: month.parquet is not a Parquet file", 1),
     ],
 )
@@ -106,7 +106,7 @@ def assert_no_secret(error):
 def test_a_port_that_nobody_listens_on_is_transient(target, monkeypatch):
     monkeypatch.setattr(downloads, "FIRST_BACKOFF_SECONDS", 0)
     monkeypatch.setattr(downloads, "CONNECT_TIMEOUT_SECONDS", 0.2)
-    with socket.socket() as deaf, pytest.raises(Transient, match="after 5 attempts") as raised:
+    with socket.socket() as deaf, pytest.raises(Unreachable, match="after 5 attempts") as raised:
         deaf.bind(("127.0.0.1", 0))
         fetch(f"http://127.0.0.1:{deaf.getsockname()[1]}/month.parquet?token=hunter2", target)
     assert_no_secret(raised.value)
@@ -156,7 +156,7 @@ def test_exists_tells_unpublished_from_unreachable(server, url):
     assert exists(url)
     assert not exists(f"{server.url}/later.parquet")
     server.script(*[503] * 5)
-    with pytest.raises(Transient, match="503"):
+    with pytest.raises(Unreachable, match="503"):
         exists(url)
     assert {method for method, _ in server.requests} == {"HEAD"}
 
