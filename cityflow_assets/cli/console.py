@@ -9,13 +9,15 @@ from typing import Any
 import click
 
 from cityflow_assets.log import log
+from cityflow_assets.progress import clear_bars, has_bar
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
+            clear_bars()
             click.secho(f"Warning: {printable(record.getMessage())}", err=True, fg="yellow")
-        else:
+        elif not has_bar():
             click.secho(printable(record.getMessage()), err=True, dim=True)
 
 

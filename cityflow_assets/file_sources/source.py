@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import pairwise, starmap
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -36,6 +37,8 @@ from cityflow_assets.warehouse.store import Store
 READER_VERSION = "4"
 """Raise it when the same file would give other rows."""
 NO_ROWS = "no rows"
+LONGEST_PAUSE = timedelta(days=62)
+"""The days of a longer one are not stored as empty days, or one mistyped year would bring thousands."""
 
 
 class LandedRows(Source):
@@ -145,7 +148,8 @@ class LandedRows(Source):
         if not days:
             # Files that hold just a header stand for a day without rows.
             days = {each.day_of_file for each in holdings.filed.values()}
-        return day_range(min(days), max(days)) if days else ()
+        pauses = ((before, after) for before, after in pairwise(sorted(days)) if after - before <= LONGEST_PAUSE)
+        return days.union(*starmap(day_range, pauses))
 
     def has_nothing(self, request: Request) -> bool:
         journal = Journal(self.landing(request.settings))

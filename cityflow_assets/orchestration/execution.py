@@ -1,5 +1,6 @@
 """A pipeline's op: has the IO manager write the selected assets, and tells Dagster as each month commits."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from cityflow_assets.orchestration.driver import FAILURES, Failure, encode_failu
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key, materializations
 from cityflow_assets.orchestration.verdicts import LACKS_INPUT, Causes, Verdicts, check_specs
+from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.planner import Planner
@@ -23,6 +25,7 @@ from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step, Un
 from cityflow_assets.warehouse.writer import Outcome, Writer
 
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")
+BAR_FORMAT = "{l_bar}{bar}| {remaining} left{postfix}"
 
 
 def execute(context: dg.AssetExecutionContext, pipeline: Pipeline) -> Iterator[Any]:
@@ -124,7 +127,7 @@ class _Execution:
 
     def _write(self, writer: Writer) -> Iterator[dg.DagsterEvent]:
         months_left = Counter({step: len(by_month(self.days)) if step.daily else 1 for step in self.built})
-        for outcome in writer.write(self.built, self.days):
+        for outcome in self._with_progress(writer.write(self.built, self.days)):
             step = outcome.step
             months_left[step] -= 1
             self.findings += outcome.findings
@@ -145,6 +148,19 @@ class _Execution:
             for finding in outcome.findings:
                 if finding.failed and not finding.blocks:
                     log.warning("%s", finding.describe())
+
+    def _with_progress(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+        """The rows per second are those of the first daily table, which the others are made from."""
+        first = next((step for step in self.built if step.daily), None)
+        total = sum(len(self.days) if step.daily else 1 for step in self.built)
+        rows, start = 0, time.monotonic()
+        with progress_bar(self.pipeline.name, total=total, bar_format=BAR_FORMAT, smoothing=0) as bar:
+            for outcome in outcomes:
+                if outcome.step is first or not first:
+                    rows += sum(outcome.ledger.row_count(outcome.step.main, day) for day in outcome.stored)
+                bar.set_postfix_str(f"{rows / (time.monotonic() - start):,.0f} rows/s", refresh=False)
+                bar.update(len(outcome.days) or 1)
+                yield outcome
 
     def _awaited_outputs(self, planner: Planner) -> Iterator[Any]:
         """Another op starts only on an Output, for which Dagster gives all days one data version. So theirs follow."""

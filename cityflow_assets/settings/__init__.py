@@ -16,6 +16,7 @@ from cityflow_assets.settings.pipelines import Files, PipelineSections
 from cityflow_assets.settings.section import comma_separated
 
 TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
+LEAST_MEMORY = 100_000_000
 
 
 class Settings(BaseSettings, PipelineSections):
@@ -35,8 +36,9 @@ class Settings(BaseSettings, PipelineSections):
     """Mark everything published from this folder as generated data. The demo sets it."""
     owner: str | None = Field(None, pattern=r"^(team:\w+|[^@\s]+@[^@\s]+\.[^@\s]+)$")
     """Owner of the assets in Dagster: a mail address or `team:name`."""
-    memory_limit: ByteSize = Field(ByteSize(500_000_000), ge=100_000_000)
-    """Memory that DuckDB may use before it spills to disk, in bytes or as `2GB`."""
+    memory_limit: ByteSize | None = Field(None, ge=LEAST_MEMORY)
+    """Memory that DuckDB may use before it spills to disk, in bytes or as `2GB`. Unset: 250 MB per thread, from
+    500 MB up to half the machine's."""
     threads: int | None = Field(None, ge=1)
     """DuckDB's threads. Unset: one per core, and one per 125 MB of `memory_limit` at most."""
     lock_timeout_seconds: float = Field(600, ge=0)

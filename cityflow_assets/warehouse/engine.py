@@ -1,6 +1,5 @@
 """The one place that connects to DuckDB, so that every connection has the same limits and time zone."""
 
-import os
 import re
 import sys
 import tempfile
@@ -12,21 +11,21 @@ from uuid import uuid4
 import duckdb
 
 from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.warehouse.budget import USUAL_MEMORY, budget_of
 
-MEMORY_PER_THREAD = 125_000_000
 BLOCK_BYTES = 2**18
 MOST_TEXT_COLUMNS_WITH_A_POOL = 6
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
     """Connect to the file at `path`, or to a new database in memory."""
-    affordable_threads = max(1, settings.memory_limit // MEMORY_PER_THREAD)
+    budget = budget_of(settings)
     db = duckdb.connect(
         path or ":memory:",
         read_only,
         {
-            "threads": settings.threads or min(os.cpu_count() or 1, affordable_threads),
-            "memory_limit": f"{int(settings.memory_limit)}B",
+            "threads": budget.threads,
+            "memory_limit": f"{budget.memory}B",
             # These three and `pool_blocks` make a large load reuse its memory, which is faster than allocating anew.
             "write_buffer_row_group_count": 1,
             "disable_parquet_prefetching": True,
@@ -52,7 +51,7 @@ def pool_blocks(db: duckdb.DuckDBPyConnection, settings: Settings, column_types:
     Text is allocated outside the pool. With many text columns, a pool would break the limit by hundreds of megabytes.
     """
     if column_types.count("VARCHAR") <= MOST_TEXT_COLUMNS_WITH_A_POOL:
-        db.execute("set block_allocator_memory = ?", [f"{settings.memory_limit * 4 // 5}B"])
+        db.execute("set block_allocator_memory = ?", [f"{budget_of(settings).memory * 4 // 5}B"])
 
 
 def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
@@ -71,7 +70,7 @@ def scratch() -> duckdb.DuckDBPyConnection:
 def _in_memory() -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"cityflow-{uuid4().hex}")
     # The setting can raise this limit but not lower it: a lower one would only refuse files that can be read.
-    memory_limit = max(load_settings().memory_limit, Settings.model_fields["memory_limit"].default)
+    memory_limit = max(budget_of(load_settings()).memory, USUAL_MEMORY)
     return connect(Settings.model_construct(memory_limit=memory_limit)).execute("set temp_directory = ?", [str(spill)])
 
 

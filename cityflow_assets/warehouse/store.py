@@ -13,6 +13,7 @@ from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import Step
@@ -28,11 +29,12 @@ class Conflict(Transient):
 class Store(ABC):
     """Every connection shows the tables under their declared names."""
 
-    months_at_once = 2
-    """One month alone leaves cores idle: while it commits, and at the end of a file with few row groups."""
-
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+
+    @property
+    def months_at_once(self) -> int:
+        return budget_of(self.settings).months_at_once
 
     @abstractmethod
     def exists(self) -> bool:

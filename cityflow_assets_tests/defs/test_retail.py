@@ -335,3 +335,13 @@ def test_real_files(real_data, monkeypatch, name, columns, expected, days):
     cityflow("run", "retail", real_data / "retail" / name)
     assert totals() == {store: Decimal(amount) for store, amount in expected.items()}
     assert len(by_day()) == days
+
+
+def test_a_far_off_date_brings_no_days_between_and_its_correction_moves_it(tmp_path):
+    file = tmp_path / "orders.csv"
+    lines = "date,order_id,store,amount\n{},1,north,1\n2024-03-01,2,north,2\n2024-03-03,3,north,4\n"
+    file.write_text(lines.format("2009-03-01"))
+    assert "built 4 of 4 days" in cityflow("run", "retail", file)
+    file.write_text(lines.format("2024-03-01"))
+    cityflow("run", "retail", file, "--as", "correction")
+    assert query("select year(order_date), sum(amount) from reports.store_daily group by 1") == [(2024, 7)]

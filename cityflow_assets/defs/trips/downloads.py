@@ -2,9 +2,11 @@
 
 import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from functools import cache, partial
+from math import inf
 from pathlib import Path
 
 import duckdb
@@ -18,6 +20,7 @@ from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.errors import BadData, CityFlowError, NotPublished
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Query, parquet_rows
+from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Handover, Receipt
@@ -42,7 +45,8 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
     with locked(settings.home, f"download of {name}"):
         if _last_download(new_intake(store, handover), name) != known:
             return Receipt()
-        version = download(url_of(settings, name), target, partial(_verify, name), _Progress(name), patient=patient)
+        with _progress(name) as progress:
+            version = download(url_of(settings, name), target, partial(_verify, name), progress, patient=patient)
 
         def review() -> TripIntake:
             intake = new_intake(store, handover)
@@ -81,14 +85,21 @@ def _last_download(intake: TripIntake, name: str) -> Delivery | None:
     return max(downloads, key=lambda each: each.number, default=None)
 
 
-class _Progress:
-    def __init__(self, name: str) -> None:
-        self._name, self._logged_at = name, -float("inf")
+@contextmanager
+def _progress(name: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on a terminal, and lines in the run's log."""
+    logged_at = -inf
 
-    def __call__(self, done: int, total: int | None) -> None:
-        if time.monotonic() - self._logged_at >= PROGRESS_SECONDS:
-            self._logged_at = time.monotonic()
-            log.info("Downloading %s: %.1f%s MB", self._name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
+    def report(done: int, total: int | None) -> None:
+        nonlocal logged_at
+        bar.total = total
+        bar.update(done - bar.n)
+        if time.monotonic() - logged_at >= PROGRESS_SECONDS:
+            logged_at = time.monotonic()
+            log.info("Downloading %s: %.1f%s MB", name, done / 1e6, f" of {total / 1e6:.1f}" if total else "")
+
+    with progress_bar(name, unit="B", unit_scale=True) as bar:
+        yield report
 
 
 def _verify(name: str, path: Path) -> None:
