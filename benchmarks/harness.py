@@ -40,6 +40,7 @@ Command = Sequence[str | Path]
 class Measurement:
     seconds: float
     peak_bytes: int
+    disk_bytes: int = 0
 
 
 def measure(commands: Iterable[Command], folder: Path, env: Mapping[str, str]) -> Measurement:
@@ -78,8 +79,10 @@ def _measure_one(command: Command, folder: Path, env: Mapping[str, str]) -> Meas
 
 
 def typical(runs: Sequence[Measurement]) -> Measurement:
-    """The median time and the highest memory."""
-    return Measurement(median(run.seconds for run in runs), max(run.peak_bytes for run in runs))
+    """The median time and the most memory and disk."""
+    return Measurement(
+        median(run.seconds for run in runs), max(run.peak_bytes for run in runs), max(run.disk_bytes for run in runs)
+    )
 
 
 def synthetic_months(months: Iterable[date], rows: int, taxi_type: str = "yellow") -> list[Path]:

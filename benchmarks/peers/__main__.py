@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def race(size: str, rows: int, repeat: int, names: list[str]) -> tuple[int, dict
     for name in names * repeat:
         with harness.fresh_home(files) as home:
             run = CONTENDERS[name].run(home, days)
+            run = replace(run, disk_bytes=sum(file.stat().st_size for file in home.glob("warehouse.duckdb*")))
             with duckdb.connect(home / "warehouse.duckdb", read_only=True) as warehouse:
                 [(stored,)] = warehouse.sql("select count(*) from raw.trips").fetchall()
         if stored != expected:
@@ -74,11 +76,13 @@ def count_pickups(file: Path, days: Days) -> int:
 
 def table(results: dict[str, dict[str, Measurement]], names: list[str]) -> str:
     header = ["", *(f"one {size}" for size in results), *(f"peak memory, {size}" for size in results)]
+    header += [f"warehouse, {size}" for size in results]
     rows = [
         [
             CONTENDERS[name].title,
             *(f"{r[name].seconds:.1f} s ({r[name].seconds / r[names[0]].seconds:.2f})" for r in results.values()),
             *(harness.gigabytes(r[name].peak_bytes) for r in results.values()),
+            *(harness.gigabytes(r[name].disk_bytes) for r in results.values()),
         ]
         for name in names
     ]

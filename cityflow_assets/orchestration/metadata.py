@@ -53,12 +53,18 @@ def declared(table: Table) -> dict[str, Any]:
         dg.TableColumn(
             column.name,
             column.type.split("(")[0] if column.type.startswith("ENUM") else column.type,
-            column.description,
+            f"{column.description} {_origins(table, column.name)}".strip(),
             dg.TableColumnConstraints(nullable=column.name not in table.key),
         )
         for column in table.columns
     ]
     return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+
+
+def _origins(table: Table, column: str) -> str:
+    """In words, since only Dagster+ draws the lineage of columns."""
+    names = sorted(f"`{each.name}.{name}`" for each, name in table.origins.get(column, ()))
+    return f"From {', '.join(names)}." if names else ""
 
 
 def data_version(ledger: Ledger, table: Table, day: date | None) -> str:

@@ -56,6 +56,7 @@ def test_a_model_is_an_asset_with_checks_and_column_lineage():
     (made,) = result.asset_materializations_for_node("models_assets")
     lineage = made.metadata["dagster/column_lineage"].value.deps_by_column
     assert lineage["total"] == [dg.TableColumnDep(dg.AssetKey(["validated", "a"]), "v")]
+    assert node.metadata["dagster/column_schema"].columns[1].description == "From `validated.a.v`."
 
 
 def test_a_run_builds_the_stale_inputs_that_its_dependents_need_and_nothing_else(backend):
