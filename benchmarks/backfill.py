@@ -6,7 +6,6 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.growth import YEAR, cold
@@ -59,8 +58,7 @@ def main() -> None:
         "`cityflow run`": lambda: cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds,
         **{label: partial(from_the_ui, year, target) for label, target in TARGETS.items()},
     }
-    turns = [[way() for way in ways.values()] for _ in range(3)]
-    times = [median(each) for each in zip(*turns, strict=True)]
+    times = [way() for way in ways.values()]
     rows = [(label, f"{seconds:.1f} s ({seconds / times[0]:.2f})") for label, seconds in zip(ways, times, strict=True)]
     print(markdown_table(("a synthetic yellow year", "time"), rows), hardware(), sep="\n")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from queue import SimpleQueue
-from threading import Event, Thread, current_thread
+from threading import Event, Semaphore, Thread, current_thread
 from typing import Any, TypeVar
 
 import duckdb
@@ -20,12 +20,17 @@ T = TypeVar("T")
 class Workers:
     def __init__(self) -> None:
         self._stopped = Event()
+        self._turns = Semaphore()
         self._threads: list[Thread] = []
         self._transactions: dict[Thread, Connection | None] = {}
         """None while it commits."""
 
-    def run(self, tasks: Sequence[Callable[[], Iterator[T]]], at_once: int) -> Iterator[T]:
-        """Yields what the tasks yield, as they do. The caller only waits, so that a signal reaches it at once."""
+    def run(self, tasks: Sequence[Callable[[], Iterator[T]]], at_once: int, ahead: int = 0) -> Iterator[T]:
+        """Yields what the tasks yield, as they do. The caller only waits, so that a signal reaches it at once.
+
+        `at_once` tasks can be in a transaction, while `ahead` more download.
+        """
+        self._turns = Semaphore(at_once)
         waiting, results = iter(tasks), SimpleQueue[Any]()
 
         def work() -> None:
@@ -38,7 +43,7 @@ class Workers:
             except BaseException as error:
                 results.put(error)
 
-        self._threads = [Thread(target=work, daemon=True) for _ in tasks[:at_once]]
+        self._threads = [Thread(target=work, daemon=True) for _ in tasks[: at_once + ahead]]
         try:
             for thread in self._threads:
                 thread.start()
@@ -55,7 +60,7 @@ class Workers:
     def transaction(self, store: Store, days: Sequence[date]) -> Iterator[Connection]:
         self._require_running()
         try:
-            with store.transaction((), days) as db:
+            with self._turns, store.transaction((), days) as db:
                 self._transactions[current_thread()] = db
                 self._require_running()
                 yield db

@@ -8,6 +8,7 @@ from datetime import date
 from functools import cache, partial
 from math import inf
 from pathlib import Path
+from threading import Lock
 
 import duckdb
 
@@ -28,6 +29,9 @@ from cityflow_assets.warehouse.store import Store
 
 PROGRESS_SECONDS = 2
 
+_line = Lock()
+"""One download at a time, so that a month is loaded while the next comes, rather than all arriving at the end."""
+
 
 def new_intake(store: Store, handover: Handover) -> TripIntake:
     return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover)
@@ -45,7 +49,7 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
     with locked(settings.home, f"download of {name}"):
         if _last_download(new_intake(store, handover), name) != known:
             return Receipt()
-        with _progress(name) as progress:
+        with _line, _progress(name) as progress:
             version = download(url_of(settings, name), target, partial(_verify, name), progress, patient=patient)
 
         def review() -> TripIntake:
