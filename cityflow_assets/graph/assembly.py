@@ -235,7 +235,8 @@ class Assembly:
         if not (others or clock):
             return list(steps)
         version = validation.version + str(today()) * clock
-        wider = replace(validation, deps=(*validation.deps, *others), whole=frozenset(others), version=version)
+        deps = (*validation.deps, *others)
+        wider = replace(validation, deps=deps, whole=frozenset(others), version=version, reads_clock=clock)
         return [wider if step is validation else step for step in steps]
 
     def _in_order(self) -> list[Part]:

@@ -56,6 +56,15 @@ class Catalog:
             found += [table, *[step.main] * table.companion]
         return list(dict.fromkeys(found))
 
+    def follows_clock(self, tables: Iterable[Table]) -> Table | None:
+        """One that reads the clock, among these tables and all that they are built from."""
+        steps = list({self.writers[table]: None for table in tables})
+        for step in steps:
+            if step.reads_clock:
+                return step.main
+            steps += {self.writers[table] for table in step.deps}.difference(steps)
+        return None
+
     def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
         """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""
         for name, table in self.read_by(sql, own).items():

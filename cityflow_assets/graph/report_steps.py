@@ -57,7 +57,12 @@ class ReportSteps:
         appends = any(table.strategy == "append" for table in tables)
         whole -= {table for report, each in made.items() if appends or not report.sql for table in each.reads}
         versions = [select.version for select in selects.values() if isinstance(select, PythonIn)]
-        versions += [str(today()) for report in reports if report.sql and report.sql.uses_clock and not appends]
+        adds_up = appends or any(map(_reads_itself, reports))
+        if daily and adds_up and (changing := self.catalog.follows_clock(deps)):
+            message = f"{last.name} would count its days again each day, since {changing.name} is built by the clock."
+            raise Mistake(last.place("strategy"), f"{message} Choose another strategy, or leave the clock out.")
+        reads_clock = not adds_up and any(report.sql and report.sql.uses_clock for report in reports)
+        versions += [str(today())] * reads_clock
         versions += [last.spec.model_dump_json(exclude={"description", "ranking"})] * tables[-1].inferred
         feeds = [table for each in made.values() for table in each.feeds if table not in tables] or read[:1]
         return Step(
@@ -71,6 +76,7 @@ class ReportSteps:
             lookback=lookback,
             behind_views=frozenset(deps)
             - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
+            reads_clock=reads_clock,
             origin=last.origin,
         )
 
@@ -87,7 +93,7 @@ class ReportSteps:
             return _Made(table, [previous])
         named = self.catalog.read_by(sql, earlier)
         own: list[Table] = []
-        if report.name in map(full_name, sql.names):
+        if _reads_itself(report):
             # Only a report that lists its columns gets here, since no other can be bound to itself.
             own = [Table(report.name, "", tuple(map(column_of, spec.columns)))]
             named = self.catalog.read_by(sql, [*earlier, *own])
@@ -205,6 +211,10 @@ class ReportSteps:
             )
         except CityFlowError as error:
             raise Mistake(report.place("strategy"), str(error)) from None
+
+
+def _reads_itself(report: Report) -> bool:
+    return report.sql is not None and report.name in map(full_name, report.sql.names)
 
 
 def _select(report: Report, table: Table, sees_other_days: bool) -> "Select | None":

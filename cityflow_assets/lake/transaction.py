@@ -15,7 +15,7 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, has_columns, migrate
+from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, forget_loads, has_columns, migrate
 from cityflow_assets.warehouse.steps import Step
 
 
@@ -74,6 +74,9 @@ class Transaction:
     def declare(self, tables: Sequence[Table]) -> None:
         """A new column changes only the catalog. A new type, or a new way to split the files, rewrites the table."""
         stored = [table for table in dict.fromkeys(tables) if not table.view and table.name not in LEDGER]
+        for table in tables:
+            if (shape := self._shapes.get(table.name)) and bool(shape.view) != bool(table.view):
+                forget_loads(self.db, table)
         for table in stored:
             shape = self._shapes.get(table.name)
             rewrite = shape and ((shape.day, shape.part) != split_columns(table) or self._changes_type(shape, table))

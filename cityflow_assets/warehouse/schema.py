@@ -64,8 +64,9 @@ def migrate(
     stored, views = stored_columns(db), _stored_views(db)
     for table in dict.fromkeys(tables):
         name = table.name.lower()
-        if name in stored and bool(table.view) != (name in views) and _was_loaded(db, table):
+        if name in stored and bool(table.view) != (name in views) and (table.inferred or _was_built(db, table)):
             db.execute(f"drop {'table' if table.view else 'view'} {table.sql_name}")
+            forget_loads(db, table)
             del stored[name]
         if table.view:
             continue
@@ -103,9 +104,14 @@ def _stored_views(db: Connection) -> set[str]:
     return {name for (name,) in views.fetchall()}
 
 
-def _was_loaded(db: Connection, table: Table) -> bool:
+def _was_built(db: Connection, table: Table) -> bool:
     """Otherwise the user may have made it by hand."""
-    return bool(db.execute("select 1 from meta.loads where table_name = ? limit 1", [table.name]).fetchall())
+    return bool(db.execute("select 1 from meta.check_results where table_name = ? limit 1", [table.name]).fetchall())
+
+
+def forget_loads(db: Connection, table: Table) -> None:
+    """For a table that has become a view, or the other way round. It is stale until it is built."""
+    db.execute("delete from meta.loads where table_name = ?", [table.name])
 
 
 def holds_values(db: Connection, kind: str, column: str, own_type: str, rows: Query) -> bool:
@@ -127,8 +133,9 @@ def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
         )
         db.execute(f"create or replace table {table.sql_name} as select {', '.join(kept)} from {table.sql_name}")
     # No load would replace the rows that a whole build, or one by another column, has left on other days.
-    loaded = "select day from meta.loads where table_name = ?"
-    db.execute(f"delete from {table.sql_name} where ({quoted(str(table.day))} in ({loaded})) is not true", [table.name])
+    if not table.companion:  # Its days are recorded under another table's name.
+        is_loaded = f"{quoted(str(table.day))} in (select day from meta.loads where table_name = ?)"
+        db.execute(f"delete from {table.sql_name} where ({is_loaded}) is not true", [table.name])
 
 
 def _change_type(db: Connection, table: Table, column: Column, stored_type: str) -> None:

@@ -211,6 +211,8 @@ class Step:
     """How many earlier days of the other dependencies each day reads. It may be infinite."""
     behind_views: frozenset[Table] = frozenset()
     """The dependencies that it reads only through a view."""
+    reads_clock: bool = False
+    """Its version has the date in it, so all its days are stale each day."""
     origin: str = ""
     """A model's file. A model has no source to ask for a day, so it passes over the days that its feeds lack."""
 

@@ -217,6 +217,33 @@ def test_a_model_may_change_its_day_and_become_a_view_and_a_table_again(backend)
         assert query("from reports.m order by v") == query(f"{sql} order by v")
 
 
+def test_a_refused_view_leaves_the_table_stale_and_no_failure_behind(backend):
+    land("a", "2024-01-01,x,1")
+    for _ in range(2):
+        model("m", "select day, v from validated.a", day="day")
+        build()
+        assert value("select v from reports.m") == 1
+        assert json.loads(cityflow("status", "--json"))["models"]["failed_checks"] == []
+        model("m", "select day, -v as v from validated.a", view=True, columns=[{"name": "v", "non_negative": True}])
+        build(fails=True)
+
+
+def test_a_daily_helper_keeps_its_days():
+    helper = "{name: h, helper: true, day: day, sql: 'select day, v from validated.a'}"
+    source("a", f"  reports: [{helper}, {{name: r, day: day, sql: 'from reports.h'}}]\n")
+    for day in (1, 2):
+        land("a", f"2024-01-0{day},x,{day}", file=f"{day}.csv")
+        build()
+    assert value("select sum(v) from reports.h") == 3
+
+
+def test_no_days_are_appended_again_because_a_rule_reads_the_clock():
+    source("a", "  rules: {early: 'day > current_date'}\n")
+    model("kept", "select day, v from validated.a", day="day")
+    model("log", "from reports.kept", day="day", strategy="append")
+    assert "reports.log would count its days again each day, since validated.a" in mistakes()
+
+
 def test_a_view_that_fails_on_new_rows_holds_up_no_other_models_file(home):
     model("numbers", "select k::integer as n from validated.a", view=True)
     model("total", "select sum(v) as v from validated.a")

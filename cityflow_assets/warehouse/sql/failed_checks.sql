@@ -15,4 +15,9 @@ anti join in_scope as later
     and list_contains(later.parts, failures.part) is not false
     -- A download that fails does not mend an earlier failure.
     and (later.check_name != 'downloaded' or failures.check_name = 'downloaded')
+-- A model may have been built by day, and now be built whole, or the other way round.
+anti join in_scope as other_way
+    on other_way.table_name = failures.table_name
+    and (other_way.day is null) = (failures.day is not null)
+    and other_way.checked_at > failures.checked_at
 order by all
