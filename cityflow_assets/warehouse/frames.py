@@ -44,10 +44,12 @@ def write_frame(store: Store, name: str, frame: Any, partitions: Partitions, run
         return {key for (key,) in partitions.present.given(scoped=scoped).run(db).fetchall()}
 
     store.declare(())
+    if not (has_columns := len(getattr(frame, "columns", [None])) > 0):
+        with store.read() as db:
+            if name not in stored_columns(db):
+                return 0
     with store.transaction([table], ()) as db:
-        is_stored, has_columns = name in stored_columns(db), len(getattr(frame, "columns", [None])) > 0
-        if not (is_stored or has_columns):
-            return 0
+        is_stored = name in stored_columns(db)
         before = with_rows(db) if is_stored else set()
         if has_columns and not (is_stored and _count(db, stored) > _count(db, scoped)):
             create_table(db, replace(table, columns=_columns(db, incoming)), replace=True)
