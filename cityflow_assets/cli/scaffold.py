@@ -15,10 +15,10 @@ from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError, Mistake
 from cityflow_assets.file_sources.inference import InferredColumn, free_name, infer_columns, require_readable
 from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE
+from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE, table_names
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.model.query import Query, parquet_rows, quoted
-from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
 from cityflow_assets.sources.reader.shape import UNNAMED
 from cityflow_assets.sources.reader.stage import stage
@@ -43,7 +43,7 @@ def write_source(
 ) -> list[str]:
     """Returns what to tell the user."""
     target = settings.home / "pipelines" / name / "defs.yaml"
-    _require_free(name, target)
+    _require_free(settings, name, target)
     layout = OpenLayout(**reading)
     attributes = {"name": name, **reading}
     with TemporaryDirectory(prefix="cityflow-") as folder:
@@ -70,20 +70,16 @@ def write_source(
     return [f"Wrote {target} with {len(columns)} column{'s' * (len(columns) > 1)}.", *notes]
 
 
-def _require_free(name: str, target: Path) -> None:
+def _require_free(settings: Settings, name: str, target: Path) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise CityFlowError(f"{name!r} must be a name in snake_case, such as meter_readings.")
     if target.exists():
         raise CityFlowError(f"{target} exists already; edit it, or choose another name.")
     taken = {"models", "lookups", *Settings.model_fields}
-    graph = load_graph(load_settings())
+    graph = load_graph(settings)
     taken |= {*graph.pipelines, *(each.pipeline for each in graph.broken)}
-    if name in taken or graph.tables.keys() & _table_names(name):
+    if name in taken or graph.tables.keys() & table_names(SourceSpec.model_construct(name=name)):
         raise CityFlowError(f"The name {name} is already taken; choose another.")
-
-
-def _table_names(name: str) -> set[str]:
-    return {f"raw.{name}", f"validated.{name}", f"validated.rejected_{name}"}
 
 
 def _tried_columns(

@@ -119,9 +119,7 @@ def _set_aside(
     db: Connection, pipeline: Pipeline, days: Collection[date], parts: Sequence[str] | None
 ) -> Iterator[str]:
     for table in pipeline.intake.tables:
-        if table.companion and (
-            count := _rows(table, days, parts).run(db, inside="select count(*) from ({})").fetchall()[0][0]
-        ):
+        if table.companion and (count := _rows(table, days, parts).count(db)):
             yield f"; {count:,} more set aside in {table.name}"
 
 

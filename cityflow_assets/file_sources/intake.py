@@ -18,7 +18,6 @@ from cityflow_assets.file_sources.filing import day_in_path
 from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
 from cityflow_assets.file_sources.moves import find_moves
-from cityflow_assets.file_sources.parsing import section_of
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
@@ -33,7 +32,7 @@ class RowIntake(Intake):
         super().__init__(source.spec.name, settings, handover)
         self.source = source
         self.holdings = source.holdings(settings, self.journal, stored)
-        section = section_of(source.spec, settings)
+        section = settings.section_of(source.spec.name)
         given = section.model_dump(exclude_unset=True) if isinstance(section, DeliveryRules) else {}
         self._rules = DeliveryRules(
             **{name: given.get(name, getattr(source.spec, name)) for name in DeliveryRules.model_fields}

@@ -60,7 +60,7 @@ class Judge:
         overlaps = tuple(dict.fromkeys((*verdict.overlaps, *moves.rows)))
         if verdict.reading == "held":
             return replace(verdict, overlaps=overlaps)
-        if not choice and (cause := self._doubt_about(moves, delivery)):
+        if not choice and (cause := self._reason_to_hold(moves, delivery)):
             both = add_up([moves.sums, moves.new_sums])
             figures = {NOW: _describe(moves.sums), "addition": _describe(both), "update": _describe(moves.new_sums)}
             return held(replace(delivery, overlaps=overlaps), cause, figures)
@@ -69,7 +69,7 @@ class Judge:
             verdict, replaces={n: min(rows, self.journal[n].row_count) for n, rows in verdict.replaces.items()}
         )
 
-    def _doubt_about(self, moves: Moves, delivery: Delivery) -> str:
+    def _reason_to_hold(self, moves: Moves, delivery: Delivery) -> str:
         # After the journal was lost, a landed file that rows have left counts as new, and would take them back.
         namesakes = [each for each in self.journal.namesakes(delivery.name) if each.counts]
         if delivery.in_folder and namesakes and not namesakes[-1].digest:
@@ -248,7 +248,7 @@ class Judge:
             return replace(delivery, reading="repeat")
         if not choice:
             objections = (self._broken_limit(delivery, *each, reading) for each in zip(relations, effects, strict=True))
-            of_moves = self._doubt_about(self._moves, delivery) if self._moves else ""
+            of_moves = self._reason_to_hold(self._moves, delivery) if self._moves else ""
             overtaken = self._overtaken(delivery, delivery.overlaps)
             if cause := next(filter(None, (*hold_reasons, *objections, of_moves, overtaken)), ""):
                 return held(delivery, cause, self._figures(delivery, relations))

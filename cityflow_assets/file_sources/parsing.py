@@ -35,7 +35,7 @@ class Parsed:
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
     """The pipeline's section of the settings overrides its spec."""
-    found = settings and section_of(spec, settings)
+    found = settings and settings.section_of(spec.name)
     section = found if isinstance(found, ReadingRules) else ReadingRules()
     given = {name: getattr(section, name) or getattr(spec, name) for name in ReadingRules.model_fields}
     headers = _by_column(getattr(section, "columns", {}), spec, f"[{spec.name}.columns]")
@@ -67,10 +67,6 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
         columns_place=f"under [{spec.name}.columns] in cityflow.toml" if spec.header else "",
         **given,
     )
-
-
-def section_of(spec: SourceSpec, settings: Settings) -> object:
-    return settings.sources.get(spec.name, getattr(settings, spec.name, None))
 
 
 def _with_column_names(export: KnownExport, spec: SourceSpec) -> KnownExport:

@@ -175,7 +175,7 @@ class Assembly:
             return [step]
 
         names, last = [each.name for each in reports], reports[-1]
-        if last.sql and last.name in map(full_name, last.sql.names) and not (last.lists_columns and last.spec.strategy):
+        if last.reads_itself and not (last.lists_columns and last.spec.strategy):
             raise Mistake(
                 last.place(), f"{last.name} reads itself, so its rows would depend on how often it was built."
             )

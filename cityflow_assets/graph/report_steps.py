@@ -57,7 +57,7 @@ class ReportSteps:
         appends = any(table.strategy == "append" for table in tables)
         whole -= {table for report, each in made.items() if appends or not report.sql for table in each.reads}
         versions = [select.version for select in selects.values() if isinstance(select, PythonIn)]
-        adds_up = appends or any(map(_reads_itself, reports))
+        adds_up = appends or any(report.reads_itself for report in reports)
         if daily and adds_up and (changing := self.catalog.follows_clock(deps)):
             message = f"{last.name} would count its days again each day, since {changing.name} is built by the clock."
             raise Mistake(last.place("strategy"), f"{message} Choose another strategy, or leave the clock out.")
@@ -93,7 +93,7 @@ class ReportSteps:
             return _Made(table, [previous])
         named = self.catalog.read_by(sql, earlier)
         own: list[Table] = []
-        if _reads_itself(report):
+        if report.reads_itself:
             # Only a report that lists its columns gets here, since no other can be bound to itself.
             own = [Table(report.name, "", tuple(map(column_of, spec.columns)))]
             named = self.catalog.read_by(sql, [*earlier, *own])
@@ -211,10 +211,6 @@ class ReportSteps:
             )
         except CityFlowError as error:
             raise Mistake(report.place("strategy"), str(error)) from None
-
-
-def _reads_itself(report: Report) -> bool:
-    return report.sql is not None and report.name in map(full_name, report.sql.names)
 
 
 def _select(report: Report, table: Table, sees_other_days: bool) -> "Select | None":

@@ -7,6 +7,7 @@ from pathlib import Path
 from cityflow_assets.errors import Mistake, Place
 from cityflow_assets.file_sources.documents import Document, text_of
 from cityflow_assets.file_sources.spec import ReportSpec, TableSpec
+from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.model.sql_tree import Sql
 
 HEADER = re.compile(r"\s*/\*\s*---[^\n]*\n(.*?)^\s*---\s*\*/", re.DOTALL | re.MULTILINE)
@@ -30,6 +31,10 @@ class Report:
     @property
     def name(self) -> str:
         return table_name(self.spec.name)
+
+    @property
+    def reads_itself(self) -> bool:
+        return self.sql is not None and self.name in map(full_name, self.sql.names)
 
     def place(self, *path: str | int) -> Place:
         """Of an attribute, or else of the report."""

@@ -56,6 +56,9 @@ class Query:
         """Execute, and return the connection to fetch from. `inside` is a statement to embed the query in."""
         return db.execute(*self._prepare(db, inside))
 
+    def count(self, db: Connection) -> int:
+        return self.run(db, inside="select count(*) from ({})").fetchall()[0][0]
+
     def to_arrow(self, db: Connection) -> pa.Table:
         return self.relation(db).to_arrow_table()
 

@@ -51,18 +51,18 @@ def write_frame(store: Store, name: str, frame: Any, partitions: Partitions, run
     with store.transaction([table], ()) as db:
         is_stored = name in stored_columns(db)
         before = with_rows(db) if is_stored else set()
-        if has_columns and not (is_stored and _count(db, stored) > _count(db, scoped)):
+        if has_columns and not (is_stored and stored.count(db) > scoped.count(db)):
             create_table(db, replace(table, columns=_columns(db, incoming)), replace=True)
         else:
             if has_columns:
                 migrate(db, [replace(table, columns=_columns_for_both(db, name, stored, incoming))])
             scope.run(db, inside=f"delete from {table.sql_name} where {{}}")
         written = incoming.insert(db, table.sql_name) if has_columns else 0
-        if outside := written - _count(db, scoped):
+        if outside := written - scoped.count(db):
             raise BadData(f"{outside:,} rows for {name} lie outside the partitions being written, so none was stored.")
         if (emptied := before - with_rows(db)) and not allow_empty:
             raise BadData(f"The stored rows of {name} in {min(emptied)} would be replaced by none. {EMPTYING_ADVICE}")
-        figures = {"row_count": _count(db, stored)}
+        figures = {"row_count": stored.count(db)}
         record_loads(db, [load_row(table, Slot(None), Inputs(run_id, "", "", ""), figures, run_id)], any_stored=True)
     return written
 
@@ -71,10 +71,6 @@ def _with_index(frame: Any) -> Any:
     """DuckDB does not see a DataFrame's index, which is where `groupby` puts its keys."""
     levels = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name and name not in frame]
     return frame.reset_index(levels) if levels else frame
-
-
-def _count(db: Connection, rows: Query) -> int:
-    return rows.run(db, inside="select count(*) from ({})").fetchall()[0][0]
 
 
 def _columns(db: Connection, rows: Query) -> tuple[Column, ...]:

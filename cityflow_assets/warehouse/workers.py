@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Workers:
     def __init__(self) -> None:
         self._stopped = Event()
-        self._turns = Semaphore()
+        self._free_transactions = Semaphore()
         self._threads: list[Thread] = []
         self._transactions: dict[Thread, Connection | None] = {}
         """None while it commits."""
@@ -30,7 +30,7 @@ class Workers:
 
         `at_once` tasks can be in a transaction, while `ahead` more download.
         """
-        self._turns = Semaphore(at_once)
+        self._free_transactions = Semaphore(at_once)
         waiting, results = iter(tasks), SimpleQueue[Any]()
 
         def work() -> None:
@@ -60,7 +60,7 @@ class Workers:
     def transaction(self, store: Store, days: Sequence[date]) -> Iterator[Connection]:
         self._require_running()
         try:
-            with self._turns, store.transaction((), days) as db:
+            with self._free_transactions, store.transaction((), days) as db:
                 self._transactions[current_thread()] = db
                 self._require_running()
                 yield db

@@ -94,13 +94,13 @@ class Writer:
         for month in _months(step, days):
             with self.store.transaction((), month) as db:
                 request = self._request(db, step, month)
-                stored = {slot: request.ledger.entry(step.main, slot) for slot in step.inputs(request)}
+                ledger, inputs = request.ledger, step.inputs(request)
                 outdated = {
                     slot.day
-                    for slot, inputs in step.inputs(request).items()
-                    if not _has_same_rows(stored[slot], inputs) or request.ledger.refused(step.tables, slot)
+                    for slot, each in inputs.items()
+                    if not _has_same_rows(ledger.entry(step.main, slot), each) or ledger.refused(step.tables, slot)
                 }
-                if not (slots := [slot for slot in stored if slot.day not in outdated]):
+                if not (slots := [slot for slot in inputs if slot.day not in outdated]):
                     continue
                 build = self._build(db, request, slots)
                 findings = list(_findings(build, {table: measure(build, table) for table in step.tables}))
