@@ -54,12 +54,7 @@ def _dictionary() -> Iterator[str]:
 def _table(table: Table, checks: Sequence[Check] = ()) -> Iterator[str]:
     yield f"### {table.name}"
     yield table.description + " This is a view." * bool(table.view)
-    rows = []
-    for column in table.columns:
-        added = f" Added by the first load of {' or '.join(column.parts)}." if column.parts else ""
-        added += " Added by the first file that has it." * column.on_demand
-        narrow = f" Stored as {column.narrow_type} until a file has another value." if column.usual else ""
-        rows.append((f"`{column.name}`", column.type, column.description + added + narrow))
+    rows = [(f"`{column.name}`", column.type, column.description) for column in table.columns]
     yield _markdown(("column", "type", "meaning"), rows)
     if checks:
         rows = [(f"`{each.name}`", "blocks" if each.blocking else "warns", each.description) for each in checks]

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
@@ -24,7 +24,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.objects import open_objects
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
-from cityflow_assets.warehouse.schema import migrate
+from cityflow_assets.warehouse.shared_rows import STORAGE
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
@@ -58,9 +58,6 @@ class LakeStore(Store):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
-        migrate(db, [table for table in tables if table in self._transactions[db].opened], parts, unusual)
-
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._snapshot() as (snapshot, _):
@@ -93,7 +90,7 @@ class LakeStore(Store):
         if any(not file.table_name.startswith("meta.") for file in self.log.files()):
             raise CityFlowError(f"The lake at {self.log.objects.url} already holds rows; choose an empty one.")
 
-    def take_in(self, warehouse: Connection, declared: Iterable[Table]) -> list[str]:
+    def take_in(self, warehouse: Connection, declared: Sequence[Table]) -> list[str]:
         """Copy every table and view of a warehouse in one commit, into a lake where nothing is loaded yet.
 
         Returns the views that do not work there, such as those that call a macro.
@@ -101,17 +98,21 @@ class LakeStore(Store):
         if dotted := warehouse.execute("select schema_name from duckdb_schemas() where '.' in schema_name").fetchall():
             raise CityFlowError(f"A lake cannot hold the schema {dotted[0][0]}: give it a name without a dot.")
         splits = {table.name: split_columns(table) for table in (*META_TABLES, *declared)}
-        names = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
-        tables = [shape_in(warehouse, name, *splits.get(name, ())) for (name,) in names if name != "meta.format"]
+        stored = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
+        # What the file stores once, behind views, are tables in a lake.
+        shared = {table.name for table in declared if table.stored_once} & views_in(warehouse).keys()
+        hidden = {"meta.format", *(name for (name,) in stored if shared and name.startswith(f"{STORAGE}."))}
+        names = sorted({name for (name,) in stored} - hidden | shared)
+        tables = [shape_in(warehouse, name, *splits.get(name, ())) for name in names]
         with self._snapshot() as (snapshot, folder):
             self.require_empty()
-            shapes: list[Shape] = [*tables, *views_in(warehouse).values()]
+            shapes: list[Shape] = [*tables, *(each for each in views_in(warehouse).values() if each.name not in shared)]
             added = [file for shape in tables for file in save(warehouse, self.log, shape, Scope(shape.name), folder)]
             added.append(save_catalog(warehouse, self.log, shapes, folder))
             scopes = [Scope(name) for name in {file.table_name for file in (*added, *snapshot.files)}]
             self.log.commit(snapshot.files, scopes, added)
         with self.read() as db:
-            return sorted(views_in(warehouse).keys() - views_in(db).keys())
+            return sorted(views_in(warehouse).keys() - shared - views_in(db).keys())
 
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:

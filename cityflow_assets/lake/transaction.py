@@ -7,7 +7,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from cityflow_assets.days import by_month, month_days, next_month
-from cityflow_assets.lake.catalog import CATALOG, Shape, shape_in, split_columns, views_in
+from cityflow_assets.lake.catalog import CATALOG, Shape, is_enum, shape_in, split_columns, views_in
 from cityflow_assets.lake.log import ALL, DataFile, Log, Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
 from cityflow_assets.model.batch import Batch
@@ -105,7 +105,9 @@ class Transaction:
     def _changes_type(self, shape: Shape, table: Table) -> bool:
         if table.inferred and table.strategy == "time_interval":
             return not has_columns(table, shape.columns)
-        kept = [each for each in table.columns if shape.columns.get(each.name) not in (None, each.narrow_type)]
+        stored = [each for each in table.columns if each.name in shape.columns]
+        # The files hold an ENUM as text.
+        kept = [each for each in stored if not (each.type == "VARCHAR" and is_enum(shape.columns[each.name]))]
         differs = any(self.db.dtype(column.type) != self.db.dtype(shape.columns[column.name]) for column in kept)
         return differs and table.strategy != "create+replace"
 

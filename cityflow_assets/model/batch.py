@@ -11,7 +11,7 @@ from cityflow_assets.days import clock_changes, day_range, month_of, next_month
 from cityflow_assets.model.query import Query, quoted
 
 if TYPE_CHECKING:
-    from cityflow_assets.model.tables import Column, Table
+    from cityflow_assets.model.tables import Table
 
 WHOLE = ""
 """The only part of a table whose days are not split."""
@@ -84,25 +84,9 @@ class Batch:
         return table.part is not None and table.part == self.split_by
 
     def rows(self, table: Table, *, whole_month: bool = False, lookback: float = 0) -> Query:
-        """A table's stored rows in this batch and `lookback` days before, with every column in its declared type."""
-        absent = table.columns_absent_from(self.parts) if self.splits(table) else []
-
-        def selected(column: Column) -> str:
-            name = quoted(column.name)
-            if column in absent and not column.on_demand:
-                return f"null::{column.type} as {name}"
-            return f"{name}::{column.type} as {name}" if column.usual else name
-
-        columns = ", ".join(map(selected, table.columns))
+        """A table's stored rows in this batch and `lookback` days before."""
         condition = self.covers(table, whole_month=whole_month)
         if lookback and table.day and self.days:
             start = f"$first_day - {int(min(lookback, MOST_DAYS_BACK))}"
             condition = f"{quoted(table.day)} between {start} and $last_day"
-        # Of two columns with one name DuckDB takes the first, so these nulls stand in only for what is not stored.
-        nulls = [
-            f"null::{each.type} as {quoted(each.name)}"
-            for each in table.columns
-            if each.on_demand or (each.parts and not self.splits(table))
-        ]
-        stored = f"(select *, {', '.join(nulls)} from {table.sql_name})" if nulls else table.sql_name
-        return Query(f"select {columns} from {stored} where {condition}", **self.values)
+        return Query(f"select {table.column_list} from {table.sql_name} where {condition}", **self.values)

@@ -45,6 +45,11 @@ class Query:
         """All the SQL, that of the queries it reads included."""
         return "\n".join([self.sql, *(each.text for each in self.bindings.values() if isinstance(each, Query))])
 
+    @property
+    def as_one_statement(self) -> str:
+        """With the queries that it reads, for a view."""
+        return self._flatten({}, {})
+
     def mentions(self, name: str) -> bool:
         """Whether this query, or one that it reads, has the name in it."""
         read = (
@@ -121,6 +126,11 @@ def is_frame(value: object) -> bool:
 
 def quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    """For the few statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def records(result: Connection) -> list[Mapping[str, Any]]:

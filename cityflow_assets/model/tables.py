@@ -13,13 +13,14 @@ from cityflow_assets.days import month_of
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.checks import Check, not_null, unique
 from cityflow_assets.model.query import Query, quoted
+from cityflow_assets.model.stored_once import StoredOnce
 
 Strategy = Literal["time_interval", "table", "create+replace", "append", "merge", "delete+insert"]
 WHOLE_TABLE_STRATEGIES = ("table", "create+replace")
 
 
 def enum(values: Iterable[str]) -> str:
-    """Four times quicker to write than text, even if all null. In alphabetical order, it also sorts as text does."""
+    """For a fixed set of values. In alphabetical order, it sorts as text does."""
     return f"ENUM({', '.join(map(repr, sorted(values)))})"
 
 
@@ -28,18 +29,10 @@ class Column:
     name: str
     type: str
     description: str
-    parts: tuple[str, ...] = ()
-    """If only these parts have the column, it is added with their first load: nulls take time to write."""
     compression: str = ""
-    """A DuckDB method. Naming one spares a large table the trial of them all, a quarter of its write."""
-    usual: tuple[str, ...] = ()
-    """Text that is nearly always null or one of these is stored as an ENUM, until a load brings another value."""
+    """A DuckDB method. Naming one spares a large table the trial of them all."""
     on_demand: bool = False
-    """It is added with the first load whose source names it as `unusual`. Other loads neither write nor track it."""
-
-    @property
-    def narrow_type(self) -> str:
-        return enum(self.usual) if self.usual else self.type
+    """Most loads have no values for it. Nulls take time to write, so a store may leave it out until one has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +71,8 @@ class Table:
     """The rows are open data, so Dagster's history may show them even in a raw or validated table."""
     inferred: bool = False
     """Its columns follow from a SELECT or a file, so the stored table changes when they do."""
+    stored_once: StoredOnce | None = field(default=None, repr=False)
+    """Set on a raw and a validated table whose rows a store may share."""
     origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
     """For each column, those that it is worked out from."""
 
@@ -131,6 +126,11 @@ class Table:
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def column_list(self) -> str:
+        """For SQL."""
+        return ", ".join(map(quoted, self.column_names))
+
     def column(self, name: str) -> Column:
         """For a downstream table that carries a column over unchanged."""
         return self.columns[self.column_names.index(name)]
@@ -140,13 +140,6 @@ class Table:
         if day is None or self.day is None:
             return None
         return month_of(day) if self.monthly else day
-
-    def columns_absent_from(self, parts: Collection[str], unusual: Collection[str] = ()) -> list[Column]:
-        return [
-            each
-            for each in self.columns
-            if (each.parts and not set(each.parts) & set(parts)) or (each.on_demand and each.name not in unusual)
-        ]
 
     @cached_property
     def all_checks(self) -> tuple[Check, ...]:

@@ -18,6 +18,7 @@ from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
+from cityflow_assets.warehouse.shared_rows import STORAGE
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.workers import Workers
@@ -82,7 +83,7 @@ class Warehouse(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         name = _table_name(context.asset_key, context.definition_metadata)
-        if name.startswith("meta.") or name in DECLARED_TABLES:
+        if name.startswith(("meta.", f"{STORAGE}.")) or name in DECLARED_TABLES:
             raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
         if not is_frame(obj):
             raise dg.Failure(f"{name} needs a DataFrame or an Arrow table, not {type(obj).__name__}.")
@@ -106,6 +107,8 @@ class Warehouse(dg.IOManager):
                 return Query(f"select * from {table.alias}")
             keys = context.asset_partition_keys if context.has_asset_partitions else []
             rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table)
+            if table.stored_once and self.store.exists():
+                self.store.declare([table])  # An earlier release may not have stored all its columns.
         else:
             scope = _partitions(context, upstream).condition
             rows = Query(f"select * from {'.'.join(map(quoted, name.split('.')))} where {scope.sql}", **scope.bindings)

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -114,8 +115,8 @@ def _figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
 
 def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
-    shown = Batch((day,) if day else ()).rows(table)
-    hidden = {"chart_bars", *(column.name for column in table.columns_absent_from(()))}
+    usual = replace(table, columns=tuple(column for column in table.columns if not column.on_demand))
+    shown = Batch((day,) if day else ()).rows(usual)
     try:
         found = records(Query(_top_rows(table), shown=shown).run(db))
     except duckdb.Error as error:
@@ -126,7 +127,7 @@ def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     if table.is_private and found:
         places = places_only(found)
         return {"preview": markdown_table(places) if places else dg.MetadataValue.md(ROWS_NOT_SHOWN)}
-    preview = markdown_table([{name: value for name, value in row.items() if name not in hidden} for row in found])
+    preview = markdown_table([{name: value for name, value in row.items() if name != "chart_bars"} for row in found])
     if not (table.ranking and found):
         return {"preview": preview}
     title = " by ".join(reversed(table.ranking)) + (f", {day}" if day else "")

@@ -164,10 +164,7 @@ def _csv_name(table: Table) -> str:
 def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     """A pipeline that has gained tables or columns since its last run is published again after its next."""
     return all(
-        column.parts
-        or column.on_demand
-        or (table.inferred and table.name in stored)
-        or column.name in stored.get(table.name, ())
+        column.on_demand or (table.inferred and table.name in stored) or column.name in stored.get(table.name, ())
         for table in pipeline.tables
         for column in table.columns
     )

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import date
 from functools import partial
@@ -13,14 +13,16 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.stored_once import StoredOnce
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.engine import connect, is_disk_full, pool_blocks
+from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_full, pool_blocks
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, locked
-from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate, stored_columns
+from cityflow_assets.warehouse.shared_rows import SharedRows
+from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.store import Store
 
 LOCK = "warehouse"
@@ -37,20 +39,53 @@ class DuckDBFile(Store):
         return [file.stat().st_mtime_ns for file in sorted(self.settings.home.glob(f"{self.settings.warehouse.name}*"))]
 
     def declare(self, tables: Sequence[Table]) -> None:
+        pairs = {table.stored_once for table in tables if table.stored_once}
+        shared = [each for each in pairs if self._share_rows(each)]
         with self.transaction(tables, ()) as db:
-            migrate(db, (*META_TABLES, *tables))
+            migrate(db, (*META_TABLES, *(table for table in tables if table.stored_once not in shared)))
             db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
+            for each in shared:
+                SharedRows(db, each).declare()
             for table in tables:
                 if table.view:
                     create_view(db, table)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         if step.source:
-            pool_blocks(db, self.settings, [column.narrow_type for column in step.main.columns])
+            pool_blocks(db, self.settings, [column.type for column in step.main.columns if not column.on_demand])
+        elif shared := _shared_rows(db, step.main):
+            shared.drop_replaced(batch)
 
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
-        if unusual or any(set(column.parts) & set(parts) for table in tables for column in table.columns):
-            migrate(db, tables, parts, unusual)
+    def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
+        if not (shared := _shared_rows(build.db, table)):
+            return super().write_rows(build, table, incoming)
+        if source := build.step.source:
+            return shared.write_raw(build.batch, incoming, source.columns_on_demand(build))
+        shared.mark_rejected(build.batch)
+        return None
+
+    def compact(self) -> None:
+        """Write the file anew, since DuckDB does not give the space of deleted rows back."""
+        if self._lease:
+            self._lease.release()
+        path = self.settings.warehouse
+        with self._plain_errors(), locked(self.settings.home, LOCK):
+            remove_drafts(self.settings.home)
+            with replacing(path) as draft, closing(self._connect(read_only=False)) as db:
+                copy_database(db, draft)
+
+    def _share_rows(self, declared: StoredOnce) -> bool:
+        """Moves the rows of two ordinary tables into one. Returns whether they are to be views."""
+        with self._use(read_only=False) as db:
+            shared = SharedRows(db, declared)
+            if shared.is_in_use or not stored_columns(db).keys() & {declared.raw.name, declared.validated.name}:
+                return True
+            # Earlier releases would take the views for leftovers, and drop them.
+            db.execute("update meta.format set version = $1", [FORMAT_VERSION])
+            if not shared.take_over():
+                return False
+        self.compact()
+        return True
 
     def reclaim_space(self) -> None:
         # Only closing the file frees replaced rows' space. That pauses other months' writes, so it is not done at once.
@@ -132,3 +167,8 @@ class DuckDBFile(Store):
             return db.execute("select max(version) from meta.format").fetchall()[0][0]
         except duckdb.CatalogException:
             raise CityFlowError(f"{self.settings.warehouse} was not made by CityFlow; move it away.") from None
+
+
+def _shared_rows(db: Connection, table: Table) -> SharedRows | None:
+    shared = table.stored_once and SharedRows(db, table.stored_once)
+    return shared if shared and shared.is_in_use else None

@@ -10,9 +10,12 @@ from uuid import uuid4
 
 import duckdb
 
+from cityflow_assets.model.query import literal, quoted
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.budget import USUAL_MEMORY, budget_of
 
+STORAGE_VERSION = "v1.4.0"
+"""DuckDB 1.x cannot open the format that 2.0 writes by default."""
 BLOCK_BYTES = 2**18
 MOST_TEXT_COLUMNS_WITH_A_POOL = 6
 
@@ -36,8 +39,7 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "autoinstall_known_extensions": False,
             # From a sample of a DataFrame's objects, DuckDB would choose a type that rounds the others.
             "pandas_analyze_sample": sys.maxsize,
-            # DuckDB 1.x cannot open the format that 2.0 writes by default.
-            "storage_compatibility_version": "v1.4.0",
+            "storage_compatibility_version": STORAGE_VERSION,
         },
     )
     db.execute("reset initial_column_segment_size")
@@ -59,6 +61,13 @@ def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
     db.execute(f"set initial_column_segment_size = {BLOCK_BYTES}")
     db.execute(f"alter table {table} {change}")
     db.execute("reset initial_column_segment_size")
+
+
+def copy_database(db: duckdb.DuckDBPyConnection, target: Path) -> None:
+    """Everything in it, the user's own tables, views and macros included."""
+    ((name,),) = db.execute("checkpoint; select current_database()").fetchall()
+    db.execute(f"attach {literal(str(target))} as compacted (storage_version '{STORAGE_VERSION}')")
+    db.execute(f"copy from database {quoted(name)} to compacted; detach compacted")
 
 
 def scratch() -> duckdb.DuckDBPyConnection:

@@ -1,7 +1,7 @@
 """Creates the declared tables, and migrates stored ones in place. Only what can be built again is dropped."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import duckdb
 
@@ -10,7 +10,7 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import alter_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Raised when a release stores something that earlier ones would misread."""
 
 FORMAT = Table(
@@ -29,19 +29,14 @@ def check_format(version: int, location: object) -> None:
 
 
 def create_table(db: Connection, table: Table, *, replace: bool = False) -> None:
-    columns = ", ".join(_definition(each, each.narrow_type) for each in _first_columns(table))
+    columns = ", ".join(map(_definition, table.columns))
     db.execute(f"create schema if not exists {table.schema}")
     db.execute(f"create {'or replace' * replace} table {table.sql_name} ({columns})")
 
 
-def _first_columns(table: Table) -> list[Column]:
-    later = table.columns_absent_from(())
-    return [column for column in table.columns if column not in later]
-
-
-def _definition(column: Column, stored_type: str) -> str:
+def _definition(column: Column) -> str:
     compression = f" using compression {column.compression}" if column.compression else ""
-    return f"{quoted(column.name)} {stored_type}{compression}"
+    return f"{quoted(column.name)} {column.type}{compression}"
 
 
 def create_view(db: Connection, table: Table) -> None:
@@ -49,19 +44,16 @@ def create_view(db: Connection, table: Table) -> None:
     columns = ", ".join(f"{quoted(each.name)}::{each.type} as {quoted(each.name)}" for each in table.columns)
     db.execute(f"create schema if not exists {table.schema}")
     try:
-        db.execute(f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.sql}\n)")
+        db.execute(
+            f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.as_one_statement}\n)"
+        )
     except duckdb.ProgrammingError as error:
         raise CityFlowError(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
 
 
-def migrate(
-    db: Connection, tables: Iterable[Table], parts: Collection[str] = (), unusual: Collection[str] = ()
-) -> None:
-    """Add the tables and columns that are declared but not stored, and give the `unusual` ones their full type.
-
-    A column that is `on_demand` is added only if it is `unusual`. Columns no longer declared stay.
-    """
-    stored, views = stored_columns(db), _stored_views(db)
+def migrate(db: Connection, tables: Iterable[Table]) -> None:
+    """Add the tables and columns that are declared but not stored. Columns no longer declared stay."""
+    stored, views = stored_columns(db), stored_views(db)
     for table in dict.fromkeys(tables):
         name = table.name.lower()
         if name in stored and bool(table.view) != (name in views) and (table.inferred or _was_built(db, table)):
@@ -72,19 +64,16 @@ def migrate(
             continue
         if name not in stored:
             create_table(db, table)
-            stored[name] = {each.name: each.narrow_type for each in _first_columns(table)}
+            stored[name] = {each.name: each.type for each in table.columns}
         elif table.inferred and table.strategy in ("create+replace", "time_interval"):
             # One that is built whole gets its new columns with its new rows.
             if table.day:
                 _reshape(db, table, stored[name])
             continue
-        absent = table.columns_absent_from(parts, unusual)
         for column in table.columns:
-            stored_type = stored[name].get(column.name)
-            needed = column.type if column.name in unusual else column.narrow_type
-            if stored_type is None and column not in absent:
-                alter_table(db, table.sql_name, f"add column {_definition(column, needed)}")
-            elif stored_type and stored_type not in (needed, column.type) and table.strategy != "create+replace":
+            if (stored_type := stored[name].get(column.name)) is None:
+                alter_table(db, table.sql_name, f"add column {_definition(column)}")
+            elif stored_type != column.type and table.strategy != "create+replace":
                 _change_type(db, table, column, stored_type)
 
 
@@ -99,7 +88,7 @@ def stored_columns(db: Connection) -> dict[str, dict[str, str]]:
     return dict(stored)
 
 
-def _stored_views(db: Connection) -> set[str]:
+def stored_views(db: Connection) -> set[str]:
     views = db.execute("select lower(schema_name || '.' || view_name) from duckdb_views() where not internal")
     return {name for (name,) in views.fetchall()}
 

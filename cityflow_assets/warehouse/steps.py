@@ -137,8 +137,8 @@ class Source(ABC):
         """The names of the files that a build reads, for error messages."""
         return ()
 
-    def unusual(self, build: Build) -> Collection[str]:
-        """The columns for which a build brings other values than their `usual` ones."""
+    def columns_on_demand(self, build: Build) -> Collection[str]:
+        """The `on_demand` columns for which a build may bring values."""
         return ()
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
@@ -238,7 +238,7 @@ class Step:
     def code(self) -> str:
         queries = (*self.selects.values(), *(table.view for table in self.tables))
         sql = (query.text for query in queries if isinstance(query, Query))
-        columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns if not each.on_demand)
+        columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns)
         return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
 
     @property

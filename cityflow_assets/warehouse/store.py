@@ -1,7 +1,7 @@
 """What the writer needs from a storage back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
 from typing import TypeVar
@@ -10,13 +10,14 @@ import duckdb
 
 from cityflow_assets.errors import Transient
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.steps import Build, Step
+from cityflow_assets.warehouse.strategies import replace_rows
 
 CONFLICT_ATTEMPTS = 20
 T = TypeVar("T")
@@ -45,10 +46,6 @@ class Store(ABC):
         """Create or migrate these tables and views, and the store itself."""
 
     @abstractmethod
-    def widen(self, db: Connection, tables: Sequence[Table], parts: Collection[str], unusual: Collection[str]) -> None:
-        """Inside a transaction, add the columns that only these parts have, and widen those named `unusual`."""
-
-    @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
         """A read-only connection that sees whole commits only."""
 
@@ -67,6 +64,10 @@ class Store(ABC):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
         return
+
+    def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
+        """Put the rows in the place of the stored ones. Returns how many the batch must now hold, if that is known."""
+        return replace_rows(build, table, incoming)
 
     def reclaim_space(self) -> None:
         """Told when a transaction replaces stored rows, whose space later ones may then use."""

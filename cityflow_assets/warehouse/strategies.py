@@ -10,10 +10,9 @@ from cityflow_assets.warehouse.schema import create_table
 from cityflow_assets.warehouse.steps import Build, Select
 
 
-def write_rows(build: Build, table: Table, select: Select) -> int | None:
+def replace_rows(build: Build, table: Table, incoming: Query) -> int | None:
     """Returns the number of rows that the batch must now hold, where the strategy settles that."""
     db, batch, name = build.db, build.batch, table.sql_name
-    incoming = _incoming(build, table, select)
     if table.strategy == "time_interval":
         Query(batch.covers(table), **batch.values).run(db, inside=f"delete from {name} where {{}}")
         return incoming.insert(db, name)
@@ -41,15 +40,11 @@ def write_rows(build: Build, table: Table, select: Select) -> int | None:
     return None
 
 
-def _incoming(build: Build, table: Table, select: Select) -> Query:
+def incoming_rows(build: Build, table: Table, select: Select) -> Query:
     rows = _as_query(select(build) if callable(select) else select, table)
-    unusual = build.step.source.unusual(build) if build.step.source else ()
-    absent = [column.name for column in table.columns_absent_from(build.batch.parts, unusual)]
     return Query(
-        f"select columns(lambda name: not list_contains($absent_columns::varchar[], name)) from incoming"
-        f" where {build.batch.not_skipped(table)}",
+        f"select * from incoming where {build.batch.not_skipped(table)}",
         incoming=build.bind(rows, whole_month=table.monthly),
-        absent_columns=absent,
     )
 
 

@@ -39,7 +39,7 @@ from cityflow_assets.warehouse.ledger import (
 )
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Step
 from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
-from cityflow_assets.warehouse.strategies import write_rows
+from cityflow_assets.warehouse.strategies import incoming_rows
 from cityflow_assets.warehouse.workers import Workers
 
 
@@ -248,13 +248,11 @@ class Writer:
 
     def _replace_rows(self, build: Build) -> dict[Table, dict[Slot, Measures]]:
         step, measured = build.step, {}
-        with _blaming_the_data(build, step.main):
-            unusual = step.source.unusual(build) if step.source else ()
         self.store.stage(build.db, step, build.batch)
-        self.store.widen(build.db, (*step.deps, *step.tables), build.batch.parts, unusual)
         for table, select in step.selects.items():
             with _blaming_the_data(build, table):
-                expected = None if select is None else write_rows(build, table, select)
+                incoming = None if select is None else incoming_rows(build, table, select)
+                expected = self.store.write_rows(build, table, incoming) if incoming else None
                 measured[table] = measure(build, table)
             inside = sum(each["row_count"] for each in measured[table].values())
             if expected is not None and expected != inside:

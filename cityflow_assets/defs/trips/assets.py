@@ -31,6 +31,7 @@ from cityflow_assets.defs.trips.tables import (
     PAYMENT_TYPES,
     RAW_TRIPS,
     REJECTED_TRIPS,
+    STORED_ONCE,
     STRAY_TRIPS,
     VALIDATED_TRIPS,
     ZONES,
@@ -96,12 +97,12 @@ payment_types = Step(
 raw_trips = Step(
     {RAW_TRIPS: trip_files.trips, STRAY_TRIPS: trip_files.strays},
     source=trip_files,
-    version=READER_VERSION + sql("raw_trips").sql + sql("stray_trips").sql,
+    version=READER_VERSION + sql("raw_trips").sql + sql("stray_trips").sql + STORED_ONCE.extended.text,
     checks={RAW_TRIPS: [HasRows(), MatchesSource(), UsualRows(by_part=True)], STRAY_TRIPS: [MatchesSource()]},
 )
 
 validated_trips = Step(
-    {REJECTED_TRIPS: rules.rejected, VALIDATED_TRIPS: rules.validated},
+    {REJECTED_TRIPS: rules.rejected, VALIDATED_TRIPS: STORED_ONCE.validated_rows},
     deps=(RAW_TRIPS,),
     settings=("max_trip_hours", "max_trip_miles", "max_reject_rate"),
     version=rules.VERSION,

@@ -222,8 +222,7 @@ class TripIntake(Intake):
         """Caches what judging and loading it will need. Returns whether it is readable."""
         parsed = parse_name(delivery.name)
         assert parsed
-        file = TripFile(self.journal.file(delivery), *parsed)
-        return file.is_readable and file.unusual is not None
+        return TripFile(self.journal.file(delivery), *parsed).is_readable
 
     def _survey_and_keep(self, name: str, path: Path) -> None:
         if self._survey(delivery := self.offered(path, name)):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from cityflow_assets.defs.trips.tables import PAYMENT_NAMES, PAYMENT_TYPE, RAW_TRIPS
+from cityflow_assets.defs.trips.tables import RAW_TRIPS, STORED_ONCE
 from cityflow_assets.file_sources.validation import first_broken_rule
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query
@@ -14,12 +14,10 @@ ROWS_PER_SORT = 4_000_000
 """NumPy's memory, 4 bytes a row, is outside the memory_limit setting."""
 
 sql = partial(Query.from_file, __file__)
-timed_trips = sql("timed_trips")
+timed_trips = sql("timed_trips", cleaned_trips=STORED_ONCE.cleaned.given(extended_rows=STORED_ONCE.extended))
 group_hashes = sql("group_hashes", timed_trips=timed_trips)
 rejected_trips = sql("rejected_trips", timed_trips=timed_trips)
-payment_names = Query(f"select {list(PAYMENT_NAMES)}::{PAYMENT_TYPE}[] as payment_names")
-validated = sql("validated_trips", timed_trips=timed_trips, payment_names=payment_names)
-VERSION = group_hashes.sql + rejected_trips.sql
+VERSION = group_hashes.text + rejected_trips.sql
 
 
 def rejected(build: Build) -> Query:

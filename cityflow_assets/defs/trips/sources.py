@@ -10,7 +10,8 @@ from cityflow_assets.days import month_days, month_of
 from cityflow_assets.defs.trips import downloads
 from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name
-from cityflow_assets.defs.trips.tables import RAW_TRIPS, STRAY_TRIPS, ZONES
+from cityflow_assets.defs.trips.tables import COMPANY, RAW_TRIPS, STRAY_TRIPS, ZONES
+from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
 from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
 from cityflow_assets.defs.trips.versions import zone_rows
 from cityflow_assets.deliveries.intake import receive
@@ -145,8 +146,9 @@ class TripFiles(Source):
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]
 
-    def unusual(self, build: Build) -> set[str]:
-        return {name for file in self._files(build) for name in file.unusual}
+    def columns_on_demand(self, build: Build) -> set[str]:
+        company = [COMPANY.name] if set(FOR_HIRE) & set(build.batch.parts) else []
+        return set(company).union(*(file.columns_on_demand for file in self._files(build)))
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day

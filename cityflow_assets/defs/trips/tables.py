@@ -3,7 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE, TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
+from cityflow_assets.defs.trips.tlc_columns import TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.stored_once import StoredOnce
 from cityflow_assets.model.tables import Column, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
@@ -14,12 +16,13 @@ TRIP_DATE = Column("trip_date", "DATE", "The day of the pickup.")
 TAXI_TYPE = Column("taxi_type", enum(TAXI_TYPES), "The kind of service, and so the file that the row is from.")
 SOURCE_ROW = Column("source_row", "INTEGER", "The row's number in its file, from 1.")
 DURATION = Column("duration_seconds", "INTEGER", "Real elapsed time, also across a clock change.")
+COMPANY = Column("company", "VARCHAR", "The high-volume service, or for fhv the dispatching base.", on_demand=True)
 ROW_KEY = ("trip_date", "taxi_type", "source_row")
 MONEY_TOTALS = ("fare_amount", "total_amount")
 
 public_table = partial(Table, public=True)
 
-RAW_TRIPS = public_table(
+_RAW_TRIPS = public_table(
     "raw.trips",
     "Every row of TLC's files that was picked up in its file's month, typed but otherwise unchanged.",
     compressed(TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *TLC_COLUMNS, UNREADABLE),
@@ -34,7 +37,7 @@ STRAY_TRIPS = public_table(
     "raw.stray_trips",
     "Rows whose pickup is missing or outside their file's month. They are stored per file, not per day.",
     (
-        *RAW_TRIPS.columns,
+        *_RAW_TRIPS.columns,
         Column("source_file", "VARCHAR", "The file's name."),
         Column("source_month", "DATE", "The first day of the file's month."),
     ),
@@ -64,8 +67,8 @@ PAYMENT_TYPES = public_table(
     key=("payment_type_id",),
 )
 
-_TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
-_AMOUNTS = tuple(map(RAW_TRIPS.column, ("trip_distance", "fare_amount", "tip_amount", "total_amount")))
+_TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(_RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
+_AMOUNTS = tuple(map(_RAW_TRIPS.column, ("trip_distance", "fare_amount", "tip_amount", "total_amount")))
 _ZONES = (
     Column("pickup_location_id", "SMALLINT", "The taxi zone where the trip began; 264 if missing or unlisted."),
     Column("dropoff_location_id", "SMALLINT", "The taxi zone where the trip ended; 264 if missing or unlisted."),
@@ -80,7 +83,7 @@ REJECTED_TRIPS = public_table(
         replace(DURATION, type="BIGINT"),
         *_ZONES,
         *_AMOUNTS,
-        replace(UNREADABLE, usual=()),
+        replace(UNREADABLE, on_demand=False),
     ),
     key=ROW_KEY,
     key_is_sequence=True,
@@ -89,17 +92,17 @@ REJECTED_TRIPS = public_table(
     part="taxi_type",
     totals=MONEY_TOTALS,
 )
-VALIDATED_TRIPS = public_table(
+_VALIDATED_TRIPS = public_table(
     "validated.trips",
     "Billed trips: the raw trips that pass every trip rule.",
     compressed(
         *_TIMES,
         DURATION,
         *_ZONES,
-        RAW_TRIPS.column("passenger_count"),
+        _RAW_TRIPS.column("passenger_count"),
         Column("payment_type_name", PAYMENT_TYPE, "How the trip was paid; unknown if missing or unlisted."),
         *_AMOUNTS,
-        Column("company", "VARCHAR", "The high-volume service, or for fhv the dispatching base.", parts=FOR_HIRE),
+        COMPANY,
     ),
     key=ROW_KEY,
     key_is_sequence=True,
@@ -108,3 +111,14 @@ VALIDATED_TRIPS = public_table(
     part="taxi_type",
     totals=MONEY_TOTALS,
 )
+
+_payment_names = Query(f"select {list(PAYMENT_NAMES)}::{PAYMENT_TYPE}[] as payment_names")
+STORED_ONCE = StoredOnce(
+    _RAW_TRIPS,
+    REJECTED_TRIPS,
+    _VALIDATED_TRIPS,
+    extended=Query.from_file(__file__, "extended_trips", payment_names=_payment_names),
+    cleaned=Query.from_file(__file__, "cleaned_trips"),
+)
+RAW_TRIPS = replace(_RAW_TRIPS, stored_once=STORED_ONCE)
+VALIDATED_TRIPS = replace(_VALIDATED_TRIPS, stored_once=STORED_ONCE)

@@ -11,7 +11,6 @@ CABS = ("yellow", "green")
 FOR_HIRE = ("fhvhv", "fhv")
 PRICED = (*CABS, "fhvhv")
 MONEY = "DECIMAL(9,2)"
-YES_OR_NO, NOTHING = ("N", "Y"), ("",)
 SELDOM_CHANGING = (
     "trip_date", "rate_code_id", "mta_tax", "tolls_amount", "ehail_fee", "improvement_surcharge",
     "congestion_surcharge", "airport_fee", "cbd_congestion_fee",
@@ -26,16 +25,13 @@ def compressed(*columns: Column) -> tuple[Column, ...]:
 def _compression(column: Column) -> str:
     if column.name in SELDOM_CHANGING:
         return "rle"
-    if column.name == "source_row":
-        return "bitpacking"
-    if column.type == "VARCHAR":  # Also while it is an ENUM: a column keeps its method when it is widened.
-        return ""
-    # Packing times, codes and amounts would save a third of the file, for about a tenth more time.
-    return "alp" if column.type == "DOUBLE" else "uncompressed"
+    return {"VARCHAR": "", "DOUBLE": "alp", "SMALLINT": "uncompressed"}.get(column.type, "bitpacking")
 
 
 @dataclass(frozen=True)
 class TlcColumn(Column):
+    parts: tuple[str, ...] = ()
+    """The taxi types whose files have it, if not all."""
     aliases: tuple[str, ...] = ()
     """TLC's names, where they differ by more than letter case and underscores."""
     required_for: tuple[str, ...] = ()
@@ -49,8 +45,12 @@ def _money(name: str, description: str, *aliases: str) -> TlcColumn:
     return TlcColumn(name, MONEY, f"{description}, in dollars.", aliases=aliases)
 
 
-def _fhvhv(name: str, type: str, description: str, usual: tuple[str, ...] = ()) -> TlcColumn:
-    return TlcColumn(name, type, description, parts=("fhvhv",), usual=usual)
+def _for_hire(name: str, type: str, description: str, parts: tuple[str, ...], *, is_code: bool = False) -> TlcColumn:
+    return TlcColumn(name, type, description, on_demand=True, parts=parts, is_code=is_code)
+
+
+def _fhvhv(name: str, type: str, description: str) -> TlcColumn:
+    return _for_hire(name, type, description, ("fhvhv",))
 
 
 def _degrees(name: str, description: str, alias: str) -> TlcColumn:
@@ -76,7 +76,7 @@ TODAYS_COLUMNS = (
     TlcColumn("passenger_count", "SMALLINT", "Passengers, as the driver entered them."),
     TlcColumn("trip_distance", "DOUBLE", "Distance in miles.", aliases=("trip_miles",), expected_for=PRICED),
     TlcColumn("rate_code_id", "SMALLINT", "The rate in effect at the end of the trip.", is_code=True),
-    TlcColumn("store_and_fwd_flag", "VARCHAR", "Y if the vehicle held the record before sending it.", usual=YES_OR_NO),
+    TlcColumn("store_and_fwd_flag", "VARCHAR", "Y if the vehicle held the record before sending it."),
     TlcColumn(
         "pickup_location_id", "SMALLINT", "The taxi zone where the trip began.",
         aliases=("PULocationID", "locationID"), required_for=PRICED, expected_for=("fhv",), is_code=True,
@@ -101,9 +101,9 @@ TODAYS_COLUMNS = (
     _money("congestion_surcharge", "New York State's congestion surcharge"),
     _money("airport_fee", "The airport fee"),
     _money("cbd_congestion_fee", "The congestion relief zone's fee, charged from 2025"),
-    TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06.", usual=NOTHING),
+    TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06.", on_demand=True),
     _fhvhv("hvfhs_license_num", "VARCHAR", "The licence of the high-volume service."),
-    TlcColumn("dispatching_base_num", "VARCHAR", "The base that dispatched the trip.", parts=FOR_HIRE),
+    _for_hire("dispatching_base_num", "VARCHAR", "The base that dispatched the trip.", FOR_HIRE),
     _fhvhv("originating_base_num", "VARCHAR", "The base that took the request."),
     _fhvhv("request_datetime", "TIMESTAMP", "When the passenger asked for the trip."),
     _fhvhv("on_scene_datetime", "TIMESTAMP", "When the driver arrived."),
@@ -111,15 +111,15 @@ TODAYS_COLUMNS = (
     _fhvhv("bcf", MONEY, "The Black Car Fund's charge, in dollars."),
     _fhvhv("sales_tax", MONEY, "Sales tax, in dollars."),
     _fhvhv("driver_pay", MONEY, "The driver's pay without tolls and tips, in dollars."),
-    _fhvhv("shared_request_flag", "VARCHAR", "Y if the passenger agreed to share.", YES_OR_NO),
-    _fhvhv("shared_match_flag", "VARCHAR", "Y if the trip was shared.", YES_OR_NO),
-    _fhvhv("access_a_ride_flag", "VARCHAR", "Y if the trip was made for the MTA.", (" ", *YES_OR_NO)),
-    _fhvhv("wav_request_flag", "VARCHAR", "Y if a wheelchair-accessible vehicle was asked for.", YES_OR_NO),
-    _fhvhv("wav_match_flag", "VARCHAR", "Y if the vehicle was wheelchair-accessible.", YES_OR_NO),
-    TlcColumn("sr_flag", "SMALLINT", "1 if the trip was part of a shared ride.", parts=("fhv",), is_code=True),
-    TlcColumn("affiliated_base_number", "VARCHAR", "The base that the vehicle belongs to.", parts=("fhv",)),
+    _fhvhv("shared_request_flag", "VARCHAR", "Y if the passenger agreed to share."),
+    _fhvhv("shared_match_flag", "VARCHAR", "Y if the trip was shared."),
+    _fhvhv("access_a_ride_flag", "VARCHAR", "Y if the trip was made for the MTA."),
+    _fhvhv("wav_request_flag", "VARCHAR", "Y if a wheelchair-accessible vehicle was asked for."),
+    _fhvhv("wav_match_flag", "VARCHAR", "Y if the vehicle was wheelchair-accessible."),
+    _for_hire("sr_flag", "SMALLINT", "1 if the trip was part of a shared ride.", ("fhv",), is_code=True),
+    _for_hire("affiliated_base_number", "VARCHAR", "The base that the vehicle belongs to.", ("fhv",)),
 )  # fmt: skip
 TLC_COLUMNS = (*TODAYS_COLUMNS, *COORDINATE_COLUMNS)
 UNREADABLE = Column(
-    "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.", usual=NOTHING
+    "unreadable_value", "VARCHAR", "The first source value that fits no type, and is stored as null.", on_demand=True
 )

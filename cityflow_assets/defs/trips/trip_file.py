@@ -21,7 +21,6 @@ from cityflow_assets.defs.trips.coordinates import (
 )
 from cityflow_assets.defs.trips.tlc_columns import (
     CABS,
-    COORDINATE_COLUMNS,
     MONEY,
     TAXI_TYPES,
     TLC_COLUMNS,
@@ -41,7 +40,8 @@ FILE_NAME = re.compile(
 )
 READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required_for}" for column in TODAYS_COLUMNS))
 """Raise the number when a change to this module changes the rows that it reads."""
-NARROW_COLUMNS = [column for column in (*TLC_COLUMNS, UNREADABLE) if column.usual]
+SURVEY_VERSION = 2
+"""Raise it when the cached survey of a file gains or changes a key."""
 TIME_AS_TLC_WRITES_IT = "____-__-__ __:__:__"
 TELLTALE_HEADERS = {"tpep_pickup_datetime": "yellow", "lpep_pickup_datetime": "green", "hvfhs_license_num": "fhvhv"}
 """Headers that only one taxi type's files have."""
@@ -86,7 +86,7 @@ class TripFile:
     @cached_property
     def survey(self) -> dict[str, Any]:
         """The file's columns and its rows per day, counted apart from any load. Raises BadData."""
-        return self.landed.fact("survey", self._version, self._survey)
+        return self.landed.fact("survey", f"{self._version} {SURVEY_VERSION}", self._survey)
 
     @cached_property
     def is_readable(self) -> bool:
@@ -115,11 +115,10 @@ class TripFile:
             *([f"{self.name} has no column for {', '.join(lacking)}, which stays null."] if lacking else []),
         ]
 
-    @cached_property
-    def unusual(self) -> list[str]:
-        """The columns of raw.trips that this file needs widened (a value is outside the ENUM) or added."""
-        version = digest(self._version, *(f"{column.name} {column.usual}" for column in NARROW_COLUMNS))
-        return self.landed.fact("unusual", version, self._find_unusual)
+    @property
+    def columns_on_demand(self) -> list[str]:
+        found = [each.name for each in TLC_COLUMNS if each.on_demand and each.name in self.survey["headers"]]
+        return found + [UNREADABLE.name] * self.survey["has_unreadable"]
 
     def rows(self) -> Query:
         """Every row, with every column of raw.trips but the day. A file with coordinates has null zones here."""
@@ -128,11 +127,8 @@ class TripFile:
         if self.taxi_type == "fhvhv":
             charges = " + ".join(f"coalesce({values[name]}, 0)" for name in FHVHV_CHARGES)
             values["total_amount"] = f"try_cast({values['fare_amount']}::decimal(18,2) + {charges} as {MONEY})"
-        cases = " ".join(f"when {condition} then {text}" for condition, text in self._unreadable_cases().items())
-        values[UNREADABLE.name] = f"case {cases} end" if UNREADABLE.name in self.unusual else "null"
-        for column in (column for column in NARROW_COLUMNS if column.name not in self.unusual):
-            # `unusual` has checked that every value fits. try_cast is faster: it runs once per distinct value.
-            values[column.name] = f"try_cast({values[column.name]} as {column.narrow_type})"
+        cases = " ".join(f"when {each} then {text}" for each, text in self._unreadable_cases(self.survey).items())
+        values[UNREADABLE.name] = f"case {cases} end" if self.survey["has_unreadable"] else "null::varchar"
         own = self.taxi_type  # Several files are read in one query, so their parameters need their own names.
         return Query(
             f"select ${own}_type as taxi_type, ${own}_name as source_file, file_row_number + 1 as source_row, "
@@ -166,25 +162,14 @@ class TripFile:
         # NaN is how some tools save a missing number.
         return f"nullif({value}, 'nan'::double)" if column.type == "DOUBLE" else value
 
-    def _unreadable_cases(self) -> dict[str, str]:
+    def _unreadable_cases(self, columns: dict[str, Any]) -> dict[str, str]:
         """Maps each SQL condition that finds an unreadable value to the SQL for that row's `unreadable_value`."""
-        headers, is_staged = self.survey["headers"], self.survey["staged"]
+        headers, is_staged = columns["headers"], columns["staged"]
         # The reader has already tried each value in the type of its field.
         tried = {(field.name, field.type) for field in self._layout.fields if is_staged}
         untried = (each for each in TLC_COLUMNS if each.name in headers and (each.name, each.type) not in tried)
         overflows = dict(_overflow(each, headers[each.name]) for each in untried if _can_overflow(each))
         return ({"problem is not null": "problem"} if is_staged else {}) | overflows
-
-    def _find_unusual(self) -> list[str]:
-        headers = self.survey["headers"]
-        searches = [(UNREADABLE.name, condition) for condition in self._unreadable_cases()] + [
-            (column.name, f"{self._typed(column, headers[column.name])} not in ({', '.join(map(repr, column.usual))})")
-            for column in TLC_COLUMNS
-            if column.usual and column.name in headers
-        ]
-        return _names_matched(self._parquet, searches) + [
-            each.name for each in COORDINATE_COLUMNS if each.name in headers
-        ]
 
     def _find_coordinates(self) -> bool:
         """Try today's layout. If a column is missing, the error lists the file's headers, which show coordinates."""
@@ -284,7 +269,9 @@ class TripFile:
         by_day = {str(day): rows for day, rows in counts if isinstance(day, date) and month_of(day) == self.month}
         if counts and not by_day:
             raise BadData(f"{self.name} has no trip that was picked up in {self.month:%Y-%m}; is it misnamed?")
-        return columns | {"rows": sum(rows for _, rows in counts), "rows_by_day": by_day}
+        unreadable = _names_matched(path, [(UNREADABLE.name, each) for each in self._unreadable_cases(columns)])
+        total = sum(rows for _, rows in counts)
+        return columns | {"rows": total, "rows_by_day": by_day, "has_unreadable": bool(unreadable)}
 
 
 def _names_matched(parquet: Path, searches: Sequence[tuple[str, str]]) -> list[str]:
