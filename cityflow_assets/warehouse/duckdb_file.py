@@ -16,7 +16,7 @@ from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.stored_once import StoredOnce
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_full, pool_blocks
+from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_full
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, locked
@@ -51,9 +51,7 @@ class DuckDBFile(Store):
                     create_view(db, table)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
-        if step.source:
-            pool_blocks(db, self.settings, [column.type for column in step.main.columns if not column.on_demand])
-        elif shared := _shared_rows(db, step.main):
+        if not step.source and (shared := _shared_rows(db, step.main)):
             shared.drop_replaced(batch)
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:

@@ -3,7 +3,6 @@
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from uuid import uuid4
@@ -17,7 +16,6 @@ from cityflow_assets.warehouse.budget import USUAL_MEMORY, budget_of
 STORAGE_VERSION = "v1.4.0"
 """DuckDB 1.x cannot open the format that 2.0 writes by default."""
 BLOCK_BYTES = 2**18
-MOST_TEXT_COLUMNS_WITH_A_POOL = 6
 
 
 def connect(settings: Settings, path: Path | None = None, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
@@ -29,10 +27,6 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
         {
             "threads": budget.threads,
             "memory_limit": f"{budget.memory}B",
-            # These three and `pool_blocks` make a large load reuse its memory, which is faster than allocating anew.
-            "write_buffer_row_group_count": 1,
-            "disable_parquet_prefetching": True,
-            "allocator_flush_threshold": "1GB",
             # Opening a file may replay a killed run's `alter_table`, which needs this setting.
             "initial_column_segment_size": BLOCK_BYTES,
             # DuckDB would otherwise fetch an extension from the internet whenever a query hints at one.
@@ -45,15 +39,6 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
     db.execute("reset initial_column_segment_size")
     # Each landed file is read once, so caching it would only waste memory.
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
-
-
-def pool_blocks(db: duckdb.DuckDBPyConnection, settings: Settings, column_types: Sequence[str]) -> None:
-    """Speed up a load with a pool of memory blocks, which stays until the database closes.
-
-    Text is allocated outside the pool. With many text columns, a pool would break the limit by hundreds of megabytes.
-    """
-    if column_types.count("VARCHAR") <= MOST_TEXT_COLUMNS_WITH_A_POOL:
-        db.execute("set block_allocator_memory = ?", [f"{budget_of(settings).memory * 4 // 5}B"])
 
 
 def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:

@@ -6,8 +6,8 @@ rows are listed as unjudged. Until then the raw view shows them, and the validat
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from secrets import randbits
+from typing import Literal
 
 from cityflow_assets.days import by_month
 from cityflow_assets.model.batch import Batch
@@ -15,12 +15,11 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.stored_once import StoredOnce
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.schema import create_view, migrate, stored_columns, stored_views
+from cityflow_assets.warehouse.strategies import delete_batch
 
 STORAGE = "storage"
 LOAD_ID = Column("load_id", "BIGINT", "The same for the rows that one transaction wrote.", compression="rle")
 IS_REJECTED = Column("is_rejected", "BOOLEAN", "The verdict of the rules.", compression="rle")
-
-sql = partial(Query.from_file, __file__)
 
 
 class SharedRows:
@@ -59,14 +58,7 @@ class SharedRows:
 
     def drop_replaced(self, batch: Batch) -> None:
         """The first half of judging a batch. The rules then read the raw rows without a join."""
-        if batch.rows(self.unjudged).count(self.db):
-            # Each row is tested once, by its load and day, so the slots are selected first.
-            self._delete(
-                batch,
-                self.rows,
-                "({slot}) in (select {slot} from unjudged) and not ({slot}, load_id) in (from unjudged)",
-            )
-            self._delete(batch, self.unjudged)
+        self._drop_loads(batch, "!=")
 
     def mark_rejected(self, batch: Batch) -> None:
         """Only the rows whose verdict changes are written."""
@@ -120,7 +112,7 @@ class SharedRows:
         digests = [set(Query(daily, daily_rows=rows).run(db).fetchall()) for rows in (validated, expected)]
         differing = {day for day, *_ in digests[0] ^ digests[1]}
         if agreeing := tuple(day for day in batch.days if day not in differing):
-            self._delete(replace(batch, days=agreeing), self.unjudged)
+            self._list_as_judged(replace(batch, days=agreeing))
             self.mark_rejected(replace(batch, days=agreeing))
         kept = ", ".join(quoted(name) for name in declared.validated.column_names if name in columns)
         Query(
@@ -137,9 +129,7 @@ class SharedRows:
 
     def _add_unjudged(self, batch: Batch, incoming: Query, columns: Collection[str]) -> int:
         db, load_id = self.db, randbits(62) + 1
-        if batch.rows(self.unjudged).count(db):
-            self._delete(batch, self.rows, "({slot}, load_id) in (from unjudged)")
-            self._delete(batch, self.unjudged)
+        self._drop_loads(batch, "=")
         slots = "select * from unnest($days::date[]) as days, unnest($parts) as parts, (select $load_id)"
         Query(slots, days=list(batch.days), parts=list(batch.parts), load_id=load_id).run(
             db, inside=f"insert into {self.unjudged.sql_name} ({{}})"
@@ -154,11 +144,18 @@ class SharedRows:
             load_id=load_id,
         ).insert(db, self.rows.sql_name)
 
-    def _delete(self, batch: Batch, table: Table, condition: str = "true") -> None:
-        where = f"{batch.covers(table)} and {condition.format(slot=self._slot)}"
-        batch.rows(self.unjudged).run(
-            self.db, inside=f"with unjudged as ({{}}) delete from {table.sql_name} where {where}"
-        )
+    def _drop_loads(self, batch: Batch, comparison: Literal["=", "!="]) -> None:
+        """In the batch's unjudged slots, delete the rows of the unjudged load, or else those of the others."""
+        db, unjudged = self.db, batch.rows(self.unjudged)
+        # With the id as a constant, DuckDB passes over the other loads' rows without reading them.
+        for (load_id,) in unjudged.run(db, inside="select distinct load_id from ({})").fetchall():
+            slots = Query(f"select {self._slot} from slots where load_id = $load_id", slots=unjudged, load_id=load_id)
+            where = f"{batch.covers(self.rows)} and load_id {comparison} $load_id and ({self._slot}) in ({{}})"
+            slots.run(db, inside=f"delete from {self.rows.sql_name} where {where}")
+        self._list_as_judged(batch)
+
+    def _list_as_judged(self, batch: Batch) -> None:
+        delete_batch(self.db, self.unjudged, batch)
 
     def _store_columns(self, on_demand: Collection[str]) -> Collection[str]:
         """Returns the names of all that are stored."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import date
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.model.query import Query, Rows, is_frame, quoted
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Connection, Query, Rows, is_frame, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.schema import create_table
 from cityflow_assets.warehouse.steps import Build, Select
@@ -14,7 +15,7 @@ def replace_rows(build: Build, table: Table, incoming: Query) -> int | None:
     """Returns the number of rows that the batch must now hold, where the strategy settles that."""
     db, batch, name = build.db, build.batch, table.sql_name
     if table.strategy == "time_interval":
-        Query(batch.covers(table), **batch.values).run(db, inside=f"delete from {name} where {{}}")
+        delete_batch(db, table, batch)
         return incoming.insert(db, name)
     if table.strategy == "create+replace" and table.inferred:
         create_table(db, table, replace=True)
@@ -38,6 +39,10 @@ def replace_rows(build: Build, table: Table, incoming: Query) -> int | None:
     Query("select * from staged_rows").insert(db, name)
     db.execute("drop table staged_rows")
     return None
+
+
+def delete_batch(db: Connection, table: Table, batch: Batch) -> None:
+    Query(batch.covers(table), **batch.values).run(db, inside=f"delete from {table.sql_name} where {{}}")
 
 
 def incoming_rows(build: Build, table: Table, select: Select) -> Query:

@@ -25,7 +25,10 @@ def compressed(*columns: Column) -> tuple[Column, ...]:
 def _compression(column: Column) -> str:
     if column.name in SELDOM_CHANGING:
         return "rle"
-    return {"VARCHAR": "", "DOUBLE": "alp", "SMALLINT": "uncompressed"}.get(column.type, "bitpacking")
+    if column.name == "source_row":
+        return "bitpacking"
+    # Packing codes and amounts too would save a quarter of the file, for a twentieth more time.
+    return {"VARCHAR": "", "DOUBLE": "alp", "TIMESTAMP": "bitpacking"}.get(column.type, "uncompressed")
 
 
 @dataclass(frozen=True)
