@@ -79,6 +79,8 @@ class Table:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^\W\d]\w*\.\w+", self.name):
             raise CityFlowError(f"{self.name!r} must be a schema, a dot and a name, such as reports.sales.")
+        if self.stored_once and self.name not in (self.stored_once.raw.name, self.stored_once.validated.name):
+            object.__setattr__(self, "stored_once", None)  # A copy under another name has rows of its own.
         named = {
             *self.key,
             *self.totals,

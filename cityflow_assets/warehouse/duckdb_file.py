@@ -22,6 +22,7 @@ from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, locked
 from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate, stored_columns
 from cityflow_assets.warehouse.shared_rows import SharedRows
+from cityflow_assets.warehouse.shared_rows_migration import take_over
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.store import Store
 
@@ -80,7 +81,7 @@ class DuckDBFile(Store):
                 return True
             # Earlier releases would take the views for leftovers, and drop them.
             db.execute("update meta.format set version = $1", [FORMAT_VERSION])
-            if not shared.take_over():
+            if not take_over(shared):
                 return False
         self.compact()
         return True

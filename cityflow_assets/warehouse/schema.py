@@ -1,7 +1,7 @@
 """Creates the declared tables, and migrates stored ones in place. Only what can be built again is dropped."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import duckdb
 
@@ -113,14 +113,20 @@ def has_columns(table: Table, stored: Mapping[str, str]) -> bool:
     return list(stored.items()) == [(each.name, each.type) for each in table.columns]
 
 
+def as_declared(table: Table, stored: Collection[str]) -> str:
+    """A select list of every declared column, in its type. It is null where it is not `stored`, or does not fit."""
+    return ", ".join(
+        f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}"
+        for each in table.columns
+    )
+
+
 def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
     """Gives a daily model the columns that its SQL now has. Its days are stale, and keep what fits until rebuilt."""
     if not has_columns(table, stored):
-        kept = (
-            f"try_cast({quoted(each.name) if each.name in stored else 'null'} as {each.type}) as {quoted(each.name)}"
-            for each in table.columns
+        db.execute(
+            f"create or replace table {table.sql_name} as select {as_declared(table, stored)} from {table.sql_name}"
         )
-        db.execute(f"create or replace table {table.sql_name} as select {', '.join(kept)} from {table.sql_name}")
     # No load would replace the rows that a whole build, or one by another column, has left on other days.
     if not table.companion:  # Its days are recorded under another table's name.
         is_loaded = f"{quoted(str(table.day))} in (select day from meta.loads where table_name = ?)"

@@ -20,7 +20,8 @@ T = TypeVar("T")
 class Workers:
     def __init__(self) -> None:
         self._stopped = Event()
-        self._free_transactions = Semaphore()
+        self._free_places = Semaphore()
+        self._with_a_place: set[Thread] = set()
         self._threads: list[Thread] = []
         self._transactions: dict[Thread, Connection | None] = {}
         """None while it commits."""
@@ -28,17 +29,20 @@ class Workers:
     def run(self, tasks: Sequence[Callable[[], Iterator[T]]], at_once: int, ahead: int = 0) -> Iterator[T]:
         """Yields what the tasks yield, as they do. The caller only waits, so that a signal reaches it at once.
 
-        `at_once` tasks can be in a transaction, while `ahead` more download.
+        `at_once` tasks can be past the start of their first transaction, while `ahead` more download.
         """
-        self._free_transactions = Semaphore(at_once)
+        self._free_places = Semaphore(at_once)
         waiting, results = iter(tasks), SimpleQueue[Any]()
 
         def work() -> None:
             try:
                 for task in waiting:
-                    for result in task():
-                        results.put(result)
-                        self._require_running()
+                    try:
+                        for result in task():
+                            results.put(result)
+                            self._require_running()
+                    finally:
+                        self._leave_place()
                 results.put(None)
             except BaseException as error:
                 results.put(error)
@@ -59,8 +63,11 @@ class Workers:
     @contextmanager
     def transaction(self, store: Store, days: Sequence[date]) -> Iterator[Connection]:
         self._require_running()
+        if current_thread() not in self._with_a_place:
+            self._free_places.acquire()
+            self._with_a_place.add(current_thread())
         try:
-            with self._free_transactions, store.transaction((), days) as db:
+            with store.transaction((), days) as db:
                 self._transactions[current_thread()] = db
                 self._require_running()
                 yield db
@@ -80,6 +87,11 @@ class Workers:
         while self._threads:
             if (thread := self._threads.pop()).is_alive():
                 thread.join(GRACE_SECONDS)
+
+    def _leave_place(self) -> None:
+        if current_thread() in self._with_a_place:
+            self._with_a_place.remove(current_thread())
+            self._free_places.release()
 
     def _require_running(self) -> None:
         if self._stopped.is_set():

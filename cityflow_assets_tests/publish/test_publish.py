@@ -108,7 +108,7 @@ def test_an_export_takes_the_place_of_a_csv_and_follows_its_sql(fleet, monkeypat
 
 def test_publishing_reads_no_trips(fleet):
     with open_store(load_settings()).transaction((), ()) as db:
-        db.execute("delete from validated.trips; delete from validated.rejected_trips; delete from raw.trips")
+        db.execute("delete from cityflow_storage.trips; delete from validated.rejected_trips")
     file = fleet / "published" / "report.html"
     before = file.read_bytes()
     file.unlink()

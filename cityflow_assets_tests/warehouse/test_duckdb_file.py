@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 import threading
@@ -10,7 +9,8 @@ import duckdb
 import pytest
 
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.model.tables import Column
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse import duckdb_file, lease
@@ -25,7 +25,6 @@ from cityflow_assets_tests.support import (
     query,
     snapshot,
     spawn,
-    trip,
     value,
     wait_for,
 )
@@ -156,26 +155,14 @@ def test_columns_larger_than_the_memory_limit_are_added_even_if_the_run_then_die
     assert query("select count(number), count(text_11) from raw.long") == [(6_000_000, 0)]
 
 
-@pytest.mark.parametrize("indexed", ["source_row", "request_source"])
-def test_an_index_in_the_way_of_a_wider_type_is_named_and_the_wider_column_is_compressed(indexed):
-    land_trips(daily_trips())
-    cityflow("run", "trips")
-    with open_store(load_settings()).transaction((), ()) as db:
-        db.execute(f"create index own on raw.trips ({indexed})")
-    land_trips(
-        [trip("2024-02-01", request_source="app", store_and_fwd_flag="*", tip_amount=1e12), trip("2024-02-01", 5)],
-        "2024-02",
-    )
-    output = cityflow("run", "trips", exit_code=1)
-    assert "drop the index" in output
-    assert "Traceback" not in output
-    with open_store(load_settings()).transaction((), ()) as db:
-        db.execute("drop index raw.own")
-    cityflow("run", "trips")
-    assert value("select count(request_source) from raw.trips") == 1
-    assert not re.search(
-        "VARCHAR USING", value("select sql from duckdb_tables() where schema_name = 'raw' and table_name = 'trips'")
-    )
+def test_an_index_in_the_way_of_a_wider_type_is_named():
+    store = open_store(load_settings())
+    narrow, wide = (Table("raw.numbers", "", (Column("number", kind, ""),)) for kind in ("INTEGER", "BIGINT"))
+    store.declare([narrow])
+    with store.transaction((), ()) as db:
+        db.execute("create index own on raw.numbers (number)")
+    with pytest.raises(CityFlowError, match="drop the index"):
+        store.declare([wide])
 
 
 def test_a_long_run_reopens_the_file_only_after_it_has_replaced_rows(monkeypatch):

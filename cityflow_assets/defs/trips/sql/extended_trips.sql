@@ -1,7 +1,11 @@
 -- Raw trips with the columns that only validated trips have.
 select
     raw_trips.*,
-    elapsed_seconds(pickup_datetime, dropoff_datetime, $clocks_forward, $clocks_back) as duration_seconds,
+    case
+        -- Early fhv files write a missing dropoff as this date.
+        when list_contains($parts, 'fhv') and taxi_type = 'fhv' and dropoff_datetime = '1989-01-01' then null
+        else elapsed_seconds(pickup_datetime, dropoff_datetime, $clocks_forward, $clocks_back)
+    end as duration_seconds,
     -- Code 5 is unknown.
     payment_names[if(payment_type between 0 and 6, payment_type, 5) + 1] as payment_type_name,
     case hvfhs_license_num

@@ -1,4 +1,4 @@
-"""Text columns that are stored as an ENUM until a file has another value for them."""
+"""Text columns of trips, some of which are stored only once a file has them."""
 
 import random
 from dataclasses import replace
@@ -12,8 +12,6 @@ import pytest
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
 from cityflow_assets.orchestration.assets import table_asset
-from cityflow_assets.settings import load_settings
-from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import land_trips, materialize, query, trip, value
@@ -30,22 +28,17 @@ def month_with(month, flags, sources=(None,), **columns):
     ]
 
 
-def stored_types():
-    return {name: type.split("(")[0] for name, type, *_ in query("describe raw.trips")}
-
-
-def test_an_unusual_value_widens_its_own_column_in_place_and_keeps_the_stored_rows():
-    land_trips(month_with("2024-01", ["N", "Y", None]))
+def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows():
+    land_trips([trip(store_and_fwd_flag="N")])
     load("trips")
-    before, january = stored_types(), query("from raw.trips order by source_row")
-    assert {before[name] for name in TEXTS.split(", ")} == {"ENUM"}
-    assert value("select count(*) from raw.trips where coalesce(store_and_fwd_flag, 'none') in ('none', 'Y')") == 2
+    before, january = query("describe raw.trips"), query("from raw.trips")
+    assert {type for name, type, *_ in before if name in TEXTS.split(", ")} == {"VARCHAR"}
 
-    land_trips(month_with("2024-02", ["N"], ["app"]), "2024-02")
+    land_trips(month_with("2024-02", ["*"], ["app"]), "2024-02")
     load("trips")
-    assert list(stored_types().items()) == list((before | {"request_source": "VARCHAR"}).items())
-    assert query("from raw.trips where trip_date < '2024-02-01' order by source_row") == january
-    assert query(f"select {TEXTS} from raw.trips where trip_date = '2024-02-01'") == [("N", "app", None)]
+    assert query("describe raw.trips") == before
+    assert query("from raw.trips where trip_date < '2024-02-01'") == january
+    assert query(f"select {TEXTS} from raw.trips where trip_date = '2024-02-01'") == [("*", "app", None)]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -54,8 +47,10 @@ def test_months_that_load_side_by_side_keep_every_text(seed):
     for month in ("2024-01", "2024-02", "2024-03", "2024-04"):
         flags = pick.choice([["N", "Y"], [None, "N"], ["n", " ", ""], ["*", "N", "it's"]])
         rows = month_with(month, flags, pick.choice([[None], ["", None], ["app", None]]))
+        if pick.random() < 0.5:
+            rows = [{name: each for name, each in row.items() if name != "request_source"} for row in rows]
         land_trips(rows, month)
-        expected += [(row["store_and_fwd_flag"], row["request_source"], None) for row in rows]
+        expected += [(row["store_and_fwd_flag"], row.get("request_source"), None) for row in rows]
     load("trips")
     assert query(f"select {TEXTS} from raw.trips order by trip_date, source_row") == expected
 
@@ -96,12 +91,4 @@ def test_an_asset_gets_plain_text():
     definitions = dg.Definitions.merge(defs(), dg.Definitions(assets=[copy]))
     assert materialize("reports/copy", "2024-01-01", definitions=definitions).success
     assert sorted(received) == ["n", "none"]
-
-
-def test_columns_that_are_already_stored_as_plain_text_stay_so():
-    plain = replace(RAW_TRIPS, columns=tuple(replace(column, usual=()) for column in RAW_TRIPS.columns))
-    open_store(load_settings()).declare([plain])
-    land_trips(month_with("2024-01", ["N", None]))
-    load("trips")
-    assert {stored_types()[name] for name in TEXTS.split(", ")} == {"VARCHAR"}
-    assert query(f"select {TEXTS} from raw.trips order by source_row") == [("N", None, None), (None, None, None)]
+    assert value("select count(store_and_fwd_flag) from raw.trips") == 1 and len(query("from reports.copy")) == 2

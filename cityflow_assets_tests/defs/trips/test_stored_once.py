@@ -1,0 +1,151 @@
+"""raw.trips and validated.trips as views over one table, against a warehouse that keeps them as two."""
+
+import random
+import shutil
+from datetime import date
+
+import duckdb
+import pytest
+
+from cityflow_assets.days import day_range
+from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips
+from cityflow_assets.settings import load_settings
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse import shared_rows_migration
+from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
+from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, trip, value
+
+pytestmark = pytest.mark.usefixtures("any_correction")
+DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
+
+
+@pytest.fixture
+def two_tables(monkeypatch):
+    """Switches to the layout of formats 1 and 2, and back."""
+    share = DuckDBFile._share_rows
+    return lambda wanted: monkeypatch.setattr(DuckDBFile, "_share_rows", (lambda *_: False) if wanted else share)
+
+
+def build(step, days=DAYS, parts=()):
+    """Just this step, as when only its assets are selected. Returns whether it was refused."""
+    store = open_store(load_settings())
+    TRIPS.receive(store, Handover())
+    with store.session():
+        store.declare(TRIPS.tables_needed)
+        return [bool(each.error) for each in Writer(store, "test", parts).write([step], days)]
+
+
+def random_trips(pick):
+    """Now and then a day has only trips that are too long, which fails its validation."""
+    rows = []
+    for day in DAYS:
+        distances = [900.0] if pick.random() < 0.15 else [1.0, 5.0, 900.0]
+        for hour in range(pick.randint(2, 5)):
+            extras = {"trip_distance": pick.choice(distances), "PULocationID": pick.choice([7, 999, None])}
+            rows.append(trip(f"{day} 0{hour}:00", fare=float(pick.randint(9, 12)), payment_type=hour * 2, **extras))
+    return [trip("2024-01-01 23:00"), *rows]
+
+
+def random_history(seed, monkeypatch):
+    """Yields after each of a series of partial builds."""
+    pick = random.Random(seed)
+    for turn in range(10):
+        for taxi_type in ("yellow", "green") if not turn else pick.choice([(), ("yellow",), ("green",)]):
+            land_trips(random_trips(pick), taxi_type=taxi_type)
+        monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", pick.choice(["3", "500"]))
+        step = pick.choice([raw_trips, validated_trips]) if turn > 1 else (raw_trips, validated_trips)[turn]
+        days = sorted(pick.sample(DAYS, pick.randint(1, 3))) if turn else DAYS
+        refused = build(step, days, pick.choice([(), ("yellow",), ("green",)]) if turn else ())
+        yield refused, {name: query(f"from {name} order by all") for name in ("raw.trips", "validated.trips")}
+
+
+def stored_rows():
+    return value("select count(*) from cityflow_storage.trips")
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_after_any_partial_builds_the_views_equal_two_tables_which_then_migrate_whole(
+    seed, two_tables, home, monkeypatch
+):
+    shared = list(random_history(seed, monkeypatch))
+    monkeypatch.setenv("CITYFLOW_HOME", str(home.with_name("plain")))
+    two_tables(True)
+    assert list(random_history(seed, monkeypatch)) == shared
+
+    before = snapshot()
+    two_tables(False)
+    open_store(load_settings()).declare(TRIPS.tables_needed)
+    assert stored_rows() and snapshot() == before
+
+
+def test_refused_rows_leave_the_validated_ones_and_go_with_the_next_load():
+    land_trips(daily_trips())
+    load("trips")
+    good = query("from validated.trips order by all")
+    land_trips([*daily_trips(days=(1, 2)), trip("2024-01-03", trip_distance=900.0)])
+    assert "has_rows of validated.trips" in load("trips", fails=True)
+    assert query("from validated.trips order by all") == good
+    assert value("select count(*) from raw.trips") == 5
+
+    land_trips(daily_trips(per_day=3))
+    load("trips")
+    assert stored_rows() == value("select count(*) from validated.trips") == 9
+
+
+def test_the_views_have_every_column_before_any_file_brings_it():
+    land_trips(daily_trips())
+    load("trips")
+    described = query("describe raw.trips"), query("describe validated.trips")
+    assert query("select distinct company from validated.trips") == [(None,)]
+    land_trips([high_volume()], taxi_type="fhvhv")
+    load("trips")
+    assert (query("describe raw.trips"), query("describe validated.trips")) == described
+    assert value("select count(company) from validated.trips") == 1
+
+
+@pytest.fixture
+def earlier_warehouse(two_tables, home):
+    """Two months and two taxi types in two tables, whose source files are gone."""
+    two_tables(True)
+    land_trips(daily_trips())
+    land_trips(daily_trips("2024-02"), "2024-02")
+    land_trips([high_volume()], taxi_type="fhvhv")
+    load("trips")
+    shutil.rmtree(home / "landing")
+    two_tables(False)
+    return snapshot()
+
+
+def test_a_migration_that_stops_half_way_loses_nothing_and_keeps_the_users_objects(
+    earlier_warehouse, home, monkeypatch
+):
+    with duckdb.connect(home / "warehouse.duckdb") as db:
+        db.execute("create macro twice(x) as 2 * x; create table notes as select 'mine' as note")
+        db.execute("create view doubled as select twice(count(*)) from validated.trips")
+    copy, copied = shared_rows_migration._copy, []
+
+    def copy_two_months(*arguments):
+        copy(*arguments)
+        copied.append(arguments)
+        if len(copied) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(shared_rows_migration, "_copy", copy_two_months)
+    with pytest.raises(KeyboardInterrupt):
+        load("trips")
+    assert snapshot() == earlier_warehouse
+    load("trips")
+    assert snapshot() == earlier_warehouse and stored_rows() == 13
+    assert query("from doubled, notes") == [(26, "mine")]
+
+
+def test_tables_with_a_column_of_the_users_stay_tables(earlier_warehouse, home):
+    with duckdb.connect(home / "warehouse.duckdb") as db:
+        db.execute("alter table validated.trips add column note varchar default 'mine'")
+    land_trips(daily_trips("2024-03"), "2024-03")
+    load("trips")
+    assert query("select count(*), min(note) from validated.trips") == [(19, "mine")]
