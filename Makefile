@@ -12,10 +12,10 @@ install: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(PYTEST) -m 'not slow'
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/duckdb-1.4
 	$(PYTEST) -m slow
 
-test-all: $(VENV)/.dev
+test-all: $(VENV)/.dev $(VENV)/duckdb-1.4
 	$(PYTEST)
 
 lint: $(VENV)/.dev
@@ -38,5 +38,8 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 $(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/duckdb-1.4: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ 'duckdb==1.4.*'
 
 include lake.mk
