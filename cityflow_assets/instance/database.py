@@ -1,11 +1,13 @@
 """The instance's SQLite files: created whole or not at all, and kept open between statements."""
 
+import signal
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import sqlalchemy as sa
 from alembic.runtime.migration import MigrationContext
@@ -36,6 +38,21 @@ def open_database(
         return connection
 
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1)
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """An interrupt within a transaction can leave its file locked, so that the run's end cannot be recorded."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for each in received:
+            signal.raise_signal(each)
 
 
 @cache

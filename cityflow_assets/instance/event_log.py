@@ -19,7 +19,7 @@ from dagster._core.storage.event_log.migration import ASSET_DATA_MIGRATIONS, EVE
 from dagster._core.storage.event_log.schema import SqlEventLogStorageMetadata, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 
-from cityflow_assets.instance.database import open_database
+from cityflow_assets.instance.database import interrupts_deferred, open_database
 
 MAX_OPEN_RUNS = 4
 TAIL_INTERVAL_SECONDS = 0.25
@@ -42,6 +42,7 @@ class BatchingEventLog(SqliteEventLogStorage):
     def store_event(self, event: EventLogEntry) -> None:
         self.store_event_batch([event])
 
+    @interrupts_deferred()
     def store_event_batch(self, events: Sequence[EventLogEntry]) -> None:
         for (run_id, kind, _), group in groupby(events, _run_kind_and_asset):
             alike = list(group)

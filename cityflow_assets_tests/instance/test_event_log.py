@@ -1,5 +1,6 @@
 import queue
 import random
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -180,3 +181,15 @@ def test_deleting_and_wiping_leave_a_working_log(instance):
     assert instance.all_logs(wiped) == []
     backfill(instance, "2024-01-03", "2024-01-03")
     assert instance.get_materialized_partitions(ASSETS[1]) == {"2024-01-03"}
+
+
+def test_ctrl_c_within_a_write_waits_for_its_commit(instance):
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    storage = instance.event_log_storage
+    sa.event.listen(storage._run_engine("run"), "after_cursor_execute", interrupt, once=True)
+    entry = {"error_info": None, "level": "debug", "user_message": "kept", "run_id": "run", "timestamp": 0.0}
+    with pytest.raises(KeyboardInterrupt):
+        storage.store_event(dg.EventLogEntry(**entry))
+    assert [each.user_message for each in instance.all_logs("run")] == ["kept"]

@@ -6,10 +6,12 @@ import dagster as dg
 import pytest
 
 from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.defs.trips.tables import REJECTED_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.model.query import Query
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
+from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
@@ -75,8 +77,12 @@ def fill_every_table():
         for table, check in BLOCKING
     ],
 )
-def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from):
-    start_from(fill_every_table)
+def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from, monkeypatch):
+    if table is VALIDATED_TRIPS:  # Its SELECT runs only where it is a table of its own.
+        monkeypatch.setattr(DuckDBFile, "_share_rows", lambda *_: False)
+        fill_every_table()
+    else:
+        start_from(fill_every_table)
     good = snapshot()
     step = next(step for step in TRIPS.steps if table in step.tables)
 
@@ -91,6 +97,17 @@ def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, st
         not each.passed and each.check_name.endswith(check.name) for each in result.get_asset_check_evaluations()
     )
     assert (table.name, check.name) in query("select table_name, check_name from meta.check_results where not passed")
+    assert snapshot() == good
+
+
+def test_the_view_of_validated_trips_is_audited_and_a_refusal_takes_the_verdicts_back(start_from):
+    start_from(fill_every_table)
+    good = snapshot()
+    faulty = with_fault(REJECTED_TRIPS, "select * replace (1 as source_row) from rows")
+    assert not materialize(["validated/trips", "validated/rejected_trips"], *DAYS, definitions=faulty).success
+    assert query("select distinct check_name from meta.check_results where blocking and not passed") == [
+        ("reconciles_with_raw",)
+    ]
     assert snapshot() == good
 
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import reviewed, zone_file
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
@@ -128,14 +127,13 @@ def test_a_missing_coordinate_column_is_named(shapes):
 
 
 @pytest.mark.slow
-def test_coordinates_are_stored_only_from_the_first_file_that_has_them(shapes, backend):
+def test_coordinates_are_stored_beside_months_without_them(shapes, backend):
     def stored():
         with open_store(load_settings()).read() as db:
             return [row["pickup_longitude"] for row in records(Batch().rows(RAW_TRIPS).run(db))]
 
     land_trips(daily_trips(days=[1], per_day=1))
     cityflow("run", "trips")
-    assert "pickup_longitude" not in value("select list(column_name) from (describe raw.trips)")
     assert stored() == [None]
 
     land([early_trip(), early_trip(origin=None, destination=OUTSIDE), early_trip("2008-12-31")])
@@ -151,11 +149,6 @@ def test_coordinates_are_stored_only_from_the_first_file_that_has_them(shapes, b
     ]
     assert query(f"select {ends}, pickup_longitude from raw.stray_trips") == [(JFK, LA_GUARDIA, AT[JFK][0])]
     assert sorted(stored(), key=str) == [AT[JFK][0], AT[LA_GUARDIA][0], 0, None, None]
-
-
-def test_raw_trips_stored_before_coordinates_were_read_stay_fresh():
-    """The digest that 0.2.1 recorded. A change to the rows of today's files is a reason to drop this test."""
-    assert TRIPS.intake.code == "36ebc569bfb8b905"
 
 
 def test_without_the_shapes_a_month_stops_until_they_can_be_downloaded(tmp_path, monkeypatch):
