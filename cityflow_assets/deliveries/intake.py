@@ -7,6 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from typing import Any
 import duckdb
 
 from cityflow_assets.deliveries.journal import Delivery, Journal
-from cityflow_assets.deliveries.limits import counted, describe_hold, describe_names
+from cityflow_assets.deliveries.limits import counted, describe_hold, describe_ids, describe_names
+from cityflow_assets.deliveries.undoing import undo
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.settings import Settings
@@ -57,6 +59,14 @@ class Intake(ABC):
     def rules(self) -> str:
         """A text that changes with the settings and code that judging depends on. Held files are then judged again."""
 
+    @abstractmethod
+    def days_lacking_rows(self, delivery: Delivery) -> list[date]:
+        """Those of its days whose raw rows have been deleted from the warehouse."""
+
+    def warn(self, message: str) -> None:
+        """It is logged once the review has been committed."""
+        self._warnings.append(message)
+
     def record(self, delivery: Delivery) -> None:
         self.journal.put(delivery)
 
@@ -65,6 +75,8 @@ class Intake(ABC):
         return
 
     def review(self) -> None:
+        if self.handover.undo is not None:
+            undo(self, self.handover.undo)
         self.review_folder()
         for path, name in self.named_files():
             self.take(path, name, self.handover.choice)
@@ -90,7 +102,7 @@ class Intake(ABC):
         self.look_ahead(self.journal.draft(name, digests[name]) for name in new)
         for name in new:
             try:
-                self._decide(replace(self.draft(name, digests[name]), in_folder=True), self.handover.choices.get(name))
+                self.decide(replace(self.draft(name, digests[name]), in_folder=True), self.handover.choices.get(name))
             except BadData as error:
                 self.unreadable[name] = str(error)
         for each in self.journal:
@@ -107,8 +119,8 @@ class Intake(ABC):
             if is_decided and (choice is None or self.is_read_as(delivery, choice)):
                 self.record(replace(delivery, **fields))
                 if delivery.reading == "mistake" and not choice:
-                    self._warnings.append(f"{name} was set aside as a mistake. To load it, run it with another --as.")
-            elif (judged := self._decide(replace(delivery, **fields), choice)).reading == "held":
+                    self.warn(f"{name} was set aside as a mistake. To load it, run it with another --as.")
+            elif (judged := self.decide(replace(delivery, **fields), choice)).reading == "held":
                 self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
         except (BadData, PermissionError) as error:
             self.turned_away.append(str(error))
@@ -183,11 +195,17 @@ class Intake(ABC):
         stands = twin.decided_by == "user" if twin.reading == "mistake" else twin.in_folder
         return twin if choice or stands else None
 
-    def _decide(self, delivery: Delivery, choice: Choice | None) -> Delivery:
+    def judge_by_rules(self, delivery: Delivery) -> Delivery:
+        """How a delivery that does not count would be read now. Nothing is recorded."""
+        return self._judge_within_memory(_set_aside(delivery), None)
+
+    def decide(self, delivery: Delivery, choice: Choice | None, *, undoes: int | None = None) -> Delivery:
+        """Judge a delivery, or judge it again, and record the verdict."""
         before = self.journal.get(delivery.number)
         blank = _set_aside(delivery)
         if before and before.counts:
-            self.require_revocable(before)
+            if cause := self.obstacle_to_revoking(before):
+                raise BadData(f"{before.name} cannot be read otherwise now, since {cause}.")
             self.record(blank)
         try:
             judged = blank if choice == "mistake" else self._judge_within_memory(blank, choice)
@@ -201,12 +219,15 @@ class Intake(ABC):
             judged = replace(judged, tied_days=before.tied_days)
         if judged.reading == "held":
             judged = replace(judged, basis=self._hold_basis())
+        if before and (before.counts or judged.counts):
+            is_changed = (before.reading, before.replaces) != (judged.reading, judged.replaces)
+            judged = self.journal.revised(before, judged, undoes) if is_changed else judged
         self.judged[judged.number] = judged = self._placed_in_folder(judged)
         is_fetched = judged.only_day or judged.server_version
         if before or choice or is_fetched or judged.in_folder or judged.counts or judged.reading == "held":
             self.record(judged)
             self._drop_older_holds(judged)
-            if before and choice == "mistake":
+            if before and choice == "mistake" and not undoes:
                 self._follow_up_mistake(before)
         else:
             self._unrecorded.append(self.judged.pop(judged.number))
@@ -220,10 +241,10 @@ class Intake(ABC):
         for each in self.journal:
             is_here = each.in_folder and each.name in self.folder
             if withdrawn.reading == "repeat" and each.counts and each.digest == withdrawn.digest and not is_here:
-                self._decide(each, "mistake")
+                self.decide(each, "mistake")
             elif withdrawn.counts and each.reading == "repeat" and withdrawn.number in each.overlaps and is_here:
                 self.journal.offer(each.digest, self.folder[each.name].path)
-                self._decide(each, None)
+                self.decide(each, None)
 
     def _judge_within_memory(self, delivery: Delivery, choice: Choice | None) -> Delivery:
         try:
@@ -255,7 +276,7 @@ class Intake(ABC):
                     each.name == newer.name and is_version and self.supersedes(newer, each)
                 ):
                     self.record(_set_aside(each))
-                    self._warnings.append(f"The {each.name} that was in question gives way to the new one.")
+                    self.warn(f"The {each.name} that was in question gives way to the new one.")
 
     def _review_hold(self, delivery: Delivery) -> None:
         choice = self.handover.choices.get(delivery.name)
@@ -263,7 +284,7 @@ class Intake(ABC):
             self.record(_set_aside(delivery))
         elif choice or delivery.basis != self._hold_basis():
             try:
-                self._decide(delivery, choice)
+                self.decide(delivery, choice)
             except BadData as error:
                 self.record(replace(delivery, remark=str(error).rstrip(".")))
 
@@ -271,17 +292,18 @@ class Intake(ABC):
         held = self._holds()
         if len(held) != 1:
             raise CityFlowError(f"--as needs the FILE that it is for; held now: {describe_names(held) or 'none'}.")
-        self._decide(held[0], choice)
+        self.decide(held[0], choice)
 
-    def require_revocable(self, delivery: Delivery) -> None:
-        """Undoing a correction restores the old rows. Refuse if their file is gone, or a later correction overlaps."""
+    def obstacle_to_revoking(self, delivery: Delivery) -> str:
+        """Why the rows that it replaces cannot be restored; empty if they can."""
         involved = {delivery.number, *delivery.replaces}
         journal = list(self.journal)
         later = [each for each in journal[journal.index(delivery) + 1 :] if involved & each.replaces.keys()]
         if delivery.replaces and later:
-            raise BadData(f"{delivery.name} cannot be read otherwise now, since {describe_names(later)} builds on it.")
+            return f"{describe_ids(later)} builds on it"
         if gone := [each for each in map(self.journal.__getitem__, delivery.replaces) if not self._is_kept(each)]:
-            raise BadData(f"{delivery.name} cannot be read otherwise now, since {describe_names(gone)} is gone.")
+            return f"{describe_ids(gone)} is gone, and with it the earlier rows"
+        return ""
 
     def _holds(self) -> list[Delivery]:
         return [each for each in self.journal if each.reading == "held"]
@@ -298,7 +320,11 @@ class Intake(ABC):
 
     def _announce(self, delivery: Delivery) -> None:
         others = describe_names(map(self.journal.__getitem__, delivery.replaces or delivery.overlaps))
-        if delivery.reading == "repeat":
+        if (last := delivery.events[-1]).undoes:
+            result = f"restored, as {delivery.reading}" if delivery.counts else "taken back"
+            reversal = f"`cityflow undo {self.pipeline} {last.id}` reverses that"
+            log.info("%s is %s. %s.", describe_ids([delivery]), result, reversal)
+        elif delivery.reading == "repeat":
             log.warning("%s has the same rows as %s, and adds nothing.", delivery.name, others or "are stored")
         elif delivery.reading == "mistake":
             log.info("%s is set aside as a mistake.", delivery.name)

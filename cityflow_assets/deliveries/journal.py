@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
@@ -16,6 +16,7 @@ from cityflow_assets.days import today
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of
+from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.steps import Choice
 
 FOLDER = ".deliveries"
@@ -24,6 +25,22 @@ JOURNAL = f"{FOLDER}/journal.jsonl"
 Reading = Literal[Choice, "repeat", "held"]
 COUNTED = ("addition", "correction", "update")
 """The readings under which a delivery's rows are loaded."""
+Decider = Literal["rules", "user", "setting", "warehouse"]
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A later decision that changed which of a delivery's rows count, with what held until then."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    id: int
+    """From the same sequence as the deliveries' numbers."""
+    decided_at: datetime
+    was: Reading
+    was_decided_by: Decider
+    replaced: tuple[int, ...] = ()
+    undoes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,7 @@ class Delivery:
     filing_day: date
     """The day for its rows if neither they nor its path have a date."""
     reading: Reading = "held"
-    decided_by: Literal["rules", "user", "setting", "warehouse"] = "rules"
+    decided_by: Decider = "rules"
     """`warehouse` means that its rows were found stored, and taken as they were."""
     in_folder: bool = False
     """Whether it is the version that was last seen in the landing folder under its name."""
@@ -72,6 +89,20 @@ class Delivery:
     """While it is held: the figures now, and the figures after each `--as` option."""
     basis: str = ""
     """While it is held: a digest of the rules and loaded deliveries. When that changes, it is judged again."""
+    revisions: tuple[Revision, ...] = ()
+
+    @property
+    def events(self) -> list[Event]:
+        """Its arrival and its revisions, each with the reading that followed."""
+        moments = [(self.number, self.landed_at, None), *((r.id, r.decided_at, r.undoes) for r in self.revisions)]
+        results = [*((each.was, each.replaced) for each in self.revisions), (self.reading, tuple(self.replaces))]
+        return [
+            Event(number, time, self.number, self.name, reading, undoes, replaces)
+            for (number, time, undoes), (reading, replaces) in zip(moments, results, strict=True)
+        ]
+
+    def counted_at(self, event_id: int) -> bool:
+        return next((each.read_as for each in reversed(self.events) if each.id <= event_id), None) in COUNTED
 
     @property
     def counts(self) -> bool:
@@ -134,7 +165,7 @@ class Journal:
         self._by_base_name: dict[str, dict[int, None]] = defaultdict(dict)
         for each in self._saved:
             self._by_base_name[each.base_name][each.number] = None
-        self._last_number = max(self._deliveries, default=0)
+        self._last = max(map(_last_moment, self._saved), default=(0, datetime.min))
         self._offered: dict[str, Path] = {}
         self._new_lists: dict[str, Path] = {}
 
@@ -157,11 +188,18 @@ class Journal:
 
     def draft(self, name: str, digest: str) -> Delivery:
         """The next delivery, which is not in the journal yet."""
-        now = datetime.now(UTC).replace(tzinfo=None)
-        if self._last_number:
-            # Stored rows are traced to their delivery by this time, so it is unique even if the clock steps back.
-            now = max(now, self[self._last_number].landed_at + timedelta(microseconds=1))
-        return Delivery(self._last_number + 1, name, digest, now, today())
+        number, now = self._next_moment()
+        return Delivery(number, name, digest, now, today())
+
+    def revised(self, before: Delivery, after: Delivery, undoes: int | None) -> Delivery:
+        """`after`, with the record of what it was before."""
+        revision = Revision(*self._next_moment(), before.reading, before.decided_by, tuple(before.replaces), undoes)
+        return replace(after, revisions=(*before.revisions, revision))
+
+    def _next_moment(self) -> tuple[int, datetime]:
+        number, time = self._last
+        # Stored rows are traced to their delivery by this time, so it is unique even if the clock steps back.
+        return number + 1, max(datetime.now(UTC).replace(tzinfo=None), time + timedelta(microseconds=1))
 
     def put(self, delivery: Delivery) -> None:
         """Add or change a line. A held or set-aside delivery that is now loaded moves to the end of the order."""
@@ -169,7 +207,7 @@ class Journal:
         if delivery.counts and (before := self.get(number)) and not before.counts:
             del self._deliveries[number], namesakes[number]
         self._deliveries[number], namesakes[number] = delivery, None
-        self._last_number = max(self._last_number, number)
+        self._last = max(self._last, _last_moment(delivery))
 
     def offer(self, digest: str, path: Path) -> None:
         """Register the path of a file with this digest, to be read until the journal has its own copy."""
@@ -185,6 +223,11 @@ class Journal:
             return landed if landed and landed.digest == delivery.digest else None
 
         return DeliveredFile(delivery.name, self.landing.folder, self.landing.cache, delivery, locate)
+
+    def kept_at(self, delivery: Delivery) -> str | None:
+        """Where the copy of its file is, without fetching it from a bucket."""
+        name = _kept_name(delivery.digest, delivery.name)
+        return f"{self.landing.folder}/{name}" if delivery.digest and self.landing.get(name) else None
 
     def new_list(self) -> Path:
         """A path to write replaced lines to. Its name goes into `replaced_lines`."""
@@ -243,6 +286,11 @@ def copy_landing(source: Landing, target: Landing) -> None:
     kept = [file for file in source.listing(FOLDER)[0] if not file.name.endswith(".lock")]
     for file in sorted([*source.files(), *kept], key=lambda file: (file.name == JOURNAL, file.state[1])):
         target.put(file.path, file.name)
+
+
+def _last_moment(delivery: Delivery) -> tuple[int, datetime]:
+    last = delivery.revisions[-1] if delivery.revisions else None
+    return (last.id, last.decided_at) if last else (delivery.number, delivery.landed_at)
 
 
 def _kept_name(digest: str, name: str) -> str:

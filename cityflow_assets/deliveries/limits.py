@@ -71,6 +71,11 @@ def describe_names(deliveries: Iterable[Delivery]) -> str:
     return ", ".join(names[:MOST_NAMES]) + (f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else "")
 
 
+def describe_ids(deliveries: Iterable[Delivery]) -> str:
+    """With their ids, which tell the versions of a file apart."""
+    return describe_names(replace(each, name=f"{each.name} ({each.number})") for each in deliveries)
+
+
 def describe_hold(pipeline: str, delivery: Delivery, path: Path) -> str:
     """The cause, then the figures under each reading with the command that chooses it."""
     command = f"cityflow run {pipeline} {shlex.quote(str(path))} --as"

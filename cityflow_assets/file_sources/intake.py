@@ -21,6 +21,7 @@ from cityflow_assets.file_sources.moves import find_moves
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
+from cityflow_assets.warehouse.ledger import days_lacking_rows
 from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
 
 if TYPE_CHECKING:
@@ -80,6 +81,24 @@ class RowIntake(Intake):
 
     def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:
         return self._judge.supersedes(newer, on_hold)
+
+    def days_lacking_rows(self, delivery: Delivery) -> list[date]:
+        days = [day for day in (delivery.first_day, delivery.last_day, *delivery.tied_days) if day]
+        with self._stored() as db:
+            return days_lacking_rows(db, self.source.table, min(days), max(days)) if db and days else []
+
+    def obstacle_to_revoking(self, delivery: Delivery) -> str:
+        if cause := super().obstacle_to_revoking(delivery):
+            return cause
+        for earlier in map(self.journal.__getitem__, delivery.replaces):
+            others = (each for each in self.holdings.replacers(earlier.number) if each.number != delivery.number)
+            if not all(self.journal.list_path(name) for each in others for name in each.replaced_lines):
+                return f"the list of the lines that other files replace in {earlier.name} is gone"
+            try:
+                self.holdings.read(earlier, whole=True)
+            except BadData as error:
+                return f"the earlier rows cannot be read again: {str(error).rstrip('.')}"
+        return ""
 
     def record(self, delivery: Delivery) -> None:
         before = self.journal.get(delivery.number)

@@ -118,7 +118,7 @@ def _source_tables(spec: SourceSpec, own_checks: Sequence[str]) -> tuple[Table, 
     validated = table(
         validated_name,
         f"Rows of {raw_name} that pass every rule.",
-        tuple(column for column in columns if column.name not in ("source_member", "source_line")),
+        (*columns, LANDED_AT),
         checks=(checks.KeepsRows(rejected=rejected, harmless=may_empty_a_day), reconciles, *own),
     )
     return raw, rejected, validated

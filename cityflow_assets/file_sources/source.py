@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import duckdb
 
 from cityflow_assets.days import day_range
+from cityflow_assets.deliveries.events import Events
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.deliveries.journal import Journal, tied_days
 from cityflow_assets.errors import CityFlowError
@@ -30,6 +31,7 @@ from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger, digest
 from cityflow_assets.warehouse.steps import Build, Handover, Receipt, Request, Source, Unsettled
 from cityflow_assets.warehouse.store import Store
@@ -173,6 +175,21 @@ class LandedRows(Source):
 
     def files(self, build: Build) -> list[str]:
         return [part for part in build.batch.parts if part != WHOLE]
+
+    def file_of(self, build: Build, slot: Slot) -> str | None:
+        return slot.part or None
+
+    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
+        if slot.part == WHOLE:
+            return []
+        stored = build.ledger.entry(self.table, slot)
+        before, after = (
+            set() if each == NO_ROWS else {(stamp.landed_at, stamp.rows) for stamp in Stamp.parse(each)}
+            for each in (stored.inputs.source if stored and stored.row_count else NO_ROWS, content)
+        )
+        events = build.notes.get("events") or build.notes.setdefault("events", Events(self.standing(build).journal))
+        changed = filter(None, (events.by_arrival.get(landed_at) for landed_at, _ in before ^ after))
+        return events.behind(changed, slot.day, stored)
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day

@@ -14,7 +14,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Column, Table
 
 _TABLE_NAME = Column("table_name", "VARCHAR", "The table, as `schema.table`.")
@@ -36,6 +36,7 @@ LOADS = Table(
         Column("totals", "VARCHAR", "Sums of the table's main columns, as JSON."),
         _RUN_ID,
         Column("loaded_at", "TIMESTAMP", "When the load committed, in UTC."),
+        Column("source_file", "VARCHAR", "The file that the rows come from, if it is just one, as for trips."),
     ),
     day="day",
 )
@@ -59,7 +60,30 @@ CHECK_RESULTS = Table(
     ),
     day="day",
 )
-META_TABLES = (LOADS, CHECK_RESULTS)
+HISTORY = Table(
+    "meta.history",
+    "Every change to a table: a row per transaction and cause, written together with the rows.",
+    (
+        Column("changed_at", "TIMESTAMP", "When the rows were written, in UTC."),
+        Column("pipeline", "VARCHAR", "The table's pipeline."),
+        _TABLE_NAME,
+        Column("first_day", "DATE", "The first day that was written; null for an unpartitioned table."),
+        Column("last_day", "DATE", "The last one."),
+        Column("cause", "VARCHAR", "`delivery`, or why the table was built."),
+        Column("id", "INTEGER", "Of the delivery, or of the later decision on it. `cityflow undo` takes it."),
+        Column("delivery", "INTEGER", "The delivery's own id."),
+        Column("file", "VARCHAR", "The name of the delivery, or of a lookup's file."),
+        Column("read_as", "VARCHAR", "addition, correction or update; mistake if it is taken back."),
+        Column("undoes", "INTEGER", "For an undo, the id that it reverses."),
+        Column("decided_at", "TIMESTAMP", "When the file arrived or the decision was made, in UTC."),
+        Column("together_with", "INTEGER[]", "Other ids that changed the same rows at once, and share the figures."),
+        Column("row_change", "BIGINT", "The rows after, less the rows before."),
+        Column("total_changes", "VARCHAR", "The same for each of the table's totals, as JSON."),
+        _RUN_ID,
+    ),
+    day="first_day",
+)
+META_TABLES = (LOADS, CHECK_RESULTS, HISTORY)
 READABLE, DOWNLOADED = "readable", "downloaded"
 """The checks that every step has. Their figures give a `cause`."""
 
@@ -78,13 +102,12 @@ class Entry(NamedTuple):
     row_count: int
     totals: str
     run_id: str
+    loaded_at: datetime
+    source_file: str | None
 
     @property
     def figures(self) -> dict[str, Any]:
-        totals = {
-            name: Decimal(value) if isinstance(value, str) else value for name, value in json.loads(self.totals).items()
-        }
-        return {"row_count": self.row_count, **totals}
+        return {"row_count": self.row_count, **totals_in(self.totals)}
 
 
 class FailedCheck(NamedTuple):
@@ -188,6 +211,22 @@ def add_up(figures: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return sums
 
 
+def totals_in(text: str) -> dict[str, Any]:
+    """JSON has a DECIMAL as text."""
+    return {name: Decimal(value) if isinstance(value, str) else value for name, value in json.loads(text).items()}
+
+
+def days_lacking_rows(db: Connection, table: Table, first: date = date.min, last: date = date.max) -> list[date]:
+    """The days for which the ledger counts more rows than the table has, because they have been deleted."""
+    day = quoted(str(table.day))
+    counts = f"select {day} as day, count(*) as row_count from {table.sql_name}"
+    counted = Query(f"{counts} where {day} between $first_day and $last_day group by 1")
+    scope = {"table_name": table.name, "first_day": first, "last_day": last}
+    return [
+        day for (day,) in Query.from_file(__file__, "days_lacking_rows", counted=counted, **scope).run(db).fetchall()
+    ]
+
+
 def as_json(value: Any) -> str:
     return json.dumps(value, default=str, ensure_ascii=False)
 
@@ -202,9 +241,11 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
-def load_row(table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str) -> dict[str, Any]:
+def load_row(
+    table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str, source_file: str | None = None
+) -> dict[str, Any]:
     totals = as_json({name: figures.get(name, 0) for name in table.totals})
-    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now()
+    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file
     return dict(zip(LOADS.column_names, row, strict=True))
 
 

@@ -327,7 +327,7 @@ def test_a_correction_that_a_later_one_builds_on_cannot_be_taken_back(give):
     ]
     for each in versions:
         give(each)
-    assert "c.csv builds on it" in give(versions[1], choice="mistake")
+    assert "c.csv (3) builds on it" in give(versions[1], choice="mistake")
     assert total() == 72
 
 

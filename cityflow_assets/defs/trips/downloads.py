@@ -13,7 +13,7 @@ from threading import Lock
 import duckdb
 
 from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake, part_of_month
-from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, subject_of, url_of
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name, subject_of, url_of
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.deliveries.intake import receive
@@ -34,7 +34,7 @@ _line = Lock()
 
 
 def new_intake(store: Store, handover: Handover) -> TripIntake:
-    return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover)
+    return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover, store)
 
 
 def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = (), *, patient: bool = True) -> Receipt:
@@ -65,11 +65,20 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
 
 
 def replaced_at_tlc(intake: TripIntake) -> Iterator[str]:
-    """The names of the downloaded months of which TLC now has another version. A failure to ask is only a warning."""
+    """The names of the downloaded months of which TLC now has another version. A failure to ask is only a warning.
+
+    For a range of days, also those of the months whose file was the user's own, and has been taken back.
+    """
     if intake.settings.offline:
         return
     # A month that the user has since corrected with a file of their own is left alone.
     names = [each.name for each in intake.current().values() if each.server_version and parse_name(each.name)]
+    taken_back = (month_name(*subject) for subject in intake.taken_back() if isinstance(subject, tuple))
+    for name in filter(intake.is_wanted, taken_back):
+        if _last_download(intake, name):
+            names.append(name)
+        elif intake.handover.first and intake.handover.last:
+            yield name
     for name in sorted(filter(intake.is_wanted, names), key=lambda name: name[-15:], reverse=True):
         from cityflow_assets.sources.download import has_changed
 

@@ -16,27 +16,35 @@ from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, 
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
 from cityflow_assets.defs.trips.versions import ByDay, Figures
+from cityflow_assets.deliveries.events import Events
 from cityflow_assets.deliveries.intake import Intake
-from cityflow_assets.deliveries.journal import Delivery
-from cityflow_assets.deliveries.limits import NOW, held, is_start_of
+from cityflow_assets.deliveries.journal import COUNTED, Delivery
+from cityflow_assets.deliveries.limits import NOW, describe_ids, held, is_start_of
 from cityflow_assets.errors import BadData
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
-from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.history import Event
+from cityflow_assets.warehouse.ledger import Entry, Ledger, days_lacking_rows
 from cityflow_assets.warehouse.steps import Choice, Handover, Unsettled
+from cityflow_assets.warehouse.store import Store
 
 PIPELINE = "trips"
 FILES_AT_ONCE = 2
+TAKEN_BACK = "taken back"
+"""The content of a slot whose only version has been taken back. It is stored empty."""
 
 
 class TripIntake(Intake):
     """It looks only at the months of its handover, and at the zone files."""
 
-    def __init__(self, settings: Settings, read_ledger: Callable[[], Ledger], handover: Handover) -> None:
+    def __init__(
+        self, settings: Settings, read_ledger: Callable[[], Ledger], handover: Handover, store: Store | None = None
+    ) -> None:
+        """Only an undo needs the `store`."""
         super().__init__(PIPELINE, settings, handover)
-        self._ledger = read_ledger
+        self._ledger, self._store = read_ledger, store
 
     def rules(self) -> str:
         return f"{self.settings.trips.model_dump(exclude={'rules'})} {READER_VERSION} {self.handover.lets_days_go}"
@@ -98,10 +106,53 @@ class TripIntake(Intake):
         """A version that counts does so in only one way."""
         return delivery.counts != (choice == "mistake")
 
-    def require_revocable(self, delivery: Delivery) -> None:
-        if not delivery.replaces:
-            raise BadData(f"{delivery.name} has no earlier version to go back to; deliver the right file in its place.")
-        super().require_revocable(delivery)
+    def days_lacking_rows(self, delivery: Delivery) -> list[date]:
+        if not (self._store and delivery.first_day and delivery.last_day and self._ledger().entries(RAW_TRIPS)):
+            return []
+        with self._store.read() as db:
+            return days_lacking_rows(db, RAW_TRIPS, delivery.first_day, delivery.last_day)
+
+    def obstacle_to_revoking(self, delivery: Delivery) -> str:
+        subject, chosen = subject_of(delivery.name), self.settings.taxi_types
+        *earlier, current = (each for each in self.journal if each.counts and subject_of(each.name) == subject)
+        if current.number != delivery.number:
+            return f"{describe_ids([current])} has replaced it"
+        if isinstance(subject, tuple) and chosen and subject[1] not in chosen:
+            return f"{subject[1]} is not among the taxi_types"
+        if earlier and not self._at_hand(earlier[-1]):
+            return f"{describe_ids(earlier[-1:])} is gone, and with it the earlier rows"
+        if not earlier and delivery.reading == "correction":
+            return "only the warehouse had the rows that it replaced; deliver the right file in its place"
+        if not earlier and subject == ZONE_SHAPES:
+            return "there are no earlier shapes to go back to; deliver the right file in its place"
+        return ""
+
+    def taken_back(self) -> dict[Subject | None, Delivery]:
+        """What has been loaded, and now has no version that counts, with the one that was taken back last."""
+        revised = sorted((each for each in self.journal if each.revisions), key=lambda each: each.revisions[-1].id)
+        current = self.current() if revised else {}
+        found = {subject_of(each.name): each for each in revised if each.revisions[-1].was in COUNTED}
+        return {subject: each for subject, each in found.items() if subject not in current}
+
+    def events(self, subject: Subject, day: date | None, stored: Entry | None, content: str) -> list[Event]:
+        """Those through which a slot has this content in place of the stored one."""
+        digests = [each.partition(" ")[0] for each in (stored.inputs.source if stored else "", content)]
+        if digests[0] == digests[1]:
+            return []
+        by_digest = self._versions.get(subject, {})
+        return self._events.behind(filter(None, map(by_digest.get, digests)), day, stored)
+
+    @cached_property
+    def _events(self) -> Events:
+        return Events(self.journal)
+
+    @cached_property
+    def _versions(self) -> dict[Subject | None, dict[str, Delivery]]:
+        """By subject and digest, the last delivery that has been loaded."""
+        versions: dict[Subject | None, dict[str, Delivery]] = {}
+        for each in (each for each in self.journal if each.counts or each.revisions):
+            versions.setdefault(subject_of(each.name), {})[each.digest] = each
+        return versions
 
     def current(self) -> dict[Subject | None, Delivery]:
         return {subject_of(each.name): each for each in self.journal if each.counts}

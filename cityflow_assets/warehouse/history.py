@@ -1,0 +1,112 @@
+"""Records in `meta.history` what a transaction changed, and why. The figures are those that its audit has measured."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.ledger import HISTORY, Entry, Inputs, add_up, as_json, as_query, now
+
+if TYPE_CHECKING:
+    from cityflow_assets.warehouse.steps import Build
+
+DELIVERY, FIRST_BUILD, NEW_INPUTS = "delivery", "first build", "inputs changed"
+
+
+class Event(NamedTuple):
+    """The arrival of a delivery, or a later decision on it."""
+
+    id: int
+    decided_at: datetime
+    delivery: int
+    file: str
+    read_as: str
+    undoes: int | None = None
+    replaces: tuple[int, ...] = ()
+
+
+def source_file(build: Build, slot: Slot) -> str | None:
+    """The one file that a slot's rows come from. A table that has its feed's parts has its files too."""
+    step = build.step
+    if step.source:
+        return step.source.file_of(build, slot)
+    feeds = filter(step.shares_parts_with, step.day_feeds[:1])
+    return next((entry.source_file for feed in feeds if (entry := build.ledger.entry(feed, slot))), None)
+
+
+def record_history(
+    build: Build,
+    due: Mapping[Slot, Inputs],
+    measured: Mapping[Table, Mapping[Slot, Mapping[str, Any]]],
+    pipeline: str,
+    run_id: str,
+) -> None:
+    common = dict.fromkeys(HISTORY.column_names) | {"changed_at": now(), "pipeline": pipeline, "run_id": run_id}
+    rows = [
+        common | why | _change(build, table, slots, measured[table])
+        for why, slots in _by_cause(build, due)
+        for table in build.step.assets
+    ]
+    as_query(HISTORY, rows).insert(build.db, HISTORY.sql_name)
+
+
+def _by_cause(build: Build, due: Mapping[Slot, Inputs]) -> Iterator[tuple[dict[str, Any], list[Slot]]]:
+    step = build.step
+    groups: dict[tuple[tuple[Event, ...], str], list[Slot]] = defaultdict(list)
+    for slot, inputs in due.items():
+        stored = build.ledger.entry(step.main, slot)
+        events = tuple(step.source.events(build, slot, inputs.source)) if step.source else ()
+        groups[events, DELIVERY if events else _cause(stored, inputs)].append(slot)
+    for (events, cause), slots in groups.items():
+        if events:
+            *others, last = events
+            told = {name: value for name, value in last._asdict().items() if name in HISTORY.column_names}
+            yield told | {"cause": cause, "together_with": [each.id for each in others] or None}, slots
+        else:
+            yield {"cause": cause, "file": source_file(build, slots[0]) if not step.daily else None}, slots
+
+
+def _cause(stored: Entry | None, new: Inputs) -> str:
+    if stored is None:
+        return FIRST_BUILD
+    old = stored.inputs
+    before, after = (json.loads(each.settings or "{}") for each in (old, new))
+    causes = [
+        *["source changed"] * (old.source != new.source),
+        *(f"{name} changed from {was} to {after[name]}" for name, was in before.items() if after.get(name, was) != was),
+        *["SQL or code changed"] * (old.code != new.code),
+    ]
+    return ", ".join(causes) or (NEW_INPUTS if old != new else "built again")
+
+
+def _change(
+    build: Build, table: Table, slots: Sequence[Slot], measured: Mapping[Slot, Mapping[str, Any]]
+) -> dict[str, Any]:
+    # A model may have been built by day, and now be built whole, or the other way round.
+    replaced = {
+        own: entry
+        for slot in slots
+        for own, entry in build.ledger.entries(table, slot.day, [slot.part] if slot.day else None).items()
+    }
+    before = add_up(entry.figures for entry in replaced.values())
+    after = add_up(measured.get(each, {}) for each in {slot._replace(day=table.row_day(slot.day)) for slot in slots})
+    # A total that was not declared before has no earlier value to compare with.
+    known = [name for name in table.totals if name in before or not replaced]
+    days = sorted(slot.day for slot in slots if slot.day) or [None]
+    return {
+        "table_name": table.name,
+        "first_day": days[0],
+        "last_day": days[-1],
+        "row_change": after.get("row_count", 0) - before.get("row_count", 0),
+        "total_changes": as_json({name: _difference(after.get(name, 0), before.get(name, 0)) for name in known}),
+    }
+
+
+def _difference(after: Any, before: Any) -> Any:
+    """A model's column may have been a DECIMAL and now be a DOUBLE, or the other way round."""
+    return float(after) - float(before) if float in (type(after), type(before)) else after - before
