@@ -8,13 +8,16 @@ import click
 from cityflow_assets.cli.check import check
 from cityflow_assets.cli.console import show_log
 from cityflow_assets.cli.demo import demo
+from cityflow_assets.cli.history import history
 from cityflow_assets.cli.lake import lake
 from cityflow_assets.cli.new import new
 from cityflow_assets.cli.query import query
 from cityflow_assets.cli.report import report
 from cityflow_assets.cli.run import run
 from cityflow_assets.cli.status import status
+from cityflow_assets.cli.trace import trace
 from cityflow_assets.cli.ui import ui
+from cityflow_assets.cli.undo import undo
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.startup import spare_the_garbage_collector
 
@@ -34,7 +37,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, check, status, query, report, new, ui, demo, lake],
+    commands=[run, check, status, history, trace, undo, query, report, new, ui, demo, lake],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")

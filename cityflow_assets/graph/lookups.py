@@ -75,7 +75,7 @@ def lookup_step(file: Path, settings: Settings) -> Step:
         declared_in=declaration.name,
     )
     landed = LandedFile(file.name, file.parent, settings.cache / "lookups")
-    source = _LookupFile(landed, layout, _declared_types(spec, document))
+    source = LookupFile(landed, layout, _declared_types(spec, document))
     try:
         columns = source.columns()
     except OSError as error:
@@ -135,7 +135,7 @@ def _table(
 
 
 @dataclass(frozen=True)
-class _LookupFile(Source):
+class LookupFile(Source):
     """One version of a file: that whose digest was first asked for."""
 
     file: LandedFile
@@ -156,6 +156,21 @@ class _LookupFile(Source):
         return [InferredColumn(*each) for each in self.file.fact("columns", self.version, self._read)["columns"]]
 
     def select(self, build: Build) -> Query:
+        staged, columns = self._staged()
+        return Query(
+            f"select {', '.join(f'{own} as {name}' for name, own in columns.items())} from staged", staged=staged
+        )
+
+    def numbered_rows(self) -> Query:
+        """Each row's member and line, and its columns in the struct `row_values`."""
+        staged, columns = self._staged()
+        values = ", ".join(f"{name} := {own}" for name, own in columns.items())
+        return Query(
+            f"select source_member, source_line, struct_pack({values}) as row_values from staged", staged=staged
+        )
+
+    def _staged(self) -> tuple[Query, dict[str, str]]:
+        """The parsed file, and for each of the table's columns its name there, both quoted."""
         try:
             read = self.file.fact("columns", self.version, self._read)
             if not (self.file.cache_folder / read["rows"]).exists():
@@ -163,8 +178,8 @@ class _LookupFile(Source):
         except (Mistake, FileNotFoundError) as error:
             raise BadData(f"{self.file.path} changed or went after it was read; run again.") from error
         names = [name for name, *_ in read["columns"]]
-        selected = ", ".join(f"{quoted(_staged_name(name, names))} as {quoted(name)}" for name in names)
-        return Query(f"select {selected} from staged", staged=parquet_rows(self.file.cache_folder / read["rows"]))
+        columns = {quoted(name): quoted(_staged_name(name, names)) for name in names}
+        return parquet_rows(self.file.cache_folder / read["rows"]), columns
 
     def _read(self) -> dict[str, Any]:
         """From a copy with the digest, since the file itself may be saved again at any moment."""
