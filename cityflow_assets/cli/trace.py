@@ -34,7 +34,8 @@ def trace(table: str, where: str, figures: tuple[str, ...], everything: bool, as
     found = lineage.trace(load_graph(settings), open_store(settings), table, where, figures, most_ranges)
     if not found.row_count:
         cause = f"No row of {found.table} has {where}." if where != "true" else f"{found.table} has no rows."
-        raise click.ClickException(printable(" ".join([cause, *found.limits])))
+        hint = [f"Its rows may have been rejected: trace {each.table}." for each in found.rejected]
+        raise click.ClickException(printable(" ".join([cause, *(found.limits or hint)])))
     if as_json:
         click.echo(json.dumps(asdict(found), default=str, indent=2))
     else:
@@ -49,7 +50,8 @@ def _print(found: "Trace", most: int) -> None:
     print_table(list(found.first_rows[0]), (list(row.values()) for row in found.first_rows))
     for limit in found.limits:
         click.secho(f"\n{printable(limit)}", fg="yellow")
-    click.echo(f"\nBehind {', '.join(found.figures)}:" + ("\n" if found.places else " no stored row."))
+    heading = f"Behind {', '.join(found.figures)}" if found.figures else "From"
+    click.echo(f"\n{heading}:" + ("\n" if found.places else " no row of a file."))
     _print_places(found.places, most)
     for each in found.rejected:
         same = f" with the same {', '.join(each.matched_by)}" if each.matched_by else ", on any day"

@@ -187,9 +187,10 @@ class LandedRows(Source):
             set() if each == NO_ROWS else {(stamp.landed_at, stamp.rows) for stamp in Stamp.parse(each)}
             for each in (stored.inputs.source if stored and stored.row_count else NO_ROWS, content)
         )
-        events = build.notes.get("events") or build.notes.setdefault("events", Events(self.standing(build).journal))
+        holdings = self.standing(build)
+        events = build.notes.get("events") or build.notes.setdefault("events", Events(holdings.journal))
         changed = filter(None, (events.by_arrival.get(landed_at) for landed_at, _ in before ^ after))
-        return events.behind(changed, slot.day, stored)
+        return [each._replace(read_with=holdings.version) for each in events.behind(changed, slot.day, stored)]
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day

@@ -134,6 +134,8 @@ class Narrowing:
             if index in followed
         ]
         keys = self._keys(node, items, figures, inputs)
+        if _is_several(keys):
+            raise CannotNarrow("groups by COLUMNS(...)")
         added = carried if keys is None else [key | {"alias": f"key_{index}"} for index, key in enumerate(keys)]
         # These only leave out rows, which the wanted values do too. DISTINCT ON also chooses among rows.
         has_choice = any(each.get("distinct_on_targets") for each in node["modifiers"])
@@ -193,8 +195,9 @@ class Narrowing:
         """An expression over the FROM clause for each column of the result."""
         items = []
         for item in node["select_list"]:
-            if any(each.get("class") == "STAR" and each["columns"] for each in _own_nodes(item)):
-                raise CannotNarrow("has COLUMNS(...)")
+            if _is_several(item):
+                items += [item] * len(self._columns(_query(_select([item], node["from_table"]), scope)))
+                continue
             if item["class"] != "STAR":
                 items.append(_resolved(item, inputs, _aliases(node)))
                 continue
@@ -242,8 +245,8 @@ class Narrowing:
 def _followed(figures: Sequence[Node], inputs: Sequence[Input]) -> dict[int, frozenset[int]]:
     """By their index, the inputs that the figures come from, each with the positions of the columns that they use."""
     used: dict[int, set[int]] = {}
-    for path in (each["column_names"] for each in _own_nodes(figures) if each.get("class") == "COLUMN_REF"):
-        # A name of no input, such as a column of `unnest`, may come from any.
+    for path in (each.get("column_names", ["*"]) for each in _own_nodes(figures) if _is_column(each)):
+        # COLUMNS(...), or a name of no input, such as a column of `unnest`, may come from any.
         everything = [(index, position) for index, each in enumerate(inputs) for position in range(len(each.columns))]
         for index, position in _find(path, inputs) or everything:
             used.setdefault(index, set()).add(position)
@@ -319,7 +322,16 @@ def _own_nodes(tree: Any) -> Iterator[Node]:
 
 
 def _columns_in(tree: Any) -> bool:
-    return any(each.get("class") == "COLUMN_REF" for each in _own_nodes(tree))
+    return any(map(_is_column, _own_nodes(tree)))
+
+
+def _is_column(node: Node) -> bool:
+    return node.get("class") in ("COLUMN_REF", "STAR")
+
+
+def _is_several(tree: Any) -> bool:
+    """Whether it has COLUMNS(...) or `* like`, which stand for columns that only DuckDB can tell."""
+    return any(each.get("class") == "STAR" and (each["columns"] or each["expr"]) for each in _own_nodes(tree))
 
 
 def _windows(tree: Any) -> list[Node]:

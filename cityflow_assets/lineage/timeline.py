@@ -13,7 +13,7 @@ from cityflow_assets.graph.catalog import no_rows
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query, records
 from cityflow_assets.sources.landing import Landing
-from cityflow_assets.warehouse.history import FIRST_BUILD, NEW_INPUTS, Event
+from cityflow_assets.warehouse.history import FIRST_BUILD, NEW_INPUTS, SOURCE_CHANGED, Event
 from cityflow_assets.warehouse.ledger import HISTORY, add_up, totals_in
 from cityflow_assets.warehouse.schema import stored_columns
 from cityflow_assets.warehouse.store import Store
@@ -50,7 +50,7 @@ def timeline(graph: Graph, store: Store, name: str | None, *, everything: bool) 
     owners = {table.name: pipeline.name for step, pipeline in graph.steps.items() for table in step.tables}
     sources = [each.name for each in graph.pipelines.values() if each.source]
     groups: dict[tuple[Any, ...], list[Change]] = defaultdict(list)
-    for change in _changes(store):
+    for change in _with_later_readings_as_rebuilds(_changes(store)):
         pipeline = change["pipeline"] or owners.get(change["table_name"], "")
         # A journal that was lost and made anew gives its ids again, at other times.
         event = (change["id"], change["decided_at"]) if change["id"] else None
@@ -79,6 +79,17 @@ def _changes(store: Store) -> list[Change]:
         return records(Query.from_file(__file__, "changes", history=history).run(db))
 
 
+def _with_later_readings_as_rebuilds(changes: Sequence[Change]) -> Iterator[Change]:
+    """When a setting moves a stored file's rows to other days, that is no part of what its delivery changed."""
+    first_readings: dict[tuple[Any, ...], str] = {}
+    for each in changes:
+        if first_readings.setdefault((each["table_name"], each["decided_at"]), each["read_with"]) == each["read_with"]:
+            yield each
+        else:
+            of_event = dict.fromkeys(("id", "decided_at", "file", "read_as", "together_with"))
+            yield {**each, **of_event, "cause": SOURCE_CHANGED}
+
+
 def _journal_lines(store: Store, pipeline: str, groups: dict[tuple[Any, ...], list[Change]]) -> Iterator[Line]:
     """Takes the changes that the journal's events have made out of `groups`."""
     own = (change for (name, _), changes in groups.items() if name == pipeline for change in changes)
@@ -92,7 +103,8 @@ def _journal_lines(store: Store, pipeline: str, groups: dict[tuple[Any, ...], li
                 line = replace(line, note="" if event.id in shared_with else _why_no_change(delivery, event))
             if event.id in shared_with:
                 line = replace(line, note="; ".join(filter(None, [line.note, f"see {shared_with[event.id]}"])))
-            yield replace(line, **{name: value for name, value in event._asdict().items() if name != "decided_at"})
+            told = {name: getattr(event, name) for name in ("id", "delivery", "file", "read_as", "undoes", "replaces")}
+            yield replace(line, **told)
 
 
 def _why_no_change(delivery: Delivery, event: Event) -> str:

@@ -52,7 +52,7 @@ class Trace:
     row_count: int = 0
     first_rows: Sequence[Mapping[str, Any]] = ()
     figures: Sequence[str] = ()
-    """The columns whose inputs were followed."""
+    """The columns whose inputs were followed. None for a source's own table."""
     places: list[Place] = field(default_factory=list)
     rejected: list[Rejections] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
@@ -84,9 +84,9 @@ class _Tracer:
     ) -> None:
         self.graph, self.store, self.workspace, self.table = graph, store, workspace, table
         self.writers = {each.name: step for step in graph.steps for each in step.tables}
-        self.result = Trace(table.name, figures=list(figures))
-        upstream = graph.needed_for([self.writers[table.name]], lambda pipeline: True)
-        self.ledger = Ledger.read(workspace.db, (each for step in upstream for each in step.tables))
+        self.result = Trace(table.name, figures=[] if self._is_source(table) else list(figures))
+        self._upstream = graph.needed_for([self.writers[table.name]], lambda pipeline: True)
+        self.ledger = Ledger.read(workspace.db, (each for step in self._upstream for each in step.tables))
         self.key = {table.column(name): self._origins(table, name) for name in self._key_columns()}
         self._most_ranges, self._places = most_ranges, cache(self._places_of)
         self._lacking: dict[Table, set[date]] = defaultdict(set)
@@ -104,6 +104,9 @@ class _Tracer:
         self.result.row_count = chosen.count(db)
         self.result.first_rows = records(chosen.run(db, inside=f"from ({{}}) order by all limit {SHOWN_ROWS}"))
         self._look_for_deleted_rows(table, None)
+        if not self.result.row_count:
+            rejected = dict.fromkeys(self.graph.steps[step].rejected for step in self._upstream if step.source)
+            self.result.rejected = [Rejections(each.name, (), ()) for each in rejected if each and each is not table]
         waiting: dict[str, list[Behind]] = defaultdict(list)
         waiting[table.name] += [Behind(table, chosen, frozenset(self.result.figures))] * bool(self.result.row_count)
         for each in reversed(self.graph.tables.values()):
@@ -174,11 +177,7 @@ class _Tracer:
     def _is_source(self, table: Table) -> bool:
         """Whether its rows are those of files: a raw, rejected or validated table, or a lookup."""
         step = self.writers[table.name]
-        return (
-            bool(step.source)
-            or self.graph.steps[step].rejected in step.tables
-            or not (step.deps or self._sql_of(table))
-        )
+        return bool(step.source) or not step.deps or self.graph.steps[step].rejected in step.tables
 
     def _sql_of(self, table: Table) -> Sql | None:
         """As its author wrote it, with table names that a `Query` can bind. None for Python."""
@@ -216,7 +215,12 @@ class _Tracer:
         """A view, or a table that is built whole, may still have a column with the day of its input rows."""
         flow = flow_of(sql, named, [each for each in named.values() if each.day and not each.monthly])
         for each in flow.fields:
-            if each.day in flow.reaches and each.form != "date or null" and each.name in table.column_names:
+            if (
+                each.day
+                and each.day in flow.reaches
+                and each.form != "date or null"
+                and each.name in table.column_names
+            ):
                 reach = flow.reaches[each.day]
                 if reach.ahead < inf:
                     return _around(self.workspace.days(rows, str(each.name)), reach.back, reach.ahead)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build
 
 DELIVERY, FIRST_BUILD, NEW_INPUTS = "delivery", "first build", "inputs changed"
+SOURCE_CHANGED = "file or its reading changed"
 
 
 class Event(NamedTuple):
@@ -28,6 +29,8 @@ class Event(NamedTuple):
     read_as: str
     undoes: int | None = None
     replaces: tuple[int, ...] = ()
+    read_with: str | None = None
+    """A digest of the settings and code that read the file, where they can move its rows to other days."""
 
 
 def source_file(build: Build, slot: Slot) -> str | None:
@@ -77,7 +80,7 @@ def _cause(stored: Entry | None, new: Inputs) -> str:
     old = stored.inputs
     before, after = (json.loads(each.settings or "{}") for each in (old, new))
     causes = [
-        *["source changed"] * (old.source != new.source),
+        *[SOURCE_CHANGED] * (old.source != new.source),
         *(f"{name} changed from {was} to {after[name]}" for name, was in before.items() if after.get(name, was) != was),
         *["SQL or code changed"] * (old.code != new.code),
     ]
@@ -97,11 +100,11 @@ def _change(
     after = add_up(measured.get(each, {}) for each in {slot._replace(day=table.row_day(slot.day)) for slot in slots})
     # A total that was not declared before has no earlier value to compare with.
     known = [name for name in table.totals if name in before or not replaced]
-    days = sorted(slot.day for slot in slots if slot.day) or [None]
+    days = [slot.day for slot in slots if slot.day]
     return {
         "table_name": table.name,
-        "first_day": days[0],
-        "last_day": days[-1],
+        "first_day": min(days, default=None),
+        "last_day": max(days, default=None),
         "row_change": after.get("row_count", 0) - before.get("row_count", 0),
         "total_changes": as_json({name: _difference(after.get(name, 0), before.get(name, 0)) for name in known}),
     }

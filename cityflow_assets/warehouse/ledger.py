@@ -74,6 +74,7 @@ HISTORY = Table(
         Column("delivery", "INTEGER", "The delivery's own id."),
         Column("file", "VARCHAR", "The name of the delivery, or of a lookup's file."),
         Column("read_as", "VARCHAR", "addition, correction or update; mistake if it is taken back."),
+        Column("read_with", "VARCHAR", "Digest of the settings and code that read the file; null for trips."),
         Column("undoes", "INTEGER", "For an undo, the id that it reverses."),
         Column("decided_at", "TIMESTAMP", "When the file arrived or the decision was made, in UTC."),
         Column("together_with", "INTEGER[]", "Other ids that changed the same rows at once, and share the figures."),

@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from cityflow_assets.sources import download
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in
+from cityflow_assets_tests.lineage.commands import run
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
@@ -163,6 +165,30 @@ def test_a_month_that_the_user_has_corrected_is_not_asked_for(tlc, tmp_path):
     cityflow("run", "trips", *JANUARY)
     cityflow("run", "trips", land_trips(ROWS[1:], folder=tmp_path), *JANUARY)
     assert tlc.asked() == ["GET"] and fares() == 590
+
+
+@pytest.mark.slow
+def test_a_download_that_is_taken_back_is_not_fetched_again_until_tlc_replaces_it(tlc):
+    load("trips", first="2024-01-01", last="2024-01-03")
+    tlc.publish(daily_trips(per_day=20, fare=11.0))
+    load("trips", first="2024-01-01", last="2024-01-03")
+    for expected in (600, None):
+        run("trips", undo=recorded(load_settings()).current()[date(2024, 1, 1), "yellow"].number)
+        told = load("trips", first="2024-01-01", last="2024-01-03", fails=not expected)
+        assert fares() == expected and tlc.asked().count("GET") == 2
+    assert "was taken back, so its month has no trips" in told
+    tlc.publish(daily_trips(per_day=20, fare=12.0))
+    load("trips", first="2024-01-01", last="2024-01-03")
+    assert fares() == 720
+
+
+@pytest.mark.slow
+def test_a_file_that_is_taken_back_leaves_its_month_to_be_downloaded_when_asked_for(tlc, tmp_path):
+    load("trips", land_trips(daily_trips(fare=99.0), folder=tmp_path))
+    cityflow("undo", "trips")
+    assert fares() is None and not tlc.asked()
+    load("trips", first="2024-01-01", last="2024-01-03")
+    assert fares() == 600
 
 
 def test_two_downloads_at_once_fetch_the_file_once(tlc):

@@ -41,6 +41,16 @@ def test_files_of_one_name_and_day_that_are_loaded_at_once_share_their_figures()
     assert brief(history(), "row_change", "note") == [(None, "see 2"), (2, "together with 1")]
 
 
+def test_a_setting_that_moves_rows_is_no_change_by_their_delivery(home, monkeypatch):
+    write("landing/retail/a.csv", "date,order_id,store,amount\n02/01/2024,1,north,100\n")
+    for order in ("day-first", "month-first"):
+        monkeypatch.setenv("CITYFLOW_RETAIL__DATE_ORDER", order)
+        run("retail")
+    delivery, *rebuilds = (each for each in history() if each["first_day"] and each["row_change"] is not None)
+    assert (delivery["row_change"], delivery["last_day"]) == (1, "2024-01-02")
+    assert brief(rebuilds, "cause", "row_change") == [("file or its reading changed", 0)]
+
+
 def test_a_rebuild_names_its_cause():
     write("lookups/rates.csv", "name,rate\na,2\n")
     for factor, rate in ((1, 2), (3, 2), (3, 5)):
@@ -51,7 +61,7 @@ def test_a_rebuild_names_its_cause():
         ("lookups.rates", "first build", "rates.csv", {}),
         ("reports.rated", "first build", None, {"fare": 2}),
         ("reports.rated", "SQL or code changed", None, {"fare": 4}),
-        ("lookups.rates", "source changed", "rates.csv", {}),
+        ("lookups.rates", "file or its reading changed", "rates.csv", {}),
         ("reports.rated", "inputs changed", None, {"fare": 9}),
     ]
     assert len(history("lookups")) == 2

@@ -27,6 +27,7 @@ EXACT = {
     "first_of_day": "select order_date, amount from validated.orders qualify row_number() over (partition by order_date order by amount) = 1",
     "of_its_day": "select order_id, sum(amount) over (partition by order_date) as amount from validated.orders",
     "filtered": "select store, sum(amount) amount from validated.orders semi join lookups.regions using (store) where order_date in (select min(order_date) from validated.orders) group by all",
+    "by_pattern": "select store, sum(columns('^amount$')) as amount from validated.orders group by store",
     "outer_join": f"select region, sum(amount) as amount from lookups.regions full join ({DAILY}) using (store) group by all",
 }
 INEXACT = {

@@ -12,7 +12,7 @@ from typing import Any
 
 from cityflow_assets.days import FIRST_DAY, describe_days, month_days, month_of, today
 from cityflow_assets.defs.trips import versions
-from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, precedence, subject_of
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, month_name, precedence, subject_of
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
 from cityflow_assets.defs.trips.versions import ByDay, Figures
@@ -133,6 +133,16 @@ class TripIntake(Intake):
         current = self.current() if revised else {}
         found = {subject_of(each.name): each for each in revised if each.revisions[-1].was in COUNTED}
         return {subject: each for subject, each in found.items() if subject not in current}
+
+    def emptied_months(self) -> list[str]:
+        """A message for each month of a requested range that an undo has left without any file."""
+        months = {each[0] for each in self.current() if isinstance(each, tuple) and self.is_wanted(month_name(*each))}
+        return [
+            f"{each.name} was taken back, so its month has no trips. "
+            f"`cityflow undo trips {each.revisions[-1].id}` restores it."
+            for subject, each in self.taken_back().items()
+            if isinstance(subject, tuple) and subject[0] not in months and self.is_wanted(each.name)
+        ]
 
     def events(self, subject: Subject, day: date | None, stored: Entry | None, content: str) -> list[Event]:
         """Those through which a slot has this content in place of the stored one."""

@@ -1,7 +1,4 @@
-select
-    changed_at, pipeline, table_name, first_day, last_day, cause, id, delivery, file, read_as, undoes, decided_at,
-    together_with, row_change, total_changes, run_id
-from history
+select * from history
 
 union all by name
 
