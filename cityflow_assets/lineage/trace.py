@@ -65,8 +65,11 @@ def trace(graph: Graph, store: Store, name: str, where: str, figures: Sequence[s
         raise CityFlowError(next(mistakes, f"No pipeline has a table {name}.{suggestion(name, graph.tables)}"))
     for unknown in (each for each in figures if each not in table.column_names):
         raise CityFlowError(f"{table.name} has no column {unknown}.{suggestion(unknown, table.column_names)}")
-    with store.read() as db:
-        return _Tracer(graph, store, Workspace(db), table, figures or _usual_figures(table), most_ranges).run(where)
+    try:
+        with store.read() as db:
+            return _Tracer(graph, store, Workspace(db), table, figures or _usual_figures(table), most_ranges).run(where)
+    except duckdb.OutOfMemoryException:
+        raise CityFlowError("DuckDB ran out of memory; trace fewer rows, or raise the memory_limit setting.") from None
 
 
 def _usual_figures(table: Table) -> Sequence[str]:
@@ -110,17 +113,22 @@ class _Tracer:
         waiting: dict[str, list[Behind]] = defaultdict(list)
         waiting[table.name] += [Behind(table, chosen, frozenset(self.result.figures))] * bool(self.result.row_count)
         for each in reversed(self.graph.tables.values()):
-            found = waiting.pop(each.name, [])
-            if found and self._is_source(each):
+            if not (found := waiting.pop(each.name, None)):
+                continue
+            if self._is_source(each):
                 self._locate(_merged(found), chosen)
-            for behind in self._follow(_merged(found)) if found and not self._is_source(each) else ():
-                waiting[behind.table.name].append(behind)
+            else:
+                for behind in self._follow(_merged(found)):
+                    waiting[behind.table.name].append(behind)
         self.result.limits = list(dict.fromkeys([*self.result.limits, *self._deleted_rows()]))
         return self.result
 
     def _follow(self, wanted: Behind) -> Iterator[Behind]:
         """The rows that a report's rows were made from, in the tables that it reads."""
         table, step, sql = wanted.table, self.writers[wanted.table.name], self._sql_of(wanted.table)
+        wanted = wanted._replace(rows=self.workspace.keep(wanted.rows))
+        if not wanted.rows.count(self.workspace.db):
+            return
         earlier = step.tables[: step.tables.index(table)]
         named = {name: self.graph.tables[full_name(name)] for name in sql.names} if sql else {}
         reads = [each for each in named.values() if each is not table] if sql else [*step.deps, *earlier]
@@ -165,8 +173,9 @@ class _Tracer:
         if not (step.source or step.deps):
             return
         places, rows = self._places(pipeline), self.workspace.keep(found.rows) if found.is_exact else found.rows
-        self.result.places += places.of(table, rows, with_lines=found.is_exact)
-        if (rejected := pipeline.rejected) and table is step.main and rejected in step.tables:
+        self.result.places += (own := places.of(table, rows, with_lines=found.is_exact))
+        are_all_gone = self._lacking[table] and not own
+        if (rejected := pipeline.rejected) and table is step.main and rejected in step.tables and not are_all_gone:
             key = {
                 column: {name for origin, name in origins if origin == table.name}
                 for column, origins in self.key.items()

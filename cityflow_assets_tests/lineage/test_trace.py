@@ -102,6 +102,8 @@ def test_a_lookups_lines_and_staleness_and_deleted_rows_are_told(start_from):
     found = trace("store_totals", "store = 'south'")
     assert (found["limits"], lines(found["places"])) == ([gone], lines_in(64 + 128))
     assert gone in cityflow("trace", "validated.orders", "--where", "order_date = '2024-01-05'", exit_code=1)
+    found = trace("store_daily", "order_date = '2024-01-05'")
+    assert (found["limits"], found["places"], found["rejected"]) == ([gone], [], [])
     assert not trace("store_daily", "order_date = '2024-01-06'")["limits"]
 
 
