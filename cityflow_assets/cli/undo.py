@@ -21,7 +21,7 @@ def undo(pipeline: str, wanted: int | None) -> None:
     from cityflow_assets.cli.runner import find_pipeline, run_pipeline
     from cityflow_assets.defs.registry import load_graph
     from cityflow_assets.deliveries.journal import Journal
-    from cityflow_assets.deliveries.undoing import last_change
+    from cityflow_assets.deliveries.undoing import default_id
     from cityflow_assets.errors import CityFlowError
     from cityflow_assets.log import log
     from cityflow_assets.settings import load_settings
@@ -31,12 +31,7 @@ def undo(pipeline: str, wanted: int | None) -> None:
     graph, landing = load_graph(settings), Landing(settings, pipeline)
     if not (target := find_pipeline(graph, pipeline)).source:
         raise CityFlowError(f"{pipeline} has no deliveries. Put the earlier file back, and `cityflow run` rebuilds.")
-    if not wanted:
-        if not (last := last_change(Journal(landing))):
-            raise CityFlowError(f"{pipeline} has no delivery to take back.")
-        # Repeating the command after a kill must finish that undo, not reverse it.
-        is_unfinished = last.undoes and landing.remembered(UNFINISHED).get("id") == last.undoes
-        wanted = last.undoes if is_unfinished else last.id
+    wanted = wanted or default_id(pipeline, Journal(landing), landing.remembered(UNFINISHED).get("id"))
     landing.remember(UNFINISHED, {"id": wanted})
     if not run_pipeline(settings, pipeline, undo=wanted):
         sys.exit(1)

@@ -29,6 +29,20 @@ def last_change(journal: Journal) -> Event | None:
     )
 
 
+def default_id(pipeline: str, journal: Journal, unfinished: int | None) -> int:
+    """`unfinished` is the id of an undo whose run did not succeed. Repeating its command must undo nothing else."""
+    if not (last := last_change(journal)):
+        raise CityFlowError(f"{pipeline} has no delivery to take back.")
+    if not (unfinished and any(each.events[-1].undoes == unfinished for each in journal)):
+        return last.id
+    if last.undoes != unfinished:
+        raise CityFlowError(
+            f"The undo of {unfinished} did not end well, and {last.file} has come since. Give an id: "
+            f"`cityflow undo {pipeline} {unfinished}` finishes that undo, and {last.id} undoes the last change."
+        )
+    return unfinished
+
+
 def undo(intake: Intake, wanted: int) -> None:
     """Raises CityFlowError if it cannot be done. The intake must then not be committed."""
     history = f"`cityflow history {intake.pipeline}`"

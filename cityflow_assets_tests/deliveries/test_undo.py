@@ -9,12 +9,14 @@ from random import Random
 import pytest
 
 from cityflow_assets.automation.backlog import Backlog
+from cityflow_assets.automation.tlc import _next_months
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.deliveries.undoing import last_change
+from cityflow_assets.deliveries.undoing import default_id, last_change
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.steps import Handover
 from cityflow_assets_tests.deliveries.desk import deliver, intake, standing, total
 from cityflow_assets_tests.deliveries.shops import trade
 from cityflow_assets_tests.deliveries.test_shops import SALE, arrives, move_to_a_shuffled_copy
@@ -72,9 +74,11 @@ def test_any_deliveries_can_be_undone_in_reverse_and_those_undos_too(seed, home,
     loads = []
     for export, _ in (each for each in trade(seed, days=3) if each[0].is_routine):
         before, known = standing(SALE), last_change(intake().journal)
-        deliver(arrives(export, tmp_path / "exports"))
+        file = arrives(export, home / "landing" / "retail" if seed % 2 else tmp_path / "exports")
+        deliver(*[] if seed % 2 else [file])
         if (last := last_change(intake().journal)) != known:
             loads.append((last.id, before, standing(SALE)))
+    assert len(loads) >= 6
     undos = []
     for number, before, after in reversed(loads):
         undos.append((undo(number), after))
@@ -168,6 +172,15 @@ def test_a_choice_of_reading_can_be_undone():
     assert total() == 75
 
 
+def test_after_an_unfinished_undo_no_later_delivery_is_taken_back_by_default():
+    deliver(orders("a.csv", *FIRST))
+    deliver(undo=1)
+    assert [default_id("retail", intake().journal, unfinished) for unfinished in (1, None)] == [1, 2]
+    deliver(orders("b.csv", "06,3,south,7"))
+    with pytest.raises(CityFlowError, match="Give an id"):
+        default_id("retail", intake().journal, 1)
+
+
 def test_moved_rows_move_back():
     source("tickets", "  key: [k]\n  key_spans_days: true\n")
     for file, day in (("a.csv", "2024-01-31"), ("b.csv", "2024-02-01")):
@@ -219,6 +232,15 @@ def test_days_whose_rows_were_deleted_cannot_be_undone():
 def test_a_pipeline_without_deliveries_says_so(arguments):
     model("one", "select 1 as one")
     assert "Error: " in cityflow("undo", *arguments, exit_code=1)
+
+
+def test_tlc_is_not_polled_for_a_taxi_type_whose_only_file_was_taken_back(home):
+    settings = load_settings()
+    trips = pipelines(settings)["trips"]
+    files = [land_trips(daily_trips(), taxi_type=each, folder=home.parent) for each in ("yellow", "green")]
+    for handover in (Handover(files), Handover(undo=2)):
+        trips.receive(open_store(settings), handover)
+    assert _next_months(trips, settings) == [(date(2024, 2, 1), "yellow")]
 
 
 @pytest.mark.slow
