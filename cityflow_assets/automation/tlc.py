@@ -9,7 +9,7 @@ from cityflow_assets.automation.dispatch import Tick, run_request
 from cityflow_assets.days import month_days, month_of, next_month, today
 from cityflow_assets.defs.trips.downloads import new_intake, replaced_at_tlc
 from cityflow_assets.defs.trips.names import month_name, url_of
-from cityflow_assets.defs.trips.sources import landed_subjects
+from cityflow_assets.defs.trips.sources import landed_subjects, taken_back_subjects
 from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.errors import Transient
 from cityflow_assets.settings import Settings
@@ -50,8 +50,10 @@ def _next_months(trips: Pipeline, settings: Settings) -> list[tuple[date, str]]:
     raw = trips.intake.main
     held = {(month_of(slot.day), slot.part) for slot in open_store(settings).ledger([raw]).entries(raw) if slot.day}
     held |= landed_subjects(settings)
+    # A taxi type whose files have all been taken back is no longer in use.
+    in_use = {taxi_type for _, taxi_type in held - taken_back_subjects(settings)}
     # A file that is named for a month still to come must not stop the polling.
-    if not (held := {each for each in held if each[0] <= today()}):
+    if not (held := {each for each in held if each[0] <= today() and each[1] in in_use}):
         return []
     newest = max(held)[0]
     # A type that was dropped long ago is not caught up on, since that would be history.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -42,9 +43,11 @@ def run_pipeline(
     choice: Choice | None = None,
     full_refresh: bool = False,
     allow_empty: bool = False,
+    undo: int | None = None,
 ) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
+    handover = replace(handover, undo=undo)
     errors = build(settings, name, handover, partial(_execute_here, settings), full_refresh=full_refresh)
     for message in errors:
         click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
@@ -64,7 +67,7 @@ def build(
     graph, store = load_graph(settings), open_store(settings)
     if settings.lake.shared_landing:
         store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
-    target = _pipeline(graph, name) if name else None
+    target = find_pipeline(graph, name) if name else None
     if not (target and target.source) and (handover.files or handover.choice):
         raise CityFlowError(f"{name or 'A run of everything'} takes no FILE and no --as.")
     days, unsettled = _land(target, store, handover) if target and target.source else ([], [])
@@ -85,7 +88,7 @@ def build(
         print_summary(turn)
         errors += [each.cause for each in turn.failures]
         if target and target.source and target.intake in turn.planner.steps and not (turn.failures or unsettled):
-            errors += _days_not_stored(turn, allow_empty=handover.allow_empty)
+            errors += [] if handover.undo else _days_not_stored(turn, allow_empty=handover.allow_empty)
         if at_once and not turn.failures and turn.planner.stale(turn.days):
             errors.append(
                 "Some days are still stale: give the workers this machine's lake, settings, files and release."
@@ -101,7 +104,7 @@ def build(
     return errors
 
 
-def _pipeline(graph: Graph, name: str) -> Pipeline:
+def find_pipeline(graph: Graph, name: str) -> Pipeline:
     if name in graph.pipelines:
         return graph.pipelines[name]
     unknown = f"There is no pipeline {name!r}; choose from {', '.join(graph.pipelines)}."
@@ -132,7 +135,7 @@ def _land(pipeline: Pipeline, store: Store, handover: Handover) -> tuple[list[da
     errors = _each_once([*receipt.turned_away, *unsettled.errors])
     for message in _each_once([*errors, *unsettled.held])[len(errors) :]:
         log.warning("%s `cityflow status` says how to settle it.", message.partition("\n")[0])
-    if not days:
+    if not (days or handover.undo):
         raise CityFlowError(printable_lines("\n".join(errors)) or _nothing_to_load(planner))
     files = handover.files
     is_all_turned_away = files and len(receipt.turned_away) == len(files) and all(map(Path.is_file, files))

@@ -77,6 +77,8 @@ class _Execution:
         writer = self.warehouse.writer(self.pipeline, self.context.run.run_id)
         if self.pipeline.source and self.pipeline.intake in self.built and self.warehouse.config.receive:
             self._receive()
+        elif self.pipeline.name in self.warehouse.config.undo:
+            raise CityFlowError("undo needs the raw asset of a source among those selected, and receive: true.")
         yield from self._write(writer)
         for step in self.audited:
             stored = {slot.day for slot in self.store.ledger(step.tables).entries(step.main) if slot.day}
@@ -108,7 +110,7 @@ class _Execution:
     def _require_files(self) -> None:
         """A command that names only this pipeline fails if it has no files. The UI would show that as red days."""
         is_command = self.warehouse.config.receive and not self.context.run.remote_job_origin
-        if is_command and len(self.context.job_def.nodes) == 1 and not self.failures:
+        if is_command and len(self.context.job_def.nodes) == 1 and not (self.failures or self.warehouse.config.undo):
             folder = self.store.settings.landing(self.pipeline.name)
             self.fail("", (), CityFlowError(f"There is nothing to load: put files in {folder}."))
 
@@ -116,12 +118,15 @@ class _Execution:
         config = self.warehouse.config
         if unknown := set(config.read_as.values()) - set(get_args(Choice)):
             raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
+        if others := config.undo.keys() - {node.name.removesuffix("_assets") for node in self.context.job_def.nodes}:
+            raise CityFlowError(f"undo names {min(others)}, which is no pipeline of this run.")
         handover = Handover(
             first=self.days[0],
             last=self.days[-1],
             choices=cast(dict[str, Choice], config.read_as),
             allow_empty=config.allow_empty,
-            asks_server=config.download,
+            asks_server=config.download and not config.undo,
+            undo=config.undo.get(self.pipeline.name),
         )
         self.failures += map(Failure, self.pipeline.receive(self.store, handover).turned_away)
 

@@ -39,6 +39,7 @@ class WarehouseIOManager(DuckDBIOManager):
     read_as: dict[str, str] = Field(
         default={}, description="From a new or held file's name to addition, correction, update or mistake."
     )
+    undo: dict[str, int] = Field(default={}, description="From a pipeline's name to an id that `cityflow undo` takes.")
 
     @staticmethod
     def type_handlers() -> Sequence[Any]:
@@ -79,7 +80,7 @@ class Warehouse(dg.IOManager):
         self.workers = Workers()
         parts, tied_days = pipeline.chosen_parts(settings), partial(pipeline.tied_days, settings)
         options = config.only_stale, config.allow_empty, config.download
-        return Writer(self.store, run_id, parts, *options, tied_days, self.workers)
+        return Writer(self.store, run_id, parts, *options, tied_days, self.workers, pipeline.name)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         name = _table_name(context.asset_key, context.definition_metadata)

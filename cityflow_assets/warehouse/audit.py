@@ -137,7 +137,13 @@ class Audit:
 
     def accepted_as_empty(self, day: date | None) -> bool:
         """Whether a user has already allowed this day to be empty, here or upstream."""
-        return _all_empty(self._build.ledger.entries(self._table, day)) or self._feed_is_empty(day, None)
+        build, source = self._build, self._build.step.source
+        stored = build.ledger.entries(self._table, day, build.batch.parts)
+        return (
+            _all_empty(build.ledger.entries(self._table, day))
+            or self._feed_is_empty(day, list(build.chosen_parts) or None)
+            or bool(source and stored and all(source.rows_moved(build, slot) for slot in stored))
+        )
 
     def _feed_is_empty(self, day: date | None, parts: list[str] | None) -> bool:
         step = self._build.step

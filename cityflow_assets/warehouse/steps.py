@@ -25,6 +25,7 @@ from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, dig
 
 if TYPE_CHECKING:
     from cityflow_assets.publish.sections import CustomSection
+    from cityflow_assets.warehouse.history import Event
     from cityflow_assets.warehouse.store import Store
 
 Choice = Literal["addition", "correction", "update", "mistake"]
@@ -65,6 +66,8 @@ class Handover:
     allow_empty: bool = False
     asks_server: bool = False
     """Ask whether the downloads for these days have been replaced."""
+    undo: int | None = None
+    """The id of a delivery to take back, or of a decision to reverse."""
 
     @property
     def lets_days_go(self) -> bool:
@@ -135,6 +138,15 @@ class Source(ABC):
 
     def files(self, build: Build) -> Collection[str]:
         """The names of the files that a build reads, for error messages."""
+        return ()
+
+    def file_of(self, build: Build, slot: Slot) -> str | None:
+        """The name of the file that a slot is read from, if it is just one."""
+        files = list(self.files(build))
+        return files[0] if len(files) == 1 else None
+
+    def events(self, build: Build, slot: Slot, content: str) -> Sequence[Event]:
+        """The deliveries and decisions through which a slot's content differs from the stored one, the latest last."""
         return ()
 
     def columns_on_demand(self, build: Build) -> Collection[str]:

@@ -24,6 +24,7 @@ from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
 from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.warehouse.history import record_history, source_file
 from cityflow_assets.warehouse.ledger import (
     CHECK_RESULTS,
     DOWNLOADED,
@@ -71,6 +72,8 @@ class Writer:
     tied_days: Callable[[], Sequence[Collection[date]]] = tuple
     """Sets of days between which a correction may have moved rows."""
     workers: Workers = field(default_factory=Workers)
+    pipeline: str = ""
+    """Its name, for the history."""
 
     def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
         """Yields an outcome for each step and month, as it ends. A month that fails holds up no other."""
@@ -188,6 +191,7 @@ class Writer:
         if blocking := [finding for finding in outcome.findings if finding.blocks]:
             raise BadData(_refusal(build, blocking))
         self._record_loads(build, due, measured)
+        record_history(build, due, measured, self.pipeline, self.run_id)
         self._record_checks(build.db, step, due, outcome.findings)
 
     def _settings(self, step: Step) -> Settings:
@@ -267,7 +271,12 @@ class Writer:
     ) -> None:
         rows = [
             load_row(
-                table, slot, inputs, measured[table].get(slot._replace(day=table.row_day(slot.day)), {}), self.run_id
+                table,
+                slot,
+                inputs,
+                measured[table].get(slot._replace(day=table.row_day(slot.day)), {}),
+                self.run_id,
+                source_file(build, slot),
             )
             for table in build.step.assets
             for slot, inputs in due.items()

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, ref
 
 from cityflow_assets.days import month_days, month_of
 from cityflow_assets.defs.trips import downloads
-from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake
+from cityflow_assets.defs.trips.intake import PIPELINE, TAKEN_BACK, TripIntake
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name
 from cityflow_assets.defs.trips.tables import COMPANY, RAW_TRIPS, STRAY_TRIPS, ZONES
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
@@ -23,6 +23,7 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Handover, Receipt, Request, Source, Unsettled
 from cityflow_assets.warehouse.store import Store
@@ -82,6 +83,8 @@ class TripFiles(Source):
         landed, wanted = self._types(request)
         shapes = reviewed(request.settings, request.ledger, request.days).file(ZONE_SHAPES)
         contents = {Slot(day, each): file.content(shapes) for each, file in landed.items() for day in request.days}
+        gone = (Slot(day, each) for each in _taken_back(request, request.days[0]) for day in request.days)
+        contents |= {slot: TAKEN_BACK for slot in gone if request.ledger.entry(RAW_TRIPS, slot)}
         return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
 
     def chores(self, store: Store, handover: Handover) -> list[Callable[[], object]]:
@@ -98,11 +101,14 @@ class TripFiles(Source):
         for name in (name for name in intake.folder if intake.why_unread(name) and intake.is_wanted(name)):
             log.warning("%s in %s is not loaded: it %s.", name, intake.landing.folder, intake.why_unread(name))
         for name in downloads.replaced_at_tlc(intake) if handover.asks_server else ():
-            log.info("TLC has replaced %s.", name)
+            if parse_name(name) in intake.current():
+                log.info("TLC has replaced %s.", name)
             try:
                 receipt += downloads.fetch(store, name, handover)
             except CityFlowError as error:
                 log.warning("The earlier %s stays. %s", name, error)
+        if handover.asks_server and handover.first and handover.last and not handover.allow_empty:
+            receipt += Receipt(downloads.new_intake(store, handover).emptied_months())
         return receipt
 
     def unsettled(self, request: Request) -> Unsettled:
@@ -127,7 +133,9 @@ class TripFiles(Source):
             asked = reviewed(settings, request.ledger, request.days).asked_days(subject)
             if asked and not set(request.days) <= set(asked):
                 receive(PIPELINE, settings, partial(_asking_for, settings, subject, request.days))
-        for taxi_type in self._lacking(request, self._stored_types(request) - {*landed, *wanted}):
+        for taxi_type in self._lacking(
+            request, self._stored_types(request) - {*landed, *wanted, *_taken_back(request, month)}
+        ):
             if not request.chosen_parts:
                 log.warning(
                     "%s is gone, so new days of its month get no %s trips.", month_name(month, taxi_type), taxi_type
@@ -146,6 +154,19 @@ class TripFiles(Source):
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]
 
+    def file_of(self, build: Build, slot: Slot) -> str | None:
+        return next((file.name for file in self._files(build) if file.taxi_type == slot.part), None)
+
+    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
+        assert slot.day
+        intake, stored = reviewed(build.settings, build.ledger, [slot.day]), build.ledger.entry(RAW_TRIPS, slot)
+        return intake.events((month_of(slot.day), slot.part), slot.day, stored, content)
+
+    def rows_moved(self, build: Build, slot: Slot) -> bool:
+        """An undo may leave a day as empty as it was before."""
+        content = next((file.landed.digest for file in self._files(build) if file.taxi_type == slot.part), TAKEN_BACK)
+        return content == TAKEN_BACK or _ends_in_undo(self.events(build, slot, content))
+
     def columns_on_demand(self, build: Build) -> set[str]:
         company = [COMPANY.name] if set(FOR_HIRE) & set(build.batch.parts) else []
         return set(company).union(*(file.columns_on_demand for file in self._files(build)))
@@ -163,6 +184,8 @@ class TripFiles(Source):
         return self._select(build, "stray_trips")
 
     def _select(self, build: Build, sql_name: str) -> Query:
+        if not self._files(build):
+            return Query(f"from {(STRAY_TRIPS if sql_name == 'stray_trips' else RAW_TRIPS).sql_name} limit 0")
         # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
         build.db.execute("set session preserve_insertion_order = false")
         shapes = reviewed(build.settings, build.ledger, build.batch.days).file(ZONE_SHAPES)
@@ -173,9 +196,9 @@ class TripFiles(Source):
     def _files(self, build: Build) -> list[TripFile]:
         if "trip_files" not in build.notes:
             landed = _month_files(build.settings, build.ledger, build.batch.days[0])
-            if gone := set(build.batch.parts) - landed.keys():
+            if gone := set(build.batch.parts) - landed.keys() - _taken_back(build, build.batch.days[0]):
                 raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
-            build.notes["trip_files"] = [landed[each] for each in build.batch.parts]
+            build.notes["trip_files"] = [landed[each] for each in build.batch.parts if each in landed]
         return build.notes["trip_files"]
 
     def _types(self, request: Request) -> tuple[dict[str, TripFile], list[str]]:
@@ -184,12 +207,16 @@ class TripFiles(Source):
         types = (
             set(request.chosen_parts)
             or self._stored_types(request).union(landed)
-            or {slot.part for slot in request.ledger.entries(RAW_TRIPS)}.union(
-                taxi_type for _, taxi_type in landed_subjects(request.settings)
+            or {
+                slot.part
+                for slot, each in request.ledger.entries(RAW_TRIPS).items()
+                if each.inputs.source != TAKEN_BACK
+            }.union(
+                taxi_type for _, taxi_type in landed_subjects(request.settings) - taken_back_subjects(request.settings)
             )
             or {"yellow"}
         )
-        wanted = self._lacking(request, types - landed.keys())
+        wanted = self._lacking(request, types - landed.keys() - _taken_back(request, request.days[0]))
         # A type that nobody chose is not downloaded for days that are stored, nor insisted on offline.
         all_stored = all(request.ledger.entries(RAW_TRIPS, day) for day in request.days)
         if not request.chosen_parts and (all_stored or (landed and request.settings.offline)):
@@ -208,6 +235,8 @@ class ZoneLookup(Source):
     def contents(self, request: Request) -> dict[Slot, str]:
         if file := zone_file(request.settings, ZONE_LOOKUP, request.ledger):
             return {Slot(None): file.digest}
+        if ZONE_LOOKUP in recorded(request.settings).taken_back():
+            return {Slot(None): TAKEN_BACK}
         stored = request.ledger.entry(ZONES, Slot(None))
         return {} if stored and stored.row_count else {Slot(None): TO_FETCH}
 
@@ -223,6 +252,12 @@ class ZoneLookup(Source):
     def files(self, build: Build) -> list[str]:
         return [ZONE_LOOKUP]
 
+    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
+        return recorded(build.settings).events(ZONE_LOOKUP, None, build.ledger.entry(ZONES, slot), content)
+
+    def rows_moved(self, build: Build, slot: Slot) -> bool:
+        return ZONE_LOOKUP in recorded(build.settings).taken_back()
+
     def select(self, build: Build) -> Query:
         file = zone_file(build.settings, ZONE_LOOKUP, build.ledger)
         return zone_rows(file) if file else Query("select * from raw.zones limit 0")
@@ -236,6 +271,21 @@ def fetch_zone_file(request: Request, name: str) -> bool:
         except CityFlowError:
             log.info("%s could not be downloaded.", name)
     return zone_file(request.settings, name) is not None
+
+
+def _ends_in_undo(events: Sequence[Event]) -> bool:
+    return any(each.undoes or each.read_as == "mistake" for each in events[-1:])
+
+
+def taken_back_subjects(settings: Settings) -> set[tuple[date, str]]:
+    return {each for each in recorded(settings).taken_back() if isinstance(each, tuple)}
+
+
+def _taken_back(request: Request | Build, day: date) -> set[str]:
+    """The chosen taxi types whose file for this day's month has been taken back."""
+    subjects = reviewed(request.settings, request.ledger, [day]).taken_back()
+    types = {each[1] for each in subjects if isinstance(each, tuple) and each[0] == month_of(day)}
+    return types.intersection(request.chosen_parts or types)
 
 
 def _asking_for(settings: Settings, subject: tuple[date, str], days: Sequence[date]) -> TripIntake:
