@@ -11,6 +11,7 @@ from cityflow_assets.cli.demo import demo
 from cityflow_assets.cli.history import history
 from cityflow_assets.cli.lake import lake
 from cityflow_assets.cli.new import new
+from cityflow_assets.cli.prune import prune
 from cityflow_assets.cli.query import query
 from cityflow_assets.cli.report import report
 from cityflow_assets.cli.run import run
@@ -37,7 +38,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, check, status, history, trace, undo, query, report, new, ui, demo, lake],
+    commands=[run, check, status, history, trace, undo, prune, query, report, new, ui, demo, lake],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")

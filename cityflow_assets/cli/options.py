@@ -11,7 +11,7 @@ import click
 def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """`--from` and `--to`, which arrive as `first` and `last`."""
     for flag, name in (("--to", "last"), ("--from", "first")):
-        option = click.option(flag, name, metavar="DAY", callback=_day, help=f"The {name} day, as YYYY-MM-DD.")
+        option = click.option(flag, name, metavar="DAY", callback=parse_day, help=f"The {name} day, as YYYY-MM-DD.")
         command = option(command)
     return command
 
@@ -37,7 +37,7 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _day(context: click.Context, parameter: click.Parameter, text: str | None) -> date | None:
+def parse_day(context: click.Context, parameter: click.Parameter, text: str | None) -> date | None:
     try:
         return None if text is None else date.fromisoformat(text)
     except ValueError:

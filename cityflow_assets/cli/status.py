@@ -47,7 +47,7 @@ def _details(status: dict[str, Any]) -> list[str]:
 
     lines = [
         f"{label}: {describe_days(status[key])}"
-        for label, key in (("gaps", "gaps"), ("missing or stale", "stale_days"))
+        for label, key in (("gaps", "gaps"), ("pruned", "pruned_days"), ("missing or stale", "stale_days"))
         if status[key]
     ]
     for label, key in (("stale tables", "stale_tables"), ("published files out of date", "stale_files")):
@@ -57,6 +57,7 @@ def _details(status: dict[str, Any]) -> list[str]:
             days = f" on {describe_days(check['days'])}" if check["days"] else ""
             cause = check["figures"].get("cause") or f"It expects: {check['expects']}"
             lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
+    lines += status["pruned_remarks"]
     if status["unread_files"]:
         lines.append(f"not read: {describe_files(status['unread_files'])}")
     lines += [line for message in status["held"] for line in f"held: {message}".split("\n")]

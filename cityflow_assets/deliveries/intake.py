@@ -6,6 +6,7 @@ Reviewing changes nothing, so planning and `cityflow status` can see what a run 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -339,9 +340,13 @@ def _set_aside(delivery: Delivery) -> Delivery:
     return replace(unrelated, reading="mistake", decided_by="rules", remark="", figures={}, basis="")
 
 
+def deliveries_lock(pipeline: str, settings: Settings) -> AbstractContextManager[None]:
+    return locked(settings.home, f"{pipeline} deliveries")
+
+
 def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:
     """Review and commit. If another machine commits first, review again."""
     receipts: list[Receipt] = []
-    with locked(settings.home, f"{pipeline} deliveries"):
+    with deliveries_lock(pipeline, settings):
         retry_on_conflict(lambda: receipts.append(review().commit()))
     return receipts[0]

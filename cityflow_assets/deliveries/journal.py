@@ -217,7 +217,7 @@ class Journal:
         def locate() -> Path | LandedFile | None:
             if offered := self._offered.get(delivery.digest):
                 return offered
-            if kept := self.landing.get(_kept_name(delivery.digest, delivery.name)):
+            if kept := self.landing.get(kept_name(delivery.digest, delivery.name)):
                 return kept
             landed = self.landing.get(delivery.name)
             return landed if landed and landed.digest == delivery.digest else None
@@ -226,7 +226,7 @@ class Journal:
 
     def kept_at(self, delivery: Delivery) -> str | None:
         """Where the copy of its file is, without fetching it from a bucket."""
-        name = _kept_name(delivery.digest, delivery.name)
+        name = kept_name(delivery.digest, delivery.name)
         return f"{self.landing.folder}/{name}" if delivery.digest and self.landing.get(name) else None
 
     def new_list(self) -> Path:
@@ -238,7 +238,7 @@ class Journal:
     def list_path(self, name: str) -> Path | None:
         if name in self._new_lists:
             return self._new_lists[name]
-        return file.path if (file := self.landing.get(f"{FOLDER}/replaced/{name}")) else None
+        return file.path if (file := self.landing.get(list_name(name))) else None
 
     def keep(self, path: Path, name: str, digest: str) -> None:
         """Copy a file in, since the one in the folder may be overwritten or deleted."""
@@ -247,8 +247,8 @@ class Journal:
             if digest_of(copy) != digest:
                 raise Transient(f"{name} changed while it was being read; run again.")
 
-        if not self.landing.get(kept_name := _kept_name(digest, name)):
-            self.landing.put(path, kept_name, verify)
+        if not self.landing.get(kept := kept_name(digest, name)):
+            self.landing.put(path, kept, verify)
 
     def keep_files(self) -> None:
         """Copy into `.deliveries/` the new files, and the new lists of replaced lines, that the journal refers to."""
@@ -260,7 +260,7 @@ class Journal:
                     self.file(each).forget()
                     raise
             for name in self._new_lists.keys() & set(each.replaced_lines):
-                self.landing.put(self._new_lists[name], f"{FOLDER}/replaced/{name}")
+                self.landing.put(self._new_lists[name], list_name(name))
 
     def save(self) -> bool:
         """Returns False, and saves nothing, if another machine has changed the journal since it was read."""
@@ -293,7 +293,11 @@ def _last_moment(delivery: Delivery) -> tuple[int, datetime]:
     return (last.id, last.decided_at) if last else (delivery.number, delivery.landed_at)
 
 
-def _kept_name(digest: str, name: str) -> str:
+def list_name(name: str) -> str:
+    return f"{FOLDER}/replaced/{name}"
+
+
+def kept_name(digest: str, name: str) -> str:
     # The copy keeps the file's name, since the reader takes the format from it.
     return f"{FOLDER}/{digest}/{PurePosixPath(name).name}"
 

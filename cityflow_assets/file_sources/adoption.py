@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.deliveries.limits import counted, describe_names
+from cityflow_assets.deliveries.retention import FORMAT_1_VERSIONS
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Stamp
 from cityflow_assets.file_sources.holdings import StoredRows
@@ -23,9 +24,6 @@ from cityflow_assets.warehouse.ledger import Ledger
 if TYPE_CHECKING:
     from cityflow_assets.file_sources.intake import RowIntake
 
-REPLACED_VERSIONS = ".superseded"
-"""Where format 1 put a file when another of its name arrived."""
-
 
 def adopt(intake: RowIntake, judge: Judge, stored: StoredRows) -> None:
     with stored() as db:
@@ -36,7 +34,7 @@ def adopt(intake: RowIntake, judge: Judge, stored: StoredRows) -> None:
     for delivery in deliveries:
         delivery = _with_its_file(intake, replace(delivery, **replacements.get(delivery.number, {})))
         intake.record(replace(delivery, remark=_remark_on_new_rules(intake, judge, delivery)))
-    for file in intake.landing.listing(REPLACED_VERSIONS)[0] if deliveries else ():
+    for file in intake.landing.listing(FORMAT_1_VERSIONS)[0] if deliveries else ():
         delivery = intake.offered(file.path, file.name.split("/", 2)[-1])
         try:
             verdict = intake.judge(delivery, None)

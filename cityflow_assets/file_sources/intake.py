@@ -18,6 +18,7 @@ from cityflow_assets.file_sources.filing import day_in_path
 from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
 from cityflow_assets.file_sources.moves import find_moves
+from cityflow_assets.file_sources.pruned_days import change_to_pruned_days, held_for_pruned_days, pruned_twin
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
@@ -72,8 +73,14 @@ class RowIntake(Intake):
         if not self.is_read(delivery.name):
             spec = self.source.spec
             raise BadData(f"{delivery.name} does not match {spec.path}, the files that {spec.name} reads.")
+        if not choice and (pruned := pruned_twin(self.holdings, delivery)):
+            return replace(delivery, reading="repeat", overlaps=(pruned.number,), last_day=pruned.last_day)
         filed = self.holdings.read(delivery, whole=True)
         verdict = self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
+        if verdict.counts and (cause := change_to_pruned_days(self.holdings, filed, verdict)):
+            if not choice:
+                return held_for_pruned_days(self.holdings, filed, verdict, cause)
+            self.warn(f"{delivery.name} changes only the days that are not pruned, although {cause}.")
         if verdict.reading != "repeat":
             wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
             self.holdings.require_one_currency(filed, wholly)
@@ -88,6 +95,8 @@ class RowIntake(Intake):
             return days_lacking_rows(db, self.source.table, min(days), max(days)) if db and days else []
 
     def obstacle_to_revoking(self, delivery: Delivery) -> str:
+        if any(map(self.holdings.closed.has, (delivery.first_day, delivery.last_day, *delivery.tied_days))):
+            return "some of its days are pruned"
         if cause := super().obstacle_to_revoking(delivery):
             return cause
         for earlier in map(self.journal.__getitem__, delivery.replaces):

@@ -16,6 +16,7 @@ from cityflow_assets.days import day_range
 from cityflow_assets.deliveries.events import Events
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.deliveries.journal import Journal, tied_days
+from cityflow_assets.deliveries.retention import close_days, closed_days
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.filing import Filed, Stamp
 from cityflow_assets.file_sources.holdings import Holdings, StoredRows
@@ -109,11 +110,18 @@ class LandedRows(Source):
         def states() -> dict[str, object]:
             return {file.name: file.state for file in self.landing(request.settings).files()}
 
-        if self.fetches:
+        if self.fetches and (days := self.open_days(request)):
             before = states()
-            self.fetch(request)
+            self.fetch(replace(request, days=days))
             if states() != before:
                 self.receive(request.store, Handover())
+
+    def open_days(self, request: Request) -> list[date]:
+        closed = closed_days(self.landing(request.settings))
+        return [day for day in request.days if not closed.has(day)]
+
+    def close_days(self, settings: Settings, first: date, before: date) -> None:
+        close_days(self.landing(settings), first, before)
 
     def intake(self, store: Store, handover: Handover) -> RowIntake:
         return RowIntake(self, store.settings, partial(self._stored_rows, store), handover)
@@ -151,7 +159,7 @@ class LandedRows(Source):
             # Files that hold just a header stand for a day without rows.
             days = {each.day_of_file for each in holdings.filed.values()}
         pauses = ((before, after) for before, after in pairwise(sorted(days)) if after - before <= LONGEST_PAUSE)
-        return days.union(*starmap(day_range, pauses))
+        return {day for day in days.union(*starmap(day_range, pauses)) if not holdings.closed.has(day)}
 
     def has_nothing(self, request: Request) -> bool:
         journal = Journal(self.landing(request.settings))
@@ -161,7 +169,7 @@ class LandedRows(Source):
         holdings = self.standing(request)
         holdings.require_one_currency()
         contents: dict[Slot, str] = {}
-        for day in request.days:
+        for day in (day for day in request.days if not holdings.closed.has(day)):
             stamps: dict[Slot, list[str]] = {}
             for _, filed in sorted(holdings.by_day.get(day, {}).items()):
                 stamps.setdefault(Slot(day, filed.delivery.name), []).append(filed.stamps[day])

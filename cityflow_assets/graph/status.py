@@ -90,6 +90,7 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger, stale_steps: set[S
     stale: dict[Step, set[date | None]] = {}
     unsettled = Unsettled()
     unread: list[str] = []
+    pruned_remarks: list[str] = []
     failures = [each for each in ledger.failures if each.blocking]
     try:
         planner = Planner(pipeline, store, ledger)
@@ -98,6 +99,7 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger, stale_steps: set[S
         failures = [each for step in pipeline.steps for each in planner.failed_checks(step) if each.blocking]
         unsettled = pipeline.unsettled(store, ledger)
         unread = pipeline.unread_files(settings)
+        pruned_remarks = [each for step in pipeline.steps for each in planner.pruned_remarks(step)]
     except Exception as error:
         # Whatever a file does to its reader, the other pipelines and the stored days are still shown.
         is_plain = isinstance(error, CityFlowError | OSError)
@@ -108,6 +110,8 @@ def _status(pipeline: Pipeline, store: Store, ledger: Ledger, stale_steps: set[S
         "first_day": span[0] if span else None,
         "last_day": span[-1] if span else None,
         "gaps": gaps,
+        "pruned_days": sorted(ledger.pruned(pipeline.intake.main)) if pipeline.source else [],
+        "pruned_remarks": pruned_remarks,
         "stale_days": sorted({day for days in stale.values() for day in days if day}),
         "failed_checks": _by_check(pipeline, failures),
         "warnings": _by_check(pipeline, (each for each in ledger.failures if not each.blocking)),

@@ -11,6 +11,7 @@ import duckdb
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
 
+from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query, is_frame, quoted
@@ -18,6 +19,7 @@ from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
+from cityflow_assets.warehouse.pruned import guard_kinds
 from cityflow_assets.warehouse.shared_rows import STORAGE
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
@@ -76,6 +78,9 @@ class Warehouse(dg.IOManager):
 
     def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
         config, settings = self.config, self.store.settings
+        if self.store.exists() and not config.allow_empty:
+            with self.store.read() as db:
+                guard_kinds(db, pipeline)
         self.store.declare(pipeline.tables_needed)
         self.workers = Workers()
         parts, tied_days = pipeline.chosen_parts(settings), partial(pipeline.tied_days, settings)
@@ -107,7 +112,14 @@ class Warehouse(dg.IOManager):
                 # The writer binds the alias to one month's rows at a time.
                 return Query(f"select * from {table.alias}")
             keys = context.asset_partition_keys if context.has_asset_partitions else []
-            rows = Batch(tuple(sorted(map(date.fromisoformat, keys)))).rows(table)
+            days = tuple(sorted(map(date.fromisoformat, keys)))
+            pruned = [day for day in self.store.ledger([table]).pruned(table) if day in days or not days]
+            if pruned and not self.config.allow_empty:
+                raise dg.Failure(
+                    f"{name} is pruned for {describe_days(pruned)}. To read what is left, set allow_empty.",
+                    allow_retries=False,
+                )
+            rows = Batch(days).rows(table)
             if table.stored_once and self.store.exists():
                 self.store.declare([table])  # An earlier release may not have stored all its columns.
         else:

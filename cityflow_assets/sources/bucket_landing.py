@@ -90,6 +90,9 @@ class BucketLanding(Landing):
             self._bucket.delete(f"{self._prefix}/{name}")
             raise
 
+    def delete(self, name: str) -> None:
+        self._bucket.delete(f"{self._prefix}/{name}")
+
     def swap(self, name: str, expected: bytes, text: bytes) -> bool:
         """S3 has no locks. Each writer uploads a claim file, and writes only if it then sees no other claim."""
         claims = f"{self._prefix}/{name}.claims"

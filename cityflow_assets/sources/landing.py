@@ -209,6 +209,13 @@ class Landing:
             shutil.copyfile(file, draft)
             verify(draft)
 
+    def delete(self, name: str) -> None:
+        """With the folders that this leaves empty."""
+        (self.folder / name).unlink(missing_ok=True)
+        for parent in Path(name).parents[:-1]:
+            with suppress(OSError):
+                (self.folder / parent).rmdir()
+
     def swap(self, name: str, expected: bytes, text: bytes) -> bool:
         """Replace a small file with `text`, if it still holds `expected`. Returns whether it was replaced."""
         target = self.folder / name

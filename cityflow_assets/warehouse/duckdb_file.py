@@ -63,7 +63,18 @@ class DuckDBFile(Store):
         shared.mark_rejected(build.batch)
         return None
 
-    def compact(self) -> None:
+    def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
+        shared = _shared_rows(db, table)
+        for each in (shared.rows, shared.unjudged) if shared else (table,):
+            super().delete_rows(db, each, batch)
+
+    def give_space_back(self) -> str:
+        path = self.settings.warehouse
+        before = path.stat().st_size
+        self._compact()
+        return f"{path.name} went from {before / 1e6:,.1f} MB to {path.stat().st_size / 1e6:,.1f} MB."
+
+    def _compact(self) -> None:
         """Write the file anew, since DuckDB does not give the space of deleted rows back."""
         if self._lease:
             self._lease.release()
@@ -83,7 +94,7 @@ class DuckDBFile(Store):
             db.execute("update meta.format set version = $1", [FORMAT_VERSION])
             if not take_over(shared):
                 return False
-        self.compact()
+        self._compact()
         return True
 
     def reclaim_space(self) -> None:

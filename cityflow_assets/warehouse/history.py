@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import HISTORY, Entry, Inputs, add_up, as_json, as_query, now
+from cityflow_assets.warehouse.ledger import HISTORY, Entry, Inputs, Ledger, add_up, as_json, as_query, now
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build
 
 DELIVERY, FIRST_BUILD, NEW_INPUTS = "delivery", "first build", "inputs changed"
+PRUNED = "pruned"
 SOURCE_CHANGED = "file or its reading changed"
 
 
@@ -51,11 +53,22 @@ def record_history(
 ) -> None:
     common = dict.fromkeys(HISTORY.column_names) | {"changed_at": now(), "pipeline": pipeline, "run_id": run_id}
     rows = [
-        common | why | _change(build, table, slots, measured[table])
+        common | why | _change(table, slots, _replaced(build.ledger, table, slots), measured[table])
         for why, slots in _by_cause(build, due)
         for table in build.step.assets
     ]
     as_query(HISTORY, rows).insert(build.db, HISTORY.sql_name)
+
+
+def record_pruning(db: Connection, pipeline: str, tables: Iterable[Table], ledger: Ledger) -> None:
+    """`ledger` has the days that are about to go."""
+    common = dict.fromkeys(HISTORY.column_names) | {"changed_at": now(), "pipeline": pipeline, "cause": PRUNED}
+    rows = []
+    for table in tables:
+        going = {slot: each for slot, each in ledger.entries(table).items() if each.row_count and not each.pruned_at}
+        if going:
+            rows.append(common | _change(table, list(going), going.values(), {}))
+    as_query(HISTORY, rows).insert(db, HISTORY.sql_name)
 
 
 def _by_cause(build: Build, due: Mapping[Slot, Inputs]) -> Iterator[tuple[dict[str, Any], list[Slot]]]:
@@ -87,16 +100,20 @@ def _cause(stored: Entry | None, new: Inputs) -> str:
     return ", ".join(causes) or (NEW_INPUTS if old != new else "built again")
 
 
-def _change(
-    build: Build, table: Table, slots: Sequence[Slot], measured: Mapping[Slot, Mapping[str, Any]]
-) -> dict[str, Any]:
+def _replaced(ledger: Ledger, table: Table, slots: Sequence[Slot]) -> list[Entry]:
     # A model may have been built by day, and now be built whole, or the other way round.
-    replaced = {
+    entries = {
         own: entry
         for slot in slots
-        for own, entry in build.ledger.entries(table, slot.day, [slot.part] if slot.day else None).items()
+        for own, entry in ledger.entries(table, slot.day, [slot.part] if slot.day else None).items()
     }
-    before = add_up(entry.figures for entry in replaced.values())
+    return [entry for entry in entries.values() if not entry.pruned_at]
+
+
+def _change(
+    table: Table, slots: Sequence[Slot], replaced: Collection[Entry], measured: Mapping[Slot, Mapping[str, Any]]
+) -> dict[str, Any]:
+    before = add_up(entry.figures for entry in replaced)
     after = add_up(measured.get(each, {}) for each in {slot._replace(day=table.row_day(slot.day)) for slot in slots})
     # A total that was not declared before has no earlier value to compare with.
     known = [name for name in table.totals if name in before or not replaced]

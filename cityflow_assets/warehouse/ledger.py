@@ -37,6 +37,7 @@ LOADS = Table(
         _RUN_ID,
         Column("loaded_at", "TIMESTAMP", "When the load committed, in UTC."),
         Column("source_file", "VARCHAR", "The file that the rows come from, if it is just one, as for trips."),
+        Column("pruned_at", "TIMESTAMP", "When `cityflow prune` dropped the rows, in UTC; null while they are stored."),
     ),
     day="day",
 )
@@ -105,6 +106,7 @@ class Entry(NamedTuple):
     run_id: str
     loaded_at: datetime
     source_file: str | None
+    pruned_at: datetime | None
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -129,9 +131,11 @@ class Ledger:
 
     def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
+        self.has_pruned = False
         for table_name, day, part, source, settings, code, upstream, *figures in loads:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
             self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
+            self.has_pruned |= entry.pruned_at is not None
         self._histories: dict[str, tuple[list[date], list[str]]] = {}
         self.failures = list(failures)
         refusals = (each for each in self.failures if each.blocking and each.check_name != DOWNLOADED)
@@ -147,6 +151,11 @@ class Ledger:
             return cls(loads)
         failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
         return cls(loads, map(FailedCheck._make, failures))
+
+    @staticmethod
+    def any_pruned(db: Connection) -> bool:
+        loads = "select *, null::timestamp as pruned_at from meta.loads"  # As in loads.sql.
+        return bool(db.execute(f"select 1 from ({loads}) where pruned_at is not null limit 1").fetchall())
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:
         return self._entries[table.name].get(slot.day, {}).get(slot)
@@ -167,6 +176,11 @@ class Ledger:
     def days(self, table: Table, parts: Collection[str] | None = None) -> set[date]:
         """The days on which the table holds rows."""
         return {slot.day for slot, entry in self.entries(table, None, parts).items() if slot.day and entry.row_count}
+
+    def pruned(self, table: Table) -> dict[date, datetime]:
+        """The days of which rows have been pruned, and when."""
+        entries = self.entries(table) if self.has_pruned else {}
+        return {slot.day: entry.pruned_at for slot, entry in entries.items() if slot.day and entry.pruned_at}
 
     def refused(self, tables: Iterable[Table], slot: Slot) -> bool:
         """Whether the last attempt at this slot failed, for any of the tables."""
@@ -246,7 +260,7 @@ def load_row(
     table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str, source_file: str | None = None
 ) -> dict[str, Any]:
     totals = as_json({name: figures.get(name, 0) for name in table.totals})
-    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file
+    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file, None
     return dict(zip(LOADS.column_names, row, strict=True))
 
 

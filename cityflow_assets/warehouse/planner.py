@@ -9,6 +9,7 @@ from itertools import groupby
 from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.warehouse.ledger import DOWNLOADED, FailedCheck, Ledger
+from cityflow_assets.warehouse.pruned import closed_remarks
 from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
 
@@ -104,7 +105,8 @@ class Planner:
         due: dict[Step, set[date | None]] = {}
         blocked: dict[Step, set[date | None]] = {}
         for step in self.steps:
-            own = self._changed(step, days, everything) | passed_down(step, due, days) | _reached(step, due, days)
+            inherited = self._still_open(step, passed_down(step, due, days) | _reached(step, due, days), due)
+            own = self._changed(step, days, everything) | inherited
             # An unpartitioned table is built from the days that are stored, whatever others have failed.
             obstacles = {other: each for other, each in blocked.items() if step.daily or not other.daily}
             blocked[step] = own.intersection((failed or {}).get(step, ())) | passed_down(step, obstacles, days)
@@ -150,6 +152,12 @@ class Planner:
         at_hand = {*slots, *((slot.day, None) for slot in slots)}
         return [each for each in own if each not in refusals or (each.day, each.part) in at_hand]
 
+    def pruned_remarks(self, step: Step) -> list[str]:
+        """On the days that a change does not reach, because their rows are pruned."""
+        days = {day for table in step.direct_deps for day in self.ledger.pruned(table)} if step.daily else ()
+        slots = (slot for month in by_month(days) for slot in step.outdated_closed_slots(self._request(step, month)))
+        return list(closed_remarks(step, self.ledger, slots))
+
     def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
         return [
             Run(list(same_needs), steps)
@@ -165,6 +173,17 @@ class Planner:
                 steps = [step for step in due if any(step in run.steps for run in inside)]
                 runs.append(Run(day_range(inside[0].days[0], inside[-1].days[-1]), steps))
         return runs
+
+    def _still_open(self, step: Step, days: set[date | None], due: Work) -> set[date | None]:
+        """Less the days on which nothing can be built, because the rows are pruned and are not about to come back."""
+        pruned = days.intersection(
+            day
+            for table in step.direct_deps
+            for day in self.ledger.pruned(table)
+            if not any(day in each for other, each in due.items() if table in other.tables)
+        )
+        months = by_month(filter(None, pruned))
+        return days - pruned | {slot.day for month in months for slot in step.inputs(self._request(step, month))}
 
     def _changed(self, step: Step, days: Sequence[date], everything: bool) -> set[date | None]:
         return {

@@ -22,6 +22,7 @@ from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
+from cityflow_assets.warehouse.pruned import is_closed
 
 if TYPE_CHECKING:
     from cityflow_assets.publish.sections import CustomSection
@@ -165,6 +166,10 @@ class Source(ABC):
         """As far as it bears on the request's days, if it has any."""
         return Unsettled()
 
+    def close_days(self, settings: Settings, first: date, before: date) -> None:
+        """Told before these days are pruned, in case it cannot read them again."""
+        return
+
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
         """Sets of days between which a correction may have moved rows."""
         return ()
@@ -257,6 +262,10 @@ class Step:
     def day_feeds(self) -> tuple[Table, ...]:
         return self.feeds or self.deps[:1]
 
+    @cached_property
+    def direct_deps(self) -> list[Table]:
+        return [table for table in self.deps if table not in self.behind_views]
+
     @property
     def reads_other_days(self) -> bool:
         return self.daily and bool(self.whole or self.lookback)
@@ -280,6 +289,19 @@ class Step:
 
     def inputs(self, request: Request) -> dict[Slot, Inputs]:
         """Each slot that can be built now, and what it would be built from."""
+        inputs = self._all_inputs(request)
+        return {slot: each for slot, each in inputs.items() if not is_closed(self, request.ledger, slot)}
+
+    def outdated_closed_slots(self, request: Request) -> list[Slot]:
+        """Those that would be stale if their rows had not been pruned."""
+        return [
+            slot
+            for slot, inputs in self._all_inputs(request).items()
+            if is_closed(self, request.ledger, slot)
+            and not ((entry := request.ledger.entry(self.main, slot)) and entry.inputs == inputs)
+        ]
+
+    def _all_inputs(self, request: Request) -> dict[Slot, Inputs]:
         contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), self.origin)
         settings = as_json(self.setting_values(request.settings))
         return {
@@ -289,7 +311,8 @@ class Step:
 
     def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
         entries = (ledger.entry(table, slot) for table in self.assets)
-        return all(entry and entry.inputs == inputs for entry in entries) and not ledger.refused(self.selects, slot)
+        is_stored = all(entry and entry.inputs == inputs and not entry.pruned_at for entry in entries)
+        return is_stored and not ledger.refused(self.selects, slot)
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part

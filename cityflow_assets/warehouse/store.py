@@ -17,7 +17,7 @@ from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.steps import Build, Step
-from cityflow_assets.warehouse.strategies import replace_rows
+from cityflow_assets.warehouse.strategies import delete_batch, replace_rows
 
 CONFLICT_ATTEMPTS = 20
 T = TypeVar("T")
@@ -68,6 +68,13 @@ class Store(ABC):
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         """Put the rows in the place of the stored ones. Returns how many the batch must now hold, if that is known."""
         return replace_rows(build, table, incoming)
+
+    def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
+        delete_batch(db, table, batch)
+
+    def give_space_back(self) -> str:
+        """Of deleted rows. Returns a sentence on what came of it."""
+        return "`cityflow lake vacuum` frees their space."
 
     def reclaim_space(self) -> None:
         """Told when a transaction replaces stored rows, whose space later ones may then use."""

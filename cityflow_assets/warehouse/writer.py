@@ -38,6 +38,7 @@ from cityflow_assets.warehouse.ledger import (
     now,
     record_loads,
 )
+from cityflow_assets.warehouse.pruned import guard_figures
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Step
 from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
 from cityflow_assets.warehouse.strategies import incoming_rows
@@ -186,6 +187,7 @@ class Writer:
         step = build.step
         built = f"{len(step.tables)} views" if step.main.view and len(step.tables) > 1 else step.main.name
         log.info("Building %s%s", built, f" for {describe_days(build.batch.days)}" * step.daily)
+        guard_figures(build, due)
         measured = self._replace_rows(build)
         outcome.findings = list(_findings(build, measured))
         if blocking := [finding for finding in outcome.findings if finding.blocks]:
@@ -232,7 +234,8 @@ class Writer:
         step, ledger = request.step, request.ledger
         inputs = step.inputs(request)
         buildable = {slot.day for slot in inputs}
-        if without := [day for day in request.days if day not in buildable and not step.origin]:
+        pruned = {day for table in (*step.direct_deps, step.main) for day in ledger.pruned(table)}
+        if without := [day for day in request.days if day not in buildable | pruned and not step.origin]:
             if never_loaded := [
                 day for day in without if not ledger.entries(step.main, day, self.chosen_parts or None)
             ]:

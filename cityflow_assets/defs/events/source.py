@@ -26,7 +26,7 @@ class EventFiles(LandedRows):
     def contents(self, request: Request) -> dict[Slot, str]:
         contents = super().contents(request)
         if request.settings.events.url:
-            contents |= {Slot(day): self._state(request, day) for day in request.days}
+            contents |= {Slot(day): self._state(request, day) for day in self.open_days(request)}
         return contents
 
     def fetch(self, request: Request) -> None:

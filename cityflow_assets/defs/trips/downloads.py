@@ -73,6 +73,7 @@ def replaced_at_tlc(intake: TripIntake) -> Iterator[str]:
         return
     # A month that the user has since corrected with a file of their own is left alone.
     names = [each.name for each in intake.current().values() if each.server_version and parse_name(each.name)]
+    names = [name for name in names if not intake.is_pruned(name)]
     taken_back = (month_name(*subject) for subject in intake.taken_back() if isinstance(subject, tuple))
     for name in filter(intake.is_wanted, taken_back):
         if _last_download(intake, name):

@@ -127,6 +127,10 @@ class TripIntake(Intake):
             return "there are no earlier shapes to go back to; deliver the right file in its place"
         return ""
 
+    def is_pruned(self, name: str) -> bool:
+        table, slots = _slots(subject_of(name))
+        return any(entry.pruned_at for slot in slots if (entry := self._ledger().entry(table, slot)))
+
     def taken_back(self) -> dict[Subject | None, Delivery]:
         """What has been loaded, and now has no version that counts, with the one that was taken back last."""
         revised = sorted((each for each in self.journal if each.revisions), key=lambda each: each.revisions[-1].id)

@@ -1,6 +1,6 @@
 /* ---
 description: Rides by day and start zone.
-view: true
+day: trip_date
 ranking: [zone, trip_count]
 columns:
   - {name: trip_date, description: The day on which the rides began.}

@@ -1,0 +1,131 @@
+"""`cityflow prune`: drops a pipeline's old raw and validated rows and their files, and keeps its reports.
+
+The files go before the rows, and each month's rows in one transaction. So a killed prune can simply be repeated.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property, partial
+
+from cityflow_assets.days import by_month, describe_days, month_days, month_of
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.retention import old_deliveries, old_files
+from cityflow_assets.graph.catalog import full_name
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.graph.status import in_use
+from cityflow_assets.model.batch import Batch
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Table
+from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.warehouse.history import record_pruning
+from cityflow_assets.warehouse.ledger import Ledger, now
+from cityflow_assets.warehouse.planner import Planner
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import Store, retry_on_conflict
+
+
+@dataclass(frozen=True)
+class Pruning:
+    store: Store
+    graph: Graph
+    pipeline: Pipeline
+    asked_day: date
+
+    @property
+    def before(self) -> date:
+        """A table with a row for each month needs the whole month, so such a pipeline is pruned by months."""
+        return month_of(self.asked_day) if any(table.monthly for table in self.pipeline.tables) else self.asked_day
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        """A report's helper is part of the report, whatever its schema."""
+        return [
+            table
+            for step in self.pipeline.steps
+            for table in (step.tables if step.source else step.assets)
+            if step.daily and table.day and not table.view and table.schema in ("raw", "validated")
+        ]
+
+    @cached_property
+    def rows(self) -> dict[Table, dict[date, int]]:
+        """Those that go, by table and day."""
+        rows: dict[Table, dict[date, int]] = {table: {} for table in self.tables if not table.companion}
+        for table, by_day in rows.items():
+            for slot, entry in self._ledger.entries(table).items():
+                if slot.day and slot.day < self.before and entry.row_count and not entry.pruned_at:
+                    by_day[slot.day] = by_day.get(slot.day, 0) + entry.row_count
+        return rows
+
+    @cached_property
+    def days(self) -> list[date]:
+        return sorted(set().union(*self.rows.values()))
+
+    @cached_property
+    def files(self) -> list[LandedFile]:
+        return list(old_files(self._journal, self.before))
+
+    def whole_readers(self) -> list[Table]:
+        """The stored tables that read more than their own days of what goes."""
+        return [step.main for step in self._readers if step.reads_other_days or not step.daily]
+
+    def obstacles(self) -> Iterator[str]:
+        """Why figures would be lost."""
+        if not self.days:
+            return
+        yield from map(str, self.graph.mistakes_in_the_way([self.pipeline.name], self.pipeline.steps))
+        names = {table.name for table in self.rows}
+        first_pruned = min((time for table in self.rows for time in self._ledger.pruned(table).values()), default=None)
+        for table, report in self.graph.reports.items():
+            read = names.intersection(map(full_name, report.sql.names)) if table.view and report.sql else ()
+            # One that was made after an earlier prune never had all days.
+            built = [each.loaded_at for each in self._ledger.entries(table).values()]
+            if read and built and not (first_pruned and min(built) > first_pruned):
+                yield f"{table.name} is a view of {min(read)}, and would lose these days. Make it a stored table."
+        used = in_use(self.graph.pipelines.values(), self.store)
+        affected = self.graph.downstream(self.pipeline.steps, used.__contains__)
+        for pipeline in (each for each in self.graph.pipelines.values() if not affected.isdisjoint(each.steps)):
+            planner = Planner(pipeline, self.store, self._ledger)
+            for step, days in planner.stale([day for day in planner.days() if day < self.before]).items():
+                if step in self._readers or not set(step.tables).isdisjoint(self.tables):
+                    when = f" for {describe_days(filter(None, days))}" if step.daily else ""
+                    yield f"{step.main.name} is not up to date{when}. `cityflow run` builds it."
+
+    def carry_out(self) -> None:
+        source, landing = self.pipeline.source, self._journal.landing
+        assert source
+        if self.days:
+            self.store.declare(self.pipeline.tables_needed)
+            source.close_days(self.store.settings, self.days[0], self.before)
+        for file in self.files:
+            landing.delete(file.name)
+        for delivery in old_deliveries(self._journal, self.before):
+            self._journal.file(delivery).forget()
+        with self.store.session():
+            for days in by_month(self.days):
+                retry_on_conflict(partial(self._drop_rows, [day for day in month_days(days[0]) if day < self.before]))
+
+    def _drop_rows(self, days: Sequence[date]) -> None:
+        with self.store.transaction(self.tables, days) as db:
+            record_pruning(db, self.pipeline.name, self.rows, Ledger.read(db, self.rows, days[0], days[-1]))
+            for table in self.tables:
+                self.store.delete_rows(db, table, Batch(tuple(days)))
+            marks = {"table_names": [table.name for table in self.rows], "pruned_at": now()}
+            Query.from_file(__file__, "mark_pruned", first_day=days[0], last_day=days[-1], **marks).run(db)
+
+    @cached_property
+    def _readers(self) -> list[Step]:
+        """The steps that have been built, or are a model's, and read what goes."""
+        return [
+            step
+            for step in self.graph.steps
+            if not set(step.direct_deps).isdisjoint(self.tables) and (step.origin or self._ledger.entries(step.main))
+        ] + [step for step in self.pipeline.steps if step.daily and not self._ledger.entries(step.main)]
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return self.store.ledger(self.graph.tables.values())
+
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal(Landing(self.store.settings, self.pipeline.name))

@@ -1,0 +1,286 @@
+import json
+import random
+import shutil
+import subprocess
+import sys
+from datetime import date
+
+import dagster as dg
+import pandas as pd
+import pytest
+
+from cityflow_assets.definitions import defs
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.demo import files
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.demo.zones import write_zone_shapes
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
+from cityflow_assets_tests.graph.folder import build, model, stale_tables
+from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
+
+slow = pytest.mark.slow
+TOTAL = "select amount from reports.store_totals"
+
+
+def prune(pipeline, before="2024-02-01", exit_code=0):
+    return cityflow("prune", pipeline, "--before", before, "--yes", exit_code=exit_code)
+
+
+def status(pipeline):
+    return json.loads(cityflow("status", "--json"))[pipeline]
+
+
+def landed(pipeline):
+    folder = load_settings().landing(pipeline)
+    return sorted(path.name for path in folder.rglob("*") if path.suffix in (".csv", ".parquet"))
+
+
+def orders(name, *lines):
+    """Each line has a day of 2024, an id and an amount."""
+    rows = [f"2024-{day},{number},north,{amount}" for day, number, amount in map(str.split, lines)]
+    return write(load_settings().landing("retail") / name, WITH_IDS, rows)
+
+
+def two_months_of_orders():
+    orders("january.csv", "01-30 1 1")
+    orders("both.csv", "01-31 2 2", "02-01 3 4")
+    build("retail")
+
+
+def two_months_of_trips():
+    land_trips([*daily_trips(days=(30, 31)), trip("2024-01-31", fare=-1.0), trip(None)])
+    land_trips(daily_trips("2024-02"), "2024-02")
+    build("trips")
+
+
+def test_without_yes_it_only_says_what_would_go(start_from):
+    start_from(two_months_of_trips)
+    before, files = snapshot("raw", "validated", "reports", "meta"), landed("trips")
+    said = cityflow("prune", "trips", "--before", "2024-02-15")
+    assert "the first day to stay is 2024-02-01" in said and "2024-01-30 to 2024-01-31" in said and "2 files" in said
+    assert (snapshot("raw", "validated", "reports", "meta"), landed("trips")) == (before, files)
+
+
+def test_old_trips_go_and_their_reports_last_through_every_rebuild(backend, monkeypatch):
+    two_months_of_trips()
+    reports = snapshot("reports")
+    prune("trips")
+    for table in ("raw.trips", "validated.trips", "validated.rejected_trips", "raw.stray_trips"):
+        assert value(f"select count(*) from {table} where trip_date < '2024-02-01' is not false") == 0
+    assert value("select count(*) from validated.trips") == 6 and "2024-01" not in "".join(landed("trips"))
+    found = status("trips")
+    assert (found["gaps"], found["stale_days"], found["pruned_days"]) == ([], [], ["2024-01-30", "2024-01-31"])
+    assert value("select sum(row_change) from meta.history where table_name = 'raw.trips'") == 6
+
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", "400")
+    cityflow("run", "trips", "--full-refresh", "--from", "2024-01-30", "--to", "2024-02-03")
+    assert snapshot("reports") == reports and not stale_tables()
+    assert "validated.trips stays as it was built for 2024-01-30 to 2024-01-31" in cityflow("status")
+
+
+@slow
+def test_a_run_from_the_ui_keeps_them_too_and_a_python_asset_is_told(start_from):
+    @dg.asset(io_manager_key="warehouse", ins={"trips": dg.AssetIn(["validated", "trips"])})
+    def counted(trips: pd.DataFrame):
+        return pd.DataFrame({"trips": [len(trips)]})
+
+    start_from(two_months_of_trips)
+    reports = snapshot("reports")
+    prune("trips")
+    assert materialize("group:trips", "2024-01-30", "2024-02-03").success
+    assert snapshot("reports") == reports
+    result = materialize("counted", definitions=dg.Definitions.merge(defs(), dg.Definitions([counted])))
+    assert "is pruned for 2024-01-30 to 2024-01-31" in str(result.get_step_failure_events()[0].step_failure_data)
+
+
+def test_a_pruned_month_of_trips_comes_back_with_its_file(tmp_path):
+    file = land_trips(daily_trips(), folder=tmp_path)
+    load("trips", file)
+    whole = snapshot()
+    prune("trips")
+    load("trips", file)
+    assert snapshot() == whole and not status("trips")["pruned_days"]
+
+
+@slow
+def test_a_pruned_month_is_not_downloaded_again_even_if_tlc_replaces_it(tmp_path, monkeypatch):
+    land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
+    with serve(tmp_path / "tlc") as server:
+        monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
+        monkeypatch.setenv("CITYFLOW_OFFLINE", "0")
+        load("trips", first="2024-01-01", last="2024-01-03")
+        prune("trips")
+        land_trips(daily_trips(fare=11.0), folder=tmp_path / "tlc" / "trip-data")
+        server.requests.clear()
+        cityflow("run", "trips", "--full-refresh")
+    assert not [path for _, path in server.requests if "tripdata" in path]
+    assert value("select sum(total_fare) from reports.zone_daily") == 60
+
+
+def test_a_file_with_a_later_row_stays_and_a_rebuild_from_it_brings_no_half_day(backend, home, monkeypatch):
+    two_months_of_orders()
+    prune("retail")
+    assert query("select order_id from raw.orders") == [("3",)] and set(landed("retail")) == {"both.csv"}
+    assert not build("retail") and value(TOTAL) == 7
+    assert "pruned" in cityflow(
+        "run", "retail", load_settings().landing("retail") / "both.csv", "--as", "mistake", exit_code=1
+    )
+
+    shutil.copytree(home / "landing", home.parent / "copy" / "landing")
+    monkeypatch.setenv("CITYFLOW_HOME", str(home.parent / "copy"))
+    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
+    build("retail")
+    assert query("select order_date, amount from reports.store_daily") == [(date(2024, 2, 1), 4)]
+    assert not status("retail")["doubtful_files"]
+
+
+def test_a_late_row_of_a_pruned_day_is_held_and_a_repeated_one_is_not(start_from):
+    start_from(two_months_of_orders)
+    prune("retail")
+    orders("january.csv", "01-30 1 1")
+    orders("both.csv", "01-31 2 2", "02-01 3 4", "02-02 4 8")
+    build("retail")
+    assert value(TOTAL) == 15
+
+    late = orders("late.csv", "01-31 5 16", "02-03 6 32")
+    assert "1 row on 2024-01-31, which are pruned" in build("retail", fails=True) and value(TOTAL) == 15
+    assert "changes only the days that are not pruned" in load("retail", late, choice="addition")
+    assert value(TOTAL) == 47
+
+    orders("both.csv", "01-31 2 3", "02-01 3 4", "02-02 4 8")
+    assert "both.csv is held" in build("retail", fails=True)
+
+
+def test_nothing_goes_before_it_is_in_the_reports_or_from_under_a_view(start_from):
+    start_from(two_months_of_orders)
+    orders("late.csv", "01-31 5 16")
+    assert "raw.orders is not up to date for 2024-01-31" in prune("retail", exit_code=1)
+    model("seen", 'select sum(amount) as amount from validated."orders"', view=True)
+    build()
+    assert "reports.seen is a view of validated.orders" in prune("retail", exit_code=1)
+    assert value("select count(*) from raw.orders") == 4
+
+
+DAILY = "select order_date, sum(amount) as amount from validated.orders group by 1"
+RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount from ({DAILY})"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"sql": DAILY}, {"sql": DAILY}),
+        ({"sql": RUNNING, "day": "order_date", "lookback": 9},) * 2,
+        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY}),
+        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY, "view": True}),
+        ({"sql": DAILY}, {"sql": DAILY, "day": "order_date"}),
+    ],
+    ids=["whole", "running total", "daily to whole", "daily to view", "whole to daily"],
+)
+def test_a_model_that_would_lose_pruned_figures_asks_once(before, after, start_from):
+    start_from(two_months_of_orders)
+    model("own", **before)
+    build()
+    figures = query("from reports.own order by all")
+    prune("retail")
+    assert not stale_tables()
+
+    model("own", **after)
+    orders("next.csv", "02-02 4 8")
+    assert "--allow-empty" in cityflow("run", exit_code=1)
+    assert query("from reports.own order by all") == figures and value(TOTAL) == 15
+    assert "pruned" in cityflow("run", "--allow-empty")
+    orders("last.csv", "02-03 5 16")
+    build()
+    assert value("select max(order_date) from reports.own") == date(2024, 2, 3)
+
+
+@slow
+def test_an_edited_or_new_daily_model_names_the_days_that_it_cannot_reach(start_from):
+    start_from(two_months_of_orders)
+    model("own", DAILY, day="order_date")
+    model("of_reports", "select sum(amount) as amount from reports.store_daily")
+    build()
+    prune("retail")
+    model("own", DAILY.replace("sum(amount)", "sum(-amount)"), day="order_date")
+    model("new", DAILY, day="order_date")
+    orders("next.csv", "02-02 4 8")
+    said = cityflow("run")
+    assert "reports.own stays as it was built for 2024-01-30 to 2024-01-31" in said
+    assert "reports.new has no rows for 2024-01-30 to 2024-01-31" in said
+    assert query("select amount from reports.own order by order_date") == [(1,), (2,), (-4,), (-8,)]
+    assert value("from reports.of_reports") == 15 and not stale_tables()
+
+
+@slow
+@pytest.mark.parametrize("pipeline", ["tolls", "events", "bikes", "recipes"])
+def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
+    writers = {"tolls": files.write_tolls, "events": files.write_events, "bikes": files.write_rides}
+    write_zone_shapes(home / "landing" / "trips")
+    (folder := home / "landing" / pipeline).mkdir()
+    writers.get(pipeline, files.write_recipes)(folder, 12, first=date(2024, 1, 30), days=4)
+    build(pipeline)
+    reports, raw = snapshot("reports"), load_graph(load_settings()).pipelines[pipeline].intake.main
+    prune(pipeline)
+    cityflow("run", pipeline, "--full-refresh", exit_code=int(pipeline == "bikes"))  # taxi_vs_bike asks.
+    assert snapshot("reports") == reports
+    assert value(f"select min({raw.day}) from {raw.name}") == date(2024, 2, 1)
+
+
+KILLED_AFTER = """
+import os
+from cityflow_assets.cli import main
+from cityflow_assets.graph.prune import Landing, Pruning
+from cityflow_assets.warehouse import duckdb_file
+from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+
+real = {0}
+{0} = lambda *given: (real(*given), os._exit(9))
+main()
+"""
+
+
+@slow
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kill_at_any_point_loses_nothing_else_and_the_same_command_finishes(seed, home, monkeypatch):
+    pipeline = ("trips", "retail")[seed % 2]
+    if pipeline == "trips":
+        land_trips(daily_trips("2023-12"), "2023-12")
+        two_months_of_trips()
+    else:
+        write(home / "landing" / "retail" / "old.csv", WITH_IDS, ["2023-12-31,9,north,64"])
+        two_months_of_orders()
+    reports = snapshot("reports")
+    shutil.copytree(home, whole := home.with_name("whole"))
+    points = ["Landing.delete", "DuckDBFile.delete_rows", "Pruning._drop_rows", "duckdb_file.copy_database"]
+    for turn, point in enumerate(random.Random(seed).sample(points, len(points))):
+        command = [
+            sys.executable,
+            "-c",
+            KILLED_AFTER.format(point),
+            "prune",
+            pipeline,
+            "--before",
+            "2024-02-01",
+            "--yes",
+        ]
+        assert subprocess.run(command).returncode in ((9, 0) if turn else (9,))
+        assert not build(pipeline) and snapshot("reports") == reports
+    prune(pipeline)
+    pruned, left = snapshot(), landed(pipeline)
+    monkeypatch.setenv("CITYFLOW_HOME", str(whole))
+    prune(pipeline)
+    assert (snapshot(), landed(pipeline)) == (pruned, left) and not list(home.glob(".*draft*"))
+
+
+@slow
+def test_the_disk_is_given_back(home):
+    for month in (1, 2):
+        write_month(home / "landing" / "trips", "yellow", date(2024, month, 1), 400_000)
+    build("trips")
+    size = (home / "warehouse.duckdb").stat().st_size
+    prune("trips")
+    assert (home / "warehouse.duckdb").stat().st_size < 0.6 * size
