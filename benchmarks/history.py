@@ -1,4 +1,4 @@
-"""`cityflow history`, `trace` and `undo` on a synthetic yellow year: `python -m benchmarks.history`."""
+"""`cityflow history`, `trace`, `undo` and `prune` on a synthetic yellow year: `python -m benchmarks.history`."""
 
 import argparse
 import json
@@ -32,6 +32,7 @@ def main() -> None:
             return harness.typical([harness.measure([[program, *arguments]], home, env) for _ in range(repeats)])
 
         results = {"the load": measured("run", "trips", repeats=1)}
+        size = (home / "warehouse.duckdb").stat().st_size
         with duckdb.connect(home / "warehouse.duckdb", read_only=True) as db:
             ((day, zone, trip_count),) = db.sql(BUSIEST).fetchall()
         of_zone = f"pickup_location_id = {zone}"
@@ -48,6 +49,10 @@ def main() -> None:
             "`undo` of the last month": measured("undo", "trips", repeats=1),
             "`undo` of that undo": measured("undo", "trips", repeats=1),
         }
+        middle = date(2024, options.months // 2 + 1, 1)
+        results["`prune` of the first half"] = measured("prune", "trips", "--before", str(middle), "--yes", repeats=1)
+        freed = 1 - (home / "warehouse.duckdb").stat().st_size / size
+        print(f"Pruning freed {freed:.0%} of the {harness.gigabytes(size)} that the file had after the load.")
     rows = [(case, f"{each.seconds:.2f} s", harness.gigabytes(each.peak_bytes)) for case, each in results.items()]
     header = (f"{options.months * options.rows:,} synthetic trips", "time", "peak memory")
     print(harness.markdown_table(header, rows), harness.hardware(), sep="\n")
