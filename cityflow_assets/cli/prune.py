@@ -28,7 +28,7 @@ def prune(pipeline: str, before: date, yes: bool) -> None:
     from cityflow_assets.stores import open_store
     from cityflow_assets.warehouse.planner import require_partitions
 
-    settings = load_settings()
+    settings = load_settings(taxi_types=())  # All are pruned, so all must be up to date.
     store, graph = open_store(settings), load_graph(settings)
     if not (target := find_pipeline(graph, pipeline)).source:
         raise CityFlowError(f"{pipeline} has no raw rows to prune.")

@@ -1,8 +1,9 @@
 """The landing folder's side of `cityflow prune`: the files that go, and the days that take no more rows."""
 
-from collections.abc import Iterator
-from datetime import date
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import lru_cache
 
 from pydantic import TypeAdapter
 
@@ -15,29 +16,31 @@ FORMAT_1_VERSIONS = ".superseded"
 """Where format 1 put a file when another of its name arrived."""
 
 
-class ClosedDays(NamedTuple):
+@dataclass(frozen=True)
+class Closed:
     """A file source's day may come from many files. Once some of them are gone, it cannot be put together again."""
 
-    first: date = date.max
-    before: date = date.min
-
-    def has(self, day: date | None) -> bool:
-        return day is not None and self.first <= day < self.before
+    days: Mapping[date, set[str]] = field(default_factory=dict)
+    """Each with digests of the rows that it had."""
+    arrivals: frozenset[datetime] = frozenset()
+    """Of the deliveries whose files are gone."""
 
     def covers(self, delivery: Delivery) -> bool:
-        return self.has(delivery.first_day) and self.has(delivery.last_day)
+        return delivery.landed_at in self.arrivals
 
 
-_CODEC = TypeAdapter(ClosedDays)
+_CODEC = TypeAdapter(Closed)
+_parsed = lru_cache(maxsize=8)(_CODEC.validate_json)
 
 
-def closed_days(landing: Landing) -> ClosedDays:
-    return _CODEC.validate_json(text) if (text := landing.read(CLOSED)) else ClosedDays()
+def closed_in(landing: Landing) -> Closed:
+    return _parsed(text) if (text := landing.read(CLOSED)) else Closed()
 
 
-def close_days(landing: Landing, first: date, before: date) -> None:
-    text, known = landing.read(CLOSED), closed_days(landing)
-    if not landing.swap(CLOSED, text, _CODEC.dump_json(ClosedDays(min(first, known.first), max(before, known.before)))):
+def close(landing: Landing, days: Mapping[date, set[str]], before: date) -> None:
+    text, known = landing.read(CLOSED), closed_in(landing)
+    arrivals = known.arrivals.union(each.landed_at for each in old_deliveries(Journal(landing), before))
+    if not landing.swap(CLOSED, text, _CODEC.dump_json(Closed({**known.days, **days}, arrivals))):
         raise Conflict(f"Another machine is pruning {landing.folder}; run again.")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cityflow_assets.days import today
 from cityflow_assets.deliveries.journal import Delivery, Journal
-from cityflow_assets.deliveries.retention import closed_days
+from cityflow_assets.deliveries.retention import closed_in
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Contents, Filed, filed_rows, select_marked
 from cityflow_assets.file_sources.parsing import layout_of
@@ -37,7 +37,7 @@ class Holdings:
         """`earlier` serves as a cache: deliveries that have not changed since are not read again."""
         self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
         self.version, self.today = source.version(settings), today()
-        self.closed = closed_days(journal.landing)
+        self.closed = closed_in(journal.landing)
         self.filed: dict[int, Filed] = {}
         """By number, the loaded deliveries that no single later delivery has replaced whole."""
         self.by_day: dict[date, dict[int, Filed]] = defaultdict(dict)

@@ -18,7 +18,7 @@ from cityflow_assets.file_sources.filing import day_in_path
 from cityflow_assets.file_sources.holdings import StoredRows
 from cityflow_assets.file_sources.judging import Judge
 from cityflow_assets.file_sources.moves import find_moves
-from cityflow_assets.file_sources.pruned_days import change_to_pruned_days, held_for_pruned_days, pruned_twin
+from cityflow_assets.file_sources.pruned_days import pruned_twin, with_pruned_days_in_mind
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
@@ -77,10 +77,7 @@ class RowIntake(Intake):
             return replace(delivery, reading="repeat", overlaps=(pruned.number,), last_day=pruned.last_day)
         filed = self.holdings.read(delivery, whole=True)
         verdict = self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
-        if verdict.counts and (cause := change_to_pruned_days(self.holdings, filed, verdict)):
-            if not choice:
-                return held_for_pruned_days(self.holdings, filed, verdict, cause)
-            self.warn(f"{delivery.name} changes only the days that are not pruned, although {cause}.")
+        verdict = with_pruned_days_in_mind(self.holdings, filed, verdict, is_chosen=bool(choice))
         if verdict.reading != "repeat":
             wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
             self.holdings.require_one_currency(filed, wholly)
@@ -95,7 +92,8 @@ class RowIntake(Intake):
             return days_lacking_rows(db, self.source.table, min(days), max(days)) if db and days else []
 
     def obstacle_to_revoking(self, delivery: Delivery) -> str:
-        if any(map(self.holdings.closed.has, (delivery.first_day, delivery.last_day, *delivery.tied_days))):
+        closed, filed = self.holdings.closed, self.holdings.filed.get(delivery.number)
+        if closed.covers(delivery) or closed.days.keys() & {*delivery.tied_days, *(filed.rows if filed else ())}:
             return "some of its days are pruned"
         if cause := super().obstacle_to_revoking(delivery):
             return cause

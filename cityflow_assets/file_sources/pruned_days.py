@@ -6,44 +6,53 @@ from datetime import date
 from cityflow_assets.days import describe_days
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.deliveries.limits import NOW, counted, held
+from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.holdings import Holdings
-from cityflow_assets.model.query import quoted
+from cityflow_assets.file_sources.spec import SourceSpec
+from cityflow_assets.log import log
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.warehouse.engine import scratch
+
+
+def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date, set[str]]:
+    values = ", ".join(quoted(column.name) for column in spec.columns)
+    hashed = f"select {quoted(spec.day)} as day, source_file, hash({values}) as row_hash from raw_rows"
+    digests = Query.from_file(__file__, "day_digests", hashed_rows=Query(hashed, raw_rows=raw_rows))
+    return {day: set(each) for day, each in digests.run(db).fetchall()}
 
 
 def pruned_twin(holdings: Holdings, delivery: Delivery) -> Delivery | None:
     """A pruned delivery with the same name and bytes, so that a file that is sent again is no surprise."""
-    twins = (each for each in holdings.journal.namesakes(delivery.name) if each.digest == delivery.digest)
+    pruned = (each for each in holdings.journal.namesakes(delivery.name) if holdings.closed.covers(each))
     return next(
-        (each for each in twins if each.name == delivery.name and each.counts and holdings.closed.covers(each)), None
+        (each for each in pruned if each.counts and (each.name, each.digest) == (delivery.name, delivery.digest)), None
     )
 
 
-def change_to_pruned_days(holdings: Holdings, filed: Filed, verdict: Delivery) -> str:
-    """Empty if it leaves them alone, or only repeats their rows of the files that it replaces."""
-    days = sorted(filter(holdings.closed.has, filed.stamps))
-    if days and not _repeats(holdings, filed, verdict, days):
-        rows = counted(sum(filed.rows[day] for day in days), "row")
-        return f"it has {rows} on {describe_days(days)}, which are pruned and take no more rows"
-    if moved := [day for day in verdict.tied_days if holdings.closed.has(day) and day not in days]:
+def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery, *, is_chosen: bool) -> Delivery:
+    if not (verdict.counts and (cause := _change(holdings, filed, verdict))):
+        return verdict
+    others = sum(rows for day, rows in filed.rows.items() if day not in holdings.closed.days)
+    if not is_chosen:
+        loadable = {verdict.reading: f"its {counted(others, 'other row')}"} if others else {}
+        unrelated = replace(verdict, replaces={}, replaced_lines=(), tied_days=(), moved_rows=0)
+        return held(unrelated, cause, {NOW: "none of its rows"} | loadable)
+    if not others:
+        raise BadData(f"{verdict.name} cannot be loaded: {cause}.")
+    log.warning("%s changes only the days that are not pruned, although %s.", verdict.name, cause)
+    return verdict
+
+
+def _change(holdings: Holdings, filed: Filed, verdict: Delivery) -> str:
+    """Empty if it leaves the pruned days alone, or only repeats the rows that they had."""
+    closed = holdings.closed.days
+    if reached := sorted(filed.stamps.keys() & closed):
+        with scratch() as db:
+            own = day_digests(db, holdings.source.spec, holdings.rows([(filed, day) for day in reached], whole=True))
+        if changed := [day for day in reached if not own[day] <= closed[day]]:
+            rows = counted(sum(filed.rows[day] for day in changed), "row")
+            return f"it has {rows} on {describe_days(changed)}, which are pruned and take no more rows"
+    if moved := [day for day in verdict.tied_days if day in closed and day not in reached]:
         return f"it would take rows from {describe_days(moved)}, which are pruned"
     return ""
-
-
-def held_for_pruned_days(holdings: Holdings, filed: Filed, verdict: Delivery, cause: str) -> Delivery:
-    later = sum(rows for day, rows in filed.rows.items() if not holdings.closed.has(day))
-    figures = {NOW: "none of its rows"} | ({verdict.reading: f"its {counted(later, 'other row')}"} if later else {})
-    return held(replace(verdict, replaces={}, replaced_lines=(), tied_days=(), moved_rows=0), cause, figures)
-
-
-def _repeats(holdings: Holdings, filed: Filed, verdict: Delivery, days: list[date]) -> bool:
-    replaced = [holdings.filed[number] for number in verdict.replaces if number in holdings.filed]
-    earlier = [(each, day) for each in replaced for day in days if day in each.stamps]
-    if not earlier or any(each.contents.from_warehouse for each in replaced):
-        return False
-    values = ", ".join(quoted(column.name) for column in holdings.source.spec.columns)
-    figures = f"select count(*), sum(hash({values})) from ({{}})"
-    with scratch() as db:
-        new = holdings.rows([(filed, day) for day in days], whole=True).run(db, inside=figures).fetchall()
-        return new == holdings.rows(earlier).run(db, inside=figures).fetchall()

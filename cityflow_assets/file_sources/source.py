@@ -16,18 +16,19 @@ from cityflow_assets.days import day_range
 from cityflow_assets.deliveries.events import Events
 from cityflow_assets.deliveries.intake import receive
 from cityflow_assets.deliveries.journal import Journal, tied_days
-from cityflow_assets.deliveries.retention import close_days, closed_days
+from cityflow_assets.deliveries.retention import close, closed_in
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.filing import Filed, Stamp
 from cityflow_assets.file_sources.holdings import Holdings, StoredRows
 from cityflow_assets.file_sources.intake import RowIntake
 from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of, read, transformed
+from cityflow_assets.file_sources.pruned_days import day_digests
 from cityflow_assets.file_sources.references import PythonIn
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.file_sources.validation import last_of_each_key
 from cityflow_assets.log import log
-from cityflow_assets.model.batch import WHOLE, Slot
+from cityflow_assets.model.batch import WHOLE, Batch, Slot
 from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
@@ -117,11 +118,15 @@ class LandedRows(Source):
                 self.receive(request.store, Handover())
 
     def open_days(self, request: Request) -> list[date]:
-        closed = closed_days(self.landing(request.settings))
-        return [day for day in request.days if not closed.has(day)]
+        closed = closed_in(self.landing(request.settings))
+        return [day for day in request.days if day not in closed.days]
 
-    def close_days(self, settings: Settings, first: date, before: date) -> None:
-        close_days(self.landing(settings), first, before)
+    def close_days(self, store: Store, days: Sequence[date], before: date) -> None:
+        digests: dict[date, set[str]] = {}
+        if days:
+            with store.read() as db:
+                digests = day_digests(db, self.spec, Batch(tuple(days)).rows(self.table))
+        close(self.landing(store.settings), digests, before)
 
     def intake(self, store: Store, handover: Handover) -> RowIntake:
         return RowIntake(self, store.settings, partial(self._stored_rows, store), handover)
@@ -159,7 +164,7 @@ class LandedRows(Source):
             # Files that hold just a header stand for a day without rows.
             days = {each.day_of_file for each in holdings.filed.values()}
         pauses = ((before, after) for before, after in pairwise(sorted(days)) if after - before <= LONGEST_PAUSE)
-        return {day for day in days.union(*starmap(day_range, pauses)) if not holdings.closed.has(day)}
+        return days.union(*starmap(day_range, pauses)).difference(holdings.closed.days)
 
     def has_nothing(self, request: Request) -> bool:
         journal = Journal(self.landing(request.settings))
@@ -169,7 +174,7 @@ class LandedRows(Source):
         holdings = self.standing(request)
         holdings.require_one_currency()
         contents: dict[Slot, str] = {}
-        for day in (day for day in request.days if not holdings.closed.has(day)):
+        for day in (day for day in request.days if day not in holdings.closed.days):
             stamps: dict[Slot, list[str]] = {}
             for _, filed in sorted(holdings.by_day.get(day, {}).items()):
                 stamps.setdefault(Slot(day, filed.delivery.name), []).append(filed.stamps[day])

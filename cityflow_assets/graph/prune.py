@@ -34,8 +34,12 @@ class Pruning:
 
     @property
     def before(self) -> date:
-        """A table with a row for each month needs the whole month, so such a pipeline is pruned by months."""
-        return month_of(self.asked_day) if any(table.monthly for table in self.pipeline.tables) else self.asked_day
+        return month_of(self.asked_day) if self._goes_by_month else self.asked_day
+
+    @property
+    def _goes_by_month(self) -> bool:
+        """A table with a row for each month needs the whole month."""
+        return any(table.monthly for table in self.pipeline.tables)
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -71,16 +75,13 @@ class Pruning:
 
     def obstacles(self) -> Iterator[str]:
         """Why figures would be lost."""
-        if not self.days:
+        if not (self.days or self.files):
             return
         yield from map(str, self.graph.mistakes_in_the_way([self.pipeline.name], self.pipeline.steps))
         names = {table.name for table in self.rows}
-        first_pruned = min((time for table in self.rows for time in self._ledger.pruned(table).values()), default=None)
         for table, report in self.graph.reports.items():
             read = names.intersection(map(full_name, report.sql.names)) if table.view and report.sql else ()
-            # One that was made after an earlier prune never had all days.
-            built = [each.loaded_at for each in self._ledger.entries(table).values()]
-            if read and built and not (first_pruned and min(built) > first_pruned):
+            if read and self._ledger.entries(table):
                 yield f"{table.name} is a view of {min(read)}, and would lose these days. Make it a stored table."
         used = in_use(self.graph.pipelines.values(), self.store)
         affected = self.graph.downstream(self.pipeline.steps, used.__contains__)
@@ -94,16 +95,17 @@ class Pruning:
     def carry_out(self) -> None:
         source, landing = self.pipeline.source, self._journal.landing
         assert source
-        if self.days:
-            self.store.declare(self.pipeline.tables_needed)
-            source.close_days(self.store.settings, self.days[0], self.before)
+        if not (self.days or self.files):
+            return
+        self.store.declare(self.pipeline.tables_needed)
+        source.close_days(self.store, self.days, self.before)
         for file in self.files:
             landing.delete(file.name)
         for delivery in old_deliveries(self._journal, self.before):
             self._journal.file(delivery).forget()
         with self.store.session():
             for days in by_month(self.days):
-                retry_on_conflict(partial(self._drop_rows, [day for day in month_days(days[0]) if day < self.before]))
+                retry_on_conflict(partial(self._drop_rows, month_days(days[0]) if self._goes_by_month else days))
 
     def _drop_rows(self, days: Sequence[date]) -> None:
         with self.store.transaction(self.tables, days) as db:
@@ -111,7 +113,7 @@ class Pruning:
             for table in self.tables:
                 self.store.delete_rows(db, table, Batch(tuple(days)))
             marks = {"table_names": [table.name for table in self.rows], "pruned_at": now()}
-            Query.from_file(__file__, "mark_pruned", first_day=days[0], last_day=days[-1], **marks).run(db)
+            Query.from_file(__file__, "mark_pruned", days=list(days), **marks).run(db)
 
     @cached_property
     def _readers(self) -> list[Step]:

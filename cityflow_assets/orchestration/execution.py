@@ -84,9 +84,7 @@ class _Execution:
             stored = {slot.day for slot in self.store.ledger(step.tables).entries(step.main) if slot.day}
             self.findings += writer.audit(step, self.days or sorted(stored))
         planner = Planner(self.pipeline, self.store)
-        for step in (step for step in self.built if not planner.ledger.pruned(step.main)):
-            for remark in planner.pruned_remarks(step):
-                log.warning("%s", remark)
+        planner.warn_of_pruned_days(self.built)
         if self.pipeline.source and self.pipeline.intake in (*self.built, *self.audited):
             self.unsettled = self.pipeline.unsettled(self.store, planner.ledger, self.days)
             self.failures += [Failure(cause) for cause in self.unsettled.errors if self.pipeline.intake in self.built]

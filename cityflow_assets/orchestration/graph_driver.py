@@ -44,6 +44,8 @@ class GraphDriver:
                 driver = Driver(planner, days, everything and is_target, self.at_once)
                 driver.drive(self.executor(pipeline, driver.everything))
                 changing.update(step for run in driver.attempted for step in run.steps)
+                # A run warns of its own steps. A change that reaches only pruned days starts none.
+                planner.warn_of_pruned_days(set(steps).difference(*(run.steps for run in driver.attempted)))
                 yield driver
             done |= wanted
         names = [target.name] if target else [each.pipeline for each in graph.broken]

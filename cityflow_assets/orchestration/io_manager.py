@@ -19,7 +19,7 @@ from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
-from cityflow_assets.warehouse.pruned import guard_kinds
+from cityflow_assets.warehouse.pruned import guard_shapes
 from cityflow_assets.warehouse.shared_rows import STORAGE
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
@@ -80,7 +80,7 @@ class Warehouse(dg.IOManager):
         config, settings = self.config, self.store.settings
         if self.store.exists() and not config.allow_empty:
             with self.store.read() as db:
-                guard_kinds(db, pipeline)
+                guard_shapes(db, pipeline)
         self.store.declare(pipeline.tables_needed)
         self.workers = Workers()
         parts, tied_days = pipeline.chosen_parts(settings), partial(pipeline.tied_days, settings)

@@ -1,6 +1,7 @@
 """The default store: one DuckDB file, which CityFlow's processes take turns to open."""
 
 import re
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -78,11 +79,12 @@ class DuckDBFile(Store):
         """Write the file anew, since DuckDB does not give the space of deleted rows back."""
         if self._lease:
             self._lease.release()
-        path = self.settings.warehouse
+        path = self.settings.warehouse.resolve()  # It may be a link to another disk.
         with self._plain_errors(), locked(self.settings.home, LOCK):
-            remove_drafts(self.settings.home)
+            remove_drafts(path.parent)
             with replacing(path) as draft, closing(self._connect(read_only=False)) as db:
                 copy_database(db, draft)
+                shutil.copymode(path, draft)
 
     def _share_rows(self, declared: StoredOnce) -> bool:
         """Moves the rows of two ordinary tables into one. Returns whether they are to be views."""

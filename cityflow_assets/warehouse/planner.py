@@ -1,13 +1,14 @@
 """Works out which days of a pipeline are missing or stale, and the fewest runs that build just those."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
 from cityflow_assets.days import FIRST_DAY, by_month, day_range, stretches, today
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.log import log
 from cityflow_assets.warehouse.ledger import DOWNLOADED, FailedCheck, Ledger
 from cityflow_assets.warehouse.pruned import closed_remarks
 from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
@@ -157,6 +158,12 @@ class Planner:
         days = {day for table in step.direct_deps for day in self.ledger.pruned(table)} if step.daily else ()
         slots = (slot for month in by_month(days) for slot in step.outdated_closed_slots(self._request(step, month)))
         return list(closed_remarks(step, self.ledger, slots))
+
+    def warn_of_pruned_days(self, steps: Iterable[Step]) -> None:
+        """Of the reports among these steps."""
+        for step in (step for step in steps if not self.ledger.pruned(step.main)):
+            for remark in self.pruned_remarks(step):
+                log.warning("%s", remark)
 
     def _exact_runs(self, days: Sequence[date], due: dict[Step, set[date | None]]) -> list[Run]:
         return [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -10,10 +10,10 @@ from cityflow_assets.days import describe_days, month_days
 from cityflow_assets.errors import BadData
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Connection
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import stored_views
+from cityflow_assets.warehouse.schema import holds_values, stored_columns, stored_views
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build, Pipeline, Step
@@ -52,7 +52,7 @@ def guard_figures(build: Build, due: Iterable[Slot]) -> None:
         for slot in due:
             read = {day: time for day, time in pruned.items() if reads_day(step, table, slot, day)}
             lacking.update(read)
-            if read and not build.allow_empty and _predates(step, ledger, slot, min(read.values())):
+            if read and not build.allow_empty and _predates(step, ledger, slot, max(read.values())):
                 raise BadData(
                     f"{step.main.name} keeps its figures, and is not built again: it would lose those of "
                     f"{describe_days(read)}, for which {table.name} is pruned. {CONSENT}"
@@ -61,18 +61,35 @@ def guard_figures(build: Build, due: Iterable[Slot]) -> None:
             log.warning("%s lacks %s, for which %s is pruned.", step.main.name, describe_days(lacking), table.name)
 
 
-def guard_kinds(db: Connection, pipeline: Pipeline) -> None:
-    """A table that becomes a view, or is now built by day, loses its rows before it is built."""
+def guard_shapes(db: Connection, pipeline: Pipeline) -> None:
+    """A table that is declared in another shape changes before it is built, and its closed days are never built."""
     if not Ledger.any_pruned(db):
         return
-    ledger, views = Ledger.read(db, pipeline.tables_needed), stored_views(db)
+    ledger, views, columns = Ledger.read(db, pipeline.tables_needed), stored_views(db), stored_columns(db)
     for step in pipeline.steps:
-        times = [time for table in step.direct_deps for time in ledger.pruned(table).values()]
-        for table in step.assets if times else ():
-            old = [slot for slot, entry in ledger.entries(table).items() if entry.loaded_at < min(times)]
-            if old and table.name not in views and (table.view or (step.daily and old[0].day is None)):
-                kind = "a view" if table.view else "a daily table"
-                raise BadData(f"{table.name} has figures of pruned days, and would lose them as {kind}. {CONSENT}")
+        pruned = {day: time for table in step.direct_deps for day, time in ledger.pruned(table).items()}
+        for table in (each for each in step.tables if pruned and each.name not in views):
+            loads = ledger.entries(step.main if table.companion else table).items()
+            old = [
+                slot.day
+                for slot, entry in loads
+                if slot.day in pruned or (not slot.day and entry.loaded_at < max(pruned.values()))
+            ]
+            if old and (loss := _loss(db, step, table, columns.get(table.name, {}), was_daily=old[0] is not None)):
+                raise BadData(f"{table.name} has figures of pruned days, and would lose {loss}. {CONSENT}")
+
+
+def _loss(db: Connection, step: Step, table: Table, stored: Mapping[str, str], *, was_daily: bool) -> str:
+    if table.view:
+        return "them as a view"
+    if step.daily and not was_daily:
+        return "them as a daily table"
+    types = {each.name: each.type for each in table.columns}
+    rows = Query(f"from {table.sql_name}")
+    for name, kind in stored.items() if table.inferred and step.daily else ():
+        if name not in types or not holds_values(db, types[name], name, kind, rows):
+            return f"those in its column {name}"
+    return ""
 
 
 def closed_remarks(step: Step, ledger: Ledger, outdated: Iterable[Slot]) -> Iterator[str]:

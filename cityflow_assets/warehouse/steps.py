@@ -166,8 +166,8 @@ class Source(ABC):
         """As far as it bears on the request's days, if it has any."""
         return Unsettled()
 
-    def close_days(self, settings: Settings, first: date, before: date) -> None:
-        """Told before these days are pruned, in case it cannot read them again."""
+    def close_days(self, store: Store, days: Sequence[date], before: date) -> None:
+        """Told that these days' rows are about to be pruned, and the files that end before `before`."""
         return
 
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:

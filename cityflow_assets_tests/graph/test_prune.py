@@ -164,6 +164,52 @@ def test_nothing_goes_before_it_is_in_the_reports_or_from_under_a_view(start_fro
     assert value("select count(*) from raw.orders") == 4
 
 
+def test_a_file_that_was_never_loaded_stays(monkeypatch):
+    orders("january.csv", "01-30 1 1")
+    orders("february.csv", "02-01 3 4")
+    build("retail", date(2024, 2, 1), date(2024, 2, 1))
+    assert "not up to date" in prune("retail", exit_code=1) and "january.csv" in landed("retail")
+
+    land_trips(daily_trips())
+    build("trips")
+    land_trips(daily_trips(), taxi_type="green")
+    monkeypatch.setenv("CITYFLOW_TAXI_TYPES", "yellow")
+    assert "not up to date" in prune("trips", exit_code=1)
+
+
+def test_days_without_rows_stay_open_and_a_running_export_goes_on_after_its_file_is_gone():
+    orders("year.csv", "01-29 1 1", "01-31 2 2")
+    build("retail")
+    prune("retail", "2024-03-01")
+    orders("year.csv", "01-29 1 1", "01-31 2 2", "02-10 3 4")
+    orders("late.csv", "01-30 4 8")
+    build("retail")
+    assert value(TOTAL) == 15
+    assert "cannot be loaded" in load("retail", orders("later.csv", "01-29 5 16"), choice="addition", fails=True)
+
+
+@slow
+def test_taxi_types_with_different_days_are_pruned_and_restored_apart(tmp_path, monkeypatch):
+    yellow = land_trips(daily_trips(days=(1, 2)), folder=tmp_path)
+    load("trips", yellow, land_trips(daily_trips(days=(1,)), taxi_type="green", folder=tmp_path))
+    model("own", "select trip_date, count(*) as trips from validated.trips group by 1", day="trip_date")
+    build()
+    reports = snapshot("reports")
+    prune("trips")
+    assert materialize("group:trips", "2024-01-01", "2024-01-02").success
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", "400")
+    assert "reports.own stays as it was built" in cityflow("run", "trips", yellow)
+    assert snapshot("reports") == reports and value("select count(*) from validated.trips") == 4
+
+
+def test_a_linked_and_private_warehouse_stays_so(start_from, tmp_path):
+    link = start_from(two_months_of_orders) / "warehouse.duckdb"
+    link.symlink_to(real := link.rename(tmp_path / "elsewhere.duckdb"))
+    real.chmod(0o600)
+    prune("retail")
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600 and value("select count(*) from raw.orders") == 1
+
+
 DAILY = "select order_date, sum(amount) as amount from validated.orders group by 1"
 RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount from ({DAILY})"
 
@@ -177,8 +223,9 @@ RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount 
         ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY}),
         ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY, "view": True}),
         ({"sql": DAILY}, {"sql": DAILY, "day": "order_date"}),
+        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY.replace("as amount", "as sales"), "day": "order_date"}),
     ],
-    ids=["whole", "running total", "daily to whole", "daily to view", "whole to daily"],
+    ids=["whole", "running total", "daily to whole", "daily to view", "whole to daily", "renamed column"],
 )
 def test_a_model_that_would_lose_pruned_figures_asks_once(before, after, start_from):
     start_from(two_months_of_orders)
@@ -196,6 +243,10 @@ def test_a_model_that_would_lose_pruned_figures_asks_once(before, after, start_f
     orders("last.csv", "02-03 5 16")
     build()
     assert value("select max(order_date) from reports.own") == date(2024, 2, 3)
+    if after == {"sql": DAILY}:
+        prune("retail", "2024-02-02")
+        orders("again.csv", "02-04 6 32")
+        assert "--allow-empty" in build(fails=True)
 
 
 @slow
