@@ -28,6 +28,11 @@ def show_log() -> None:
     log.addHandler(_CONSOLE)
 
 
+def print_errors(messages: Iterable[str]) -> None:
+    for message in messages:
+        click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
+
+
 def printable(text: str) -> str:
     """Control characters in users' text would otherwise reach the terminal as commands."""
     return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

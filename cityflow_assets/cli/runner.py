@@ -1,6 +1,6 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import click
-
-from cityflow_assets.cli.console import printable_lines
-from cityflow_assets.cli.summary import print_nothing_to_do, print_summary
+from cityflow_assets.changes.draft import drafts_folder, open_draft
+from cityflow_assets.changes.preview import Preview
+from cityflow_assets.changes.totals import Totals
+from cityflow_assets.cli.console import print_errors, printable_lines
+from cityflow_assets.cli.summary import DrySummary, Summary
 from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError
@@ -20,6 +21,7 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
+from cityflow_assets.orchestration.dry_run import DryRun
 from cityflow_assets.orchestration.graph_driver import GraphDriver
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
@@ -28,6 +30,7 @@ from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
 from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline
 from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.work_folder import remove_abandoned
 
 Execute = Callable[[Pipeline, dict[str, Any], Sequence[Run]], Iterator[tuple[Run, list[Failure]]]]
 """Executes runs of a pipeline, with a config of the warehouse."""
@@ -49,8 +52,7 @@ def run_pipeline(
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
     handover = replace(handover, undo=undo)
     errors = build(settings, name, handover, partial(_execute_here, settings), full_refresh=full_refresh)
-    for message in errors:
-        click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")
+    print_errors(errors)
     return not errors
 
 
@@ -67,6 +69,43 @@ def build(
     graph, store = load_graph(settings), open_store(settings)
     if settings.lake.shared_landing:
         store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
+    remove_abandoned(drafts_folder(settings))
+
+    def publish(names: Collection[str]) -> None:
+        publish_graph(store, graph, just_run=names)
+
+    summary = Summary(Totals(store, graph))
+    return _build(graph, store, name, handover, execute, publish, summary, full_refresh=full_refresh, at_once=at_once)
+
+
+def preview(settings: Settings, name: str | None, handover: Handover, *, full_refresh: bool) -> Preview:
+    """What `build` would do."""
+    graph = load_graph(settings)
+    with open_draft(open_store(settings), graph.tables.values()) as draft:
+        dry_run = DryRun(draft, graph)
+        summary = DrySummary(dry_run.totals)
+        with dry_run.listening():
+            try:
+                errors = _build(
+                    graph, draft, name, handover, dry_run.execute, dry_run.publish, summary, full_refresh=full_refresh
+                )
+            except (CityFlowError, OSError) as error:
+                errors = [str(error)]
+            return dry_run.preview(errors, summary.lines)
+
+
+def _build(
+    graph: Graph,
+    store: Store,
+    name: str | None,
+    handover: Handover,
+    execute: Execute,
+    publish: Callable[[Collection[str]], None],
+    summary: Summary,
+    *,
+    full_refresh: bool,
+    at_once: bool = False,
+) -> list[str]:
     target = find_pipeline(graph, name) if name else None
     if not (target and target.source) and (handover.files or handover.choice):
         raise CityFlowError(f"{name or 'A run of everything'} takes no FILE and no --as.")
@@ -80,12 +119,17 @@ def build(
 
     def executor(pipeline: Pipeline, everything: bool) -> Executor:
         options = {"only_stale": not everything, "allow_empty": handover.allow_empty, "receive": False}
-        return partial(execute, pipeline, options | {"taxi_types": list(settings.taxi_types)})
+
+        def execute_runs(runs: Sequence[Run]) -> Iterator[tuple[Run, list[Failure]]]:
+            summary.totals.note(runs)
+            return execute(pipeline, options | {"taxi_types": list(store.settings.taxi_types)}, runs)
+
+        return execute_runs
 
     driver, errors, has_run = GraphDriver(graph, store, executor, at_once), [], False
     for turn in driver.drive(target, days_of, everything=full_refresh):
         has_run |= bool(turn.attempted)
-        print_summary(turn)
+        summary.tell(turn)
         errors += [each.cause for each in turn.failures]
         if target and target.source and target.intake in turn.planner.steps and not (turn.failures or unsettled):
             errors += [] if handover.undo else _days_not_stored(turn, allow_empty=handover.allow_empty)
@@ -95,9 +139,9 @@ def build(
             )
     if (at_once or not has_run) and store.exists():
         # Workers do not publish, and the run that made the warehouse what it is may have been killed before it did.
-        publish_graph(store, graph, just_run=[name] if name else graph.pipelines)
+        publish([name] if name else graph.pipelines)
     if not has_run:
-        print_nothing_to_do(name or "cityflow", days)
+        summary.tell_nothing_to_do(name or "cityflow", days)
     errors = _each_once([*errors, *unsettled, *driver.errors])
     for mistake in (each for each in graph.mistakes if str(each) not in errors):
         log.warning("%s", mistake)
@@ -127,7 +171,9 @@ def hand_over(
 
 def _land(pipeline: Pipeline, store: Store, handover: Handover) -> tuple[list[date], list[str]]:
     """Returns the requested days, and why some files were refused or held."""
-    with _getting_ahead(pipeline.source.chores(store, handover) if pipeline.source else ()):
+    with _getting_ahead(
+        pipeline.source.chores(store, handover) if pipeline.source and not store.settings.draft else ()
+    ):
         receipt = pipeline.receive(store, handover)
     planner = Planner(pipeline, store)
     days = planner.days(handover.first, handover.last)

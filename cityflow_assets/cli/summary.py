@@ -1,101 +1,132 @@
-"""The few lines that end a run."""
+"""The lines that end a run or a dry run."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date
-from typing import Any
+from itertools import starmap
+from typing import Any, Literal
 
 import click
 
-from cityflow_assets.cli.console import print_table, printable
+from cityflow_assets.changes.preview import Preview, summary_cells
+from cityflow_assets.changes.totals import Totals
+from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.driver import Driver
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.warehouse.ledger import Ledger, add_up
 from cityflow_assets.warehouse.steps import Pipeline
 
 MOST_CAUSES = 10
 
 
-def print_summary(driver: Driver) -> None:
-    """Of one pipeline's turn."""
+class Summary:
+    verb = "built"
+
+    def __init__(self, totals: Totals) -> None:
+        self.totals = totals
+
+    def tell(self, driver: Driver) -> None:
+        """Of one pipeline's turn."""
+        for line in _turn_lines(driver, self.verb):
+            self._say(line)
+        self._compare(driver)
+
+    def tell_nothing_to_do(self, name: str, days: Sequence[date]) -> None:
+        up_to_date = f"{_count(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
+        self._say(f"{name}: nothing to do, {up_to_date}.")
+
+    def _say(self, line: str) -> None:
+        click.echo(line)
+
+    def _compare(self, driver: Driver) -> None:
+        planner = driver.planner
+        steps = [step for step in planner.steps if any(step in run.steps for run in driver.attempted)]
+        compared = list(self.totals.compare(steps, planner.ledger))
+        if planner.pipeline.source and any(step.daily for step in steps):
+            # A source's lookups and views are told of only if they have moved from earlier rows.
+            compared = [each for each in compared if each.table.day or (each.rows_before and each.has_moved)]
+        if lines := [cells for each in compared for cells in summary_cells(each)]:
+            click.echo()
+            print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+
+
+class DrySummary(Summary):
+    """Keeps its lines for the report, which compares the tables once all turns have ended."""
+
+    verb = "would build"
+
+    def __init__(self, totals: Totals) -> None:
+        super().__init__(totals)
+        self.lines: list[str] = []
+
+    def _say(self, line: str) -> None:
+        self.lines.append(line)
+
+    def _compare(self, driver: Driver) -> None:
+        return
+
+
+def print_preview(preview: Preview, form: Literal["text", "json", "markdown"]) -> None:
+    if form == "text":
+        for line in preview.notes:
+            click.echo(line)
+        for part in preview.parts:
+            click.secho(f"\n{part.title}", bold=True)
+            if part.header:
+                print_table(part.header, part.rows, thousands=True)
+            else:
+                click.echo("\n".join(f"  {printable(line)}" for line in part.rows))
+        click.echo(f"\n{preview.verdict}")
+    else:
+        click.echo(preview.as_json() if form == "json" else printable_lines(preview.as_markdown()))
+    print_errors(preview.errors)
+
+
+def _turn_lines(driver: Driver, verb: str) -> Iterator[str]:
     pipeline, before, after = driver.planner.pipeline, driver.ledger_before, driver.planner.ledger
     steps = [step for step in driver.planner.steps if any(step in run.steps for run in driver.attempted)]
-    lines = _source_summary(driver) if pipeline.source and any(step.daily for step in steps) else []
-    others = [step.main for step in steps if not pipeline.source or (step.deps and not (step.daily or step.main.view))]
-    rebuilt = [table for table in others if before.entries(table) != after.entries(table)]
-    if not (pipeline.source and any(step.daily for step in steps)) and others:
-        click.echo(f"{pipeline.name}: built {len(rebuilt):,} of {_count(len(others), 'table')}.")
-    for table in rebuilt:
-        lines.append(
-            _line(
-                table, *(add_up(each.figures for each in ledger.entries(table).values()) for ledger in (before, after))
-            )
-        )
-    if lines:
-        click.echo()
-        print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+    if pipeline.source and any(step.daily for step in steps):
+        yield from _source_lines(driver, verb)
+    elif tables := [step.main for step in steps if not pipeline.source or (step.deps and not step.main.view)]:
+        rebuilt = sum(before.entries(table) != after.entries(table) for table in tables)
+        yield f"{pipeline.name}: {verb} {rebuilt:,} of {_count(len(tables), 'table')}."
 
 
-def print_nothing_to_do(name: str, days: Sequence[date]) -> None:
-    up_to_date = f"{_count(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
-    click.echo(f"{name}: nothing to do, {up_to_date}.")
-
-
-def _line(table: Table, old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Any, ...]:
-    total = table.totals[-1] if table.totals else ""
-    return table.name, old.get("row_count", 0), new.get("row_count", 0), total, old.get(total), new.get(total)
-
-
-def _source_summary(driver: Driver) -> list[tuple[Any, ...]]:
-    """Prints the days built and the rows rejected, and returns a line for each daily table."""
+def _source_lines(driver: Driver, verb: str) -> Iterator[str]:
+    """The days built and the rows rejected."""
     pipeline, settings, after = driver.planner.pipeline, driver.planner.settings, driver.planner.ledger
-    days, runs, before = driver.days, driver.attempted, driver.ledger_before
     refused = {day for failure in driver.failures for day in failure.days}
     parts = pipeline.chosen_parts(settings) or None
-    tried = {day for run in runs for day in run.days}
-    built = {
-        table: {day for day in tried if after.entries(table, day, parts) != before.entries(table, day, parts)}
-        for step in pipeline.steps
-        if step.daily
-        for table in step.assets
-        if not table.intermediate
+    tables = [table for step in pipeline.steps if step.daily for table in step.assets if not table.intermediate]
+    built_days = {
+        day
+        for day in {day for run in driver.attempted for day in run.days} - refused
+        if any(after.entries(table, day, parts) != driver.ledger_before.entries(table, day, parts) for table in tables)
     }
-    built_days = set().union(*built.values()).difference(refused)
-    click.echo(f"{pipeline.name}: built {len(built_days):,} of {_count(len(days), 'day')}", nl=False)
-    click.echo(f" ({describe_days(built_days)})." if built_days else ".")
+    which = f" ({describe_days(built_days)})" if built_days else ""
+    yield f"{pipeline.name}: {verb} {len(built_days):,} of {_count(len(driver.days), 'day')}{which}."
     if refused:
-        click.echo(f"Failed: {describe_days(refused)}.")
-    if not built_days:
-        return []
-
-    def figures(ledger: Ledger, table: Table, days: Collection[date]) -> dict[str, Any]:
-        daily = days if table.day else [max(days)]
-        return add_up(entry.figures for day in daily for entry in ledger.entries(table, day, parts).values())
-
-    if pipeline.rejected and pipeline.intake in driver.planner.steps:
-        read = figures(after, pipeline.intake.main, built_days).get("row_count", 0)
-        kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
-        kept = figures(after, kept_in, built_days).get("row_count", 0)
-        with driver.planner.store.read() as db:
-            causes = _causes(db, pipeline.rejected, built_days, parts)
-            aside = "".join(_set_aside(db, pipeline, built_days, parts))
-        faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]
-        skips = [each for each in causes if each[0].startswith(NOT_COUNTED)]
-        skipped = f", {sum(each[1] for each in skips):,} not counted" if skips else ""
-        rejected = sum(each[1] for each in faults)
-        click.echo(f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}.")
-        for cause in faults[:MOST_CAUSES]:
-            _print_cause(*cause)
-        if unlisted := sum(each[1] for each in faults[MOST_CAUSES:]):
-            click.echo(f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})")
-        for cause in skips[:MOST_CAUSES]:
-            _print_cause(*cause)
-    return [
-        _line(table, figures(before, table, own), figures(after, table, own)) for table, own in built.items() if own
-    ]
+        yield f"Failed: {describe_days(refused)}."
+    if not (built_days and pipeline.rejected and pipeline.intake in driver.planner.steps):
+        return
+    kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
+    read, kept = (
+        sum(after.row_count(each, day, parts) for day in built_days) for each in (pipeline.intake.main, kept_in)
+    )
+    with driver.planner.store.read() as db:
+        causes = _causes(db, pipeline.rejected, built_days, parts)
+        aside = "".join(_set_aside(db, pipeline, built_days, parts))
+    faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]
+    skips = [each for each in causes if each[0].startswith(NOT_COUNTED)]
+    skipped = f", {sum(each[1] for each in skips):,} not counted" if skips else ""
+    rejected = sum(each[1] for each in faults)
+    yield f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}."
+    yield from starmap(_cause_line, faults[:MOST_CAUSES])
+    if unlisted := sum(each[1] for each in faults[MOST_CAUSES:]):
+        yield f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})"
+    yield from starmap(_cause_line, skips[:MOST_CAUSES])
 
 
 def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:
@@ -109,10 +140,10 @@ def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequenc
     return Query.from_file(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
 
 
-def _print_cause(cause: str, count: int, place: str | None, examples: list[str] | None) -> None:
+def _cause_line(cause: str, count: int, place: str | None, examples: list[str] | None) -> str:
     where = f" ({'first at ' * (count > 1)}{place})" if place else ""
     values = f"{', such as' if count > 1 else ':'} {', '.join(examples)}" if examples else ""
-    click.echo(printable(f"  {cause}: {count:,}{where}{values}"))
+    return printable(f"  {cause}: {count:,}{where}{values}")
 
 
 def _set_aside(

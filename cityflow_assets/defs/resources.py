@@ -7,6 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
@@ -21,6 +22,9 @@ class CityFlowIOManager(WarehouseIOManager):
 
     def settings(self) -> Settings:
         return load_settings(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
+
+    def graph(self, settings: Settings) -> Graph:
+        return load_graph(settings)
 
     def publish(self, store: Store, just_run: Collection[str]) -> None:
         if store.settings.lake.publish:

@@ -7,11 +7,15 @@ daemon. Dagster is not imported, so that a command with nothing to do ends quick
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import by_month
 from cityflow_assets.warehouse.planner import Planner, Run
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.pruned import guard_kinds
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.writer import Writer
 
 FAILURES = "failures"
 """The metadata in which a failed op lists them."""
@@ -47,6 +51,18 @@ def run_arguments(run: Run, config: Mapping[str, Any], log_level: str = "ERROR")
             "loggers": {"console": {"config": {"log_level": log_level}}},
         },
     }
+
+
+def open_writer(store: Store, pipeline: Pipeline, run_id: str, **options: Any) -> Writer:
+    """Declares the tables that the pipeline needs."""
+    if store.exists() and not options.get("allow_empty"):
+        with store.read() as db:
+            guard_kinds(db, pipeline, store.views(db))
+    store.declare(pipeline.tables_needed)
+    tied_days = partial(pipeline.tied_days, store.settings)
+    return Writer(
+        store, run_id, pipeline.chosen_parts(store.settings), tied_days=tied_days, pipeline=pipeline.name, **options
+    )
 
 
 Executor = Callable[[Sequence[Run]], Iterable[tuple[Run, Sequence[Failure]]]]

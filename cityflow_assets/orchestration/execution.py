@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
-from typing import Any, cast, get_args
+from typing import Any
 
 import dagster as dg
 
@@ -14,14 +14,15 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import FAILURES, Failure, encode_failures
-from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
+from cityflow_assets.orchestration.io_manager import UNDO_NEEDS_RAW, WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key, materializations
+from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.verdicts import LACKS_INPUT, Causes, Verdicts, check_specs
 from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Step, Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Step, Unsettled
 from cityflow_assets.warehouse.writer import Outcome, Writer
 
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")
@@ -29,6 +30,9 @@ BAR_FORMAT = "{l_bar}{bar}| {remaining} left{postfix}"
 
 
 def execute(context: dg.AssetExecutionContext, pipeline: Pipeline) -> Iterator[Any]:
+    if getattr(context.resources, WAREHOUSE).config.dry_run:
+        preview_run(context, pipeline, requested_days(context))
+        return
     execution = _Execution(context, pipeline)
     try:
         yield from execution.events()
@@ -78,7 +82,7 @@ class _Execution:
         if self.pipeline.source and self.pipeline.intake in self.built and self.warehouse.config.receive:
             self._receive()
         elif self.pipeline.name in self.warehouse.config.undo:
-            raise CityFlowError("undo needs the raw asset of a source among those selected, and receive: true.")
+            raise CityFlowError(UNDO_NEEDS_RAW)
         yield from self._write(writer)
         for step in self.audited:
             stored = {slot.day for slot in self.store.ledger(step.tables).entries(step.main) if slot.day}
@@ -111,27 +115,11 @@ class _Execution:
         self.failures.append(failure._replace(days=sorted([*(same.days if same else ()), *days])))
 
     def _require_files(self) -> None:
-        """A command that names only this pipeline fails if it has no files. The UI would show that as red days."""
-        is_command = self.warehouse.config.receive and not self.context.run.remote_job_origin
-        if is_command and len(self.context.job_def.nodes) == 1 and not (self.failures or self.warehouse.config.undo):
-            folder = self.store.settings.landing(self.pipeline.name)
-            self.fail("", (), CityFlowError(f"There is nothing to load: put files in {folder}."))
+        if (error := self.warehouse.lack_of_files(self.context, self.pipeline)) and not self.failures:
+            self.fail("", (), error)
 
     def _receive(self) -> None:
-        config = self.warehouse.config
-        if unknown := set(config.read_as.values()) - set(get_args(Choice)):
-            raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
-        if others := config.undo.keys() - {node.name.removesuffix("_assets") for node in self.context.job_def.nodes}:
-            raise CityFlowError(f"undo names {min(others)}, which is no pipeline of this run.")
-        handover = Handover(
-            first=self.days[0],
-            last=self.days[-1],
-            choices=cast(dict[str, Choice], config.read_as),
-            allow_empty=config.allow_empty,
-            asks_server=config.download and not config.undo,
-            undo=config.undo.get(self.pipeline.name),
-        )
-        self.failures += map(Failure, self.pipeline.receive(self.store, handover).turned_away)
+        self.failures += map(Failure, self.warehouse.receive(self.context, self.pipeline, self.days).turned_away)
 
     def _write(self, writer: Writer) -> Iterator[dg.DagsterEvent]:
         months_left = Counter({step: len(by_month(self.days)) if step.daily else 1 for step in self.built})

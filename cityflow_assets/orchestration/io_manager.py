@@ -1,33 +1,36 @@
 """The IO manager. Every asset's rows go into the warehouse through it, and come out of it again."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, cast, get_args
 
 import dagster as dg
 import duckdb
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
 
+from cityflow_assets.changes.draft import open_draft
 from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query, is_frame, quoted
+from cityflow_assets.orchestration.driver import open_writer
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
-from cityflow_assets.warehouse.pruned import guard_kinds
 from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Receipt
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.workers import Workers
 from cityflow_assets.warehouse.writer import Writer
 
 WAREHOUSE = "warehouse"
 """Its resource key."""
+UNDO_NEEDS_RAW = "undo needs the raw asset of a source among those selected, and receive: true."
 
 
 class WarehouseIOManager(DuckDBIOManager):
@@ -38,6 +41,7 @@ class WarehouseIOManager(DuckDBIOManager):
     allow_empty: bool = Field(default=False, description="Let a day be stored empty, even in place of stored rows.")
     download: bool = Field(default=True, description="Download the days that are not landed, or were replaced.")
     receive: bool = Field(default=True, description="Take in the new files of the landing folder first.")
+    dry_run: bool = Field(default=False, description="Log what the run would change, and materialize nothing.")
     read_as: dict[str, str] = Field(
         default={}, description="From a new or held file's name to addition, correction, update or mistake."
     )
@@ -57,7 +61,11 @@ class WarehouseIOManager(DuckDBIOManager):
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["Warehouse"]:
         warehouse = self.create_io_manager(context)
-        with warehouse.store.session():
+        with ExitStack() as stack:
+            with _as_failure():
+                if self.dry_run:
+                    warehouse.store = stack.enter_context(open_draft(warehouse.store, DECLARED_TABLES.values()))
+            stack.enter_context(warehouse.store.session())
             try:
                 yield warehouse
             finally:
@@ -65,6 +73,10 @@ class WarehouseIOManager(DuckDBIOManager):
 
     def settings(self) -> Settings:
         return load_settings()
+
+    def graph(self, settings: Settings) -> Graph:
+        """The pipelines that a dry run follows a change through."""
+        return Graph({}, {}, {})
 
     def publish(self, store: Store, just_run: Collection[str]) -> None:
         """Called when these pipelines have been built."""
@@ -75,22 +87,49 @@ class Warehouse(dg.IOManager):
 
     def __init__(self, config: WarehouseIOManager, store: Store) -> None:
         self.config, self.store, self.workers = config, store, Workers()
+        self.previewed: set[str] = set()
+        """In a dry run, the pipelines that an earlier op has dealt with."""
 
     def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
-        config, settings = self.config, self.store.settings
-        if self.store.exists() and not config.allow_empty:
-            with self.store.read() as db:
-                guard_kinds(db, pipeline)
-        self.store.declare(pipeline.tables_needed)
         self.workers = Workers()
-        parts, tied_days = pipeline.chosen_parts(settings), partial(pipeline.tied_days, settings)
-        options = config.only_stale, config.allow_empty, config.download
-        return Writer(self.store, run_id, parts, *options, tied_days, self.workers, pipeline.name)
+        return open_writer(self.store, pipeline, run_id, workers=self.workers, **self.options)
+
+    @property
+    def options(self) -> dict[str, bool]:
+        config = self.config
+        return {"only_stale": config.only_stale, "allow_empty": config.allow_empty, "download": config.download}
+
+    def receive(self, context: dg.AssetExecutionContext, pipeline: Pipeline, days: Sequence[date]) -> Receipt:
+        config = self.config
+        if unknown := set(config.read_as.values()) - set(get_args(Choice)):
+            raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
+        if others := config.undo.keys() - {node.name.removesuffix("_assets") for node in context.job_def.nodes}:
+            raise CityFlowError(f"undo names {min(others)}, which is no pipeline of this run.")
+        handover = Handover(
+            first=days[0],
+            last=days[-1],
+            choices=cast(dict[str, Choice], config.read_as),
+            allow_empty=config.allow_empty,
+            asks_server=config.download and not config.undo,
+            undo=config.undo.get(pipeline.name),
+        )
+        return pipeline.receive(self.store, handover)
+
+    def lack_of_files(self, context: dg.AssetExecutionContext, pipeline: Pipeline) -> CityFlowError | None:
+        """A command that names only one pipeline fails if that has no files. The UI would show this as red days."""
+        is_command = self.config.receive and not context.run.remote_job_origin
+        if is_command and len(context.job_def.nodes) == 1 and not self.config.undo:
+            return CityFlowError(
+                f"There is nothing to load: put files in {self.store.settings.landing(pipeline.name)}."
+            )
+        return None
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         name = _table_name(context.asset_key, context.definition_metadata)
         if name.startswith(("meta.", f"{STORAGE}.")) or name in DECLARED_TABLES:
             raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
+        if self.config.dry_run:
+            raise dg.Failure(f"A dry run cannot include {name}, since Dagster would record it as materialized.")
         if not is_frame(obj):
             raise dg.Failure(f"{name} needs a DataFrame or an Arrow table, not {type(obj).__name__}.")
         partitions = _partitions(context, context.definition_metadata)

@@ -121,6 +121,10 @@ class LandedFile:
 
 class Landing:
     def __new__(cls, settings: Settings, pipeline: str) -> "Landing":
+        if settings.draft:
+            from cityflow_assets.sources.draft_landing import DraftLanding
+
+            return super().__new__(DraftLanding)
         if settings.lake.shared_landing and settings.lake.is_s3:
             from cityflow_assets.sources.bucket_landing import BucketLanding
 
@@ -131,6 +135,11 @@ class Landing:
         shared = settings.lake.shared_landing
         self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)
         self.cache = settings.cache / pipeline
+
+    @property
+    def real_folder(self) -> Path:
+        """Where the user's files are, also in a dry run."""
+        return self.folder
 
     def files(self) -> list[LandedFile]:
         return self.listing()[0]

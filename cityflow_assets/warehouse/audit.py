@@ -12,9 +12,9 @@ from cityflow_assets.days import describe_days, month_days, month_of
 from cityflow_assets.model.batch import WHOLE, Slot
 from cityflow_assets.model.checks import Check, HasRows, NoRowWhere, Verdict
 from cityflow_assets.model.query import Query, quoted, records
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import Entry, add_up
+from cityflow_assets.warehouse.ledger import Entry, add_up, summed_columns
 from cityflow_assets.warehouse.privacy import places_only, reads_private_rows
 from cityflow_assets.warehouse.steps import Build
 
@@ -54,19 +54,26 @@ class Finding:
 
 
 def measure(build: Build, table: Table) -> dict[Slot, Measures]:
-    """Row counts, totals and rule violations for each day and part, in one scan."""
+    """Row counts, sums and rule violations for each day and part, in one scan."""
     rules = [check for check in build.step.checks_of(table) if isinstance(check, NoRowWhere)]
     measures = [
         f"{quoted(table.day) if table.day and build.batch.days else 'null'} as slot_day",
         f"{quoted(str(table.part)) if build.batch.splits(table) else repr(WHOLE)} as slot_part",
         "count(*) as row_count",
-        *(f"coalesce(sum({quoted(column)}), 0) as {quoted(column)}" for column in table.totals),
+        *(f"coalesce(sum({quoted(column.name)}), 0) as {quoted(name)}" for name, column in _summed(build, table)),
         *(f"count(*) filter ({rule.condition}) as {quoted(rule.name)}" for rule in rules),
     ]
     values = {name: value for rule in rules for name, value in rule.values.items()}
     scan = Query(f"select {', '.join(measures)} from audited group by 1, 2", audited=build.batch.rows(table), **values)
     rows = [dict(row) for row in records(scan.run(build.db))]
     return {Slot(row.pop("slot_day"), row.pop("slot_part")): row for row in rows}
+
+
+def _summed(build: Build, table: Table) -> list[tuple[str, Column]]:
+    """Less the columns for which the build's files have no values."""
+    columns, source = summed_columns(table), build.step.source
+    filled = source.columns_on_demand(build) if source else table.column_names
+    return [(name, each) for name, each in columns.items() if not each.on_demand or each.name in filled]
 
 
 def _all_empty(entries: Mapping[Slot, Entry]) -> bool:
