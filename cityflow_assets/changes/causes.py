@@ -11,7 +11,7 @@ from cityflow_assets.file_sources.filing import Stamp
 from cityflow_assets.file_sources.source import NO_ROWS, LandedRows
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
-from cityflow_assets.warehouse.ledger import Inputs, Ledger
+from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json
 from cityflow_assets.warehouse.planner import Planner, Run
 from cityflow_assets.warehouse.steps import TO_FETCH, Build, Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
@@ -118,8 +118,5 @@ class Causes:
 
 def _setting_causes(step: Step, old: dict[str, object], new: dict[str, object]) -> Sequence[str]:
     names = {name.rpartition(".")[2]: name for name in step.settings}
-    return [
-        f"the setting {names.get(name, name)} was {json.dumps(old.get(name))} and is {json.dumps(new.get(name))}"
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
+    texts = {names.get(name, name): (as_json(old.get(name)), as_json(new.get(name))) for name in old | new}
+    return [f"the setting {name} was {was} and is {now}" for name, (was, now) in texts.items() if was != now]

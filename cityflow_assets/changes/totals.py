@@ -109,7 +109,7 @@ class Totals:
             for table in self._tables(step):
                 if rebuilt or (table.view and has_new_inputs and ledger.entries(step.main)):
                     days = _row_days(step, table, rebuilt)
-                    old = self._scans.get(table) or _recorded(before, table, days)
+                    old = self._scans[table] if table in self._scans else _recorded(before, table, days)
                     is_known = self._tells(ledger, step, table, days or ())
                     yield _compared(
                         table, days, old, _recorded(ledger, table, days) if is_known else self._scan(table, days)

@@ -1,13 +1,16 @@
 """Runs a dry run and then the run itself, and holds the one against what the other did."""
 
 import json
+import os
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from cityflow_assets.cli import main
+from cityflow_assets.defs.registry import find_table
 from cityflow_assets.model.query import records
 from cityflow_assets.model.roles import PLACES
 from cityflow_assets.settings import load_settings
@@ -17,10 +20,10 @@ from cityflow_assets_tests.support import cityflow
 
 def kept_files():
     """The content of the warehouse or the lake, of `landing/` and of `published/`."""
-    settings = load_settings()
-    folders = [settings.home / name for name in ("landing", "published", "recipes", "dagster")]
-    files = [file for folder in (*folders, settings.home.parent / "lake") for file in folder.rglob("*")]
-    return {file: file.is_file() and file.read_bytes() for file in (*files, *settings.home.glob("warehouse.duckdb*"))}
+    home = Path(os.environ["CITYFLOW_HOME"])
+    folders = [home / name for name in ("landing", "published", "recipes", "dagster")]
+    files = [file for folder in (*folders, home.parent / "lake") for file in folder.rglob("*")]
+    return {file: file.is_file() and file.read_bytes() for file in (*files, *home.glob("warehouse.duckdb*"))}
 
 
 def dry_run(*arguments):
@@ -29,7 +32,7 @@ def dry_run(*arguments):
     found = json.loads(result.stdout)
     assert found["exit_status"] == result.exit_code
     assert kept_files() == before
-    assert not list((load_settings().cache / ".drafts").glob("*"))
+    assert not list(Path(os.environ["CITYFLOW_HOME"]).glob("cache/.drafts/*"))
     assert ".drafts" not in result.output
     return found
 
@@ -73,7 +76,7 @@ def _require_true(name, told, old, new):
         return
     assert (told["added"] + told["changed"], told["removed"] + told["changed"]) == (gained, lost), name
     if told["days"] is not None:
-        day = next(each for each in (new or old or [{"day": 0}])[0] if each.endswith(("day", "date", "month")))
+        day = find_table(name).day
         old, new = ([row for row in rows if str(row.get(day)) in told["days"]] for rows in (old, new))
     assert (told["rows_before"], told["rows_after"]) == (len(old), len(new)), name
     for column, sums in told["totals"].items():
