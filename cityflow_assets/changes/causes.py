@@ -24,6 +24,7 @@ class Causes:
     days: dict[tuple[Step, str], set[date]] = field(default_factory=dict)
     """By step and cause. An unpartitioned step has none."""
     _stale: dict[Step, set[date | None]] = field(default_factory=dict)
+    _reread: set[str] = field(default_factory=set)
 
     def note(self, pipeline: Pipeline, run: Run, *, everything: bool) -> None:
         """Call this before a run starts."""
@@ -31,9 +32,10 @@ class Causes:
         parts = pipeline.chosen_parts(self.store.settings)
         for step, due in planner.stale(run.days, everything=everything).items():
             self._stale.setdefault(step, set()).update(due)
+            self._reread = self._reread_files(step, planner.ledger)
             for month in by_month(filter(None, due)) if step.daily else [[]]:
                 request = Request(step, self.store, self.store.settings, planner.ledger, month, parts)
-                own: dict[date | None, list[str]] = {day: [] for day in month or [None]}
+                own: dict[date | None, list[str]] = {day: [] for day in month} or {None: []}
                 for slot, inputs in step.inputs(request).items():
                     own[slot.day] += self._own_causes(pipeline, request, slot, inputs)
                 for day, causes in own.items():
@@ -76,22 +78,26 @@ class Causes:
             return f"its {f'{slot.part} ' * bool(slot.part)}data has to be downloaded"
         if not (files := ", ".join(self._files(request, slot))):
             return "no file has rows for these days" if new == NO_ROWS else "its source has changed"
-        if old in (None, NO_ROWS):
+        if slot.part in self._reread:
+            section = self.store.settings.section_of(pipeline.name)
+            given = ", ".join(sorted(getattr(section, "model_fields_set", set()) - {"rules"})) or "nothing"
+            return f"its defs.yaml or the settings for reading its files have changed ([{pipeline.name}] sets {given})"
+        if old is None or old == NO_ROWS:
             return f"{files} brings new rows"
         if isinstance(request.step.source, LandedRows):
-            return self._delivery_cause(pipeline, files, str(old), new)
-        is_same_file = str(old).split()[:1] == new.split()[:1]
-        return f"{files} is read in another way" if is_same_file else f"{files} has changed"
+            arrivals = [
+                {each.landed_at for each in Stamp.parse(text)} if text != NO_ROWS else set() for text in (old, new)
+            ]
+            return f"{files} has changed" if arrivals[1] - arrivals[0] else f"rows of {files} are replaced or set aside"
+        return f"{files} is read in another way" if old.split()[:1] == new.split()[:1] else f"{files} has changed"
 
-    def _delivery_cause(self, pipeline: Pipeline, file: str, old: str, new: str) -> str:
-        before, after = Stamp.parse(old), Stamp.parse(new) if new != NO_ROWS else []
-        if {each.landed_at for each in after} - {each.landed_at for each in before}:
-            return f"{file} has changed"
-        if not after or after[0].version == before[0].version:
-            return f"rows of {file} are replaced or set aside"
-        given = sorted(getattr(self.store.settings.section_of(pipeline.name), "model_fields_set", set()) - {"rules"})
-        settings = f"[{pipeline.name}] sets {', '.join(given)}" if given else f"[{pipeline.name}] sets nothing"
-        return f"its files are read in another way, after a change to its defs.yaml or its settings ({settings})"
+    def _reread_files(self, step: Step, ledger: Ledger) -> set[str]:
+        """Those that were read with other settings, columns or code. Their rows may now fall on other days."""
+        if not isinstance(step.source, LandedRows):
+            return set()
+        version = step.source.version(self.store.settings)
+        stored = ((slot.part, entry) for slot, entry in ledger.entries(step.main).items() if entry.row_count)
+        return {name for name, entry in stored if not entry.inputs.source.endswith(f" {version}")}
 
     def _files(self, request: Request, slot: Slot) -> Collection[str]:
         step = request.step

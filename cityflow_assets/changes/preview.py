@@ -10,7 +10,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from cityflow_assets.changes.rows import ROWS, Mover, TableChange
-from cityflow_assets.changes.totals import Number, TableTotals
+from cityflow_assets.changes.totals import Number, TableTotals, Total
 from cityflow_assets.days import describe_days
 
 Cells = Sequence[Any]
@@ -97,7 +97,7 @@ class Preview:
 def summary_cells(totals: TableTotals) -> Iterator[Cells]:
     """A table's lines in the summary of a real run."""
     start: Cells = totals.table.name, totals.rows_before, totals.rows_after
-    for total in totals.shown or [("", None, None)]:
+    for total in totals.shown or [Total("", None, None)]:
         yield *start, *total
         start = "", None, None
 

@@ -13,7 +13,7 @@ from cityflow_assets.model.roles import PLACES, figures_of, is_average, is_numbe
 from cityflow_assets.model.tables import Table
 
 MOST_MOVERS = 10
-ROWS_AT_ONCE = 1_500_000
+ROWS_AT_ONCE = 1_000_000
 """Their hashes are held in NumPy, whose memory is outside the memory_limit setting."""
 BUCKETS = 2**18
 ROWS = "rows"

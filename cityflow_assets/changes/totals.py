@@ -3,7 +3,7 @@
 They come from the ledger, where the audit has left them. A table is scanned only if the ledger cannot tell.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 import duckdb
 
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Connection, quoted
+from cityflow_assets.model.batch import Batch, Slot
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.roles import figures_of, is_average
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import is_machine_trouble
@@ -94,34 +94,48 @@ class Totals:
             return
         ledger = self._store.ledger({table for step in steps for table in (*step.deps, *step.tables)})
         self._ledgers |= dict.fromkeys(steps, ledger)
-        for step in steps:
-            days = {day for run in runs if step in run.steps for day in run.days}
-            for table in self._tables(step):
-                if not self._tells(ledger, step, table, days):
-                    self._scans[table] = self._scan(table, None)
+        unknown = [
+            table
+            for step in steps
+            if step in own or ledger.entries(step.main)
+            for table in self._tables(step)
+            if not self._tells(ledger, step, table, {day for run in runs if step in run.steps for day in run.days})
+        ]
+        self._scans |= self._scan(dict.fromkeys(unknown))
 
-    def compare(self, steps: Iterable[Step], ledger: Ledger) -> Iterator[TableTotals]:
+    def compare(self, steps: Iterable[Step], ledger: Ledger) -> list[TableTotals]:
         """The tables of these steps that have been rebuilt since they were noted. `ledger` is the present one."""
+        compared: dict[Table, tuple[Step, set[date] | None]] = {}
         for step in (each for each in steps if each in self._ledgers):
-            before = self._ledgers[step]
-            rebuilt = _rebuilt_days(before, ledger, step.main)
-            has_new_inputs = any(_rebuilt_days(before, ledger, table) for table in step.deps)
+            rebuilt = _rebuilt_days(self._ledgers[step], ledger, step.main)
+            has_new_inputs = any(_rebuilt_days(self._ledgers[step], ledger, table) for table in step.deps)
+            codes = {entry.inputs.code for entry in ledger.entries(step.main).values()}
             for table in self._tables(step):
-                if rebuilt or (table.view and has_new_inputs and ledger.entries(step.main)):
-                    days = _row_days(step, table, rebuilt)
-                    old = self._scans[table] if table in self._scans else _recorded(before, table, days)
-                    is_known = self._tells(ledger, step, table, days or ())
-                    yield _compared(
-                        table, days, old, _recorded(ledger, table, days) if is_known else self._scan(table, days)
-                    )
+                # A view has its new SQL as soon as its pipeline is run, even if its checks then fail.
+                has_new_sql = table in self._scans and codes != {step.code}
+                if rebuilt or (table.view and (has_new_sql or (has_new_inputs and codes))):
+                    compared[table] = step, _row_days(step, table, rebuilt)
+        scans = self._scan(
+            {
+                table: days
+                for table, (step, days) in compared.items()
+                if not self._tells(ledger, step, table, days or ())
+            }
+        )
+        return [
+            _compared(
+                table, days, _sums(self._scans, self._ledgers[step], table, days), _sums(scans, ledger, table, days)
+            )
+            for table, (step, days) in compared.items()
+        ]
 
     def _tables(self, step: Step) -> list[Table]:
         return [table for table in step.tables if self._every_table or not (table.companion or table.intermediate)]
 
     def _tells(self, ledger: Ledger, step: Step, table: Table, days: Collection[date]) -> bool:
         """Whether the ledger has the table's present rows and sums, on these days or else on all."""
-        if not ledger.entries(step.main):
-            return True
+        if not ledger.entries(table) or ledger.entries(step.main).keys() - ledger.entries(table).keys():
+            return False
         if table.companion or table.monthly or (step.daily and not _is_replaced_by_day(table)):
             return False
         if table.view:
@@ -129,24 +143,32 @@ class Totals:
             if not step.is_fresh(ledger, Slot(None), inputs[Slot(None)]):
                 return False
         names = {each.name for each in figures_of(table)}
-        entries = (entry for day in days or [None] for entry in ledger.entries(table, day).values())
+        entries = (
+            entry for slot, entry in ledger.entries(table).items() if not days or not slot.day or slot.day in days
+        )
         return all(names <= entry.sums.keys() for entry in entries)
 
-    def _scan(self, table: Table, days: Collection[date] | None) -> ByDay:
-        """A view that cannot be read has no rows. Its step or its publishing says why."""
+    def _scan(self, tables: Mapping[Table, Collection[date] | None]) -> dict[Table, ByDay]:
+        if not (tables and self._store.exists()):
+            return {}
         with self._store.read() as db:
-            try:
-                stored = as_stored(db, table, table.sql_name)
-                names = [each.name for each in figures_of(stored)]
-                sums = "".join(f", coalesce(sum({quoted(name)}), 0)" for name in names)
-                day = quoted(stored.day) if stored.day else "null::date"
-                within = f"where {day} between '{min(days)}' and '{max(days)}'" if days and stored.day else ""
-                found = db.execute(f"select {day}, count(*){sums} from {table.sql_name} {within} group by 1").fetchall()
-            except duckdb.Error as error:
-                if is_machine_trouble(error):
-                    raise
-                return {}
-        return {day: Sums(rows, dict(zip(names, figures, strict=True))) for day, rows, *figures in found}
+            return {table: _scanned(db, table, days) for table, days in tables.items()}
+
+
+def _scanned(db: Connection, table: Table, days: Collection[date] | None) -> ByDay:
+    """A table that is not stored yet has no rows. Nor has a view that cannot be read; its own run says why."""
+    try:
+        stored = as_stored(db, table, table.sql_name)
+        names = [each.name for each in figures_of(stored)]
+        sums = "".join(f", coalesce(sum({quoted(name)}), 0)" for name in names)
+        rows = Batch(tuple(sorted(days or ()))).rows(stored)
+        day = quoted(stored.day) if stored.day else "null::date"
+        found = Query(f"select {day}, count(*){sums} from scanned group by 1", scanned=rows).run(db).fetchall()
+    except duckdb.Error as error:
+        if is_machine_trouble(error):
+            raise
+        return {}
+    return {day: Sums(count, dict(zip(names, figures, strict=True))) for day, count, *figures in found}
 
 
 def as_stored(db: Connection, table: Table, sql_name: str) -> Table:
@@ -186,7 +208,9 @@ def _row_days(step: Step, table: Table, rebuilt: Collection[date | None]) -> set
     return set(filter(None, map(table.row_day, rebuilt)))
 
 
-def _recorded(ledger: Ledger, table: Table, days: Collection[date] | None) -> ByDay:
+def _sums(scans: Mapping[Table, ByDay], ledger: Ledger, table: Table, days: Collection[date] | None) -> ByDay:
+    if table in scans:
+        return scans[table]
     parts: dict[date | None, list[Sums]] = {}
     for slot, entry in ledger.entries(table).items():
         if days is None or slot.day in days:

@@ -43,7 +43,7 @@ class Summary:
     def _compare(self, driver: Driver) -> None:
         planner = driver.planner
         steps = [step for step in planner.steps if any(step in run.steps for run in driver.attempted)]
-        compared = list(self.totals.compare(steps, planner.ledger))
+        compared = self.totals.compare(steps, planner.ledger)
         if planner.pipeline.source and any(step.daily for step in steps):
             # A source's lookups and views are told of only if they have moved from earlier rows.
             compared = [each for each in compared if each.table.day or (each.rows_before and each.has_moved)]

@@ -101,7 +101,7 @@ class DryRun:
         with suppress(CityFlowError):  # The writer meets the same error, and says which step it stops.
             self._causes.note(pipeline, Run(run.days, steps), everything=not only_stale)
         options = {name: config[name] for name in ("only_stale", "allow_empty", "download") if name in config}
-        writer, failures, stored = open_writer(self.store, pipeline, RUN_ID, **options), [], []
+        writer, failures, stored = open_writer(self.store, pipeline, RUN_ID, **options), list[Failure](), list[Table]()
         with progress_bar(pipeline.name, total=sum(len(run.days) if step.daily else 1 for step in steps)) as bar:
             for outcome in writer.write(steps, run.days):
                 bar.update(len(outcome.days) or 1)

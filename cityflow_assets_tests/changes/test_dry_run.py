@@ -3,16 +3,20 @@
 import json
 import signal
 
+import dagster as dg
 import duckdb
+import pyarrow as pa
 import pytest
 
+from cityflow_assets import Query, cityflow_defs, find_table, table_asset
 from cityflow_assets.changes import rows
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.instance import open_instance
 from cityflow_assets.model.roles import figures_of
 from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.settings import load_settings
 from cityflow_assets_tests import pages
-from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files
+from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
 from cityflow_assets_tests.graph.folder import build, land, model, source, write
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
 from cityflow_assets_tests.servers import serve
@@ -33,6 +37,12 @@ def _load_meters():
 @pytest.fixture
 def meters(start_from):
     start_from(_load_meters)
+
+
+def logged_report(result):
+    with open_instance(load_settings().dagster_home) as instance:
+        (report,) = (each.user_message for each in instance.all_logs(result.run_id) if "## " in each.user_message)
+    return report
 
 
 def orders(folder, *lines, name="orders.csv", header="date,order_id,store,amount"):
@@ -84,6 +94,13 @@ def test_a_failing_check_is_named_and_stops_what_follows(meters):
     ]
 
 
+@pytest.mark.slow
+def test_an_edited_view_changes_even_if_its_check_fails(meters):
+    model("overall", "select 'all' as k, v_sum from reports.by_key", view=True, key=["k"])
+    found = predict_and_run()
+    assert found["errors"] and counts(found, "reports.overall") == (3, 2, 0)
+
+
 @pytest.mark.parametrize(
     "break_it",
     [
@@ -117,7 +134,7 @@ def test_settings_are_named(monkeypatch):
     monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "1")
     monkeypatch.setenv("CITYFLOW_RETAIL__DATE_ORDER", "month-first")
     said = cityflow("run", "--dry-run")
-    assert "the setting max_trip_hours was 24 and is 1.0" in said and "[retail] sets date_order" in said
+    assert "the setting max_trip_hours was 24.0 and is 1.0" in said and "[retail] sets date_order" in said
     assert "Far Away, 2024-01-01, yellow: -1 trip\n" in said
     assert "Checks that would warn\n  Check reject_rate" in said
 
@@ -202,19 +219,35 @@ def test_the_next_run_removes_the_draft_of_a_killed_one(meters, home, tmp_path, 
 
 
 @pytest.mark.slow
-def test_in_dagster_it_covers_the_selection_and_materializes_nothing(meters, home):
+def test_in_dagster_it_covers_the_selection_and_materializes_nothing(meters):
     land("meters", f"{DAY},a,1", f"{DAY},b,2", f"{NEXT_DAY},a,40")
     before = kept_files()
     result = materialize("raw/meters*", DAY, NEXT_DAY, dry_run=True, only_stale=True)
     assert result.success and not (result.get_asset_materialization_events() or result.get_asset_check_evaluations())
     assert {file: content for file, content in kept_files().items() if "dagster" not in file.parts} == before
-    with open_instance(home / "dagster") as instance:
-        (report,) = (
-            each.user_message for each in instance.all_logs(result.run_id) if "# CityFlow" in each.user_message
-        )
-    assert "| reports.overall | v_sum | 7 | 43 | 36 |" in report
+    assert "| reports.overall | v_sum | 7 | 43 | 36 |" in logged_report(result)
     model("by_key", BY_KEY, day="day", key=["day"])
     assert not materialize("raw/meters*", DAY, NEXT_DAY, dry_run=True).success
+
+
+@pytest.mark.slow
+def test_in_dagster_assets_of_your_own_are_not_materialized_either(meters):
+    peaks = Table("reports.peaks", "", (Column("day", "DATE", ""), Column("v", "BIGINT", "")), day="day")
+
+    @table_asset(peaks, group="mine", inputs={"readings": find_table("validated.meters")})
+    def peak(readings: Query):
+        return Query("select day, max(v) as v from readings group by day", readings=readings)
+
+    @dg.asset(io_manager_key="warehouse")
+    def plain():
+        return pa.table({"n": [1]})
+
+    definitions, before = dg.Definitions.merge(cityflow_defs(), dg.Definitions(assets=[peak, plain])), stored_rows()
+    for selection, succeeds in (("reports/peaks", True), ("plain", False)):
+        result = materialize(selection, DAY if succeeds else None, definitions=definitions, dry_run=True)
+        assert result.success == succeeds and not result.get_asset_materialization_events()
+        assert not succeeds or "| reports.peaks | 0 | 1 | 1 | 0 | 0 |" in logged_report(result)
+    assert stored_rows() == before
 
 
 @pytest.mark.slow
