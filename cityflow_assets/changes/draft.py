@@ -25,6 +25,7 @@ from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.schema import (
+    as_declared,
     create_view,
     forget_loads,
     has_columns,
@@ -119,7 +120,10 @@ class Draft(Store):
             return replace_rows(build, table, incoming)
         own = self._own_table(build, table)
         self._record_slots(db, table, build.batch)
-        rows = [_as_declared(table, own.sql_name, own.column_names), *self._rows_not_rewritten(db, table)]
+        rows = [
+            f"select {as_declared(table, own.column_names)} from {own.sql_name}",
+            *self._rows_not_rewritten(db, table),
+        ]
         db.execute(f"create or replace view {table.sql_name} as {' union all '.join(rows)}")
         if own.column_names != table.column_names:
             incoming = Query(f"select {own.column_list} from all_columns", all_columns=incoming)
@@ -203,7 +207,7 @@ class Draft(Store):
         db.execute(f"create table {table.sql_name} as from rewritten.copy; drop table rewritten.copy")
 
     def _real_rows(self, table: Table) -> str:
-        return _as_declared(table, self.real_name(table.name), self._real_columns[table.name.lower()])
+        return f"select {as_declared(table, self._real_columns[table.name.lower()])} from {self.real_name(table.name)}"
 
     def _record_slots(self, db: Connection, table: Table, batch: Batch) -> None:
         """A null part stands for the whole day."""
@@ -230,11 +234,3 @@ class Draft(Store):
 
 def _sql_name(name: str) -> str:
     return ".".join(map(quoted, name.split(".", 1)))
-
-
-def _as_declared(table: Table, sql_name: str, stored: Collection[str]) -> str:
-    values = (
-        f"{quoted(each.name) if each.name in stored else 'null'}::{each.type} as {quoted(each.name)}"
-        for each in table.columns
-    )
-    return f"select {', '.join(values)} from {sql_name}"

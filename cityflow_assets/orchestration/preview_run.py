@@ -21,6 +21,8 @@ def preview_run(context: dg.AssetExecutionContext, pipeline: Pipeline, days: Seq
     warehouse: Warehouse = getattr(context.resources, WAREHOUSE)
     store, selected = warehouse.store, run_selection(context)
     assert isinstance(store, Draft)
+    if not selected:
+        raise dg.Failure("A dry run needs assets to be selected, and not only checks.", allow_retries=False)
     graph = warehouse.config.graph(store.settings)
     if not all(table.name in graph.tables for table in pipeline.tables):  # A `table_asset`, or a component's.
         graph = Graph({pipeline.name: pipeline}, dict.fromkeys(pipeline.steps, pipeline), {})
