@@ -57,6 +57,8 @@ class Causes:
         )
         if earlier and earlier.code != inputs.code:
             yield self._code_cause(pipeline, step)
+        if entry and entry.pruned_at:
+            yield "these days are pruned, and are loaded again"
         if ledger.refused(step.tables, slot):
             yield "its last load failed"
 

@@ -80,6 +80,13 @@ class Draft(Store):
     def last_change(self) -> object:
         return self._commits
 
+    def views(self, db: Connection) -> Collection[str]:
+        """In the draft itself, nearly every table is one."""
+        return {
+            *self._real_views,
+            *(name for name in self._declared if name in self._tables and self._tables[name].view),
+        }
+
     def real_name(self, table_name: str) -> str:
         """For SQL: the table as it is stored."""
         return f"{quoted(self._catalog)}.{_sql_name(table_name)}"

@@ -213,7 +213,7 @@ def _sums(scans: Mapping[Table, ByDay], ledger: Ledger, table: Table, days: Coll
         return scans[table]
     parts: dict[date | None, list[Sums]] = {}
     for slot, entry in ledger.entries(table).items():
-        if days is None or slot.day in days:
+        if (days is None or slot.day in days) and not entry.pruned_at:
             parts.setdefault(slot.day, []).append(Sums(entry.row_count, entry.sums))
     return {day: _added_up(sums) for day, sums in parts.items()}
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import by_month
+from cityflow_assets.log import log
 from cityflow_assets.warehouse.planner import Planner, Run
 from cityflow_assets.warehouse.pruned import guard_kinds
 from cityflow_assets.warehouse.steps import Pipeline, Step
@@ -63,6 +64,12 @@ def open_writer(store: Store, pipeline: Pipeline, run_id: str, **options: Any) -
     return Writer(
         store, run_id, pipeline.chosen_parts(store.settings), tied_days=tied_days, pipeline=pipeline.name, **options
     )
+
+
+def warn_of_pruned_days(planner: Planner, built: Iterable[Step]) -> None:
+    for step in (step for step in built if not planner.ledger.pruned(step.main)):
+        for remark in planner.pruned_remarks(step):
+            log.warning("%s", remark)
 
 
 Executor = Callable[[Sequence[Run]], Iterable[tuple[Run, Sequence[Failure]]]]

@@ -18,11 +18,11 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
 from cityflow_assets.model.checks import Check
 from cityflow_assets.model.tables import Table
-from cityflow_assets.orchestration.driver import Failure, open_writer
+from cityflow_assets.orchestration.driver import Failure, open_writer, warn_of_pruned_days
 from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.planner import Run
+from cityflow_assets.warehouse.planner import Planner, Run
 from cityflow_assets.warehouse.steps import Pipeline
 
 RUN_ID = "dry run"
@@ -109,9 +109,10 @@ class DryRun:
                 failures += [Failure(str(outcome.error), outcome.step.main.name, outcome.days)] * bool(outcome.error)
                 for finding in (each for each in outcome.findings if each.failed):
                     self._add_finding(finding)
+        planner = Planner(pipeline, self.store)
+        warn_of_pruned_days(planner, steps)
         if pipeline.source and pipeline.intake in steps:
-            ledger = self.store.ledger(pipeline.tables_needed)
-            failures += map(Failure, pipeline.unsettled(self.store, ledger, run.days).errors)
+            failures += map(Failure, pipeline.unsettled(self.store, planner.ledger, run.days).errors)
         try:
             if self.store.settings.lake.publish and any(table.is_published or not failures for table in stored):
                 self.publish([pipeline.name])

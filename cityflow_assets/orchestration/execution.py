@@ -13,7 +13,7 @@ from cityflow_assets.days import by_month, day_range
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import FAILURES, Failure, encode_failures
+from cityflow_assets.orchestration.driver import FAILURES, Failure, encode_failures, warn_of_pruned_days
 from cityflow_assets.orchestration.io_manager import UNDO_NEEDS_RAW, WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key, materializations
 from cityflow_assets.orchestration.preview_run import preview_run
@@ -88,9 +88,7 @@ class _Execution:
             stored = {slot.day for slot in self.store.ledger(step.tables).entries(step.main) if slot.day}
             self.findings += writer.audit(step, self.days or sorted(stored))
         planner = Planner(self.pipeline, self.store)
-        for step in (step for step in self.built if not planner.ledger.pruned(step.main)):
-            for remark in planner.pruned_remarks(step):
-                log.warning("%s", remark)
+        warn_of_pruned_days(planner, self.built)
         if self.pipeline.source and self.pipeline.intake in (*self.built, *self.audited):
             self.unsettled = self.pipeline.unsettled(self.store, planner.ledger, self.days)
             self.failures += [Failure(cause) for cause in self.unsettled.errors if self.pipeline.intake in self.built]

@@ -1,6 +1,7 @@
 """What a dry run says of each kind of change, and what it leaves alone."""
 
 import json
+import shutil
 import signal
 
 import dagster as dg
@@ -258,6 +259,20 @@ def test_a_real_run_compares_the_columns_that_are_no_declared_totals(meters, hom
             db.execute("update meta.loads set totals = '{}'")
     model("by_key", BY_KEY.replace("count(*)", "count(*) * 100"), day="day", key=["day", "k"])
     assert ["readings", "3", "300"] in [line.split() for line in cityflow("run").splitlines()]
+
+
+@pytest.mark.slow
+def test_it_foresees_what_a_run_does_with_pruned_days():
+    file = land_trips(daily_trips())
+    original = shutil.copy(file, file.parents[3])
+    land_trips(daily_trips("2024-02"), "2024-02")
+    model("fares", "select sum(fare_amount) as fares from validated.trips")
+    build()
+    cityflow("prune", "trips", "--before", "2024-02-01", "--yes")
+    model("fares", "select sum(fare_amount) as fares from validated.trips", view=True)
+    assert "would lose them as a view" in predict_and_run()["errors"][0]
+    model("fares", "select sum(fare_amount) as fares from validated.trips")
+    assert counts(predict_and_run("trips", original), "validated.trips") == (6, 0, 0)
 
 
 def test_figures_are_the_numbers_that_are_no_labels():
