@@ -11,8 +11,9 @@ import tarfile
 
 import pytest
 
+from cityflow_assets_tests.changes.dry import counts, predict_and_run
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
-from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, land_trips, query, value
+from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, land_trips, query, trip, value
 
 RELEASE = "e1b9594"
 FIGURES = "select order_date, store, amount from reports.store_daily order by all"
@@ -101,3 +102,13 @@ def test_status_names_green_trips_that_are_stored_as_yellow(released):
     green.rename(green.with_name("yellow_tripdata_2024-01.parquet"))
     assert released("run", "trips").returncode == 0
     assert "doubtful: yellow_tripdata_2024-01.parquet is stored, but would now be refused" in cityflow("status")
+
+
+def test_a_dry_run_foresees_the_first_run_and_migrates_nothing(released, backend, tmp_path, monkeypatch):
+    land_trips([*daily_trips(), trip(minutes=100)])
+    file = write(tmp_path / "orders.csv", WITH_IDS, ["2024-01-01,1,north,100"])
+    assert released("run", "trips").returncode == released("run", "retail", file).returncode == 0
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "1")
+    assert counts(predict_and_run("trips"), "validated.trips") == (0, 1, 0)
+    write(file, WITH_IDS, ["2024-01-01,1,north,110"])
+    assert counts(predict_and_run("retail", file), "reports.store_totals") == (0, 0, 1)

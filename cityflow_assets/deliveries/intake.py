@@ -341,7 +341,7 @@ def _set_aside(delivery: Delivery) -> Delivery:
 
 
 def deliveries_lock(pipeline: str, settings: Settings) -> AbstractContextManager[None]:
-    return locked(settings.home, f"{pipeline} deliveries")
+    return locked(settings.draft or settings.home, f"{pipeline} deliveries")
 
 
 def receive(pipeline: str, settings: Settings, review: Callable[[], Intake]) -> Receipt:

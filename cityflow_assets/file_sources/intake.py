@@ -115,7 +115,7 @@ class RowIntake(Intake):
         self.holdings.update(before, delivery)
 
     def named_files(self) -> Iterator[tuple[Path, str]]:
-        for path, name in _landing_names(self.source, self.handover.files, self.landing.folder):
+        for path, name in _landing_names(self.source, self.handover.files, self.landing.real_folder):
             # If this FILE once landed as `north/sales.csv`, it gets that name again, not just `sales.csv`.
             known = (each.name for each in self.journal.namesakes(name) if path.as_posix().endswith(f"/{each.name}"))
             name = max([name, *known], key=len)

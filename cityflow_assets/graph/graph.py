@@ -39,7 +39,7 @@ class Graph:
     @cached_property
     def _parents(self) -> dict[Step, set[Step]]:
         writers = {table: step for step in self.steps for table in step.tables}
-        return {step: {writers[table] for table in step.deps} for step in self.steps}
+        return {step: {writers[table] for table in step.deps if table in writers} for step in self.steps}
 
     def downstream(self, steps: Iterable[Step], within: Callable[[Pipeline], bool]) -> set[Step]:
         """The steps, and all that depend on them through the pipelines that are `within`."""

@@ -86,3 +86,8 @@ def awaited_outputs(context: dg.AssetExecutionContext) -> set[str]:
 def _data_version(record: dg.EventLogRecord | None) -> str:
     event = record.asset_materialization if record else None
     return (event.tags or {}).get(DATA_VERSION_TAG, "") if event else ""
+
+
+def run_selection(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
+    """The assets that all the ops of the run are to materialize."""
+    return set(context.job_def.asset_layer.selected_asset_keys)

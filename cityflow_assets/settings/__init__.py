@@ -4,9 +4,9 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from cityflow_assets.errors import CityFlowError, Place
@@ -65,6 +65,8 @@ class Settings(BaseSettings, PipelineSections):
     sources: dict[str, Files] = {}
     """How your own sources' files are read, by name. `[meters]` is short for `[sources.meters]`."""
 
+    _draft: Path | None = PrivateAttr(None)
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -76,6 +78,16 @@ class Settings(BaseSettings, PipelineSections):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # The file's values arrive as arguments, and variables win over them.
         return env_settings, init_settings
+
+    @property
+    def draft(self) -> Path | None:
+        """In a dry run, the folder that takes all that would be kept, and its locks."""
+        return self._draft
+
+    def with_draft(self, folder: Path | None) -> Self:
+        copy = self.model_copy()
+        copy._draft = folder
+        return copy
 
     @property
     def warehouse(self) -> Path:
@@ -105,7 +117,7 @@ class Settings(BaseSettings, PipelineSections):
         return Place(file, next((number for number, line in enumerate(lines, 1) if setting.search(line)), 0))
 
     def landing(self, pipeline: str) -> Path:
-        return self.home / "landing" / pipeline
+        return (self.draft or self.home) / "landing" / pipeline
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.roles import figures_of
 from cityflow_assets.model.tables import Column, Table
 
 _TABLE_NAME = Column("table_name", "VARCHAR", "The table, as `schema.table`.")
@@ -33,7 +34,7 @@ LOADS = Table(
         Column("code", "VARCHAR", "Digest of the SQL and the table declarations."),
         Column("upstream", "VARCHAR", "Digest of the upstream loads that were read."),
         Column("row_count", "BIGINT", "Rows stored."),
-        Column("totals", "VARCHAR", "Sums of the table's main columns, as JSON."),
+        Column("totals", "VARCHAR", "Sums of the table's money and count columns, as JSON."),
         _RUN_ID,
         Column("loaded_at", "TIMESTAMP", "When the load committed, in UTC."),
         Column("source_file", "VARCHAR", "The file that the rows come from, if it is just one, as for trips."),
@@ -88,6 +89,8 @@ HISTORY = Table(
 META_TABLES = (LOADS, CHECK_RESULTS, HISTORY)
 READABLE, DOWNLOADED = "readable", "downloaded"
 """The checks that every step has. Their figures give a `cause`."""
+UNDECLARED = "sum of "
+"""Among a load's totals, it comes before the name of a column that is not declared as a total."""
 
 
 class Inputs(NamedTuple):
@@ -110,7 +113,14 @@ class Entry(NamedTuple):
 
     @property
     def figures(self) -> dict[str, Any]:
-        return {"row_count": self.row_count, **totals_in(self.totals)}
+        """The row count and the declared totals."""
+        declared = {name: value for name, value in totals_in(self.totals).items() if not name.startswith(UNDECLARED)}
+        return {"row_count": self.row_count, **declared}
+
+    @property
+    def sums(self) -> dict[str, Any]:
+        """Of all money and count columns. Earlier releases recorded only the declared totals."""
+        return {name.removeprefix(UNDECLARED): value for name, value in totals_in(self.totals).items()}
 
 
 class FailedCheck(NamedTuple):
@@ -256,10 +266,17 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
+@lru_cache(maxsize=256)
+def summed_columns(table: Table) -> dict[str, Column]:
+    """By their names among a load's totals."""
+    undeclared = {UNDECLARED + each.name: each for each in figures_of(table) if each.name not in table.totals}
+    return {name: table.column(name) for name in table.totals} | undeclared
+
+
 def load_row(
     table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str, source_file: str | None = None
 ) -> dict[str, Any]:
-    totals = as_json({name: figures.get(name, 0) for name in table.totals})
+    totals = as_json({name: figures.get(name, 0) for name in summed_columns(table)})
     row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file, None
     return dict(zip(LOADS.column_names, row, strict=True))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,6 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import stored_views
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build, Pipeline, Step
@@ -61,11 +60,11 @@ def guard_figures(build: Build, due: Iterable[Slot]) -> None:
             log.warning("%s lacks %s, for which %s is pruned.", step.main.name, describe_days(lacking), table.name)
 
 
-def guard_kinds(db: Connection, pipeline: Pipeline) -> None:
+def guard_kinds(db: Connection, pipeline: Pipeline, views: Collection[str]) -> None:
     """A table that becomes a view, or is now built by day, loses its rows before it is built."""
     if not Ledger.any_pruned(db):
         return
-    ledger, views = Ledger.read(db, pipeline.tables_needed), stored_views(db)
+    ledger = Ledger.read(db, pipeline.tables_needed)
     for step in pipeline.steps:
         times = [time for table in step.direct_deps for time in ledger.pruned(table).values()]
         for table in step.assets if times else ():

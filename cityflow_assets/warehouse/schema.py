@@ -89,7 +89,10 @@ def stored_columns(db: Connection) -> dict[str, dict[str, str]]:
 
 
 def stored_views(db: Connection) -> set[str]:
-    views = db.execute("select lower(schema_name || '.' || view_name) from duckdb_views() where not internal")
+    views = db.execute(
+        "select lower(schema_name || '.' || view_name) from duckdb_views()"
+        " where database_name = current_database() and not internal"
+    )
     return {name for (name,) in views.fetchall()}
 
 

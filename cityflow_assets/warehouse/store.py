@@ -1,7 +1,7 @@
 """What the writer needs from a storage back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
 from typing import TypeVar
@@ -16,6 +16,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.schema import stored_views
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.strategies import delete_batch, replace_rows
 
@@ -60,6 +61,10 @@ class Store(ABC):
     @abstractmethod
     def last_change(self) -> object:
         """Cheap to ask for, and different after every commit."""
+
+    def views(self, db: Connection) -> Collection[str]:
+        """The names of those that are stored as views."""
+        return stored_views(db)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""

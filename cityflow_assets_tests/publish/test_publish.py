@@ -121,7 +121,7 @@ def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     declare_things(fleet, size="item::int", totals=())
     load_things(fleet, "2024-01-01,7,1")
     output = load_things(fleet, "2024-01-01,7,1", "2024-01-02,seven,1", exit_code=1)
-    assert "The view reports.sizes cannot be read" in output and "Stack Trace" not in output
+    assert "reports.sizes cannot be built" in output and "Stack Trace" not in output
     assert "The view reports.sizes cannot be published" in cityflow("run", "trips")
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
     assert published("select size from sizes") == [(7,)]

@@ -36,10 +36,12 @@ def save_chunks(build: Build) -> Query:
 def _saver(settings: Settings) -> Callable[[str, pa.Table], None]:
     location = settings.recipes.location
     if location.startswith("s3://"):
-        return partial(_save_to_s3, _s3(settings), location.removeprefix("s3://").rstrip("/"))
-    if "://" in location:
+        save = partial(_save_to_s3, _s3(settings), location.removeprefix("s3://").rstrip("/"))
+    elif "://" in location:
         raise CityFlowError("The setting recipes.location must be a folder or start with s3://.")
-    return partial(_save_to_folder, settings.home / Path(location).expanduser())
+    else:
+        save = partial(_save_to_folder, settings.home / Path(location).expanduser())
+    return partial(_save_to_folder, settings.draft / "recipes") if settings.draft else save
 
 
 def _save_to_folder(folder: Path, name: str, rows: pa.Table) -> None:

@@ -45,8 +45,8 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
     from cityflow_assets.sources.download import download
 
     settings, known = store.settings, _last_download(new_intake(store, handover), name)
-    target = settings.cache / PIPELINE / "downloads" / name
-    with locked(settings.home, f"download of {name}"):
+    target = (settings.draft or settings.cache) / PIPELINE / "downloads" / name
+    with locked(settings.draft or settings.home, f"download of {name}"):
         if _last_download(new_intake(store, handover), name) != known:
             return Receipt()
         with _line, _progress(name) as progress:
