@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import holds_values, stored_columns, stored_views
+from cityflow_assets.warehouse.schema import holds_values, stored_columns
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build, Pipeline, Step
@@ -61,11 +61,11 @@ def guard_figures(build: Build, due: Iterable[Slot]) -> None:
             log.warning("%s lacks %s, for which %s is pruned.", step.main.name, describe_days(lacking), table.name)
 
 
-def guard_shapes(db: Connection, pipeline: Pipeline) -> None:
+def guard_shapes(db: Connection, pipeline: Pipeline, views: Collection[str]) -> None:
     """A table that is declared in another shape changes before it is built, and its closed days are never built."""
     if not Ledger.any_pruned(db):
         return
-    ledger, views, columns = Ledger.read(db, pipeline.tables_needed), stored_views(db), stored_columns(db)
+    ledger, columns = Ledger.read(db, pipeline.tables_needed), stored_columns(db)
     for step in pipeline.steps:
         pruned = {day: time for table in step.direct_deps for day, time in ledger.pruned(table).items()}
         for table in (each for each in step.tables if pruned and each.name not in views):
