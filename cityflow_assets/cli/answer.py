@@ -17,29 +17,40 @@ from cityflow_assets.files import replacing
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.export import NUMBER_TYPE, WRITERS, column_types, copy
+from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types, copy, write_csv, write_json, write_parquet
+from cityflow_assets.warehouse.workbook import write_xlsx
 
+WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet, "xlsx": write_xlsx}
 # A PIVOT is parsed as several statements in one.
 SELECTS = ("SELECT", "MULTI")
 
 
 def save_answer(settings: Settings, sql: str, form: str, output: Path) -> None:
     if form not in WRITERS:
-        raise CityFlowError(f"Name the file .csv, .json or .parquet, or give one of those as --format for {output}.")
+        raise CityFlowError("Name the file .csv, .json, .parquet or .xlsx, or give one of those as --format.")
+    with saving(settings, output) as draft, _selecting(settings, sql) as (db, rows):
+        WRITERS[form](db, rows, draft)
+
+
+@contextmanager
+def saving(settings: Settings, output: Path) -> Iterator[Path]:
+    """Yields a path to write. What is written there reaches the user's `output` only on success."""
     if output.resolve() == settings.warehouse or output.resolve().is_relative_to(settings.home / "landing"):
         raise CityFlowError(f"{output} is the warehouse or in its landing folder; choose another place.")
     if output.is_symlink() or (output.exists() and not output.is_file()):
         # A rename would put a plain file in the place of the link, pipe or device.
-        with _spooled(settings, sql, form) as answer, output.open("wb") as file:
-            shutil.copyfileobj(answer, file)
-        return
-    with replacing(output) as draft, _selecting(settings, sql) as (db, rows):
-        WRITERS[form](db, rows, draft)
+        with TemporaryDirectory(prefix="cityflow-") as folder:
+            yield (spool := Path(folder) / "answer")
+            with spool.open("rb") as answer, output.open("wb") as file:
+                shutil.copyfileobj(answer, file)
+    else:
+        with replacing(output) as draft:
+            yield draft
 
 
 def print_answer(settings: Settings, sql: str, form: str) -> None:
-    if form == "parquet":
-        raise CityFlowError("Parquet is written to a file: add --output FILE.")
+    if form in ("parquet", "xlsx"):
+        raise CityFlowError(f"The format {form} is written to a file: add --output FILE.")
     if form == "table":
         with TemporaryDirectory(prefix="cityflow-") as folder:
             _print_table(settings, sql, Path(folder) / "answer")

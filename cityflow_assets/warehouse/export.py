@@ -11,6 +11,7 @@ FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 NEGATIVE_NUMBER = r"-\d+(\.\d+)?"
 NUMBER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,\d+\)|FLOAT|DOUBLE")
 OTHER_PLAIN_TYPE = re.compile(r"BOOLEAN|DATE|TIME[A-Z_ ]*")
+STRING_OR_NOT_FINITE = r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity'
 
 
 def write_csv(db: Connection, rows: Query, path: Path) -> None:
@@ -31,7 +32,13 @@ def write_json(db: Connection, rows: Query, path: Path) -> None:
     """An array of objects. Decimals keep every digit; NaN and infinity, which JSON lacks, become null."""
 
     def cell(name: str, kind: str) -> str:
-        return f"if(isfinite({quoted(name)}), {quoted(name)}, null)" if kind in ("FLOAT", "DOUBLE") else quoted(name)
+        if kind in ("FLOAT", "DOUBLE"):
+            return f"if(isfinite({quoted(name)}), {quoted(name)}, null)"
+        if not re.search("FLOAT|DOUBLE|JSON|VARIANT", kind):
+            return quoted(name)
+        # At any depth: a mark that JSON cannot contain follows each string and replaces each such number.
+        marked = f"regexp_replace(to_json({quoted(name)})::varchar, '{STRING_OR_NOT_FINITE}', '\\1' || chr(1), 'g')"
+        return f"""replace(replace({marked}, '"' || chr(1), '"'), chr(1), 'null')::json"""
 
     copy(db, _converted(db, rows, cell), path, "format json, array true, compression none")
 
@@ -45,7 +52,8 @@ def write_parquet(db: Connection, rows: Query, path: Path) -> None:
     copy(db, _converted(db, rows, cell), path, "format parquet, compression zstd")
 
 
-WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet}
+def decimal_places(kind: str) -> int:
+    return int(match[1]) if (match := re.fullmatch(r"DECIMAL\(\d+, ?(\d+)\)", kind)) else 0
 
 
 def column_types(db: Connection, rows: Query) -> dict[str, str]:
