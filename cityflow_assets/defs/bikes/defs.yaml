@@ -36,4 +36,5 @@ attributes:
 
   reports:
     - sql: sql/bike_daily.sql
+    - sql: sql/bike_route_daily.sql
     - sql: sql/taxi_vs_bike.sql

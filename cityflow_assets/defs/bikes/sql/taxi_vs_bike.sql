@@ -1,7 +1,6 @@
 /* ---
 description: Average taxi and bike durations between two different zones that both serve, by weekday and time.
 key: [pickup_location_id, dropoff_location_id, weekday, time_band]
-ranking: [route, bike_trip_count]
 columns:
   - {name: pickup_location_id, description: The start zone.}
   - {name: dropoff_location_id, description: The end zone.}
@@ -10,7 +9,7 @@ columns:
   - {name: time_band, description: "The hours of the start, end excluded.",
      accepted_values: ["8-11", "11-16", "16-19", "19-22", "22-8"]}
   - {name: taxi_trip_count, type: BIGINT, description: Taxi and for-hire trips.}
-  - {name: bike_trip_count, type: BIGINT, description: Rides.}
+  - {name: bike_trip_count, type: BIGINT, description: "Rides at this weekday and time; bike_route_daily has all."}
   - {name: taxi_avg_seconds, type: DOUBLE, description: The trips' average duration., non_negative: true}
   - {name: bike_avg_seconds, type: DOUBLE, description: The rides' average duration., non_negative: true}
   - {name: faster_mode, description: "taxi, bike or tie."}
