@@ -1,15 +1,25 @@
 """Publishes the reports of a whole graph."""
 
 from collections.abc import Collection
-from datetime import date
+from contextlib import suppress
 
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.publish.publish import publish
+from cityflow_assets.publish.publish import PageCopy, publish
 from cityflow_assets.warehouse.store import Store
 
 
-def publish_graph(
-    store: Store, graph: Graph, first: date | None = None, last: date | None = None, *, just_run: Collection[str] = ()
-) -> None:
+def publish_graph(store: Store, graph: Graph, *, just_run: Collection[str] = (), copy: PageCopy | None = None) -> None:
     """A mistake in a file must not take away what was published from it."""
-    publish(store, graph.pipelines.values(), first, last, just_run=just_run, keep=bool(graph.broken))
+    mistakes: dict[str, list[str]] = {}
+    for each in graph.broken:
+        own = mistakes.setdefault(each.pipeline, [])
+        own += [str(each.mistake)] * (str(each.mistake) not in own)
+    publish(store, graph.pipelines.values(), just_run=just_run, mistakes=mistakes, copy=copy)
+
+
+def publish_after_failure(store: Store, graph: Graph) -> None:
+    """So that the page tells of it. The failure that is already there is the one to report."""
+    with suppress(CityFlowError):
+        if store.exists() and store.settings.lake.publish:
+            publish_graph(store, graph)

@@ -24,17 +24,21 @@ class Manifest:
                 return self._entries[name]["version"]
         return None
 
+    def contents(self, name: str) -> dict[str, Any]:
+        """What its writer noted, with which to keep a part of it the next time."""
+        return self._entries[name].get("contents", {}) if self.version(name) is not None else {}
+
     def refresh(self, name: str, version: Any, write: Callable[[Path], None]) -> None:
         if self.version(name) != version:
             with self.writing(name, version) as draft:
                 write(draft)
 
     @contextmanager
-    def writing(self, name: str, version: Any) -> Iterator[Path]:
-        """Yield a path to write, which then takes the file's place."""
+    def writing(self, name: str, version: Any, contents: dict[str, Any] | None = None) -> Iterator[Path]:
+        """Yield a path to write, which then takes the file's place. The writer may fill in `contents` meanwhile."""
         with replacing(self.folder / name) as draft:
             yield draft
-        self._entries[name] = {"version": version, "stamp": self._stamp(name)}
+        self._entries[name] = {"version": version, "stamp": self._stamp(name), "contents": contents or {}}
 
     def keep_only(self, names: Collection[str]) -> None:
         """Delete the other files that were published, unless someone has changed them since."""

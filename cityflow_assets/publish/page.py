@@ -1,55 +1,107 @@
-"""`report.html`: one file with its data, styles and charting library inside, so that it works offline."""
+"""`report.html`: one file with its data, styles and scripts inside, so that it works offline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from cityflow_assets.model.query import Connection
-from cityflow_assets.publish.sections import Period, declared_section
+from cityflow_assets.publish.layout import Material, words
+from cityflow_assets.publish.sections import declaration, declared_section
+from cityflow_assets.publish.standing import Standing
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
 WEB = Path(__file__).parent / "web"
 CODE = (".py", ".sql", ".html", ".css", ".js")
+SCRIPTS = (
+    "dom",
+    "format",
+    "calendar",
+    "facts",
+    "view",
+    "question",
+    "table",
+    "card",
+    "columns",
+    "time",
+    "ranking",
+    "hours",
+    "map",
+    "listing",
+    "figures",
+    "section",
+    "quality",
+    "controls",
+    "start",
+)
+"""They share one scope, and each uses those before it."""
+
+
+def code_version() -> str:
+    return digest(*(file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE))
 
 
 def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
-    """Of all that the page depends on, other than the warehouse."""
+    """Of all that the sections depend on, other than the warehouse and this package's code."""
     custom = (each.page.version(settings) for each in pipelines if each.page)
-    code = (file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE)
-    declared = [
-        (each.description, [(table.day, table.ranking, table.description) for table in each.tables])
-        for each in pipelines
-    ]
-    return digest(str(settings.synthetic), str(declared), *custom, *code)
+    declared = (text for each in pipelines for text in (each.description, *map(declaration, each.tables)))
+    return digest(str(settings.synthetic), *custom, *declared)
 
 
 def write_page(
-    db: Connection,
-    path: Path,
-    *,
-    settings: Settings,
+    material: Material,
     pipelines: Sequence[Pipeline],
     left_out: Sequence[str],
-    period: Period,
+    standings: Mapping[str, Standing],
+    path: Path,
 ) -> None:
+    sections = [
+        {**section, "name": each.name, "title": words(each.name), "description": each.description}
+        for each in pipelines
+        if (section := (each.page.section if each.page else declared_section)(material, each))
+    ]
+    notices = [(name, each) for name, standing in standings.items() for each in standing.notices]
+    troubles = [(name, each) for name, each in notices if each.kind != "warning"]
+    made_at = datetime.now(UTC)
+    report = {
+        "madeAt": made_at.isoformat(timespec="seconds"),
+        "period": [day and str(day) for day in material.period],
+        "sections": sections,
+        "troubles": [
+            {"section": name, "kind": each.kind, "part": each.part, "spans": each.spans} for name, each in troubles
+        ],
+    }
+    html = _template(material.settings).render(
+        report=report,
+        made_at=made_at,
+        period=material.period,
+        left_out=left_out,
+        standings=standings,
+        troubles=troubles,
+        warnings=[(name, each) for name, each in notices if each.kind == "warning"],
+        all_synthetic=material.settings.synthetic,
+        synthetic_trips=any(each.get("is_synthetic") for each in sections),
+        words=words,
+        styles=(WEB / "report.css").read_text("utf-8"),
+        scripts="\n".join((WEB / "scripts" / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
+    )
+    # A file's name need not be valid text.
+    path.write_text(html, "utf-8", errors="replace")
+
+
+def _template(settings: Settings) -> Any:
     import jinja2
 
-    made = (
-        each.page.section(db, each, settings, period) if each.page else declared_section(db, each, period)
-        for each in pipelines
-    )
-    sections = list(filter(None, made))
+    # Compiling the template takes longer than filling it.
+    (cache := settings.cache / "page").mkdir(parents=True, exist_ok=True)
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(WEB), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.FileSystemLoader(WEB),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(cache)),
     )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    html = templates.get_template("report.html").render(
-        sections=sections,
-        left_out=left_out,
-        period=period,
-        all_synthetic=settings.synthetic,
-        synthetic_trips=any(each.is_synthetic for each in sections),
-        inline=lambda name: (WEB / name).read_text("utf-8"),
-    )
-    path.write_text(html, "utf-8")
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "sort_keys": False}
+    return templates.get_template("report.html")

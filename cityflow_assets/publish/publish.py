@@ -1,58 +1,67 @@
 """Refreshes `published/`, the copy of the reports that other programs may hold open."""
 
-import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from datetime import date
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
-from uuid import uuid4
+from typing import NamedTuple, TypeAlias
 
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import remove_drafts
 from cityflow_assets.log import log
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish import page
+from cityflow_assets.publish.facts import Period
+from cityflow_assets.publish.layout import Material
 from cityflow_assets.publish.manifest import Manifest
-from cityflow_assets.publish.sections import Period
+from cityflow_assets.publish.marks import Marks
+from cityflow_assets.publish.memo import Memo
+from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publish_reports
+from cityflow_assets.publish.standing import Standing, standings
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.export import path_literal, write_csv
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
-REPORTS_DATABASE = "reports.duckdb"
 REPORT_PAGE = "report.html"
 
 Versions: TypeAlias = Mapping[Pipeline, Mapping[Table, str]]
 
 
+class PageCopy(NamedTuple):
+    """A further page, outside the published files."""
+
+    path: Path
+    period: Period
+
+
 def publish(
     store: Store,
     pipelines: Collection[Pipeline],
-    first: date | None = None,
-    last: date | None = None,
     *,
     just_run: Collection[str] = (),
-    keep: bool = False,
+    mistakes: Mapping[str, Sequence[str]] = {},
+    copy: PageCopy | None = None,
 ) -> None:
-    """Bring the published files up to date with the warehouse. `first` and `last` limit only the page.
+    """Bring the published files up to date with the warehouse.
 
-    `just_run` names the pipelines that have just been run. With `keep`, what was published of other reports stays.
+    `just_run` names the pipelines that have just been run. While there are `mistakes` in any pipeline's files, what was
+    published of other reports stays.
     """
-    settings = store.settings
+    settings, code = store.settings, page.code_version()
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with locked(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
-        marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
+    with locked(settings.home, "published files"), ExitStack() as held:
+        states = standings(store, pipelines, mistakes, code)
+        db = held.enter_context(store.read())
+        held.enter_context(_writing_to(settings.published))
+        marks = Marks.of_loads(db)
         stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
         loaded = _loaded(pipelines, marks)
         ready = [each for each in loaded if _is_ready(each, stored)]
@@ -61,7 +70,7 @@ def publish(
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
         versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
-        refresh = partial(_refresh, db, settings, manifest, Period(first, last), versions, keep)
+        refresh = _Publication(db, settings, manifest, marks, versions, states, code, bool(mistakes), copy).refresh
         try:
             errors = refresh(ready)
         except duckdb.Error as error:
@@ -87,13 +96,13 @@ def outdated_files(store: Store, pipelines: Collection[Pipeline]) -> dict[str, l
     if not (store.exists() and store.settings.lake.publish):
         return {}
     with store.read() as db:
-        marks = dict(Query.from_file(__file__, "load_marks").run(db).fetchall())
+        marks = Marks.of_loads(db)
     manifest, outdated = Manifest(store.settings.published), {}
     in_database = manifest.version(REPORTS_DATABASE) or {}
     everything = {pipeline: _versions(pipeline, marks) for pipeline in _loaded(pipelines, marks)}
     for pipeline, versions in everything.items():
         reports = {table: version for table, version in versions.items() if table.is_published}
-        files = {_csv_name(table): version for table, version in reports.items()}
+        files = {csv_name(table): version for table, version in reports.items()}
         files |= {name: _export_version(write, versions, everything) for name, write in pipeline.exports.items()}
         names = [name for name, version in files.items() if manifest.version(name) != version]
         is_behind = any(in_database.get(table.name) != version for table, version in reports.items())
@@ -113,52 +122,63 @@ def _writing_to(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _refresh(
-    db: Connection,
-    settings: Settings,
-    manifest: Manifest,
-    period: Period,
-    versions: Versions,
-    keep: bool,
-    ready: Sequence[Pipeline],
-) -> dict[str, CityFlowError]:
-    """Pipelines that are not ready keep their old files. Returns the errors of exports, by pipeline."""
-    reports = {table: version for each in ready for table, version in versions[each].items() if table.is_published}
-    known = [table for tables in versions.values() for table in tables if table.is_published]
-    if keep:
-        known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
-    exports = {name for each in versions for name in each.exports}
-    _publish_reports(db, manifest, reports, known, exports)
-    errors = {}
-    for pipeline in ready:
-        for name, write in pipeline.exports.items():
-            try:
-                manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
-            except CityFlowError as error:
-                errors[pipeline.name] = error
-    contents = (version for each in ready for version in versions[each].values())
-    left_out = [each.name for each in versions if each.name not in {other.name for other in ready}]
-    manifest.refresh(
-        REPORT_PAGE,
-        digest(page.version(settings, ready), str(period), *left_out, *contents),
-        partial(page.write_page, db, settings=settings, pipelines=ready, left_out=left_out, period=period),
-    )
-    if not keep:
-        manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(_csv_name, known)})
-    return errors
+@dataclass(frozen=True)
+class _Publication:
+    db: Connection
+    settings: Settings
+    manifest: Manifest
+    marks: Marks
+    versions: Versions
+    standings: Mapping[str, Standing]
+    code: str
+    keeps_others: bool
+    copy: PageCopy | None
+
+    def refresh(self, ready: Sequence[Pipeline]) -> dict[str, CityFlowError]:
+        """Pipelines that are not ready keep their old files. Returns the errors of exports, by pipeline."""
+        db, manifest, versions = self.db, self.manifest, self.versions
+        tables = {table: version for each in ready for table, version in versions[each].items()}
+        known = [table for each in versions.values() for table in each if table.is_published]
+        if self.keeps_others:
+            known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
+        exports = {name for each in versions for name in each.exports}
+        reports = {table: version for table, version in tables.items() if table.is_published}
+        publish_reports(db, manifest, self.marks, reports, known, exports)
+        errors = {}
+        for pipeline in ready:
+            for name, write in pipeline.exports.items():
+                try:
+                    manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
+                except CityFlowError as error:
+                    errors[pipeline.name] = error
+        self._refresh_page(ready, tables)
+        if not self.keeps_others:
+            manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known)})
+        return errors
+
+    def _refresh_page(self, ready: Sequence[Pipeline], tables: Mapping[Table, str]) -> None:
+        left_out = [each.name for each in self.versions if each.name not in {other.name for other in ready}]
+
+        def write(path: Path, period: Period = Period()) -> None:  # noqa: B008
+            memo = Memo(self.settings.cache / "page" / "sections.json", self.code, is_for_reference=any(period))
+            material = Material(self.db, self.settings, period, self.marks, tables, memo)
+            page.write_page(material, ready, left_out, self.standings, path)
+            memo.save()
+
+        sections = page.version(self.settings, ready)
+        version = digest(self.code, sections, ascii(self.standings), *left_out, *tables.values())
+        self.manifest.refresh(REPORT_PAGE, version, write)
+        if self.copy:
+            write(*self.copy)
 
 
-def _loaded(pipelines: Collection[Pipeline], marks: Mapping[str, str]) -> list[Pipeline]:
+def _loaded(pipelines: Collection[Pipeline], marks: Marks) -> list[Pipeline]:
     """Less the models that have never been built, so that one that fails holds up no other."""
-    loaded = (each for each in pipelines if any(table.name in marks for table in each.tables))
+    loaded = (each for each in pipelines if any(table in marks for table in each.tables))
     return [
-        replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main.name in marks))
+        replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main in marks))
         for each in loaded
     ]
-
-
-def _csv_name(table: Table) -> str:
-    return f"{table.short_name}.csv"
 
 
 def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
@@ -181,13 +201,13 @@ def _broken_views(db: Connection, pipelines: Sequence[Pipeline]) -> Iterator[tup
                 yield step, CityFlowError(f"The view {table.name} cannot be published: {cause}")
 
 
-def _versions(pipeline: Pipeline, marks: Mapping[str, str]) -> dict[Table, str]:
+def _versions(pipeline: Pipeline, marks: Marks) -> dict[Table, str]:
     """For each table that was ever loaded, a text that changes whenever its rows may."""
     versions: dict[Table, str] = {}
     for step in pipeline.steps:
         # A view shows new rows as soon as they are stored, whether or not its own step has run.
         sources = (*step.deps, *step.tables) if step.main.view else step.tables
-        if loads := [marks[table.name] for table in sources if table.name in marks]:
+        if loads := [marks.whole(table) for table in sources if table in marks]:
             versions |= dict.fromkeys(
                 step.tables, digest("" if step.main.inferred and not step.main.view else step.code, *loads)
             )
@@ -200,72 +220,3 @@ def _export_version(write: object, own: Mapping[Table, str], versions: Versions)
     others = ((table, version) for tables in versions.values() for table, version in tables.items() if table not in own)
     named = (version for table, version in others if any(each.mentions(table.name) for each in recipe))
     return digest(*(each.text for each in recipe), *own.values(), *named)
-
-
-def _publish_reports(
-    db: Connection, manifest: Manifest, reports: Mapping[Table, str], known: Collection[Table], taken: Collection[str]
-) -> None:
-    """`reports.duckdb` and each report's CSV. None replaces its old file unless all can be written.
-
-    The database's other tables stay if they are `known`. `taken` names the CSV files that exports write.
-    """
-    before = manifest.version(REPORTS_DATABASE) or {}
-    by_name = {table.name: version for table, version in reports.items()}
-    versions = {table.name: version for table in known if (version := by_name.get(table.name, before.get(table.name)))}
-    target = manifest.folder / REPORTS_DATABASE
-    # Both grow with the history, and DuckDB keeps each to one core.
-    with ExitStack() as drafts, db.cursor() as other_db, ThreadPoolExecutor(1) as other_core:
-        exports = [
-            other_core.submit(
-                write_csv, other_db, _in_order(table), drafts.enter_context(manifest.writing(name, version))
-            )
-            for table, version in reports.items()
-            if (name := _csv_name(table)) not in taken and manifest.version(name) != version
-        ]
-        if outdated := versions != before:
-            draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions))
-            changed = [table for table in reports if before.get(table.name) != reports[table]]
-            if len(changed) < len(versions):
-                shutil.copyfile(target, draft)
-            _update_database(db, draft, changed, dropped=before.keys() - versions.keys())
-        for export in exports:
-            export.result()
-        if outdated:
-            # DuckDB would apply a log, left by a program that wrote to the old file, to the new one.
-            Path(f"{target}.wal").unlink(missing_ok=True)
-
-
-def _update_database(db: Connection, path: Path, changed: Collection[Table], dropped: Collection[str]) -> None:
-    # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
-    with _attached(db, path) as copy:
-        for name in dropped:
-            db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
-        for table in changed:
-            db.execute(f"create or replace table {copy}.{quoted(table.short_name)} as {_in_order(table).sql}")
-
-
-def _in_order(table: Table) -> Query:
-    # A model whose rebuild has failed may not have the columns of its new key.
-    key = () if table.inferred else table.key
-    return Query(f"select * from {table.sql_name} order by {', '.join(map(quoted, key)) or 'all'}")
-
-
-@contextmanager
-def _attached(db: Connection, path: Path) -> Iterator[str]:
-    """Yields the name of a database file that is written in one transaction."""
-    alias = f"published_{uuid4().hex}"
-    # Small blocks, since every table takes at least one. A draft needs no log to recover from.
-    options = "read_write, storage_version 'v1.4.0', block_size 16384, recovery_mode no_wal_writes"
-    db.execute(f"attach {path_literal(path)} as {alias} ({options})")
-    try:
-        db.begin()
-        try:
-            yield alias
-        except BaseException:
-            db.rollback()
-            raise
-        db.commit()
-        # Detaching alone would not report a failure to write, such as a full disk.
-        db.execute(f"checkpoint {alias}")
-    finally:
-        db.execute(f"detach {alias}")

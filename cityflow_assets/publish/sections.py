@@ -1,195 +1,190 @@
-"""What the page shows of a pipeline. Any pipeline gets a section from its table declarations alone."""
+"""Any pipeline gets a section of the page from its table declarations alone."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import date
-from decimal import ROUND_HALF_UP, Decimal, localcontext
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from cityflow_assets.days import month_of
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
-from cityflow_assets.settings import Settings
+from cityflow_assets.publish.facts import Fact, daily_from
+from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Material, Section, words
+from cityflow_assets.publish.listings import listing
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
+from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types
+from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
-ALL = "all"
-"""The filter's choice that shows every part."""
-MOST_BARS = 12
-MOST_ROWS, MOST_CHARACTERS = 25, 200
+MOST_LABELS, MOST_DAILY_ROWS = 1000, 60_000
+OTHERS = "(all others)"
+"""The label of the rows beyond the largest. `web/scripts/facts.js` knows it too."""
 LAYERS = ("meta", "raw", "validated", "reports")
 
 sql = partial(Query.from_file, __file__)
 
 
-class Period(NamedTuple):
-    first: date | None = None
-    last: date | None = None
-
-    def rows(self, table: Table) -> Query:
-        """A table's rows in the period; whole months of a monthly table."""
-        if not (table.day and any(self)):
-            return Query(f"select * from {table.sql_name}")
-        first, last = self.first or date.min, self.last or date.max
-        start = "$first_month" if table.monthly else "$first_day"
-        return Query(
-            f"select * from {table.sql_name} where {quoted(table.day)} between {start} and $last_day",
-            first_day=first,
-            first_month=month_of(first),
-            last_day=last,
-        )
+def declared_section(material: Material, pipeline: Pipeline) -> Section | None:
+    key = _key(material, pipeline.tables)
+    return material.memo.get(pipeline.name, key, partial(_source_section, material, pipeline))
 
 
-class Figure(NamedTuple):
-    label: str
-    text: str
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Chart:
-    kind: Literal["days", "bars", "shares", "hours", "map"]
-    title: str
-    unit: str
-    rows: Sequence[Sequence[Any]]
-    """Each begins with the filter's choice that it belongs to. `web/report.js` says what follows."""
-    note: str = ""
-    shapes: Mapping[str, Any] | None = None
-
-
-class Listing(NamedTuple):
-    """A table's first rows."""
-
-    title: str
-    note: str
-    columns: Sequence[tuple[str, bool]]
-    """Each one's name, and whether it holds numbers."""
-    rows: Sequence[Sequence[str]]
-
-
-@dataclass(frozen=True)
-class Section:
-    name: str
-    description: str
-    figures: Mapping[str, Sequence[Figure]]
-    """By the filter's choice."""
-    charts: Sequence[Chart]
-    days: Sequence[str] = field(default_factory=list)
-    """The first and last day shown, if the data has days."""
-    is_synthetic: bool = False
-    listings: Sequence[Listing] = ()
-
-
-class CustomSection(NamedTuple):
-    section: Callable[[Connection, Pipeline, Settings, Period], Section | None]
-    version: Callable[[Settings], str]
-    """Changes with whatever the section depends on, other than the warehouse."""
-
-
-def ranked(db: Connection, rows: Query, label: str, number: str, part: str | None = None) -> list[Any]:
-    """Rows for a `bars` chart. The arguments are SQL expressions."""
-    found = sql("ranking", shown=_shown(rows, label, number, part), most=MOST_BARS).run(db).fetchall()
-    return [row for row in found if part or row[0] == ALL]
-
-
-def by_day(db: Connection, rows: Query, day: str, number: str, part: str | None = None) -> list[Any]:
-    """Rows for a `days` chart."""
-    return sql("by_day", shown=_shown(rows, day, number, part)).run(db).fetchall()
-
-
-def days_figure(count: int, first: date, last: date, caveat: str = "") -> Figure:
-    missing = (last - first).days + 1 - count
-    gaps = filter(None, (f"{missing:,} more without" if missing else "", caveat))
-    return Figure("Days with data", f"{count:,}", "; ".join(gaps) or "no gaps")
-
-
-def declared_section(db: Connection, pipeline: Pipeline, period: Period) -> Section | None:
-    """Figures and days from the pipeline's last daily table, a chart for each ranking, and its rejected rows."""
-    tables = [
-        table
-        for table in pipeline.tables
-        if table is not pipeline.rejected and (table.day or not any(period)) and not table.companion
-    ]
+def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
+    """Figures and days from the last daily table, a chart for each ranking, and the other reports as they are."""
+    tables = [each for each in pipeline.tables if each is not pipeline.rejected and not each.companion]
     if not tables:
         return None
     main = max(reversed(tables), key=lambda table: (bool(table.day), LAYERS.index(table.schema)))
-    rows, day = period.rows(main), quoted(main.day) if main.day else "null::date"
-    numbers = {_words(name): quoted(name) for name in main.totals} or {_words(main.short_name): "1"}
-    sums = ", ".join(f"sum({number})" for number in numbers.values())
-    overall = Query(f"select count(*), count(distinct {day}), min({day}), max({day}), {sums} from main", main=rows)
-    row_count, day_count, first, last, *totals = overall.run(db).fetchall()[0]
-    if not row_count:
-        return None
-
-    figures = [Figure(label, _number(total)) for label, total in zip(numbers, totals, strict=True)]
-    charts = []
-    if day_count:
-        figures.append(days_figure(day_count, first, last))
-        charts += [Chart("days", f"{unit} by day", unit, by_day(db, rows, day, n)) for unit, n in numbers.items()]
     # Of tables with the same ranking, such as daily figures and their totals, one is enough.
-    for (label, number), table in {table.ranking: table for table in tables if table.ranking}.items():
-        charts.append(_ranking_chart(db, period.rows(table), label, number))
-    if pipeline.rejected and (pipeline.rejected.day or not any(period)):
-        rejected = period.rows(pipeline.rejected)
-        is_skip = "starts_with(reason::varchar, $not_counted)"
-        counts = Query(f"select count(*), count(*) filter ({is_skip}) from rejected", rejected=rejected)
-        count, skipped = counts.given(not_counted=NOT_COUNTED).run(db).fetchall()[0]
-        figures.append(Figure("Rows rejected", _number(count - skipped)))
-        figures += [Figure("Lines not counted", _number(skipped))] * bool(skipped)
-        faults = Query(f"select reason from rejected where not {is_skip}", rejected=rejected, not_counted=NOT_COUNTED)
-        reasons = ranked(db, with_causes(faults), "cause", "1")
-        charts.append(Chart("bars", "Rejected rows by reason", "Rows", reasons, _most(reasons)))
-    days = [str(first), str(last)] if day_count else []
-    return Section(pipeline.name, pipeline.description, {ALL: figures}, [each for each in charts if each.rows], days)
+    dated = [_dated(each, main.day) for each in tables if each.ranking]
+    ranked = {each.ranking: each for each in sorted(dated, key=lambda each: (bool(each.day), each is main))}
+    section = _summed(material, main, list(ranked.values()))
+    section["listings"] = [
+        listing(material, each, _stored_types(material, each))
+        for each in tables
+        if each.is_published and not each.ranking and (each is not main or not each.totals)
+    ]
+    if main.day:
+        section["calendar"] = main.name
+    if pipeline.rejected and pipeline.rejected.day and pipeline.source:
+        quality = _quality(pipeline, pipeline.rejected)
+        section["facts"][QUALITY] = quality.with_blocks(quality.blocks(material.db, material.period))
+    return section
 
 
-def _tables_section(db: Connection, pipeline: Pipeline, settings: Settings, period: Period) -> Section | None:
-    """Each table's first rows, and a chart of those that have a ranking."""
-    listings, charts = [], []
-    for table in pipeline.tables:
-        rows = period.rows(table)
-        first = f"select *, count(*) over () from shown order by all limit {MOST_ROWS}"
-        found = Query(first, shown=rows).run(db)
-        names, values = [column[0] for column in found.description[:-1]], found.fetchall()
-        count = values[0][-1] if values else 0
-        note = f"The first {MOST_ROWS} of {count:,} rows; all are in {table.short_name}.csv." * (count > MOST_ROWS)
-        note += " It has no day column, so it covers all days." * (any(period) and not table.day)
-        are_numbers = [
-            any(isinstance(row[index], int | float | Decimal) for row in values) for index in range(len(names))
-        ]
-        texts = [["" if value is None else str(value)[:MOST_CHARACTERS] for value in row[:-1]] for row in values]
-        columns = list(zip(names, are_numbers, strict=True))
-        listings.append(Listing(_words(table.short_name), f"{table.description} {note}", columns, texts))
-        if table.ranking and set(table.ranking) <= set(names) and count:
-            charts.append(_ranking_chart(db, rows, *table.ranking))
-    return Section(pipeline.name, pipeline.description, {}, charts, listings=listings) if listings else None
+def _dated(table: Table, day: str | None) -> Table:
+    """A table that is not built by day follows the date control too, if it has the pipeline's day column."""
+    return replace(table, day=day) if not table.day and day in table.column_names else table
 
 
-TABLES_SECTION = CustomSection(_tables_section, lambda settings: "")
+def _models_section(material: Material, pipeline: Pipeline) -> Section | None:
+    parts: list[Section] = [
+        material.memo.get(table.name, _key(material, [table]), partial(_model, material, table))
+        for table in pipeline.tables
+    ]
+    if not parts:
+        return None
+    return Section(
+        facts={name: fact for each in parts for name, fact in each["facts"].items()},
+        figures=[figure for each in parts for figure in each["figures"]],
+        charts=[chart for each in parts for chart in each["charts"]],
+        listings=[table for each in parts for table in each["listings"]],
+        filters={label: title for each in parts for label, title in each["filters"].items()},
+    )
+
+
+TABLES_SECTION = CustomSection(_models_section, lambda settings: "")
 NO_SECTION = CustomSection(lambda *_: None, lambda settings: "")
 
 
-def _ranking_chart(db: Connection, rows: Query, label: str, number: str) -> Chart:
-    bars = ranked(db, rows, quoted(label), quoted(number))
-    return Chart("bars", f"{_words(number)} by {_words(label).lower()}", _words(number), bars, _most(bars))
+def _model(material: Material, table: Table) -> Section:
+    types = _stored_types(material, table)
+    # After a rebuild that failed, the stored table may lack the columns that are declared now.
+    is_usable = {table.day, *(table.ranking or ())} <= {None, *types} and all(
+        NUMBER_TYPE.fullmatch(types.get(name, "")) for name in (*table.totals, *(table.ranking or ())[1:])
+    )
+    main, ranked = (table if is_usable and table.totals else None), [table] * bool(is_usable and table.ranking)
+    section, rows = _summed(material, main, ranked), listing(material, table, types)
+    for each in (*section["figures"], *section["charts"]):
+        each["note"] = f"From {table.name}. {each.get('note', '')}".strip()
+    if section["charts"]:
+        rows["plotted"] = []
+    section["listings"] = [rows]
+    return section
 
 
-def _shown(rows: Query, label: str, number: str, part: str | None) -> Query:
-    whole = "'whole'"
-    return Query(f"select {part or whole} as part, {label} as label, {number} as number from source", source=rows)
+def _summed(material: Material, main: Table | None, ranked: Sequence[Table]) -> Section:
+    section = Section(facts={}, figures=[], charts=[], listings=[], filters={})
+    largest: dict[str, list[str] | None] = {}
+    rankings = [(table, *table.ranking) for table in ranked if table.ranking]
+    for table, label, number in rankings:
+        section["filters"][label] = words(label)
+        largest.setdefault(label, _largest(material, table, label, number))
+    if main:
+        totals = {name: quoted(name) for name in main.totals} or {main.short_name: "1"}
+        section["facts"][main.name] = _fact(material, main, {}, totals)
+        facts = [main.name]
+        if largest.keys() & set(main.column_names):
+            facts.append(f"{main.name} by label")
+            own = {main.ranking[1]: quoted(main.ranking[1])} if main.ranking else {}
+            section["facts"][facts[-1]] = _fact(material, main, largest, totals | own)
+        for name in totals:
+            figure = Figure(title=words(name), facts=facts, measure=name)
+            section["figures"].append(figure)
+            section["charts"] += [Chart(**figure, kind="time", unit=words(name))] * bool(main.day)
+    for table, label, number in rankings:
+        if (name := f"{table.name} by label") not in section["facts"]:
+            section["facts"][name] = _fact(material, table, largest, {number: quoted(number)})
+        note = f"Only the {MOST_LABELS:,} largest over all days are named." * bool(largest[label])
+        title, unit = f"{words(number)} by {words(label).lower()}", words(number)
+        section["charts"].append(
+            Chart(kind="ranking", title=title, facts=[name], measure=number, by=label, unit=unit, note=note)
+        )
+    return section
 
 
-def _most(bars: Sequence[Any]) -> str:
-    return f"The {MOST_BARS} largest." if len(bars) == MOST_BARS else ""
+def _largest(material: Material, table: Table, label: str, number: str) -> list[str] | None:
+    """The labels that the page names; None if it names all."""
+    labelled = Query(
+        f"select {quoted(label)}::varchar as label, {quoted(number)} as number from own", own=_rows(material, table)
+    )
+    found = sql("largest_labels", labelled=labelled, most=MOST_LABELS + 1).run(material.db).fetchall()
+    return [each for (each,) in found[:MOST_LABELS]] if len(found) > MOST_LABELS else None
 
 
-def _words(name: str) -> str:
-    return name.replace("_", " ").capitalize()
+def _fact(
+    material: Material, table: Table, largest: Mapping[str, list[str] | None], numbers: Mapping[str, str]
+) -> dict[str, Any]:
+    """It has those of the labels that the table has. `numbers` gives the SQL of each measure."""
+    db, labels = material.db, [label for label in largest if label in table.column_names]
+    columns = [f"{quoted(table.day) if table.day else 'null'}::date as day"]
+    named = {f"named_{index}": largest[label] for index, label in enumerate(labels) if largest[label]}
+    for index, label in enumerate(labels):
+        text = f"{quoted(label)}::varchar"
+        is_other = f"{text} not in (select unnest(list_filter($named_{index}, lambda x: x is not null)))"
+        columns.append(f"{f'if({is_other}, $others, {text})' if largest[label] else text} as label_{index}")
+    columns += [f"{number} as number_{index}" for index, number in enumerate(numbers.values())]
+    # Under names of their own, since the table's may be `day` or `month`.
+    rows = Query(f"select {', '.join(columns)} from {table.sql_name}", others=OTHERS, **named)
+    _, *types = column_types(db, rows).items()
+    grain = "month" if table.monthly else "day" if table.day else "none"
+    fact = Fact(rows, [name for name, _ in types[: len(labels)]], dict(types[len(labels) :]), grain)
+    if labels and grain == "day":
+        sizes = (
+            f"select strftime(day, '%Y-%m'), count(*) from (select distinct day, {', '.join(fact.labels)} from ({{}}))"
+        )
+        row_counts = dict(rows.run(db, inside=f"{sizes} where isfinite(day) group by 1").fetchall())
+        fact = replace(fact, daily_from=daily_from(row_counts, MOST_DAILY_ROWS, material.period))
+    shown = replace(fact, labels=labels, measures=dict(zip(numbers, fact.measures.values(), strict=True)))
+    return shown.with_blocks(fact.blocks(db, material.period))
 
 
-def _number(value: Decimal | float | None) -> str:
-    # As DuckDB rounds, so that the page agrees with the exports.
-    with localcontext(rounding=ROUND_HALF_UP):
-        return "none" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
+def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
+    reasons = f"select {quoted(str(rejected.day))} as day, reason, count(*) as row_count from {rejected.sql_name}"
+    rows = sql(
+        "quality",
+        causes=with_causes(Query(f"{reasons} group by all")),
+        read_table=pipeline.intake.main.name,
+        kept_table=next(step.main.name for step in pipeline.steps if rejected in step.tables),
+        rejected_table=rejected.name,
+        not_counted=NOT_COUNTED,
+    )
+    return Fact(rows, ["cause"], dict.fromkeys(("read", "kept", "rejected", "skipped"), "BIGINT"))
+
+
+def _rows(material: Material, table: Table) -> Query:
+    rows = Query(f"select * from {table.sql_name}")
+    return material.period.rows(rows, table.day, monthly=table.monthly) if table.day else rows
+
+
+def _stored_types(material: Material, table: Table) -> dict[str, str]:
+    return column_types(material.db, Query(f"select * from {table.sql_name}"))
+
+
+def _key(material: Material, tables: Iterable[Table]) -> str:
+    return digest(*(f"{material.versions.get(each)} {declaration(each)}" for each in tables))
+
+
+def declaration(table: Table) -> str:
+    """What the page takes from it."""
+    return str((table.name, table.day, table.totals, table.ranking, table.description))

@@ -1,121 +1,115 @@
-"""The page's section on trips."""
+"""The page's section on trips. It reads only reports, the zone lookup and the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from cityflow_assets.defs.trips import reports
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
-from cityflow_assets.defs.trips.sources import recorded, zone_file
-from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
+from cityflow_assets.defs.trips.sources import zone_file
+from cityflow_assets.defs.trips.trip_file import SYNTHETIC
 from cityflow_assets.errors import BadData
 from cityflow_assets.log import log
-from cityflow_assets.model.query import Connection, Query, literal_path, records
-from cityflow_assets.publish.sections import (
-    ALL,
-    Chart,
-    CustomSection,
-    Figure,
-    Period,
-    Section,
-    by_day,
-    days_figure,
-    ranked,
-)
+from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Table
+from cityflow_assets.publish.facts import Fact, daily_from
+from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Material, Section
+from cityflow_assets.publish.marks import first_day
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.zone_shapes import zone_outlines
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
 MAP_TOLERANCE_FEET = 100
 """About half a pixel, with the whole city in view."""
+MOST_DAILY_ZONE_ROWS = 200_000
+COUNT, MONEY = "BIGINT", "DECIMAL(18,2)"
+TRIPS = {"trips": COUNT}
+TRIPS_AND_MONEY = TRIPS | {"revenue": MONEY, "fares": MONEY}
+BY_DAY_OR_ZONE = ["days", "zones"]
+CREDIT = "Trip records and zones: NYC Taxi & Limousine Commission. Days and hours are New York's."
+
+TRIP_COUNT = Figure(title="Trips", facts=BY_DAY_OR_ZONE, measure="trips")
+REVENUE = Figure(title="Revenue", facts=BY_DAY_OR_ZONE, measure="revenue", style="dollars")
+FIGURES = [
+    TRIP_COUNT,
+    REVENUE,
+    Figure(title="Average fare", facts=BY_DAY_OR_ZONE, measure="fares", per="trips", style="dollars"),
+    Figure(title="Tip rate on cards", facts=["days"], measure="card_tips", per="card_fares", style="percent"),
+]
+
+
+def _trips(kind: Any, title: str, fact: str, by: str, note: str) -> Chart:
+    return Chart(kind=kind, title=title, facts=[fact], measure="trips", by=by, unit="Trips", note=note)
+
+
+MAP = _trips("map", "Pickups by zone", "zones", "zone", "")
+COMPANIES = _trips("ranking", "Largest companies", "companies", "company", "")
+CHARTS = [
+    Chart(**TRIP_COUNT, kind="time", unit="Trips", note="Billed trips, by the day of their pickup."),
+    Chart(**REVENUE, kind="time", unit="Revenue", note="What passengers paid, not counting cash tips."),
+    MAP,
+    _trips("ranking", "Busiest pickup zones", "zones", "zone", ""),
+    _trips("hours", "Demand by hour and weekday", "hours", "hour", "Pickups on an average loaded day."),
+    _trips("shares", "Payment mix", "payments", "payment", ""),
+    _trips("ranking", "Airport trips", "airports", "airport", "A trip between airports counts as both."),
+    _trips("latest", "Busiest routes", "routes", "dropoff", "Only each month's 100 busiest are kept."),
+    COMPANIES,
+]
 
 sql = partial(Query.from_file, __file__)
 
 
-def _section(db: Connection, pipeline: Pipeline, settings: Settings, period: Period) -> Section | None:
-    payments, zones, rejections = map(
-        period.rows, (reports.PAYMENT_DAILY, reports.ZONE_DAILY, reports.REJECTIONS_DAILY)
-    )
-    totals = {
-        row["choice"]: row
-        for row in records(sql("page/trip_figures", payments=payments, rejections=rejections).run(db))
+def _section(material: Material, pipeline: Pipeline) -> Section | None:
+    def fact(name: str, tables: Sequence[Table], labels: Sequence[str], measures: dict[str, str], **more: Any) -> Any:
+        own = Fact(sql(f"page/{name}"), ["type", *labels], measures, **more)
+        keys = {
+            month: digest(mark, own.rows.sql, str(first_day(month) < own.daily_from))
+            for month, mark in material.marks.by_month(*tables).items()
+        }
+        blocks = partial(own.blocks, material.db, material.period)
+        return own.with_blocks(material.memo.by_month(f"{pipeline.name} {name}", keys, blocks))
+
+    payments, zones = reports.PAYMENT_DAILY, reports.ZONE_DAILY
+    by_month_before = daily_from(material.marks.row_counts(zones), MOST_DAILY_ZONE_ROWS, material.period)
+    fates = dict.fromkeys(("read", "kept", "rejected", "skipped"), COUNT)
+    facts = {
+        "days": fact("days", [payments], [], TRIPS_AND_MONEY | {"card_tips": MONEY, "card_fares": MONEY}),
+        "zones": fact("zones", [zones], ["zone"], TRIPS_AND_MONEY, daily_from=by_month_before),
+        "payments": fact("payments", [payments], ["payment"], TRIPS),
+        "hours": fact("hours", [reports.BOROUGH_HOURLY], ["hour"], TRIPS),
+        "airports": fact("airports", [zones, reports.AIRPORT_DROPOFFS], ["airport"], TRIPS),
+        "routes": fact("routes", [reports.ROUTE_MONTHLY], ["zone", "dropoff"], TRIPS, grain="month"),
+        "companies": fact("companies", [reports.COMPANY_MONTHLY], ["company"], TRIPS, grain="month"),
+        QUALITY: fact("quality", [payments, reports.REJECTIONS_DAILY], ["cause"], fates),
     }
-    if not totals:
+    if payments not in material.marks and zones not in material.marks:
         return None
-    first, last = totals[ALL]["first_day"], totals[ALL]["last_day"]
-    daily = partial(by_day, db, payments, "trip_date", part="taxi_type")
-
-    def bars(title: str, rows: Query, label: str, note: str, number: str = "trip_count", unit: str = "Trips") -> Chart:
-        return Chart("bars", title, unit, ranked(db, rows, label, number, "taxi_type"), note)
-
-    hours = sql("page/week_hours", payments=payments, hours=period.rows(reports.BOROUGH_HOURLY)).run(db).fetchall()
-    airports = Query(
-        "select * from reports.airport_daily where trip_date between $first and $last", first=first, last=last
-    )
-    types = {choice: row for choice, row in totals.items() if choice != ALL}
-    routes = sql("page/latest_routes", payments=payments, routes=period.rows(reports.ROUTE_MONTHLY))
-    route = "route" if len(types) == 1 else "route || ' (' || taxi_type || ')'"
-    months = ", ".join(f"{name} {row['last_day']:%Y-%m}" for name, row in types.items())
-    payment_mix = ranked(db, payments, "replace(payment_type::varchar, '_', ' ')", "trip_count", "taxi_type")
-    charts = [
-        Chart("days", "Trips by day", "Trips", daily("trip_count"), "A day that is not loaded is left empty."),
-        Chart(
-            "days",
-            "Revenue by day",
-            "US dollars",
-            daily("total_amount"),
-            "What passengers paid, not counting cash tips.",
-        ),
-        *_zone_map(db, settings, zones),
-        bars("Busiest pickup zones", zones, "if(pickup_location_id = 264, 'Unknown zone', zone)", "Where trips began."),
-        Chart("hours", "Demand by hour and weekday", "Trips per hour", hours, "Pickups on an average loaded day."),
-        Chart("shares", "Payment mix", "Trips", payment_mix, "How the trips were paid."),
-        bars("Airport trips", airports, "direction || ' ' || airport", "A trip between airports counts as both."),
-        bars("Busiest routes", routes, route, f"All loaded days of the latest month shown: {months}."),
-        bars(
-            "What was rejected, and why",
-            rejections,
-            "replace(reason, '_', ' ')",
-            "A reversal is a refund; the charge that it cancels is reversed.",
-            "rejected_count",
-            "Rows",
-        ),
-    ]
-    if totals.keys() & FOR_HIRE:
-        companies = period.rows(reports.COMPANY_MONTHLY)
-        charts.append(bars("Largest companies", companies, "company", "All loaded days of the months shown."))
-    figures = {}
-    for choice, row in totals.items():
-        uneven = choice == ALL and any(each["day_count"] < row["day_count"] for each in types.values())
-        days = days_figure(row["day_count"], first, last, "some lack a type" if uneven else "")
-        figures[choice] = [*_figures(row), days]
+    shapes, is_synthetic = _shapes(material.settings), _is_synthetic(material)
+    has_companies = sql("page/for_hire").run(material.db).fetchall()
+    names = {str(zone): f"Zone {zone}" for zone in range(1, 266)} | {"264": "Unknown zone"}
+    names |= dict(sql("page/zone_names").run(material.db).fetchall())
     return Section(
-        pipeline.name,
-        pipeline.description,
-        figures,
-        charts,
-        [str(first), str(last)],
-        _has_synthetic_trips(db, settings),
+        facts=facts,
+        figures=FIGURES,
+        charts=[each for each in CHARTS if (shapes or each is not MAP) and (has_companies or each is not COMPANIES)],
+        listings=[],
+        filters={"type": "Taxi type", "zone": "Pickup zone"},
+        choice="type",
+        calendar="days",
+        names={"zone": names},
+        shapes=shapes,
+        is_synthetic=is_synthetic,
+        credit="" if is_synthetic else CREDIT,
     )
 
 
-def _has_synthetic_trips(db: Connection, settings: Settings) -> bool:
-    """Whether a landed file says that it was generated."""
-
-    def is_marked(file: LandedFile) -> bool:
-        marks = "select 1 from parquet_kv_metadata($path) where key = 'cityflow.synthetic'"
-        try:
-            return bool(Query(marks, path=literal_path(file.path)).run(db).fetchall())
-        except duckdb.Error:
-            return False
-
-    files = (file.landed for file in recorded(settings).trip_files().values())
-    return any(file.fact("synthetic", "1", partial(is_marked, file)) for file in files)
+def _is_synthetic(material: Material) -> bool:
+    """From the ledger, which outlives the files. Reports that were not rebuilt keep the origin that they had."""
+    ((is_marked, has_older_reports),) = sql("page/origin", mark=SYNTHETIC).run(material.db).fetchall()
+    is_synthetic = is_marked or (has_older_reports and bool(material.memo.last("trips are synthetic")))
+    return material.memo.get("trips are synthetic", str(is_synthetic), lambda: is_synthetic)
 
 
 def _version(settings: Settings) -> str:
@@ -124,30 +118,14 @@ def _version(settings: Settings) -> str:
     return digest(shapes.digest if shapes else "", *code)
 
 
-def _zone_map(db: Connection, settings: Settings, zones: Query) -> list[Chart]:
+def _shapes(settings: Settings) -> dict[str, Any]:
     if not (file := zone_file(settings, ZONE_SHAPES)):
-        return []
+        return {}
     try:
-        shapes = file.fact("outlines", str(MAP_TOLERANCE_FEET), lambda: zone_outlines(file.path, MAP_TOLERANCE_FEET))
+        return file.fact("outlines", str(MAP_TOLERANCE_FEET), lambda: zone_outlines(file.path, MAP_TOLERANCE_FEET))
     except BadData as error:
         log.warning("%s The report has no map.", error)
-        return []
-    rows = sql("page/zone_trips", zones=zones).run(db).fetchall()
-    return [Chart("map", "Pickups by zone", "Trips", rows, "Grey zones had no pickups.", shapes)]
-
-
-def _figures(row: Mapping[str, Any]) -> list[Figure]:
-    def shown(name: str, form: str) -> str:
-        return "not recorded" if row[name] is None else form.format(row[name])
-
-    rejected_share = row["rejected"] / (row["rejected"] + row["trips"])
-    return [
-        Figure("Trips", shown("trips", "{:,}"), "billed"),
-        Figure("Revenue", shown("revenue", "${:,.2f}"), "paid by passengers"),
-        Figure("Average fare", shown("avg_fare", "${:,.2f}"), "of trips that have a fare"),
-        Figure("Tip rate", shown("tip_rate", "{:.1%}"), "of fares paid by card"),
-        Figure("Rows rejected", shown("rejected", "{:,}"), f"{rejected_share:.2%} of the rows read"),
-    ]
+        return {}
 
 
 TRIPS_SECTION = CustomSection(_section, _version)

@@ -1,4 +1,8 @@
--- A text per table that changes with every load of it.
-select table_name, concat_ws(' ', count(*), sum(hash(day, part, run_id, loaded_at)))
-from meta.loads
-group by table_name
+select
+    table_name,
+    coalesce(strftime(month, '%Y-%m'), ''),
+    concat_ws(' ', count(*), sum(hash(day, part, run_id, loaded_at))),
+    sum(row_count)
+from (select *, date_trunc('month', day) as month from meta.loads)
+group by table_name, month
+order by table_name, month

@@ -1,0 +1,100 @@
+"""What a pipeline's landing folder and journal say about its stored rows. No file is parsed for this."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import date
+from functools import cached_property
+
+from cityflow_assets.days import day_range, month_of, next_month
+from cityflow_assets.deliveries.journal import Delivery, Journal
+from cityflow_assets.deliveries.limits import describe_names
+from cityflow_assets.deliveries.refusals import refused_in_folder, refused_when_given
+from cityflow_assets.publish.marks import UNDATED
+from cityflow_assets.publish.notices import Notice
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import Landing, text_of
+from cityflow_assets.warehouse.steps import Pipeline
+
+NOT_LOADED = "It has arrived, but no run has loaded it yet."
+MOST_NAMES = 3
+
+
+class Arrivals:
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self.pipeline, self.settings = pipeline, settings
+        self.journal = Journal(Landing(settings, pipeline.name))
+        self._folder = {text_of(file.name): file for file in self.journal.landing.files()}
+
+    @cached_property
+    def waiting(self) -> dict[str, object]:
+        """The files in the folder that a run would read, but that the journal lacks, each with its size and times."""
+        known = {each.name: each.digest for each in self.journal if each.in_folder and each.name in self._folder}
+        digests = self.journal.landing.digests({name: self._folder[name] for name in known}, {})
+        new = [name for name in self._folder if name not in known or digests.get(name) != known[name]]
+        unread = set(map(text_of, self.pipeline.unread_files(self.settings))) if new else set()
+        return {name: self._folder[name].state for name in new if name not in unread}
+
+    def marks(self) -> dict[str, str]:
+        """By month, a text that changes with its deliveries."""
+        marks: dict[str, str] = {}
+        for each in self.journal:
+            for month in _months(each):
+                marks[month] = f"{marks.get(month, '')} {each.number} {each.reading} {each.name in self._folder}"
+        return marks
+
+    def notices(self, loaded_months: Collection[str]) -> Iterator[Notice]:
+        refused = {name: cause for name, cause in refused_in_folder(self.journal).items() if name in self.waiting}
+        for name, cause in refused.items():
+            yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
+        for cause in refused_when_given(self.journal):
+            named = [each for each in self.journal if each.counts and each.base_name in cause][-1:]
+            yield self._about(Notice("failed", cause, describe_names(named)), named)
+        for each in self.journal:
+            if each.reading == "held":
+                yield self._about(Notice("held", f"It changes nothing until it is settled: {each.remark}."), [each])
+            elif each.remark and each.counts:
+                yield self._about(Notice("warning", f"It {each.remark}."), [each])
+        unloaded = [
+            each.name
+            for each in self._standing
+            if each.row_count and each.first_day and not any(month in loaded_months for month in _months(each))
+        ]
+        chosen = self.pipeline.chosen_parts(self.settings) or ("",)
+        names = [name for name in (*unloaded, *self.waiting) if name not in refused and any(p in name for p in chosen)]
+        if names := list(dict.fromkeys(names)):
+            more = f" and {len(names) - MOST_NAMES} more" * (len(names) > MOST_NAMES)
+            yield Notice("stale", NOT_LOADED, ", ".join(names[:MOST_NAMES]) + more)
+
+    def files_of(self, days: Collection[date], part: str) -> str:
+        """The deliveries that these days are built from, latest first."""
+        found = (each for each in reversed(self._standing) if part in each.name.lower() and each.first_day)
+        return describe_names(each for each in found if not set(_days(each)).isdisjoint(days))
+
+    @cached_property
+    def _standing(self) -> list[Delivery]:
+        """Those that count, and that no later one has replaced whole."""
+        counted, replaced = [each for each in self.journal if each.counts], Counter[int]()
+        for each in counted:
+            replaced.update(each.replaces)
+        return [each for each in counted if not 0 < replaced[each.number] >= each.row_count]
+
+    def _about(self, notice: Notice, deliveries: Collection[Delivery]) -> Notice:
+        files = notice.files or describe_names(deliveries)
+        # The name of a file of trips begins with its type.
+        part = files.rpartition("/")[2].lower().partition("_")[0] if self.pipeline.parts_setting else ""
+        days = tuple(day for each in deliveries for day in _days(each))
+        return notice._replace(files=files, days=days, part=part if days else "")
+
+
+def _days(delivery: Delivery) -> list[date]:
+    return day_range(delivery.first_day, delivery.last_day) if delivery.first_day and delivery.last_day else []
+
+
+def _months(delivery: Delivery) -> Iterator[str]:
+    if not (delivery.first_day and delivery.last_day):
+        yield UNDATED
+        return
+    month = month_of(delivery.first_day)
+    while month <= delivery.last_day:
+        yield str(month)[:7]
+        month = next_month(month)

@@ -1,0 +1,87 @@
+"""What a section of the page is made of. It goes into the page as JSON, and the scripts in `web/` draw it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from cityflow_assets.model.query import Connection
+from cityflow_assets.model.tables import Table
+from cityflow_assets.publish.facts import Period
+from cityflow_assets.publish.marks import Marks
+from cityflow_assets.publish.memo import Memo
+from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.steps import Pipeline
+
+QUALITY = "quality"
+"""The fact with the label `cause` and the measures `read`, `kept`, `rejected` and `skipped`."""
+
+
+class Figure(TypedDict):
+    title: str
+    facts: list[str]
+    """Those that can give it. The first that follows most filters does."""
+    measure: str
+    per: NotRequired[str]
+    """A measure to divide by, summed over the rows that have the first."""
+    style: NotRequired[Literal["dollars", "percent"]]
+    note: NotRequired[str]
+
+
+class Chart(Figure):
+    kind: Literal["time", "ranking", "shares", "latest", "hours", "map"]
+    unit: str
+    by: NotRequired[str]
+    """The label of its bars, cells or zones."""
+
+
+class Listing(TypedDict):
+    """A table's own rows."""
+
+    title: str
+    note: str
+    columns: list[tuple[str, Literal["number", "date", "text"]]]
+    rows: list[list[str | None]]
+    day: int | None
+    """The column that follows the date control."""
+    plotted: list[int]
+    """The columns that can be drawn against the first."""
+
+
+class Section(TypedDict):
+    facts: dict[str, Any]
+    figures: list[Figure]
+    charts: list[Chart]
+    listings: list[Listing]
+    filters: dict[str, str]
+    """The labels that a click filters by, each with its title."""
+    choice: NotRequired[str]
+    """The filter whose values are all offered as buttons, and are stacked in charts."""
+    calendar: NotRequired[str]
+    """The fact whose days are those that are loaded."""
+    names: NotRequired[dict[str, dict[str, str]]]
+    """For labels that are ids, how each is shown."""
+    shapes: NotRequired[Mapping[str, Any]]
+    is_synthetic: NotRequired[bool]
+    credit: NotRequired[str]
+
+
+@dataclass(frozen=True)
+class Material:
+    """What sections are made from."""
+
+    db: Connection
+    settings: Settings
+    period: Period
+    marks: Marks
+    versions: Mapping[Table, str]
+    memo: Memo
+
+
+class CustomSection(NamedTuple):
+    section: Callable[[Material, Pipeline], Section | None]
+    version: Callable[[Settings], str]
+    """Changes with whatever the section depends on, other than the warehouse."""
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()

@@ -1,0 +1,68 @@
+// A section under the reader's choices: which days, which filters, and which fact can answer for a figure or chart.
+
+class Question {
+  constructor(section) {
+    this.section = section;
+    this.filters = view.filters(section);
+    this.choice = this.filters.get(section.choice);
+    const [first, last] = view.asked;
+    const [start, end] = section.span;
+    this.isOpen = first === null && last === null;
+    // An open end goes as far as the section's data does.
+    const range = [first ?? Math.min(start, last ?? Infinity), last ?? Math.max(end, first ?? -Infinity)];
+    this.range = range.every(Number.isFinite) ? range : null;
+  }
+
+  /** How a label's value is shown. */
+  nameOf(label, value) {
+    const names = this.section.names?.[label];
+    return names && Object.hasOwn(names, value) ? names[value] : value;
+  }
+
+  /** The values of the section's choice, in one order everywhere; only the chosen one, if there is one. */
+  get parts() {
+    return this.section.choices.filter((each) => each === (this.choice ?? each));
+  }
+
+  /** The days of a range that have data, for a value of the section's choice or else for any. */
+  loadedDays(range, part = this.choice) {
+    const days = this.section.loaded.get(part);
+    return days && range ? daysOf(overlap(range, this.section.span)).filter((day) => days.has(day)) : [];
+  }
+
+  /** The failed, held and stale loads of the chosen type, as { kind, range }. */
+  get troubles() {
+    const own = report.troubles.filter(({ section, part }) => section === this.section.name && (!part || part === (this.choice ?? part)));
+    return own.flatMap(({ kind, spans }) => spans.map((span) => ({ kind, range: span.map(dayOf) })));
+  }
+
+  /** For a figure or chart: its fact, the `scope` to add it up in, and `caveats` on whatever it cannot follow. */
+  source({ facts, measure, style, per }, ownLabel) {
+    const filters = new Map([...this.filters].filter(([label]) => label !== ownLabel));
+    const ignored = (fact) => [...filters.keys()].filter((label) => !fact.labels.has(label));
+    const fact = facts.map((name) => this.section.facts[name]).reduce((best, each) => (ignored(each).length < ignored(best).length ? each : best));
+    const range = this.range && fact.covered(this.range);
+    const caveats = ignored(fact).map((label) => `Not filtered by ${this.section.filters[label].toLowerCase()}.`);
+    if (!fact.isDated && !this.isOpen) caveats.push("It has no day column, so it covers all days.");
+    else if (range && !this.isOpen && !isSameRange(range, this.range)) {
+      const since = fact.dailyFrom < Infinity ? ` before ${monthText(fact.dailyFrom)}` : "";
+      // A limited page has no days outside its period, except in tables that are stored by month.
+      const [start, end] = since ? report.period.map(dayOf) : [];
+      const shown = overlap(range, [start ?? -Infinity, end ?? Infinity]);
+      if (!isSameRange(shown, this.range)) caveats.push(`Kept by month${since}, so this covers ${rangeText(shown)}.`);
+    }
+    const format = STYLES[style] ?? (per || fact.measures.get(measure).places !== 0 ? twoPlaces : whole);
+    return { fact, range, caveats, format, scope: { range: this.isOpen ? null : range, filters } };
+  }
+
+  /** A caveat on the values of the choice that have rows, but not this measure. */
+  leftOut({ fact, scope }, measure) {
+    const { choice } = this.section;
+    const [count] = fact.measures.keys();
+    if (!fact.labels.has(choice) || this.choice || measure === count) return [];
+    const having = (name) => fact.sums(name, { ...scope, by: [choice] }).map(([part]) => part);
+    const recorded = having(measure);
+    const lacking = having(count).filter((part) => !recorded.includes(part));
+    return lacking.length && recorded.length ? [`Leaves out ${lacking.join(" and ")}: not recorded.`] : [];
+  }
+}

@@ -1,0 +1,77 @@
+// A pipeline's section: its heading, filters, figures and cards.
+
+const CHARTS = { time: timeChart, ranking: rankingChart, shares: rankingChart, latest: latestRoutesChart, hours: hoursChart, map: mapChart };
+
+/** Unpacks its facts, and finds which days it has for each value of its choice. */
+async function prepare(section) {
+  const facts = await Promise.all(Object.entries(section.facts).map(async ([name, packed]) => [name, await Fact.unpack(packed)]));
+  section.facts = Object.fromEntries(facts);
+  section.loaded = new Map([[undefined, new Set()]]);
+  const calendar = section.facts[section.calendar];
+  const parts = section.choice ? [section.choice] : [];
+  const sizes = new Map();
+  for (const measure of calendar?.measures.keys() ?? []) {
+    for (const [day, ...rest] of calendar.sums(measure, { by: ["@day", ...parts] })) {
+      section.loaded.get(undefined).add(day);
+      if (!section.choice) continue;
+      section.loaded.set(rest[0], (section.loaded.get(rest[0]) ?? new Set()).add(day));
+      sizes.set(rest[0], section.loaded.get(rest[0]).size);
+    }
+  }
+  section.choices = [...sizes.keys()].sort().reverse();
+  const listed = section.listings.flatMap(({ day, rows }) => (day === null ? [] : rows.map((row) => dayOf(row[day]?.slice(0, 10)))));
+  const days = calendar ? [...section.loaded.get(undefined)] : [...Object.values(section.facts).flatMap((fact) => fact.span), ...listed.filter((day) => day !== null)];
+  // So that the days of a failed first load are shown as missing.
+  const troubled = report.troubles.filter((each) => calendar && each.section === section.name && each.kind === "failed");
+  const ends = [...days, ...troubled.flatMap(({ spans }) => spans.flat().map(dayOf))];
+  section.dataSpan = [lowest(days), highest(days)];
+  section.span = [lowest(ends), highest(ends)];
+  section.element = make("section", { "data-section": section.name });
+}
+
+function filterButtons(question) {
+  const { section, filters } = question;
+  const chip = (key, isPressed, onclick, ...text) => make("button.chip", { "data-key": key, "aria-pressed": isPressed, onclick }, text);
+  const choose = (part) => () => view.set({ [`${section.name}.${section.choice}`]: part });
+  const hasChoices = section.choices.length > 1 || question.choice !== undefined;
+  return make("div.filters", { role: "group", "aria-label": `Filters of ${section.title}` },
+    [...filters].filter(([label]) => label !== section.choice).map(([label, value]) =>
+      chip(label, true, () => view.toggle(section, label, value), `${section.filters[label]}: ${question.nameOf(label, value)}`, make("span.screen", { "aria-hidden": true }, " ✕"))),
+    hasChoices && [
+      make("span.note", {}, section.filters[section.choice]),
+      [null, ...section.choices].map((part) => chip(`choice ${part}`, part === (question.choice ?? null), choose(part), part ?? "all")),
+    ]);
+}
+
+function drawSection(section) {
+  const question = new Question(section);
+  const days = question.loadedDays(question.range);
+  const span = days.length ? rangeText([days[0], days.at(-1)]) : !section.calendar && question.range && !question.isOpen && rangeText(question.range);
+  const heading = make("div.heading", {},
+    make("div", {}, make("h2", { tabindex: -1 }, section.title), make("p", {}, `${section.description} `, make("span.span", {}, span))),
+    filterButtons(question));
+  const listings = section.listings.map((listing) => listingCard(listing, question));
+  if (section.calendar && !days.length) {
+    const undated = listings.filter((_, index) => section.listings[index].day === null);
+    fill(section.element, heading, nothingNote(question), make("div.cards", {}, paired(undated)));
+    return;
+  }
+  const tiles = [
+    section.figures.map((figure) => figureTile(figure, question)),
+    section.facts.quality && rejectedTile(question),
+    section.calendar && daysTile(question),
+  ];
+  const charts = section.charts.map((chart, index) => {
+    const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, question) };
+    return card(`${section.name} ${index}`, content);
+  });
+  fill(section.element, heading, make("dl", {}, tiles), make("div.cards", {}, paired([...charts, ...listings])));
+}
+
+function nothingNote(question) {
+  const own = question.loadedDays(question.section.span);
+  const ends = [own[0], own.at(-1)];
+  const missing = question.range ? `No data in ${rangeText(question.range)} (${counted(lengthOf(question.range), "day")}). ` : "No data yet. ";
+  const jump = own.length > 0 && make("button.button.screen", { onclick: () => view.setRange(ends) }, `Show ${rangeText(ends)}`);
+  return make("p.nothing", {}, missing, jump);
+}
