@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -20,7 +20,8 @@ from cityflow_assets.publish.layout import Material
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publish_reports
+from cityflow_assets.publish.pieces import pieces_of
+from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publishing_reports
 from cityflow_assets.publish.standing import Standing, standings
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import is_machine_trouble
@@ -143,15 +144,17 @@ class _Publication:
             known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
         exports = {name for each in versions for name in each.exports}
         reports = {table: version for table, version in tables.items() if table.is_published}
-        publish_reports(db, manifest, self.marks, reports, known, exports)
+        steps = {table: step for each in ready for step in each.steps for table in step.tables}
+        pieces = cache(lambda table: pieces_of(db, table, steps[table], self.marks))
         errors = {}
-        for pipeline in ready:
-            for name, write in pipeline.exports.items():
-                try:
-                    manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
-                except CityFlowError as error:
-                    errors[pipeline.name] = error
-        self._refresh_page(ready, tables)
+        with publishing_reports(db, manifest, reports, pieces, known, exports):
+            for pipeline in ready:
+                for name, write in pipeline.exports.items():
+                    try:
+                        manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
+                    except CityFlowError as error:
+                        errors[pipeline.name] = error
+            self._refresh_page(ready, tables)
         if not self.keeps_others:
             manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known)})
         return errors

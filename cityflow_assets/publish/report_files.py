@@ -1,43 +1,37 @@
-"""`reports.duckdb` and each report's CSV. Of a large daily report, the months that have not changed are copied."""
+"""`reports.duckdb` and each report's CSV. Of a large report, the rows before the first change are copied."""
 
+import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.manifest import Manifest
-from cityflow_assets.publish.marks import UNDATED, Marks, first_day, last_day
-from cityflow_assets.warehouse.export import column_types, path_literal, write_csv
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.publish.pieces import Pieces, in_order
+from cityflow_assets.warehouse.export import path_literal, write_csv
 
 REPORTS_DATABASE = "reports.duckdb"
-LARGE_ROWS = 150_000
 
 
 def csv_name(table: Table) -> str:
     return f"{table.short_name}.csv"
 
 
-def in_order(table: Table, condition: str = "true", **values: Any) -> Query:
-    # A model whose rebuild has failed may not have the columns of its new key.
-    order = ", ".join(map(quoted, () if table.inferred else table.key)) or "all"
-    return Query(f"select * from {table.sql_name} where {condition} order by {order}", **values)
-
-
-def publish_reports(
+@contextmanager
+def publishing_reports(
     db: Connection,
     manifest: Manifest,
-    marks: Marks,
     reports: Mapping[Table, str],
+    pieces_of: Callable[[Table], Pieces],
     known: Collection[Table],
     taken: Collection[str],
-) -> None:
-    """None replaces its old file unless all can be written.
+) -> Iterator[None]:
+    """None replaces its old file unless all can be written. The block runs while the last of them are.
 
     The database's other tables stay if they are `known`. `taken` names the CSV files that exports write.
     """
@@ -45,22 +39,27 @@ def publish_reports(
     by_name = {table.name: version for table, version in reports.items()}
     versions = {table.name: version for table in known if (version := by_name.get(table.name, before.get(table.name)))}
     target = manifest.folder / REPORTS_DATABASE
-    # Both grow with the history, and DuckDB keeps each to one core.
-    with ExitStack() as drafts, db.cursor() as other_db, ThreadPoolExecutor(1) as other_core:
+    # DuckDB keeps each file to one core, and a large one also waits for the disk.
+    with ExitStack() as drafts, ThreadPoolExecutor(2) as others:
         exports = []
         for table, version in reports.items():
             if (name := csv_name(table)) not in taken and manifest.version(name) != version:
-                old, pieces = manifest.contents(name), dict[str, Any]()
-                draft = drafts.enter_context(manifest.writing(name, version, pieces))
+                old, new = manifest.contents(name), dict[str, Any]()
+                draft = drafts.enter_context(manifest.writing(name, version, new))
                 files = manifest.folder / name, draft
-                exports.append(other_core.submit(_write_csv, other_db, table, marks, *files, old, pieces))
+                exports.append(
+                    others.submit(
+                        _write_csv, drafts.enter_context(db.cursor()), table, pieces_of(table), *files, old, new
+                    )
+                )
         if outdated := versions != before:
-            months = dict(manifest.contents(REPORTS_DATABASE))
-            draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, months))
-            changed = [table for table in reports if before.get(table.name) != reports[table]]
-            if len(changed) < len(versions) or any(months.values()):
+            marks = dict(manifest.contents(REPORTS_DATABASE))
+            draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, marks))
+            changed = {table: pieces_of(table) for table in reports if before.get(table.name) != reports[table]}
+            if len(changed) < len(versions) or any(marks.values()):
                 shutil.copyfile(target, draft)
-            _update_database(db, draft, marks, changed, before.keys() - versions.keys(), months)
+            _update_database(db, draft, changed, before.keys() - versions.keys(), marks)
+        yield
         for export in exports:
             export.result()
         if outdated:
@@ -68,64 +67,48 @@ def publish_reports(
             Path(f"{target}.wal").unlink(missing_ok=True)
 
 
-def _months(db: Connection, table: Table, marks: Marks) -> dict[str, str]:
-    """In order, each with a text that changes with its rows. Empty for a table that is written whole."""
-    row_counts = marks.row_counts(table)
-    is_by_day = table.key[:1] == (table.day,) and table.strategy == "time_interval" and UNDATED not in row_counts
-    if table.view or table.inferred or not is_by_day or sum(row_counts.values()) < LARGE_ROWS:
-        return {}
-    shape = str((table.key, column_types(db, in_order(table))))
-    return {month: digest(shape, mark) for month, mark in marks.by_month(table).items()}
-
-
-def _write_csv(
-    db: Connection, table: Table, marks: Marks, old_file: Path, path: Path, old: Mapping[str, Any], new: dict[str, Any]
-) -> None:
-    """`old` gives each month's mark, start and size in the old file. The same is put into `new` for this one."""
-    if not (months := _months(db, table, marks)):
+def _write_csv(db: Connection, table: Table, pieces: Pieces, old_file: Path, path: Path, old: Any, new: Any) -> None:
+    """`old` has the old file's marks, and where each piece of it ends. The same is put into `new` for this one."""
+    if not pieces:
         write_csv(db, in_order(table), path)
         return
+    kept, piece = pieces.kept(old.get("marks", {})), path.with_name(f"{path.name}.piece")
     write_csv(db, in_order(table, "false"), path)
-    header_size, piece = path.stat().st_size, path.with_name(f"{path.name}.month")
+    header_size, ends = path.stat().st_size, old.get("ends", [])[:kept]
+    if kept:
+        shutil.copyfile(old_file, path)
+        os.truncate(path, ends[-1])
     try:
         with path.open("ab") as file:
-            for month, mark in months.items():
-                old_mark, start, size = old.get(month, (None, 0, 0))
-                if old_mark != mark:
-                    within = f"{quoted(str(table.day))} between $first_day and $last_day"
-                    write_csv(db, in_order(table, within, first_day=first_day(month), last_day=last_day(month)), piece)
-                    start, size = header_size, piece.stat().st_size - header_size
-                new[month] = mark, file.tell(), size
-                with (old_file if old_mark == mark else piece).open("rb") as source:
-                    source.seek(start)
-                    file.write(source.read(size))
+            for index in range(kept, len(pieces.marks)):
+                write_csv(db, pieces.rows(table, index, index + 1), piece)
+                with piece.open("rb") as rows:
+                    rows.seek(header_size)
+                    shutil.copyfileobj(rows, file)
+                ends.append(file.tell())
+            # Now, while the other files are being written, and not when it takes the old one's place.
+            file.flush()
+            os.fsync(file.fileno())
     finally:
         piece.unlink(missing_ok=True)
+    new |= {"marks": pieces.marks, "ends": ends}
 
 
 def _update_database(
-    db: Connection,
-    path: Path,
-    marks: Marks,
-    changed: Collection[Table],
-    dropped: Collection[str],
-    months: dict[str, dict[str, str]],
+    db: Connection, path: Path, changed: Mapping[Table, Pieces], dropped: Collection[str], marks: dict[str, Any]
 ) -> None:
-    """`months` has those that the file holds of each table, and is brought up to date."""
+    """`marks` has those of the pieces that the file holds of each table, and is brought up to date."""
     # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
     with _attached(db, path) as copy:
         for name in dropped:
             db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
-            months.pop(name, None)
-        for table in changed:
-            name, old = f"{copy}.{quoted(table.short_name)}", months.get(table.name, {})
-            new = months[table.name] = _months(db, table, marks)
-            differing = [month for month in sorted({*old, *new}) if old.get(month) != new.get(month)]
-            if differing and any(month < differing[0] for month in new):
-                # All later months too, so that the rows stay in order.
-                since, start = f"{quoted(str(table.day))} >= $start", first_day(differing[0])
-                db.execute(f"delete from {name} where {since}", {"start": start})
-                in_order(table, since, start=start).insert(db, name)
+            marks.pop(name, None)
+        for table, pieces in changed.items():
+            name, kept = f"{copy}.{quoted(table.short_name)}", pieces.kept(marks.get(table.name, {}))
+            marks[table.name] = pieces.marks
+            if kept:
+                db.execute(f"delete from {name} where {quoted(pieces.column)} >= ?", [pieces.start(kept)])
+                pieces.rows(table, kept, len(pieces.marks)).insert(db, name)
             else:
                 db.execute(f"create or replace table {name} as {in_order(table).sql}")
 
@@ -134,8 +117,10 @@ def _update_database(
 def _attached(db: Connection, path: Path) -> Iterator[str]:
     """Yields the name of a database file that is written in one transaction."""
     alias = f"published_{uuid4().hex}"
-    # Small blocks, since every table takes at least one. A draft needs no log to recover from.
-    options = "read_write, storage_version 'v1.4.0', block_size 16384, recovery_mode no_wal_writes"
+    # A draft needs no log to recover from.
+    options = "read_write, storage_version 'v1.4.0', recovery_mode no_wal_writes"
+    # Every table takes at least one block. In smaller ones, DuckDB cannot pack large numbers.
+    options += ", block_size 65536" * (not path.exists())
     db.execute(f"attach {path_literal(path)} as {alias} ({options})")
     try:
         db.begin()

@@ -11,7 +11,7 @@ from cityflow_assets.log import log
 from cityflow_assets.model.query import Query
 from cityflow_assets.publish.facts import Period
 from cityflow_assets.publish.marks import Marks
-from cityflow_assets.publish.report_files import in_order
+from cityflow_assets.publish.pieces import in_order
 from cityflow_assets.warehouse.export import column_types
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store

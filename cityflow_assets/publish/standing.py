@@ -24,7 +24,7 @@ class Standing:
     loaded_at: str = ""
     """In UTC."""
     notices: list[Notice] = field(default_factory=list)
-    deliveries: Sequence[Delivery] = ()
+    deliveries: list[Delivery] = field(default_factory=list)
     """The latest, newest first."""
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cityflow_assets.model.query import Connection, Query, quoted
 
@@ -11,7 +13,8 @@ FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 NEGATIVE_NUMBER = r"-\d+(\.\d+)?"
 NUMBER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,\d+\)|FLOAT|DOUBLE")
 OTHER_PLAIN_TYPE = re.compile(r"BOOLEAN|DATE|TIME[A-Z_ ]*")
-STRING_OR_NOT_FINITE = r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity'
+FLOATS, MAY_HOLD_FLOATS = ("FLOAT", "DOUBLE"), re.compile("FLOAT|DOUBLE|JSON|VARIANT")
+STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')
 
 
 def write_csv(db: Connection, rows: Query, path: Path) -> None:
@@ -32,15 +35,23 @@ def write_json(db: Connection, rows: Query, path: Path) -> None:
     """An array of objects. Decimals keep every digit; NaN and infinity, which JSON lacks, become null."""
 
     def cell(name: str, kind: str) -> str:
-        if kind in ("FLOAT", "DOUBLE"):
-            return f"if(isfinite({quoted(name)}), {quoted(name)}, null)"
-        if not re.search("FLOAT|DOUBLE|JSON|VARIANT", kind):
-            return quoted(name)
-        # At any depth: a mark that JSON cannot contain follows each string and replaces each such number.
-        marked = f"regexp_replace(to_json({quoted(name)})::varchar, '{STRING_OR_NOT_FINITE}', '\\1' || chr(1), 'g')"
-        return f"""replace(replace({marked}, '"' || chr(1), '"'), chr(1), 'null')::json"""
+        return f"if(isfinite({quoted(name)}), {quoted(name)}, null)" if kind in FLOATS else quoted(name)
 
-    copy(db, _converted(db, rows, cell), path, "format json, array true, compression none")
+    write = partial(copy, db, _converted(db, rows, cell), options="format json, array true, compression none")
+    if not any(kind not in FLOATS and MAY_HOLD_FLOATS.search(kind) for kind in column_types(db, rows).values()):
+        write(path)
+        return
+    # Those in lists, structs and maps are mended in the text, which has a line for each row.
+    with TemporaryDirectory(prefix="cityflow-") as folder, path.open("wb") as file:
+        write(unmended := Path(folder) / "rows")
+        with unmended.open("rb") as lines:
+            file.writelines(map(_with_finite_numbers, lines))
+
+
+def _with_finite_numbers(line: bytes) -> bytes:
+    if b"NaN" not in line and b"Infinity" not in line:
+        return line
+    return STRING_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", line)
 
 
 def write_parquet(db: Connection, rows: Query, path: Path) -> None:

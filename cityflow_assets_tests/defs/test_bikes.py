@@ -9,6 +9,7 @@ from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write
 from cityflow_assets.model.query import Query
 from cityflow_assets.settings import load_settings
 from cityflow_assets.warehouse.engine import connect
+from cityflow_assets_tests.publish.pages import opened, rows, show
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
@@ -96,6 +97,10 @@ def test_taxi_vs_bike_has_only_what_both_serve_between_different_zones(tmp_path,
         (JFK, LA_GUARDIA, "Monday", "11-16", 1, 1, 600, 300, "bike"),
         (JFK, LA_GUARDIA, "Monday", "8-11", 2, 1, 900, 1200, "taxi"),
     ]
+    assert query("select route, trip_count from reports.bike_route_daily order by all") == [
+        (f"Zone {JFK} to Zone {LA_GUARDIA}", 3),
+        (f"Zone {LA_GUARDIA} to Zone {LA_GUARDIA}", 1),
+    ]
 
 
 def test_real_files(real_data, home):
@@ -110,6 +115,14 @@ def test_real_files(real_data, home):
     ]
     midtown = "select distinct pickup_location_id from raw.bike_trips where start_station_id = '456'"
     assert value(midtown) == 161
+    with opened() as page:
+        show(page, "2018-01-01", "2018-12-31")
+        counts = "select count(*) from validated.bike_trips where year(trip_date) = 2018 group by {} order by 1 desc"
+        for label, columns in {
+            "zone": "pickup_location_id",
+            "route": "pickup_location_id, dropoff_location_id",
+        }.items():
+            assert [(int(count),) for _, count in rows(page, f"Trip count by {label}")] == query(counts.format(columns))
 
 
 def test_a_station_spelled_null_is_none(tmp_path, home):

@@ -1,11 +1,14 @@
 import csv
+import json
+from decimal import Decimal
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cityflow_assets.model.query import Query
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.export import write_csv
+from cityflow_assets.warehouse.export import write_csv, write_json
 
 
 def exported(rows, folder):
@@ -34,3 +37,26 @@ def test_any_text_comes_back_whole_and_never_as_a_formula(tmp_path):
         assert cell == "'" * is_formula + text
 
     check()
+
+
+def test_json_has_null_for_nan_at_any_depth_and_leaves_the_rest(tmp_path):
+    text = 'NaN \\" Infinity\x01'
+    rows = Query(
+        """select
+            [['nan'::double, '-inf', -1.5], null] as list,
+            {'NaN': 'inf'::float, 'text': $text, 'exact': 12345678901234567.89} as struct,
+            map {'a': 'nan'::double} as map,
+            '[NaN]'::json as json,
+            null::double[] as nothing""",
+        text=text,
+    )
+    with scratch() as db:
+        write_json(db, rows, tmp_path / "out.json")
+    (row,) = json.loads((tmp_path / "out.json").read_text(), parse_float=Decimal, parse_constant=pytest.fail)
+    assert row == {
+        "list": [[None, None, -1.5], None],
+        "struct": {"NaN": None, "text": text, "exact": Decimal("12345678901234567.89")},
+        "map": {"a": None},
+        "json": [None],
+        "nothing": None,
+    }

@@ -10,13 +10,15 @@ import pytest
 
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.model.query import Query
-from cityflow_assets.publish import page
+from cityflow_assets.publish import page, pieces, report_files
 from cityflow_assets.publish import publish as publishing
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.export import write_csv
+from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.publish.things import declare_things, load_things
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 
 REPORTS = [table for table in TRIPS.tables if table.is_published]
@@ -64,10 +66,10 @@ def test_only_what_changed_is_written(fleet):
 @pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_text("{")], ids=["gone", "cut"])
 def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, name, harm):
     folder = fleet / "published"
-    texts = {each: (folder / each).read_bytes() for each in ("zone_daily.csv", "report.html")}
+    before = (folder / "zone_daily.csv").read_bytes(), carried()
     harm(folder / name)
     cityflow("run", "trips", "--to", "2024-02-06")
-    assert {each: (folder / each).read_bytes() for each in texts} == texts
+    assert ((folder / "zone_daily.csv").read_bytes(), carried()) == before
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
 
 
@@ -91,7 +93,7 @@ def test_a_failure_leaves_the_old_files_and_the_session_usable(fleet, monkeypatc
     before, store = stamps(fleet), open_store(load_settings())
     with store.session():
         with monkeypatch.context() as patch, pytest.raises(duckdb.Error):
-            patch.setattr(publishing, "write_csv", lambda db, *_: db.execute("select error('no')"))
+            patch.setattr(report_files, "write_csv", lambda db, *_: db.execute("select error('no')"))
             publishing.publish(store, [TRIPS])
         assert stamps(fleet) == before
         publishing.publish(store, [TRIPS])
@@ -109,11 +111,35 @@ def test_an_export_takes_the_place_of_a_csv_and_follows_its_sql(fleet, monkeypat
 def test_publishing_reads_no_trips(fleet):
     with open_store(load_settings()).transaction((), ()) as db:
         db.execute("delete from cityflow_storage.trips; delete from validated.rejected_trips")
-    file = fleet / "published" / "report.html"
-    before = file.read_bytes()
-    file.unlink()
+    before = carried()
+    (fleet / "published" / "report.html").unlink()
+    shutil.rmtree(fleet / "cache" / "page")
     publish()
-    assert file.read_bytes() == before
+    assert carried() == before
+
+
+@pytest.mark.slow
+def test_publishing_month_by_month_gives_what_publishing_whole_does(home, monkeypatch, any_correction):
+    def files():
+        texts = {each.name: each.read_bytes() for each in (home / "published").glob("*.csv")}
+        return texts, [published(f"from {each.name}") for each in REPORTS], carried()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pieces, "LARGE_ROWS", 1)
+        for changes in (
+            {"2023-02": 7.0, "2023-05": 9.0},
+            {"2024-01": 9.0, "2024-06": 8.0},
+            {"2024-03": 7.5, "2024-06": 1234.0},
+        ):
+            for month, fare in changes.items():
+                land_trips(daily_trips(month, fare=fare), month)
+            load("trips")
+            publish()
+    by_month = files()
+    for folder in ("published", "cache/page"):
+        shutil.rmtree(home / folder)
+    publish()
+    assert files() == by_month
 
 
 @pytest.mark.slow
@@ -143,7 +169,7 @@ def test_a_report_that_is_gone_is_no_longer_published(fleet):
 def test_the_page_follows_an_upgrade_of_its_code(fleet, tmp_path, monkeypatch):
     code = shutil.copytree(page.WEB.parent, tmp_path / "code")
     monkeypatch.setattr(page, "WEB", code / "web")
-    for name in ("sections.py", "sql/by_day.sql", "web/echarts/echarts.min.js"):
+    for name in ("sections.py", "sql/quality.sql", "web/scripts/map.js"):
         before = stamps(fleet)
         (code / name).write_text("")
         publish()

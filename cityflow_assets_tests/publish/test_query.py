@@ -87,7 +87,8 @@ def test_nothing_is_written(fleet, tmp_path):
         (["select from where"], "syntax error"),
         ([""], "one SELECT"),
         (["select 1", "--format", "parquet"], "--output"),
-        (["select 1", "--output", "out.xlsx"], ".csv, .json or .parquet"),
+        (["select 1", "--output", "out.txt"], ".csv, .json, .parquet or .xlsx"),
+        (["select 1", "--format", "xlsx"], "--output"),
         (["select zone::int from raw.zones", "--output", "out.csv"], "Could not convert"),
     ],
 )

@@ -20,6 +20,21 @@ function choiceControl(text, name, options) {
   return make("label", {}, text, select);
 }
 
+/** `end` is 0 for the first day and 1 for the last. */
+function dayInput(label, end, shown) {
+  const input = make("input", { type: "date", "aria-label": label, min: report.period[0] ?? "1900-01-01", max: report.period[1] ?? "2199-12-31" });
+  // A date that is half typed is often beyond the other end, so that end is moved only when the typing is over.
+  const apply = (isOver) => {
+    const [day, other] = [dayOf(input.value), shown()[1 - end]];
+    const isBeyond = day !== null && (end ? day < other : day > other);
+    input.ariaInvalid = !isOver && (isBeyond || !input.validity.valid);
+    if (input.ariaInvalid === "true") return;
+    if (!input.validity.valid) input.value = isoOf(shown()[end]);
+    else if (day !== shown()[end]) view.setRange((isBeyond ? [day, day] : view.asked).with(end, day));
+  };
+  return Object.assign(input, { onchange: () => apply(false), onblur: () => apply(true), onkeydown: ({ key }) => void (key === "Enter" && apply(true)) });
+}
+
 function dateControls(sections) {
   const span = [lowest(sections.map((each) => each.span[0])), highest(sections.map((each) => each.span[1]))];
   if (!sections.some(({ dataSpan }) => Number.isFinite(dataSpan[0]))) return [];
@@ -32,17 +47,7 @@ function dateControls(sections) {
     presetsOf(sections).map(([label, own]) => make("optgroup", { label }, own.map(option))));
   const steps = [["Previous period", "‹", -1], ["Next period", "›", 1]].map(([label, sign, direction]) =>
     make("button.button", { type: "button", "aria-label": label, onclick: ({ target }) => target.ariaDisabled === "true" || view.setRange(shifted(shown(), direction)) }, sign));
-  const inputs = ["From", "To"].map((label, end) => make("input", {
-    type: "date", "aria-label": label, min: report.period[0] ?? "1900-01-01", max: report.period[1] ?? "2199-12-31",
-    onchange({ target }) {
-      // While a year is being typed, its first digits make a date too.
-      const day = dayOf(target.value);
-      if (!target.validity.valid) return;
-      const other = shown()[1 - end];
-      const kept = day !== null && (end ? day < other : day > other) ? day : view.asked[1 - end];
-      view.setRange(end ? [kept, day] : [day, kept]);
-    },
-  }));
+  const inputs = ["From", "To"].map((label, end) => dayInput(label, end, shown));
   view.listeners.push(() => {
     const [range, isAll] = [shown(), view.get("from") === null && view.get("to") === null];
     const wanted = isAll ? "" : range.join();

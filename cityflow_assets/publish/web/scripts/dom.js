@@ -16,13 +16,15 @@ function make(name, attributes = {}, ...children) {
 
 const present = (children) => children.flat(Infinity).filter((each) => each || each === 0);
 
-/** Replaces an element's children. The focus passes to the new element with the same `data-key`. */
+/** Replaces an element's children. The focus passes to the new one with the same `data-key`, at the same height. */
 function fill(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  const top = key && document.activeElement.getBoundingClientRect().top;
   element.replaceChildren(...present(children));
   if (!key) return;
   const heir = [...element.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
   (heir ?? element.closest("section")?.querySelector("h2"))?.focus({ preventScroll: true });
+  if (heir) scrollBy(0, heir.getBoundingClientRect().top - top);
 }
 
 const tip = document.getElementById("tip");

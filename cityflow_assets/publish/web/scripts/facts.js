@@ -1,12 +1,21 @@
 // Unpacks the sums that `publish/facts.py` has packed, and adds them up.
 
 const OTHERS = "(all others)";
+const MOST_SELECTIONS = 12;
 
 async function inflate(block) {
   const text = atob(block);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+/** Those of the rows whose value in the column lies between two others. */
+function within(rows, column, least, most) {
+  const found = new Uint32Array(rows.length);
+  let count = 0;
+  for (let at = 0; at < rows.length; at++) if (column[rows[at]] >= least && column[rows[at]] <= most) found[count++] = rows[at];
+  return found.slice(0, count);
 }
 
 class Fact {
@@ -20,6 +29,9 @@ class Fact {
     this.isDated = grain !== "none";
     this.dailyFrom = grain === "month" ? Infinity : (dayOf(dailyFrom) ?? -Infinity);
     const size = sum(blocks.map(([days]) => days.length));
+    this.allRows = new Uint32Array(size);
+    for (let row = 0; row < size; row++) this.allRows[row] = row;
+    this.selections = new Map();
     const column = (index, Type, convert) => {
       const values = new Type(size);
       let row = 0;
@@ -30,7 +42,7 @@ class Fact {
       return values;
     };
     const starts = months.map((month) => dayOf(`${month}-01`) ?? NaN);
-    this.days = column(0, Float32Array, (day, month) => starts[month] + day - 1);
+    this.days = column(0, Float64Array, (day, month) => starts[month] + day - 1);
     this.labels = new Map(labels.map((name, index) => {
       const known = new Map();
       let last, code;
@@ -56,22 +68,17 @@ class Fact {
    * "@weekday". Without a `range`, all rows count; with `having`, only those in which that measure is not null.
    */
   sums(measure, { range, filters = new Map(), by = [], having = measure }) {
-    const { days } = this;
     const { values, places } = this.measures.get(measure);
     const required = this.measures.get(having).values;
-    const followed = [...filters].filter(([name]) => this.labels.has(name));
-    const columns = followed.map(([name]) => this.labels.get(name).codes);
-    const wanted = followed.map(([name, text]) => this.labels.get(name).texts.indexOf(text));
+    const rows = this.rowsIn(this.isDated ? range : null, [...filters].filter(([name]) => this.labels.has(name)));
     const groups = by.map((name) => this.grouping(name));
-    const [isLimited, first, last] = [Boolean(range) && this.isDated, ...(range ?? [])];
+    // One number for each combination of labels.
+    const keys = new Uint32Array(rows.length);
+    for (const { codes, texts: { length } } of groups) for (let at = 0; at < rows.length; at++) keys[at] = keys[at] * length + codes[rows[at]];
     const totals = new Float64Array(groups.reduce((size, { texts }) => size * texts.length, 1)).fill(NaN);
-    rows: for (let row = 0; row < days.length; row++) {
-      if (isLimited && !(days[row] >= first && days[row] <= last)) continue;
-      for (let index = 0; index < columns.length; index++) if (columns[index][row] !== wanted[index]) continue rows;
-      if (Number.isNaN(values[row] + required[row])) continue;
-      let key = 0;
-      for (let index = 0; index < groups.length; index++) key = key * groups[index].texts.length + groups[index].codes[row];
-      totals[key] = (totals[key] || 0) + values[row];
+    for (let at = 0; at < rows.length; at++) {
+      const row = rows[at];
+      if (!Number.isNaN(values[row] + required[row])) totals[keys[at]] = (totals[keys[at]] || 0) + values[row];
     }
     const found = [];
     totals.forEach((total, key) => {
@@ -84,6 +91,20 @@ class Fact {
       if (!row.includes(undefined)) found.push(row);
     });
     return found;
+  }
+
+  /** The numbers of the rows in a range and under filters. Most of a drawing's sums ask for the same ones. */
+  rowsIn(range, filters) {
+    const key = JSON.stringify([range ?? null, filters]);
+    if (!this.selections.has(key)) {
+      if (this.selections.size >= MOST_SELECTIONS) this.selections.clear();
+      const [name, text] = filters.at(-1) ?? [];
+      const { codes, texts } = this.labels.get(name) ?? {};
+      const among = name ? this.rowsIn(range, filters.slice(0, -1)) : this.allRows;
+      const rows = name ? within(among, codes, texts.indexOf(text), texts.indexOf(text)) : range ? within(among, this.days, ...range) : among;
+      this.selections.set(key, rows);
+    }
+    return this.selections.get(key);
   }
 
   total(measure, scope) {
@@ -100,10 +121,13 @@ class Fact {
     if (this.labels.has(name)) return this.labels.get(name);
     this.calendar ??= {};
     if (this.calendar[name]) return this.calendar[name];
-    const dated = this.days.filter((day) => day === day);
-    const first = lowest(dated);
+    let [first, last] = [Infinity, -Infinity];
+    for (const day of this.days) {
+      if (day < first) first = day;
+      if (day > last) last = day;
+    }
     const [texts, code] = name === "@day"
-      ? [daysOf([first, highest(dated)]), (day) => day - first]
+      ? [daysOf([first, last]), (day) => day - first]
       : [[...WEEKDAYS.keys()], weekdayOf];
     // Rows without a day get the code 0, which has no text.
     const codes = new Uint32Array(this.days.length);

@@ -13,7 +13,8 @@ function valueOf({ measure, per }, fact, scope) {
   const total = fact.total(measure, scope);
   if (!per || total === null) return total;
   const divisor = fact.total(per, { ...scope, having: measure });
-  return divisor ? total / divisor : null;
+  // Rounded, so that an exact half of a cent is not taken for slightly less.
+  return divisor ? Number((total / divisor).toPrecision(14)) : null;
 }
 
 function figureTile(figure, question) {
@@ -35,9 +36,9 @@ function changeOf(figure, question, { fact, scope, range, format }, value) {
   const earlier = fact.covered(view.get("against") === "year" ? yearBefore(range) : shifted(range, -1));
   const before = valueOf(figure, fact, { ...scope, range: earlier });
   if (before === null) return detail("note.change", `No data in ${rangeText(earlier)}`);
-  const arrow = value > before ? "▲ " : value < before ? "▼ " : "";
   const change = figure.style === "percent" ? `${signedPoints(100 * (value - before))} pt`
     : before > 0 ? signedPercent(value / before - 1) : `from ${format(before)}`;
+  const arrow = { "+": "▲ ", "-": "▼ " }[change[0]] ?? "";
   // A sum over fewer days, or over other taxi types, is not comparable.
   const { calendar, choice } = question.section;
   const counts = (choice ? question.parts : [undefined]).map((part) => [part, ...[range, earlier].map((each) => question.loadedDays(each, part).length)]);

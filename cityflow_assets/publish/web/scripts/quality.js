@@ -24,17 +24,20 @@ function qualityCards(sections) {
   const questions = sections.filter(({ facts }) => facts.quality).map((section) => new Question(section));
   const titleOf = ({ section, choice }) => section.title + (choice ? ` (${choice})` : "");
   const fates = questions.map(fatesOf);
-  const columns = [textColumn("Pipeline"), ...Object.values(FATES).map((title) => numberColumn(title, whole)), numberColumn("Share rejected", twoPlacePercent)];
+  const columns = [textColumn("Pipeline"), ...Object.values(FATES).map((title) => numberColumn(title, whole)), numberColumn("Share", twoPlacePercent)];
   const rows = questions.map((question, index) => [titleOf(question), ...Object.keys(FATES).map((fate) => fates[index][fate]), fates[index].share]);
   const caveats = questions.flatMap((question, index) => fates[index].caveats.map((each) => `${question.section.title}: ${each}`));
-  const causes = questions.flatMap((question, index) => ["rejected", "skipped"].filter((fate) => fates[index][fate]).map((measure) => {
-    const title = `${titleOf(question)}: rows ${FATES[measure].toLowerCase()}, by cause`;
-    const ranked = rankedBy({ facts: ["quality"], measure, by: "cause", unit: "Rows" }, question);
-    const bars = ranked.bars.filter(({ amount }) => amount);
-    const table = { ...ranked.table, rows: ranked.table.rows.filter(([, amount]) => amount) };
-    const note = bars.some(({ name }) => name === "reversal") && "A reversal is a refund; the charge that it cancels is reversed.";
-    const draw = () => barsOf(title, bars, { format: whole, total: fates[index][measure] });
-    return card(`quality ${question.section.name} ${measure}`, { title, note, caveats: ranked.caveats, table, draw });
+  const causes = questions.flatMap((question, index) => ["rejected", "skipped"].flatMap((measure) => {
+    const { bars } = rankedBy({ facts: ["quality"], measure, by: "cause" }, question);
+    return bars.filter(({ amount }) => amount).map(({ name, amount }) => [titleOf(question), name, amount, amount / fates[index].read]);
   }));
-  return [card("quality rows", { title: "Rows read, kept and rejected", caveats, table: { columns, rows }, isWide: true }), ...causes];
+  return [
+    card("quality rows", { title: "Rows read, kept and rejected", caveats, table: { columns, rows } }),
+    card("quality causes", {
+      title: "Rejected rows by cause",
+      note: causes.some(([, cause]) => cause === "reversal") && "A reversal is a refund; the charge that it cancels is reversed.",
+      caveats,
+      table: { columns: [textColumn("Pipeline"), textColumn("Cause"), numberColumn("Rows", whole), numberColumn("Share", twoPlacePercent)], rows: causes },
+    }),
+  ];
 }

@@ -9,16 +9,14 @@ async function prepare(section) {
   section.loaded = new Map([[undefined, new Set()]]);
   const calendar = section.facts[section.calendar];
   const parts = section.choice ? [section.choice] : [];
-  const sizes = new Map();
   for (const measure of calendar?.measures.keys() ?? []) {
     for (const [day, ...rest] of calendar.sums(measure, { by: ["@day", ...parts] })) {
       section.loaded.get(undefined).add(day);
       if (!section.choice) continue;
       section.loaded.set(rest[0], (section.loaded.get(rest[0]) ?? new Set()).add(day));
-      sizes.set(rest[0], section.loaded.get(rest[0]).size);
     }
   }
-  section.choices = [...sizes.keys()].sort().reverse();
+  section.choices = [...section.loaded.keys()].filter(Boolean).sort().reverse();
   const listed = section.listings.flatMap(({ day, rows }) => (day === null ? [] : rows.map((row) => dayOf(row[day]?.slice(0, 10)))));
   const days = calendar ? [...section.loaded.get(undefined)] : [...Object.values(section.facts).flatMap((fact) => fact.span), ...listed.filter((day) => day !== null)];
   // So that the days of a failed first load are shown as missing.
@@ -37,10 +35,9 @@ function filterButtons(question) {
   return make("div.filters", { role: "group", "aria-label": `Filters of ${section.title}` },
     [...filters].filter(([label]) => label !== section.choice).map(([label, value]) =>
       chip(label, true, () => view.toggle(section, label, value), `${section.filters[label]}: ${question.nameOf(label, value)}`, make("span.screen", { "aria-hidden": true }, " ✕"))),
-    hasChoices && [
+    hasChoices && make("div", {},
       make("span.note", {}, section.filters[section.choice]),
-      [null, ...section.choices].map((part) => chip(`choice ${part}`, part === (question.choice ?? null), choose(part), part ?? "all")),
-    ]);
+      [null, ...section.choices].map((part) => chip(`choice ${part}`, part === (question.choice ?? null), choose(part), part ?? "all"))));
 }
 
 function drawSection(section) {

@@ -14,10 +14,10 @@ function tableOf({ columns, rows }, title, memory) {
         Object.assign(memory, { sortedBy: name, isDescending: order ? !isDescending : kind === "number" });
         draw();
       };
-      const button = make("button", { "data-key": `${title} ${index}`, onclick }, name);
+      const button = make("button", { "data-key": `${title} ${index}`, onclick }, name.replaceAll("_", " "));
       return make(`th.${kind}`, { scope: "col", "aria-sort": order }, button);
     });
-    const cell = (value, index) => make(`td.${columns[index].kind}`, {}, value === null ? "" : (columns[index].format ?? String)(value));
+    const cell = (value, index) => make(`td.${columns[index].kind}`, {}, value !== null && make("span", {}, (columns[index].format ?? String)(value)));
     const table = make(
       columns.length > 11 ? "table.crowded" : "table", {},
       make("thead", {}, make("tr", {}, headings)),

@@ -1,0 +1,122 @@
+"""What the page says of failed, held and stale loads, and of where its rows came from."""
+
+import shutil
+from datetime import date
+
+import pytest
+
+from cityflow_assets.demo.trips import write_month
+from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.publish.pages import carried, notices, published_page
+from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip
+
+JANUARY = "yellow_tripdata_2024-01.parquet"
+
+
+def load_two_months():
+    land_trips(daily_trips(per_day=10))
+    land_trips(daily_trips("2024-02"), "2024-02")
+    cityflow("run", "trips")
+
+
+@pytest.fixture
+def january(start_from):
+    file = start_from(load_two_months) / "landing" / "trips" / JANUARY
+    assert not notices()
+    return file
+
+
+def only_notice():
+    """It must not depend on what was remembered from earlier pages."""
+    (notice,), marks = notices(), carried()["troubles"]
+    shutil.rmtree(load_settings().cache / "page")
+    cityflow("report")
+    assert (notices(), carried()["troubles"]) == ([notice], marks)
+    assert str(load_settings().home) not in published_page().read_text()
+    return notice
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_file):
+    whole, file = january.read_bytes(), tmp_path / JANUARY if as_file else january
+    file.write_bytes(whole[:-50])
+    cityflow("run", "trips", *[file] * as_file, exit_code=1)
+    notice = only_notice()
+    assert notice.startswith("Failed Trips, yellow, 2024-01-01 to 2024-01-31.") and JANUARY in notice
+    assert carried()["troubles"][0]["spans"] == [["2024-01-01", "2024-01-31"]]
+    file.write_bytes(whole)
+    cityflow("run", "trips", *[file] * as_file)
+    assert not notices()
+
+
+def test_a_held_file_is_named_until_it_is_settled(january):
+    land_trips(daily_trips(per_day=2))
+    cityflow("report")
+    assert any(JANUARY in each and "no run has loaded it" in each for each in notices())
+    assert not materialize("group:trips", "2024-01-01", "2024-01-03").success
+    notice = only_notice()
+    assert notice.startswith("Held Trips, yellow") and JANUARY in notice and "24 of the 30 rows" in notice
+    cityflow("run", "trips", "--as", "correction")
+    assert not notices()
+
+
+def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(january):
+    land_trips([trip("2024-03-01 08:00", minutes=-5)], "2024-03")
+    cityflow("run", "trips", exit_code=1)
+    notice = only_notice()
+    assert notice.startswith("Failed Trips, yellow, 2024-03-01. yellow_tripdata_2024-03.parquet: The check has_rows")
+    assert "Trips to <b>2024-02-03</b>" in published_page().read_text()
+    land_trips(daily_trips(), taxi_type="green")
+    cityflow("run", "trips", "--taxi-types", "green", "--to", "2024-01-31")
+    assert notices() == [notice]
+
+
+def test_stale_days_are_named_with_their_cause(january, monkeypatch):
+    land_trips(daily_trips(per_day=10, fare=11.0))
+    assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
+    assert [each.partition(". ")[0::2] for each in notices()] == [
+        ("Stale Trips, yellow, 2024-01-03", f"{JANUARY}: A delivery has changed these days since they were loaded."),
+        (
+            "Stale Trips, yellow, 2024-01-01 to 2024-01-02",
+            f"{JANUARY}: validated.trips is older than what it is built from.",
+        ),
+    ]
+    cityflow("run", "trips")
+    assert not notices()
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "5")
+    cityflow("report")
+    assert "2024-02-01 to 2024-02-03" in (notice := only_notice()) and "A setting has changed" in notice
+
+
+def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_told(january, home, tmp_path):
+    (orders := tmp_path / "orders.csv").write_text("colour,size\nred,1\n")
+    cityflow("run", "retail", orders, exit_code=1)
+    assert only_notice().startswith("Failed Retail. orders.csv")
+    orders.write_text("order_date,store,amount\n2024-01-01,a,1\n" + "2024-01-01,a,x\n" * 30)
+    cityflow("run", "retail", orders)
+    assert not notices()
+    assert "orders.csv</code>: The check reject_rate" in published_page().read_text()
+    (home / "models").mkdir()
+    (home / "models" / "mine.sql").write_text("select nothing from validated.trips")
+    cityflow("report")
+    assert only_notice().startswith("Failed Models. models/mine.sql")
+
+
+def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
+    def is_marked():
+        text = published_page().read_text()
+        assert ("Synthetic data" in text) != ("Limousine" in text)
+        return "Synthetic data" in text
+
+    file = write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
+    cityflow("run", "trips")
+    clean_away(file)
+    for folder in ("cache", "published"):
+        shutil.rmtree(home / folder)
+    cityflow("report")
+    assert is_marked()
+    land_trips(daily_trips(days=range(1, 32)))
+    assert materialize("raw/trips", "2024-01-01", "2024-01-31").success
+    assert is_marked()
+    cityflow("run", "trips")
+    assert not is_marked()
