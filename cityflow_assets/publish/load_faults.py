@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from cityflow_assets.days import by_month
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.marks import UNDATED, Marks, first_day, last_day
 from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.notices import Notice, merged
+from cityflow_assets.publish.notices import Kind, Notice, merged
+from cityflow_assets.publish.open_store import OpenStore
 from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, digest
 from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
-from cityflow_assets.warehouse.store import Store
 
 STALE_CAUSES = Inputs(
     source="A delivery has changed these days since they were loaded.",
@@ -23,13 +22,21 @@ STALE_CAUSES = Inputs(
     code="The definition of {} has changed since it was built.",
     upstream="{} is older than what it is built from.",
 )
-NOT_BUILT = "{} has not been built yet."
+NOT_BUILT = "{} lacks rows that no run has built yet."
+
+
+class _Fault(NamedTuple):
+    kind: Kind
+    part: str
+    day: date | None
+    cause: str
+    figures: str = ""
 
 
 @dataclass(frozen=True)
 class LoadFaults:
     pipeline: Pipeline
-    store: Store
+    store: OpenStore
     loads: Marks
     checks: Marks
 
@@ -60,70 +67,66 @@ class LoadFaults:
         return keys | {UNDATED: digest(common, checks.get(UNDATED, ""), loads.whole(*self._undated_tables()), *files)}
 
     def _look(self, months: Sequence[str]) -> dict[str, list[Any]]:
-        found: dict[str, dict[tuple[str, str, str], tuple[str, set[str]]]] = {}
-        for kind, cause, example, part, day in (*self._of_undated(UNDATED in months), *self._of_daily(months)):
-            part = part if self.pipeline.parts_setting else ""
-            month = found.setdefault(str(day)[:7] if day else UNDATED, {})
-            month.setdefault((kind, cause, part), (example, set()))[1].update([str(day)] if day else [])
-        return {
-            month: [[kind, cause, example, part, sorted(days)] for (kind, cause, part), (example, days) in own.items()]
-            for month, own in found.items()
-        }
+        """For each month, the faults that are alike as one list: kind, cause, the first one's figures, part, days."""
+        alike: dict[tuple[str, str, str, str], list[_Fault]] = {}
+        for each in (*(self._of_undated() if UNDATED in months else ()), *self._of_daily(list(filter(None, months)))):
+            alike.setdefault((str(each.day or UNDATED)[:7], each.kind, each.cause, each.part), []).append(each)
+        found: dict[str, list[Any]] = {}
+        for (month, kind, cause, part), own in alike.items():
+            days = sorted({str(each.day) for each in own if each.day})
+            found.setdefault(month, []).append([kind, cause, own[0].figures, part, days])
+        return found
 
-    def _of_undated(self, is_due: bool) -> Iterator[tuple[Any, ...]]:
-        if is_due and (steps := [step for step in self.pipeline.steps if not step.daily]):
+    def _of_undated(self) -> Iterator[_Fault]:
+        if steps := [step for step in self.pipeline.steps if not step.daily]:
             ledger = self.store.ledger(self._undated_tables())
             for step in steps:
                 yield from self._failures(step, ledger)
                 yield from self._stale(step, ledger, []) if step.main in self.loads else ()
 
-    def _of_daily(self, months: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-        steps = [step for step in self.pipeline.steps if step.daily]
-        if not (steps and (months := list(filter(None, months)))):
+    def _of_daily(self, months: Sequence[str]) -> Iterator[_Fault]:
+        steps, is_source = [step for step in self.pipeline.steps if step.daily], bool(self.pipeline.source)
+        if not (steps and months):
             return
         is_wide = any(step.reads_other_days for step in steps)
         span = () if is_wide else (first_day(months[0]), last_day(months[-1]))
         ledger = self.store.ledger({table for step in steps for table in (*step.deps, *step.tables)}, *span)
-        # Days that were never loaded are missing, not stale.
-        tables = (
-            [step.main for step in steps] if self.pipeline.source else [each for s in steps for each in s.day_feeds]
-        )
-        stored = {slot.day for table in set(tables) for slot in ledger.entries(table) if slot.day}
         failures = [each for step in steps for each in self._failures(step, ledger)]
         yield from failures
-        told = {(part, day) for kind, *_, part, day in failures if kind == "failed"}
+        told = {(each.part, each.day) for each in failures if each.kind == "failed"}
+        # Days that were never loaded are missing, not stale.
+        tables = {table for step in steps for table in ([step.main] if is_source else step.day_feeds)}
+        stored = {slot.day for table in tables for slot in ledger.entries(table) if slot.day}
         for days in (each for each in by_month(stored) if str(each[0])[:7] in months):
-            for step in (each for each in steps if self.pipeline.source or each.main in self.loads):
-                for *notice, part, day in self._stale(step, ledger, days):
+            for step in (each for each in steps if is_source or each.main in self.loads):
+                for each in self._stale(step, ledger, days):
                     # In a source, what follows a failed or stale step is stale for the same reason.
-                    if not (self.pipeline.source and told & {(part, day), ("", day)}):
-                        told.add((part if self.pipeline.parts_setting else "", day))
-                        yield *notice, part, day
+                    if not (is_source and told & {(each.part, each.day), ("", each.day)}):
+                        told.add((each.part, each.day))
+                        yield each
 
-    def _failures(self, step: Step, ledger: Ledger) -> Iterator[tuple[Any, ...]]:
-        if ledger.failures:
-            # Of all taxi types, whichever this run was for.
-            store = copy(self.store)
-            store.settings = store.settings.model_copy(update={"taxi_types": ()})
-            for each in Planner(self.pipeline, store, ledger).failed_checks(step):
-                part = each.part if each.part and self.pipeline.parts_setting else ""
-                yield "failed" if each.blocking else "warning", *_cause_and_figures(step, each), part, each.day
+    def _failures(self, step: Step, ledger: Ledger) -> Iterator[_Fault]:
+        for each in Planner(self.pipeline, self.store, ledger).failed_checks(step):
+            kind: Kind = "failed" if each.blocking else "warning"
+            yield _Fault(kind, self._part(each.part), each.day, *_cause_and_figures(step, each))
 
-    def _stale(self, step: Step, ledger: Ledger, days: Sequence[date]) -> Iterator[tuple[Any, ...]]:
-        chosen = self.pipeline.chosen_parts(self.store.settings)
+    def _stale(self, step: Step, ledger: Ledger, days: Sequence[date]) -> Iterator[_Fault]:
         for slot, inputs in step.inputs(self._request(step, ledger, days)).items():
-            entry = ledger.entry(step.main, slot)
             if inputs.source.startswith(TO_FETCH) or ledger.refused(step.tables, slot):
                 continue
-            if entry:
+            if entry := ledger.entry(step.main, slot):
                 # A view always shows the stored rows.
                 now = inputs._replace(upstream=entry.inputs.upstream) if step.main.view else inputs
                 changes = zip(STALE_CAUSES, now, entry.inputs, strict=True)
                 cause = next((text for text, new, old in changes if new != old), "")
             else:
-                cause = (STALE_CAUSES.source if step.source else NOT_BUILT) * (not chosen or slot.part in chosen)
+                cause = NOT_BUILT
             if cause:
-                yield "stale", cause.format(step.main.name), "", slot.part, slot.day
+                yield _Fault("stale", self._part(slot.part), slot.day, cause.format(step.main.name))
+
+    def _part(self, part: str | None) -> str:
+        """A file source's parts are its files, which a notice names anyway."""
+        return part if part and self.pipeline.parts_setting else ""
 
     def _undated_tables(self) -> list[Table]:
         steps = (step for step in self.pipeline.steps if not step.daily)

@@ -1,7 +1,7 @@
 """Refreshes `published/`, the copy of the reports that other programs may hold open."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -58,10 +58,7 @@ def publish(
     settings, code = store.settings, page.code_version()
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with locked(settings.home, "published files"), ExitStack() as held:
-        states = standings(store, pipelines, mistakes, code)
-        db = held.enter_context(store.read())
-        held.enter_context(_writing_to(settings.published))
+    with locked(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
         marks = Marks.of_loads(db)
         stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
         loaded = _loaded(pipelines, marks)
@@ -70,6 +67,7 @@ def publish(
             return
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
+        states = standings(db, settings, pipelines, marks, mistakes, code)
         versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
         refresh = _Publication(db, settings, manifest, marks, versions, states, code, bool(mistakes), copy).refresh
         try:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.query import Query
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.publish.arrivals import Arrivals
 from cityflow_assets.publish.load_faults import LoadFaults
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.notices import Notice
+from cityflow_assets.publish.open_store import OpenStore
+from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store
 
 MOST_DELIVERIES = 5
 
@@ -29,13 +30,17 @@ class Standing:
 
 
 def standings(
-    store: Store, pipelines: Collection[Pipeline], mistakes: Mapping[str, Sequence[str]], version: str
+    db: Connection,
+    settings: Settings,
+    pipelines: Collection[Pipeline],
+    loads: Marks,
+    mistakes: Mapping[str, Sequence[str]],
+    version: str,
 ) -> dict[str, Standing]:
     """Of the pipelines that have anything to tell. `mistakes` has those in each one's SQL and YAML."""
-    with store.read() as db:
-        loads, checks = Marks.of_loads(db), Marks.of_checks(db)
-        latest = {name: rest for name, *rest in Query.from_file(__file__, "latest_loads").run(db).fetchall()}
-    settings = store.settings
+    # Loads of every taxi type count, whichever this run was for.
+    store, checks = OpenStore(settings.model_copy(update={"taxi_types": ()}), db), Marks.of_checks(db)
+    latest = {name: rest for name, *rest in Query.from_file(__file__, "latest_loads").run(db).fetchall()}
     memo, found = Memo(settings.cache / "page" / "standing.json", version), dict[str, Standing]()
     for pipeline in pipelines:
         own = [table for table in pipeline.tables if table.name in latest]
@@ -46,7 +51,7 @@ def standings(
             loaded_at=max((latest[table.name][1] for table in daily[-1:] * bool(pipeline.source) or own), default=""),
         )
         try:
-            _add_notices(standing, LoadFaults(pipeline, store, loads, checks), memo)
+            _add_notices(standing, LoadFaults(pipeline, store, loads, checks), memo, settings)
         except Exception as error:
             # Whatever a file does to its reader, the reports are still published.
             cause = str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
@@ -62,16 +67,16 @@ def standings(
     return {name: standing for name, standing in found.items() if standing != Standing()}
 
 
-def _add_notices(standing: Standing, faults: LoadFaults, memo: Memo) -> None:
-    pipeline, settings = faults.pipeline, faults.store.settings
+def _add_notices(standing: Standing, faults: LoadFaults, memo: Memo, settings: Settings) -> None:
+    pipeline, circumstances = faults.pipeline, repr(faults.store.settings)
     if not pipeline.source:
-        standing.notices = faults.notices(memo, {}, repr(settings))
+        standing.notices = faults.notices(memo, {}, circumstances)
         return
     arrivals = Arrivals(pipeline, settings)
     standing.deliveries = sorted(arrivals.journal, key=lambda each: -each.number)[:MOST_DELIVERIES]
     intake = pipeline.intake.main
     if intake in faults.loads or intake in faults.checks:
-        for each in faults.notices(memo, arrivals.marks(), digest(repr(settings), str(arrivals.waiting))):
+        for each in faults.notices(memo, arrivals.marks(), digest(circumstances, str(arrivals.waiting))):
             standing.notices.append(each._replace(files=arrivals.files_of(each.days, each.part)))
     tried = {*faults.loads.by_month(intake), *faults.checks.by_month(intake)}
     causes = [each.cause for each in standing.notices]

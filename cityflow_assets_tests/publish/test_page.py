@@ -23,6 +23,10 @@ def where(first=None, last=None, taxi_type=None, zone=None):
     return " and ".join(["true", *(f"{test} '{each}'" for test, each in conditions.items() if each)])
 
 
+def gaps(page):
+    return page.locator(".gaps li").all_inner_texts()
+
+
 def sums(found, column=-1):
     return {row[0]: Decimal(row[column]) for row in found if row[column]}
 
@@ -127,14 +131,15 @@ def test_types_that_cover_different_days_or_have_no_money_say_so(fleet):
     with opened() as page:
         trips = section(page)
         assert "Leaves out fhv: not recorded." in tiles(trips)["Revenue"]
-        assert "No green: 1 \N{EN DASH} 6 Feb 2024" in tiles(trips)["Days with data"]
+        assert "No green: 1 \N{EN DASH} 6 Feb 2024" in gaps(page)
+        assert tiles(trips)["Trips"][1].startswith("31 Jan \N{EN DASH} 6 Feb 2024: ▼")
         assert trips.locator(".span").inner_text() == "1 Jan \N{EN DASH} 6 Feb 2024"
         show(page, "2023-12-30", "2024-02-02", trips_type="fhv")
         assert trips.locator(".span").inner_text() == "Jan 2024"
-        assert tiles(trips)["Days with data"] == [
+        assert (tiles(page)["Days with data"][0], gaps(page)) == (
             "31 of 35",
-            "Missing: 30 \N{EN DASH} 31 Dec 2023, 1 \N{EN DASH} 2 Feb 2024",
-        ]
+            ["Missing: 30 \N{EN DASH} 31 Dec 2023, 1 \N{EN DASH} 2 Feb 2024"],
+        )
         assert "Zone unknown or off the map: 186 (50.0%)" in trips.inner_text()
         assert rows(trips, "Largest companies") == [["B00001", "248"], ["<B>BASE</B>", "124"]]
         assert (
@@ -183,7 +188,7 @@ def test_a_limited_page_is_a_file_of_its_own(fleet, tmp_path):
     cityflow("run", "trips")
     with opened(file) as page:
         assert_shows_the_warehouse(page, "2023-12-31", "2024-01-20")
-        assert tiles(page)["Days with data"] == ["20 of 21", "Missing: 31 Dec 2023"]
+        assert (tiles(page)["Days with data"][0], gaps(page)) == ("20 of 21", ["Missing: 31 Dec 2023"])
     with opened(fleet / "published" / "report_2025-01-01_to_end.html") as page:
         assert "No data" in section(page).inner_text()
 
@@ -208,10 +213,10 @@ def test_gaps_and_a_failed_day_are_shown_and_bars_stand_in_for_unreadable_shapes
     cityflow("run", "trips", "--from", "2024-01-06", "--to", "2024-01-06", exit_code=1)
     with opened() as page:
         assert rows(page, "Trips by day") == [["2024-01-01", "2"], ["2024-01-04", "2"]]
-        assert tiles(page)["Days with data"][:2] == [
+        assert (tiles(page)["Days with data"][0], gaps(page)) == (
             "2 of 6",
-            "Missing: 2 \N{EN DASH} 3 Jan 2024, 5 \N{EN DASH} 6 Jan 2024",
-        ]
+            ["Missing: 2 \N{EN DASH} 3 Jan 2024, 5 \N{EN DASH} 6 Jan 2024"],
+        )
         chart = card(page, "Trips by day")
         assert chart.locator(".flag.failed").get_attribute("d").startswith("M5 0h1")
         chart.get_by_role("application").press("End")

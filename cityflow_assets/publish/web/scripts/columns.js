@@ -1,6 +1,6 @@
 // A chart of stacked columns. A slot is { tick, lines, values, isPartial, isGap, flags }, with a value for each series.
 
-const MOST_TICKS = 5;
+const CHARACTERS_ACROSS = 70;
 
 /** Round numbers from zero or below to the highest value or above. */
 function scaleOf(least, most, areWhole) {
@@ -57,15 +57,15 @@ function columnsOf(title, slots, colours, choose) {
   return make("div.columns", {}, make("div.scale", {}, scale), plot, make("div.ticks", {}, ticksOf(slots)));
 }
 
-/** Labels that are far enough apart. A narrow chart drops every other one, and those at the ends stay inside it. */
+/** Labels that are far enough apart. A narrow chart drops every other one, and the last stays inside the card. */
 function ticksOf(slots) {
-  const isShort = slots.every(({ tick }) => (tick?.length ?? 0) <= 3);
-  const apart = slots.length / (isShort ? 12 : MOST_TICKS + 0.5);
+  const longest = Math.min(16, highest(slots.map(({ tick }) => tick.length)));
+  const apart = (slots.length * (longest + 2)) / CHARACTERS_ACROSS;
   const shown = [];
   slots.forEach(({ tick }, index) => tick && index - (shown.at(-1) ?? -Infinity) >= apart && shown.push(index));
   return shown.map((index, nth) => {
     const share = (index + 0.5) / slots.length;
-    const shift = isShort ? 50 : share > 0.93 ? 85 : share < 0.04 ? 30 : 50;
+    const shift = longest > 6 && share > 0.96 ? 70 : 50;
     const style = `left: ${100 * share}%; transform: translateX(-${shift}%)`;
     return make(nth % 2 && shown.length > 3 ? "span.minor" : "span", { style }, slots[index].tick);
   });

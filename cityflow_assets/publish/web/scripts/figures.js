@@ -1,6 +1,6 @@
 // The headline figures, each with its change, and the days that they cover.
 
-const MOST_STRETCHES = 3;
+const MOST_STRETCHES = 8;
 
 function tile(title, value, ...details) {
   const style = `--characters: ${value.length}`;
@@ -25,17 +25,25 @@ function figureTile(figure, question) {
   return tile(
     figure.title,
     value !== null ? format(value) : hasRows ? "not recorded" : "none",
-    value !== null && changeOf(figure, question, source, value),
+    value !== null && changeOf(figure, question, source),
     detail("note", figure.note),
     detail("caveat", [...caveats, ...question.leftOut(source, figure.measure)].join(" ")),
   );
 }
 
-function changeOf(figure, question, { fact, scope, range, format }, value) {
-  if (question.isOpen || !fact.isDated || !range) return null;
+/** All days have nothing before them, so then the latest whole month, or else the last seven days, are compared. */
+function comparedRange(question) {
+  if (!question.isOpen) return question.range;
+  const last = question.loadedDays(question.range).at(-1) ?? question.range[1];
+  return last === monthEnd(last) ? GRAINS.month(last) : [last - 6, last];
+}
+
+function changeOf(figure, question, { fact, scope, format }) {
+  if (!fact.isDated || !question.range) return null;
+  const range = fact.covered(comparedRange(question));
   const earlier = fact.covered(view.get("against") === "year" ? yearBefore(range) : shifted(range, -1));
-  const before = valueOf(figure, fact, { ...scope, range: earlier });
-  if (before === null) return detail("note.change", `No data in ${rangeText(earlier)}`);
+  const [value, before] = [range, earlier].map((each) => valueOf(figure, fact, { ...scope, range: each }));
+  if (value === null || before === null) return !question.isOpen && detail("note.change", `No data in ${rangeText(earlier)}`);
   const change = figure.style === "percent" ? `${signedPoints(100 * (value - before))} pt`
     : before > 0 ? signedPercent(value / before - 1) : `from ${format(before)}`;
   const arrow = { "+": "▲ ", "-": "▼ " }[change[0]] ?? "";
@@ -46,7 +54,8 @@ function changeOf(figure, question, { fact, scope, range, format }, value) {
   const isAlike = uneven.length === counts.length && new Set(uneven.map((each) => each.slice(1).join())).size === 1;
   const told = uneven.slice(0, isAlike ? 1 : undefined).map(([part, now, then]) => `${isAlike ? "" : `${part}: `}${counted(now, "day")} against ${then}`);
   return [
-    make("dd.note.change", { title: `Then ${format(before)}` }, make("b", {}, arrow + change), ` on ${rangeText(earlier)}`),
+    make("dd.note.change", { title: `Then ${format(before)}` },
+      question.isOpen && [make("span", {}, `${rangeText(range)}:`), " "], make("b", {}, arrow + change), " ", make("span", {}, `on ${rangeText(earlier)}`)),
     detail("caveat", told.length > 0 && `Uneven: ${told.join("; ")}.`),
   ];
 }
@@ -66,20 +75,26 @@ function namedRanges(ranges) {
 }
 
 function daysTile(question) {
-  const count = question.loadedDays(question.range).length;
-  const missing = missingRanges(question, question.choice);
-  const lacking = question.parts.filter((part) => question.loadedDays(question.range, part).length < count);
+  const [count, all] = [question.loadedDays(question.range).length, lengthOf(question.range)];
   const kinds = new Set(question.troubles.filter(({ range }) => lengthOf(overlap(range, question.range))).map(({ kind }) => kind));
-  return tile(
-    "Days with data",
-    `${whole(count)} of ${whole(lengthOf(question.range))}`,
-    missing.length > 0 && detail("caveat", "Missing: ", namedRanges(missing)),
-    lacking.map((part) => {
-      const own = question.loadedDays(question.range, part);
-      const others = question.loadedDays(question.range).filter((day) => !question.section.loaded.get(part).has(day));
-      return detail("caveat", own.length ? [`No ${part}: `, namedRanges(stretches(others))] : `No ${part} at all`);
-    }),
-    kinds.size > 0 && detail("caveat", `Some are ${[...kinds].join(" or ")}: see the top of the page.`),
-    !missing.length && !lacking.length && !kinds.size && detail("note", "No gaps"),
-  );
+  const doubts = [
+    count < all && `${whole(all - count)} missing.`,
+    lackingParts(question).length > 0 && "Some lack a type.",
+    [...kinds].map((kind) => `${TROUBLES[kind]}.`),
+  ];
+  return tile("Days with data", `${whole(count)} of ${whole(all)}`, detail("caveat", present(doubts).join(" ")) || detail("note", "No gaps"));
+}
+
+/** Each value of the section's choice that lacks days which another has, with those ranges. */
+function lackingParts(question) {
+  const days = question.loadedDays(question.range);
+  const lacking = question.parts.map((part) => [part, stretches(days.filter((day) => !question.section.loaded.get(part).has(day)))]);
+  return lacking.filter(([, ranges]) => ranges.length);
+}
+
+/** Names the days that have no data. */
+function gapsNote(question) {
+  const gaps = [["Missing", missingRanges(question, question.choice)], ...lackingParts(question).map(([part, ranges]) => [`No ${part}`, ranges])];
+  const lines = gaps.filter(([, ranges]) => ranges.length).map(([title, ranges]) => make("li", {}, `${title}: `, namedRanges(ranges)));
+  return lines.length > 0 && make("ul.gaps.caveat", {}, lines);
 }

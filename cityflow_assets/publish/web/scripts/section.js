@@ -62,7 +62,7 @@ function drawSection(section) {
     const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, question) };
     return card(`${section.name} ${index}`, content);
   });
-  fill(section.element, heading, make("dl", {}, tiles), make("div.cards", {}, paired([...charts, ...listings])));
+  fill(section.element, heading, make("dl", {}, tiles), section.calendar && gapsNote(question), make("div.cards", {}, paired([...charts, ...listings])));
 }
 
 function nothingNote(question) {

@@ -1,6 +1,6 @@
 // A measure by day, week or month.
 
-const TROUBLES = { failed: "A load failed", held: "A file is held", stale: "Stale" };
+const TROUBLES = { failed: "A load failed", held: "A file is held", stale: "A load is stale" };
 const MOST_DAYS = 100;
 const MOST_DAYS_BY_WEEK = 400;
 const MOST_SLOTS = 8000;
