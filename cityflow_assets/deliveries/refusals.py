@@ -1,27 +1,38 @@
 """Why files were refused. They get no line in the journal, so this is kept in the cache, for the report page."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.limits import IS_HELD
 
 
+class Refusal(NamedTuple):
+    """Of a FILE or a download."""
+
+    cause: str
+    name: str
+    """That of the delivery which it would have followed; empty if there is none."""
+    after: int
+    """The number of the latest delivery at the time."""
+
+
 def remember_refusals(
-    journal: Journal, unreadable: Mapping[str, str], turned_away: Sequence[str], *, any_given: bool
+    journal: Journal, unreadable: Mapping[str, str], turned_away: Sequence[str], given: Sequence[Path]
 ) -> None:
     """`unreadable` has the cause for files in the folder, and `turned_away` those for FILEs and downloads."""
     landing = journal.landing
-    before = landing.remembered("refusals")
-    known = before.get("landed", {}) | {
-        name: [list(file.state), cause] for name, cause in unreadable.items() if (file := landing.get(name))
-    }
-    landed = {name: each for name, each in known.items() if (file := landing.get(name)) and list(file.state) == each[0]}
-    given = before.get("given")
-    if any_given or turned_away:
-        causes = [each for each in turned_away if IS_HELD not in each]
-        given = [len(journal), causes] if causes else None
-    if (landed, given) != (before.get("landed", {}), before.get("given")):
-        landing.remember("refusals", {"landed": landed, "given": given})
+    causes = refused_in_folder(journal) | dict(unreadable)
+    landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := landing.get(name))}
+    tried_again = {"", *(file.name.lower() for file in given)} if given else set()
+    refusals = {each.cause: each for each in refused_when_given(journal) if each.name.lower() not in tried_again}
+    for cause in (each for each in turned_away if IS_HELD not in each):
+        name = max((each.base_name for each in journal if each.counts and each.base_name in cause), key=len, default="")
+        refusals[cause] = Refusal(cause, name, max((each.number for each in journal), default=0))
+    now = {"landed": landed, "given": list(map(list, refusals.values()))}
+    if now != {"landed": {}, "given": []} | landing.remembered("refusals"):
+        landing.remember("refusals", now)
 
 
 def refused_in_folder(journal: Journal) -> dict[str, str]:
@@ -31,7 +42,10 @@ def refused_in_folder(journal: Journal) -> dict[str, str]:
     return {name: cause for name, (state, cause) in known if (file := landing.get(name)) and list(file.state) == state}
 
 
-def refused_when_given(journal: Journal) -> list[str]:
-    """The causes for the FILEs of the last run that had any, until there is another delivery."""
-    delivery_count, causes = journal.landing.remembered("refusals").get("given") or (0, [])
-    return causes if delivery_count == len(journal) else []
+def refused_when_given(journal: Journal) -> list[Refusal]:
+    """Until a later delivery of the same name; for a new name, until any later delivery."""
+    return [
+        refusal
+        for refusal in map(Refusal._make, journal.landing.remembered("refusals").get("given", ()))
+        if all(each.number <= refusal.after for each in (journal.namesakes(refusal.name) if refusal.name else journal))
+    ]

@@ -46,9 +46,8 @@ class Arrivals:
         refused = {name: cause for name, cause in refused_in_folder(self.journal).items() if name in self.waiting}
         for name, cause in refused.items():
             yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
-        for cause in refused_when_given(self.journal):
-            named = [each for each in self.journal if each.counts and each.base_name in cause][-1:]
-            yield self._about(Notice("failed", cause, describe_names(named)), named)
+        for cause, name, _ in refused_when_given(self.journal):
+            yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
         for each in self.journal:
             if each.reading == "held":
                 yield self._about(Notice("held", f"It changes nothing until it is settled: {each.remark}."), [each])

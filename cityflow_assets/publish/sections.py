@@ -44,7 +44,7 @@ def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
         for each in tables
         if each.is_published and not each.ranking and (each is not main or not each.totals)
     ]
-    if main.day:
+    if main.day and not main.monthly:
         section["calendar"] = main.name
     if pipeline.rejected and pipeline.rejected.day and pipeline.source:
         quality = _quality(pipeline, pipeline.rejected)

@@ -115,7 +115,7 @@ def test_the_controls_drive_the_figures_and_the_address_keeps_the_view(fleet):
             value(f"select count(*) from validated.trips where {where(*days, 'yellow', JFK)}")
             for days in (("2024-01-22", "2024-01-31"), ("2024-01-12", "2024-01-21"))
         )
-        assert tiles(trips)["Trips"][1].endswith(f"{now / before - 1:+.1%} on 12 \N{EN DASH} 21 Jan 2024")
+        assert tiles(trips)["Trips"][1].endswith(f"{now / before - 1:+.1%} vs 12 \N{EN DASH} 21 Jan 2024")
         assert "whole: Jan 2024" in card(trips, "Busiest routes").inner_text()
         trips.get_by_role("button", name="Pickup zone: JFK").click()
         page.get_by_label("Next period").click()
@@ -177,7 +177,7 @@ def test_the_real_green_months_go_by_month_and_compare_with_a_year_before(real_d
             value(f"select sum(total_amount) from validated.trips where strftime(trip_date, '%Y-%m') = '{year}-01'")
             for year in (2024, 2023)
         )
-        assert tiles(page)["Revenue"][1].endswith(f"{now / before - 1:+.1%} on Jan 2023")
+        assert tiles(page)["Revenue"][1].endswith(f"{now / before - 1:+.1%} vs Jan 2023")
 
 
 def test_a_limited_page_is_a_file_of_its_own(fleet, tmp_path):

@@ -44,6 +44,9 @@ def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_fi
     notice = only_notice()
     assert notice.startswith("Failed Trips, yellow, 2024-01-01 to 2024-01-31.") and JANUARY in notice
     assert carried()["troubles"][0]["spans"] == [["2024-01-01", "2024-01-31"]]
+    land_trips(daily_trips("2024-03"), "2024-03")
+    cityflow("run", "trips", exit_code=None)
+    assert notices() == [notice]
     file.write_bytes(whole)
     cityflow("run", "trips", *[file] * as_file)
     assert not notices()

@@ -55,7 +55,7 @@ function changeOf(figure, question, { fact, scope, format }) {
   const told = uneven.slice(0, isAlike ? 1 : undefined).map(([part, now, then]) => `${isAlike ? "" : `${part}: `}${counted(now, "day")} against ${then}`);
   return [
     make("dd.note.change", { title: `Then ${format(before)}` },
-      question.isOpen && [make("span", {}, `${rangeText(range)}:`), " "], make("b", {}, arrow + change), " ", make("span", {}, `on ${rangeText(earlier)}`)),
+      question.isOpen && [make("span", {}, `${rangeText(range)}:`), " "], make("b", {}, arrow + change), " ", make("span", {}, `vs ${rangeText(earlier)}`)),
     detail("caveat", told.length > 0 && `Uneven: ${told.join("; ")}.`),
   ];
 }
