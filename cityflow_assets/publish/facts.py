@@ -26,7 +26,7 @@ class Period(NamedTuple):
             return rows
         first, last = self.first or date.min, self.last or date.max
         return Query(
-            f"select * from all_days where {quoted(day)} between $period_first and $period_last",
+            f"select * from all_days where {quoted(day)}::date between $period_first and $period_last",
             all_days=rows,
             period_first=month_of(first) if monthly else first,
             period_last=last,

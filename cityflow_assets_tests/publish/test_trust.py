@@ -52,6 +52,7 @@ def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_fi
     assert not notices()
 
 
+@pytest.mark.slow
 def test_a_held_file_is_named_until_it_is_settled(january):
     land_trips(daily_trips(per_day=2))
     cityflow("report")
@@ -63,6 +64,7 @@ def test_a_held_file_is_named_until_it_is_settled(january):
     assert not notices()
 
 
+@pytest.mark.slow
 def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(january):
     land_trips([trip("2024-03-01 08:00", minutes=-5)], "2024-03")
     cityflow("run", "trips", exit_code=1)
@@ -74,6 +76,7 @@ def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(
     assert notices() == [notice]
 
 
+@pytest.mark.slow
 def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     land_trips(daily_trips(per_day=10, fare=11.0))
     assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
@@ -91,6 +94,7 @@ def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     assert "2024-02-01 to 2024-02-03" in (notice := only_notice()) and "A setting has changed" in notice
 
 
+@pytest.mark.slow
 def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_told(january, home, tmp_path):
     (orders := tmp_path / "orders.csv").write_text("colour,size\nred,1\n")
     cityflow("run", "retail", orders, exit_code=1)
@@ -105,6 +109,7 @@ def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_tol
     assert only_notice().startswith("Failed Models. models/mine.sql")
 
 
+@pytest.mark.slow
 def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     def is_marked():
         text = published_page().read_text()

@@ -27,11 +27,14 @@ function card(key, { title, note, caveats = [], table, draw, tools, isWide }) {
     element.classList.toggle("long", isTable && table.rows.length > 20);
     fill(
       element,
-      make("figcaption", {},
+      make(
+        "figcaption",
+        {},
         make("h3", {}, title),
         make("div.tools", {}, buttons),
         note && make("p.note", {}, note),
-        caveats.length > 0 && make("p.caveat", {}, caveats.join(" "))),
+        caveats.length > 0 && make("p.caveat", {}, caveats.join(" ")),
+      ),
       hasRows ? (isTable ? tableOf(table, key, memory) : draw()) : make("p.empty", {}, "Nothing to show."),
     );
   };
@@ -55,5 +58,10 @@ function paired(cards) {
 /** `entries` are [text, colour]. */
 function legend(entries, ...more) {
   const key = ([text, colour]) => make("span", {}, make("i", { style: `--tone: ${colour}` }), text);
-  return make("p.legend", {}, entries.map(key), more.map((text) => text && make("span", {}, text)));
+  return make(
+    "p.legend",
+    {},
+    entries.map(key),
+    more.map((text) => text && make("span", {}, text)),
+  );
 }

@@ -18,7 +18,8 @@ function columnsOf(title, slots, colours, choose) {
   const height = (value) => (100 * (value - levels[0])) / (levels.at(-1) - levels[0]);
   const across = (index) => `${(100 * index) / slots.length}%`;
   const width = slots.length > 200 ? 1 : Math.min(0.8, slots.length / 9);
-  const box = (index, low, high) => `M${index + (1 - width) / 2} ${100 - height(low)}h${width}V${100 - height(high)}h${-width}z`;
+  const box = (index, low, high) =>
+    `M${index + (1 - width) / 2} ${100 - height(low)}h${width}V${100 - height(high)}h${-width}z`;
 
   // One path for all of a series' columns, since there may be thousands.
   const outlines = colours.map(() => ["", ""]);
@@ -30,18 +31,35 @@ function columnsOf(title, slots, colours, choose) {
     });
   });
   const flagged = ["stale", "held", "failed"].flatMap((kind) =>
-    stretches([...slots.keys()].filter((index) => slots[index].flags?.includes(kind))).map((range) => [kind, range]));
+    stretches([...slots.keys()].filter((index) => slots[index].flags?.includes(kind))).map((range) => [kind, range]),
+  );
   const cursor = make("rect.cursor", { width: 0, height: 100 });
-  const plot = make(choose ? "div.plot.clickable" : "div.plot", {},
-    make("svg", { viewBox: `0 0 ${slots.length} 100`, preserveAspectRatio: "none", "aria-hidden": true },
+  const plot = make(
+    choose ? "div.plot.clickable" : "div.plot",
+    {},
+    make(
+      "svg",
+      { viewBox: `0 0 ${slots.length} 100`, preserveAspectRatio: "none", "aria-hidden": true },
       make("path.rule", { d: levels.map((level) => `M0 ${100 - height(level)}H${slots.length}`).join("") }),
-      flagged.map(([kind, range]) => make(`path.flag.${kind}`, { d: `M${range[0]} 0h${lengthOf(range)}V100H${range[0]}z` })),
-      outlines.map((own, series) => own.map((d, isPartial) => d && make(isPartial ? "path.partial" : "path", { d, style: `--tone: ${colours[series]}` }))),
-      cursor),
-    flagged.map(([kind, range]) => make(`span.cap.${kind}`, { style: `left: ${across(range[0])}; width: ${across(lengthOf(range))}` })),
-    slots.map(({ isGap }, index) => isGap && make("span.gap", { style: `left: ${across(index + 0.5)}` }, "⋯")));
+      flagged.map(([kind, range]) =>
+        make(`path.flag.${kind}`, { d: `M${range[0]} 0h${lengthOf(range)}V100H${range[0]}z` }),
+      ),
+      outlines.map((own, series) =>
+        own.map(
+          (d, isPartial) => d && make(isPartial ? "path.partial" : "path", { d, style: `--tone: ${colours[series]}` }),
+        ),
+      ),
+      cursor,
+    ),
+    flagged.map(([kind, range]) =>
+      make(`span.cap.${kind}`, { style: `left: ${across(range[0])}; width: ${across(lengthOf(range))}` }),
+    ),
+    slots.map(({ isGap }, index) => isGap && make("span.gap", { style: `left: ${across(index + 0.5)}` }, "⋯")),
+  );
   explorable(plot, {
-    title, choose, count: slots.length,
+    title,
+    choose,
+    count: slots.length,
     at(event) {
       const { x, width: all } = plot.getBoundingClientRect();
       return Math.max(0, Math.min(slots.length - 1, Math.floor(((event.clientX - x) / all) * slots.length)));

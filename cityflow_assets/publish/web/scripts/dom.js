@@ -69,7 +69,8 @@ function explorable(element, { title, count, at, show, tell, choose, across = 1 
       else visit(index, event);
     },
     onkeydown(event) {
-      if (event.key in steps) visit(current < 0 && event.key !== "End" ? 0 : Math.max(0, Math.min(count - 1, current + steps[event.key])));
+      if (event.key in steps)
+        visit(current < 0 && event.key !== "End" ? 0 : Math.max(0, Math.min(count - 1, current + steps[event.key])));
       else if (event.key === "Enter" && current >= 0) choose?.(current);
       else if (event.key === "Escape") visit(-1);
       else return;

@@ -14,7 +14,8 @@ async function inflate(block) {
 function within(rows, column, least, most) {
   const found = new Uint32Array(rows.length);
   let count = 0;
-  for (let at = 0; at < rows.length; at++) if (column[rows[at]] >= least && column[rows[at]] <= most) found[count++] = rows[at];
+  for (let at = 0; at < rows.length; at++)
+    if (column[rows[at]] >= least && column[rows[at]] <= most) found[count++] = rows[at];
   return found.slice(0, count);
 }
 
@@ -43,19 +44,23 @@ class Fact {
     };
     const starts = months.map((month) => dayOf(`${month}-01`) ?? NaN);
     this.days = column(0, Float64Array, (day, month) => starts[month] + day - 1);
-    this.labels = new Map(labels.map((name, index) => {
-      const known = new Map();
-      let last, code;
-      const codes = column(index + 1, Uint32Array, (value) => {
-        if (value !== last) code = known.get((last = value)) ?? known.set(value, known.size).size - 1;
-        return code;
-      });
-      return [name, { codes, texts: [...known.keys()].map((value) => (value === null ? "(none)" : `${value}`)) }];
-    }));
-    this.measures = new Map(measures.map(([name, places], index) => {
-      const values = column(labels.length + index + 1, Float64Array, (value) => value ?? NaN);
-      return [name, { places, values }];
-    }));
+    this.labels = new Map(
+      labels.map((name, index) => {
+        const known = new Map();
+        let last, code;
+        const codes = column(index + 1, Uint32Array, (value) => {
+          if (value !== last) code = known.get((last = value)) ?? known.set(value, known.size).size - 1;
+          return code;
+        });
+        return [name, { codes, texts: [...known.keys()].map((value) => (value === null ? "(none)" : `${value}`)) }];
+      }),
+    );
+    this.measures = new Map(
+      measures.map(([name, places], index) => {
+        const values = column(labels.length + index + 1, Float64Array, (value) => value ?? NaN);
+        return [name, { places, values }];
+      }),
+    );
   }
 
   /** The range that it can answer for: where it has only months, the whole of those that are asked for. */
@@ -70,11 +75,18 @@ class Fact {
   sums(measure, { range, filters = new Map(), by = [], having = measure }) {
     const { values, places } = this.measures.get(measure);
     const required = this.measures.get(having).values;
-    const rows = this.rowsIn(this.isDated ? range : null, [...filters].filter(([name]) => this.labels.has(name)));
+    const rows = this.rowsIn(
+      this.isDated ? range : null,
+      [...filters].filter(([name]) => this.labels.has(name)),
+    );
     const groups = by.map((name) => this.grouping(name));
     // One number for each combination of labels.
     const keys = new Uint32Array(rows.length);
-    for (const { codes, texts: { length } } of groups) for (let at = 0; at < rows.length; at++) keys[at] = keys[at] * length + codes[rows[at]];
+    for (const {
+      codes,
+      texts: { length },
+    } of groups)
+      for (let at = 0; at < rows.length; at++) keys[at] = keys[at] * length + codes[rows[at]];
     const totals = new Float64Array(groups.reduce((size, { texts }) => size * texts.length, 1)).fill(NaN);
     for (let at = 0; at < rows.length; at++) {
       const row = rows[at];
@@ -101,7 +113,11 @@ class Fact {
       const [name, text] = filters.at(-1) ?? [];
       const { codes, texts } = this.labels.get(name) ?? {};
       const among = name ? this.rowsIn(range, filters.slice(0, -1)) : this.allRows;
-      const rows = name ? within(among, codes, texts.indexOf(text), texts.indexOf(text)) : range ? within(among, this.days, ...range) : among;
+      const rows = name
+        ? within(among, codes, texts.indexOf(text), texts.indexOf(text))
+        : range
+          ? within(among, this.days, ...range)
+          : among;
       this.selections.set(key, rows);
     }
     return this.selections.get(key);
@@ -126,9 +142,8 @@ class Fact {
       if (day < first) first = day;
       if (day > last) last = day;
     }
-    const [texts, code] = name === "@day"
-      ? [daysOf([first, last]), (day) => day - first]
-      : [[...WEEKDAYS.keys()], weekdayOf];
+    const [texts, code] =
+      name === "@day" ? [daysOf([first, last]), (day) => day - first] : [[...WEEKDAYS.keys()], weekdayOf];
     // Rows without a day get the code 0, which has no text.
     const codes = new Uint32Array(this.days.length);
     for (let row = 0; row < codes.length; row++) codes[row] = code(this.days[row]) + 1;

@@ -43,19 +43,37 @@ function changeOf(figure, question, { fact, scope, format }) {
   const range = fact.covered(comparedRange(question));
   const earlier = fact.covered(view.get("against") === "year" ? yearBefore(range) : shifted(range, -1));
   const [value, before] = [range, earlier].map((each) => valueOf(figure, fact, { ...scope, range: each }));
-  if (value === null || before === null) return !question.isOpen && detail("note.change", `No data in ${rangeText(earlier)}`);
-  const change = figure.style === "percent" ? `${signedPoints(100 * (value - before))} pt`
-    : before > 0 ? signedPercent(value / before - 1) : `from ${format(before)}`;
+  if (value === null || before === null)
+    return !question.isOpen && detail("note.change", `No data in ${rangeText(earlier)}`);
+  const change =
+    figure.style === "percent"
+      ? `${signedPoints(100 * (value - before))} pt`
+      : before > 0
+        ? signedPercent(value / before - 1)
+        : `from ${format(before)}`;
   const arrow = { "+": "▲ ", "-": "▼ " }[change[0]] ?? "";
   // A sum over fewer days, or over other taxi types, is not comparable.
   const { calendar, choice } = question.section;
-  const counts = (choice ? question.parts : [undefined]).map((part) => [part, ...[range, earlier].map((each) => question.loadedDays(each, part).length)]);
-  const uneven = counts.filter(([, now, then]) => calendar && now !== then && (now < lengthOf(range) || then < lengthOf(earlier)));
+  const counts = (choice ? question.parts : [undefined]).map((part) => [
+    part,
+    ...[range, earlier].map((each) => question.loadedDays(each, part).length),
+  ]);
+  const uneven = counts.filter(
+    ([, now, then]) => calendar && now !== then && (now < lengthOf(range) || then < lengthOf(earlier)),
+  );
   const isAlike = uneven.length === counts.length && new Set(uneven.map((each) => each.slice(1).join())).size === 1;
-  const told = uneven.slice(0, isAlike ? 1 : undefined).map(([part, now, then]) => `${isAlike ? "" : `${part}: `}${counted(now, "day")} against ${then}`);
+  const told = uneven
+    .slice(0, isAlike ? 1 : undefined)
+    .map(([part, now, then]) => `${isAlike ? "" : `${part}: `}${counted(now, "day")} against ${then}`);
   return [
-    make("dd.note.change", { title: `Then ${format(before)}` },
-      question.isOpen && [make("span", {}, `${rangeText(range)}:`), " "], make("b", {}, arrow + change), " ", make("span", {}, `vs ${rangeText(earlier)}`)),
+    make(
+      "dd.note.change",
+      { title: `Then ${format(before)}` },
+      question.isOpen && [make("span", {}, `${rangeText(range)}:`), " "],
+      make("b", {}, arrow + change),
+      " ",
+      make("span", {}, `vs ${rangeText(earlier)}`),
+    ),
     detail("caveat", told.length > 0 && `Uneven: ${told.join("; ")}.`),
   ];
 }
@@ -71,30 +89,47 @@ function namedRanges(ranges) {
   const texts = ranges.map(rangeText);
   if (texts.length <= MOST_STRETCHES) return texts.join(", ");
   const rest = texts.slice(MOST_STRETCHES);
-  return [texts.slice(0, MOST_STRETCHES).join(", "), make("details", {}, make("summary", {}, `and ${rest.length} more`), rest.join(", "))];
+  return [
+    texts.slice(0, MOST_STRETCHES).join(", "),
+    make("details", {}, make("summary", {}, `and ${rest.length} more`), rest.join(", ")),
+  ];
 }
 
 function daysTile(question) {
   const [count, all] = [question.loadedDays(question.range).length, lengthOf(question.range)];
-  const kinds = new Set(question.troubles.filter(({ range }) => lengthOf(overlap(range, question.range))).map(({ kind }) => kind));
+  const kinds = new Set(
+    question.troubles.filter(({ range }) => lengthOf(overlap(range, question.range))).map(({ kind }) => kind),
+  );
   const doubts = [
     count < all && `${whole(all - count)} missing.`,
     lackingParts(question).length > 0 && "Some lack a type.",
     [...kinds].map((kind) => `${TROUBLES[kind]}.`),
   ];
-  return tile("Days with data", `${whole(count)} of ${whole(all)}`, detail("caveat", present(doubts).join(" ")) || detail("note", "No gaps"));
+  return tile(
+    "Days with data",
+    `${whole(count)} of ${whole(all)}`,
+    detail("caveat", present(doubts).join(" ")) || detail("note", "No gaps"),
+  );
 }
 
 /** Each value of the section's choice that lacks days which another has, with those ranges. */
 function lackingParts(question) {
   const days = question.loadedDays(question.range);
-  const lacking = question.parts.map((part) => [part, stretches(days.filter((day) => !question.section.loaded.get(part).has(day)))]);
+  const lacking = question.parts.map((part) => [
+    part,
+    stretches(days.filter((day) => !question.section.loaded.get(part).has(day))),
+  ]);
   return lacking.filter(([, ranges]) => ranges.length);
 }
 
 /** Names the days that have no data. */
 function gapsNote(question) {
-  const gaps = [["Missing", missingRanges(question, question.choice)], ...lackingParts(question).map(([part, ranges]) => [`No ${part}`, ranges])];
-  const lines = gaps.filter(([, ranges]) => ranges.length).map(([title, ranges]) => make("li", {}, `${title}: `, namedRanges(ranges)));
+  const gaps = [
+    ["Missing", missingRanges(question, question.choice)],
+    ...lackingParts(question).map(([part, ranges]) => [`No ${part}`, ranges]),
+  ];
+  const lines = gaps
+    .filter(([, ranges]) => ranges.length)
+    .map(([title, ranges]) => make("li", {}, `${title}: `, namedRanges(ranges)));
   return lines.length > 0 && make("ul.gaps.caveat", {}, lines);
 }

@@ -10,13 +10,22 @@ function outlinesOf(shapes) {
   const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
   return {
     box: [lowest(xs), lowest(ys), highest(xs) - lowest(xs), highest(ys) - lowest(ys)].join(" "),
-    paths: new Map(Object.keys(shapes).map((zone) => [zone, rings(zone).map((ring) => `M${ring.join(" ")}z`).join("")])),
+    paths: new Map(
+      Object.keys(shapes).map((zone) => [
+        zone,
+        rings(zone)
+          .map((ring) => `M${ring.join(" ")}z`)
+          .join(""),
+      ]),
+    ),
   };
 }
 
 /** Where each class begins. A few zones have most of the trips, so classes of equal width would leave the rest alike. */
 function classStarts(most) {
-  const steps = Array.from({ length: MAP_CLASSES }, (_, index) => (index ? most ** ((index + 1) / (MAP_CLASSES + 1)) : 1));
+  const steps = Array.from({ length: MAP_CLASSES }, (_, index) =>
+    index ? most ** ((index + 1) / (MAP_CLASSES + 1)) : 1,
+  );
   return [...new Set(steps.map((step) => Math.round(step.toPrecision(1))))];
 }
 
@@ -39,9 +48,17 @@ function mapChart(chart, question) {
     });
     const chosenLast = elements.toSorted((one, other) => one.matches(".chosen") - other.matches(".chosen"));
     const map = make("div.map", {}, make("svg", { viewBox: box, "aria-hidden": true }, chosenLast));
-    const tell = (index) => [question.nameOf(chart.by, zones[index]), `${chart.unit}: ${ranked.format(amounts.get(zones[index]) ?? 0)}`];
+    const tell = (index) => [
+      question.nameOf(chart.by, zones[index]),
+      `${chart.unit}: ${ranked.format(amounts.get(zones[index]) ?? 0)}`,
+    ];
     return [
-      explorable(map, { title: chart.title, ...itemsOf(elements), tell, choose: (index) => ranked.choose(zones[index]) }),
+      explorable(map, {
+        title: chart.title,
+        ...itemsOf(elements),
+        tell,
+        choose: (index) => ranked.choose(zones[index]),
+      }),
       legend(
         starts.map((start, index) => [`${compact(start)}+`, colour(index)]),
         elsewhere > 0 && `Zone unknown or off the map: ${whole(elsewhere)} (${STYLES.percent(elsewhere / total)})`,

@@ -32,7 +32,9 @@ class Question {
 
   /** The failed, held and stale loads of the chosen type, as { kind, range }. */
   get troubles() {
-    const own = report.troubles.filter(({ section, part }) => section === this.section.name && (!part || part === (this.choice ?? part)));
+    const own = report.troubles.filter(
+      ({ section, part }) => section === this.section.name && (!part || part === (this.choice ?? part)),
+    );
     return own.flatMap(({ kind, spans }) => spans.map((span) => ({ kind, range: span.map(dayOf) })));
   }
 
@@ -40,7 +42,9 @@ class Question {
   source({ facts, measure, style, per }, ownLabel) {
     const filters = new Map([...this.filters].filter(([label]) => label !== ownLabel));
     const ignored = (fact) => [...filters.keys()].filter((label) => !fact.labels.has(label));
-    const fact = facts.map((name) => this.section.facts[name]).reduce((best, each) => (ignored(each).length < ignored(best).length ? each : best));
+    const fact = facts
+      .map((name) => this.section.facts[name])
+      .reduce((best, each) => (ignored(each).length < ignored(best).length ? each : best));
     const range = this.range && fact.covered(this.range);
     const caveats = ignored(fact).map((label) => `Not filtered by ${this.section.filters[label].toLowerCase()}.`);
     if (!fact.isDated && !this.isOpen) caveats.push("It has no day column, so it covers all days.");

@@ -1,10 +1,19 @@
 // A pipeline's section: its heading, filters, figures and cards.
 
-const CHARTS = { time: timeChart, ranking: rankingChart, shares: rankingChart, latest: latestRoutesChart, hours: hoursChart, map: mapChart };
+const CHARTS = {
+  time: timeChart,
+  ranking: rankingChart,
+  shares: rankingChart,
+  latest: latestRoutesChart,
+  hours: hoursChart,
+  map: mapChart,
+};
 
 /** Unpacks its facts, and finds which days it has for each value of its choice. */
 async function prepare(section) {
-  const facts = await Promise.all(Object.entries(section.facts).map(async ([name, packed]) => [name, await Fact.unpack(packed)]));
+  const facts = await Promise.all(
+    Object.entries(section.facts).map(async ([name, packed]) => [name, await Fact.unpack(packed)]),
+  );
   section.facts = Object.fromEntries(facts);
   section.loaded = new Map([[undefined, new Set()]]);
   const calendar = section.facts[section.calendar];
@@ -17,10 +26,16 @@ async function prepare(section) {
     }
   }
   section.choices = [...section.loaded.keys()].filter(Boolean).sort().reverse();
-  const listed = section.listings.flatMap(({ day, rows }) => (day === null ? [] : rows.map((row) => dayOf(row[day]?.slice(0, 10)))));
-  const days = calendar ? [...section.loaded.get(undefined)] : [...Object.values(section.facts).flatMap((fact) => fact.span), ...listed.filter((day) => day !== null)];
+  const listed = section.listings.flatMap(({ day, rows }) =>
+    day === null ? [] : rows.map((row) => dayOf(row[day]?.slice(0, 10))),
+  );
+  const days = calendar
+    ? [...section.loaded.get(undefined)]
+    : [...Object.values(section.facts).flatMap((fact) => fact.span), ...listed.filter((day) => day !== null)];
   // So that the days of a failed first load are shown as missing.
-  const troubled = report.troubles.filter((each) => calendar && each.section === section.name && each.kind === "failed");
+  const troubled = report.troubles.filter(
+    (each) => calendar && each.section === section.name && each.kind === "failed",
+  );
   const ends = [...days, ...troubled.flatMap(({ spans }) => spans.flat().map(dayOf))];
   section.dataSpan = [lowest(days), highest(days)];
   section.span = [lowest(ends), highest(ends)];
@@ -29,24 +44,53 @@ async function prepare(section) {
 
 function filterButtons(question) {
   const { section, filters } = question;
-  const chip = (key, isPressed, onclick, ...text) => make("button.chip", { "data-key": key, "aria-pressed": isPressed, onclick }, text);
+  const chip = (key, isPressed, onclick, ...text) =>
+    make("button.chip", { "data-key": key, "aria-pressed": isPressed, onclick }, text);
   const choose = (part) => () => view.set({ [`${section.name}.${section.choice}`]: part });
   const hasChoices = section.choices.length > 1 || question.choice !== undefined;
-  return make("div.filters", { role: "group", "aria-label": `Filters of ${section.title}` },
-    [...filters].filter(([label]) => label !== section.choice).map(([label, value]) =>
-      chip(label, true, () => view.toggle(section, label, value), `${section.filters[label]}: ${question.nameOf(label, value)}`, make("span.screen", { "aria-hidden": true }, " ✕"))),
-    hasChoices && make("div", {},
-      make("span.note", {}, section.filters[section.choice]),
-      [null, ...section.choices].map((part) => chip(`choice ${part}`, part === (question.choice ?? null), choose(part), part ?? "all"))));
+  return make(
+    "div.filters",
+    { role: "group", "aria-label": `Filters of ${section.title}` },
+    [...filters]
+      .filter(([label]) => label !== section.choice)
+      .map(([label, value]) =>
+        chip(
+          label,
+          true,
+          () => view.toggle(section, label, value),
+          `${section.filters[label]}: ${question.nameOf(label, value)}`,
+          make("span.screen", { "aria-hidden": true }, " ✕"),
+        ),
+      ),
+    hasChoices &&
+      make(
+        "div",
+        {},
+        make("span.note", {}, section.filters[section.choice]),
+        [null, ...section.choices].map((part) =>
+          chip(`choice ${part}`, part === (question.choice ?? null), choose(part), part ?? "all"),
+        ),
+      ),
+  );
 }
 
 function drawSection(section) {
   const question = new Question(section);
   const days = question.loadedDays(question.range);
-  const span = days.length ? rangeText([days[0], days.at(-1)]) : !section.calendar && question.range && !question.isOpen && rangeText(question.range);
-  const heading = make("div.heading", {},
-    make("div", {}, make("h2", { tabindex: -1 }, section.title), make("p", {}, `${section.description} `, make("span.span", {}, span))),
-    filterButtons(question));
+  const span = days.length
+    ? rangeText([days[0], days.at(-1)])
+    : !section.calendar && question.range && !question.isOpen && rangeText(question.range);
+  const heading = make(
+    "div.heading",
+    {},
+    make(
+      "div",
+      {},
+      make("h2", { tabindex: -1 }, section.title),
+      make("p", {}, `${section.description} `, make("span.span", {}, span)),
+    ),
+    filterButtons(question),
+  );
   const listings = section.listings.map((listing) => listingCard(listing, question));
   if (section.calendar && !days.length) {
     const undated = listings.filter((_, index) => section.listings[index].day === null);
@@ -62,13 +106,22 @@ function drawSection(section) {
     const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, question) };
     return card(`${section.name} ${index}`, content);
   });
-  fill(section.element, heading, make("dl", {}, tiles), section.calendar && gapsNote(question), make("div.cards", {}, paired([...charts, ...listings])));
+  fill(
+    section.element,
+    heading,
+    make("dl", {}, tiles),
+    section.calendar && gapsNote(question),
+    make("div.cards", {}, paired([...charts, ...listings])),
+  );
 }
 
 function nothingNote(question) {
   const own = question.loadedDays(question.section.span);
   const ends = [own[0], own.at(-1)];
-  const missing = question.range ? `No data in ${rangeText(question.range)} (${counted(lengthOf(question.range), "day")}). ` : "No data yet. ";
-  const jump = own.length > 0 && make("button.button.screen", { onclick: () => view.setRange(ends) }, `Show ${rangeText(ends)}`);
+  const missing = question.range
+    ? `No data in ${rangeText(question.range)} (${counted(lengthOf(question.range), "day")}). `
+    : "No data yet. ";
+  const jump =
+    own.length > 0 && make("button.button.screen", { onclick: () => view.setRange(ends) }, `Show ${rangeText(ends)}`);
   return make("p.nothing", {}, missing, jump);
 }

@@ -3,7 +3,9 @@
 function redrawOnChange(names, draw) {
   let drawn;
   view.listeners.push(() => {
-    const own = [...view.values].filter(([name]) => name !== "theme" && (!name.includes(".") || names.includes(name.split(".")[0])));
+    const own = [...view.values].filter(
+      ([name]) => name !== "theme" && (!name.includes(".") || names.includes(name.split(".")[0])),
+    );
     if (drawn !== (drawn = JSON.stringify(own))) draw();
   });
 }
@@ -29,7 +31,10 @@ async function start() {
   await Promise.all(sections.map(prepare));
   quality.before(...sections.map(({ element }) => element));
   for (const section of sections) redrawOnChange([section.name], () => drawSection(section));
-  redrawOnChange(sections.map(({ name }) => name), () => fill(quality.querySelector(".cards"), paired(qualityCards(sections))));
+  redrawOnChange(
+    sections.map(({ name }) => name),
+    () => fill(quality.querySelector(".cards"), paired(qualityCards(sections))),
+  );
   const controls = document.getElementById("controls");
   controls.append(...dateControls(sections));
   controls.onsubmit = (event) => event.preventDefault();

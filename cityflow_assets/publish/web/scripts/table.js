@@ -17,11 +17,21 @@ function tableOf({ columns, rows }, title, memory) {
       const button = make("button", { "data-key": `${title} ${index}`, onclick }, name.replaceAll("_", " "));
       return make(`th.${kind}`, { scope: "col", "aria-sort": order }, button);
     });
-    const cell = (value, index) => make(`td.${columns[index].kind}`, {}, value !== null && make("span", {}, (columns[index].format ?? String)(value)));
+    const cell = (value, index) =>
+      make(
+        `td.${columns[index].kind}`,
+        {},
+        value !== null && make("span", {}, (columns[index].format ?? String)(value)),
+      );
     const table = make(
-      columns.length > 11 ? "table.crowded" : "table", {},
+      columns.length > 11 ? "table.crowded" : "table",
+      {},
       make("thead", {}, make("tr", {}, headings)),
-      make("tbody", {}, shown.map((row) => make("tr", {}, row.map(cell)))),
+      make(
+        "tbody",
+        {},
+        shown.map((row) => make("tr", {}, row.map(cell))),
+      ),
     );
     const showMore = () => {
       memory.most = most * 10;
@@ -46,7 +56,8 @@ function sortedRows({ columns, rows }, { sortedBy, isDescending }) {
   if (index < 0) return rows;
   const compare = columns[index].kind === "number" ? (one, other) => one - other : compareText;
   return rows.toSorted(({ [index]: one }, { [index]: other }) =>
-    one === null || other === null ? (one === null) - (other === null) : compare(one, other) * (isDescending ? -1 : 1));
+    one === null || other === null ? (one === null) - (other === null) : compare(one, other) * (isDescending ? -1 : 1),
+  );
 }
 
 /** As in the published CSV files, text that a spreadsheet would run as a formula gets an apostrophe in front. */
@@ -57,7 +68,10 @@ function csvOf({ columns, rows }) {
     const safe = isFormula ? `'${text}` : text;
     return /[",;\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
-  const lines = [columns.map(({ title }) => cell(title)), ...rows.map((row) => row.map((value, index) => cell(value, columns[index].kind)))];
+  const lines = [
+    columns.map(({ title }) => cell(title)),
+    ...rows.map((row) => row.map((value, index) => cell(value, columns[index].kind))),
+  ];
   return lines.map((cells) => `${cells.join(",")}\r\n`).join("");
 }
 

@@ -31,7 +31,8 @@ function bucketsOf(question, { fact, range, scope }, measure, grain, series) {
     const index = choice ? series.indexOf(rest[0]) : 0;
     values[index] = add(values[index] ?? 0, rest.at(-1));
   }
-  for (const each of buckets.values()) each.total = each.values.reduce((total, value) => (value === null ? total : add(total ?? 0, value)), null);
+  for (const each of buckets.values())
+    each.total = each.values.reduce((total, value) => (value === null ? total : add(total ?? 0, value)), null);
   return [...buckets.values()];
 }
 
@@ -40,8 +41,14 @@ function withGapsClosed(buckets) {
   const empty = [...buckets.keys()].filter((index) => buckets[index].total === null && !buckets[index].flags.length);
   if (empty.length * 2 <= buckets.length || buckets.length <= 31) return buckets;
   const closed = [...buckets];
-  for (const [first, last] of stretches(empty).filter((run) => lengthOf(run) >= SHORTEST_GAP).toReversed()) {
-    closed.splice(first, last - first + 1, { ...buckets[first], isGap: true, own: [buckets[first].own[0], buckets[last].own[1]] });
+  for (const [first, last] of stretches(empty)
+    .filter((run) => lengthOf(run) >= SHORTEST_GAP)
+    .toReversed()) {
+    closed.splice(first, last - first + 1, {
+      ...buckets[first],
+      isGap: true,
+      own: [buckets[first].own[0], buckets[last].own[1]],
+    });
   }
   return closed;
 }
@@ -66,17 +73,27 @@ function timeChart(chart, question) {
     const slots = shown.map((each) => ({
       ...each,
       isPartial: isPartial(each),
-      tick: each.isGap ? "" : grain === "month" ? monthText(each.own[0]) : dayText(each.own[0]).slice(0, isShort ? -5 : undefined),
+      tick: each.isGap
+        ? ""
+        : grain === "month"
+          ? monthText(each.own[0])
+          : dayText(each.own[0]).slice(0, isShort ? -5 : undefined),
       lines: () => [
-        grain === "day" && !each.isGap ? `${WEEKDAYS[weekdayOf(each.own[0])]} ${dayText(each.own[0])}` : rangeText(each.own),
-        each.total === null ? "No data" : each.values.map((value, index) => value !== null && `${series[index]}: ${format(value)}`),
+        grain === "day" && !each.isGap
+          ? `${WEEKDAYS[weekdayOf(each.own[0])]} ${dayText(each.own[0])}`
+          : rangeText(each.own),
+        each.total === null
+          ? "No data"
+          : each.values.map((value, index) => value !== null && `${series[index]}: ${format(value)}`),
         hasTotal && each.total !== null && `All: ${format(each.total)}`,
         calendar && each.total !== null && isPartial(each) && `${each.loaded} of ${lengthOf(each.full)} days`,
         each.flags.map((kind) => TROUBLES[kind]),
       ],
     }));
     const colours = series.map((name) => (choice ? `var(--${name}, var(--accent))` : "var(--accent)"));
-    const drawn = series.map((name, index) => choice && buckets.some(({ values }) => values[index] !== null) && [name, colours[index]]);
+    const drawn = series.map(
+      (name, index) => choice && buckets.some(({ values }) => values[index] !== null) && [name, colours[index]],
+    );
     const flags = Object.keys(TROUBLES).filter((kind) => buckets.some((each) => each.flags.includes(kind)));
     const zoom = (index) => shown[index].isGap || view.setRange(shown[index].own);
     return [
@@ -96,9 +113,14 @@ function timeChart(chart, question) {
     hasTotal && numberColumn("All", format),
     hasDays && numberColumn("Days with data", whole),
   ];
-  const rows = buckets.filter(({ total }) => total !== null).map(({ own, values, total, loaded }) => [
-    ...own.slice(0, grain === "day" ? 1 : 2).map(isoOf), ...values, ...(hasTotal ? [total] : []), ...(hasDays ? [loaded] : []),
-  ]);
+  const rows = buckets
+    .filter(({ total }) => total !== null)
+    .map(({ own, values, total, loaded }) => [
+      ...own.slice(0, grain === "day" ? 1 : 2).map(isoOf),
+      ...values,
+      ...(hasTotal ? [total] : []),
+      ...(hasDays ? [loaded] : []),
+    ]);
   caveats.push(...question.leftOut(source, chart.measure));
   return { title: `${chart.title} by ${grain}`, caveats, table: { columns: present(columns), rows }, draw };
 }
