@@ -128,3 +128,19 @@ def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     assert is_marked()
     cityflow("run", "trips")
     assert not is_marked()
+
+
+@pytest.mark.slow
+def test_pruning_changes_neither_the_figures_nor_the_banner(home, tmp_path):
+    write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
+    (orders := tmp_path / "orders.csv").write_text("order_date,store,amount\n2024-01-01,a,1\n2024-01-01,a,x\n")
+    cityflow("run", "retail", orders)
+    cityflow("run", "trips")
+    before = carried()
+    for pipeline in ("trips", "retail"):
+        cityflow("prune", pipeline, "--before", "2024-02-01", "--yes")
+    shutil.rmtree(home / "cache")
+    published_page().unlink()
+    cityflow("report")
+    assert str(carried()) == str(before).replace("amount is not a number", "the rows are no longer stored")
+    assert "Synthetic data" in published_page().read_text() and not notices()
