@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.limits import IS_HELD
+from cityflow_assets.sources.draft_landing import DraftLanding
 
 
 class Refusal(NamedTuple):
@@ -22,7 +23,8 @@ def remember_refusals(
     journal: Journal, unreadable: Mapping[str, str], turned_away: Sequence[str], given: Sequence[Path]
 ) -> None:
     """`unreadable` has the cause for files in the folder, and `turned_away` those for FILEs and downloads."""
-    landing = journal.landing
+    if isinstance(landing := journal.landing, DraftLanding):
+        return  # A dry run shares the cache, and has refused nothing.
     causes = refused_in_folder(journal) | dict(unreadable)
     landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := landing.get(name))}
     tried_again = {"", *(file.name.lower() for file in given)} if given else set()
