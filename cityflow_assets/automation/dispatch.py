@@ -15,7 +15,7 @@ from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.graph.lookups import lookup_files
-from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.graph.publishing import publish_after_failure, publish_graph
 from cityflow_assets.graph.status import describe_files
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import run_arguments
@@ -134,6 +134,7 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     if errors := dict.fromkeys(
         [*unsettled.errors, *unsettled.held, *map(str, load_graph(settings).mistakes_in_the_way([pipeline.name], ()))]
     ):
+        publish_after_failure(store, load_graph(settings))
         raise BadData("\n".join(errors))
     memory.idle_reason = _why_idle(pipeline, settings, memory)
     return dg.SkipReason(memory.idle_reason)

@@ -18,7 +18,7 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.graph.publishing import publish_after_failure, publish_graph
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
 from cityflow_assets.orchestration.dry_run import DryRun
@@ -75,7 +75,13 @@ def build(
         publish_graph(store, graph, just_run=names)
 
     summary = Summary(Totals(store, graph))
-    return _build(graph, store, name, handover, execute, publish, summary, full_refresh=full_refresh, at_once=at_once)
+    try:
+        return _build(
+            graph, store, name, handover, execute, publish, summary, full_refresh=full_refresh, at_once=at_once
+        )
+    except CityFlowError:
+        publish_after_failure(store, graph)
+        raise
 
 
 def preview(settings: Settings, name: str | None, handover: Handover, *, full_refresh: bool) -> Preview:

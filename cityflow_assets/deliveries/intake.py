@@ -17,6 +17,7 @@ import duckdb
 
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.deliveries.limits import counted, describe_hold, describe_ids, describe_names
+from cityflow_assets.deliveries.refusals import remember_refusals
 from cityflow_assets.deliveries.undoing import undo
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
@@ -158,6 +159,7 @@ class Intake(ABC):
             self._announce(delivery)
         for warning in self._warnings:
             log.warning("%s", warning)
+        remember_refusals(self.journal, self.unreadable, self.turned_away, self.handover.files)
         return Receipt(self.turned_away)
 
     def unsettled(self) -> Unsettled:

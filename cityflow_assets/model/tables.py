@@ -61,6 +61,8 @@ class Table:
     """The column whose values `delete+insert` replaces."""
     view: Query | None = None
     """Makes this a view over other tables, which costs nothing to keep up to date."""
+    month_by: str | None = None
+    """For a view whose months each follow from that month's loads alone: its first column, which tells the month."""
     companion: bool = False
     """Written along with an asset's own table, without being an asset."""
     intermediate: bool = False

@@ -95,9 +95,8 @@ class _Execution:
         stored_steps = {each.step for each in self.outcomes if each.stored}
         if self.pipeline.source and self.pipeline.intake in self.built and self.pipeline.intake not in stored_steps:
             self._require_files()
-        has_new_reports = any(table.is_published for step in stored_steps for table in step.tables)
         try:
-            if has_new_reports or (stored_steps and not self.failures):
+            if stored_steps or (self.failures and self.store.exists()):
                 self.warehouse.config.publish(self.store, [self.pipeline.name])
         except CityFlowError as error:
             self.fail("", (), error)

@@ -25,7 +25,7 @@ from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, dig
 from cityflow_assets.warehouse.pruned import is_closed
 
 if TYPE_CHECKING:
-    from cityflow_assets.publish.sections import CustomSection
+    from cityflow_assets.publish.layout import CustomSection
     from cityflow_assets.warehouse.history import Event
     from cityflow_assets.warehouse.store import Store
 

@@ -6,6 +6,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.sources.shipped import written
 from cityflow_assets_tests.sources.test_reader_exports import SHOPIFY
 from cityflow_assets_tests.support import cityflow, query
@@ -20,8 +21,9 @@ def test_rejects_are_counted_by_cause_and_apart_from_lines_that_do_not_count(tmp
     assert "the date is not a day from 2009-01-01 through today: 1 (a.csv line 25): 1999-01-01" in output
     assert "not counted: a further line of its order: 1 (a.csv line 3)" in output
     assert query("select store, amount from reports.store_totals order by 1") == [("Market", 5), ("web", 30)]
-    page = (home / "published/report.html").read_text()
-    assert "amount is not a number" in page and "Lines not counted" in page and "about 10" not in page
+    page = str(carried())
+    assert "'amount is not a number', 0, 0, 20, 0" in page and "its order', 0, 0, 0, 1" in page
+    assert "about 10" not in page + (home / "published/report.html").read_text()
 
 
 def test_a_folder_that_cannot_be_published_to_is_named_and_the_next_run_publishes(tmp_path, home):

@@ -8,6 +8,7 @@ import pytest
 
 from cityflow_assets import cityflow_defs
 from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,
@@ -42,7 +43,7 @@ def test_a_bare_select_is_a_report_that_follows_its_pipeline(home):
     cityflow("run", "trips")
     assert not stale_tables()
     assert (home / "published/by_hour.csv").read_text() == "hour,hired,trips\n0,0,6\n1,0,6\n"
-    assert '<td class="number">6</td><td>&lt;b&gt;</td>' in (home / "published/report.html").read_text()
+    assert [["6", "<b>"]] in [each["rows"] for each in carried()["sections"][-1]["listings"]]
     assert "nothing to do" in cityflow("run")
 
 

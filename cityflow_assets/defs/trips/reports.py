@@ -48,11 +48,11 @@ COMPANY_MONTHLY = _read("company_monthly", intermediate=True, **MONTHLY)
 VIEWS = (
     _read("monthly_totals"),
     _read("weekly_totals"),
-    _read("zone_monthly"),
+    _read("zone_monthly", month_by="month"),
     _read("hourly_demand"),
-    _read("busiest_routes"),
-    _read("airport_daily"),
+    _read("busiest_routes", month_by="month"),
+    _read("airport_daily", month_by="trip_date"),
     _read("tip_rates"),
-    _read("quality_daily"),
-    _read("market_share"),
+    _read("quality_daily", month_by="trip_date"),
+    _read("market_share", month_by="month"),
 )

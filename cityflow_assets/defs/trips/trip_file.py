@@ -42,6 +42,8 @@ READER_VERSION = digest("1", *(f"{column.name} {column.aliases} {column.required
 """Raise the number when a change to this module changes the rows that it reads."""
 SURVEY_VERSION = 2
 """Raise it when the cached survey of a file gains or changes a key."""
+SYNTHETIC = " synthetic"
+"""How the content of a generated file ends, so that the ledger tells generated rows when the file is gone."""
 TIME_AS_TLC_WRITES_IT = "____-__-__ __:__:__"
 TELLTALE_HEADERS = {"tpep_pickup_datetime": "yellow", "lpep_pickup_datetime": "green", "hvfhs_license_num": "fhvhv"}
 """Headers that only one taxi type's files have."""
@@ -80,7 +82,7 @@ class TripFile:
     def content(self, shapes: LandedFile | None) -> str:
         """Changes whenever the stored rows would: with the file and, if it has coordinates, with the zone shapes."""
         if not self.has_coordinates:
-            return self.landed.digest
+            return self.landed.digest + SYNTHETIC * self.landed.fact("synthetic", "1", self._is_synthetic)
         return f"{self.landed.digest} {digest(self._version, shapes.digest if shapes else '')}"
 
     @cached_property
@@ -170,6 +172,14 @@ class TripFile:
         untried = (each for each in TLC_COLUMNS if each.name in headers and (each.name, each.type) not in tried)
         overflows = dict(_overflow(each, headers[each.name]) for each in untried if _can_overflow(each))
         return ({"problem is not null": "problem"} if is_staged else {}) | overflows
+
+    def _is_synthetic(self) -> bool:
+        marks = "select 1 from parquet_kv_metadata($path) where key = 'cityflow.synthetic'"
+        try:
+            with scratch() as db:
+                return self._is_parquet and bool(Query(marks, path=literal_path(self.landed.path)).run(db).fetchall())
+        except duckdb.Error:
+            return False
 
     def _find_coordinates(self) -> bool:
         """Try today's layout. If a column is missing, the error lists the file's headers, which show coordinates."""

@@ -18,7 +18,8 @@ columns:
 --- */
 with sums as (
     select
-        date_trunc('month', trip_date) as month,
+        -- As a date, so that a filter on the month reaches the daily rows.
+        date_trunc('month', trip_date)::date as month,
         taxi_type,
         pickup_location_id,
         -- Days loaded before and after a new zone lookup may name one zone differently.
