@@ -26,7 +26,7 @@ from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.schema import (
     as_declared,
-    create_view,
+    declare_views,
     forget_loads,
     has_columns,
     migrate,
@@ -100,8 +100,7 @@ class Draft(Store):
         new = [table for table in dict.fromkeys(tables) if table.name not in self._declared]
         with self.transaction((), ()) as db:
             migrate(db, [table for table in new if not self._adopt(db, table)])
-            for table in (each for each in new if each.view):
-                create_view(db, table)
+            declare_views(db, new)
         self._exists = True
         self._declared.update(table.name for table in new)
 

@@ -111,8 +111,8 @@ class Totals:
             has_new_inputs = any(_rebuilt_days(self._ledgers[step], ledger, table) for table in step.deps)
             codes = {entry.inputs.code for entry in ledger.entries(step.main).values()}
             for table in self._tables(step):
-                # A view has its new SQL as soon as its pipeline is run, even if its checks then fail.
-                has_new_sql = table in self._scans and codes != {step.code}
+                # A daily view has its new SQL as soon as its pipeline is run, even if its checks then fail.
+                has_new_sql = table.day and table in self._scans and codes != {step.code}
                 if rebuilt or (table.view and (has_new_sql or (has_new_inputs and codes))):
                     compared[table] = step, _row_days(step, table, rebuilt)
         scans = self._scan(
@@ -179,6 +179,7 @@ def as_stored(db: Connection, table: Table, sql_name: str) -> Table:
         key=table.key if types.keys() >= set(table.key) else (),
         day=table.day if types.get(str(table.day)) == "DATE" else None,
         totals=tuple(name for name in table.totals if name in types),
+        sums=table.sums,
     )
 
 

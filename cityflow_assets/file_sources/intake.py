@@ -77,7 +77,7 @@ class RowIntake(Intake):
             return replace(delivery, reading="repeat", overlaps=(pruned.number,), last_day=pruned.last_day)
         filed = self.holdings.read(delivery, whole=True)
         verdict = self._judge.judge(filed, choice, has_its_day=filed.tells_its_days or bool(self.handover.filing_day))
-        verdict = with_pruned_days_in_mind(self.holdings, filed, verdict, is_chosen=bool(choice))
+        verdict = with_pruned_days_in_mind(self.holdings, filed, verdict, choice)
         if verdict.reading != "repeat":
             wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
             self.holdings.require_one_currency(filed, wholly)

@@ -13,6 +13,7 @@ from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.steps import Choice
 
 
 def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date, set[str]]:
@@ -30,11 +31,11 @@ def pruned_twin(holdings: Holdings, delivery: Delivery) -> Delivery | None:
     )
 
 
-def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery, *, is_chosen: bool) -> Delivery:
-    if not (verdict.counts and (cause := _change(holdings, filed, verdict))):
+def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice | None) -> Delivery:
+    if not (verdict.counts and (cause := _change(holdings, filed, verdict, choice))):
         return verdict
     others = sum(rows for day, rows in filed.rows.items() if day not in holdings.closed.days)
-    if not is_chosen:
+    if not choice:
         loadable = {verdict.reading: f"its {counted(others, 'other row')}"} if others else {}
         unrelated = replace(verdict, replaces={}, replaced_lines=(), tied_days=(), moved_rows=0)
         return held(unrelated, cause, {NOW: "none of its rows"} | loadable)
@@ -44,13 +45,13 @@ def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery
     return verdict
 
 
-def _change(holdings: Holdings, filed: Filed, verdict: Delivery) -> str:
+def _change(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice | None) -> str:
     """Empty if it leaves the pruned days alone, or only repeats the rows that they had."""
     closed = holdings.closed.days
     if reached := sorted(filed.stamps.keys() & closed):
         with scratch() as db:
             own = day_digests(db, holdings.source.spec, holdings.rows([(filed, day) for day in reached], whole=True))
-        if changed := [day for day in reached if not own[day] <= closed[day]]:
+        if changed := [day for day in reached if choice == "addition" or not own[day] <= closed[day]]:
             rows = counted(sum(filed.rows[day] for day in changed), "row")
             return f"it has {rows} on {describe_days(changed)}, which are pruned and take no more rows"
     if moved := [day for day in verdict.tied_days if day in closed and day not in reached]:

@@ -123,7 +123,8 @@ class ReportSteps:
             raise Mistake(sql.place_of(parameter["query_location"]), f"{message} Leave it out.")
         table = self._table(report, columns, reads or list(self.source_tables[:1]), day)
         origins = {each.name: found.origins for each in columns if (found := flow.find([each.name]))}
-        table = replace(table, origins=origins)
+        sums = frozenset(each.name for each in columns if (found := flow.find([each.name])) and found.is_sum)
+        table = replace(table, origins=origins, sums=sums)
         for check, check_sql in zip(spec.checks, report.checks, strict=True) if not self.is_shipped else ():
             self.catalog.bind(check_sql, f"The check {check.name}", [*earlier, table], audited=table, **day_values())
         return _Made(table, reads, lookback, sorted(feeds, key=lambda each: each.name))

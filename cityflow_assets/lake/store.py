@@ -58,6 +58,10 @@ class LakeStore(Store):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
+    def write_view(self, db: Connection, table: Table) -> None:
+        super().write_view(db, table)
+        self._transactions[db].note_views([table])
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._snapshot() as (snapshot, _):

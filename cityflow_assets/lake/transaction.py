@@ -15,7 +15,7 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT_VERSION, create_view, forget_loads, has_columns, migrate
+from cityflow_assets.warehouse.schema import FORMAT_VERSION, declare_views, forget_loads, has_columns, migrate
 from cityflow_assets.warehouse.steps import Step
 
 
@@ -82,10 +82,11 @@ class Transaction:
             rewrite = shape and ((shape.day, shape.part) != split_columns(table) or self._changes_type(shape, table))
             self.open(table, Scope(table.name, None if rewrite else ()))
         migrate(self.db, (*META_TABLES, *stored))
-        for table in tables:
-            if table.view:
-                create_view(self.db, table)
-                self._shapes[table.name] = views_in(self.db)[table.name]
+        self.note_views(declare_views(self.db, tables))
+
+    def note_views(self, tables: Sequence[Table]) -> None:
+        views = views_in(self.db)
+        self._shapes |= {table.name: views[table.name] for table in tables}
 
     def commit(self) -> None:
         log, scopes = self.snapshot.log, list(self.opened.values())

@@ -122,6 +122,8 @@ class Narrowing:
         return _select([_column(name) if name in own else _NULL for name in names], subquery)
 
     def _follow_select(self, node: Node, scope: Scope, wanted: Wanted) -> Query:
+        if any(each.get("sample") for each in _own_nodes(node)):
+            raise CannotNarrow("takes a sample")
         inputs: list[Input] = []
         node = node | {"from_table": self._named(node["from_table"], scope, inputs)}
         items = self._items(node, scope, inputs)
@@ -139,12 +141,21 @@ class Narrowing:
         added = carried if keys is None else [key | {"alias": f"key_{index}"} for index, key in enumerate(keys)]
         # These only leave out rows, which the wanted values do too. DISTINCT ON also chooses among rows.
         has_choice = any(each.get("distinct_on_targets") for each in node["modifiers"])
+        is_distinct = not has_choice and any(each["type"] == "DISTINCT_MODIFIER" for each in node["modifiers"])
         modifiers = [each for each in node["modifiers"] if has_choice and "LIMIT" not in each["type"]]
         wider = _query(node | {"select_list": [*node["select_list"], *added], "modifiers": modifiers}, scope)
         names = ", ".join([*(f"c{index}" for index in range(len(items))), *(each["alias"] for each in added)])
         columns = self._columns(wanted.rows)
         matching = f"select produced.* from wider as produced({names}) semi join wanted on {_same(columns)}"
         rows = produced = self._keep(Query(matching, wider=wider, wanted=wanted.rows))
+        if any("LIMIT" in each["type"] for each in node["modifiers"]) and not is_distinct:
+            own = ", ".join(f"c{index}" for index in range(len(items)))
+            limited = f"select 1 from limited as produced({own}) semi join wanted on {_same(columns)}"
+            kept = Query(limited, limited=_query(node, scope), wanted=wanted.rows, **self.values)
+            if produced.count(self.workspace.db) > kept.count(self.workspace.db):
+                self.doubt = "has a LIMIT that leaves out rows with the same values"
+        if node["having"] and _windows(figures):
+            self.doubt = "has a window over groups that HAVING chooses"
         if keys is not None and carried:
             where = _resolved(node["where_clause"], inputs, _aliases(node))
             ungrouped = _query(_select([*carried, *added], node["from_table"]) | {"where_clause": where}, scope)

@@ -30,5 +30,5 @@ def is_average(table: Table, name: str) -> bool:
 def _is_figure(table: Table, column: Column) -> bool:
     name = column.name.lower()
     ends_as_label = LABEL.fullmatch(name) or ("INT" in column.type.upper() and WHOLE_NUMBER_LABEL.fullmatch(name))
-    is_label = ends_as_label and TOTAL_WORDS.isdisjoint(name.split("_"))
+    is_label = ends_as_label and column.name not in table.sums and TOTAL_WORDS.isdisjoint(name.split("_"))
     return is_number(column) and column.name not in (*table.key, *PLACES) and not is_label

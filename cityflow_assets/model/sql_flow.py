@@ -16,6 +16,7 @@ from cityflow_assets.model.tables import Table
 
 BY_FRAME = ("WINDOW_AGGREGATE", "WINDOW_FIRST_VALUE", "WINDOW_LAST_VALUE", "WINDOW_NTH_VALUE")
 BY_EARLIER_ROWS = ("WINDOW_LAG", "WINDOW_ROW_NUMBER", "WINDOW_RANK", "WINDOW_RANK_DENSE")
+SUMS = ("sum", "count", "count_star", "count_if")
 COMPARISONS = {
     "COMPARE_EQUAL": (0, 0),
     "COMPARE_NOT_DISTINCT_FROM": (0, 0),
@@ -66,6 +67,8 @@ class Field:
     relation: str = ""
     is_copy: bool = True
     """It has its origin's values as they are."""
+    is_sum: bool = False
+    """It is a sum or a count, whatever its name."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def flow_of(sql: Sql, tables: Mapping[str, Table], daily: Iterable[Table]) -> Fl
                 frozenset([(table, column)]),
                 day if column in (table.day, table.time) else None,
                 "date" if column == table.day else "time",
+                is_sum=column in table.sums,
             )
             for column in table.column_names
         ]
@@ -191,7 +195,9 @@ def _fields(expression: Node, source: Flow, scope: Flow, relations: Mapping[str,
     name = expression["alias"] or expression.get("column_names", ["?"])[-1]
     value = _day_in(expression, scope)
     is_copy = expression["class"] == "COLUMN_REF" and value.is_copy
-    return [Field(name.lower(), frozenset(origins), value.day, value.form, is_copy=is_copy)]
+    inner = expression["child"] if expression["class"] == "CAST" else expression
+    is_sum = inner.get("function_name", "").lower() in SUMS or (expression["class"] == "COLUMN_REF" and value.is_sum)
+    return [Field(name.lower(), frozenset(origins), value.day, value.form, is_copy=is_copy, is_sum=is_sum)]
 
 
 def _star(star: Node, source: Flow, scope: Flow, relations: Mapping[str, Flow]) -> Iterator[Field]:

@@ -75,6 +75,8 @@ class Table:
     """Its columns follow from a SELECT or a file, so the stored table changes when they do."""
     stored_once: StoredOnce | None = field(default=None, repr=False)
     """Set on a raw and a validated table whose rows a store may share."""
+    sums: frozenset[str] = frozenset()
+    """The columns that its SQL adds up or counts."""
     origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
     """For each column, those that it is worked out from."""
 

@@ -11,10 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import by_month
+from cityflow_assets.warehouse.ledger import Ledger, record_loads
 from cityflow_assets.warehouse.planner import Planner, Run
-from cityflow_assets.warehouse.pruned import guard_shapes
+from cityflow_assets.warehouse.pruned import guard_shapes, unbuilt_closed_days
 from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.writer import Writer
 
 FAILURES = "failures"
@@ -55,14 +56,26 @@ def run_arguments(run: Run, config: Mapping[str, Any], log_level: str = "ERROR")
 
 def open_writer(store: Store, pipeline: Pipeline, run_id: str, **options: Any) -> Writer:
     """Declares the tables that the pipeline needs."""
-    if store.exists() and not options.get("allow_empty"):
+    ledger = Ledger()
+    if store.exists():
         with store.read() as db:
-            guard_shapes(db, pipeline, store.views(db))
+            if Ledger.any_pruned(db):
+                ledger = Ledger.read(db, pipeline.tables_needed)
+            if ledger.has_pruned and not options.get("allow_empty"):
+                guard_shapes(db, pipeline, ledger, store.views(db))
     store.declare(pipeline.tables_needed)
+    if ledger.has_pruned:
+        retry_on_conflict(partial(_mark_closed_days, store, pipeline))
     tied_days = partial(pipeline.tied_days, store.settings)
     return Writer(
         store, run_id, pipeline.chosen_parts(store.settings), tied_days=tied_days, pipeline=pipeline.name, **options
     )
+
+
+def _mark_closed_days(store: Store, pipeline: Pipeline) -> None:
+    with store.transaction((), ()) as db:
+        if loads := unbuilt_closed_days(pipeline, Ledger.read(db, pipeline.tables_needed)):
+            record_loads(db, loads, any_stored=False)
 
 
 Executor = Callable[[Sequence[Run]], Iterable[tuple[Run, Sequence[Failure]]]]

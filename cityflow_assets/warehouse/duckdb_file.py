@@ -21,7 +21,14 @@ from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_ful
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, locked
-from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, create_view, migrate, stored_columns
+from cityflow_assets.warehouse.schema import (
+    FORMAT,
+    FORMAT_VERSION,
+    check_format,
+    declare_views,
+    migrate,
+    stored_columns,
+)
 from cityflow_assets.warehouse.shared_rows import SharedRows
 from cityflow_assets.warehouse.shared_rows_migration import take_over
 from cityflow_assets.warehouse.steps import Build, Step
@@ -48,9 +55,7 @@ class DuckDBFile(Store):
             db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
             for each in shared:
                 SharedRows(db, each).declare()
-            for table in tables:
-                if table.view:
-                    create_view(db, table)
+            declare_views(db, tables)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         if not step.source and (shared := _shared_rows(db, step.main)):

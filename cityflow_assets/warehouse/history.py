@@ -10,8 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection
+from cityflow_assets.model.roles import is_average
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import HISTORY, Entry, Inputs, Ledger, add_up, as_json, as_query, now
+from cityflow_assets.warehouse.ledger import (
+    HISTORY,
+    Entry,
+    Inputs,
+    Ledger,
+    add_up,
+    as_json,
+    as_query,
+    now,
+    summed_columns,
+)
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.steps import Build
@@ -113,17 +124,21 @@ def _replaced(ledger: Ledger, table: Table, slots: Sequence[Slot]) -> list[Entry
 def _change(
     table: Table, slots: Sequence[Slot], replaced: Collection[Entry], measured: Mapping[Slot, Mapping[str, Any]]
 ) -> dict[str, Any]:
-    before = add_up(entry.figures for entry in replaced)
+    before = add_up({"row_count": entry.row_count, **entry.sums} for entry in replaced)
     after = add_up(measured.get(each, {}) for each in {slot._replace(day=table.row_day(slot.day)) for slot in slots})
-    # A total that was not declared before has no earlier value to compare with.
-    known = [name for name in table.totals if name in before or not replaced]
+    # A column that was not summed before has no earlier value to compare with.
+    known = {key: each.name for key, each in summed_columns(table).items() if each.name in before or not replaced}
+    changes = {name: _difference(after.get(key, 0), before.get(name, 0)) for key, name in known.items()}
+    # A source's other sums would only crowd out its totals.
+    others = [name for name in changes if table.schema not in ("raw", "validated") and not is_average(table, name)]
+    shown = {name: change for name, change in changes.items() if name in table.totals or (change and name in others)}
     days = [slot.day for slot in slots if slot.day]
     return {
         "table_name": table.name,
         "first_day": min(days, default=None),
         "last_day": max(days, default=None),
         "row_change": after.get("row_count", 0) - before.get("row_count", 0),
-        "total_changes": as_json({name: _difference(after.get(name, 0), before.get(name, 0)) for name in known}),
+        "total_changes": as_json(shown),
     }
 
 

@@ -81,7 +81,11 @@ HISTORY = Table(
         Column("decided_at", "TIMESTAMP", "When the file arrived or the decision was made, in UTC."),
         Column("together_with", "INTEGER[]", "Other ids that changed the same rows at once, and share the figures."),
         Column("row_change", "BIGINT", "The rows after, less the rows before."),
-        Column("total_changes", "VARCHAR", "The same for each of the table's totals, as JSON."),
+        Column(
+            "total_changes",
+            "VARCHAR",
+            "The same for the table's totals, and a report's other sums that changed, as JSON.",
+        ),
         _RUN_ID,
     ),
     day="first_day",

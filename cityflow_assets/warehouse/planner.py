@@ -161,7 +161,7 @@ class Planner:
 
     def warn_of_pruned_days(self, steps: Iterable[Step]) -> None:
         """Of the reports among these steps."""
-        for step in (step for step in steps if not self.ledger.pruned(step.main)):
+        for step in (step for step in steps if step.main.schema != "validated"):
             for remark in self.pruned_remarks(step):
                 log.warning("%s", remark)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cityflow_assets.days import describe_days, month_days
 from cityflow_assets.errors import BadData
@@ -12,7 +12,7 @@ from cityflow_assets.log import log
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.ledger import Inputs, Ledger, load_row, now
 from cityflow_assets.warehouse.schema import holds_values, stored_columns
 
 if TYPE_CHECKING:
@@ -61,11 +61,9 @@ def guard_figures(build: Build, due: Iterable[Slot]) -> None:
             log.warning("%s lacks %s, for which %s is pruned.", step.main.name, describe_days(lacking), table.name)
 
 
-def guard_shapes(db: Connection, pipeline: Pipeline, views: Collection[str]) -> None:
+def guard_shapes(db: Connection, pipeline: Pipeline, ledger: Ledger, views: Collection[str]) -> None:
     """A table that is declared in another shape changes before it is built, and its closed days are never built."""
-    if not Ledger.any_pruned(db):
-        return
-    ledger, columns = Ledger.read(db, pipeline.tables_needed), stored_columns(db)
+    columns = stored_columns(db)
     for step in pipeline.steps:
         pruned = {day: time for table in step.direct_deps for day, time in ledger.pruned(table).items()}
         for table in (each for each in step.tables if pruned and each.name not in views):
@@ -73,7 +71,8 @@ def guard_shapes(db: Connection, pipeline: Pipeline, views: Collection[str]) -> 
             old = [
                 slot.day
                 for slot, entry in loads
-                if slot.day in pruned or (not slot.day and entry.loaded_at < max(pruned.values()))
+                if (slot.day in pruned and not entry.pruned_at)
+                or (not slot.day and entry.loaded_at < max(pruned.values()))
             ]
             if old and (loss := _loss(db, step, table, columns.get(table.name, {}), was_daily=old[0] is not None)):
                 raise BadData(f"{table.name} has figures of pruned days, and would lose {loss}. {CONSENT}")
@@ -92,12 +91,26 @@ def _loss(db: Connection, step: Step, table: Table, stored: Mapping[str, str], *
     return ""
 
 
+def unbuilt_closed_days(pipeline: Pipeline, ledger: Ledger) -> list[dict[str, Any]]:
+    """Loads that mark the days as pruned in a daily report that came after the prune, so that its readers know."""
+    marked: dict[Table, set[date]] = {}
+    for step in (each for each in pipeline.steps if each.daily and not each.source and not each.main.part):
+        feeds = [table for table in step.day_feeds if table in step.direct_deps]
+        pruned = {day for table in feeds for day in (*ledger.pruned(table), *marked.get(table, ()))}
+        marked |= {table: {day for day in pruned if not ledger.has_day(table, day)} for table in step.assets}
+    return [
+        load_row(table, Slot(day), Inputs("", "", "", ""), {}, "") | {"pruned_at": now()}
+        for table, days in marked.items()
+        for day in days
+    ]
+
+
 def closed_remarks(step: Step, ledger: Ledger, outdated: Iterable[Slot]) -> Iterator[str]:
     """For closed slots that would otherwise be stale."""
     stored, missing = set[date](), set[date]()
     for slot in outdated:
         assert slot.day
-        (stored if ledger.entry(step.main, slot) else missing).add(slot.day)
+        (stored if (entry := ledger.entry(step.main, slot)) and entry.run_id else missing).add(slot.day)
     if stored:
         yield f"{step.main.name} stays as it was built for {describe_days(stored)}, which are pruned."
     if missing:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import nullcontext, suppress
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import alter_table
@@ -48,7 +49,17 @@ def create_view(db: Connection, table: Table) -> None:
             f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.as_one_statement}\n)"
         )
     except duckdb.ProgrammingError as error:
-        raise CityFlowError(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
+        raise BadData(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
+
+
+def declare_views(db: Connection, tables: Iterable[Table]) -> list[Table]:
+    """Returns those that it makes. One without days gets new SQL in its own step, once its inputs have theirs."""
+    stored, made = stored_views(db), []
+    for table in (each for each in tables if each.view and (each.day or each.name.lower() not in stored)):
+        with nullcontext() if table.day else suppress(BadData):
+            create_view(db, table)
+            made.append(table)
+    return made
 
 
 def migrate(db: Connection, tables: Iterable[Table]) -> None:

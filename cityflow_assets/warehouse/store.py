@@ -16,7 +16,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import stored_views
+from cityflow_assets.warehouse.schema import create_view, stored_views
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.strategies import delete_batch, replace_rows
 
@@ -73,6 +73,9 @@ class Store(ABC):
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         """Put the rows in the place of the stored ones. Returns how many the batch must now hold, if that is known."""
         return replace_rows(build, table, incoming)
+
+    def write_view(self, db: Connection, table: Table) -> None:
+        create_view(db, table)
 
     def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
         delete_batch(db, table, batch)

@@ -259,6 +259,8 @@ class Writer:
         self.store.stage(build.db, step, build.batch)
         for table, select in step.selects.items():
             with _blaming_the_data(build, table):
+                if table.view and not table.day:
+                    self.store.write_view(build.db, table)
                 incoming = None if select is None else incoming_rows(build, table, select)
                 expected = self.store.write_rows(build, table, incoming) if incoming else None
                 measured[table] = measure(build, table)

@@ -6,11 +6,10 @@ from textwrap import dedent
 
 from cityflow_assets.cli import runner
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.orchestration.driver import Failure
+from cityflow_assets.orchestration.driver import Failure, open_writer
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Handover
-from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import cityflow
 
 SOURCE = """\
@@ -71,8 +70,7 @@ def _execute(built, pipeline, config, runs):
     store = open_store(load_settings())
     for run in runs:
         with store.session():
-            store.declare(pipeline.tables_needed)
-            writer = Writer(store, "graph", only_stale=True, tied_days=partial(pipeline.tied_days, store.settings))
+            writer = open_writer(store, pipeline, "graph", only_stale=True)
             outcomes = list(writer.write([step for step in pipeline.steps if step in run.steps], run.days))
         for each in outcomes:
             built.setdefault(each.step.main.name, set()).update(map(str, each.stored))

@@ -345,3 +345,26 @@ def test_the_components_of_a_dg_project_form_one_graph(home, tmp_path):
     finish(spawn("dg", "check", "defs", cwd=tmp_path / "project"))
     finish(spawn("dg", "launch", "--assets", "*", "--partition", "2024-01-01", cwd=tmp_path / "project"))
     assert value("from reports.m") == 30
+
+
+def test_a_view_takes_its_new_sql_only_after_its_input_has(backend):
+    model("base", "select 1.5 as a")
+    model("seen", "select a from reports.base", view=True)
+    build()
+    model("base", "select error('not yet')::integer as a, 2 as b")
+    model("seen", "select a, b from reports.base", view=True)
+    build(fails=True)
+    assert query("from reports.seen") == [(1.5,)]
+    model("base", "select 1 as a, 2 as b")
+    model("fresh", "select b from reports.base", view=True)
+    cityflow("run", "--dry-run")
+    build()
+    assert query("from reports.seen, reports.fresh") == [(1, 2, 2)]
+
+
+def test_the_summary_and_the_history_show_a_count_whatever_its_name():
+    model("counts", "select count(*) as number from range(2)")
+    build()
+    model("counts", "select count(*) as number from range(5)")
+    assert ["number", "2", "5"] in [line.split()[-3:] for line in cityflow("run").splitlines()]
+    assert "number +3" in cityflow("history")

@@ -185,7 +185,7 @@ def test_days_without_rows_stay_open_and_a_running_export_goes_on_after_its_file
     orders("late.csv", "01-30 4 8")
     build("retail")
     assert value(TOTAL) == 15
-    assert "cannot be loaded" in load("retail", orders("later.csv", "01-29 5 16"), choice="addition", fails=True)
+    assert "cannot be loaded" in load("retail", orders("later.csv", "01-29 1 1"), choice="addition", fails=True)
 
 
 @slow
@@ -264,6 +264,23 @@ def test_an_edited_or_new_daily_model_names_the_days_that_it_cannot_reach(start_
     assert "reports.new has no rows for 2024-01-30 to 2024-01-31" in said
     assert query("select amount from reports.own order by order_date") == [(1,), (2,), (-4,), (-8,)]
     assert value("from reports.of_reports") == 15 and not stale_tables()
+
+
+@slow
+def test_what_reads_a_renamed_daily_model_keeps_its_pruned_figures(start_from):
+    def models(name):
+        model("daily", f"select * from reports.{name}", day="order_date")
+        model("total", f"select sum(amount) as amount from reports.{name}")
+        return model(name, DAILY, day="order_date")
+
+    start_from(two_months_of_orders)
+    file = models("old")
+    build()
+    prune("retail")
+    file.unlink()
+    models("new")
+    assert "reports.total keeps its figures" in build(fails=True)
+    assert query("select sum(amount) from reports.daily union all from reports.total") == [(7,), (7,)]
 
 
 @slow

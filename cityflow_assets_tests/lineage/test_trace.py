@@ -34,6 +34,9 @@ INEXACT = {
     "running": ("select order_date, store, sum(sum(amount)) over (partition by store order by order_date) as amount from validated.orders group by 1, 2", "over ordered rows"),
     "rolled_up": ("select store, sum(amount) as amount from validated.orders group by rollup (store)", "ROLLUP"),
     "in_a_subquery": ("select (select sum(amount) from validated.orders where store = 'south') as amount", "subquery"),
+    "sampled": ("select sum(amount) as amount from validated.orders using sample reservoir(2 rows) repeatable (1)", "sample"),
+    "limited": ("select 1 as amount, store from validated.orders where store ilike 'north' order by order_id limit 1", "LIMIT"),
+    "among_groups": ("select sum(sum(amount)) over () as amount from validated.orders group by store having count(*) > 1", "HAVING"),
     "by_chance": ("select random() as luck, amount from validated.orders", "does not give again"),
 }  # fmt: skip
 

@@ -12,5 +12,6 @@ select *
 from sums
 -- Sums of floating-point numbers differ in their last digits from one scan to the next.
 where if($is_exact, new_sum != old_sum, abs(new_sum - old_sum) > abs(old_sum) * 1e-9)
+    and isfinite((new_sum - old_sum)::double)
 order by abs(new_sum - old_sum) desc, row_key
 limit $most
