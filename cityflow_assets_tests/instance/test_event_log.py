@@ -3,6 +3,7 @@ import random
 import signal
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
@@ -183,7 +184,12 @@ def test_deleting_and_wiping_leave_a_working_log(instance):
     assert instance.get_materialized_partitions(ASSETS[1]) == {"2024-01-03"}
 
 
-def test_ctrl_c_within_a_write_waits_for_its_commit(instance):
+def test_ctrl_c_within_a_write_waits_for_its_commit(instance, request):
+    # A process in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+
     def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
 
