@@ -80,7 +80,7 @@ def backfill(
 
     if errors := build(settings, pipeline, handover, execute, full_refresh=full_refresh, at_once=True):
         raise CityFlowError(printable_lines("\n".join(errors)))
-    store.log.vacuum(settings.lake.keep_hours)
+    store.vacuum(settings.lake.keep_hours)
     click.echo(f"Up to date, after {len(ended)} runs.")
 
 
@@ -102,7 +102,7 @@ def worker(name: str) -> None:
 def vacuum() -> None:
     """Delete the files that were superseded more than keep_hours ago, and what killed runs left."""
     store = _open_lake()
-    click.echo(f"Deleted {store.log.vacuum(store.settings.lake.keep_hours):,} files.")
+    click.echo(f"Deleted {store.vacuum(store.settings.lake.keep_hours):,} files.")
 
 
 def _open_lake(**overrides: Any) -> "LakeStore":

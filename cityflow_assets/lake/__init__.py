@@ -1,4 +1,4 @@
-"""The store that several machines share: Parquet files by table and month, committed through a Delta Lake log."""
+"""The store that several machines share: a Delta Lake table for each table, and one record of their commits."""
 
 from importlib.util import find_spec
 

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import re
+import json
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import next_month
-from cityflow_assets.lake.log import ALL, DataFile
-from cityflow_assets.model.query import Connection, literal_path, quoted
+from cityflow_assets.lake.log import ALL, CATALOG, Commit, DataFile, Scope
+from cityflow_assets.lake.types import earlier_file_type, file_type, is_enum
+from cityflow_assets.model.query import Connection, literal, literal_path, parquet_rows, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.sources.objects import Objects
+from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.schema import check_format
 
-CATALOG = "meta.catalog"
-"""The file that holds every `Shape`, and the format version."""
 DATASETS = "lake_files"
 """The schema of the Arrow datasets behind the tables, which keeps them out of `show tables`."""
 READ_AHEAD_BYTES = 16 * 2**20
-KEPT_AS_TEXT = re.compile(r"\b(ENUM|U?HUGEINT|BIGNUM|BIT|UUID|INTERVAL|TIME WITH TIME ZONE|UNION)\b")
-"""Types that are stored as text, since they would lose information in Parquet or Arrow."""
 
 
 class Shape(NamedTuple):
@@ -33,6 +33,7 @@ class Shape(NamedTuple):
     """A column, such as the taxi type, each of whose values has its own file within a month."""
     view: str | None = None
     """For a view, the statement that makes it."""
+    is_earlier_format: bool = False
 
     @property
     def sql_name(self) -> str:
@@ -47,12 +48,20 @@ class Shape(NamedTuple):
         return f"coalesce({quoted(self.part)}::varchar, '{ALL}')" if self.part else f"'{ALL}'"
 
     @property
+    def file_types(self) -> dict[str, str]:
+        return {
+            name: earlier_file_type(type) if self.is_earlier_format else file_type(type).sql
+            for name, type in self.columns.items()
+        }
+
+    @property
+    def typed_sql(self) -> str:
+        return _cast(self.columns)
+
+    @property
     def stored_sql(self) -> str:
         """The columns as they go into a file. DuckDB writes an ENUM as text by itself, and faster."""
-        return ", ".join(
-            f"{quoted(name)}{'::varchar' if KEPT_AS_TEXT.search(type) and not is_enum(type) else ''} as {quoted(name)}"
-            for name, type in self.columns.items()
-        )
+        return _cast(self.file_types | {name: type for name, type in self.columns.items() if is_enum(type)})
 
     def create_schema(self, db: Connection) -> None:
         db.execute(f"create schema if not exists {quoted(self.name.partition('.')[0])}")
@@ -61,36 +70,32 @@ class Shape(NamedTuple):
         columns = ", ".join(f"{quoted(name)} {type}" for name, type in self.columns.items())
         self.create_schema(db)
         db.execute(f"create table {self.sql_name} ({columns})")
-        if files:
-            db.execute(f"insert into {self.sql_name} {self._select(files)}")
+        self.insert(db, files)
 
-    def create_view(self, db: Connection, objects: Objects, lazy: list[DataFile], local: Sequence[Path] = ()) -> None:
-        """DuckDB reads the `local` files itself, which is quickest. The `lazy` ones are an Arrow dataset, which
-        needs no extension for S3 and opens only the months that a query asks for."""
-        selects = [self._select(local)] if local else []
+    def insert(self, db: Connection, files: Sequence[Path]) -> None:
+        if files:
+            db.execute(f"insert into {self.sql_name} {self.select(files)}")
+
+    def create_view(self, db: Connection, objects: Objects, lazy: list[DataFile], local: Sequence[str] = ()) -> None:
+        """The `local` SELECTs have DuckDB read files itself, which is quickest. The `lazy` files are an Arrow dataset,
+        which needs no extension for S3 and opens only the months that a query asks for."""
+        selects = list(local)
         if lazy:
             dataset = self.name.replace(".", " ")
             db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
             db.from_arrow(self._dataset(db, objects, lazy)).create_view(dataset)
             db.execute("use main")
-            selects.append(f"select {self._typed()} from {DATASETS}.{quoted(dataset)}")
+            selects.append(f"select {self.typed_sql} from {DATASETS}.{quoted(dataset)}")
         self.create_schema(db)
-        db.execute(f"create or replace view {self.sql_name} as {' union all '.join(selects) or self._no_rows()}")
+        db.execute(f"create or replace view {self.sql_name} as {' union all '.join(selects) or _no_rows(self.columns)}")
 
-    def _typed(self) -> str:
-        return ", ".join(f"{quoted(name)}::{type} as {quoted(name)}" for name, type in self.columns.items())
-
-    def _no_rows(self, *, as_stored: bool = False) -> str:
-        types = {
-            name: "VARCHAR" if as_stored and KEPT_AS_TEXT.search(type) else type for name, type in self.columns.items()
-        }
-        return f"select {', '.join(f'null::{type} as {quoted(name)}' for name, type in types.items())} where false"
-
-    def _select(self, files: Sequence[Path]) -> str:
+    def select(self, files: Sequence[Path], part: str = ALL) -> str:
+        """If the files' `part` is named, their column for it is not read, which saves a cast for each row."""
         # The paths are literals, since a view cannot have parameters.
-        paths = ", ".join("'" + literal_path(file).replace("'", "''") + "'" for file in files)
+        paths = ", ".join(literal(literal_path(file)) for file in files)
         rows = f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
-        return f"select {self._typed()} from ({self._no_rows(as_stored=True)} union all by name from {rows})"
+        typed = self.typed_sql if part == ALL else _cast(self.columns, {str(self.part): literal(part)})
+        return f"select {typed} from ({_no_rows(self.file_types)} union all by name from {rows})"
 
     def _dataset(self, db: Connection, objects: Objects, files: Sequence[DataFile]) -> Any:
         import pyarrow.dataset as ds
@@ -105,11 +110,27 @@ class Shape(NamedTuple):
         options = ds.ParquetFragmentScanOptions(pre_buffer=max(file.size for file in files) <= READ_AHEAD_BYTES)
         parquet, filesystem = ds.ParquetFileFormat(default_fragment_scan_options=options), objects.filesystem
         fragments = [
-            parquet.make_fragment(f"{objects.root}/{file.name}", filesystem, bounds(file), file_size=file.size)
+            parquet.make_fragment(f"{objects.root}/{file.path}", filesystem, bounds(file), file_size=file.size)
             for file in files
         ]
-        schema = db.sql(self._no_rows(as_stored=True)).to_arrow_table().schema
+        schema = db.sql(_no_rows(self.file_types)).to_arrow_table().schema
         return ds.FileSystemDataset(fragments, schema, parquet, filesystem)
+
+
+def read_catalog(objects: Objects, commit: Commit, cache: Path) -> dict[str, Shape]:
+    shapes = {}
+    for file in Scope(CATALOG).of(commit.files):
+        version, listed = _catalog_row(objects.local(file.path, cache))
+        check_format(version, objects.url)
+        for name, *rest in json.loads(listed):
+            shapes[name] = Shape(name, *rest)._replace(is_earlier_format=commit.is_earlier_format)
+    return shapes
+
+
+@lru_cache(maxsize=8)
+def _catalog_row(file: Path) -> tuple[int, str]:
+    with scratch() as db:
+        return parquet_rows(file).run(db, inside="select version, shapes from ({})").fetchall()[0]
 
 
 def split_columns(table: Table) -> tuple[str | None, str | None]:
@@ -131,5 +152,10 @@ def views_in(db: Connection) -> dict[str, Shape]:
     return {name: Shape(name, {}, view=sql) for name, sql in views}
 
 
-def is_enum(type: str) -> bool:
-    return type.upper().startswith("ENUM") and type.endswith(")")
+def _cast(types: dict[str, str], values: dict[str, str] | None = None) -> str:
+    values = {name: quoted(name) for name in types} | (values or {})
+    return ", ".join(f"{values[name]}::{type} as {quoted(name)}" for name, type in types.items())
+
+
+def _no_rows(types: dict[str, str]) -> str:
+    return f"select {', '.join(f'null::{type} as {quoted(name)}' for name, type in types.items())} where false"

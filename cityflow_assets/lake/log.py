@@ -1,42 +1,54 @@
-"""The Delta Lake log that says which files make up the tables.
+"""The private record of commits, which says which files make up the tables.
 
-Delta commits one table at a time, so all of CityFlow's tables are partitions of a single Delta table.
-That is what lets validated rows, rejected rows and the ledger appear together.
+Delta commits one table at a time, so here all of CityFlow's tables are partitions of a single Delta log. That is what
+lets validated rows, rejected rows and the ledger appear together. Other engines read the logs of `table_logs.py`.
 """
 
 from __future__ import annotations
 
 import re
 import threading
-import time
-from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import uuid4
 
-from deltalake import CommitProperties, DeltaTable, Field, Schema
+from deltalake import DeltaTable, Field, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.lake.delta import (
+    COMMIT_ATTEMPTS,
+    DeltaLog,
+    listed_files,
+    milliseconds_now,
+    next_version_only,
+    removed_within,
+)
 from cityflow_assets.lake.known import KnownLake
-from cityflow_assets.sources.objects import REQUESTS_AT_ONCE, Objects
+from cityflow_assets.sources.objects import Objects
+from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.store import Conflict
 
-FOLDER = "tables"
+TABLES = "tables"
+"""Has a folder for each table. Before format 3, it was also where this log was."""
+COMMITS = "_commits"
+CATALOG = "meta.catalog"
+"""The file that holds every table's shape, and the format version."""
+MONTH = "partition_month"
 ALL = "all"
 """The month, or the part, of a file whose table is not split by month, or by part."""
-OWN_PATH = re.compile(r"[\w.]+/month=[\w-]+/\.?[0-9a-f]{32}\.parquet(\.\w+\.draft)?")
-"""The paths that `upload` writes, including the drafts that a killed upload leaves."""
-COMMIT_ATTEMPTS = 100
+OWN_PATH = re.compile(
+    rf"({TABLES}/[\w.-]+/(partition_)?month=[\w-]+|{COMMITS}/catalog)/\.?[0-9a-f]{{32}}\.parquet(\.\w+\.draft)?"
+)
+"""The paths that `upload` writes, in any format, including the drafts that a killed upload leaves."""
 PARTITIONS = ["table_name", "month", "part"]
 # Delta requires one column that is not a partition. The files' own columns are in the catalog.
 SCHEMA = Schema([Field(name, PrimitiveType("string")) for name in (*PARTITIONS, "unused")])
-# Without retries of its own, a commit succeeds only on top of the very version that was compared.
-NEXT_VERSION_ONLY = CommitProperties(max_commit_retries=0)
+DESCRIPTION = f"CityFlow's record of commits. It holds no rows: read the tables in {TABLES}/."
 
 
 class DataFile(NamedTuple):
@@ -44,11 +56,8 @@ class DataFile(NamedTuple):
     month: str
     part: str
     path: str
+    """Within the lake."""
     size: int
-
-    @property
-    def name(self) -> str:
-        return f"{FOLDER}/{self.path}"
 
 
 class Scope(NamedTuple):
@@ -65,32 +74,45 @@ class Scope(NamedTuple):
         return [file for file in files if file.table_name == self.table_name and self.holds(file.month, file.part)]
 
 
+class Commit(NamedTuple):
+    version: int = -1
+    files: Sequence[DataFile] = ()
+    is_earlier_format: bool = False
+
+
 class Log:
     def __init__(self, objects: Objects, known: KnownLake) -> None:
         self.objects, self._known = objects, known
-        self._uri = f"{objects.url}/{FOLDER}"
+        self._log, self._earlier_log = DeltaLog(objects, COMMITS), DeltaLog(objects, TABLES)
         self._delta: DeltaTable | None = None
-        self._last_commit: list[dict[str, Any]] = []
+        self._commit = Commit()
         self._lock = threading.RLock()
 
-    def files(self) -> list[DataFile]:
-        """The files of the latest commit."""
-        with self._lock, self.objects.reaching(DeltaError):
-            if not (delta := self._latest()):
-                return []
-            actions = delta.get_add_actions(flatten=True)
-            if not actions.num_rows:
-                return []
-            columns = (*(f"partition.{name}" for name in PARTITIONS), "path", "size_bytes")
-            return sorted(map(DataFile, *(actions.column(name).to_pylist() for name in columns)))
+    def latest(self) -> Commit:
+        with self._using():
+            self._refresh()
+            return self._commit
+
+    def files(self) -> Sequence[DataFile]:
+        return self.latest().files
+
+    def changed_since(self, version: int) -> tuple[Commit, set[str] | None]:
+        """The latest commit, and the tables that were written after a version, or None if that is not known."""
+        with self._using():
+            commit = self.latest()
+            if not (self._delta and 0 <= version <= commit.version):
+                return commit, None
+            count = commit.version - version
+            notes = [each.get("tables") for each in self._delta.history(count)] if count else []
+        is_known = len(notes) == count and None not in notes
+        return commit, {name for names in notes for name in names or ()} if is_known else None
 
     def upload(self, file: Path, table_name: str, month: str, part: str) -> DataFile:
-        """Store a file under a new name. No reader sees it before a commit names it."""
-        # Delta would escape other characters, and does not list a folder that starts like a hidden one.
-        folder = re.sub(r"[^A-Za-z0-9_.]", "_", table_name).lstrip("_.") or "table"
-        path = f"{folder}/month={month}/{uuid4().hex}.parquet"
-        stored = DataFile(table_name, month, part, path, file.stat().st_size)
-        self.objects.put(file, stored.name)
+        """Move a file into the lake, under a new name. No reader sees it before a commit names it."""
+        folder = f"{COMMITS}/catalog" if table_name == CATALOG else f"{table_folder(table_name)}/{MONTH}={month}"
+        stored = DataFile(table_name, month, part, f"{folder}/{uuid4().hex}.parquet", file.stat().st_size)
+        self.objects.put(file, stored.path)
+        file.unlink()
         return stored
 
     def commit(self, seen: Sequence[DataFile], scopes: Sequence[Scope], added: Sequence[DataFile]) -> None:
@@ -99,87 +121,104 @@ class Log:
         Files of a failed commit are left to `vacuum`: a commit whose answer got lost may have succeeded.
         """
         replaced = [file for scope in scopes for file in scope.of(seen)]
-        now = int(time.time() * 1000)
+        now = milliseconds_now()
         actions: list[AddAction | RemoveAction] = [
-            *(AddAction(file.path, file.size, _partition(file), now, True, "{}") for file in added),
+            *map(_addition, added),
             *(RemoveAction(file.path, True, now, file.size, _partition(file)) for file in replaced),
         ]
-        with self._lock, self.objects.reaching(DeltaError):
-            if not self._latest():
-                self._create()
+        properties = next_version_only(tables=sorted({scope.table_name for scope in scopes}))
+        with self._using():
             for _ in range(COMMIT_ATTEMPTS):
-                latest = self.files()
-                if set(added) & set(latest):
+                latest = self.latest()
+                if set(added) & set(latest.files):
                     return  # An earlier attempt did commit, although it was reported as failed.
-                if replaced != [file for scope in scopes for file in scope.of(latest)]:
+                if replaced != [file for scope in scopes for file in scope.of(latest.files)]:
                     break
-                assert self._delta
+                if not self._delta or latest.is_earlier_format:
+                    if self._create({*latest.files, *added} - set(replaced)):
+                        return
+                    continue
                 # This fails when another commit took the version first, most often for another month.
                 with suppress(CommitFailedError):
                     self._delta.create_write_transaction(
-                        actions, "append", SCHEMA, PARTITIONS, commit_properties=NEXT_VERSION_ONLY
+                        actions, "append", SCHEMA, PARTITIONS, commit_properties=properties
                     )
-                    self._remember(self._delta)
                     return
         raise Conflict(f"Another run wrote the same month of the lake at {self.objects.url} first; run again.")
 
-    def vacuum(self, keep_hours: int) -> int:
-        """Delete the files that were superseded, or left by a killed run, longer ago than this."""
+    def in_use(self, hours: int) -> set[str] | None:
+        """The paths that have been current within so many hours. None if the log does not go back that far."""
+        with self._using():
+            files = self.files()
+            assert self._delta
+            metadata = self._delta.metadata()
+            if metadata.name and milliseconds_now() - metadata.created_time < hours * 3_600_000:
+                return None
+            return {file.path for file in files} | removed_within(self._delta, hours)
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
         with self._lock, self.objects.reaching(DeltaError):
-            if not (delta := self._latest()):
-                return 0
-            # A dry run, since Delta would also delete other people's files in the folder.
-            unused = delta.vacuum(keep_hours, dry_run=True, enforce_retention_duration=False, full=True)
-        own = [f"{FOLDER}/{path}" for path in unused if OWN_PATH.fullmatch(path)]
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            return sum(pool.map(self.objects.delete, own))
+            yield
 
-    def _latest(self) -> DeltaTable | None:
-        # `update_incremental` would not notice a deleted or replaced log, so the last commit is compared first.
-        if self._delta and self._last_commit and list(self._delta.history(1)) == self._last_commit:
-            version = self._delta.version()
-            self._delta.update_incremental()
-            if self._delta.version() != version:
-                self._remember(self._delta)
-        else:
-            self._remember(self._open())
-        return self._delta
-
-    def _remember(self, delta: DeltaTable | None) -> None:
-        self._delta, self._last_commit = delta, list(delta.history(1)) if delta else []
-
-    def _open(self) -> DeltaTable | None:
+    def _refresh(self) -> None:
         # The id is read first. If another process creates the lake in between, it must not look as if it were gone.
-        expected, options = self._known.expected_id(), self.objects.delta_options
-        with self.objects.making_client():
-            found = DeltaTable.is_deltatable(self._uri, options)
-            delta = DeltaTable(self._uri, storage_options=options) if found else None
+        expected = self._known.expected_id()
+        delta, is_earlier = self._open()
         if not delta:
             # Delta takes a missing bucket for an empty one.
             self.objects.require_place()
+        elif delta is self._delta and delta.version() == self._commit.version:
+            return
         elif delta.metadata().partition_columns != PARTITIONS:
-            raise CityFlowError(f"{self._uri} was not made by CityFlow; choose another url for the lake.")
-        self._known.confirm(expected, str(delta.metadata().id) if delta else None, self.objects.url)
-        return delta
+            uri = (self._earlier_log if is_earlier else self._log).uri
+            raise CityFlowError(f"{uri} was not made by CityFlow; choose another url for the lake.")
+        self._known.confirm(expected, delta and _lake_id(delta), self.objects.url)
+        self._delta, self._commit = delta, _read(delta, is_earlier) if delta else Commit()
 
-    def _create(self) -> None:
+    def _open(self) -> tuple[DeltaTable | None, bool]:
+        if delta := self._log.latest():
+            return delta, False
         try:
-            with self.objects.making_client():
-                DeltaTable.create(
-                    self._uri,
-                    SCHEMA,
-                    partition_by=PARTITIONS,
-                    # Delta forgets a removal after this long, and then goes by the file's own age.
-                    configuration={
-                        "delta.checkpointInterval": "20",
-                        "delta.deletedFileRetentionDuration": "interval 30 days",
-                    },
-                    storage_options=self.objects.delta_options,
-                    commit_properties=NEXT_VERSION_ONLY,
-                )
+            earlier = self._earlier_log.latest()
         except DeltaError:
-            if not self._latest():
+            # Another process may have just made the log, and closed the earlier one.
+            if delta := self._log.latest():
+                return delta, False
+            raise
+        return earlier, earlier is not None
+
+    def _create(self, files: Collection[DataFile]) -> bool:
+        """Returns False if another process was first. A lake of an earlier format keeps its id, as the log's name."""
+        name = _lake_id(self._delta) if self._delta else None
+        try:
+            self._log.create(SCHEMA, PARTITIONS, list(map(_addition, files)), name=name, description=DESCRIPTION)
+        except DeltaError:
+            if not self._log.latest():
                 raise
+            return False
+        return True
+
+
+def table_folder(table_name: str) -> str:
+    # Delta would escape other characters, and does not list a folder that starts like a hidden one.
+    plain = re.sub(r"[^A-Za-z0-9_.]", "_", table_name).lstrip("_.")
+    return f"{TABLES}/{plain}" if plain == table_name else f"{TABLES}/{plain}-{digest(table_name)[:8]}"
+
+
+def _lake_id(delta: DeltaTable) -> str:
+    return delta.metadata().name or str(delta.metadata().id)
+
+
+def _read(delta: DeltaTable, is_earlier: bool) -> Commit:
+    listed = listed_files(delta, *(f"partition.{name}" for name in PARTITIONS), "path", "size_bytes")
+    prefix = f"{TABLES}/" if is_earlier else ""
+    files = (DataFile(name, month, part, prefix + path, size) for name, month, part, path, size in listed)
+    return Commit(delta.version(), sorted(files), is_earlier)
+
+
+def _addition(file: DataFile) -> AddAction:
+    return AddAction(file.path, file.size, _partition(file), milliseconds_now(), True, "{}")
 
 
 def _partition(file: DataFile) -> dict[str, str | None]:

@@ -3,30 +3,33 @@
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from datetime import date
 from pathlib import Path
-from uuid import uuid4
 
 import duckdb
-from filelock import FileLock, Timeout
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.log import Log, Scope
+from cityflow_assets.lake.saving import save, save_catalog
 from cityflow_assets.lake.snapshot import Snapshot
-from cityflow_assets.lake.transaction import Transaction, save, save_catalog
+from cityflow_assets.lake.table_logs import TableLogs
+from cityflow_assets.lake.transaction import Transaction
+from cityflow_assets.lake.upgrade import upgrade
+from cityflow_assets.lake.vacuum import vacuum
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection
+from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.objects import open_objects
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
 from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.warehouse.work_folder import work_folder
 
 UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
 """How DuckDB reports that Arrow cannot reach the lake, or that one of the lake's files is gone or damaged."""
@@ -40,7 +43,10 @@ class LakeStore(Store):
         super().__init__(settings)
         self.log = Log(open_objects(settings), KnownLake(settings))
         self._cache = settings.cache / ".lake"
+        self._table_logs = TableLogs(self.log, self._cache / "ledger")
         self._transactions: dict[Connection, Transaction] = {}
+        self._idle: list[tuple[Snapshot, Path, ExitStack]] | None = None
+        """During a session, the snapshots that nobody is using, each with its folder and what closes it."""
 
     def exists(self) -> bool:
         return bool(self.log.files())
@@ -62,6 +68,21 @@ class LakeStore(Store):
         super().write_view(db, table)
         self._transactions[db].note_views([table])
 
+    def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
+        if (transaction := self._transactions[build.db]).can_write_files(table):
+            return transaction.write_files(build, table, incoming)
+        return super().write_rows(build, table, incoming)
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        idle = self._idle = []
+        try:
+            yield
+        finally:
+            self._idle = None
+            for *_, resources in idle:
+                resources.close()
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._snapshot() as (snapshot, _):
@@ -69,7 +90,8 @@ class LakeStore(Store):
                 command = "lake import" if self.settings.warehouse.exists() else "run"
                 raise CityFlowError(f"There is no lake at {self.log.objects.url} yet; `cityflow {command}` makes one.")
             snapshot.show_tables()
-            yield snapshot.db
+            with closing(snapshot.db.cursor()) as db:
+                yield db
 
     def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         with self._snapshot() as (snapshot, _):
@@ -77,18 +99,25 @@ class LakeStore(Store):
 
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
-        with self._snapshot() as (snapshot, folder):
+        with self._writing() as (snapshot, folder), closing(snapshot.db.cursor()) as db:
             snapshot.show_tables()
-            transaction = self._transactions[snapshot.db] = Transaction(snapshot, folder)
+            db.begin()  # Never committed, so that the snapshot can be used again.
+            transaction = self._transactions[db] = Transaction(snapshot, db, folder)
             try:
                 for table in tables:
                     if not (table.view or table in META_TABLES):
                         transaction.open(table, transaction.scope(table, days))
-                yield snapshot.db
+                yield db
                 self.log.files()  # Raises if the lake has gone missing, before an upload would recreate its folder.
                 transaction.commit()
             finally:
-                del self._transactions[snapshot.db]
+                del self._transactions[db]
+
+    def vacuum(self, keep_hours: int) -> int:
+        """Delete the files that were superseded, or left by a killed run, longer ago than this."""
+        retry_on_conflict(self._upgrade)
+        with self._readable_errors():
+            return vacuum(self.log, self._table_logs, keep_hours) if self.exists() else 0
 
     def require_empty(self) -> None:
         if any(not file.table_name.startswith("meta.") for file in self.log.files()):
@@ -108,45 +137,65 @@ class LakeStore(Store):
         hidden = {"meta.format", *(name for (name,) in stored if shared and name.startswith(f"{STORAGE}."))}
         names = sorted({name for (name,) in stored} - hidden | shared)
         tables = [shape_in(warehouse, name, *splits.get(name, ())) for name in names]
-        with self._snapshot() as (snapshot, folder):
+        with self._writing() as (snapshot, folder):
             self.require_empty()
             shapes: list[Shape] = [*tables, *(each for each in views_in(warehouse).values() if each.name not in shared)]
             added = [file for shape in tables for file in save(warehouse, self.log, shape, Scope(shape.name), folder)]
             added.append(save_catalog(warehouse, self.log, shapes, folder))
-            scopes = [Scope(name) for name in {file.table_name for file in (*added, *snapshot.files)}]
+            scopes = [Scope(name) for name in {*names, *(file.table_name for file in (*added, *snapshot.files))}]
             self.log.commit(snapshot.files, scopes, added)
         with self.read() as db:
             return sorted(views_in(warehouse).keys() - shared - views_in(db).keys())
 
+    def _upgrade(self) -> None:
+        if self.log.latest().is_earlier_format:
+            with self._snapshot() as (snapshot, folder):
+                if snapshot.is_earlier_format:
+                    upgrade(snapshot, folder)
+                self._table_logs.catch_up()
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[Snapshot, Path]]:
+        retry_on_conflict(self._upgrade)
+        with self._snapshot() as (snapshot, folder):
+            yield snapshot, folder
+            self._table_logs.catch_up()
+
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:
+        """The latest commit, and a folder for files that are needed only meanwhile."""
+        idle = self._idle
+        with self._readable_errors(), ExitStack() as resources:
+            snapshot, folder = self._idle_snapshot(resources) or self._new_snapshot(resources)
+            (folder / "files").mkdir()
+            yield snapshot, folder / "files"
+            shutil.rmtree(folder / "files")
+            if idle is not None and idle is self._idle:
+                idle.append((snapshot, folder, resources.pop_all()))
+
+    def _idle_snapshot(self, resources: ExitStack) -> tuple[Snapshot, Path] | None:
         try:
-            with self._plain_errors(), _work_folder(self._cache / "work") as folder, connect(self.settings) as db:
-                db.execute("set temp_directory = ?", [str(folder / "spill")])
-                yield Snapshot(db, self.log, self._cache / "ledger"), folder
+            snapshot, folder, its_own = (self._idle or []).pop()
+        except IndexError:
+            return None
+        resources.enter_context(its_own)
+        if snapshot.advance():
+            return snapshot, folder
+        resources.close()
+        return None
+
+    def _new_snapshot(self, resources: ExitStack) -> tuple[Snapshot, Path]:
+        folder = resources.enter_context(work_folder(self._cache / "work"))
+        db = resources.enter_context(connect(self.settings))
+        db.execute("set temp_directory = ?", [str(folder / "spill")])
+        return Snapshot(db, self.log, self._cache / "ledger"), folder
+
+    @contextmanager
+    def _readable_errors(self) -> Iterator[None]:
+        try:
+            with self._plain_errors():
+                yield
         except duckdb.Error as error:
             if unreadable := UNREADABLE_FILE.match(str(error)):
                 raise self.log.objects.unusable(unreadable[1]) from None
             raise
-
-
-@contextmanager
-def _work_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder. Also removes the folders of killed processes, which it knows by their free locks."""
-    parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob("*/"):
-        with suppress(Timeout), FileLock(other.with_suffix(".lock"), blocking=False):
-            _remove(other)
-    folder = parent / uuid4().hex
-    with FileLock(folder.with_suffix(".lock"), thread_local=False):
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            _remove(folder)
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):
-        folder.with_suffix(".lock").unlink()

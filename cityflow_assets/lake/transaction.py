@@ -1,30 +1,33 @@
 """A change to the lake: made in ordinary tables of a private DuckDB, then saved as files and committed at once."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from uuid import uuid4
 
-from cityflow_assets.days import by_month, month_days, next_month
-from cityflow_assets.lake.catalog import CATALOG, Shape, is_enum, shape_in, split_columns, views_in
-from cityflow_assets.lake.log import ALL, DataFile, Log, Scope
+from cityflow_assets.days import by_month, month_days
+from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
+from cityflow_assets.lake.log import CATALOG, Scope
+from cityflow_assets.lake.saving import save, save_catalog, write_file
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
+from cityflow_assets.lake.types import is_enum
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.export import copy
+from cityflow_assets.warehouse.export import column_types
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT_VERSION, declare_views, forget_loads, has_columns, migrate
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.schema import declare_views, forget_loads, has_columns, migrate
+from cityflow_assets.warehouse.steps import Build, Step
 
 
 class Transaction:
-    def __init__(self, snapshot: Snapshot, folder: Path) -> None:
-        self.snapshot, self.db, self._folder = snapshot, snapshot.db, folder
+    def __init__(self, snapshot: Snapshot, db: Connection, folder: Path) -> None:
+        self.snapshot, self.db, self._folder = snapshot, db, folder
         self._shapes = dict(snapshot.shapes)
         self._ledger_before = self._ledger_months()
         self.opened: dict[Table, Scope] = {}
+        self._written: dict[Table, dict[tuple[str, str], Path]] = {}
+        """The tables whose rows went straight to files, and the file of each month and part."""
+        self._now_views: list[str] = []
 
     def open(self, table: Table, scope: Scope, *, with_rows: bool = True) -> None:
         """Replace the view by a writable table. At the commit, its rows replace the files in `scope`."""
@@ -53,7 +56,10 @@ class Transaction:
                 used = scope(table).of(files)
                 rest = [file for file in Scope(table.name).of(files) if file not in used]
                 declared = shape._replace(columns={each.name: each.type for each in table.columns} | shape.columns)
-                declared.create_view(self.db, self.snapshot.log.objects, rest, self.snapshot.local(used, self._folder))
+                paths = dict(zip(used, self.snapshot.local(used, self._folder), strict=True))
+                parts = dict.fromkeys(file.part for file in used)
+                local = [declared.select([paths[file] for file in used if file.part == each], each) for each in parts]
+                declared.create_view(self.db, self.snapshot.log.objects, rest, local)
         queries = [select for select in step.selects.values() if isinstance(select, Query)]
         for index, table in enumerate(step.tables):
             if table.view:
@@ -71,6 +77,33 @@ class Transaction:
             read_first = any(isinstance(select, Query) and select.mentions(table.alias) for select in earlier)
             self.open(table, own, with_rows=read_first or not all_replaced)
 
+    def can_write_files(self, table: Table) -> bool:
+        """Whether a staged table is one of the largest, and keeps none of the rows of its one month."""
+        scope = self.opened[table]
+        is_one_month = table.stored_once and scope.parts and len(scope.months or ()) == 1
+        return bool(is_one_month) and not self.db.execute(f"from {table.sql_name} limit 1").fetchall()
+
+    def write_files(self, build: Build, table: Table, incoming: Query) -> int:
+        """Write the rows straight to Parquet, and show the files as the table. Returns the number of rows."""
+        shape, (month,), parts = self._shapes[table.name], self.opened[table].months or (), build.batch.parts
+        given = column_types(self.db, incoming).keys()
+        if source := build.step.source:
+            given -= {each.name for each in table.columns if each.on_demand} - set(source.columns_on_demand(build))
+        filled = shape._replace(columns={name: type for name, type in shape.columns.items() if name in given})
+        typed = Query(f"select {filled.typed_sql} from incoming_rows", incoming_rows=incoming)
+        files, total = self._written.setdefault(table, {}), 0
+        column, type = quoted(str(shape.part)), shape.columns[str(shape.part)]
+        is_part = [f"{column} = $part_{index}::{type}" for index in range(len(parts) - 1)]
+        # The last file takes all the rows that are left, so that the writer notices those of no part of the batch.
+        for part, condition in zip(parts, [*is_part, f"({' or '.join(is_part) or 'false'}) is not true"], strict=True):
+            rows = f"select {filled.stored_sql} from typed_rows where {condition}"
+            file, count = write_file(self.db, Query(rows, typed_rows=typed, **build.batch.values), self._folder)
+            if count:
+                files[month, part], total = file, total + count
+        self.db.execute(f"drop table {table.sql_name}")
+        shape.create_view(self.db, self.snapshot.log.objects, [], [shape.select([file]) for file in files.values()])
+        return total
+
     def declare(self, tables: Sequence[Table]) -> None:
         """A new column changes only the catalog. A new type, or a new way to split the files, rewrites the table."""
         stored = [table for table in dict.fromkeys(tables) if not table.view and table.name not in LEDGER]
@@ -86,17 +119,24 @@ class Transaction:
 
     def note_views(self, tables: Sequence[Table]) -> None:
         views = views_in(self.db)
+        was_table = {name for name, shape in self._shapes.items() if not shape.view}
+        self._now_views += [table.name for table in tables if table.name in was_table]
         self._shapes |= {table.name: views[table.name] for table in tables}
 
     def commit(self) -> None:
-        log, scopes = self.snapshot.log, list(self.opened.values())
+        log = self.snapshot.log
         for table in (*META_TABLES, *self.opened):
             self._shapes[table.name] = shape_in(self.db, table.name, *split_columns(table))
         changed = self._ledger_months() ^ self._ledger_before
+        scopes = [scope for table, scope in self.opened.items() if table not in self._written]
         scopes += [Scope(name, {month for each, month, _ in changed if each == name}) for name in LEDGER]
         added = [
             file for each in scopes for file in save(self.db, log, self._shapes[each.table_name], each, self._folder)
         ]
+        for table, files in self._written.items():
+            scopes.append(self.opened[table])
+            added += [log.upload(file, table.name, *place) for place, file in files.items()]
+        scopes += map(Scope, self._now_views)
         if self._shapes != self.snapshot.shapes:
             scopes.append(Scope(CATALOG))
             added.append(save_catalog(self.db, log, list(self._shapes.values()), self._folder))
@@ -121,40 +161,3 @@ class Transaction:
                 f"select {self._shapes[name].month_sql}, sum(hash(entry)) from {name} as entry group by 1"
             ).fetchall()
         }
-
-
-def save(db: Connection, log: Log, shape: Shape, scope: Scope, folder: Path) -> Iterator[DataFile]:
-    """Upload a table's rows in a scope, a file for each month and part."""
-    cut_by = ", ".join(quoted(column) for column in (shape.day, shape.part) if column) or "1"
-    slices = db.execute(
-        f"select distinct {shape.month_sql}, {shape.part_sql} from (select distinct {cut_by} from {shape.sql_name})"
-    ).fetchall()
-    for month, part in slices:
-        if not scope.holds(month, part):
-            assert shape.name in LEDGER, f"{shape.name} has rows outside the transaction's month."
-            continue
-        conditions, values = ["true"], {}
-        if len(slices) > 1:
-            conditions.append(f"{shape.part_sql} = $part")
-            values["part"] = part
-            if shape.day and month == ALL:
-                conditions.append(f"{quoted(shape.day)} is null")
-            elif shape.day:
-                conditions.append(f"{quoted(shape.day)} >= $month and {quoted(shape.day)} < $next_month")
-                first = date.fromisoformat(f"{month}-01")
-                values |= {"month": first, "next_month": next_month(first)}
-        rows = Query(f"select {shape.stored_sql} from {shape.sql_name} where {' and '.join(conditions)}", **values)
-        yield _upload(db, log, rows, folder, shape.name, month, part)
-
-
-def save_catalog(db: Connection, log: Log, shapes: Sequence[Shape], folder: Path) -> DataFile:
-    row = Query("select $version as version, $shapes as shapes", version=FORMAT_VERSION, shapes=json.dumps(shapes))
-    return _upload(db, log, row, folder, CATALOG, ALL, ALL)
-
-
-def _upload(db: Connection, log: Log, rows: Query, folder: Path, *partition: str) -> DataFile:
-    file = folder / f"{uuid4().hex}.parquet"
-    copy(db, rows, file)
-    stored = log.upload(file, *partition)
-    file.unlink()
-    return stored

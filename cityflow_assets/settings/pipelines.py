@@ -3,6 +3,7 @@
 from pydantic import BaseModel, SecretStr
 
 from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules
+from cityflow_assets.settings.lake import S3Access
 from cityflow_assets.settings.reading import FileReading, ReadingRules
 from cityflow_assets.settings.section import SettingsSection
 
@@ -34,17 +35,9 @@ class Events(Files):
     """An HTTP endpoint that is asked for each day, with `start_date` and `end_date`."""
 
 
-class Recipes(Files):
+class Recipes(S3Access, Files):
     location: str = "published/recipe_chunks"
     """Where each day's chunks are saved as Parquet: a folder, taken from the data folder, or `s3://bucket/prefix`."""
-    endpoint: str | None = None
-    """The address of an S3-compatible store, such as `http://127.0.0.1:9000`. Unset: Amazon S3."""
-    region: str = "us-east-1"
-    """The bucket's region."""
-    access_key_id: SecretStr | None = None
-    """The store's access key. Unset: AWS's usual variables and files."""
-    secret_access_key: SecretStr | None = None
-    """The store's secret key."""
 
 
 class PipelineSections(BaseModel):

@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -78,9 +77,7 @@ class BucketLanding(Landing):
         return self._landed_file(info) if info.is_file else None
 
     def read(self, name: str) -> bytes:
-        with self._bucket.reaching(), suppress(FileNotFoundError):
-            return self._bucket.filesystem.open_input_file(f"{self._root}/{name}").read()
-        return b""
+        return self._bucket.read(f"{self._prefix}/{name}")
 
     def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
         self._bucket.put_whole(file, f"{self._prefix}/{name}")
@@ -100,7 +97,7 @@ class BucketLanding(Landing):
         with NamedTemporaryFile() as draft:
             try:
                 self._bucket.put(Path(draft.name), claim)
-                times = sorted(info.mtime.timestamp() for info in self._list_below(f"{self._bucket.root}/{claims}"))
+                times = sorted(self._bucket.times(claims).values())
                 is_alone = sum(times[-1] - each < CLAIM_SECONDS for each in times) == 1
                 if is_alone and self.read(name) == expected:
                     Path(draft.name).write_bytes(text)

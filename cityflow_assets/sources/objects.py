@@ -8,14 +8,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.s3 import S3
 from cityflow_assets.sources.shell import without_shell_options
 
 CHUNK_BYTES = 8 * 2**20
@@ -27,7 +28,10 @@ class Objects(ABC):
     url: str
     root: str
     """The lake's path in `filesystem`."""
-    delta_options: dict[str, str] | None = None
+
+    @property
+    def delta_options(self) -> dict[str, str] | None:
+        return None
 
     @property
     @abstractmethod
@@ -42,8 +46,32 @@ class Objects(ABC):
     def local(self, name: str, folder: Path) -> Path:
         """A path from which to read a file that never changes. A copy, if one is needed, is kept in `folder`."""
 
+    def read(self, name: str) -> bytes:
+        """Empty if the file is not there."""
+        with self.reaching(), suppress(FileNotFoundError):
+            return self.filesystem.open_input_file(f"{self.root}/{name}").read()
+        return b""
+
+    def write(self, name: str, content: bytes) -> None:
+        with TemporaryDirectory() as folder:
+            (file := Path(folder, "content")).write_bytes(content)
+            self.put(file, name)
+
+    def times(self, folder: str) -> dict[str, float]:
+        """When each file in and below a folder was written."""
+        from pyarrow.fs import FileSelector
+
+        with self.reaching():
+            found = self.filesystem.get_file_info(FileSelector(f"{self.root}/{folder}", True, recursive=True))
+        return {info.path.removeprefix(f"{self.root}/"): info.mtime.timestamp() for info in found if info.is_file}
+
+    def delete_folder(self, folder: str) -> None:
+        if self.times(folder):
+            with self.reaching(), suppress(FileNotFoundError):
+                self.filesystem.delete_dir(f"{self.root}/{folder}")
+
     def making_client(self) -> AbstractContextManager[None]:
-        """Enter this around each call that creates an Arrow or Delta client."""
+        """Enter this around each call that creates a Delta client."""
         return nullcontext()
 
     def require_place(self) -> None:
@@ -96,38 +124,18 @@ class Folder(Objects):
 
 
 class Bucket(Objects):
-    """Keys and region are always given, so that no client goes looking for a cloud's metadata service."""
-
     def __init__(self, settings: Settings) -> None:
-        self._lake = lake = settings.lake
-        assert lake.url and lake.access_key_id and lake.secret_access_key
-        self.url = lake.url.rstrip("/")
+        self.url = str(settings.lake.url).rstrip("/")
         self.root = self.url.removeprefix("s3://")
-        self._key, self._secret = lake.access_key_id.get_secret_value(), lake.secret_access_key.get_secret_value()
-        self._endpoint = lake.endpoint and lake.endpoint.rstrip("/")
-        self.delta_options = {
-            "aws_access_key_id": self._key,
-            "aws_secret_access_key": self._secret,
-            "aws_region": lake.region,
-            "aws_conditional_put": "etag",
-        }
-        if self._endpoint:
-            self.delta_options |= {"aws_endpoint_url": self._endpoint, "aws_allow_http": "true"}
+        self._s3 = S3(settings.lake, "lake")
 
-    @cached_property
+    @property
+    def delta_options(self) -> dict[str, str]:
+        return self._s3.delta_options
+
+    @property
     def filesystem(self) -> Any:
-        from pyarrow.fs import S3FileSystem
-
-        with self.making_client():
-            return S3FileSystem(
-                access_key=self._key,
-                secret_key=self._secret,
-                region=self._lake.region,
-                endpoint_override=self._endpoint,
-                # Parts that wait for a slow network would pile up in memory.
-                background_writes=False,
-                request_timeout=60,
-            )
+        return self._s3.filesystem
 
     def making_client(self) -> AbstractContextManager[None]:
         return without_shell_options()

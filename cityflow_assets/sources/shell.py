@@ -1,4 +1,4 @@
-"""Keeps the shell's variables from the S3 clients, so that the settings alone say where to connect and as whom."""
+"""Keeps the shell's variables from the S3 clients, which are told where to connect and as whom."""
 
 import os
 import re
@@ -20,7 +20,10 @@ CLIENT_OPTION = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-HARMLESS = ("AWS_CA_BUNDLE", "AWS_EC2_METADATA_DISABLED")
+HARMLESS = ("AWS_CA_BUNDLE",)
+NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+SET_BY_DELTA = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
+"""Delta's client copies these options into the environment, where child processes would find them."""
 
 _one_at_a_time = threading.Lock()
 
@@ -33,10 +36,16 @@ def without_shell_options() -> Iterator[None]:
     """
     with _one_at_a_time:
         names = [name for name in os.environ if CLIENT_OPTION.fullmatch(name) and name not in HARMLESS]
+        names += [*SET_BY_DELTA, NO_METADATA]
         try:
             for name in names:
                 os.unsetenv(name)
+            # A client would otherwise ask a cloud's metadata address for a region, even when it is given one.
+            os.putenv(NO_METADATA, "true")
             yield
         finally:
-            for name in os.environ.keys() & names:
-                os.putenv(name, os.environ[name])
+            for name in names:
+                if name in os.environ:
+                    os.putenv(name, os.environ[name])
+                else:
+                    os.unsetenv(name)

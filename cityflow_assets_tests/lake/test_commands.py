@@ -20,6 +20,7 @@ from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
+from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
@@ -44,6 +45,8 @@ def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lak
     assert "already holds rows" in cityflow("lake", "import", exit_code=1)
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "elsewhere"))
     assert snapshot() == expected
+    assert_every_table_is_readable()
+    assert not [file for file in open_store(load_settings()).log.files() if file.table_name.startswith("storage.")]
     assert "nothing to do" in cityflow("run", "trips")
     assert "nothing to do" in cityflow("run", "retail")
     assert query("from meta.loads order by all") == loads
@@ -68,7 +71,7 @@ def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake
 
     assert "main.doubled does not work" in output
     assert "plain" not in output
-    assert open_store(load_settings()).log.vacuum(keep_hours=0) == 0
+    assert open_store(load_settings()).vacuum(keep_hours=0) == 0
     assert query("show tables") == [("50% é",), ("plain",)]
     assert query("from plain") == [(1,)]
 
@@ -76,7 +79,7 @@ def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake
 @pytest.mark.usefixtures("any_correction")
 def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
     def stored():
-        return set(folder_lake.glob("tables/validated.trips/*/*"))
+        return set(folder_lake.glob("tables/validated.trips/partition_*/*"))
 
     land_trips(daily_trips(), taxi_type="green")
     land_trips(daily_trips("2024-02"), "2024-02")
@@ -210,9 +213,9 @@ def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, f
 def test_a_file_that_cannot_be_read_is_named_in_a_sentence(table, damage, folder_lake):
     land_trips(daily_trips())
     cityflow("run", "trips")
-    for file in folder_lake.glob(f"tables/{table}/month=2024-01/*"):
+    for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*"):
         damage(file)
-    with pytest.raises(Transient, match=f"cannot be used: .*{table}/month=2024-01"):
+    with pytest.raises(Transient, match=f"cannot be used: .*{table}/partition_month=2024-01"):
         query(f"from {table}")
 
 
@@ -224,7 +227,7 @@ def test_a_file_that_cannot_be_read_is_not_taken_for_a_broken_view_or_bad_data(c
     source.unlink()
     shutil.rmtree(home / "published")
     for table in ("raw.trips", "reports.zone_daily"):
-        for file in folder_lake.glob(f"tables/{table}/month=2024-01/*"):
+        for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*"):
             damage(file)
     assert "cannot be used" in cityflow(*command, exit_code=1)
     assert not query("from meta.check_results where not passed and blocking")
@@ -251,7 +254,6 @@ def test_a_bucket_that_cannot_be_used_is_a_sentence_without_the_keys(s3_lake, tm
     ("url", "cause"),
     [
         ("lake", "lake extra"),
-        ("s3://bucket", "needs access_key_id"),
         *((url, "a folder or s3://") for url in ("gs://bucket", "s3://bucket/a//b", "s3://bucket/a/../b")),
     ],
 )
@@ -274,6 +276,7 @@ def test_every_pipeline_gives_the_same_tables_on_both_stores(folder_lake, tmp_pa
     for pipeline, source in sources.items():
         cityflow("run", pipeline, source)
     in_the_lake = snapshot()
+    assert_every_table_is_readable()
     monkeypatch.delenv("CITYFLOW_LAKE__URL")
     for pipeline in sources:
         cityflow("run", pipeline)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 
 from cityflow_assets import connect
 from cityflow_assets.days import month_days
+from cityflow_assets.defs.trips.tables import RAW_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Column, Table
@@ -21,7 +23,8 @@ from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 from cityflow_assets.warehouse.writer import Writer
-from cityflow_assets_tests.support import query, value
+from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.support import daily_trips, land_trips, query, value
 
 JANUARY, FEBRUARY = date(2024, 1, 1), date(2024, 2, 1)
 DAY, UNITS = Column("day", "DATE", "Day."), Column("units", "INTEGER", "Units.")
@@ -114,6 +117,7 @@ def test_a_full_disk_here_is_not_blamed_on_the_bucket(s3_lake, home, monkeypatch
     def no_space(descriptor):
         raise OSError(28, "No space left on device")
 
+    shutil.rmtree(home / "cache")
     monkeypatch.setattr(os, "fsync", no_space)
     with pytest.raises(Transient, match="The disk that holds"):
         units()
@@ -149,7 +153,7 @@ def test_a_connection_keeps_the_commit_that_it_began_with(any_lake):
     write(JANUARY, 1)
     with connect() as db:
         write(JANUARY, 2)
-        assert worker().log.vacuum(keep_hours=1) == 0
+        assert worker().vacuum(keep_hours=1) == 0
         assert db.cursor().execute("select units from validated.kept").fetchall() == [(1,)]
 
 
@@ -157,8 +161,37 @@ def test_a_query_opens_only_the_months_that_it_asks_for(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 1)
     write(FEBRUARY, 2)
-    next(folder_lake.glob("tables/validated.kept/month=2024-01/*")).write_bytes(b"")
+    next(folder_lake.glob("tables/validated.kept/partition_month=2024-01/*")).write_bytes(b"")
     assert value("select units from validated.kept where day between ? and ?", FEBRUARY, FEBRUARY) == 2
+
+
+def test_a_session_sees_other_commits_and_nothing_of_a_failed_transaction(folder_lake):
+    def seen():
+        with store.read() as db:
+            return db.execute("select units from validated.kept order by 1").fetchall()
+
+    store = worker()
+    store.declare([KEPT])
+    with store.session():
+        write(JANUARY, 1, store)
+        with pytest.raises(ZeroDivisionError), store.transaction([KEPT], [JANUARY]) as db:
+            add(db, JANUARY, 9)
+            raise ZeroDivisionError
+        assert seen() == [(1,)]
+        list(Writer(worker(), "run").write([Step({KEPT: Query("select $first_day as day, 2 as units")})], [FEBRUARY]))
+        assert (seen(), store.ledger([KEPT]).row_count(KEPT)) == ([(1,), (2,)], 1)
+        worker().declare([replace(KEPT, columns=(DAY, replace(UNITS, type="VARCHAR")))])
+        assert seen() == [("1",), ("2",)]
+
+
+def test_a_plain_delete_of_some_days_of_trips_is_stored(folder_lake):
+    land_trips(daily_trips())
+    land_trips(daily_trips("2024-02"), "2024-02")
+    load("trips")
+    with worker().transaction([RAW_TRIPS, VALIDATED_TRIPS], [JANUARY]) as db:
+        db.execute("delete from raw.trips where trip_date = ?", [JANUARY])
+        db.execute("delete from validated.trips where trip_date < ?", [FEBRUARY])
+    assert (value("select count(*) from raw.trips"), value("select count(*) from validated.trips")) == (10, 6)
 
 
 KILLED_BEFORE_THE_COMMIT = """
@@ -178,8 +211,8 @@ def test_a_killed_writer_changes_nothing_and_its_leavings_are_cleared(folder_lak
     assert list(home.glob("cache/.lake/work/*"))
     assert units() == [0, 1]
     assert not list(home.glob("cache/.lake/work/*"))
-    assert worker().log.vacuum(keep_hours=0) == 2
-    assert len(list(folder_lake.glob("tables/validated.kept/*/*"))) == 1
+    assert worker().vacuum(keep_hours=0) == 2
+    assert len(list(folder_lake.glob("tables/validated.kept/partition_*/*"))) == 1
     assert units() == [0, 1]
 
 
@@ -192,11 +225,11 @@ def test_a_vacuum_deletes_only_the_lakes_own_files(any_lake, tmp_path):
     worker().declare([KEPT])
     write(JANUARY, 0)
     write(JANUARY, 1)
-    assert log.vacuum(keep_hours=0) == 2
+    assert worker().vacuum(keep_hours=0) == 2
     assert log.objects.local("tables/sales/2024.parquet", tmp_path).read_text() == "mine"
     with pytest.raises(Transient):
         log.objects.local(f"tables/{draft}", tmp_path)
-    assert (log.vacuum(keep_hours=0), units()) == (0, [0, 1])
+    assert (worker().vacuum(keep_hours=0), units()) == (0, [0, 1])
 
 
 def test_somebody_elses_delta_table_is_left_alone(folder_lake):
@@ -212,10 +245,10 @@ def test_somebody_elses_delta_table_is_left_alone(folder_lake):
 def test_an_old_file_that_was_only_just_superseded_is_kept(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 0)
-    for file in folder_lake.rglob("month=*/*.parquet"):
+    for file in folder_lake.rglob("partition_month=*/*.parquet"):
         os.utime(file, (0, 0))
     write(JANUARY, 1)
-    assert worker().log.vacuum(keep_hours=1) == 0
+    assert worker().vacuum(keep_hours=1) == 0
 
 
 def test_a_type_changes_only_if_every_stored_value_survives(folder_lake):
@@ -231,10 +264,10 @@ def test_a_type_changes_only_if_every_stored_value_survives(folder_lake):
 def test_a_new_column_rewrites_no_file_and_reads_as_null(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 1)
-    files = list(folder_lake.glob("tables/validated.kept/*/*"))
+    files = list(folder_lake.glob("tables/validated.kept/partition_*/*"))
     wider = replace(KEPT, columns=(DAY, UNITS, Column("size", "ENUM('small', 'it''s big')", "Size.")))
     worker().declare([wider])
-    assert list(folder_lake.glob("tables/validated.kept/*/*")) == files
+    assert list(folder_lake.glob("tables/validated.kept/partition_*/*")) == files
     assert query("select units, size from validated.kept") == [(1, None)]
     with worker().transaction([wider], [JANUARY]) as db:
         db.execute("insert into validated.kept values (?, 2, 'it''s big')", [JANUARY])
@@ -244,7 +277,10 @@ def test_a_new_column_rewrites_no_file_and_reads_as_null(folder_lake):
 
 def test_values_of_every_kind_of_type_come_back_whole(folder_lake):
     values = {
-        "HUGEINT": str(2**127 - 1),
+        "HUGEINT": str(10**38 - 1),
+        "UHUGEINT": str(2**128 - 1),
+        "TIMESTAMP_NS": "2024-01-01 01:02:03.000000001",
+        "MAP(UINTEGER, UUID)": "{1=00000000-0000-0000-0000-000000000001}",
         "UUID": "00000000-0000-0000-0000-000000000001",
         "INTERVAL": "1 day 5 microseconds",
         "TIMETZ": "01:02:03+04",
@@ -274,8 +310,10 @@ def test_a_new_strategy_keeps_every_row(folder_lake):
 
 
 def test_a_newer_format_is_refused(folder_lake, monkeypatch):
-    monkeypatch.setattr("cityflow_assets.lake.transaction.FORMAT_VERSION", 99)
-    worker().declare([KEPT])
+    with monkeypatch.context() as newer:
+        for module in ("lake.saving", "warehouse.schema"):
+            newer.setattr(f"cityflow_assets.{module}.FORMAT_VERSION", 99)
+        worker().declare([KEPT])
     with pytest.raises(CityFlowError, match="format version 99"):
         units()
 

@@ -1,20 +1,18 @@
 """Saves each day's chunks as Parquet, to a folder or an S3-compatible store."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
 from cityflow_assets.model.query import Query
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.s3 import S3
 from cityflow_assets.warehouse.steps import Build
 
 
@@ -36,7 +34,7 @@ def save_chunks(build: Build) -> Query:
 def _saver(settings: Settings) -> Callable[[str, pa.Table], None]:
     location = settings.recipes.location
     if location.startswith("s3://"):
-        save = partial(_save_to_s3, _s3(settings), location.removeprefix("s3://").rstrip("/"))
+        save = partial(_save_to_s3, S3(settings.recipes, "recipes"), location.removeprefix("s3://").rstrip("/"))
     elif "://" in location:
         raise CityFlowError("The setting recipes.location must be a folder or start with s3://.")
     else:
@@ -52,26 +50,9 @@ def _save_to_folder(folder: Path, name: str, rows: pa.Table) -> None:
         raise CityFlowError(f"Cannot save {folder / name}: {error.strerror or error}.") from error
 
 
-def _save_to_s3(store: fs.S3FileSystem, prefix: str, name: str, rows: pa.Table) -> None:
+def _save_to_s3(s3: S3, prefix: str, name: str, rows: pa.Table) -> None:
     try:
-        pq.write_table(rows, f"{prefix}/{name}", filesystem=store)
+        pq.write_table(rows, f"{prefix}/{name}", filesystem=s3.filesystem)
     except OSError as error:
         kind = Transient if "NETWORK_CONNECTION" in str(error) else CityFlowError
         raise kind(f"Cannot save s3://{prefix}/{name}: {error}") from None
-
-
-def _s3(settings: Settings) -> fs.S3FileSystem:
-    recipes = settings.recipes
-    if bool(recipes.access_key_id) != bool(recipes.secret_access_key):
-        raise CityFlowError("The settings recipes.access_key_id and recipes.secret_access_key go together.")
-    if recipes.endpoint:
-        if urlsplit(recipes.endpoint).username:
-            raise CityFlowError("The setting recipes.endpoint cannot hold keys; they have settings of their own.")
-        # The AWS SDK would otherwise ask Amazon's metadata address for a region and keys.
-        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    return fs.S3FileSystem(
-        access_key=recipes.access_key_id.get_secret_value() if recipes.access_key_id else None,
-        secret_key=recipes.secret_access_key.get_secret_value() if recipes.secret_access_key else None,
-        endpoint_override=recipes.endpoint,
-        region=recipes.region,
-    )

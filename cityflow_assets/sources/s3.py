@@ -1,0 +1,114 @@
+"""The one place where S3 is set up, for the lake and for recipes.
+
+Arrow's and Delta's clients would each follow AWS's chain of credentials in a way of its own. So botocore follows it
+for both, and the clients are always given keys and a region.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from cityflow_assets.errors import Transient
+from cityflow_assets.settings.lake import S3Access
+from cityflow_assets.sources.shell import without_shell_options
+
+USUAL_REGION = "us-east-1"
+
+
+class Keys(NamedTuple):
+    id: str
+    secret: str
+    token: str | None = None
+
+
+class Setup(NamedTuple):
+    region: str
+    endpoint: str | None
+    keys: Callable[[], Keys]
+    """Renews temporary ones before they expire."""
+
+
+class S3:
+    def __init__(self, access: S3Access, section: str) -> None:
+        self._access, self._section = access, section
+        self._arrow: tuple[Keys, Any] | None = None
+
+    @property
+    def filesystem(self) -> Any:
+        from pyarrow.fs import S3FileSystem
+
+        setup, keys = self._resolve()
+        if not self._arrow or self._arrow[0] != keys:
+            with without_shell_options():
+                client = S3FileSystem(
+                    access_key=keys.id,
+                    secret_key=keys.secret,
+                    session_token=keys.token,
+                    region=setup.region,
+                    endpoint_override=setup.endpoint,
+                    # Parts that wait for a slow network would pile up in memory.
+                    background_writes=False,
+                    request_timeout=60,
+                )
+            self._arrow = keys, client
+        return self._arrow[1]
+
+    @property
+    def delta_options(self) -> dict[str, str]:
+        setup, keys = self._resolve()
+        options = {
+            "aws_access_key_id": keys.id,
+            "aws_secret_access_key": keys.secret,
+            "aws_session_token": keys.token,
+            "aws_region": setup.region,
+            "aws_conditional_put": "etag",
+            "aws_endpoint_url": setup.endpoint,
+            "aws_allow_http": setup.endpoint and "true",
+        }
+        return {name: value for name, value in options.items() if value}
+
+    def _resolve(self) -> tuple[Setup, Keys]:
+        access = self._access
+        endpoint = access.endpoint and access.endpoint.rstrip("/")
+        if access.access_key_id and access.secret_access_key:
+            keys = Keys(access.access_key_id.get_secret_value(), access.secret_access_key.get_secret_value())
+            return Setup(access.region or USUAL_REGION, endpoint, lambda: keys), keys
+        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
+        with self._explained():
+            setup = _from_aws_chain(access.region, endpoint, variables)
+            return setup, setup.keys()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield
+        except (BotoCoreError, ClientError, RuntimeError) as error:  # The last is for keys that have expired.
+            raise Transient(
+                f"There are no S3 credentials: {str(error).strip().rstrip('.')}. Set up AWS's variables, a profile "
+                f"or a role, or the settings {self._section}.access_key_id and {self._section}.secret_access_key."
+            ) from None
+
+
+@lru_cache(maxsize=4)
+def _from_aws_chain(region: str | None, endpoint: str | None, variables: frozenset[tuple[str, str]]) -> Setup:
+    """Once for a process and its AWS `variables`, since it may take a request or run a program."""
+    from botocore.configprovider import ConfiguredEndpointProvider
+    from botocore.exceptions import NoCredentialsError
+    from botocore.session import Session
+
+    session = Session()
+    region = region or os.environ.get("AWS_REGION") or session.get_config_variable("region") or USUAL_REGION
+    session.set_config_variable("region", region)
+    if not (endpoint or session.get_config_variable("ignore_configured_endpoint_urls")):
+        configured = ConfiguredEndpointProvider(session.full_config, session.get_scoped_config(), "s3").provide()
+        endpoint = configured and configured.rstrip("/")
+    if endpoint and ".amazonaws.com" not in str(urlsplit(endpoint).hostname):
+        session.get_component("credential_provider").remove("iam-role")  # Only Amazon knows an instance's role.
+    if not (credentials := session.get_credentials()):
+        raise NoCredentialsError
+    return Setup(region, endpoint, lambda: Keys(*credentials.get_frozen_credentials()[:3]))
