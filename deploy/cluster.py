@@ -35,7 +35,7 @@ class Cluster:
         self.url = ""
         self.settings = {
             "CITYFLOW_LAKE__SHARED_LANDING": "true",
-            # The sensor and the schedule would hand one worker all the months that a backfill is to spread.
+            # The sensor and the schedule would build the same months as a backfill that lands its files.
             "CITYFLOW_AUTOMATION__WATCH_LANDING": "false",
             "CITYFLOW_AUTOMATION__DAILY": "false",
             "CITYFLOW_OFFLINE": "1",
@@ -60,7 +60,8 @@ class Cluster:
         environment = self.environment(name) | ({} if core is None else {"CITYFLOW_THREADS": "1"})
         command = [BIN / "cityflow", "lake", "worker", "--name", name]
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
-        self._start(name, [*pinned, *command], lambda: " ready." in self.log(name), env=environment)
+        signs = (" ready.", "Prepared for runs.")
+        self._start(name, [*pinned, *command], lambda: all(each in self.log(name) for each in signs), env=environment)
 
     def kill(self, name: str) -> None:
         """End a process and all that it started, without warning, as a power cut would."""

@@ -21,14 +21,14 @@ run_launcher:
       worker_disable_prefetch: true
 
 run_queue:
-  # About twice the number of workers, so that a worker never waits for its next run.
-  max_concurrent_runs: 4
+  # No limit of its own: the instance launches as many runs as there are workers.
+  max_concurrent_runs: -1
   dequeue_interval_seconds: 1
 
 run_monitoring:
   enabled: true
   poll_interval_seconds: 10
-  # A launched run waits in the broker for as long as a worker takes over one month.
+  # If a worker goes away just as a run is launched, that run waits in the broker for another to finish its month.
   start_timeout_seconds: 3600
   max_resume_run_attempts: 0
 

@@ -17,6 +17,7 @@ from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.graph.publishing import publish_after_failure, publish_graph
 from cityflow_assets.graph.status import describe_files
+from cityflow_assets.instance.spreading import FIRST_DAY, days_of
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
@@ -129,6 +130,8 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     for latest in instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1):
         # It may have stored its days, and died or failed before it published.
         was_refused = memory.failed and failures(instance, latest)
+        if settings.lake.url and not latest.is_success and store.exists():
+            store.declare(())  # Brings the tables' own logs up to its last commit.
         if backlog.days and not (latest.is_success or was_refused) and store.exists():
             publish_graph(store, load_graph(settings))
     if errors := dict.fromkeys(
@@ -179,7 +182,7 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
     `disturbed` says that a file was rewritten since the launch. A run may then have read half of it,
     so its ending proves nothing about the files, even if they end up as they were.
     """
-    found = {key: instance.get_run_records(dg.RunsFilter(tags={LAUNCH_TAG: key}), limit=1) for key in memory.launched}
+    found = {key: _last_attempts(instance, key) for key in memory.launched}
     if not all(found.values()) and time.time() - memory.launched_at < CREATION_SECONDS:
         return False
     # It grows even from a delay of 0, so that nothing fails at every tick for ever.
@@ -189,16 +192,16 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
     for key, record in ((key, record) for key, records in found.items() for record in records):
         # A pause counts from the run's end: with only the schedule on, that is a day ago.
         run, ended_at = record.dagster_run, record.end_time or time.time()
+        days = set(days_of(run.tags))
+        launched = [work for work in memory.launched[key] if not work.days or days.intersection(work.days)]
         if run.is_success:
             # Days that still look stale were built by newer code than the daemon has loaded.
             if not disturbed:
-                memory.failed += [
-                    replace(work, retry_at=ended_at + LONGEST_PAUSE_SECONDS) for work in memory.launched[key]
-                ]
+                memory.failed += [replace(work, retry_at=ended_at + LONGEST_PAUSE_SECONDS) for work in launched]
             continue
         # An unreadable file fails a run without naming an asset, and is no setback for its work.
         refusals = [each for each in failures(instance, run) if each.asset or not each.may_pass]
-        for work in memory.launched[key]:
+        for work in launched:
             failure = next(
                 (each for each in refusals if each.stops(work.step, work.days) or (each.days and not each.asset)), None
             )
@@ -213,6 +216,12 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
         memory.launched, memory.launched_files = {}, []
         memory.setbacks = memory.setbacks + 1 if set_back else 0
     return True
+
+
+def _last_attempts(instance: dg.DagsterInstance, key: str) -> list[dg.RunRecord]:
+    """A cluster makes a run for each month of a launch, and retries those whose worker died."""
+    records = instance.get_run_records(dg.RunsFilter(tags={LAUNCH_TAG: key}), ascending=True)
+    return list({each.dagster_run.tags.get(FIRST_DAY): each for each in records}.values())
 
 
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:

@@ -1,7 +1,7 @@
 """What the rest of CityFlow needs of Dagster, and its public interface lacks."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import dagster as dg
 from dagster._core.definitions.data_version import (
@@ -17,6 +17,7 @@ from dagster._core.events import DagsterEventBatchMetadata, StepMaterializationD
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster._core.storage.tags import ASSET_RESUME_RETRY_TAG
+from dagster._record import copy
 
 __all__ = ["ASSET_RESUME_RETRY_TAG", "DATA_VERSION_TAG", "CheckRunHealthResult", "WorkerStatus"]
 
@@ -81,6 +82,13 @@ def awaited_outputs(context: dg.AssetExecutionContext) -> set[str]:
         output.output_name
         for output in structure.output_to_downstream_inputs_for_node(context.op_execution_context.op_handle.name)
     }
+
+
+def with_most_runs(concurrency: Any, most: int) -> Any:
+    """An instance's concurrency config, with at most so many runs at once. Its own limit may be -1, for none."""
+    if not (queue := concurrency.run_queue_config) or 0 <= queue.max_concurrent_runs <= most:
+        return concurrency
+    return copy(concurrency, run_queue_config=queue._replace(max_concurrent_runs=most))
 
 
 def _data_version(record: dg.EventLogRecord | None) -> str:

@@ -4,12 +4,27 @@ import os
 import re
 from datetime import date
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
+from cityflow_assets.days import day_range
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets_tests.support import cityflow, finish, graphql, query, snapshot, spawn, wait_for
+from cityflow_assets.settings import load_settings
+from cityflow_assets.sources.landing import Landing
+from cityflow_assets_tests.lake import outside
+from cityflow_assets_tests.support import (
+    cityflow,
+    daily_trips,
+    finish,
+    graphql,
+    land_trips,
+    query,
+    snapshot,
+    spawn,
+    wait_for,
+)
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TEST_CLUSTER"), reason="`make test-cluster` runs these")
 WORKERS = ("worker-1", "worker-2")
@@ -19,14 +34,14 @@ WORKERS = ("worker-1", "worker-2")
 def servers():
     from deploy.cluster import running_cluster
 
-    with running_cluster() as cluster:
+    with running_cluster({"CITYFLOW_AUTOMATION__SETTLE_SECONDS": "0"}) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def cluster(servers, request):
-    """Two new workers, and an empty lake."""
-    servers.settings["CITYFLOW_LAKE__URL"] = f"s3://cityflow/{request.node.originalname}"
+    """Two new workers, and an empty lake. Sensors see only the one named `lake`."""
+    servers.settings["CITYFLOW_LAKE__URL"] = f"s3://cityflow/{getattr(request, 'param', uuid4().hex)}"
     for name in WORKERS:
         servers.start_worker(name)
     yield servers
@@ -50,8 +65,8 @@ def look_at_lake(cluster, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def synthetic(folder, months, rows):
-    return [write_zone_lookup(folder), *(write_month(folder, "green", date(2024, each, 1), rows) for each in months)]
+def synthetic(folder, months, rows, year=2024):
+    return [write_zone_lookup(folder), *(write_month(folder, "green", date(year, each, 1), rows) for each in months)]
 
 
 def test_two_workers_share_a_backfill_and_build_what_one_machine_does(cluster, home, tmp_path, monkeypatch):
@@ -71,6 +86,7 @@ def test_two_workers_share_a_backfill_and_build_what_one_machine_does(cluster, h
     assert all(any(run in cluster.log(worker) for run in runs) for worker in WORKERS)
     published = cluster.folder / "coordinator" / "published" / "zone_daily.csv"
     assert published.read_bytes() == (home / "published" / "zone_daily.csv").read_bytes()
+    assert len(outside.rows("validated.trips", "source_row")) == len(expected["validated.trips"])
     assert "after 0 runs" in finish(backfill(cluster))
 
 
@@ -103,3 +119,131 @@ def test_a_broken_month_fails_the_backfill_by_name_and_holds_up_no_other(cluster
     assert f"Error: {files[1].name} is truncated" in output
     look_at_lake(cluster, monkeypatch)
     assert query("select distinct month(trip_date) from reports.zone_daily") == [(8,)]
+
+
+def land(cluster, files, monkeypatch):
+    look_at_lake(cluster, monkeypatch)
+    for file in files:
+        Landing(load_settings(), "trips").put(file, file.name)
+
+
+def repository(cluster):
+    (found,) = graphql(
+        cluster.url, "{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } } } } }"
+    )["repositoriesOrError"]["nodes"]
+    return {"repositoryName": found["name"], "repositoryLocationName": found["location"]["name"]}
+
+
+def mutate(cluster, name, argument, type, value):
+    text = f"mutation($value: {type}!) {{ {name}({argument}: $value) {{ __typename }} }}"
+    return graphql(cluster.url, text, value=value)[name]["__typename"]
+
+
+def runs_with(cluster, tag, value):
+    """In the order of their creation, each with the days of its range."""
+    text = """query($filter: RunsFilter) {
+        runsOrError(filter: $filter) { ... on Runs { results { id status tags { key value } } } }
+    }"""
+    runs = graphql(cluster.url, text, filter={"tags": [{"key": tag, "value": value}]})["runsOrError"]["results"]
+    return [
+        run | {"days": sorted(each["value"] for each in run["tags"] if "partition_range" in each["key"])}
+        for run in reversed(runs)
+    ]
+
+
+def ended(cluster, tag, value):
+    runs = runs_with(cluster, tag, value)
+    return all(run["status"] in ("SUCCESS", "FAILURE", "CANCELED") for run in runs) and runs
+
+
+def materialize_all(cluster, first, last):
+    """As on a job's page. Returns the tag of its runs."""
+    tags = {"test": uuid4().hex} | {
+        f"dagster/asset_partition_range_{end}": day for end, day in (("start", first), ("end", last))
+    }
+    parameters = {
+        "selector": repository(cluster) | {"jobName": "trips"},
+        "executionMetadata": {"tags": [{"key": key, "value": value} for key, value in tags.items()]},
+    }
+    assert mutate(cluster, "launchRun", "executionParams", "ExecutionParams", parameters) == "LaunchRunSuccess"
+    return "test", tags["test"]
+
+
+def assert_shared(cluster, runs, ranges):
+    assert [(run["status"], run["days"]) for run in runs] == [("SUCCESS", days) for days in ranges]
+    assert all(any(run["id"] in cluster.log(worker) for run in runs) for worker in WORKERS)
+
+
+MONTHS = [["2024-01-01", "2024-01-31"], ["2024-02-01", "2024-02-29"]]
+
+
+def test_a_range_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
+    files = synthetic(tmp_path, (1, 2), 2000)
+    expected = on_one_machine(files)
+    land(cluster, files, monkeypatch)
+
+    tag = materialize_all(cluster, "2024-01-01", "2024-02-29")
+
+    assert_shared(cluster, wait_for(lambda: ended(cluster, *tag)), MONTHS)
+    assert snapshot() == expected
+    assert "after 0 runs" in finish(backfill(cluster))
+
+
+@pytest.mark.parametrize("cluster", ["lake"], indirect=True)
+def test_a_backfill_of_assets_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
+    def ended_backfill():
+        text = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { id status } } } }"
+        (found,) = graphql(cluster.url, text)["partitionBackfillsOrError"]["results"]
+        return found["status"] != "REQUESTED" and found
+
+    land(cluster, synthetic(tmp_path, (1, 2), 2000, 2023), monkeypatch)
+    days = list(map(str, day_range(date(2023, 1, 30), date(2023, 2, 2))))
+    chosen = {"assetSelection": [{"path": [layer, "trips"]} for layer in ("raw", "validated")], "partitionNames": days}
+
+    mutate(cluster, "launchPartitionBackfill", "backfillParams", "LaunchBackfillParams", chosen)
+
+    done = wait_for(ended_backfill, 300)
+    assert done["status"] == "COMPLETED_SUCCESS"
+    assert_shared(cluster, runs_with(cluster, "dagster/backfill", done["id"]), [days[:2], days[2:]])
+    assert query("select count(distinct trip_date) from validated.trips") == [(4,)]
+
+
+def test_terminate_cancels_a_started_run_and_one_that_waits_for_a_worker(cluster, tmp_path, monkeypatch):
+    def terminate(run):
+        assert mutate(cluster, "terminateRun", "runId", "String", run["id"]) == "TerminateRunSuccess"
+
+    land(cluster, synthetic(tmp_path, (1, 2, 3), 300_000), monkeypatch)
+    tag = materialize_all(cluster, "2024-01-01", "2024-03-31")
+    first, _, last = runs_with(cluster, *tag)
+    wait_for(lambda: any(re.search(f"{first['id']} - .*Building raw.trips", cluster.log(each)) for each in WORKERS))
+
+    assert runs_with(cluster, *tag)[-1]["status"] == "QUEUED"
+    terminate(last)
+    terminate(first)
+
+    assert [run["status"] for run in wait_for(lambda: ended(cluster, *tag))] == ["CANCELED", "SUCCESS", "CANCELED"]
+    assert query("select distinct month(trip_date) from reports.payment_daily") == [(2,)]
+    again = materialize_all(cluster, "2024-01-01", "2024-02-29")
+    assert_shared(cluster, wait_for(lambda: ended(cluster, *again)), MONTHS)
+    assert len(runs_with(cluster, *tag)) == 3  # None was retried.
+
+
+@pytest.mark.parametrize("cluster", ["lake"], indirect=True)
+def test_a_sensors_range_is_a_run_for_each_month_and_a_broken_one_waits_alone(cluster, tmp_path, monkeypatch):
+    def last_tick():
+        text = """query($value: SensorSelector!) {
+            sensorOrError(sensorSelector: $value) { ... on Sensor { sensorState { ticks(limit: 2) { skipReason } } } }
+        }"""
+        return str(graphql(cluster.url, text, value=sensor))
+
+    files = synthetic(tmp_path, (1, 2), 2000)
+    land(cluster, [*files, land_trips(daily_trips("2024-03", fare=None), "2024-03", "green", tmp_path)], monkeypatch)
+    sensor = repository(cluster) | {"sensorName": "trips_landing"}
+
+    mutate(cluster, "startSensor", "sensorSelector", "SensorSelector", sensor)
+
+    wait_for(lambda: "The load of 2024-03-01 to 2024-03-31 did not complete" in last_tick(), 200)
+    runs = runs_with(cluster, "dagster/sensor_name", "trips_landing")
+    *whole, broken = (run for run in runs if run["days"] > ["2024"])
+    assert_shared(cluster, whole, MONTHS)
+    assert (broken["status"], broken["days"]) == ("FAILURE", ["2024-03-01", "2024-03-31"])

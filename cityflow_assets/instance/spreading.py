@@ -1,0 +1,58 @@
+"""Cuts a run over a range of days into a run for each month, so that several workers share it."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+from uuid import uuid4
+
+from dagster import DagsterRun, DagsterRunStatus, RunsFilter
+from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG as LAST_DAY
+from dagster._core.storage.tags import ASSET_PARTITION_RANGE_START_TAG as FIRST_DAY
+
+from cityflow_assets.days import by_month, day_range
+from cityflow_assets.instance.base import BatchingInstance
+
+SPREADS = "cityflow/spreads"
+"""The tag of an asset whose result is the same if runs for different months build it at the same time."""
+GROUP = "cityflow/spread"
+"""The tag that the runs of one range share."""
+
+
+def days_of(tags: Mapping[str, str]) -> list[date]:
+    if not (FIRST_DAY in tags and LAST_DAY in tags):
+        return []
+    return day_range(date.fromisoformat(tags[FIRST_DAY]), date.fromisoformat(tags[LAST_DAY]))
+
+
+class SpreadingInstance(BatchingInstance):
+    """The UI, backfills, sensors and schedules all create a run here, and then submit it."""
+
+    def create_run(self, **run: Any) -> DagsterRun:
+        """Returns the run of the last month, under the id that was asked for."""
+        if len(months := _months(run)) < 2:
+            return super().create_run(**run)
+        group = uuid4().hex
+        for days in months:
+            tags = {**run["tags"], GROUP: group, FIRST_DAY: str(days[0]), LAST_DAY: str(days[-1])}
+            created = super().create_run(
+                **run | {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
+            )
+        return created
+
+    def submit_run(self, run_id: str, workspace: Any) -> DagsterRun:
+        if (run := self.get_run_by_id(run_id)) and GROUP in run.tags:
+            waiting = RunsFilter(tags={GROUP: run.tags[GROUP]}, statuses=[DagsterRunStatus.NOT_STARTED])
+            for other in self.get_runs(waiting, ascending=True):
+                if other.run_id != run_id:
+                    super().submit_run(other.run_id, workspace)
+        return super().submit_run(run_id, workspace)
+
+
+def _months(run: Mapping[str, Any]) -> list[list[date]]:
+    """Empty if the run must stay whole. One without a remote origin is executed by its creator, and never submitted."""
+    if not (run["remote_job_origin"] and run["execution_plan_snapshot"]) or run["parent_run_id"]:
+        return []
+    graph, keys = run["asset_graph"], run["execution_plan_snapshot"].asset_selection
+    if not all(graph.has(key) and SPREADS in graph.get(key).tags for key in keys):
+        return []
+    return by_month(days_of(run["tags"] or {})) if any(graph.get(key).is_partitioned for key in keys) else []
