@@ -34,9 +34,8 @@ class SpreadingInstance(BatchingInstance):
         group = uuid4().hex
         for days in months:
             tags = {**run["tags"], GROUP: group, FIRST_DAY: str(days[0]), LAST_DAY: str(days[-1])}
-            created = super().create_run(
-                **run | {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
-            )
+            own: dict[str, Any] = {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
+            created = super().create_run(**run | own)
         return created
 
     def submit_run(self, run_id: str, workspace: Any) -> DagsterRun:

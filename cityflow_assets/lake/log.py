@@ -173,7 +173,7 @@ class Log:
         elif delta.metadata().partition_columns != PARTITIONS:
             uri = (self._earlier_log if is_earlier else self._log).uri
             raise CityFlowError(f"{uri} was not made by CityFlow; choose another url for the lake.")
-        self._known.confirm(expected, delta and _lake_id(delta), self.objects.url)
+        self._known.confirm(expected, _lake_id(delta) if delta else None, self.objects.url)
         self._delta, self._commit = delta, _read(delta, is_earlier) if delta else Commit()
 
     def _open(self) -> tuple[DeltaTable | None, bool]:

@@ -86,7 +86,7 @@ class Transaction:
     def write_files(self, build: Build, table: Table, incoming: Query) -> int:
         """Write the rows straight to Parquet, and show the files as the table. Returns the number of rows."""
         shape, (month,), parts = self._shapes[table.name], self.opened[table].months or (), build.batch.parts
-        given = column_types(self.db, incoming).keys()
+        given = set(column_types(self.db, incoming))
         if source := build.step.source:
             given -= {each.name for each in table.columns if each.on_demand} - set(source.columns_on_demand(build))
         filled = shape._replace(columns={name: type for name, type in shape.columns.items() if name in given})

@@ -44,11 +44,6 @@ main()
 """
 
 
-def undo(file):
-    """The command that takes back the last delivery, which was this file."""
-    return ["run", "trips", file, "--as", "mistake"]
-
-
 def killed_before_the_log_of(table, *command):
     """The commit that writes the table is made, and the process dies before it is in the table's own log."""
     run = subprocess.run([sys.executable, "-c", KILLED_AT_A_TABLES_LOG, table, *command], capture_output=True)
@@ -130,7 +125,7 @@ def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_a
     assert replaced[month]["validated"] == replaced[month]["reported_trips"] == validated < right[month]["validated"]
     assert replaced | {month: right[month]} == right
 
-    killed_before_the_log_of("reports.zone_daily", *undo(shorter))
+    killed_before_the_log_of("reports.zone_daily", "undo", "trips")
     assert read()[month]["reported_trips"] == validated
     cityflow("run", "trips")
     assert read() == right
