@@ -6,9 +6,20 @@ instance_class:
   module: cityflow_assets.lake.cluster
   class: ClusterInstance
 
-storage:
-  postgres:
-    postgres_url: {env: POSTGRES_URL}
+event_log_storage:
+  module: cityflow_assets.instance.postgres
+  class: BatchingPostgresLog
+  config: {postgres_url: {env: POSTGRES_URL}}
+
+run_storage:
+  module: dagster_postgres
+  class: PostgresRunStorage
+  config: {postgres_url: {env: POSTGRES_URL}}
+
+schedule_storage:
+  module: dagster_postgres
+  class: PostgresScheduleStorage
+  config: {postgres_url: {env: POSTGRES_URL}}
 
 run_launcher:
   module: cityflow_assets.lake.cluster

@@ -1,11 +1,13 @@
 """What the instance of a data folder and that of a cluster share."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
 from dagster._core.execution.backfill import PartitionBackfill
 from dagster._core.instance import InstanceRef
+from dagster._core.instance.runs.run_domain import RunDomain
 from dagster._core.storage import tags
 
 EVENT_BATCH_SIZE = 1000
@@ -19,6 +21,10 @@ class BatchingInstance(DagsterInstance):
     @staticmethod
     def config_defaults(base_dir: str) -> Mapping[str, Any]:
         return InstanceRef.config_defaults(base_dir)
+
+    @cached_property
+    def run_domain(self) -> RunDomain:
+        return _RunCreation(self)
 
     def _get_event_batch_size(self) -> int:
         return super()._get_event_batch_size() or EVENT_BATCH_SIZE
@@ -42,3 +48,11 @@ class BatchingInstance(DagsterInstance):
                 config = backfill.run_config or next((run.run_config for run in failed.values()), None)
                 backfill = backfill._replace(from_failure=False, partition_names=sorted(failed), run_config=config)
         super().add_backfill(backfill)
+
+
+class _RunCreation(RunDomain):
+    def _log_asset_planned_events(self, dagster_run: DagsterRun, *args: Any, **kwargs: Any) -> None:
+        # Given the run's days, Dagster plans each of them even for checks and assets that have no
+        # partitions: thousands of entries that nothing ever completes. Without them, it goes by the
+        # run's tags and by the partitions that each one really has.
+        super()._log_asset_planned_events(dagster_run._replace(partitions_subset=None), *args, **kwargs)

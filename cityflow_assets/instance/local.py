@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from dagster import DagsterEventType, DagsterRun, EventLogEntry
+from dagster import DagsterEventType, EventLogEntry
 from dagster._core.instance import InstanceRef
-from dagster._core.instance.runs.run_domain import RunDomain
 from dagster._core.storage.runs import SqliteRunStorage
 from dagster._core.storage.runs import migration as run_migration
 from dagster._core.storage.runs.schema import RunStorageSqlMetadata
@@ -35,10 +33,6 @@ class LocalInstance(BatchingInstance):
         storage = ConfigurableClassData(__name__, LocalStorage.__name__, config)
         return {**InstanceRef.config_defaults(base_dir), "storage": storage}
 
-    @cached_property
-    def run_domain(self) -> RunDomain:
-        return _RunCreation(self)
-
     def handle_new_event(self, event: EventLogEntry, *, batch_metadata: Any = None) -> None:
         if event.dagster_event_type != DagsterEventType.RUN_START:
             super().handle_new_event(event, batch_metadata=batch_metadata)
@@ -46,14 +40,6 @@ class LocalInstance(BatchingInstance):
         # Whatever its job and executor, no run shows as started before it is held.
         with hold_run(self, event.run_id):
             super().handle_new_event(event)
-
-
-class _RunCreation(RunDomain):
-    def _log_asset_planned_events(self, dagster_run: DagsterRun, *args: Any, **kwargs: Any) -> None:
-        # Given the run's days, Dagster plans each of them even for checks and assets that have no
-        # partitions: thousands of entries that nothing ever completes. Without them, it goes by the
-        # run's tags and by the partitions that each one really has.
-        super()._log_asset_planned_events(dagster_run._replace(partitions_subset=None), *args, **kwargs)
 
 
 class LocalStorage(DagsterSqliteStorage):
