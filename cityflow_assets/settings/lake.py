@@ -22,12 +22,6 @@ class S3Access(SettingsSection):
     secret_access_key: SecretStr | None = None
     """The S3 key's secret."""
 
-    @model_validator(mode="after")
-    def _has_both_keys_or_neither(self) -> Self:
-        if bool(self.access_key_id) != bool(self.secret_access_key):
-            raise ValueError("access_key_id and secret_access_key go together")
-        return self
-
 
 class Lake(S3Access):
     url: str | None = None

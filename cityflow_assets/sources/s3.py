@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from cityflow_assets.errors import Transient
+from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings.lake import S3Access
 from cityflow_assets.sources.shell import without_shell_options
 
@@ -33,7 +33,7 @@ class Setup(NamedTuple):
 
 class S3:
     def __init__(self, access: S3Access, section: str) -> None:
-        self._access, self._section = access, section
+        self._access, self._key_settings = access, f"{section}.access_key_id and {section}.secret_access_key"
         self._arrow: tuple[Keys, Any] | None = None
 
     @property
@@ -76,6 +76,8 @@ class S3:
         if access.access_key_id and access.secret_access_key:
             keys = Keys(access.access_key_id.get_secret_value(), access.secret_access_key.get_secret_value())
             return Setup(access.region or USUAL_REGION, endpoint, lambda: keys), keys
+        if access.access_key_id or access.secret_access_key:
+            raise CityFlowError(f"The settings {self._key_settings} go together.")
         variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         with self._explained():
             setup = _from_aws_chain(access.region, endpoint, variables)
@@ -90,7 +92,7 @@ class S3:
         except (BotoCoreError, ClientError, RuntimeError) as error:  # The last is for keys that have expired.
             raise Transient(
                 f"There are no S3 credentials: {str(error).strip().rstrip('.')}. Set up AWS's variables, a profile "
-                f"or a role, or the settings {self._section}.access_key_id and {self._section}.secret_access_key."
+                f"or a role, or the settings {self._key_settings}."
             ) from None
 
 
