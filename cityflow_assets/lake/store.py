@@ -102,6 +102,8 @@ class LakeStore(Store):
         with self._writing() as (snapshot, folder), closing(snapshot.db.cursor()) as db:
             snapshot.show_tables()
             db.begin()  # Never committed, so that the snapshot can be used again.
+            # `declare` passes over a view that cannot be made yet.
+            db.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
             transaction = self._transactions[db] = Transaction(snapshot, db, folder)
             try:
                 for table in tables:
