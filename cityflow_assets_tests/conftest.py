@@ -19,12 +19,15 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path, monkeypatch):
     """Every test has a data folder of its own, and no way out to the network."""
     for name in list(os.environ):
-        if name.startswith(("CITYFLOW_", "DAGSTER_")) and name != "CITYFLOW_REAL_DATA":
+        if name.startswith(("CITYFLOW_", "DAGSTER_", "AWS_")) and name != "CITYFLOW_REAL_DATA":
             monkeypatch.delenv(name)
     folder = tmp_path / "home"
     monkeypatch.setenv("CITYFLOW_HOME", str(folder))
     monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
     monkeypatch.setenv("CITYFLOW_TLC_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("DAGSTER_DG_UPDATE_CHECK_ENABLED", "0")
     return folder

@@ -1,38 +1,22 @@
 """Data folders that the release of format 1 wrote, here by running that release, open with the same figures."""
 
-import io
 import json
-import os
 import shlex
 import shutil
-import subprocess
-import sys
-import tarfile
 
 import pytest
 
 from cityflow_assets_tests.changes.dry import counts, predict_and_run
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
-from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, land_trips, query, trip, value
+from cityflow_assets_tests.releases import FORMAT_1, release
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip, value
 
-RELEASE = "e1b9594"
 FIGURES = "select order_date, store, amount from reports.store_daily order by all"
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", RELEASE, "cityflow_assets"], cwd=PROJECT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this is not a clone with the project's history")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as packed:
-        packed.extractall(folder, filter="data")
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "cityflow_assets", *map(str, arguments)]
-        return subprocess.run(command, cwd=folder, env=os.environ, capture_output=True, text=True)
-
-    return run
+    return release(FORMAT_1, tmp_path_factory.mktemp("released"))
 
 
 def doubtful():

@@ -72,6 +72,8 @@ def build(
     remove_abandoned(drafts_folder(settings))
 
     def publish(names: Collection[str]) -> None:
+        if settings.lake.url:
+            store.declare(())  # A killed run may have left the tables' own logs behind its last commit.
         publish_graph(store, graph, just_run=names)
 
     summary = Summary(Totals(store, graph))

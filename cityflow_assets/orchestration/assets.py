@@ -12,6 +12,7 @@ import dagster as dg
 from cityflow_assets.days import FIRST_DAY, NEW_YORK
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.model_tests import run_tests
+from cityflow_assets.instance.spreading import SPREADS
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Query, Rows
 from cityflow_assets.model.tables import Table
@@ -40,6 +41,7 @@ def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDe
                 step,
                 table,
                 owners=[owner] if owner else None,
+                tags={SPREADS: ""} if step.can_be_spread else None,
                 freshness_policy=overdue if step.daily and pipeline.source else None,
             )
             for step in pipeline.steps

@@ -275,6 +275,14 @@ class Step:
         """Otherwise what a month may write depends on what the other months of its tables hold."""
         return all(table.strategy == "time_interval" and not self.has_key_across_days(table) for table in self.tables)
 
+    @property
+    def can_be_spread(self) -> bool:
+        """Whether runs for different months may build it at the same time, each along with the steps that it reads."""
+        if not self.daily:
+            return all(table.strategy in ("time_interval", *WHOLE_TABLE_STRATEGIES) for table in self.tables)
+        reads_all_days = any(table.schema == "reports" and not table.day for table in self.deps)
+        return self.months_are_independent and not (self.reads_other_days or reads_all_days)
+
     def has_key_across_days(self, table: Table) -> bool:
         return any(isinstance(check, Unique) and check.spans_days(table) for check in self.checks_of(table))
 
