@@ -6,9 +6,20 @@ instance_class:
   module: cityflow_assets.lake.cluster
   class: ClusterInstance
 
-storage:
-  postgres:
-    postgres_url: {env: POSTGRES_URL}
+event_log_storage:
+  module: cityflow_assets.instance.postgres
+  class: BatchingPostgresLog
+  config: {postgres_url: {env: POSTGRES_URL}}
+
+run_storage:
+  module: dagster_postgres
+  class: PostgresRunStorage
+  config: {postgres_url: {env: POSTGRES_URL}}
+
+schedule_storage:
+  module: dagster_postgres
+  class: PostgresScheduleStorage
+  config: {postgres_url: {env: POSTGRES_URL}}
 
 run_launcher:
   module: cityflow_assets.lake.cluster
@@ -21,14 +32,14 @@ run_launcher:
       worker_disable_prefetch: true
 
 run_queue:
-  # About twice the number of workers, so that a worker never waits for its next run.
-  max_concurrent_runs: 4
+  # No limit of its own: the instance launches as many runs as there are workers.
+  max_concurrent_runs: -1
   dequeue_interval_seconds: 1
 
 run_monitoring:
   enabled: true
   poll_interval_seconds: 10
-  # A launched run waits in the broker for as long as a worker takes over one month.
+  # If a worker goes away just as a run is launched, that run waits in the broker for another to finish its month.
   start_timeout_seconds: 3600
   max_resume_run_attempts: 0
 
