@@ -100,6 +100,7 @@ class Draft(Store):
         new = [table for table in dict.fromkeys(tables) if table.name not in self._declared]
         with self.transaction((), ()) as db:
             migrate(db, [table for table in new if not self._adopt(db, table)])
+        with self.read() as db:
             declare_views(db, new)
         self._exists = True
         self._declared.update(table.name for table in new)

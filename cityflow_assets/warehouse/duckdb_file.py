@@ -55,6 +55,7 @@ class DuckDBFile(Store):
             db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
             for each in shared:
                 SharedRows(db, each).declare()
+        with self._use(read_only=False) as db:
             declare_views(db, tables)
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:

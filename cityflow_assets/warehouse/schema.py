@@ -53,7 +53,10 @@ def create_view(db: Connection, table: Table) -> None:
 
 
 def declare_views(db: Connection, tables: Iterable[Table]) -> list[Table]:
-    """Returns those that it makes. One without days gets new SQL in its own step, once its inputs have theirs."""
+    """Returns those that it makes. One without days gets new SQL in its own step, once its inputs have theirs.
+
+    Not for use inside a transaction, which a view that cannot be made yet would abort.
+    """
     stored, made = stored_views(db), []
     for table in (each for each in tables if each.view and (each.day or each.name.lower() not in stored)):
         with nullcontext() if table.day else suppress(BadData):

@@ -357,9 +357,10 @@ def test_a_view_takes_its_new_sql_only_after_its_input_has(backend):
     assert query("from reports.seen") == [(1.5,)]
     model("base", "select 1 as a, 2 as b")
     model("fresh", "select b from reports.base", view=True)
+    model("kept", "select b from reports.fresh", strategy="append")
     cityflow("run", "--dry-run")
     build()
-    assert query("from reports.seen, reports.fresh") == [(1, 2, 2)]
+    assert query("from reports.seen, reports.fresh, reports.kept") == [(1, 2, 2, 2)]
 
 
 def test_the_summary_and_the_history_show_a_count_whatever_its_name():
