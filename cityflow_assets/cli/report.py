@@ -24,7 +24,7 @@ def report(first: date | None, last: date | None, output: Path | None, show: boo
 
     from cityflow_assets.cli.answer import saving
     from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.graph.publishing import publish_graph
+    from cityflow_assets.graph.publishing import mistakes_by_pipeline, publish_graph
     from cityflow_assets.publish.facts import Period
     from cityflow_assets.publish.publish import REPORT_PAGE, PageCopy
     from cityflow_assets.publish.sheets import write_report_sheets
@@ -52,7 +52,7 @@ def report(first: date | None, last: date | None, output: Path | None, show: boo
     else:
         with saving(settings, output) as draft:
             if output.suffix.lower() == ".xlsx":
-                write_report_sheets(store, graph.pipelines.values(), period, draft)
+                write_report_sheets(store, graph.pipelines.values(), mistakes_by_pipeline(graph), period, draft)
             else:
                 publish_graph(store, graph, copy=PageCopy(draft, period))
             if not draft.exists():

@@ -17,7 +17,7 @@ import duckdb
 
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.deliveries.limits import counted, describe_hold, describe_ids, describe_names
-from cityflow_assets.deliveries.refusals import remember_refusals
+from cityflow_assets.deliveries.refusals import refused_when_given, remember_refusals
 from cityflow_assets.deliveries.undoing import undo
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
@@ -40,6 +40,8 @@ class Intake(ABC):
         """The digest of each file in the folder that the review has looked at."""
         self.turned_away: list[str] = []
         """Why FILEs were refused or held."""
+        self._given: dict[str, Path] = {}
+        self._refused: dict[str, str] = {}
         self.judged: dict[int, Delivery] = {}
         self._unrecorded: list[Delivery] = []
         self._warnings: list[str] = []
@@ -82,8 +84,16 @@ class Intake(ABC):
         self.review_folder()
         for path, name in self.named_files():
             self.take(path, name, self.handover.choice)
-        if self.handover.choice and not self.handover.files:
-            self._settle_the_only_hold(self.handover.choice)
+        if (choice := self.handover.choice) and not self.handover.files:
+            if choice == "mistake" and (gone := self._refused_and_gone()):
+                self._given |= gone
+                self.warn(f"Refused and since gone, so set aside as a mistake: {', '.join(gone)}.")
+            else:
+                self._settle_the_only_hold(choice)
+
+    def _refused_and_gone(self) -> dict[str, Path]:
+        paths = {each.name: Path(each.path) for each in refused_when_given(self.journal)}
+        return {name: path for name, path in paths.items() if not path.exists()}
 
     def is_wanted(self, name: str) -> bool:
         """Whether a run of the handover's days has to look at a delivery of this name."""
@@ -113,6 +123,7 @@ class Intake(ABC):
 
     def take(self, path: Path, name: str, choice: Choice | None, **fields: Any) -> None:
         """Judge a FILE or a download. `fields` go into its line of the journal."""
+        self._given[name] = path
         try:
             if not is_data(name):
                 raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
@@ -125,7 +136,14 @@ class Intake(ABC):
             elif (judged := self.decide(replace(delivery, **fields), choice)).reading == "held":
                 self.turned_away.append(self._describe(judged, None if fields or judged.in_folder else path))
         except (BadData, PermissionError) as error:
-            self.turned_away.append(str(error))
+            self.refuse(path, name, str(error))
+
+    def refuse(self, path: Path, name: str, cause: str) -> None:
+        """The page tells of it until a file of that name is taken in, or it is called a mistake."""
+        self.turned_away.append(cause)
+        self._given[name] = path
+        if self.handover.choice != "mistake":
+            self._refused[name] = cause
 
     def offered(self, path: Path, name: str) -> Delivery:
         """A file as the next delivery, not yet judged."""
@@ -159,7 +177,7 @@ class Intake(ABC):
             self._announce(delivery)
         for warning in self._warnings:
             log.warning("%s", warning)
-        remember_refusals(self.journal, self.unreadable, self.turned_away, self.handover.files)
+        remember_refusals(self.journal, self.unreadable, self._given, self._refused)
         return Receipt(self.turned_away)
 
     def unsettled(self) -> Unsettled:

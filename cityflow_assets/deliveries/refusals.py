@@ -1,39 +1,42 @@
 """Why files were refused. They get no line in the journal, so this is kept in the cache, for the report page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
-from cityflow_assets.deliveries.limits import IS_HELD
 from cityflow_assets.sources.draft_landing import DraftLanding
 
 
 class Refusal(NamedTuple):
     """Of a FILE or a download."""
 
-    cause: str
     name: str
-    """That of the delivery which it would have followed; empty if there is none."""
+    """That it would have landed under."""
+    path: str
+    cause: str
     after: int
     """The number of the latest delivery at the time."""
 
+    def is_of(self, name: str) -> bool:
+        """`name` may have more folders in front."""
+        return f"/{name}".endswith(f"/{self.name}")
+
 
 def remember_refusals(
-    journal: Journal, unreadable: Mapping[str, str], turned_away: Sequence[str], given: Sequence[Path]
+    journal: Journal, unreadable: Mapping[str, str], given: Mapping[str, Path], refused: Mapping[str, str]
 ) -> None:
-    """`unreadable` has the cause for files in the folder, and `turned_away` those for FILEs and downloads."""
+    """`unreadable` has the cause for files in the folder, and `refused` for some of those `given`; all are by name."""
     if isinstance(landing := journal.landing, DraftLanding):
         return  # A dry run shares the cache, and has refused nothing.
     causes = refused_in_folder(journal) | dict(unreadable)
     landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := landing.get(name))}
-    tried_again = {"", *(file.name.lower() for file in given)} if given else set()
-    refusals = {each.cause: each for each in refused_when_given(journal) if each.name.lower() not in tried_again}
-    for cause in (each for each in turned_away if IS_HELD not in each):
-        name = max((each.base_name for each in journal if each.counts and each.base_name in cause), key=len, default="")
-        refusals[cause] = Refusal(cause, name, max((each.number for each in journal), default=0))
-    now = {"landed": landed, "given": list(map(list, refusals.values()))}
-    if now != {"landed": {}, "given": []} | landing.remembered("refusals"):
+    tried_again = [*given, *(path.absolute().as_posix() for path in given.values())]
+    refusals = [each for each in refused_when_given(journal) if not any(map(each.is_of, tried_again))]
+    latest = max((each.number for each in journal), default=0)
+    refusals += [Refusal(name, str(given[name].absolute()), cause, latest) for name, cause in refused.items()]
+    now = {"landed": landed, "refused": list(map(list, refusals))}
+    if now != {"landed": {}, "refused": []} | landing.remembered("refusals"):
         landing.remember("refusals", now)
 
 
@@ -45,9 +48,9 @@ def refused_in_folder(journal: Journal) -> dict[str, str]:
 
 
 def refused_when_given(journal: Journal) -> list[Refusal]:
-    """Until a later delivery of the same name; for a new name, until any later delivery."""
+    """Until a later delivery of the same name."""
     return [
         refusal
-        for refusal in map(Refusal._make, journal.landing.remembered("refusals").get("given", ()))
-        if all(each.number <= refusal.after for each in (journal.namesakes(refusal.name) if refusal.name else journal))
+        for refusal in map(Refusal._make, journal.landing.remembered("refusals").get("refused", ()))
+        if not any(each.number > refusal.after and refusal.is_of(each.name) for each in journal.namesakes(refusal.name))
     ]

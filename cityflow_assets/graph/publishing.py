@@ -11,11 +11,15 @@ from cityflow_assets.warehouse.store import Store
 
 def publish_graph(store: Store, graph: Graph, *, just_run: Collection[str] = (), copy: PageCopy | None = None) -> None:
     """A mistake in a file must not take away what was published from it."""
+    publish(store, graph.pipelines.values(), just_run=just_run, mistakes=mistakes_by_pipeline(graph), copy=copy)
+
+
+def mistakes_by_pipeline(graph: Graph) -> dict[str, list[str]]:
     mistakes: dict[str, list[str]] = {}
     for each in graph.broken:
         own = mistakes.setdefault(each.pipeline, [])
         own += [str(each.mistake)] * (str(each.mistake) not in own)
-    publish(store, graph.pipelines.values(), just_run=just_run, mistakes=mistakes, copy=copy)
+    return mistakes
 
 
 def publish_after_failure(store: Store, graph: Graph) -> None:

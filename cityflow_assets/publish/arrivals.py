@@ -1,21 +1,24 @@
 """What a pipeline's landing folder and journal say about its stored rows. No file is parsed for this."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import date
 from functools import cached_property
 
-from cityflow_assets.days import day_range, month_of, next_month
+from cityflow_assets.days import FIRST_DAY, day_range, month_days, month_of, next_month, today
 from cityflow_assets.deliveries.journal import Delivery, Journal
 from cityflow_assets.deliveries.limits import describe_names
 from cityflow_assets.deliveries.refusals import refused_in_folder, refused_when_given
-from cityflow_assets.publish.marks import UNDATED
+from cityflow_assets.publish.marks import UNDATED, first_day
 from cityflow_assets.publish.notices import Notice
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing, text_of
 from cityflow_assets.warehouse.steps import Pipeline
 
 NOT_LOADED = "It has arrived, but no run has loaded it yet."
+TO_DISMISS = "To dismiss it: `cityflow run {} FILE --as mistake`, without FILE if the file is gone."
+MONTH_IN_NAME = re.compile(r"_(20\d\d-(?:0[1-9]|1[0-2]))\.")
 MOST_NAMES = 3
 
 
@@ -46,8 +49,9 @@ class Arrivals:
         refused = {name: cause for name, cause in refused_in_folder(self.journal).items() if name in self.waiting}
         for name, cause in refused.items():
             yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
-        for cause, name, _ in refused_when_given(self.journal):
-            yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
+        for name, _, cause, _ in refused_when_given(self.journal):
+            notice = Notice("failed", cause, name, remedy=TO_DISMISS.format(self.pipeline.name))
+            yield self._about(notice, self.journal.namesakes(name)[-1:])
         for each in self.journal:
             if each.reading == "held":
                 yield self._about(Notice("held", f"It changes nothing until it is settled: {each.remark}."), [each])
@@ -79,9 +83,11 @@ class Arrivals:
 
     def _about(self, notice: Notice, deliveries: Collection[Delivery]) -> Notice:
         files = notice.files or describe_names(deliveries)
-        # The name of a file of trips begins with its type.
-        part = files.rpartition("/")[2].lower().partition("_")[0] if self.pipeline.parts_setting else ""
-        days = tuple(day for each in deliveries for day in _days(each))
+        # The name of a file of trips begins with its type, and ends with its month.
+        name = files.rpartition("/")[2].lower() if self.pipeline.parts_setting else ""
+        part, days = name.partition("_")[0], tuple(day for each in deliveries for day in _days(each))
+        if not days and (month := MONTH_IN_NAME.search(name)):
+            days = tuple(day for day in month_days(first_day(month[1])) if FIRST_DAY <= day <= today())
         return notice._replace(files=files, days=days, part=part if days else "")
 
 

@@ -4,7 +4,7 @@ import base64
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import month_of, next_month
@@ -20,15 +20,15 @@ class Period(NamedTuple):
     first: date | None = None
     last: date | None = None
 
-    def rows(self, rows: Query, day: str = "day", *, monthly: bool = False) -> Query:
-        """Those in the period; whole months if `day` holds a month's first day."""
+    def rows(self, rows: Query, day: str = "day", grain: str = "day") -> Query:
+        """Those in the period; a row of a week or month is dated by its first day, which may lie before the period."""
         if not any(self):
             return rows
         first, last = self.first or date.min, self.last or date.max
         return Query(
             f"select * from all_days where {quoted(day)}::date between $period_first and $period_last",
             all_days=rows,
-            period_first=month_of(first) if monthly else first,
+            period_first={"month": month_of(first), "week": first - timedelta(first.weekday())}.get(grain, first),
             period_last=last,
         )
 
@@ -41,13 +41,13 @@ class Fact:
     measures: Mapping[str, str]
     """The type of each."""
     grain: str = "day"
-    """Of `day`: day, month, or none if it is null throughout."""
+    """Of `day`: day, week, month, or none if it is null throughout."""
     daily_from: date = date.min
     """Earlier days are summed by month, to keep the page small."""
 
     def blocks(self, db: Connection, period: Period, months: Sequence[str] = ()) -> dict[str, str]:
         """Of these months, or of all. A block is a JSON list of columns, compressed: day of month, labels, measures."""
-        rows = self.rows if self.grain == "none" else period.rows(self.rows, monthly=self.grain == "month")
+        rows = self.rows if self.grain == "none" else period.rows(self.rows, grain=self.grain)
         columns = [
             "if(day < $daily_from, 1, day(day))",
             *(quoted(label) for label in self.labels),

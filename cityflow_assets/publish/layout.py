@@ -43,6 +43,9 @@ class Listing(TypedDict):
     rows: list[list[str | None]]
     day: int | None
     """The column that follows the date control."""
+    grain: str
+    """Of that column: day, week or month."""
+    table: str
     plotted: list[int]
     """The columns that can be drawn against the first."""
 
@@ -61,7 +64,6 @@ class Section(TypedDict):
     names: NotRequired[dict[str, dict[str, str]]]
     """For labels that are ids, how each is shown."""
     shapes: NotRequired[Mapping[str, Any]]
-    is_synthetic: NotRequired[bool]
     credit: NotRequired[str]
 
 
@@ -81,6 +83,8 @@ class CustomSection(NamedTuple):
     section: Callable[[Material, Pipeline], Section | None]
     version: Callable[[Settings], str]
     """Changes with whatever the section depends on, other than the warehouse."""
+    is_synthetic: Callable[[Material], bool] = lambda material: False
+    """Whether any of its stored rows were generated."""
 
 
 def words(name: str) -> str:

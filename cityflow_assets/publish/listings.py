@@ -5,6 +5,7 @@ from typing import Literal
 
 from cityflow_assets.model.query import Query, quoted
 from cityflow_assets.model.tables import Table
+from cityflow_assets.publish.dating import DATE_TYPES, dating_of
 from cityflow_assets.publish.layout import Listing, Material, words
 from cityflow_assets.warehouse.export import NUMBER_TYPE
 
@@ -14,11 +15,8 @@ MOST_ROWS, MOST_CHARACTERS = 1000, 200
 def listing(material: Material, table: Table, types: Mapping[str, str]) -> Listing:
     """`types` has the stored columns."""
     columns = [(name, _kind(kind)) for name, kind in types.items()]
-    dates = [name for name, kind in columns if kind == "date"]
-    # Another date, such as when a customer was first seen, does not say which days a row is about.
-    day = table.day if table.day in dates else dates[0] if dates[:1] == list(types)[:1] else None
-    rows = Query(f"select * from {table.sql_name}")
-    rows = material.period.rows(rows, day, monthly=table.monthly) if day else rows
+    rows, dating = Query(f"select * from {table.sql_name}"), dating_of(material.db, table, types)
+    rows, day = (material.period.rows(rows, *dating), dating.column) if dating else (rows, None)
     texts = ", ".join(f"left({quoted(name)}::varchar, {MOST_CHARACTERS})" for name in types)
     order = ", ".join([f"{quoted(day)} desc" if day else "", *map(quoted, types)]).removeprefix(", ")
     first = f"select {texts} from (select * from listed order by {order} limit {MOST_ROWS + 1})"
@@ -37,12 +35,14 @@ def listing(material: Material, table: Table, types: Mapping[str, str]) -> Listi
         columns=columns,
         rows=found[:MOST_ROWS],
         day=list(types).index(day) if day else None,
+        grain=dating.grain if dating else "day",
+        table=table.name,
         plotted=plotted,
     )
 
 
 def _kind(kind: str) -> Literal["number", "date", "text"]:
-    return "number" if NUMBER_TYPE.fullmatch(kind) else "date" if kind in ("DATE", "TIMESTAMP") else "text"
+    return "number" if NUMBER_TYPE.fullmatch(kind) else "date" if kind in DATE_TYPES else "text"
 
 
 def _is_id(name: str) -> bool:

@@ -30,6 +30,9 @@ class Marks:
         """These change with every verdict, also of a load that was refused."""
         return cls(Query.from_file(__file__, "check_marks").run(db).fetchall())
 
+    def __bool__(self) -> bool:
+        return any(self._texts.values())
+
     def __contains__(self, table: Table) -> bool:
         return bool(self._texts[table.name])
 

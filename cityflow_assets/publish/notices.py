@@ -5,6 +5,7 @@ from datetime import date
 from typing import Literal, NamedTuple
 
 from cityflow_assets.days import describe_days, stretches
+from cityflow_assets.publish.layout import words
 
 Kind = Literal["failed", "held", "stale", "warning"]
 
@@ -16,10 +17,16 @@ class Notice(NamedTuple):
     days: tuple[date, ...] = ()
     part: str = ""
     """The taxi type, if it is about just one."""
+    remedy: str = ""
+
+    def heading(self, pipeline: str) -> str:
+        days = describe_days(self.days, most=4) if self.days else ""
+        return ", ".join(filter(None, (words(pipeline), self.part, days)))
 
     @property
-    def when(self) -> str:
-        return describe_days(self.days, most=4)
+    def needs_files(self) -> bool:
+        """Whether they have to be named before the cause."""
+        return not self.cause.startswith(self.files)
 
     @property
     def spans(self) -> list[tuple[str, str]]:

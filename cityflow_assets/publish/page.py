@@ -1,11 +1,13 @@
 """`report.html`: one file with its data, styles and scripts inside, so that it works offline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from cityflow_assets.publish.layout import Material, words
+from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.sections import declaration, declared_section
 from cityflow_assets.publish.standing import Standing
 from cityflow_assets.settings import Settings
@@ -49,9 +51,22 @@ def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     return digest(str(settings.synthetic), *custom, *declared)
 
 
+def sections_memo(settings: Settings, code: str, *, is_for_reference: bool) -> Memo:
+    return Memo(settings.cache / "page" / "sections.json", code, is_for_reference=is_for_reference)
+
+
+def synthetic_banner(material: Material, pipelines: Collection[Pipeline], place: str) -> str:
+    """Empty if no row was generated."""
+    if material.settings.synthetic:
+        return f"Everything {place} was generated; none of it happened."
+    names = [each.name for each in pipelines if each.page and each.page.is_synthetic(material)]
+    return f"Some or all of the {' and '.join(names)} {place} were generated." if names else ""
+
+
 def write_page(
     material: Material,
     pipelines: Sequence[Pipeline],
+    loaded: Collection[Pipeline],
     left_out: Sequence[str],
     standings: Mapping[str, Standing],
     path: Path,
@@ -68,6 +83,7 @@ def write_page(
         "madeAt": made_at.isoformat(timespec="seconds"),
         "period": [day and str(day) for day in material.period],
         "sections": sections,
+        "reads": _pipelines_read(loaded),
         "troubles": [
             {"section": name, "kind": each.kind, "part": each.part, "spans": each.spans} for name, each in troubles
         ],
@@ -81,7 +97,7 @@ def write_page(
         troubles=troubles,
         warnings=[(name, each) for name, each in notices if each.kind == "warning"],
         all_synthetic=material.settings.synthetic,
-        synthetic_trips=any(each.get("is_synthetic") for each in sections),
+        banner=synthetic_banner(material, pipelines, "on this page"),
         words=words,
         styles=(WEB / "report.css").read_text("utf-8"),
         scripts="\n".join((WEB / "scripts" / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
@@ -90,18 +106,31 @@ def write_page(
     path.write_text(html, "utf-8", errors="replace")
 
 
+def _pipelines_read(pipelines: Collection[Pipeline]) -> dict[str, list[str]]:
+    """By table, the other pipelines that it is built from, directly or not."""
+    writers = {table.name: (each.name, step) for each in pipelines for step in each.steps for table in step.tables}
+
+    @cache
+    def behind(name: str) -> set[str]:
+        owner, step = writers[name]
+        inputs = {table.name for table in step.deps if table not in step.tables} & writers.keys()
+        return {owner}.union(*map(behind, inputs))
+
+    return {name: sorted(others) for name, (owner, _) in writers.items() if (others := behind(name) - {owner})}
+
+
 def _template(settings: Settings) -> Any:
     import jinja2
 
     # Compiling the template takes longer than filling it.
-    (cache := settings.cache / "page").mkdir(parents=True, exist_ok=True)
+    (folder := settings.cache / "page").mkdir(parents=True, exist_ok=True)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(WEB),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(cache)),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)),
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "sort_keys": False}
     return templates.get_template("report.html")

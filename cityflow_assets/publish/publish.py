@@ -19,7 +19,6 @@ from cityflow_assets.publish.facts import Period
 from cityflow_assets.publish.layout import Material
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.marks import Marks
-from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.pieces import pieces_of
 from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publishing_reports
 from cityflow_assets.publish.standing import Standing, standings
@@ -30,7 +29,7 @@ from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
-REPORT_PAGE = "report.html"
+REPORT_PAGE, LOCK = "report.html", "published files"
 
 Versions: TypeAlias = Mapping[Pipeline, Mapping[Table, str]]
 
@@ -58,23 +57,22 @@ def publish(
     settings, code = store.settings, page.code_version()
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with locked(settings.home, "published files"), store.read() as db, _writing_to(settings.published):
-        marks = Marks.of_loads(db)
+    with locked(settings.home, LOCK), store.read() as db, _writing_to(settings.published):
+        if not (marks := Marks.of_loads(db)):
+            return
         stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
         loaded = _loaded(pipelines, marks)
         ready = [each for each in loaded if _is_ready(each, stored)]
-        if not ready:
-            return
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
         states = standings(db, settings, pipelines, marks, mistakes, code)
         versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
-        refresh = _Publication(db, settings, manifest, marks, versions, states, code, bool(mistakes), copy).refresh
+        refresh = _Publication(db, settings, manifest, marks, versions, states, code, list(mistakes), copy).refresh
         try:
             errors = refresh(ready)
         except duckdb.Error as error:
             # Sought only now, since that works every view out once more.
-            if is_machine_trouble(error) or not (broken := dict(_broken_views(db, ready))):
+            if is_machine_trouble(error) or not (broken := dict(broken_views(db, ready))):
                 raise
             errors = {each.name: broken[step] for each in ready for step in each.steps if step in broken}
             # Models have nothing in common but their folder, so the others are published.
@@ -130,7 +128,8 @@ class _Publication:
     versions: Versions
     standings: Mapping[str, Standing]
     code: str
-    keeps_others: bool
+    broken: Sequence[str]
+    """The pipelines with a mistake in their files."""
     copy: PageCopy | None
 
     def refresh(self, ready: Sequence[Pipeline]) -> dict[str, CityFlowError]:
@@ -138,7 +137,7 @@ class _Publication:
         db, manifest, versions = self.db, self.manifest, self.versions
         tables = {table: version for each in ready for table, version in versions[each].items()}
         known = [table for each in versions.values() for table in each if table.is_published]
-        if self.keeps_others:
+        if self.broken:
             known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
         exports = {name for each in versions for name in each.exports}
         reports = {table: version for table, version in tables.items() if table.is_published}
@@ -153,17 +152,18 @@ class _Publication:
                     except CityFlowError as error:
                         errors[pipeline.name] = error
             self._refresh_page(ready, tables)
-        if not self.keeps_others:
+        if not self.broken:
             manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known)})
         return errors
 
     def _refresh_page(self, ready: Sequence[Pipeline], tables: Mapping[Table, str]) -> None:
-        left_out = [each.name for each in self.versions if each.name not in {other.name for other in ready}]
+        names = dict.fromkeys([*(each.name for each in self.versions), *self.broken])
+        left_out = [name for name in names if name not in {each.name for each in ready}]
 
         def write(path: Path, period: Period = Period()) -> None:  # noqa: B008
-            memo = Memo(self.settings.cache / "page" / "sections.json", self.code, is_for_reference=any(period))
+            memo = page.sections_memo(self.settings, self.code, is_for_reference=any(period))
             material = Material(self.db, self.settings, period, self.marks, tables, memo)
-            page.write_page(material, ready, left_out, self.standings, path)
+            page.write_page(material, ready, self.versions, left_out, self.standings, path)
             memo.save()
 
         sections = page.version(self.settings, ready)
@@ -191,7 +191,7 @@ def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     )
 
 
-def _broken_views(db: Connection, pipelines: Sequence[Pipeline]) -> Iterator[tuple[Step, CityFlowError]]:
+def broken_views(db: Connection, pipelines: Collection[Pipeline]) -> Iterator[tuple[Step, CityFlowError]]:
     """A view that worked when it was made can fail on later rows. Yields its step, and why."""
     for step in (step for pipeline in pipelines for step in pipeline.steps):
         for table in (each for each in step.tables if each.view):

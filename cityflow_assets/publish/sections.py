@@ -8,6 +8,7 @@ from typing import Any
 from cityflow_assets.model.query import Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
+from cityflow_assets.publish.dating import dating_of
 from cityflow_assets.publish.facts import Fact, daily_from
 from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Material, Section, words
 from cityflow_assets.publish.listings import listing
@@ -44,7 +45,7 @@ def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
         for each in tables
         if each.is_published and not each.ranking and (each is not main or not each.totals)
     ]
-    if main.day and not main.monthly:
+    if _grain(material, main) == "day":
         section["calendar"] = main.name
     if pipeline.rejected and pipeline.rejected.day and pipeline.source:
         quality = _quality(pipeline, pipeline.rejected)
@@ -147,7 +148,7 @@ def _fact(
     # Under names of their own, since the table's may be `day` or `month`.
     rows = Query(f"select {', '.join(columns)} from {table.sql_name}", others=OTHERS, **named)
     _, *types = column_types(db, rows).items()
-    grain = "month" if table.monthly else "day" if table.day else "none"
+    grain = _grain(material, table)
     fact = Fact(rows, [name for name, _ in types[: len(labels)]], dict(types[len(labels) :]), grain)
     if labels and grain == "day":
         sizes = (
@@ -156,7 +157,7 @@ def _fact(
         row_counts = dict(rows.run(db, inside=f"{sizes} where isfinite(day) group by 1").fetchall())
         fact = replace(fact, daily_from=daily_from(row_counts, MOST_DAILY_ROWS, material.period))
     shown = replace(fact, labels=labels, measures=dict(zip(numbers, fact.measures.values(), strict=True)))
-    return shown.with_blocks(fact.blocks(db, material.period))
+    return shown.with_blocks(fact.blocks(db, material.period)) | {"table": table.name}
 
 
 def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
@@ -174,7 +175,15 @@ def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
 
 def _rows(material: Material, table: Table) -> Query:
     rows = Query(f"select * from {table.sql_name}")
-    return material.period.rows(rows, table.day, monthly=table.monthly) if table.day else rows
+    return material.period.rows(rows, table.day, _grain(material, table)) if table.day else rows
+
+
+def _grain(material: Material, table: Table) -> str:
+    """Of its declared day."""
+    if not table.day:
+        return "none"
+    dating = dating_of(material.db, table, _stored_types(material, table))
+    return dating.grain if dating else "day"
 
 
 def _stored_types(material: Material, table: Table) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The workbook of all reports."""
 
-from collections.abc import Collection, Mapping
-from datetime import date
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
@@ -9,44 +9,82 @@ import duckdb
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Query
+from cityflow_assets.model.tables import Table
+from cityflow_assets.publish import page
+from cityflow_assets.publish.dating import dating_of
 from cityflow_assets.publish.facts import Period
+from cityflow_assets.publish.layout import Material
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.pieces import in_order
+from cityflow_assets.publish.publish import LOCK, broken_views
+from cityflow_assets.publish.standing import Standing, standings
+from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.export import column_types
+from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.workbook import write_workbook
 
+ABOUT = "About this workbook"
 
-def write_report_sheets(store: Store, pipelines: Collection[Pipeline], period: Period, path: Path) -> None:
-    """Writes nothing if no report has been built."""
-    with store.read() as db:
-        marks, sheets, whole = Marks.of_loads(db), dict[str, Query](), []
+Line = tuple[str, str]
+
+
+def write_report_sheets(
+    store: Store, pipelines: Collection[Pipeline], mistakes: Mapping[str, Sequence[str]], period: Period, path: Path
+) -> None:
+    """Writes nothing if nothing was ever loaded."""
+    settings, code = store.settings, page.code_version()
+    with locked(settings.home, LOCK), store.read() as db:
+        if not (marks := Marks.of_loads(db)):
+            return
+        material = Material(db, settings, period, marks, {}, page.sections_memo(settings, code, is_for_reference=True))
+        banner = page.synthetic_banner(material, pipelines, "in this workbook")
+        about = [("Synthetic data", banner)] * bool(banner)
+        about += _standing_lines(standings(db, settings, pipelines, marks, mistakes, code), period)
+        title = "CityFlow reports" + " (synthetic data)" * bool(banner)
+        tables = [table for each in pipelines for table in each.tables if table.is_published and table in marks]
         try:
-            for table in (each for pipeline in pipelines for each in pipeline.tables):
-                if table.is_published and table in marks:
-                    rows = in_order(table)
-                    if day := _day_column(table.day, column_types(db, rows)):
-                        rows = _widened(period, day).rows(rows, day)
-                    elif any(period):
-                        whole.append(table.short_name)
-                    sheets[table.short_name] = rows
-            if sheets:
-                write_workbook(db, sheets, path, "CityFlow reports" + " (synthetic data)" * store.settings.synthetic)
+            _write(material, tables, about, path, title)
         except duckdb.Error as error:
-            raise CityFlowError(f"The workbook cannot be written: {str(error).splitlines()[0]}") from error
+            # Sought only now, since that works every view out once more.
+            views = () if is_machine_trouble(error) else broken_views(db, pipelines)
+            if not (broken := {table: why for step, why in views for table in step.tables if table in tables}):
+                raise CityFlowError(f"The workbook cannot be written: {str(error).splitlines()[0]}") from error
+            for table, why in broken.items():
+                log.warning("The sheet %s is left out. %s", table.short_name, why)
+                about.append(("Left out", f"{table.short_name}, since its view fails."))
+            _write(material, [each for each in tables if each not in broken], about, path, title)
+
+
+def _write(material: Material, tables: Sequence[Table], about: Sequence[Line], path: Path, title: str) -> None:
+    db, period, sheets, whole = material.db, material.period, dict[str, Query](), []
+    for table in tables:
+        rows = in_order(table)
+        if any(period):
+            if dating := dating_of(db, table, column_types(db, rows)):
+                rows = period.rows(rows, *dating)
+                about = [*about, *[(f"Kept by {dating.grain}", table.short_name)] * (dating.grain != "day")]
+            else:
+                whole.append(table.short_name)
+        sheets[table.short_name] = rows
+    subjects, texts = zip(*about, *(("Covers all days", name) for name in whole), strict=True)
+    # A file's name need not be valid text.
+    valid = [each.encode(errors="replace").decode() for each in texts]
+    lines = Query("select unnest($subjects) as subject, unnest($texts) as text", subjects=list(subjects), texts=valid)
+    write_workbook(db, {ABOUT: lines, **sheets}, path, title)
     if whole:
         log.warning("These reports have no day column, so they cover all days: %s.", ", ".join(whole))
 
 
-def _day_column(declared: str | None, types: Mapping[str, str]) -> str | None:
-    first, kind = next(iter(types.items()))
-    return declared if declared in types else first if kind in ("DATE", "TIMESTAMP") else None
-
-
-def _widened(period: Period, column: str) -> Period:
-    """A row of a week or month is dated by its first day, which may lie before the period."""
-    if not period.first:
-        return period
-    back = {"month": period.first.day - 1, "week": period.first.weekday()}.get(column, 0)
-    return period._replace(first=date.fromordinal(period.first.toordinal() - back))
+def _standing_lines(states: Mapping[str, Standing], period: Period) -> Iterator[Line]:
+    yield "Made", f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    notices = [(name, each) for name, standing in states.items() for each in standing.notices]
+    if all(each.kind == "warning" for _, each in notices):
+        yield "Loads", "No load has failed, is held or is stale."
+    for name, each in sorted(notices, key=lambda pair: pair[1].kind == "warning"):
+        files = f"{each.files}: " * each.needs_files
+        yield each.kind.capitalize(), f"{each.heading(name)}. {files}{each.cause} {each.remedy}".strip()
+    yield from (("Latest day", f"{name}: {each.last_day}") for name, each in states.items() if each.last_day)
+    if any(period):
+        yield "Limited to", f"{period.first or 'the first day'} to {period.last or 'the last day'}"

@@ -10,8 +10,9 @@ from cityflow_assets.publish.arrivals import Arrivals
 from cityflow_assets.publish.load_faults import LoadFaults
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.notices import Notice
+from cityflow_assets.publish.notices import Notice, merged
 from cityflow_assets.publish.open_store import OpenStore
+from cityflow_assets.publish.privacy import without_values
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
@@ -61,9 +62,10 @@ def standings(
         found.setdefault(name, Standing()).notices += [Notice("failed", cause) for cause in causes]
     for standing in found.values():
         # The page is mailed to people who have no use for this machine's paths.
-        standing.notices = [
-            each._replace(cause=each.cause.replace(f"{settings.home}/", "")) for each in standing.notices
-        ]
+        standing.notices = merged(
+            each._replace(cause=without_values(each.cause.replace(f"{settings.home}/", "")))
+            for each in standing.notices
+        )
     return {name: standing for name, standing in found.items() if standing != Standing()}
 
 

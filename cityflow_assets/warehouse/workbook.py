@@ -42,7 +42,7 @@ def _write_sheets(book: Any, db: Connection, name: str, rows: Query) -> None:
     if len(types) > MOST_COLUMNS:
         raise CityFlowError(f"{name} has more than the {MOST_COLUMNS:,} columns that a sheet holds.")
     kinds = [_cell_type(kind) for kind in types.values()]
-    cells = ", ".join(f"{quoted(column)}::{kind}" for column, kind in zip(types, kinds, strict=True))
+    cells = ", ".join(_cell(quoted(column), kind) for column, kind in zip(types, kinds, strict=True))
     result = Query(f"select {cells} from exported", exported=rows).run(db)
     left: Iterator[Any] = chain.from_iterable(iter(lambda: result.fetchmany(ROWS_AT_ONCE), []))
     formats = [book.add_format({"num_format": _number_format(kind)}) for kind in kinds]
@@ -63,6 +63,14 @@ def _write_sheets(book: Any, db: Connection, name: str, rows: Query) -> None:
             return
         log.warning("The sheet %s is full, so its rows go on in the next.", sheet.name)
         left = chain([following], left)
+
+
+def _cell(column: str, kind: str) -> str:
+    if kind not in ("DATE", "TIMESTAMP"):
+        return f"{column}::{kind}"
+    # Python would get infinity as a real day of the year 9999.
+    either = f"union(moment {kind}, words varchar)"
+    return f"if(isfinite({column}), {column}::{kind}::{either}, {column}::varchar::{either})"
 
 
 def _cell_type(kind: str) -> str:

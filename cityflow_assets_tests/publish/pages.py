@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from io import StringIO
 from urllib.parse import urlencode
 
+import openpyxl
+
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import browser_page
 
@@ -66,6 +68,10 @@ def rows(within, title):
         return saved?.text() ?? "";
     }""")
     return list(csv.reader(StringIO(text, newline="")))[1:]
+
+
+def sheets(file):
+    return {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(file)}
 
 
 def notices(file=None):

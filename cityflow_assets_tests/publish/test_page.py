@@ -11,7 +11,7 @@ from cityflow_assets.defs.trips import page as trips_page
 from cityflow_assets.demo.files import write_orders
 from cityflow_assets.publish import sections
 from cityflow_assets.settings import load_settings
-from cityflow_assets_tests.publish.pages import card, opened, published_page, rows, section, show, tiles
+from cityflow_assets_tests.publish.pages import card, carried, opened, published_page, rows, section, show, tiles
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
@@ -189,6 +189,9 @@ def test_a_limited_page_is_a_file_of_its_own(fleet, tmp_path):
     with opened(file) as page:
         assert_shows_the_warehouse(page, "2023-12-31", "2024-01-20")
         assert (tiles(page)["Days with data"][0], gaps(page)) == ("20 of 21", ["Missing: 31 Dec 2023"])
+        assert tiles(page)["Trips"][1] == "10 \N{EN DASH} 30 Dec 2023 is not in this copy"
+        show(page, "2024-02-01", "2024-02-29")
+        assert "Feb 2024 is not in this copy" in section(page).inner_text() and not tiles(page)
     with opened(fleet / "published" / "report_2025-01-01_to_end.html") as page:
         assert "No data" in section(page).inner_text()
 
@@ -254,12 +257,13 @@ def test_text_stays_text_in_the_page_and_its_csv(home, tmp_path):
     cityflow("run", "retail", orders)
     assert "\n'=1+1,-5.25" in (home / "published" / "store_totals.csv").read_text()
     with opened() as page:
-        assert (tiles(page)["Amount"], tiles(page)["Rows rejected"][0]) == (["1,994.77"], "1")
+        assert tiles(page)["Amount"] == ["1,994.77", "No data in 20 \N{EN DASH} 26 Dec 2023 to compare with"]
+        assert tiles(page)["Rows rejected"][0] == "1"
         assert rows(page, "Rejected rows by cause")[0][:3] == ["Retail", "amount is not a number", "1"]
         assert orders.name in page.inner_text("#quality")
         stores = card(page, "Amount by store")
         stores.get_by_role("button", name=script).click()
-        assert tiles(page)["Amount"] == ["2,000.02"]
+        assert tiles(page)["Amount"][0] == "2,000.02"
         stores.get_by_role("button", name="Table").click()
         for _ in range(2):
             stores.get_by_role("button", name="Amount", exact=True).click()
@@ -282,6 +286,10 @@ MODELS = {
     "by_hour": "select hour(pickup_datetime) as hour, avg(fare_amount) as fare, count(*) as trips"
     " from validated.trips group by 1",
     "by_date": "select trip_date as month, max(fare_amount) as top from validated.trips group by 1",
+    "by_month": "select date_trunc('month', trip_date)::date as month, count(*) as n from validated.trips group by 1",
+    "by_week": "select date_trunc('week', trip_date)::date as week, count(*) as n from validated.trips group by 1",
+    "weekly": "/* ---\nview: true\nday: week\ntotals: [rides]\n--- */\n"
+    "select date_trunc('week', trip_date)::date as week, count(*) as rides from validated.trips group by 1",
     "odd": "select '<b>' as text, [1, 2] as list, 'nan'::double as number",
     "summed": "/* ---\nday: day\ntotals: [month]\nranking: [label, month]\n--- */\n"
     "select trip_date as day, taxi_type as label, count(*) as month from validated.trips group by all",
@@ -294,6 +302,11 @@ def test_models_get_a_chart_or_a_table_and_say_what_they_do_not_follow(home):
         (home / "models" / f"{name}.sql").write_text(sql)
     land_trips(daily_trips())
     cityflow("run")
+    (cut := home.parent / "yellow_tripdata_2024-01.parquet").write_text("PAR1")
+    cityflow("run", "trips", cut, exit_code=1)
+    cityflow("report", "--from", "2024-01-02", "--output", copy := home.parent / "copy.html")
+    listed = {each["title"]: each["rows"] for part in carried(copy)["sections"] for each in part["listings"]}
+    assert listed["By month"] == listed["By week"] == [["2024-01-01", "6"]]
     with opened() as page:
         show(page, "2024-01-02", "2024-01-03")
         models = section(page, "models")
@@ -305,3 +318,13 @@ def test_models_get_a_chart_or_a_table_and_say_what_they_do_not_follow(home):
         assert rows(models, "By date") == [["2024-01-03", "10.00"], ["2024-01-02", "10.00"]]
         assert card(models, "Odd").locator("td").all_inner_texts() == ["<b>", "[1, 2]", "nan"]
         assert (tiles(models)["Month"][0], rows(models, "Month by label")) == ("4", [["yellow", "4"]])
+        assert "Uneven: 2 days against 1." in tiles(models)["Month"]
+        for grain in ("month", "week"):
+            assert rows(models, f"By {grain}") == [["2024-01-01", "6"]]
+            assert f"Kept by {grain}" in card(models, f"By {grain}").inner_text()
+        assert tiles(models)["Rides"][0] == "6" and "Kept by week" in tiles(models)["Rides"][-1]
+        assert "A load failed in what it reads." in by_hour.inner_text()
+        assert "A load failed" not in card(models, "Odd").inner_text()
+        show(page, "2024-01-01", "2024-01-07", by="week")
+        chart = card(models, "Month by week")
+        assert chart.locator(".flag.failed").count() and "Pale: part of a week" in chart.inner_text()

@@ -12,11 +12,12 @@ from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.model.query import Query
 from cityflow_assets.publish import page, pieces, report_files
 from cityflow_assets.publish import publish as publishing
+from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.export import write_csv
-from cityflow_assets_tests.publish.pages import carried
+from cityflow_assets_tests.publish.pages import carried, sheets
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
@@ -153,6 +154,10 @@ def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     assert published("select size from sizes") == [(7,)]
     assert "sizes.csv" in stamps(fleet)
     assert "next successful run: things" in (fleet / "published" / "report.html").read_text()
+    assert "The sheet sizes is left out" in cityflow("report", "--output", fleet.parent / "all.xlsx")
+    found = sheets(fleet.parent / "all.xlsx")
+    assert "zone_daily" in found and "sizes" not in found and "seven" not in str(found[ABOUT])
+    assert "reports.sizes cannot be built" in dict(found[ABOUT])["Failed"] and "sizes" in dict(found[ABOUT])["Left out"]
 
 
 def test_a_report_that_is_gone_is_no_longer_published(fleet):

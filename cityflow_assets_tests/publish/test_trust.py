@@ -6,8 +6,10 @@ from datetime import date
 import pytest
 
 from cityflow_assets.demo.trips import write_month
+from cityflow_assets.publish.privacy import WHERE_TO_LOOK, without_values
+from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.settings import load_settings
-from cityflow_assets_tests.publish.pages import carried, notices, published_page
+from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip
 
 JANUARY = "yellow_tripdata_2024-01.parquet"
@@ -115,10 +117,60 @@ def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_tol
 
 
 @pytest.mark.slow
+def test_a_refused_file_stays_named_until_its_own_name_comes_or_it_is_dismissed(january, tmp_path):
+    march, april = (tmp_path / f"yellow_tripdata_2024-0{month}.parquet" for month in (3, 4))
+    for file in (march, april):
+        file.write_bytes(january.read_bytes()[:-50])
+    cityflow("run", "trips", march, april, exit_code=1)
+    other = land_trips(daily_trips(), taxi_type="green")
+    cityflow("run", "trips", other.rename(tmp_path / other.name))
+    first, second = notices()
+    assert first.startswith(f"Failed Trips, yellow, 2024-03-01 to 2024-03-31. {march.name}")
+    assert "`cityflow run trips FILE --as mistake`" in first
+    march.unlink()
+    assert march.name in cityflow("run", "trips", "--as", "mistake")
+    assert notices() == [second]
+    cityflow("run", "trips", april, "--as", "mistake")
+    assert not notices()
+
+
+@pytest.mark.slow
+def test_the_only_pipeline_is_named_with_its_refusal_and_its_mistake_but_without_values(home, tmp_path):
+    (north := tmp_path / "north.csv").write_text("2024-01-01,Jane Doe,jane@example.com,5\n2024-01-02,Al,a@b.test,6\n")
+    (south := tmp_path / "south.csv").write_text("order_date,store,amount\n2024-01-01,a,1\n")
+    assert "Jane Doe" in cityflow("run", "retail", north, exit_code=1)
+    cityflow("run", "retail", south)
+    assert only_notice().startswith("Failed Retail. north.csv") and "jane" not in published_page().read_text().lower()
+    (home / "cityflow.toml").write_text('[retail.rules]\nbig = "amout > 5"\n')
+    cityflow("run", "retail", exit_code=1)
+    cityflow("report", "--output", copy := tmp_path / "copy.html")
+    for file in (published_page(), copy):
+        assert any("cityflow.toml" in each for each in notices(file))
+        assert "next successful run: retail" in file.read_text()
+    assert (home / "published" / "store_totals.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("cause", "told"),
+    [
+        ("Joe's.csv has 'Jane', \"O'Neil\" and 'a\\'b\"' on top.", "Joe's.csv has _, _ and _ on top."),
+        ("a.csv cannot be read: string 'O'Neil' is no INT", "a.csv cannot be read: string _"),
+        ("a.csv cannot be read: string 'the Does' house' is no INT", "a.csv cannot be read: string _"),
+        ("a.csv cannot be read: string 'Jane\nDoe' is no INT", "a.csv cannot be read: string _"),
+        ("m cannot be built: Conversion Error: value 5551234 is too large", "m cannot be built: Conversion Error."),
+    ],
+)
+def test_a_cause_loses_its_values(cause, told):
+    assert without_values(cause) == f"{told} {WHERE_TO_LOOK}".replace("_", "\N{HORIZONTAL ELLIPSIS}")
+
+
+@pytest.mark.slow
 def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     def is_marked():
         text = published_page().read_text()
         assert ("Synthetic data" in text) != ("Limousine" in text)
+        cityflow("report", "--output", book := home.parent / "reports.xlsx")
+        assert ("Synthetic data" in dict(sheets(book)[ABOUT])) == ("Synthetic data" in text)
         return "Synthetic data" in text
 
     file = write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)

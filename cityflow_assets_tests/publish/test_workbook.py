@@ -5,13 +5,11 @@ import pytest
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.query import Query
+from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.warehouse import workbook
 from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets_tests.publish.pages import sheets
 from cityflow_assets_tests.support import cityflow, query, value
-
-
-def sheets(file):
-    return {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(file)}
 
 
 def written(tmp_path, **queries):
@@ -26,6 +24,10 @@ CELLS = {
     "timestamptz '2024-01-31 13:00:00Z'": datetime(2024, 1, 31, 8),
     "time '08:30'": time(8, 30),
     "date '1850-01-01'": "1850-01-01",
+    "date 'infinity'": "infinity",
+    "timestamptz '-infinity'": "-infinity",
+    "date '9999-12-31'": datetime(9999, 12, 31),
+    "null::date": None,
     "-1234.50": -1234.5,
     "123456789012.5::decimal(38, 4)": 123456789012.5,
     "sum(7)": 7,
@@ -71,6 +73,8 @@ def test_query_and_report_write_workbooks(fleet, tmp_path):
     told = cityflow("report", "--from", "2024-02-03", "--output", file)
     assert "cover all days: hourly_demand" in told
     found = sheets(file)
+    about = found.pop(ABOUT)
+    assert dict(about)["Made"].endswith("UTC") and ("Kept by month", "monthly_totals") in about
     assert set(found) == {each.stem for each in (fleet / "published").glob("*.csv")}
     wanted = query("from reports.payment_daily where trip_date >= '2024-02-03' order by all")
     assert [(day.date(), *rest[:4]) for day, *rest in found["payment_daily"][1:]] == [row[:5] for row in wanted]

@@ -100,7 +100,6 @@ def _section(material: Material, pipeline: Pipeline) -> Section | None:
         calendar="days",
         names={"zone": names},
         shapes=shapes,
-        is_synthetic=is_synthetic,
         credit="" if is_synthetic else CREDIT,
     )
 
@@ -128,4 +127,4 @@ def _shapes(settings: Settings) -> dict[str, Any]:
         return {}
 
 
-TRIPS_SECTION = CustomSection(_section, _version)
+TRIPS_SECTION = CustomSection(_section, _version, _is_synthetic)

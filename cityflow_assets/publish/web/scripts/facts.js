@@ -26,7 +26,9 @@ class Fact {
   }
 
   /** Each column becomes one typed array. A label is kept as its number in a list, and a null measure as NaN. */
-  constructor({ labels, measures, grain, dailyFrom }, months, blocks) {
+  constructor({ labels, measures, grain, dailyFrom, table }, months, blocks) {
+    this.table = table;
+    this.grain = grain;
     this.isDated = grain !== "none";
     this.dailyFrom = grain === "month" ? Infinity : (dayOf(dailyFrom) ?? -Infinity);
     const size = sum(blocks.map(([days]) => days.length));
@@ -63,8 +65,9 @@ class Fact {
     );
   }
 
-  /** The range that it can answer for: where it has only months, the whole of those that are asked for. */
+  /** The range that it can answer for: where it has only weeks or months, the whole of those that are asked for. */
   covered([first, last]) {
+    if (this.grain === "week") return [GRAINS.week(first)[0], GRAINS.week(last)[1]];
     return [first < this.dailyFrom ? monthStart(first) : first, last < this.dailyFrom ? monthEnd(last) : last];
   }
 
@@ -125,6 +128,11 @@ class Fact {
 
   total(measure, scope) {
     return this.sums(measure, scope)[0]?.[0] ?? null;
+  }
+
+  /** The days that it has rows for. */
+  get ownDays() {
+    return (this.daySet ??= new Set(this.days));
   }
 
   /** The first and last day that it has; empty if it has none. */

@@ -42,9 +42,12 @@ function changeOf(figure, question, { fact, scope, format }) {
   if (!fact.isDated || !question.range) return null;
   const range = fact.covered(comparedRange(question));
   const earlier = fact.covered(view.get("against") === "year" ? yearBefore(range) : shifted(range, -1));
+  const start = dayOf(report.period[0]);
+  if (start !== null && earlier[0] < GRAINS[fact.grain](start)[0])
+    return detail("note.change", `${rangeText(earlier)} is not ${earlier[1] < start ? "" : "all "}in this copy`);
   const [value, before] = [range, earlier].map((each) => valueOf(figure, fact, { ...scope, range: each }));
   if (value === null || before === null)
-    return !question.isOpen && detail("note.change", `No data in ${rangeText(earlier)}`);
+    return detail("note.change", `No data in ${rangeText(value === null ? range : earlier)} to compare with`);
   const change =
     figure.style === "percent"
       ? `${signedPoints(100 * (value - before))} pt`
@@ -53,13 +56,13 @@ function changeOf(figure, question, { fact, scope, format }) {
         : `from ${format(before)}`;
   const arrow = { "+": "▲ ", "-": "▼ " }[change[0]] ?? "";
   // A sum over fewer days, or over other taxi types, is not comparable.
-  const { calendar, choice } = question.section;
+  const { choice } = question.section;
   const counts = (choice ? question.parts : [undefined]).map((part) => [
     part,
     ...[range, earlier].map((each) => question.loadedDays(each, part).length),
   ]);
   const uneven = counts.filter(
-    ([, now, then]) => calendar && now !== then && (now < lengthOf(range) || then < lengthOf(earlier)),
+    ([, now, then]) => question.hasCalendar && now !== then && (now < lengthOf(range) || then < lengthOf(earlier)),
   );
   const isAlike = uneven.length === counts.length && new Set(uneven.map((each) => each.slice(1).join())).size === 1;
   const told = uneven

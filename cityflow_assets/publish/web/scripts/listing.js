@@ -9,9 +9,17 @@ function listingCard(listing, question) {
   if (!isOpen && listing.day === null) caveats.push("It has no day column, so it covers all days.");
   else if (!isOpen) {
     const [first, last] = view.asked;
-    const isWithin = (day) => day !== null && day >= (first ?? -Infinity) && day <= (last ?? Infinity);
+    const around = GRAINS[listing.grain];
+    const isWithin = (day) => day !== null && around(day)[1] >= (first ?? -Infinity) && day <= (last ?? Infinity);
     rows = rows.filter((row) => isWithin(dayOf(row[listing.day]?.slice(0, 10))));
+    const covered = range && [around(range[0])[0], around(range[1])[1]];
+    if (range && !isSameRange(covered, range))
+      caveats.push(`Kept by ${listing.grain}, so this covers ${rangeText(covered)}.`);
   }
+  const troubles = question
+    .troublesOf(report.reads[listing.table] ?? [])
+    .filter((each) => isOpen || listing.day === null || lengthOf(overlap(each.range, range)));
+  caveats.push(...new Set(troubles.map(({ kind }) => `${TROUBLES[kind]} in what it reads.`)));
   for (const [label, value] of question.filters) {
     const index = columns.findIndex(({ title }) => title === label);
     if (index < 0) caveats.push(`Not filtered by ${section.filters[label].toLowerCase()}.`);

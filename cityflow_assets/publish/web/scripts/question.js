@@ -1,8 +1,13 @@
 // A section under the reader's choices: which days, which filters, and which fact can answer for a figure or chart.
 
 class Question {
-  constructor(section) {
+  /** For one figure or chart, `fact` is its first. Where the section has no calendar, that fact's own days serve. */
+  constructor(section, fact) {
     this.section = section;
+    this.table = fact?.table;
+    const isOwnCalendar = !section.calendar && fact?.grain === "day" && fact.dailyFrom === -Infinity;
+    this.hasCalendar = Boolean(section.calendar || isOwnCalendar);
+    this.loaded = isOwnCalendar ? new Map([[undefined, fact.ownDays]]) : section.loaded;
     this.filters = view.filters(section);
     this.choice = this.filters.get(section.choice);
     const [first, last] = view.asked;
@@ -26,14 +31,19 @@ class Question {
 
   /** The days of a range that have data, for a value of the section's choice or else for any. */
   loadedDays(range, part = this.choice) {
-    const days = this.section.loaded.get(part);
+    const days = this.loaded.get(part);
     return days && range ? daysOf(overlap(range, this.section.span)).filter((day) => days.has(day)) : [];
   }
 
-  /** The failed, held and stale loads of the chosen type, as { kind, range }. */
+  /** The failed, held and stale loads of the section and of what the table is built from. */
   get troubles() {
+    return this.troublesOf([this.section.name, ...(report.reads[this.table] ?? [])]);
+  }
+
+  /** Those of some pipelines and the chosen type, as { kind, range }. */
+  troublesOf(pipelines) {
     const own = report.troubles.filter(
-      ({ section, part }) => section === this.section.name && (!part || part === (this.choice ?? part)),
+      ({ section, part }) => pipelines.includes(section) && (!part || part === (this.choice ?? part)),
     );
     return own.flatMap(({ kind, spans }) => spans.map((span) => ({ kind, range: span.map(dayOf) })));
   }
@@ -49,11 +59,12 @@ class Question {
     const caveats = ignored(fact).map((label) => `Not filtered by ${this.section.filters[label].toLowerCase()}.`);
     if (!fact.isDated && !this.isOpen) caveats.push("It has no day column, so it covers all days.");
     else if (range && !this.isOpen && !isSameRange(range, this.range)) {
-      const since = fact.dailyFrom < Infinity ? ` before ${monthText(fact.dailyFrom)}` : "";
-      // A limited page has no days outside its period, except in tables that are stored by month.
+      const since = Number.isFinite(fact.dailyFrom) ? ` before ${monthText(fact.dailyFrom)}` : "";
+      // A limited page has no days outside its period, except in tables that are stored by week or month.
       const [start, end] = since ? report.period.map(dayOf) : [];
       const shown = overlap(range, [start ?? -Infinity, end ?? Infinity]);
-      if (!isSameRange(shown, this.range)) caveats.push(`Kept by month${since}, so this covers ${rangeText(shown)}.`);
+      const grain = since ? "month" : fact.grain;
+      if (!isSameRange(shown, this.range)) caveats.push(`Kept by ${grain}${since}, so this covers ${rangeText(shown)}.`);
     }
     const format = STYLES[style] ?? (per || fact.measures.get(measure).places !== 0 ? twoPlaces : whole);
     return { fact, range, caveats, format, scope: { range: this.isOpen ? null : range, filters } };

@@ -92,18 +92,19 @@ function drawSection(section) {
     filterButtons(question),
   );
   const listings = section.listings.map((listing) => listingCard(listing, question));
-  if (section.calendar && !days.length) {
+  if (view.isOutside || (section.calendar && !days.length)) {
     const undated = listings.filter((_, index) => section.listings[index].day === null);
     fill(section.element, heading, nothingNote(question), make("div.cards", {}, paired(undated)));
     return;
   }
+  const about = ({ facts }) => new Question(section, section.facts[facts[0]]);
   const tiles = [
-    section.figures.map((figure) => figureTile(figure, question)),
+    section.figures.map((figure) => figureTile(figure, about(figure))),
     section.facts.quality && rejectedTile(question),
     section.calendar && daysTile(question),
   ];
   const charts = section.charts.map((chart, index) => {
-    const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, question) };
+    const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, about(chart)) };
     return card(`${section.name} ${index}`, content);
   });
   fill(
@@ -118,9 +119,11 @@ function drawSection(section) {
 function nothingNote(question) {
   const own = question.loadedDays(question.section.span);
   const ends = [own[0], own.at(-1)];
-  const missing = question.range
-    ? `No data in ${rangeText(question.range)} (${counted(lengthOf(question.range), "day")}). `
-    : "No data yet. ";
+  const missing = view.isOutside
+    ? `${rangeText(question.range)} is not in this copy. `
+    : question.range
+      ? `No data in ${rangeText(question.range)} (${counted(lengthOf(question.range), "day")}). `
+      : "No data yet. ";
   const jump =
     own.length > 0 && make("button.button.screen", { onclick: () => view.setRange(ends) }, `Show ${rangeText(ends)}`);
   return make("p.nothing", {}, missing, jump);

@@ -8,6 +8,7 @@ const SHORTEST_GAP = 3;
 
 function grainOf(range, loadedCount, fact) {
   if (range[0] < fact.dailyFrom) return "month";
+  if (fact.grain === "week") return "week";
   const [chosen, days] = [view.get("by"), lengthOf(range)];
   if (Object.hasOwn(GRAINS, chosen) && days <= MOST_SLOTS) return chosen;
   return days <= MOST_DAYS ? "day" : days <= MOST_DAYS_BY_WEEK && loadedCount * 2 > days ? "week" : "month";
@@ -57,11 +58,12 @@ function timeChart(chart, question) {
   const source = question.source(chart);
   const { fact, range, format, caveats } = source;
   if (!range) return { title: chart.title, table: { columns: [], rows: [] } };
-  const { choice, calendar } = question.section;
-  const grain = grainOf(range, calendar ? question.loadedDays(range).length : Infinity, fact);
+  const { choice } = question.section;
+  const { hasCalendar } = question;
+  const grain = grainOf(range, hasCalendar ? question.loadedDays(range).length : Infinity, fact);
   const series = choice ? question.parts : [chart.unit];
   const buckets = bucketsOf(question, source, chart.measure, grain, series);
-  const isPartial = ({ own, full, loaded }) => (calendar ? loaded : lengthOf(own)) < lengthOf(full);
+  const isPartial = ({ own, full, loaded }) => (hasCalendar ? loaded : lengthOf(own)) < lengthOf(full);
   const hasTotal = series.length > 1;
   if (range[0] < fact.dailyFrom && !caveats.some((each) => each.startsWith("Kept"))) {
     caveats.push(`Kept by month${fact.dailyFrom < Infinity ? ` before ${monthText(fact.dailyFrom)}` : ""}.`);
@@ -86,7 +88,7 @@ function timeChart(chart, question) {
           ? "No data"
           : each.values.map((value, index) => value !== null && `${series[index]}: ${format(value)}`),
         hasTotal && each.total !== null && `All: ${format(each.total)}`,
-        calendar && each.total !== null && isPartial(each) && `${each.loaded} of ${lengthOf(each.full)} days`,
+        hasCalendar && each.total !== null && isPartial(each) && `${each.loaded} of ${lengthOf(each.full)} days`,
         each.flags.map((kind) => TROUBLES[kind]),
       ],
     }));
@@ -105,7 +107,7 @@ function timeChart(chart, question) {
       ),
     ];
   };
-  const hasDays = calendar && grain !== "day";
+  const hasDays = hasCalendar && grain !== "day";
   const columns = [
     dateColumn("From"),
     grain !== "day" && dateColumn("To"),

@@ -29,13 +29,24 @@ const view = {
     for (const listener of this.listeners) listener();
   },
 
-  /** The days that are asked for, within those of a limited page. An open end is null. */
-  get asked() {
-    const [start, end] = report.period.map(dayOf);
+  /** The days in the address, in order. An open end is null. */
+  get chosen() {
     const own = [dayOf(this.get("from")), dayOf(this.get("to"))];
-    if (!own.includes(null)) own.sort((one, other) => one - other);
+    return own.includes(null) ? own : own.sort((one, other) => one - other);
+  },
+
+  /** Whether a limited page has none of the chosen days. */
+  get isOutside() {
+    const [[start, end], [first, last]] = [report.period.map(dayOf), this.chosen];
+    return (first ?? -Infinity) > (end ?? Infinity) || (last ?? Infinity) < (start ?? -Infinity);
+  },
+
+  /** The chosen days, within those of a limited page unless it has none of them. An open end is null. */
+  get asked() {
+    const [[start, end], [first, last]] = [report.period.map(dayOf), this.chosen];
+    if (this.isOutside) return [first ?? last, last ?? first];
     const within = (day) => Math.max(start ?? -Infinity, Math.min(day, end ?? Infinity));
-    return [own[0] === null ? start : within(own[0]), own[1] === null ? end : within(own[1])];
+    return [first === null ? start : within(first), last === null ? end : within(last)];
   },
 
   setRange([first, last]) {
