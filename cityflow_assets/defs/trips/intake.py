@@ -78,7 +78,7 @@ class TripIntake(Intake):
     def named_files(self) -> Iterator[tuple[Path, str]]:
         for file in self.handover.files:
             if reason := self.why_unread(file.name.lower()):
-                self.turned_away.append(f"{file.name} {reason}.")
+                self.refuse(file, file.name.lower(), f"{file.name} {reason}.")
             else:
                 yield file, file.name.lower()
 
