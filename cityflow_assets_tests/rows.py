@@ -11,7 +11,7 @@ from cityflow_assets.log import log
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets.warehouse.writer import Writer
 
 

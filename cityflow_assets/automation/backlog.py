@@ -17,7 +17,8 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.planner import Planner, Run
-from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step, Unsettled
+from cityflow_assets.warehouse.source import TO_FETCH, Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Request, Step
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""

@@ -26,7 +26,8 @@ from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Handover, Pipeline
+from cityflow_assets.warehouse.source import Handover
+from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 
 LAUNCH_TAG = "cityflow/launch"

@@ -15,7 +15,8 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Run
-from cityflow_assets.warehouse.steps import Handover, Pipeline
+from cityflow_assets.warehouse.source import Handover
+from cityflow_assets.warehouse.steps import Pipeline
 
 
 def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) -> Tick:

@@ -13,7 +13,8 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
 from cityflow_assets.warehouse.ledger import Inputs, Ledger, as_json
 from cityflow_assets.warehouse.planner import Planner, Run
-from cityflow_assets.warehouse.steps import TO_FETCH, Build, Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH
+from cityflow_assets.warehouse.steps import Build, Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
 
 

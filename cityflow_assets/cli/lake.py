@@ -18,7 +18,8 @@ from cityflow_assets.log import log
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
     from cityflow_assets.warehouse.planner import Run
-    from cityflow_assets.warehouse.steps import Choice, Pipeline
+    from cityflow_assets.warehouse.source import Choice
+    from cityflow_assets.warehouse.steps import Pipeline
 
 
 @click.group()

@@ -11,7 +11,7 @@ from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 
 if TYPE_CHECKING:
-    from cityflow_assets.warehouse.steps import Choice
+    from cityflow_assets.warehouse.source import Choice
 
 
 @click.command()

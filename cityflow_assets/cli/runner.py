@@ -28,7 +28,8 @@ from cityflow_assets.sources.landing import Landing
 from cityflow_assets.startup import import_dagster
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.planner import Planner, Run, require_partitions
-from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline
+from cityflow_assets.warehouse.source import Choice, Handover
+from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.work_folder import remove_abandoned
 

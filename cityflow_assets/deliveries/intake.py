@@ -25,7 +25,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of, is_data, text_of
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
+from cityflow_assets.warehouse.source import Choice, Handover, Receipt, Unsettled
 from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 
 

@@ -17,7 +17,7 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of
 from cityflow_assets.warehouse.history import Event
-from cityflow_assets.warehouse.steps import Choice
+from cityflow_assets.warehouse.source import Choice
 
 FOLDER = ".deliveries"
 JOURNAL = f"{FOLDER}/journal.jsonl"

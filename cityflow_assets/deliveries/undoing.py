@@ -14,7 +14,7 @@ from cityflow_assets.deliveries.journal import COUNTED, Delivery, Journal
 from cityflow_assets.deliveries.limits import describe_ids
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.warehouse.history import Event
-from cityflow_assets.warehouse.steps import Choice
+from cityflow_assets.warehouse.source import Choice
 
 if TYPE_CHECKING:
     from cityflow_assets.deliveries.intake import Intake

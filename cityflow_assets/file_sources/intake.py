@@ -23,7 +23,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.sources.landing import is_data, text_of
 from cityflow_assets.warehouse.ledger import days_lacking_rows
-from cityflow_assets.warehouse.steps import Choice, Handover, Receipt, Unsettled
+from cityflow_assets.warehouse.source import Choice, Handover, Receipt, Unsettled
 
 if TYPE_CHECKING:
     from cityflow_assets.file_sources.source import LandedRows

@@ -17,7 +17,7 @@ from cityflow_assets.file_sources.relation import Relation
 from cityflow_assets.file_sources.row_values import RowValues
 from cityflow_assets.settings.deliveries import DeliveryRules
 from cityflow_assets.warehouse.ledger import add_up
-from cityflow_assets.warehouse.steps import Choice
+from cityflow_assets.warehouse.source import Choice
 
 
 class Judge:

@@ -13,7 +13,7 @@ from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.steps import Choice
+from cityflow_assets.warehouse.source import Choice
 
 
 def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date, set[str]]:

@@ -35,7 +35,8 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger, digest
-from cityflow_assets.warehouse.steps import Build, Handover, Receipt, Request, Source, Unsettled
+from cityflow_assets.warehouse.source import Handover, Receipt, Source, Unsettled
+from cityflow_assets.warehouse.steps import Build, Request
 from cityflow_assets.warehouse.store import Store
 
 READER_VERSION = "4"

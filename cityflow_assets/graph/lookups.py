@@ -33,7 +33,8 @@ from cityflow_assets.settings.reading import known_zone
 from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Build, Request, Source, Step
+from cityflow_assets.warehouse.source import Source
+from cityflow_assets.warehouse.steps import Build, Request, Step
 
 READING_VERSION = "1"
 """Raise it when the same file would give other columns or rows."""

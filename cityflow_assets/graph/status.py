@@ -14,7 +14,8 @@ from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.publish import outdated_files
 from cityflow_assets.warehouse.ledger import FailedCheck, Ledger
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Pipeline, Step, Unsettled
+from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 MOST_NAMES = 8

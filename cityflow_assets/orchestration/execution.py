@@ -22,7 +22,8 @@ from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Pipeline, Step, Unsettled
+from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.writer import Outcome, Writer
 
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")

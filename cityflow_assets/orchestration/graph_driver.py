@@ -9,7 +9,8 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.status import in_use
 from cityflow_assets.orchestration.driver import Driver, Executor
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import Handover, Pipeline, Step
+from cityflow_assets.warehouse.source import Handover
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 

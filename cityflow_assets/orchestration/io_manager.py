@@ -23,7 +23,8 @@ from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
 from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.steps import Choice, Handover, Pipeline, Receipt
+from cityflow_assets.warehouse.source import Choice, Handover, Receipt
+from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 from cityflow_assets.warehouse.workers import Workers
 from cityflow_assets.warehouse.writer import Writer

@@ -13,7 +13,8 @@ from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
 from cityflow_assets.warehouse.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.warehouse.planner import Planner, passed_down
-from cityflow_assets.warehouse.steps import Step, Unsettled
+from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.steps import Step
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
 LACKS_INPUT = "Its input could not be loaded."

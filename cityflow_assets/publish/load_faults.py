@@ -14,7 +14,8 @@ from cityflow_assets.publish.notices import Kind, Notice, merged
 from cityflow_assets.publish.open_store import OpenStore
 from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, digest
 from cityflow_assets.warehouse.planner import Planner
-from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH
+from cityflow_assets.warehouse.steps import Pipeline, Request, Step
 
 STALE_CAUSES = Inputs(
     source="A delivery has changed these days since they were loaded.",

@@ -11,7 +11,8 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.warehouse.ledger import DOWNLOADED, FailedCheck, Ledger
 from cityflow_assets.warehouse.pruned import closed_remarks
-from cityflow_assets.warehouse.steps import TO_FETCH, Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH
+from cityflow_assets.warehouse.steps import Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
 
 MOST_EXACT_RUNS = 12

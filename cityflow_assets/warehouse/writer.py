@@ -39,7 +39,8 @@ from cityflow_assets.warehouse.ledger import (
     record_loads,
 )
 from cityflow_assets.warehouse.pruned import guard_figures
-from cityflow_assets.warehouse.steps import TO_FETCH, Build, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH
+from cityflow_assets.warehouse.steps import Build, Request, Step
 from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
 from cityflow_assets.warehouse.strategies import incoming_rows
 from cityflow_assets.warehouse.workers import Workers

@@ -16,7 +16,7 @@ from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.deliveries.desk import deliver, intake, standing, total
 from cityflow_assets_tests.deliveries.shops import trade
 from cityflow_assets_tests.deliveries.test_shops import SALE, arrives, move_to_a_shuffled_copy

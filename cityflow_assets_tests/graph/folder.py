@@ -9,7 +9,7 @@ from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.orchestration.driver import Failure, open_writer
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.support import cityflow
 
 SOURCE = """\

@@ -5,7 +5,7 @@ from functools import partial
 
 from cityflow_assets.cli import runner
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
 from cityflow_assets_tests.graph.folder import _execute
 from cityflow_assets_tests.support import cityflow

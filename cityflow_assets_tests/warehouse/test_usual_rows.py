@@ -9,7 +9,8 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Source, Step
+from cityflow_assets.warehouse.source import Source
+from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.writer import Writer
 
 COLUMNS = (Column("day", "DATE", "Day."), Column("shop", "VARCHAR", "Shop."))

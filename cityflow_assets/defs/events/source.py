@@ -13,7 +13,8 @@ from cityflow_assets.file_sources.intake import RowIntake
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.steps import TO_FETCH, Handover, Request
+from cityflow_assets.warehouse.source import TO_FETCH, Handover
+from cityflow_assets.warehouse.steps import Request
 from cityflow_assets.warehouse.store import Store
 
 FOLDER = "endpoint/"

@@ -24,7 +24,7 @@ from cityflow_assets.model.query import Query, parquet_rows
 from cityflow_assets.progress import progress_bar
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.steps import Handover, Receipt
+from cityflow_assets.warehouse.source import Handover, Receipt
 from cityflow_assets.warehouse.store import Store
 
 PROGRESS_SECONDS = 2

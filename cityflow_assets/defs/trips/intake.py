@@ -27,7 +27,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
 from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Entry, Ledger, days_lacking_rows
-from cityflow_assets.warehouse.steps import Choice, Handover, Unsettled
+from cityflow_assets.warehouse.source import Choice, Handover, Unsettled
 from cityflow_assets.warehouse.store import Store
 
 PIPELINE = "trips"

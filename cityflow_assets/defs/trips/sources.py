@@ -25,7 +25,8 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.steps import TO_FETCH, Build, Handover, Receipt, Request, Source, Unsettled
+from cityflow_assets.warehouse.source import TO_FETCH, Handover, Receipt, Source, Unsettled
+from cityflow_assets.warehouse.steps import Build, Request
 from cityflow_assets.warehouse.store import Store
 
 NO_MONTHS = Handover(first=date.max, last=date.min)

@@ -13,7 +13,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse import shared_rows_migration
 from cityflow_assets.warehouse.duckdb_file import DuckDBFile
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
