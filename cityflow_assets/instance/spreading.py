@@ -1,6 +1,7 @@
 """Cuts a run over a range of days into a run for each month, so that several workers share it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date
 from typing import Any
 from uuid import uuid4
@@ -32,19 +33,33 @@ class SpreadingInstance(BatchingInstance):
         if len(months := _months(run)) < 2:
             return super().create_run(**run)
         group = uuid4().hex
-        for days in months:
-            tags = {**run["tags"], GROUP: group, FIRST_DAY: str(days[0]), LAST_DAY: str(days[-1])}
-            own: dict[str, Any] = {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
-            created = super().create_run(**run | own)
+        with self._failing_together(group):
+            for days in months:
+                tags = {**run["tags"], GROUP: group, FIRST_DAY: str(days[0]), LAST_DAY: str(days[-1])}
+                own: dict[str, Any] = {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
+                created = super().create_run(**run | own)
         return created
 
     def submit_run(self, run_id: str, workspace: Any) -> DagsterRun:
         if (run := self.get_run_by_id(run_id)) and GROUP in run.tags:
-            waiting = RunsFilter(tags={GROUP: run.tags[GROUP]}, statuses=[DagsterRunStatus.NOT_STARTED])
-            for other in self.get_runs(waiting, ascending=True):
-                if other.run_id != run_id:
-                    super().submit_run(other.run_id, workspace)
+            with self._failing_together(run.tags[GROUP]):
+                for other in self._waiting(run.tags[GROUP]):
+                    if other.run_id != run_id:
+                        super().submit_run(other.run_id, workspace)
         return super().submit_run(run_id, workspace)
+
+    def _waiting(self, group: str) -> Sequence[DagsterRun]:
+        return self.get_runs(RunsFilter(tags={GROUP: group}, statuses=[DagsterRunStatus.NOT_STARTED]), ascending=True)
+
+    @contextmanager
+    def _failing_together(self, group: str) -> Iterator[None]:
+        """Nobody else would start the other months, and the sensors would wait for them for ever."""
+        try:
+            yield
+        except Exception:
+            for run in self._waiting(group):
+                self.report_run_failed(run, "Another month of its range could not be submitted.")
+            raise
 
 
 def _months(run: Mapping[str, Any]) -> list[list[date]]:

@@ -44,7 +44,10 @@ def save(db: Connection, log: Log, shape: Shape, scope: Scope, folder: Path) -> 
 
 
 def save_catalog(db: Connection, log: Log, shapes: Sequence[Shape], folder: Path) -> DataFile:
+    spellings = {shape.name.lower(): shape.name for shape in shapes}
     for shape in shapes:
+        if (other := spellings[shape.name.lower()]) != shape.name:
+            raise CityFlowError(f"The lake has {shape.name}, so {other} must be spelled in that way too.")
         if shape.day and MONTH in map(str.lower, shape.columns):
             raise CityFlowError(f"A lake adds the column {MONTH} to {shape.name} itself; give yours another name.")
     row = Query("select $version as version, $shapes as shapes", version=FORMAT_VERSION, shapes=json.dumps(shapes))

@@ -19,6 +19,7 @@ from cityflow_assets.lake.table_logs import TableLogs
 from cityflow_assets.lake.transaction import Transaction
 from cityflow_assets.lake.upgrade import upgrade
 from cityflow_assets.lake.vacuum import vacuum
+from cityflow_assets.log import log
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
@@ -60,6 +61,7 @@ class LakeStore(Store):
                 self._transactions[db].declare(tables)
 
         retry_on_conflict(attempt)
+        self._table_logs.catch_up()
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
@@ -161,7 +163,11 @@ class LakeStore(Store):
         retry_on_conflict(self._upgrade)
         with self._snapshot() as (snapshot, folder):
             yield snapshot, folder
-            self._table_logs.catch_up()
+            try:
+                self._table_logs.catch_up()
+            except CityFlowError as error:
+                # The rows are committed. If their step failed now, its retry could append them again.
+                log.warning("Other engines do not see the latest rows until the next run. %s", error)
 
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:

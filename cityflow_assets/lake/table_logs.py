@@ -17,7 +17,7 @@ from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.lake.catalog import Shape, read_catalog
 from cityflow_assets.lake.delta import (
     COMMIT_ATTEMPTS,
@@ -75,8 +75,12 @@ class TableLogs:
 
     def _open(self, name: str) -> DeltaTable | None:
         own = self._logs.setdefault(name, DeltaLog(self._objects, table_folder(name)))
-        with self._objects.reaching(DeltaError):
-            delta = own.latest()
+        try:
+            with self._objects.reaching(DeltaError):
+                delta = own.latest()
+        except Transient as error:
+            remedy = f"If {own.uri}/_delta_log is damaged, delete it and run `cityflow lake vacuum`."
+            raise Transient(f"{error} {remedy}") from None
         if delta and delta.metadata().description != DESCRIPTION:
             raise CityFlowError(f"{own.uri} was not made by CityFlow; move it away.")
         return delta

@@ -8,8 +8,11 @@ import json
 import re
 from pathlib import Path
 
+import duckdb
+
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.catalog import Shape
-from cityflow_assets.lake.log import CATALOG, TABLES, DataFile, Scope, table_folder
+from cityflow_assets.lake.log import CATALOG, MONTH, TABLES, DataFile, Scope, table_folder
 from cityflow_assets.lake.saving import save_catalog, upload
 from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.lake.types import delta_struct
@@ -39,6 +42,8 @@ def upgrade(snapshot: Snapshot, folder: Path) -> None:
     shapes, scopes, added = [], [Scope(CATALOG)], list[DataFile]()
     for old in snapshot.shapes.values():
         shapes.append(new := old._replace(is_earlier_format=False))
+        if old.day and MONTH in map(str.lower, old.columns):
+            raise _refusal(old, f"a lake now adds the column {MONTH} itself")
         files = Scope(old.name).of(snapshot.files)
         is_elsewhere = any(not file.path.startswith(f"{table_folder(old.name)}/") for file in files)
         if old.view or is_elsewhere or _changes_types(snapshot, old, new):
@@ -69,6 +74,13 @@ def _rewrite(snapshot: Snapshot, old: Shape, new: Shape, file: DataFile, folder:
     """One file at a time, streamed, so that neither memory nor local disk depends on the table's size."""
     (source,) = snapshot.local([file], folder)
     rows = Query(f"select {new.stored_sql} from ({old.select([source])})")
-    stored = upload(snapshot.db, snapshot.log, rows, folder, file.table_name, file.month, file.part)
+    try:
+        stored = upload(snapshot.db, snapshot.log, rows, folder, file.table_name, file.month, file.part)
+    except duckdb.ConversionException:
+        raise _refusal(old, "Delta holds no number of over 38 digits") from None
     (folder / source.name).unlink(missing_ok=True)
     return stored
+
+
+def _refusal(shape: Shape, cause: str) -> CityFlowError:
+    return CityFlowError(f"The lake is not upgraded: {cause}. Change {shape.name} with the earlier release first.")

@@ -89,7 +89,8 @@ class S3:
 
         try:
             yield
-        except (BotoCoreError, ClientError, RuntimeError) as error:  # The last is for keys that have expired.
+        # The last three are for expired keys, a missing program or token file, and a program's bad output.
+        except (BotoCoreError, ClientError, RuntimeError, OSError, ValueError) as error:
             raise Transient(
                 f"There are no S3 credentials: {str(error).strip().rstrip('.')}. Set up AWS's variables, a profile "
                 f"or a role, or the settings {self._key_settings}."

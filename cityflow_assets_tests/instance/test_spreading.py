@@ -21,7 +21,7 @@ MONTHS = [("2024-01-30", "2024-01-31"), ("2024-02-01", "2024-02-29"), ("2024-03-
 
 
 @pytest.mark.slow
-def test_a_range_becomes_a_run_for_each_month_unless_a_month_reads_others(home, tmp_path):
+def test_a_range_becomes_a_run_for_each_month_unless_a_month_reads_others(home, tmp_path, monkeypatch):
     def launch(job, *assets):
         selector = {"repositoryLocationName": "here", "repositoryName": "__repository__", "jobName": job}
         selector |= {"assetSelection": [{"path": each.split(".")} for each in assets]} if assets else {}
@@ -51,3 +51,8 @@ def test_a_range_becomes_a_run_for_each_month_unless_a_month_reads_others(home, 
     ):
         assert launch("trips") == launch("trips", "raw.trips") == launch("models", "reports.daily") == MONTHS
         assert launch("models") == launch("trips", "raw.zones") == [("2024-01-30", "2024-03-01")]
+
+        monkeypatch.setattr(type(instance.run_coordinator), "submit_run", lambda *_: 1 / 0)
+        with pytest.raises((AssertionError, ZeroDivisionError)):
+            launch("trips", "validated.trips")
+        assert not instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED]))

@@ -173,6 +173,7 @@ def test_temporary_keys_are_renewed_in_the_middle_of_a_run(without_keys, tmp_pat
     [
         ({}, "There are no S3 credentials"),
         ({"AWS_PROFILE": "absent"}, "(absent) could not be found"),
+        ({"AWS_WEB_IDENTITY_TOKEN_FILE": "absent", "AWS_ROLE_ARN": "arn:aws:iam::1:role/any"}, "no S3 credentials"),
         ({"CITYFLOW_LAKE__ACCESS_KEY_ID": "half"}, "go together"),
         ({"CITYFLOW_RECIPES__ENDPOINT": f"http://ann:{MARK}@127.0.0.1:9"}, "recipes.endpoint"),
     ],

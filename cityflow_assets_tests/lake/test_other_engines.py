@@ -275,6 +275,21 @@ def test_a_vacuum_makes_a_lost_log_anew(folder_lake):
     assert units() == [1]
 
 
+def test_a_damaged_log_fails_no_committed_write_and_is_named_by_the_next_run(folder_lake):
+    worker().declare([KEPT])
+    (folder_lake / "tables/validated.kept/_delta_log" / f"{1:020}.json").write_text("junk")
+    write(JANUARY, 1)
+    assert units() == [1]
+    with pytest.raises(CityFlowError, match=r"validated\.kept/_delta_log is damaged"):
+        worker().declare(())
+
+
+def test_a_second_spelling_of_a_name_is_refused(folder_lake):
+    worker().declare([KEPT])
+    with pytest.raises(CityFlowError, match="spelled"):
+        worker().declare([replace(KEPT, name="validated.Kept")])
+
+
 def test_no_reader_takes_the_record_of_commits_or_the_folder_of_tables_for_data(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 1)

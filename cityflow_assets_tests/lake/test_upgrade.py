@@ -87,3 +87,10 @@ def test_an_earlier_release_starts_no_lake_of_its_own_in_a_new_one(folder_lake, 
     worker().declare(())
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "other machine"))
     assert "upgrade CityFlow" in release(FORMAT_2, tmp_path)(script=ODD_TABLES).stderr
+
+
+def test_a_number_that_delta_cannot_hold_stops_the_upgrade_by_name(folder_lake, tmp_path):
+    released = release(FORMAT_2, tmp_path)
+    assert released(script=ODD_TABLES.replace("(7,", f"({2**127 - 1},")).returncode == 0
+    assert "Change raw.odd with the earlier release" in cityflow("lake", "vacuum", exit_code=1)
+    assert released(script=ODD_TABLES).returncode == 0
