@@ -5,12 +5,11 @@ A month goes through all of a pipeline's daily steps, with a transaction for eac
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cache, partial
-from typing import Any
 
 import duckdb
 
@@ -24,21 +23,16 @@ from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.audit import Audit, Finding, Measures, measure
 from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.history import record_history, source_file
+from cityflow_assets.warehouse.history import record_history
 from cityflow_assets.warehouse.ledger import (
-    CHECK_RESULTS,
     DOWNLOADED,
-    READABLE,
     Entry,
     Inputs,
     Ledger,
     as_json,
-    as_query,
-    load_row,
-    now,
-    record_loads,
 )
 from cityflow_assets.warehouse.pruned import guard_figures
+from cityflow_assets.warehouse.recording import record_checks, record_slots
 from cityflow_assets.warehouse.source import TO_FETCH
 from cityflow_assets.warehouse.steps import Build, Request, Step
 from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
@@ -109,7 +103,7 @@ class Writer:
                     continue
                 build = self._build(db, request, slots)
                 findings = list(_findings(build, {table: measure(build, table) for table in step.tables}))
-                self._record_checks(db, step, slots, findings)
+                record_checks(db, self.run_id, step, slots, findings)
             yield from findings
 
     def _write_chain(
@@ -156,8 +150,14 @@ class Writer:
         except BadData as error:
             with self.workers.transaction(self.store, days) as db:
                 slots = due or [Slot(day) for day in days or (None,)]
-                self._record_checks(
-                    db, step, slots, outcome.findings, None if outcome.findings else error, all_parts=not due
+                record_checks(
+                    db,
+                    self.run_id,
+                    step,
+                    slots,
+                    outcome.findings,
+                    None if outcome.findings else error,
+                    all_parts=not due,
                 )
             raise
         outcome.stored = [day for day in request.days if outcome.ledger.has_day(step.main, day)] if days else [None]
@@ -180,7 +180,7 @@ class Writer:
             if not isinstance(error, Conflict):
                 with suppress(Transient), self.workers.transaction(self.store, days) as db:
                     slots = [Slot(day) for day in days or (None,)]
-                    self._record_checks(db, step, slots, (), error, DOWNLOADED, all_parts=True)
+                    record_checks(db, self.run_id, step, slots, (), error, DOWNLOADED, all_parts=True)
             raise
         return self.allow_empty or not step.source.has_nothing(request)
 
@@ -194,9 +194,10 @@ class Writer:
         outcome.findings = list(_findings(build, measured))
         if blocking := [finding for finding in outcome.findings if finding.blocks]:
             raise BadData(_refusal(build, blocking))
-        self._record_loads(build, due, measured)
+        if record_slots(build, due, measured, self.run_id):
+            self.store.reclaim_space()
         record_history(build, due, measured, self.pipeline, self.run_id)
-        self._record_checks(build.db, step, due, outcome.findings)
+        record_checks(build.db, self.run_id, step, due, outcome.findings)
 
     def _settings(self, step: Step) -> Settings:
         """A lookup may be downloaded even when days may not."""
@@ -272,64 +273,6 @@ class Writer:
                     f"({describe_days(build.batch.days)}), so none was stored."
                 )
         return measured
-
-    def _record_loads(
-        self, build: Build, due: Mapping[Slot, Inputs], measured: Mapping[Table, Mapping[Slot, Measures]]
-    ) -> None:
-        rows = [
-            load_row(
-                table,
-                slot,
-                inputs,
-                measured[table].get(slot._replace(day=table.row_day(slot.day)), {}),
-                self.run_id,
-                source_file(build, slot),
-            )
-            for table in build.step.assets
-            for slot, inputs in due.items()
-        ]
-        any_stored = any(
-            build.ledger.entries(table, slot.day, [slot.part]) for table in build.step.assets for slot in due
-        )
-        record_loads(build.db, rows, any_stored=any_stored)
-        if any_stored:
-            self.store.reclaim_space()
-
-    def _record_checks(
-        self,
-        db: Connection,
-        step: Step,
-        slots: Iterable[Slot],
-        findings: Sequence[Finding],
-        error: CityFlowError | None = None,
-        failed_check: str = READABLE,
-        *,
-        all_parts: bool = False,
-    ) -> None:
-        days: dict[date | None, list[str]] = {}
-        for slot in slots:
-            days.setdefault(slot.day, []).append(slot.part)
-        parts = {} if all_parts else days
-        cause = {"cause": str(error)} if error else {}
-        verdicts: list[tuple[Any, ...]] = [
-            (step.main.name, failed_check, day, parts.get(day), error is None, True, as_json(cause)) for day in days
-        ]
-        verdicts += [
-            (
-                each.table.name,
-                each.check.name,
-                day,
-                parts.get(day),
-                verdict.passed,
-                each.check.blocking and not verdict.excused,
-                as_json(verdict.figures),
-            )
-            for each in findings
-            for day, verdict in each.verdicts.items()
-        ]
-        checked_at = now()
-        rows = [dict(zip(CHECK_RESULTS.column_names, (*row, self.run_id, checked_at), strict=True)) for row in verdicts]
-        as_query(CHECK_RESULTS, rows).insert(db, CHECK_RESULTS.sql_name)
 
 
 def _chains(steps: Sequence[Step]) -> list[list[Step]]:

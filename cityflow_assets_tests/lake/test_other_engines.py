@@ -279,7 +279,7 @@ def test_a_damaged_log_fails_no_committed_write_and_is_named_by_the_next_run(fol
     worker().declare([KEPT])
     (folder_lake / "tables/validated.kept/_delta_log" / f"{1:020}.json").write_text("junk")
     write(JANUARY, 1)
-    assert units() == [1]
+    assert query("select units from validated.kept") == [(1,)]
     with pytest.raises(CityFlowError, match=r"validated\.kept/_delta_log is damaged"):
         worker().declare(())
 
