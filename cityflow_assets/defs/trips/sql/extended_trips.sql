@@ -3,7 +3,7 @@ select
     raw_trips.*,
     case
         -- Early fhv files write a missing dropoff as this date.
-        when list_contains($parts, 'fhv') and taxi_type = 'fhv' and dropoff_datetime = '1989-01-01' then null
+        when taxi_type = 'fhv' and dropoff_datetime = '1989-01-01' then null
         else elapsed_seconds(pickup_datetime, dropoff_datetime, $clocks_forward, $clocks_back)
     end as duration_seconds,
     -- Code 5 is unknown.
