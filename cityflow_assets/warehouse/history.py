@@ -124,7 +124,7 @@ def _replaced(ledger: Ledger, table: Table, slots: Sequence[Slot]) -> list[Entry
 def _change(
     table: Table, slots: Sequence[Slot], replaced: Collection[Entry], measured: Mapping[Slot, Mapping[str, Any]]
 ) -> dict[str, Any]:
-    before = add_up({"row_count": entry.row_count, **entry.sums} for entry in replaced)
+    before = add_up(entry.sums for entry in replaced)
     after = add_up(measured.get(each, {}) for each in {slot._replace(day=table.row_day(slot.day)) for slot in slots})
     # A column that was not summed before has no earlier value to compare with.
     known = {key: each.name for key, each in summed_columns(table).items() if each.name in before or not replaced}
@@ -137,7 +137,7 @@ def _change(
         "table_name": table.name,
         "first_day": min(days, default=None),
         "last_day": max(days, default=None),
-        "row_change": after.get("row_count", 0) - before.get("row_count", 0),
+        "row_change": after.get("row_count", 0) - sum(entry.row_count for entry in replaced),
         "total_changes": as_json(shown),
     }
 

@@ -96,10 +96,10 @@ def test_a_failing_check_is_named_and_stops_what_follows(meters):
 
 
 @pytest.mark.slow
-def test_an_edited_view_changes_even_if_its_check_fails(meters):
+def test_an_edited_view_stays_as_it_was_if_its_check_fails(meters):
     model("overall", "select 'all' as k, v_sum from reports.by_key", view=True, key=["k"])
     found = predict_and_run()
-    assert found["errors"] and counts(found, "reports.overall") == (3, 2, 0)
+    assert found["errors"] and "reports.overall" not in found["tables"]
 
 
 @pytest.mark.parametrize(

@@ -64,5 +64,6 @@ def test_real_archive(real_data):
     assert dict(query(counts.format("vehicle_type"))) == {"CAR": 6438, "TRUCK": 2368, "VAN": 1194}
     assert dict(query(counts.format("payment_code"))) == {"PTC": 3281, "PTE": 3376, "PTP": 3343}
     assert query(
-        "select * exclude (passage_date, source_file, source_row) from validated.toll_passages where row_id = 1"
+        "select * exclude (passage_date, source_file, source_member, source_line, source_row, landed_at)"
+        " from validated.toll_passages where row_id = 1"
     ) == [(1, datetime(2021, 8, 19, 21, 54, 38), 125094, "CAR", 2, 4856, "PC7C042B7", "PTE", "VC965")]

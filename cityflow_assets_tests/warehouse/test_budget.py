@@ -1,4 +1,4 @@
-import os
+import subprocess
 import sys
 from datetime import date
 
@@ -31,6 +31,14 @@ def test_the_budget_follows_the_machine(monkeypatch, cores, gigabytes, settings,
     assert (*found, found.months_at_once) == (threads, megabytes * 10**6, months)
 
 
+# Through a small process, since a child's peak starts at its parent's size.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 @pytest.mark.slow
 def test_sixteen_threads_give_the_same_rows_within_their_budget(tmp_path, monkeypatch):
     files = [write_month(tmp_path / "files", "yellow", date(2024, month, 1), 150_000) for month in range(1, 10)]
@@ -38,13 +46,9 @@ def test_sixteen_threads_give_the_same_rows_within_their_budget(tmp_path, monkey
     for threads in (1, 16):
         monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / str(threads)))
         monkeypatch.setenv("CITYFLOW_THREADS", str(threads))
-        _, status, usage = os.wait4(
-            os.posix_spawn(BIN / "cityflow", ["cityflow", "run", "trips", *files], os.environ), 0
-        )
-        assert status == 0
+        command = [sys.executable, "-c", PEAK_MEMORY, BIN / "cityflow", "run", "trips", *files]
+        peak = int(subprocess.check_output(command).split()[-1]) * (1 if sys.platform == "darwin" else 1024)
         # Python, Dagster and Arrow are outside DuckDB's limit.
-        assert (
-            usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) < budget_of(load_settings()).memory + 0.5 * GB
-        )
+        assert peak < budget_of(load_settings()).memory + 0.5 * GB
         digests.append([query(f"select count(*), sum(hash(each)) from {table} as each") for table in tables])
     assert digests[0] == digests[1]
