@@ -53,7 +53,8 @@ def compare_rows(db: Connection, totals: TableTotals, real_name: str) -> TableCh
     # Any other table keeps the columns that are no longer declared, and may lack those that no load has had values for.
     lost_columns = [name for name in (old or new).column_names if name not in new.column_names and table.inferred]
     new_columns = [name for name in new_columns if name in table.column_names and not table.column(name).on_demand]
-    return TableChange(totals, *counts, sides.movers() if any(counts) else [], new_columns, lost_columns)
+    movers = sides.movers(has_other_keys=any(counts[:2])) if any(counts) else []
+    return TableChange(totals, *counts, movers, new_columns, lost_columns)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class _Sides:
         added, removed, changed = map(sum, zip(*counts, strict=True))
         return added, removed, changed
 
-    def movers(self) -> list[Mover]:
+    def movers(self, *, has_other_keys: bool) -> list[Mover]:
         """By the first figure that moves at all: that of the ranking, a total, any other, or the number of rows."""
         table, figures = self.totals.table, self._figures
         # A raw or validated row is its own key, and may be private. Its day is neither.
@@ -83,7 +84,8 @@ class _Sides:
         label = table.ranking[0] if table.ranking and table.ranking[0] in self._shared and not is_by_day else None
         wanted = [*(table.ranking or ())[1:], *reversed(table.totals), *figures]
         in_order = [name for name in dict.fromkeys(wanted) if name in figures and not is_average(table, name)]
-        candidates = [ROWS, *in_order] if is_by_day else [*in_order, ROWS]
+        counted = [ROWS] * has_other_keys
+        candidates = [*counted, *in_order] if is_by_day else [*in_order, *counted]
         for name in [*candidates, *(each for each in figures if each not in in_order)] if key else ():
             if found := list(self._movers(list(map(str, key)), label, name)):
                 return found

@@ -78,7 +78,7 @@ class Query:
         for macro in MACROS:
             if _has_word(sql, macro):
                 db.execute(Query.from_file(__file__, macro).sql)
-        statement, *more = _parsed(sql)
+        statement, *more = db.extract_statements(sql)
         if more:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():
@@ -153,13 +153,6 @@ def _without_last_semicolon(sql: str) -> str:
             break
         text = text[:start]
     return text.decode()
-
-
-@lru_cache(maxsize=256)
-def _parsed(sql: str) -> list[duckdb.Statement]:
-    """Each month runs the same statements, with other values."""
-    with parser() as db:
-        return db.extract_statements(sql)
 
 
 def parser() -> Connection:

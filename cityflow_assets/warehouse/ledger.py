@@ -160,9 +160,6 @@ class Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
         loads = Query.from_file(__file__, "loads", **scope).run(db).fetchall()
         checks = Query.from_file(__file__, "checks_in_scope", **scope)
-        # Most of the time none has ever failed, and that is three times as quick to find out.
-        if not checks.run(db, inside="select 1 from ({}) where not passed limit 1").fetchall():
-            return cls(loads)
         failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
         return cls(loads, map(FailedCheck._make, failures))
 
