@@ -11,6 +11,7 @@ from cityflow_assets.changes.preview import Preview, summary_cells
 from cityflow_assets.changes.totals import Totals
 from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
 from cityflow_assets.days import describe_days, month_of
+from cityflow_assets.deliveries.limits import counted
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.driver import Driver
@@ -34,7 +35,7 @@ class Summary:
         self._compare(driver)
 
     def tell_nothing_to_do(self, name: str, days: Sequence[date]) -> None:
-        up_to_date = f"{_count(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
+        up_to_date = f"{counted(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
         self._say(f"{name}: nothing to do, {up_to_date}.")
 
     def _say(self, line: str) -> None:
@@ -91,7 +92,7 @@ def _turn_lines(driver: Driver, verb: str) -> Iterator[str]:
         yield from _source_lines(driver, verb)
     elif tables := [step.main for step in steps if not pipeline.source or (step.deps and not step.main.view)]:
         rebuilt = sum(before.entries(table) != after.entries(table) for table in tables)
-        yield f"{pipeline.name}: {verb} {rebuilt:,} of {_count(len(tables), 'table')}."
+        yield f"{pipeline.name}: {verb} {rebuilt:,} of {counted(len(tables), 'table')}."
 
 
 def _source_lines(driver: Driver, verb: str) -> Iterator[str]:
@@ -106,7 +107,7 @@ def _source_lines(driver: Driver, verb: str) -> Iterator[str]:
         if any(after.entries(table, day, parts) != driver.ledger_before.entries(table, day, parts) for table in tables)
     }
     which = f" ({describe_days(built_days)})" if built_days else ""
-    yield f"{pipeline.name}: {verb} {len(built_days):,} of {_count(len(driver.days), 'day')}{which}."
+    yield f"{pipeline.name}: {verb} {len(built_days):,} of {counted(len(driver.days), 'day')}{which}."
     if refused:
         yield f"Failed: {describe_days(refused)}."
     if not (built_days and pipeline.rejected and pipeline.intake in driver.planner.steps):
@@ -122,7 +123,7 @@ def _source_lines(driver: Driver, verb: str) -> Iterator[str]:
     skips = [each for each in causes if each[0].startswith(NOT_COUNTED)]
     skipped = f", {sum(each[1] for each in skips):,} not counted" if skips else ""
     rejected = sum(each[1] for each in faults)
-    yield f"{_count(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}."
+    yield f"{counted(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}."
     yield from starmap(_cause_line, faults[:MOST_CAUSES])
     if unlisted := sum(each[1] for each in faults[MOST_CAUSES:]):
         yield f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})"
@@ -160,7 +161,3 @@ def _rows(table: Table, days: Collection[date], parts: Sequence[str] | None) -> 
     if parts and table.part:
         condition += f" and list_contains($parts, {quoted(table.part)}::varchar)"
     return Query(f"select * from {table.sql_name} where {condition}", days=sorted(days), parts=parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -7,7 +7,7 @@ import duckdb
 
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, Query, literal, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.steps import Build, Step
 
@@ -19,15 +19,15 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
     replaced = Query.from_file(
         __file__, "superseded_rows" if spec.key_spans_rows else "repeated_rows", keyed=_keyed(spec, judged)
     )
-    broken = f"select {_columns(rejected)} from judged where reason is not null"
-    replaced_too = f"{broken} union all select {_columns(rejected)} from {raw.alias} join replaced using ({ROW})"
+    broken = f"select {rejected.column_list} from judged where reason is not null"
+    replaced_too = f"{broken} union all select {rejected.column_list} from {raw.alias} join replaced using ({ROW})"
 
     def rejected_rows(build: Build) -> Query:
         days = _days_with_several_exports(build, raw) if spec.key_spans_rows else list(build.batch.days)
         sql = replaced_too if spec.key and days else broken
         return Query(sql, judged=judged, replaced=replaced.given(searched_days=days))
 
-    kept = f"select {_columns(validated)} from {raw.alias} anti join {rejected.alias} using ({ROW})"
+    kept = f"select {validated.column_list} from {raw.alias} anti join {rejected.alias} using ({ROW})"
     return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=replaced.text)
 
 
@@ -57,7 +57,7 @@ def _judged(spec: SourceSpec, raw: Table) -> Query:
 def first_broken_rule(rules: Mapping[str, str]) -> str:
     """The arguments of a `coalesce`. Reasons stand in the SQL itself, so that rewording one rebuilds the rows."""
     return (
-        ", ".join(f"case when (\n{broken}\n) then {_literal(reason)} end" for reason, broken in rules.items()) or "null"
+        ", ".join(f"case when (\n{broken}\n) then {literal(reason)} end" for reason, broken in rules.items()) or "null"
     )
 
 
@@ -76,11 +76,3 @@ def _days_with_several_exports(build: Build, raw: Table) -> list[date]:
     exports = f"select distinct {day}, landed_at, source_member from {raw.alias} where source_member is not null"
     days = build.bind(Query(f"select distinct {day} from ({exports}) group by {day}, landed_at having count(*) > 1"))
     return [row[0] for row in days.run(build.db).fetchall()]
-
-
-def _columns(table: Table) -> str:
-    return ", ".join(map(quoted, table.column_names))
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

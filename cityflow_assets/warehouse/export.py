@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, Query, literal, quoted
 
 FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 """Text that a spreadsheet would run as a formula. An apostrophe in front prevents that."""
@@ -79,7 +79,7 @@ def copy(db: Connection, rows: Query, path: Path, options: str = "format parquet
 
 def path_literal(path: Path) -> str:
     """ATTACH takes no bound values, nor does a statement with a PIVOT in it."""
-    return "'" + str(path.absolute()).replace("'", "''") + "'"
+    return literal(str(path.absolute()))
 
 
 def _converted(
