@@ -12,8 +12,8 @@ event_log_storage:
   config: {postgres_url: {env: POSTGRES_URL}}
 
 run_storage:
-  module: dagster_postgres
-  class: PostgresRunStorage
+  module: cityflow_assets.instance.postgres
+  class: PostgresRuns
   config: {postgres_url: {env: POSTGRES_URL}}
 
 schedule_storage:
@@ -31,10 +31,12 @@ run_launcher:
       # A worker that dies would take the runs that it has reserved with it.
       worker_disable_prefetch: true
 
-run_queue:
-  # No limit of its own: the instance launches as many runs as there are workers.
-  max_concurrent_runs: -1
-  dequeue_interval_seconds: 1
+run_coordinator:
+  module: cityflow_assets.lake.cluster
+  class: PromptQueue
+  config:
+    # No limit of its own: the instance launches as many runs as there are workers.
+    max_concurrent_runs: -1
 
 run_monitoring:
   enabled: true

@@ -131,8 +131,8 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, 
     for latest in instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1):
         # It may have stored its days, and died or failed before it published.
         was_refused = memory.failed and failures(instance, latest)
-        if settings.lake.url and not latest.is_success and store.exists():
-            store.declare(())  # Brings the tables' own logs up to its last commit.
+        if not latest.is_success and store.exists():
+            store.catch_up()
         if backlog.days and not (latest.is_success or was_refused) and store.exists():
             publish_graph(store, load_graph(settings))
     if errors := dict.fromkeys(

@@ -4,12 +4,14 @@ They differ after a run was killed, an asset was wiped, or the warehouse was mov
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 
 import dagster as dg
 
 from cityflow_assets.automation.dispatch import (
+    FileStates,
     as_it_is_now,
     circumstances,
     file_states,
@@ -31,23 +33,33 @@ from cityflow_assets.warehouse.store import Store
 
 def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
     """One tick. Returns the next cursor, with each pipeline's circumstances when last synced, and what was done."""
-    synced, obstacles = json.loads(cursor or "{}"), []
-    for loaded in pipelines:
-        try:
-            store = open_store(tick_settings())
-            pipeline = as_it_is_now(loaded, store.settings)
-            files = file_states(store.settings, pipeline)
-            records = instance.get_asset_records([asset_key(each) for step in pipeline.steps for each in step.assets])
-            latest = sorted(str(each.asset_entry.last_materialization_storage_id) for each in records)
-            state = digest(circumstances(instance, store, pipeline, files), *latest)
-            if synced.get(pipeline.name) != state and not (
-                is_busy(instance, pipeline) or recently_changed(store.settings, files)
-            ):
-                sync(instance, store, pipeline)
-                synced[pipeline.name] = state
-        except (CityFlowError, OSError) as error:
-            obstacles.append(str(error))
+    synced, obstacles = json.loads(cursor or "{}"), list[str]()
+    with _noting(obstacles), (store := open_store(tick_settings())).read_session():
+        for loaded in pipelines:
+            with _noting(obstacles):
+                pipeline = as_it_is_now(loaded, store.settings)
+                files = file_states(store.settings, pipeline)
+                state = _state(instance, store, pipeline, files)
+                if synced.get(pipeline.name) != state and not (
+                    is_busy(instance, pipeline) or recently_changed(store.settings, files)
+                ):
+                    sync(instance, store, pipeline)
+                    synced[pipeline.name] = state
     return json.dumps(synced), " ".join(dict.fromkeys(obstacles)) or "Dagster shows what the warehouse holds."
+
+
+def _state(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline, files: FileStates) -> str:
+    records = instance.get_asset_records([asset_key(each) for step in pipeline.steps for each in step.assets])
+    latest = sorted(str(each.asset_entry.last_materialization_storage_id) for each in records)
+    return digest(circumstances(instance, store, pipeline, files), *latest)
+
+
+@contextmanager
+def _noting(obstacles: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (CityFlowError, OSError) as error:
+        obstacles.append(str(error))
 
 
 def sync(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline) -> None:

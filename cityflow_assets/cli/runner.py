@@ -1,8 +1,7 @@
 """Carries out `cityflow run`: plans, then executes the same Dagster jobs as every other interface."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -32,6 +31,9 @@ from cityflow_assets.warehouse.source import Choice, Handover
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.work_folder import remove_abandoned
+
+CHORES_AT_ONCE = 3
+"""More than two cores, since each also waits for the disk."""
 
 Execute = Callable[[Pipeline, dict[str, Any], Sequence[Run]], Iterator[tuple[Run, list[Failure]]]]
 """Executes runs of a pipeline, with a config of the warehouse."""
@@ -73,15 +75,15 @@ def build(
     remove_abandoned(drafts_folder(settings))
 
     def publish(names: Collection[str]) -> None:
-        if settings.lake.url:
-            store.declare(())  # A killed run may have left the tables' own logs behind its last commit.
+        store.catch_up()
         publish_graph(store, graph, just_run=names)
 
     summary = Summary(Totals(store, graph))
     try:
-        return _build(
-            graph, store, name, handover, execute, publish, summary, full_refresh=full_refresh, at_once=at_once
-        )
+        with store.read_session():
+            return _build(
+                graph, store, name, handover, execute, publish, summary, full_refresh=full_refresh, at_once=at_once
+            )
     except CityFlowError:
         publish_after_failure(store, graph)
         raise
@@ -118,7 +120,7 @@ def _build(
     target = find_pipeline(graph, name) if name else None
     if not (target and target.source) and (handover.files or handover.choice):
         raise CityFlowError(f"{name or 'A run of everything'} takes no FILE and no --as.")
-    days, unsettled = _land(target, store, handover) if target and target.source else ([], [])
+    days, unsettled = _land(target, store, handover, runs_here=not at_once) if target and target.source else ([], [])
 
     def days_of(planner: Planner) -> Sequence[date]:
         within = (
@@ -178,12 +180,11 @@ def hand_over(
     return Handover(files, first, last, first, choice, allow_empty=allow_empty, asks_server=asks_server)
 
 
-def _land(pipeline: Pipeline, store: Store, handover: Handover) -> tuple[list[date], list[str]]:
+def _land(pipeline: Pipeline, store: Store, handover: Handover, *, runs_here: bool) -> tuple[list[date], list[str]]:
     """Returns the requested days, and why some files were refused or held."""
-    with _getting_ahead(
-        pipeline.source.chores(store, handover) if pipeline.source and not store.settings.draft else ()
-    ):
-        receipt = pipeline.receive(store, handover)
+    if pipeline.source and not store.settings.draft:
+        _get_ahead(pipeline.source.chores(store, handover), runs_here=runs_here)
+    receipt = pipeline.receive(store, handover)
     planner = Planner(pipeline, store)
     days = planner.days(handover.first, handover.last)
     unsettled = pipeline.unsettled(store, planner.ledger, days if handover.first or handover.last else ())
@@ -208,18 +209,17 @@ def _each_once(messages: Sequence[str]) -> list[str]:
     return told
 
 
-@contextmanager
-def _getting_ahead(chores: Sequence[Callable[[], object]]) -> Iterator[None]:
-    """New files mean that there will be a run, so one core looks at them while another imports Dagster."""
-    spare_core = ThreadPoolExecutor(1)
+def _get_ahead(chores: Sequence[Callable[[], object]], *, runs_here: bool) -> None:
+    """New files mean that there will be a run. If it is here, they are looked at only while Dagster is imported."""
+    pool = ThreadPoolExecutor(1 if runs_here else CHORES_AT_ONCE)
     try:
-        for chore in chores:
-            spare_core.submit(chore)  # One that fails is tried again by the load, which reports it.
-        if chores:
+        pending = list(map(pool.submit, chores))  # One that fails is tried again by the load, which reports it.
+        if pending and runs_here:
             import_dagster()
-        yield
+        else:
+            wait(pending)
     finally:
-        spare_core.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def _days_not_stored(driver: Driver, *, allow_empty: bool) -> list[str]:

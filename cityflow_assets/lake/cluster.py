@@ -5,7 +5,7 @@ from socket import gethostname
 from typing import Any
 
 from celery.signals import heartbeat_sent, worker_process_init, worker_shutdown
-from dagster import DagsterInstance, DagsterRun, DagsterRunStatus
+from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, QueuedRunCoordinator
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from dagster_celery.tasks import create_execute_job_task
@@ -33,6 +33,14 @@ class ClusterInstance(SpreadingInstance):
         """No more runs than workers, since Dagster can terminate a run in its queue, but not one in the broker."""
         config, launcher = super().get_concurrency_config(), self.run_launcher
         return with_most_runs(config, launcher.worker_count()) if isinstance(launcher, WatchfulLauncher) else config
+
+
+class PromptQueue(QueuedRunCoordinator[DagsterInstance]):
+    """A worker idles until the daemon looks at the queue, and Dagster's own setting takes only whole seconds."""
+
+    @property
+    def dequeue_interval_seconds(self) -> Any:
+        return 0.4
 
 
 class WatchfulLauncher(CeleryRunLauncher):
@@ -90,6 +98,7 @@ def work(name: str) -> None:
 def _prepare(**_: Any) -> None:
     """Spares the first run some seconds of imports."""
     import_dagster()
-    for module in ("pandas", "pyarrow.dataset"):
+    for module in ("pandas", "pyarrow.dataset", "cityflow_assets.sources.reader.stage"):
         import_module(module)
+    import_module("cityflow_assets.definitions").cityflow_defs()
     log.info("Prepared for runs.")

@@ -63,6 +63,11 @@ class LakeStore(Store):
         retry_on_conflict(attempt)
         self._table_logs.catch_up()
 
+    def catch_up(self) -> None:
+        retry_on_conflict(self._upgrade)
+        with self._readable_errors():
+            self._table_logs.catch_up()
+
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
@@ -84,6 +89,8 @@ class LakeStore(Store):
             self._idle = None
             for *_, resources in idle:
                 resources.close()
+
+    read_session = session
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

@@ -14,7 +14,7 @@ def vacuum(log: Log, table_logs: TableLogs, keep_hours: int) -> int:
     # The files are listed before the logs are read, so that one that is committed in between counts as in use.
     written = log.objects.times(TABLES) | log.objects.times(f"{COMMITS}/catalog")
     old = {path for path, at in written.items() if OWN_PATH.fullmatch(path) and at <= time.time() - keep_hours * 3600}
-    if (in_use := log.in_use(keep_hours)) is None:
+    if not old or (in_use := log.in_use(keep_hours)) is None:
         return 0
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return sum(pool.map(log.objects.delete, old - in_use - table_logs.in_use(keep_hours)))

@@ -17,7 +17,8 @@ from cityflow_assets.orchestration.driver import FAILURES, Failure, decode_failu
 from cityflow_assets.warehouse.planner import Run
 
 WAVE_TAG = "cityflow/wave"
-POLL_SECONDS = 1
+POLL_SECONDS = 0.1, 2
+"""The shortest and the longest pause. Only the end of the last run holds up the next round."""
 RETRY_DECISION_SECONDS = 10
 """Dagster tags a run with whether it will retry just after the run has failed, and only if retries are on."""
 OPERATIONS = (Path(__file__).parent / "deployment.graphql").read_text("utf-8")
@@ -35,7 +36,7 @@ class Deployment:
         waiting = {self._submit(selector, run, config, wave): run for run in runs}
         failed_at: dict[str, float] = {}
         while waiting:
-            time.sleep(POLL_SECONDS)
+            time.sleep(min(POLL_SECONDS[0] * len(waiting) ** 2, POLL_SECONDS[1]))
             found = self._ask("Runs", filter={"tags": [{"key": WAVE_TAG, "value": wave}]})["results"]
             # The newest come first, so each run's last retry stays.
             for root, attempt in {each["rootRunId"] or each["id"]: each for each in reversed(found)}.items():

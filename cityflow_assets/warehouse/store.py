@@ -80,6 +80,10 @@ class Store(ABC):
     def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
         delete_batch(db, table, batch)
 
+    def catch_up(self) -> None:
+        """Finish what a killed run had left to do after its last commit."""
+        return
+
     def give_space_back(self) -> str:
         """Of deleted rows. Returns a sentence on what came of it."""
         return "`cityflow lake vacuum` frees their space."
@@ -90,6 +94,10 @@ class Store(ABC):
 
     def session(self) -> AbstractContextManager[object]:
         """Spans a run, during which the store may keep things open."""
+        return nullcontext()
+
+    def read_session(self) -> AbstractContextManager[object]:
+        """Spans many reads, between which the store may keep what it has learnt, but no lock."""
         return nullcontext()
 
     def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:

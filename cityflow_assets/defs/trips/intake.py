@@ -24,7 +24,7 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile
+from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile, digest_of
 from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Entry, Ledger, days_lacking_rows
 from cityflow_assets.warehouse.source import Choice, Handover, Unsettled
@@ -290,8 +290,10 @@ class TripIntake(Intake):
         return TripFile(self.journal.file(delivery), *parsed).is_readable
 
     def _survey_and_keep(self, name: str, path: Path) -> None:
-        if self._survey(delivery := self.offered(path, name)):
-            self.journal.keep(path, name, delivery.digest)
+        landed = self.folder.get(name)
+        self.journal.offer(digest := landed.digest if landed and landed.path == path else digest_of(path), path)
+        if self._survey(self.draft(name, digest)):
+            self.journal.keep(path, name, digest)
 
     def _files(self, is_wanted: Callable[[Subject | None], bool]) -> dict[Subject | None, LandedFile]:
         """An unreadable file with no earlier version is among them, so that whatever needs it says what is wrong."""
