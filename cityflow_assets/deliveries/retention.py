@@ -12,6 +12,7 @@ from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.store import Conflict
 
 CLOSED = f"{FOLDER}/pruned.json"
+PRUNED_KEYS = f"{FOLDER}/pruned-keys"
 FORMAT_1_VERSIONS = ".superseded"
 """Where format 1 put a file when another of its name arrived."""
 

@@ -2,17 +2,24 @@
 
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from cityflow_assets.days import describe_days
 from cityflow_assets.deliveries.journal import Delivery
 from cityflow_assets.deliveries.limits import NOW, counted, held
+from cityflow_assets.deliveries.retention import PRUNED_KEYS
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.holdings import Holdings
+from cityflow_assets.file_sources.row_values import key_digests
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.log import log
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.source import Choice
 
 
@@ -21,6 +28,13 @@ def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date,
     hashed = f"select {quoted(spec.day)} as day, source_file, hash({values}) as row_hash from raw_rows"
     digests = Query.from_file(__file__, "day_digests", hashed_rows=Query(hashed, raw_rows=raw_rows))
     return {day: set(each) for day, each in digests.run(db).fetchall()}
+
+
+def keep_keys(db: Connection, spec: SourceSpec, raw_rows: Query, landing: Landing) -> None:
+    """Of rows that are about to be pruned, so that one that comes again with another date is noticed."""
+    with TemporaryDirectory(prefix="cityflow-") as folder:
+        copy(db, key_digests(spec, raw_rows), file := Path(folder, f"{uuid4().hex}.parquet"))
+        landing.put(file, f"{PRUNED_KEYS}/{file.name}")
 
 
 def pruned_twin(holdings: Holdings, delivery: Delivery) -> Delivery | None:
@@ -54,6 +68,26 @@ def _change(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice 
         if changed := [day for day in reached if choice == "addition" or not own[day] <= closed[day]]:
             rows = counted(sum(filed.rows[day] for day in changed), "row")
             return f"it has {rows} on {describe_days(changed)}, which are pruned and take no more rows"
-    if moved := [day for day in verdict.tied_days if day in closed and day not in reached]:
-        return f"it would take rows from {describe_days(moved)}, which are pruned"
-    return ""
+    moved = {day for day in verdict.tied_days if day in closed and day not in reached}
+    if holdings.source.spec.key_spans_days and choice != "addition" and verdict.decided_by != "setting":
+        moved |= _days_left_by_keys(holdings, filed) & closed.keys()
+    return f"it would take rows from {describe_days(moved)}, which are pruned" if moved else ""
+
+
+def _days_left_by_keys(holdings: Holdings, filed: Filed) -> set[date]:
+    spec, lists = holdings.source.spec, holdings.journal.landing.listing(PRUNED_KEYS)[0]
+    if not (lists and filed.stamps):
+        return set()
+    new = key_digests(spec, holdings.rows([(filed, day) for day in filed.stamps], whole=True))
+    is_open = holdings.by_day.keys() - holdings.closed.days.keys()
+    stored = [(each, day) for day in is_open for each in holdings.by_day[day].values()]
+    with scratch() as db:
+        # The two sets of rows bind the same names, so they cannot be in one query.
+        new.run(db, inside="create temp table new_keys as ({})")
+        left = Query.from_file(
+            __file__,
+            "days_left_by_keys",
+            pruned_keys=parquet_rows(*(each.path for each in lists)),
+            open_keys=key_digests(spec, holdings.rows(stored)) if stored else Query("from new_keys limit 0"),
+        )
+        return {day for (day,) in left.run(db).fetchall()}

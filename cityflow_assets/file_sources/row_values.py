@@ -57,6 +57,17 @@ def key_of(spec: SourceSpec) -> str:
     return f"row({', '.join(_comparable(each) for each in spec.columns if each.name in spec.key)})"
 
 
+def key_digests(spec: SourceSpec, rows: Query) -> Query:
+    """Each readable row's day, and a digest of its scope and id. Unlike DuckDB's hashes, it lasts across releases."""
+    scope, key = _scope_and_id(spec)
+    text = ", ".join(f"coalesce({each}::varchar, '')" for each in (*scope, *key))
+    return Query(
+        f"select {quoted(spec.day)} as day, md5_number_lower(concat_ws(chr(31), {text})) as key_digest"
+        f" from keyed_rows where problem is null and {has_whole_key(spec)}",
+        keyed_rows=rows,
+    )
+
+
 class RowValues:
     def __init__(self, holdings: Holdings) -> None:
         self.holdings, self.spec = holdings, holdings.source.spec
@@ -126,8 +137,7 @@ class RowValues:
 
     def _hashed(self, rows: Query, *, with_ids: bool, more_values: Sequence[str] = ()) -> Query:
         spec = self.spec
-        scope = [_comparable(each) for each in spec.columns if each.name == spec.scope]
-        key = [_comparable(each, is_id=True) for each in spec.columns if each.name in set(spec.key) - {spec.scope}]
+        scope, key = _scope_and_id(spec)
         values = [
             # A row that is moved to another day keeps its time.
             f"{quoted(each.name)}::time" if each.name == spec.date else _comparable(each)
@@ -175,6 +185,11 @@ class RowValues:
                 return []
             times.append((path, has_seconds))
         return times
+
+
+def _scope_and_id(spec: SourceSpec) -> tuple[list[str], list[str]]:
+    scope = [_comparable(each) for each in spec.columns if each.name == spec.scope]
+    return scope, [_comparable(each, is_id=True) for each in spec.columns if each.name in set(spec.key) - {spec.scope}]
 
 
 def _comparable(column: FileColumnSpec, *, is_id: bool = False) -> str:

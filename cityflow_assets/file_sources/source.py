@@ -22,7 +22,7 @@ from cityflow_assets.file_sources.filing import Filed, Stamp
 from cityflow_assets.file_sources.holdings import Holdings, StoredRows
 from cityflow_assets.file_sources.intake import RowIntake
 from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of, read, transformed
-from cityflow_assets.file_sources.pruned_days import day_digests
+from cityflow_assets.file_sources.pruned_days import day_digests, keep_keys
 from cityflow_assets.file_sources.references import PythonIn
 from cityflow_assets.file_sources.row_values import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
@@ -126,7 +126,9 @@ class LandedRows(Source):
         digests: dict[date, set[str]] = {}
         if days:
             with store.read() as db:
-                digests = day_digests(db, self.spec, Batch(tuple(days)).rows(self.table))
+                digests = day_digests(db, self.spec, rows := Batch(tuple(days)).rows(self.table))
+                if self.spec.key_spans_days:
+                    keep_keys(db, self.spec, rows, self.landing(store.settings))
         close(self.landing(store.settings), digests, before)
 
     def intake(self, store: Store, handover: Handover) -> RowIntake:

@@ -11,6 +11,7 @@ from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries import desk
 from cityflow_assets_tests.graph import folder
 from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.support import cityflow
 
 HEADER = "day,id,amount,shop"
 DEFS = """\
@@ -236,3 +237,27 @@ def test_the_last_row_of_each_key_wins(seed, file, home, monkeypatch):
     incremental = stored(), rejected()
     rebuild_from_landing(home, monkeypatch)
     assert (stored(), rejected()) == incremental
+
+
+def pruned_january(file, **attributes):
+    declare(reports=REPORT, **attributes)
+    load("jobs", file("a: 01-30,007,5,north 01-31,2,6,north"), file("b: 02-01,3,7,north"))
+    cityflow("prune", "jobs", "--before", "2024-02-01", "--yes")
+
+
+def test_a_pruned_row_that_comes_again_with_another_date_is_held_until_the_user_chooses(backend, file):
+    pruned_january(file)
+    moved = file("c: 02-02,7,5 02-02,4,1")
+    assert "would take rows from 2024-01-30, which are pruned" in cityflow("run", "jobs", moved, exit_code=1)
+    assert stored("reports.per_day", "amount") == "01-30,5 01-31,6 02-01,7"
+    load("jobs", moved, choice="addition")
+    load("jobs", file("c: 02-02,7,5 02-02,4,1 02-03,5,1"))
+    assert stored("reports.per_day", "amount") == "01-30,5 01-31,6 02-01,7 02-02,6 02-03,1"
+
+
+@pytest.mark.parametrize(
+    "rows", ["02-02,4,1,north", "02-02,7,1,south", "01-30,007,5,north 01-31,2,6,north 02-02,4,1,north"]
+)
+def test_pruned_keys_hold_no_file_that_leaves_them_where_they_are(rows, file):
+    pruned_january(file, scope="shop", key="[shop, id]")
+    assert not give(file(f"c: {rows}"))
