@@ -82,7 +82,7 @@ class Deployment:
 
 
 def describe(run: Run) -> str:
-    return describe_days(run.days) or ", ".join(step.main.name for step in run.steps)
+    return describe_days(run.days) or ", ".join(step.title for step in run.steps)
 
 
 def _has_ended(attempt: dict[str, Any], failed_at: dict[str, float]) -> bool:

@@ -117,6 +117,11 @@ class Step:
         """The last table that is an asset. It names the step."""
         return self.assets[-1]
 
+    @property
+    def title(self) -> str:
+        are_views = len(self.tables) > 1 and all(table.view for table in self.tables)
+        return f"{len(self.tables)} views" if are_views else self.main.name
+
     @cached_property
     def code(self) -> str:
         queries = (*self.selects.values(), *(table.view for table in self.tables))

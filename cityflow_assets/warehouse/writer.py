@@ -186,9 +186,7 @@ class Writer:
 
     def _write_slots(self, build: Build, due: Mapping[Slot, Inputs], outcome: Outcome) -> None:
         step = build.step
-        are_views = len(step.tables) > 1 and all(table.view for table in step.tables)
-        built = f"{len(step.tables)} views" if are_views else step.main.name
-        log.info("Building %s%s", built, f" for {describe_days(build.batch.days)}" * step.daily)
+        log.info("Building %s%s", step.title, f" for {describe_days(build.batch.days)}" * step.daily)
         guard_figures(build, due)
         measured = self._replace_rows(build)
         outcome.findings = list(_findings(build, measured))
