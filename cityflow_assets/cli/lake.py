@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from datetime import date
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
@@ -15,7 +14,6 @@ from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
 from cityflow_assets.log import log
-from cityflow_assets.startup import import_dagster
 
 if TYPE_CHECKING:
     from cityflow_assets.lake.store import LakeStore
@@ -98,18 +96,7 @@ def worker(name: str) -> None:
     if not (settings.dagster_home / "dagster.yaml").exists():
         raise CityFlowError(f"Put the deployment's dagster.yaml in {settings.dagster_home}; see docs/deployment.md.")
     os.environ.update(DAGSTER_HOME=str(settings.dagster_home), CITYFLOW_LAKE__PUBLISH="false")
-    work(name, _prepare_for_runs)
-
-
-def _prepare_for_runs() -> None:
-    """Spares a worker's first run some seconds of imports."""
-    import_dagster()
-    from cityflow_assets.definitions import cityflow_defs
-
-    for module in ("pandas", "pyarrow.dataset", "cityflow_assets.sources.reader.stage"):
-        import_module(module)
-    cityflow_defs()
-    log.info("Prepared for runs.")
+    work(name)
 
 
 @lake.command()

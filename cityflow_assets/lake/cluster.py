@@ -1,6 +1,6 @@
 """The instance and run launcher that deploy/dagster.yaml names, and the worker that takes their runs."""
 
-from collections.abc import Callable
+from importlib import import_module
 from socket import gethostname
 from typing import Any
 
@@ -15,6 +15,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.instance.internals import CheckRunHealthResult, WorkerStatus, with_most_runs
 from cityflow_assets.instance.spreading import SpreadingInstance
 from cityflow_assets.log import log
+from cityflow_assets.startup import import_dagster
 
 ANSWER_SECONDS = 15
 PRESENT = "cityflow-worker-"
@@ -75,7 +76,7 @@ class WatchfulLauncher(CeleryRunLauncher):
         return CheckRunHealthResult(WorkerStatus.FAILED, f"The worker {worker} is gone.")
 
 
-def work(name: str, prepare: Callable[[], object]) -> None:
+def work(name: str) -> None:
     """Take one run at a time from the broker that DAGSTER_HOME's dagster.yaml names, until stopped."""
     with DagsterInstance.get() as instance:
         launcher = instance.run_launcher
@@ -88,7 +89,15 @@ def work(name: str, prepare: Callable[[], object]) -> None:
     heartbeat_sent.connect(lambda **_: redis.set(key, "", ex=ANSWER_SECONDS), weak=False)
     worker_shutdown.connect(lambda **_: redis.delete(key), weak=False)
     # In the process that executes the runs, since DuckDB's and Delta's threads would not survive its fork.
-    worker_process_init.connect(lambda **_: prepare(), weak=False)
+    worker_process_init.connect(_prepare)
     launcher.celery.conf.worker_proc_alive_timeout = 300
     options = ["--concurrency=1", "--without-gossip", "--without-mingle", "--loglevel=info", f"--hostname={name}@%h"]
     launcher.celery.worker_main(["worker", *options])
+
+
+def _prepare(**_: Any) -> None:
+    """Spares the first run some seconds of imports."""
+    import_dagster()
+    for module in ("pandas", "pyarrow.dataset"):
+        import_module(module)
+    log.info("Prepared for runs.")
