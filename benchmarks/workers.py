@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import click
 
@@ -23,31 +24,48 @@ EVERY_ROW = """
 """
 
 
+class Load(NamedTuple):
+    taxi_type: str
+    months: int
+    rows: int
+
+    @property
+    def total(self) -> int:
+        return self.months * self.rows
+
+    @property
+    def label(self) -> str:
+        return f"{self.months} x {self.rows:,} `{self.taxi_type}` rows"
+
+    def files(self) -> list[Path]:
+        months = [date(2024, month + 1, 1) for month in range(self.months)]
+        return harness.synthetic_months(months, self.rows, self.taxi_type)
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--months", type=click.IntRange(0, 12), default=12, help="Yellow months to backfill; 0 leaves it out.")
 @click.option("--rows", type=click.IntRange(MIN_ROWS), default=harness.USUAL_MONTH_ROWS, help="Per yellow month.")
 @click.option("--fhvhv-rows", type=click.IntRange(0), default=20_000_000, help="0 leaves it out.")
+@click.option("--fhvhv-months", type=click.IntRange(0, 12), default=4, help="To backfill; 0 leaves it out.")
+@click.option("--one-core/--no-one-core", default=True, help="The lake against the file.")
 @click.option("--cluster/--no-cluster", default=True, help="The workers need PostgreSQL and Redis.")
 @click.option("--repeat", type=click.IntRange(1), default=1, help="Runs to take the median of.")
-def main(months: int, rows: int, fhvhv_rows: int, cluster: bool, repeat: int) -> None:
+def main(
+    months: int, rows: int, fhvhv_rows: int, fhvhv_months: int, one_core: bool, cluster: bool, repeat: int
+) -> None:
     harness.compile_cityflow()
-    year = harness.synthetic_months([date(2024, month + 1, 1) for month in range(months)], rows)
-    large = harness.synthetic_months([date(2024, 1, 1)] * bool(fhvhv_rows), fhvhv_rows, "fhvhv")
-    loads = {
-        f"{months} yellow months of {rows:,} rows": (year, months * rows),
-        f"an `fhvhv` month of {fhvhv_rows:,} rows": (large, fhvhv_rows),
-    }
-    lines = [(label, *on_both_stores(files, total, repeat)) for label, (files, total) in loads.items() if files]
-    header = ("`cityflow run` on one core", "the file", "the lake", "ratio", "the lake's memory", "its size")
-    print(harness.markdown_table(header, lines), end="\n\n", flush=True)
-    if months and cluster:
-        seconds: dict[int, list[float]] = {1: [], 2: []}
-        for workers in [*seconds] * repeat:
-            seconds[workers].append(backfill(year, workers, months * rows))
-        alone = median(seconds[1])
-        lines = [(str(n), f"{median(each):.1f} s", f"{alone / median(each):.2f}") for n, each in seconds.items()]
-        print(harness.markdown_table(("one-core workers", "the yellow months", "speed-up"), lines), end="\n\n")
-        print("- The workers' time is the whole `cityflow lake backfill`. The servers share the workers' cores.")
+    yellow = Load("yellow", months, rows)
+    if one_core:
+        loads = (yellow, Load("fhvhv", 1, fhvhv_rows))
+        lines = [(each.label, *on_both_stores(each.files(), each.total, repeat)) for each in loads if each.total]
+        header = ("`cityflow run` on one core", "the file", "the lake", "ratio", "the lake's memory", "its size")
+        print(harness.markdown_table(header, lines), end="\n\n", flush=True)
+    if cluster:
+        loads = (yellow, Load("fhvhv", fhvhv_months, fhvhv_rows))
+        lines = [(each.label, *on_workers(each.files(), each.total, repeat)) for each in loads if each.total]
+        header = ("`cityflow lake backfill`", "one one-core worker", "two", "speed-up")
+        print(harness.markdown_table(header, lines), end="\n\n")
+        print("- The command and the servers may use every core of the machine.")
     print(f"- Synthetic data, and a lake in a local folder. Median of {repeat}.")
     print(f"- Hardware: {harness.hardware()}.")
 
@@ -67,6 +85,12 @@ def on_one_core(files: Sequence[Path], rows: int, *, in_lake: bool) -> harness.M
         if in_lake:
             require_every_row(lake, rows)
         return replace(run, disk_bytes=sum(file.stat().st_size for file in lake.rglob("*.parquet")))
+
+
+def on_workers(files: Sequence[Path], rows: int, repeat: int) -> tuple[str, ...]:
+    pairs = [[backfill(files, workers, rows) for workers in (1, 2)] for _ in range(repeat)]
+    one, two = map(median, zip(*pairs, strict=True))
+    return f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}"
 
 
 def backfill(files: Sequence[Path], workers: int, rows: int) -> float:

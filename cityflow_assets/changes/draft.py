@@ -17,7 +17,7 @@ import duckdb
 from cityflow_assets.days import day_range, stretches
 from cityflow_assets.errors import Place
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection, Query, literal, quoted
+from cityflow_assets.model.query import Connection, Query, literal, quoted, quoted_table
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
@@ -89,7 +89,7 @@ class Draft(Store):
 
     def real_name(self, table_name: str) -> str:
         """For SQL: the table as it is stored."""
-        return f"{quoted(self._catalog)}.{_sql_name(table_name)}"
+        return f"{quoted(self._catalog)}.{quoted_table(table_name)}"
 
     def in_real_terms(self, message: str) -> str:
         """With the real landing folder's path in place of the draft's."""
@@ -160,7 +160,7 @@ class Draft(Store):
         names = [name for name in self._real_columns if name not in self._real_views or self._works(name)]
         for name in names:
             kind = "table" if name in LEDGER else "view"
-            db.execute(f"create {kind} {_sql_name(name)} as from {self.real_name(name)}")
+            db.execute(f"create {kind} {quoted_table(name)} as from {self.real_name(name)}")
         migrate(db, META_TABLES)
         # A report that is a view has to show the draft's rows, also if its pipeline is not run.
         for name, definition in self._real_views.items():
@@ -237,7 +237,3 @@ class Draft(Store):
                 f"{rows} where {day} between '{days[0]}' and '{days[-1]}' and {others} and exists ({own})"
                 f" and not exists ({own} and coalesce(slots.part = real_rows.{part}::varchar, true))"
             )
-
-
-def _sql_name(name: str) -> str:
-    return ".".join(map(quoted, name.split(".", 1)))

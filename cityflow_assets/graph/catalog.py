@@ -11,7 +11,7 @@ import duckdb
 from cityflow_assets.errors import Mistake, Place
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.checks import NoRowWhere
-from cityflow_assets.model.query import Connection, Query, empty_database, quoted
+from cityflow_assets.model.query import Connection, Query, empty_database, quoted, quoted_table
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.steps import Step
@@ -71,7 +71,7 @@ class Catalog:
             if (name, table) not in self._created:
                 if table.schema not in {each.schema for _, each in self._created}:
                     self._db.execute(f"create schema {table.schema}")
-                self._db.execute(f"create or replace view {'.'.join(map(quoted, name.split('.')))} as {no_rows(table)}")
+                self._db.execute(f"create or replace view {quoted_table(name)} as {no_rows(table)}")
                 self._created.add((name, table))
         if audited := values.pop(AUDITED, None):
             self._db.execute(f"create or replace view {AUDITED} as {no_rows(audited)}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cityflow_assets.days import next_month
 from cityflow_assets.lake.log import ALL, CATALOG, Commit, DataFile, Scope
 from cityflow_assets.lake.types import earlier_file_type, file_type, is_enum
-from cityflow_assets.model.query import Connection, literal, literal_path, parquet_rows, quoted
+from cityflow_assets.model.query import Connection, literal, literal_path, parquet_rows, quoted, quoted_table
 from cityflow_assets.model.tables import Table
 from cityflow_assets.sources.objects import Objects
 from cityflow_assets.warehouse.engine import scratch
@@ -37,7 +37,7 @@ class Shape(NamedTuple):
 
     @property
     def sql_name(self) -> str:
-        return ".".join(map(quoted, self.name.split(".", 1)))
+        return quoted_table(self.name)
 
     @property
     def month_sql(self) -> str:
@@ -143,7 +143,7 @@ def split_columns(table: Table) -> tuple[str | None, str | None]:
 
 def shape_in(db: Connection, name: str, day: str | None = None, part: str | None = None) -> Shape:
     """The shape of a table of this connection."""
-    described = db.execute(f"describe {Shape(name, {}).sql_name}").fetchall()
+    described = db.execute(f"describe {quoted_table(name)}").fetchall()
     return Shape(name, {column: type for column, type, *_ in described}, day, part)
 
 

@@ -124,6 +124,11 @@ def is_frame(value: object) -> bool:
     return hasattr(value, "__arrow_c_stream__")
 
 
+def quoted_table(name: str) -> str:
+    """Of `schema.table`."""
+    return ".".join(map(quoted, name.split(".", 1)))
+
+
 def quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 

@@ -16,7 +16,7 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query, is_frame, quoted
+from cityflow_assets.model.query import Query, is_frame, quoted, quoted_table
 from cityflow_assets.orchestration.driver import open_writer
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.settings import Settings, load_settings
@@ -164,7 +164,7 @@ class Warehouse(dg.IOManager):
                 self.store.declare([table])  # An earlier release may not have stored all its columns.
         else:
             scope = _partitions(context, upstream).condition
-            rows = Query(f"select * from {'.'.join(map(quoted, name.split('.')))} where {scope.sql}", **scope.bindings)
+            rows = Query(f"select * from {quoted_table(name)} where {scope.sql}", **scope.bindings)
         columns = ", ".join(map(quoted, (context.definition_metadata or {}).get("columns", ()))) or "*"
         with _as_failure(f"{name} cannot be read: "), self.store.read() as db:
             found = Query(f"select {columns} from wanted", wanted=rows).to_arrow(db)

@@ -55,7 +55,7 @@ def create_view(db: Connection, table: Table) -> None:
 def declare_views(db: Connection, tables: Iterable[Table]) -> list[Table]:
     """Returns those that it makes. One without days gets new SQL in its own step, once its inputs have theirs.
 
-    Not for use inside a transaction, which a view that cannot be made yet would abort.
+    A view that cannot be made yet is passed over, so any transaction around this must survive a failed statement.
     """
     stored, made = stored_views(db), []
     for table in (each for each in tables if each.view and (each.day or each.name.lower() not in stored)):

@@ -9,6 +9,7 @@ from cityflow_assets.demo.trips import write_month
 from cityflow_assets.publish.privacy import WHERE_TO_LOOK, without_values
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.settings import load_settings
+from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip
 
@@ -162,6 +163,20 @@ def test_the_only_pipeline_is_named_with_its_refusal_and_its_mistake_but_without
 )
 def test_a_cause_loses_its_values(cause, told):
     assert without_values(cause) == f"{told} {WHERE_TO_LOOK}".replace("_", "\N{HORIZONTAL ELLIPSIS}")
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("store,amount,\na,712,58\na,-3,20\n", ["712", "58"]),
+        ("Store,Amount,Price\na,17,31.00\n", ["17", "527"]),
+        ("date,store,amount\n03/04/2021,a,1\n", ["2021"]),
+    ],
+)
+def test_the_two_readings_of_a_value_are_told_to_the_user_but_not_on_the_page(text, values, tmp_path):
+    (file := tmp_path / "north.csv").write_text(text)
+    cause = deliver(file)
+    assert all(value in cause and value not in without_values(cause) for value in values)
 
 
 @pytest.mark.slow

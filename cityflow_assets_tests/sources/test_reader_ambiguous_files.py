@@ -50,11 +50,11 @@ ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
             ([*ITEMS, "2024-03-01,b,north,20", f"2024-03-01,{label},north,30"], "line 4 could be data, but is labelled")
             for label in ("Sum", "Gesamt", "Total sales", "Total (2 orders)")
         ),
-        (["Store,Amount,Price", "a,2,10.00", "a,1,4.50"], 'line 2 is worth 2.00 or 20.00.* set amount = "Amount"'),
+        (["Store,Amount,Price", "a,2,10.00", "a,1,4.50"], "line 2 is worth '2.00' or '20.00'.* set amount = .Amount"),
         (["Store,Unit Price,Amount", "a,$2.50,3", "a,$1.00,4"], "'Amount' could be money or a quantity sold at 'Unit"),
-        (["Store,Amount,Price per kg", "a,0.75,12.00"], "worth 0.75 or 9.00"),
+        (["Store,Amount,Price per kg", "a,0.75,12.00"], "worth '0.75' or '9.00'"),
         (["store,amount,note", "a,12,50", "a,3,2"], r"'12,50' under 'amount' could be one .* decimal_mark = \"\.\""),
-        (["store,amount,", "a,12,50", "a,-3,20"], "decimal comma, or 12 and then 50"),
+        (["store,amount,", "a,12,50", "a,-3,20"], "decimal comma, or '12' and then '50'"),
         (["store,amount,coupon", "a,12,50,", "a,3,20,"], "decimal comma"),
         (["amount,store,coupon", "12,50,a", "3,00,a"], "decimal comma"),
         ([*ITEMS, '2024-03-01,"pan, big,north,10', '2024-03-01,8",south,5'], "quote on line 3"),

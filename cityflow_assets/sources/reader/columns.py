@@ -169,7 +169,7 @@ class ColumnReader:
             if self.ambiguous_value and not more:
                 cause = f"has {excerpt(self.ambiguous_value)}, which can be read in two ways"
                 readings = self.readings(unicodedata.normalize("NFKC", self.ambiguous_value))
-                both = " or ".join(map(cell_text, readings))
+                both = " or ".join(excerpt(cell_text(each)) for each in readings)
                 raise self.unsettled(file_name, f"{cause}, as {both}" if self.layout.is_open else cause)
         elif self.ambiguous_value and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
             raise BadData(

@@ -114,8 +114,8 @@ class _Parser:
             (units, cents), place = pairs[0], self.header.layout.settings_place
             raise BadData(
                 f"In {self.lines.name}, {excerpt(f'{units},{cents}')} under {excerpt(self.header.cells[position])} "
-                f"could be one number with a decimal comma, or {units} and then {cents} in the next column. "
-                "If it is one number, save the file with semicolons, or with quotes around such numbers."
+                f"could be one number with a decimal comma, or {excerpt(units)} and then {excerpt(cents)} in the next "
+                "column. If it is one number, save the file with semicolons, or with quotes around such numbers."
                 + (f' If not, set decimal_mark = "." {place}.' if place else "")
             )
 

@@ -29,7 +29,7 @@ def refuse_quantities(sample: pa.Table, field: Field, layout: Layout, table_name
         remedy = f"set {layout.header_setting(field, header)}" if layout.columns_place else f"remove {excerpt(other)}"
         raise BadData(
             f"In {table_name}, {excerpt(header)} could be money or a quantity sold at {excerpt(other)}, so line {line} "
-            f"is worth {amount:.2f} or {amount * price:.2f}. If it is money, {remedy}. "
+            f"is worth '{amount:.2f}' or '{amount * price:.2f}'. If it is money, {remedy}. "
             f"If it is a quantity, rename it Quantity, and put quantity times price under {excerpt(header)}."
         )
 
