@@ -159,9 +159,9 @@ def test_no_row_vanishes(save, content, count):
 @pytest.mark.parametrize(
     ("text", "both", "declaration", "value"),
     [
-        ("01/02/2024", "2024-02-01 or 2024-01-02", 'date_order: "day-first"', date(2024, 2, 1)),
-        ("1.234", "1.234 or 1234", 'decimal_mark: "."', Decimal("1.234")),
-        ("1,234", "1234 or 1.234", 'decimal_mark: "."', 1234),
+        ("01/02/2024", "'2024-02-01' or '2024-01-02'", 'date_order: "day-first"', date(2024, 2, 1)),
+        ("1.234", "'1.234' or '1234'", 'decimal_mark: "."', Decimal("1.234")),
+        ("1,234", "'1234' or '1.234'", 'decimal_mark: "."', 1234),
     ],
 )
 def test_two_readings_are_shown_and_never_guessed(save, text, both, declaration, value):
