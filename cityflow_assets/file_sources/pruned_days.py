@@ -46,21 +46,27 @@ def pruned_twin(holdings: Holdings, delivery: Delivery) -> Delivery | None:
 
 
 def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice | None) -> Delivery:
-    if not (verdict.counts and (cause := _change(holdings, filed, verdict, choice))):
+    if not verdict.counts:
         return verdict
     others = sum(rows for day, rows in filed.rows.items() if day not in holdings.closed.days)
+    if cause := _added_rows(holdings, filed, choice):
+        loadable = f"its {counted(others, 'other row')}"
+    elif days := describe_days(_days_that_lose_rows(holdings, filed, verdict)):
+        cause = f"it would take rows from {days}, which are pruned"
+        loadable = f"its {counted(others, 'row')} of other days, while those on {days} still count too"
+    else:
+        return verdict
     if not choice:
-        loadable = {verdict.reading: f"its {counted(others, 'other row')}"} if others else {}
         unrelated = replace(verdict, replaces={}, replaced_lines=(), tied_days=(), moved_rows=0)
-        return held(unrelated, cause, {NOW: "none of its rows"} | loadable)
+        return held(unrelated, cause, {NOW: "none of its rows"} | ({verdict.reading: loadable} if others else {}))
     if not others:
         raise BadData(f"{verdict.name} cannot be loaded: {cause}.")
     log.warning("%s changes only the days that are not pruned, although %s.", verdict.name, cause)
     return verdict
 
 
-def _change(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice | None) -> str:
-    """Empty if it leaves the pruned days alone, or only repeats the rows that they had."""
+def _added_rows(holdings: Holdings, filed: Filed, choice: Choice | None) -> str:
+    """Empty if it has no rows on pruned days, or only repeats those that they had."""
     closed = holdings.closed.days
     if reached := sorted(filed.stamps.keys() & closed):
         with scratch() as db:
@@ -68,10 +74,15 @@ def _change(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice 
         if changed := [day for day in reached if choice == "addition" or not own[day] <= closed[day]]:
             rows = counted(sum(filed.rows[day] for day in changed), "row")
             return f"it has {rows} on {describe_days(changed)}, which are pruned and take no more rows"
-    moved = {day for day in verdict.tied_days if day in closed and day not in reached}
-    if holdings.source.spec.key_spans_days and choice != "addition" and verdict.decided_by != "setting":
-        moved |= _days_left_by_keys(holdings, filed) & closed.keys()
-    return f"it would take rows from {describe_days(moved)}, which are pruned" if moved else ""
+    return ""
+
+
+def _days_that_lose_rows(holdings: Holdings, filed: Filed, verdict: Delivery) -> set[date]:
+    days = set(verdict.tied_days).difference(filed.stamps)
+    only_adds = (verdict.reading, verdict.decided_by) == ("addition", "setting")
+    if holdings.source.spec.key_spans_days and not only_adds:
+        days |= _days_left_by_keys(holdings, filed)
+    return days.intersection(holdings.closed.days)
 
 
 def _days_left_by_keys(holdings: Holdings, filed: Filed) -> set[date]:
@@ -79,15 +90,14 @@ def _days_left_by_keys(holdings: Holdings, filed: Filed) -> set[date]:
     if not (lists and filed.stamps):
         return set()
     new = key_digests(spec, holdings.rows([(filed, day) for day in filed.stamps], whole=True))
-    is_open = holdings.by_day.keys() - holdings.closed.days.keys()
-    stored = [(each, day) for day in is_open for each in holdings.by_day[day].values()]
+    leaving = Query.from_file(
+        __file__, "leaving_keys", new_keys=new, pruned_keys=parquet_rows(*(each.path for each in lists))
+    )
+    open_days = holdings.by_day.keys() - holdings.closed.days.keys()
     with scratch() as db:
-        # The two sets of rows bind the same names, so they cannot be in one query.
-        new.run(db, inside="create temp table new_keys as ({})")
-        left = Query.from_file(
-            __file__,
-            "days_left_by_keys",
-            pruned_keys=parquet_rows(*(each.path for each in lists)),
-            open_keys=key_digests(spec, holdings.rows(stored)) if stored else Query("from new_keys limit 0"),
-        )
-        return {day for (day,) in left.run(db).fetchall()}
+        any_leave = leaving.run(db, inside="create temp table leaving as ({})").fetchall()[0][0]
+        if any_leave and (stored := [(each, day) for day in open_days for each in holdings.by_day[day].values()]):
+            # The user has already chosen to have these on both days.
+            doubled = "delete from leaving where key_digest in (select key_digest from ({}))"
+            key_digests(spec, holdings.rows(stored)).run(db, inside=doubled)
+        return {day for (day,) in db.execute("select distinct day from leaving").fetchall()}

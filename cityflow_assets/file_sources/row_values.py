@@ -58,11 +58,14 @@ def key_of(spec: SourceSpec) -> str:
 
 
 def key_digests(spec: SourceSpec, rows: Query) -> Query:
-    """Each readable row's day, and a digest of its scope and id. Unlike DuckDB's hashes, it lasts across releases."""
-    scope, key = _scope_and_id(spec)
-    text = ", ".join(f"coalesce({each}::varchar, '')" for each in (*scope, *key))
+    """Each readable row's day, and a digest of its scope and id.
+
+    It lasts across DuckDB's releases, and when `ignore_case` or the order of the columns changes.
+    """
+    scope, key = _scope_and_id(spec, sorted(spec.columns, key=lambda each: each.name))
+    parts = ", ".join(f"coalesce(lower({each}::varchar), '')" for each in (*scope, *key))
     return Query(
-        f"select {quoted(spec.day)} as day, md5_number_lower(concat_ws(chr(31), {text})) as key_digest"
+        f"select {quoted(spec.day)} as day, md5_number_lower(array_to_string([{parts}], chr(31))) as key_digest"
         f" from keyed_rows where problem is null and {has_whole_key(spec)}",
         keyed_rows=rows,
     )
@@ -137,7 +140,7 @@ class RowValues:
 
     def _hashed(self, rows: Query, *, with_ids: bool, more_values: Sequence[str] = ()) -> Query:
         spec = self.spec
-        scope, key = _scope_and_id(spec)
+        scope, key = _scope_and_id(spec, spec.columns)
         values = [
             # A row that is moved to another day keeps its time.
             f"{quoted(each.name)}::time" if each.name == spec.date else _comparable(each)
@@ -187,9 +190,9 @@ class RowValues:
         return times
 
 
-def _scope_and_id(spec: SourceSpec) -> tuple[list[str], list[str]]:
-    scope = [_comparable(each) for each in spec.columns if each.name == spec.scope]
-    return scope, [_comparable(each, is_id=True) for each in spec.columns if each.name in set(spec.key) - {spec.scope}]
+def _scope_and_id(spec: SourceSpec, columns: Sequence[FileColumnSpec]) -> tuple[list[str], list[str]]:
+    scope = [_comparable(each) for each in columns if each.name == spec.scope]
+    return scope, [_comparable(each, is_id=True) for each in columns if each.name in set(spec.key) - {spec.scope}]
 
 
 def _comparable(column: FileColumnSpec, *, is_id: bool = False) -> str:

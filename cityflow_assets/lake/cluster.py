@@ -36,7 +36,7 @@ class ClusterInstance(SpreadingInstance):
 
 
 class PromptQueue(QueuedRunCoordinator[DagsterInstance]):
-    """A worker idles until the daemon looks at the queue, and Dagster's own setting takes only whole seconds."""
+    """A worker idles until the daemon looks at the queue, so this replaces Dagster's setting of whole seconds."""
 
     @property
     def dequeue_interval_seconds(self) -> Any:

@@ -241,7 +241,7 @@ def test_the_last_row_of_each_key_wins(seed, file, home, monkeypatch):
 
 def pruned_january(file, **attributes):
     declare(reports=REPORT, **attributes)
-    load("jobs", file("a: 01-30,007,5,north 01-31,2,6,north"), file("b: 02-01,3,7,north"))
+    load("jobs", file("a: 01-30,007,5,north 01-31,A2,6,north"), file("b: 02-01,3,7,north"))
     cityflow("prune", "jobs", "--before", "2024-02-01", "--yes")
 
 
@@ -253,10 +253,25 @@ def test_a_pruned_row_that_comes_again_with_another_date_is_held_until_the_user_
     load("jobs", moved, choice="addition")
     load("jobs", file("c: 02-02,7,5 02-02,4,1 02-03,5,1"))
     assert stored("reports.per_day", "amount") == "01-30,5 01-31,6 02-01,7 02-02,6 02-03,1"
+    cityflow("prune", "jobs", "--before", "2024-02-03", "--yes")
+    assert not give(file("c: 02-02,7,5 02-02,4,1 02-03,5,1 02-04,6,1"))
+
+
+@pytest.mark.parametrize("read_as", ["update", "correction"])
+def test_it_is_held_whatever_the_files_are_read_as(read_as, file):
+    pruned_january(file, read_as=read_as)
+    assert "those on 2024-01-30 still count too" in give(file("b: 02-01,3,7,north 02-02,7,5"))
+
+
+def test_it_is_held_also_if_letter_case_is_ignored_only_after_the_prune(file, home):
+    pruned_january(file)
+    defs = home / "pipelines" / "jobs" / "defs.yaml"
+    defs.write_text(defs.read_text().replace("name: id,", "name: id, ignore_case: true,"))
+    assert "would take rows from 2024-01-31" in give(file("c: 02-02,A2,6"))
 
 
 @pytest.mark.parametrize(
-    "rows", ["02-02,4,1,north", "02-02,7,1,south", "01-30,007,5,north 01-31,2,6,north 02-02,4,1,north"]
+    "rows", ["02-02,4,1,north", "02-02,7,1,south", "01-30,007,5,north 01-31,A2,6,north 02-02,4,1,north"]
 )
 def test_pruned_keys_hold_no_file_that_leaves_them_where_they_are(rows, file):
     pruned_january(file, scope="shop", key="[shop, id]")
