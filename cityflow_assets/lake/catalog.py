@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
@@ -76,26 +76,50 @@ class Shape(NamedTuple):
         if files:
             db.execute(f"insert into {self.sql_name} {self.select(files)}")
 
-    def create_view(self, db: Connection, objects: Objects, lazy: list[DataFile], local: Sequence[str] = ()) -> None:
-        """The `local` SELECTs have DuckDB read files itself, which is quickest. The `lazy` files are an Arrow dataset,
-        which needs no extension for S3 and opens only the months that a query asks for."""
-        selects = list(local)
-        if lazy:
-            dataset = self.name.replace(".", " ")
-            db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
-            db.from_arrow(self._dataset(db, objects, lazy)).create_view(dataset)
-            db.execute("use main")
-            selects.append(f"select {self.typed_sql} from {DATASETS}.{quoted(dataset)}")
+    def create_view(self, db: Connection, selects: Sequence[str]) -> None:
         self.create_schema(db)
         db.execute(f"create or replace view {self.sql_name} as {' union all '.join(selects) or _no_rows(self.columns)}")
 
+    def select_lazily(
+        self, db: Connection, objects: Objects, files: Sequence[DataFile], beside: Collection[str] = ()
+    ) -> list[str]:
+        """Through Arrow, which needs no extension for S3 and opens only the months that a query asks for.
+
+        Each SELECT says how its files differ from those of the months `beside`, so that DuckDB drops it from a query
+        on just those. It would otherwise plan that query's joins without knowing how many rows there are.
+        """
+        groups: dict[tuple[str, str], list[DataFile]] = {}
+        for file in files:
+            groups.setdefault(self._difference(file, beside), []).append(file)
+        selects = []
+        for index, ((part, condition), alike) in enumerate(groups.items()):
+            dataset = f"{self.name.replace('.', ' ')} {index}"
+            db.execute(f"create schema if not exists {DATASETS}; use {DATASETS}")
+            db.from_arrow(self._dataset(db, objects, alike)).create_view(dataset)
+            db.execute("use main")
+            selects.append(f"select {self._typed_as(part)} from {DATASETS}.{quoted(dataset)} where {condition}")
+        return selects
+
+    def _difference(self, file: DataFile, months: Collection[str]) -> tuple[str, str]:
+        """A part that all its rows have, and a condition that they meet."""
+        if file.month == ALL or not (self.day and months):
+            return ALL, "true"
+        if file.month < min(months):
+            return ALL, f"{quoted(self.day)} < date '{min(months)}-01'"
+        if file.month > max(months):
+            return ALL, f"{quoted(self.day)} >= date '{next_month(date.fromisoformat(f'{max(months)}-01'))}'"
+        return file.part, "true"
+
     def select(self, files: Sequence[Path], part: str = ALL) -> str:
-        """If the files' `part` is named, their column for it is not read, which saves a cast for each row."""
+        """DuckDB reads these files itself, which is quickest."""
         # The paths are literals, since a view cannot have parameters.
         paths = ", ".join(literal(literal_path(file)) for file in files)
         rows = f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
-        typed = self.typed_sql if part == ALL else _cast(self.columns, {str(self.part): literal(part)})
-        return f"select {typed} from ({_no_rows(self.file_types)} union all by name from {rows})"
+        return f"select {self._typed_as(part)} from ({_no_rows(self.file_types)} union all by name from {rows})"
+
+    def _typed_as(self, part: str) -> str:
+        """If the files' `part` is named, their column for it is not read, which saves a cast for each row."""
+        return self.typed_sql if part == ALL else _cast(self.columns, {str(self.part): literal(part)})
 
     def _dataset(self, db: Connection, objects: Objects, files: Sequence[DataFile]) -> Any:
         import pyarrow.dataset as ds

@@ -49,7 +49,8 @@ class Snapshot:
         self._shown = {shape.name: Scope(shape.name).of(self.files) for shape in shapes if not shape.view}
         for name, files in self._shown.items():
             if before is None or files != before[name]:
-                self.shapes[name].create_view(self.db, self.log.objects, files)
+                shape = self.shapes[name]
+                shape.create_view(self.db, shape.select_lazily(self.db, self.log.objects, files))
         # A view may read another view, so retry until no more can be made. One that needs a lost column is skipped.
         waiting = [shape for shape in shapes if shape.view and before is None]
         while len(left := [shape for shape in waiting if not self._make_view(shape)]) < len(waiting):

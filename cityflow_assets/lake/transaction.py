@@ -59,7 +59,8 @@ class Transaction:
                 paths = dict(zip(used, self.snapshot.local(used, self._folder), strict=True))
                 parts = dict.fromkeys(file.part for file in used)
                 local = [declared.select([paths[file] for file in used if file.part == each], each) for each in parts]
-                declared.create_view(self.db, self.snapshot.log.objects, rest, local)
+                lazy = declared.select_lazily(self.db, self.snapshot.log.objects, rest, scope(table).months or ())
+                declared.create_view(self.db, [*local, *lazy])
         queries = [select for select in step.selects.values() if isinstance(select, Query)]
         for index, table in enumerate(step.tables):
             if table.view:
@@ -101,7 +102,7 @@ class Transaction:
             if count:
                 files[month, part], total = file, total + count
         self.db.execute(f"drop table {table.sql_name}")
-        shape.create_view(self.db, self.snapshot.log.objects, [], [shape.select([file]) for file in files.values()])
+        shape.create_view(self.db, [shape.select([file]) for file in files.values()])
         return total
 
     def declare(self, tables: Sequence[Table]) -> None:
