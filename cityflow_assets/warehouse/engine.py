@@ -33,6 +33,8 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "autoinstall_known_extensions": False,
             # From a sample of a DataFrame's objects, DuckDB would choose a type that rounds the others.
             "pandas_analyze_sample": sys.maxsize,
+            # It would store all rows of a view that a query reads twice, such as a month of trips, and spill them.
+            "disabled_optimizers": "common_subplan",
             "storage_compatibility_version": STORAGE_VERSION,
         },
     )
