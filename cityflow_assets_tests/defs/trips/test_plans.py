@@ -35,5 +35,5 @@ def test_a_month_beside_others_scans_none_of_them_and_stores_no_more_rows_in_bet
     land_trips(daily_trips("2024-02"), "2024-02")
     load("trips")
     beside_others = load_high_volume("2024-02")
-    assert beside_others.count("CTE") == alone.count("CTE") == rejected_trips.text.count("as materialized")
+    assert {each.count("CTE") for each in plans} == {rejected_trips.text.count("as materialized")}
     assert {each for each in beside_others if "SCAN" in each} <= set(alone)
