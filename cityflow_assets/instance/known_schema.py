@@ -1,4 +1,4 @@
-"""Spares Dagster's storages from inspecting their own tables again for every event and query."""
+"""Spares a cluster's storages from inspecting their own tables again for every event and query."""
 
 from collections.abc import Callable
 from functools import cached_property

@@ -21,7 +21,6 @@ from dagster._serdes import ConfigurableClassData
 from cityflow_assets.instance.base import BatchingInstance
 from cityflow_assets.instance.database import open_database
 from cityflow_assets.instance.event_log import BatchingEventLog
-from cityflow_assets.instance.known_schema import KnownSchema
 from cityflow_assets.instance.runs import hold_run
 
 
@@ -85,7 +84,7 @@ class _KeptOpen:
         self._engine.dispose()
 
 
-class _Runs(KnownSchema, _KeptOpen, SqliteRunStorage):
+class _Runs(_KeptOpen, SqliteRunStorage):
     pass
 
 
