@@ -280,7 +280,8 @@ class Intake(ABC):
         if not delivery.in_folder:
             fixes = name in self.unreadable or any(each.in_folder and each.reading == "held" for each in others)
             is_latest = all(each.number < delivery.number for each in others if each.in_folder)
-            if not (is_latest and (delivery.counts or (delivery.reading == "repeat" and fixes))):
+            may_land = is_latest and self.landing.owns(name)
+            if not (may_land and (delivery.counts or (delivery.reading == "repeat" and fixes))):
                 return delivery
             self._to_land[name] = delivery
         for each in others:

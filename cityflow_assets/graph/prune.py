@@ -67,7 +67,7 @@ class Pruning:
 
     @cached_property
     def files(self) -> list[LandedFile]:
-        return list(old_files(self._journal, self.before))
+        return [file for file in old_files(self._journal, self.before) if self._journal.landing.owns(file.name)]
 
     def whole_readers(self) -> list[Table]:
         """The stored tables that read more than their own days of what goes."""

@@ -79,6 +79,9 @@ class BucketLanding(Landing):
     def read(self, name: str) -> bytes:
         return self._bucket.read(f"{self._prefix}/{name}")
 
+    def owns(self, name: str) -> bool:
+        return True
+
     def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
         self._bucket.put_whole(file, f"{self._prefix}/{name}")
         try:

@@ -25,5 +25,8 @@ class DraftLanding(Landing):
     def get(self, name: str) -> LandedFile | None:
         return super().get(name) or self._real.get(name)
 
+    def owns(self, name: str) -> bool:
+        return self._real.owns(name)
+
     def read(self, name: str) -> bytes:
         return super().read(name) if super().get(name) else self._real.read(name)

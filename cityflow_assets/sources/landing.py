@@ -213,13 +213,21 @@ class Landing:
         except (FileNotFoundError, NotADirectoryError):
             return b""
 
+    def owns(self, name: str) -> bool:
+        """Whether the name lies in the data folder itself. What is behind a link is the user's, and stays as it is."""
+        return (self.folder / name).resolve() == self.folder.parents[1].resolve() / "landing" / self.folder.name / name
+
     def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
+        if not self.owns(name) and os.path.lexists(self.folder / name):
+            return
         with replacing(self.folder / name) as draft:
             shutil.copyfile(file, draft)
             verify(draft)
 
     def delete(self, name: str) -> None:
         """With the folders that this leaves empty."""
+        if not self.owns(name):
+            return
         (self.folder / name).unlink(missing_ok=True)
         for parent in Path(name).parents[:-1]:
             with suppress(OSError):
