@@ -7,6 +7,8 @@ import pytest
 from cityflow_assets_tests.slow import is_slow
 
 REAL_DATA = os.environ.get("CITYFLOW_REAL_DATA")
+# Each process that a test starts would otherwise compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -38,7 +38,7 @@ def assert_whole_then_mended(old, new, home):
     assert all(figures in (old[key], new[key]) for key, figures in found.items())
     together = [found[table, date(2024, 1, 9)] == new[table, date(2024, 1, 9)] for table in TABLES[1:3]]
     assert together[0] == together[1]
-    cityflow("run", "trips")
+    cityflow("run", "trips", dagster=True)
     assert day_sums() == new
     with open_instance(home / "dagster") as instance:
         assert not instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
