@@ -1,6 +1,7 @@
 """One tick of a pipeline's landing sensor or schedule: learn how the last runs ended, then launch the next."""
 
 import time
+import traceback
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -22,6 +23,7 @@ from cityflow_assets.log import log
 from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
 from cityflow_assets.orchestration.metadata import asset_key
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.stores import open_store
@@ -58,10 +60,11 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
         except Exception as error:
             # Dagster would only mark the tick as failed, and nobody is watching. The mail sensor tells of this.
             cause = str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
+            cause = without_values(cause)
             may_pass = isinstance(error, Transient) or not isinstance(error, CityFlowError)
             since = earlier.since if earlier and earlier.cause == cause else None
             if not (since or isinstance(error, CityFlowError)):
-                log.exception("The tick of %s failed.", pipeline.name)
+                log.error("The tick of %s failed.\n%s", pipeline.name, traceback.format_exc())
             memory.trouble, memory.idle_reason = Trouble(cause, may_pass, since or time.time(), time.time()), cause
             if may_pass:
                 memory.idle_at = ""

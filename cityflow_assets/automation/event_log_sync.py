@@ -24,6 +24,7 @@ from cityflow_assets.instance.internals import record_without_run, recorded_vers
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import asset_key, data_version, materializations
 from cityflow_assets.orchestration.verdicts import Verdicts
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.planner import Planner
@@ -59,7 +60,7 @@ def _noting(obstacles: list[str]) -> Iterator[None]:
     try:
         yield
     except (CityFlowError, OSError) as error:
-        obstacles.append(str(error))
+        obstacles.append(without_values(str(error)))
 
 
 def sync(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline) -> None:

@@ -19,7 +19,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.publishing import publish_after_failure, publish_graph
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import Driver, Executor, Failure, run_arguments
+from cityflow_assets.orchestration.driver import TOLD_IN_FULL, Driver, Executor, Failure, run_arguments
 from cityflow_assets.orchestration.dry_run import DryRun
 from cityflow_assets.orchestration.graph_driver import GraphDriver
 from cityflow_assets.settings import Settings
@@ -257,6 +257,7 @@ def _execute_here(
         for run in runs:
             arguments = run_arguments(run, config, "CRITICAL")
             arguments["asset_selection"] = list(map(AssetKey, arguments["asset_selection"]))
+            TOLD_IN_FULL.set(in_full := [])
             result = job.execute_in_process(instance=instance, raise_on_error=False, **arguments)
             failures = []
             for data in (event.step_failure_data for event in result.get_step_failure_events()):
@@ -269,4 +270,4 @@ def _execute_here(
                 )
             if not (result.success or failures):
                 raise CityFlowError(str(result.get_run_failure_event().message))
-            yield run, failures
+            yield run, in_full or failures

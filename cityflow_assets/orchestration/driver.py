@@ -5,6 +5,7 @@ daemon. Dagster is not imported, so that a command with nothing to do ends quick
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -31,6 +32,10 @@ class Failure(NamedTuple):
 
     def stops(self, step_name: str, days: Sequence[date]) -> bool:
         return self.asset.replace("/", ".") == step_name and not (days and set(days).isdisjoint(self.days))
+
+
+TOLD_IN_FULL: ContextVar[list[Failure]] = ContextVar("told_in_full")
+"""Where a run in this process leaves its failures for the terminal, with the values that Dagster must not keep."""
 
 
 def encode_failures(failures: Iterable[Failure]) -> list[dict[str, Any]]:

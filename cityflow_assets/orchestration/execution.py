@@ -1,6 +1,7 @@
 """A pipeline's op: has the IO manager write the selected assets, and tells Dagster as each month commits."""
 
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,12 +14,13 @@ from cityflow_assets.days import by_month, day_range
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import FAILURES, Failure, encode_failures
+from cityflow_assets.orchestration.driver import FAILURES, TOLD_IN_FULL, Failure, encode_failures
 from cityflow_assets.orchestration.io_manager import UNDO_NEEDS_RAW, WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key, materializations
 from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.verdicts import LACKS_INPUT, Causes, Verdicts, check_specs
 from cityflow_assets.progress import progress_bar
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.warehouse.audit import Finding
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.planner import Planner
@@ -39,7 +41,12 @@ def execute(context: dg.AssetExecutionContext, pipeline: Pipeline) -> Iterator[A
         yield from execution.events()
     except CityFlowError as error:
         execution.fail("", execution.days, error)
-    if failures := execution.failures:
+    except dg.Failure:
+        raise
+    except Exception:  # A fault in code, such as a report's own Python.
+        execution.failures.append(Failure(traceback.format_exc(), may_pass=True))
+    TOLD_IN_FULL.get([]).extend(execution.failures)
+    if failures := [each._replace(cause=without_values(each.cause)) for each in execution.failures]:
         causes = "\n".join(dict.fromkeys(each.cause for each in failures))
         failure = dg.Failure(causes, {FAILURES: dg.MetadataValue.json(encode_failures(failures))}, allow_retries=False)
         settings, is_unattended = execution.store.settings, any(tag in context.run.tags for tag in UNATTENDED_TAGS)

@@ -19,6 +19,7 @@ from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query, is_frame, quoted, quoted_table
 from cityflow_assets.orchestration.driver import open_writer
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
@@ -224,6 +225,6 @@ def _as_failure(subject: str = "") -> Iterator[None]:
     try:
         yield
     except CityFlowError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+        raise dg.Failure(without_values(str(error)), allow_retries=False) from None
     except duckdb.Error as error:
-        raise dg.Failure(subject + str(error).splitlines()[0]) from error
+        raise dg.Failure(subject + without_values(str(error).splitlines()[0])) from None

@@ -1,6 +1,7 @@
 """The op of a Dagster run whose config has `dry_run`. It yields nothing, so nothing is materialized."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 
 import dagster as dg
@@ -12,6 +13,7 @@ from cityflow_assets.instance.internals import run_selection
 from cityflow_assets.orchestration.dry_run import DryRun
 from cityflow_assets.orchestration.io_manager import UNDO_NEEDS_RAW, WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.warehouse.planner import Run
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
@@ -46,6 +48,8 @@ def preview_run(context: dg.AssetExecutionContext, pipeline: Pipeline, days: Seq
                 errors += causes
                 failed.update(own)
         preview = dry_run.preview(list(dict.fromkeys(errors)))
+    errors, warnings = (list(map(without_values, each)) for each in (preview.errors, preview.warnings))
+    preview = replace(preview, errors=errors, warnings=warnings)
     context.log.info(preview.as_markdown())
     if preview.errors:
         raise dg.Failure("\n".join(["The run would fail.", *preview.errors]), allow_retries=False)

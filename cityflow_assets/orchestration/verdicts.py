@@ -11,6 +11,7 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.model.checks import Check, Verdict
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.warehouse.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.warehouse.planner import Planner, passed_down
 from cityflow_assets.warehouse.source import Unsettled
@@ -112,6 +113,7 @@ def _declared_checks(step: Step) -> dict[dg.AssetCheckKey, tuple[Table, Check]]:
 def _listed(messages: Sequence[str], days: Collection[date | None] = ()) -> dict[str, Any]:
     if not messages:
         return {}
+    messages = list(map(without_values, messages))
     # As a block of code, so that the lines stay apart and file names stay text.
     lines = (f"    {line}" for message in messages for line in message.splitlines())
     where = [f"Not loaded: {describe_days(filter(None, days))}."] if any(days) else []

@@ -12,7 +12,7 @@ from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.notices import Notice, merged
 from cityflow_assets.publish.open_store import OpenStore
-from cityflow_assets.publish.privacy import without_values
+from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
@@ -63,7 +63,7 @@ def standings(
     for standing in found.values():
         # The page is mailed to people who have no use for this machine's paths.
         standing.notices = merged(
-            each._replace(cause=without_values(each.cause.replace(f"{settings.home}/", "")))
+            each._replace(cause=without_values(each.cause.replace(f"{settings.home}/", "")).partition("\n")[0])
             for each in standing.notices
         )
     return {name: standing for name, standing in found.items() if standing != Standing()}

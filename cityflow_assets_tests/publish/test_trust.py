@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.publish.privacy import WHERE_TO_LOOK, without_values
 from cityflow_assets.publish.sheets import ABOUT
+from cityflow_assets.secrecy import WHERE_TO_LOOK, without_values
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets

@@ -10,7 +10,8 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.settings import load_settings
-from cityflow_assets_tests.support import materialize
+from cityflow_assets_tests.graph.folder import land, model, source, write
+from cityflow_assets_tests.support import cityflow, materialize
 from cityflow_assets_tests.warehouse.sales import evaluations, failure, load
 
 DAY, SECRET = "2024-01-31", "Confidential"
@@ -101,3 +102,20 @@ def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_re
     assert (result.success, warning.check_name) == (True, "reject_rate")
     assert r"orders\.csv |  | 3 |" in warning.metadata["sample_rows"].value
     assert SECRET.encode() not in history()
+
+
+def test_the_value_in_an_error_is_shown_on_the_terminal_alone():
+    model("cast", "select k::int as k from validated.a")
+    source("a", "  reports: [{name: own, python: 'own:fail', columns: [{name: k}]}]\n")
+    write("pipelines/a/own.py", "def fail(build):\n    raise KeyError(build.db.sql('select k from raw.a').fetchall())")
+    source("b", "  transform: own:fail\n")
+    write("pipelines/b/own.py", "def fail(rows):\n    raise StopIteration('first\\n' + rows.k.iloc[0])")
+    for number, name in enumerate("ab"):
+        land(name, f"{DAY},{SECRET}{number},1")
+    (landed := load_settings().landing("retail")).mkdir()
+    (landed / "orders.csv").write_text(f"date,store,amount\n03/04/2021,{SECRET},1\n")
+    said = cityflow("run", exit_code=1, dagster=True)
+    assert all(each in said for each in (f"string '{SECRET}0'", f"KeyError: [('{SECRET}0'", f"{SECRET}1", "03/04/2021"))
+    for config in ({}, {"dry_run": True}):
+        assert not materialize("group:a or group:b or group:retail or group:models", DAY, **config).success
+    assert SECRET.encode() not in history() and b"03/04/2021" not in history()
