@@ -1,3 +1,4 @@
+import asyncio
 import email
 import email.policy
 import time
@@ -18,10 +19,19 @@ class Inbox(list):
     answers = ()
     """What to say to the next mails, in place of taking them."""
 
+    scanning_seconds = 0
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         if self.answers:
             return self.answers.pop(0)
         self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        await asyncio.sleep(self.scanning_seconds)
         return "250 OK"
 
     def about(self, words):

@@ -57,6 +57,19 @@ def test_the_password_is_not_sent_to_a_server_without_tls(login, monkeypatch):
     assert login[1] == []
 
 
+def test_a_recipient_that_is_refused_beside_one_that_is_accepted_is_logged(inbox, monkeypatch, caplog):
+    monkeypatch.setenv("CITYFLOW_MAIL__TO", "ops@example.org,nobody@example.org")
+    send(load_settings().mail, "subject", "body")
+    assert len(inbox) == 1 and "refused nobody@example.org with code 550" in caplog.text
+
+
+def test_a_mail_that_the_server_is_slow_to_confirm_counts_as_sent(inbox, monkeypatch, caplog):
+    monkeypatch.setattr("cityflow_assets.automation.mail.ANSWER_SECONDS", 0.3)
+    inbox.scanning_seconds = 60
+    send(load_settings().mail, "subject", "body")
+    assert len(inbox) == 1 and "not sent again" in caplog.text
+
+
 @pytest.mark.parametrize("line_break", ["\r\n", "\n", "\u2028", "=?utf-8?q?=0D=0A?="])
 def test_text_cannot_add_a_header(inbox, line_break):
     send(load_settings().mail, f"café{line_break}Bcc: other@example.org", "Zürich\n.\nBcc: other@example.org")
