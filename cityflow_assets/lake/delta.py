@@ -40,14 +40,7 @@ class DeltaLog:
         return self._delta
 
     def create(
-        self,
-        schema: Schema,
-        partitions: list[str],
-        files: Sequence[AddAction],
-        *,
-        name: str | None,
-        description: str,
-        replace: bool = False,
+        self, schema: Schema, partitions: list[str], files: Sequence[AddAction], *, name: str | None, description: str
     ) -> None:
         options = self.objects.delta_options
         with self.objects.making_client():
@@ -55,7 +48,7 @@ class DeltaLog:
                 self.uri,
                 schema,
                 list(files),
-                "overwrite" if replace else "error",
+                "error",
                 partitions,
                 name,
                 description,

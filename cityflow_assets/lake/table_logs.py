@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from deltalake import DeltaTable, Schema
+from deltalake import DeltaTable, Schema, TableFeatures
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -110,18 +110,21 @@ class TableLogs:
                 return False
 
     def _advance(self, shape: Shape, delta: DeltaTable | None, files: Sequence[DataFile]) -> bool:
-        partitions = [MONTH] if shape.day else []
+        # Delta's client can change a table's partitions only by giving it another id, which other engines refuse.
+        partitions = delta.metadata().partition_columns if delta else [MONTH] if shape.day else []
         columns = {name: file_type(type).delta for name, type in shape.columns.items()}
         columns |= dict.fromkeys(partitions, "string")
         wanted = {file.path.removeprefix(f"{table_folder(shape.name)}/"): file for file in files}
-        addition = partial(self._addition, shape, wanted)
-        fields = json.loads(delta.schema().to_json())["fields"] if delta else []
-        stored = {each["name"]: each["type"] for each in fields}
-        if not (delta and stored.items() <= columns.items() and delta.metadata().partition_columns == partitions):
+        addition = partial(self._addition, shape, partitions, wanted)
+        if not delta:
+            log = self._logs[shape.name]
+            log.create(_schema(columns), partitions, [*map(addition, wanted)], name=shape.name, description=DESCRIPTION)
+            return True
+        stored = {each["name"]: each["type"] for each in json.loads(delta.schema().to_json())["fields"]}
+        if not stored.items() <= columns.items():
             # Whatever changes a table in this way has also rewritten its files.
-            options: dict[str, Any] = {"name": shape.name, "description": DESCRIPTION, "replace": bool(delta)}
-            self._logs[shape.name].create(_schema(columns), partitions, list(map(addition, wanted)), **options)
-            return not delta
+            _overwrite(delta, _schema(columns), [*map(addition, wanted)])
+            return False
         if new := {name: type for name, type in columns.items() if name not in stored}:
             delta.alter.add_columns(_schema(new).fields, commit_properties=next_version_only())
             return False
@@ -138,7 +141,7 @@ class TableLogs:
             )
         return True
 
-    def _addition(self, shape: Shape, files: Mapping[str, DataFile], path: str) -> AddAction:
+    def _addition(self, shape: Shape, partitions: list[str], files: Mapping[str, DataFile], path: str) -> AddAction:
         file = files[path]
         try:
             footer = pq.read_metadata(f"{self._objects.root}/{file.path}", filesystem=self._objects.filesystem)
@@ -146,7 +149,16 @@ class TableLogs:
         except (FileNotFoundError, ValueError):
             # A lost or damaged file is listed, so that readers fail on it, and stops no run that would replace it.
             figures = "{}"
-        return AddAction(path, file.size, {MONTH: file.month} if shape.day else {}, milliseconds_now(), True, figures)
+        return AddAction(path, file.size, dict.fromkeys(partitions, file.month), milliseconds_now(), True, figures)
+
+
+def _overwrite(delta: DeltaTable, schema: Schema, files: list[AddAction | RemoveAction]) -> None:
+    """Keeps the table's id, and never lowers its protocol. If that has to be raised, this call does only that."""
+    if '"timestamp_ntz"' in schema.to_json() and "timestampNtz" not in (delta.protocol().reader_features or ()):
+        delta.alter.add_feature(TableFeatures.TimestampWithoutTimezone, True, commit_properties=next_version_only())
+    else:
+        partitions = delta.metadata().partition_columns
+        delta.create_write_transaction(files, "overwrite", schema, partitions, commit_properties=next_version_only())
 
 
 def _schema(columns: dict[str, Any]) -> Schema:

@@ -236,6 +236,16 @@ def test_the_log_follows_a_new_column_a_new_type_a_new_strategy_and_a_view(any_l
     assert units() == query("from validated.kept") == []
 
 
+def test_a_replaced_table_keeps_its_id_and_never_lowers_its_protocol(folder_lake):
+    seen = []
+    for kind, strategy in [("BIGINT", "time_interval"), ("TIMESTAMP", "time_interval"), ("VARCHAR", "table")]:
+        worker().declare([replace(KEPT, columns=(DAY, replace(UNITS, type=kind)), strategy=strategy)])
+        delta = deltalake.DeltaTable(folder_lake / "tables" / KEPT.name)
+        seen.append((delta.metadata().id, delta.protocol().min_reader_version, delta.schema().fields[1].type.type))
+    first = seen[0][0]
+    assert seen == [(first, 1, "long"), (first, 3, "timestamp_ntz"), (first, 3, "string")]
+
+
 def test_racing_writers_leave_the_logs_up_to_date(folder_lake):
     def work(month):
         def attempt(number):
