@@ -17,7 +17,10 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except PermissionError as error:  # Windows cannot replace a file that is open.
+            raise PermissionError(error.errno, f"{target.name} is protected, or open in another program") from error
     finally:
         draft.unlink(missing_ok=True)
 

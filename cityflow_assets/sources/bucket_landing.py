@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 from uuid import uuid4
 
@@ -97,14 +97,14 @@ class BucketLanding(Landing):
         """S3 has no locks. Each writer uploads a claim file, and writes only if it then sees no other claim."""
         claims = f"{self._prefix}/{name}.claims"
         claim = f"{claims}/{uuid4().hex}"
-        with NamedTemporaryFile() as draft:
+        with TemporaryDirectory() as folder:
             try:
-                self._bucket.put(Path(draft.name), claim)
+                self._bucket.write(claim, b"")
                 times = sorted(self._bucket.times(claims).values())
                 is_alone = sum(times[-1] - each < CLAIM_SECONDS for each in times) == 1
                 if is_alone and self.read(name) == expected:
-                    Path(draft.name).write_bytes(text)
-                    self.put(Path(draft.name), name)
+                    (draft := Path(folder, "draft")).write_bytes(text)
+                    self.put(draft, name)
                     return True
             finally:
                 self._bucket.delete(claim)
