@@ -1,7 +1,8 @@
 """The one place where S3 is set up, for the lake and for recipes.
 
 Arrow's and Delta's clients would each follow AWS's chain of credentials in a way of its own. So botocore follows it
-for both, and the clients are always given keys and a region.
+for both, and they are always given keys and a region. botocore moves no files: Arrow's threads read ahead of a query,
+and one that calls Python while the process ends makes it crash.
 """
 
 import os
@@ -29,6 +30,7 @@ class Setup(NamedTuple):
     endpoint: str | None
     keys: Callable[[], Keys]
     """Renews temporary ones before they expire."""
+    certificates: str | None
 
 
 class S3:
@@ -52,6 +54,8 @@ class S3:
                     # Parts that wait for a slow network would pile up in memory.
                     background_writes=False,
                     request_timeout=60,
+                    proxy_options=_proxy_for(setup.endpoint or f"https://s3.{setup.region}.amazonaws.com"),
+                    tls_ca_file_path=setup.certificates,
                 )
             self._arrow = keys, client
         return self._arrow[1]
@@ -67,6 +71,7 @@ class S3:
             "aws_conditional_put": "etag",
             "aws_endpoint_url": setup.endpoint,
             "aws_allow_http": setup.endpoint and "true",
+            "certificate_path": setup.certificates,
         }
         return {name: value for name, value in options.items() if value}
 
@@ -75,7 +80,7 @@ class S3:
         endpoint = access.endpoint and access.endpoint.rstrip("/")
         if access.access_key_id and access.secret_access_key:
             keys = Keys(access.access_key_id.get_secret_value(), access.secret_access_key.get_secret_value())
-            return Setup(access.region or USUAL_REGION, endpoint, lambda: keys), keys
+            return Setup(access.region or USUAL_REGION, endpoint, lambda: keys, os.environ.get("AWS_CA_BUNDLE")), keys
         if access.access_key_id or access.secret_access_key:
             raise CityFlowError(f"The settings {self._key_settings} go together.")
         variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
@@ -114,4 +119,13 @@ def _from_aws_chain(region: str | None, endpoint: str | None, variables: frozens
         session.get_component("credential_provider").remove("iam-role")  # Only Amazon knows an instance's role.
     if not (credentials := session.get_credentials()):
         raise NoCredentialsError
-    return Setup(region, endpoint, lambda: Keys(*credentials.get_frozen_credentials()[:3]))
+    certificates = session.get_config_variable("ca_bundle")
+    return Setup(region, endpoint, lambda: Keys(*credentials.get_frozen_credentials()[:3]), certificates)
+
+
+def _proxy_for(url: str) -> str | None:
+    """Arrow's client does not look at HTTPS_PROXY and NO_PROXY by itself."""
+    from requests.utils import get_environ_proxies, prepend_scheme_if_needed, select_proxy
+
+    proxy = select_proxy(url, get_environ_proxies(url))
+    return proxy and prepend_scheme_if_needed(proxy, "http")

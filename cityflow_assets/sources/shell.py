@@ -20,7 +20,7 @@ CLIENT_OPTION = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-HARMLESS = ("AWS_CA_BUNDLE",)
+HARMLESS = ("AWS_CA_BUNDLE", "AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION")
 NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 SET_BY_DELTA = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
 """Delta's client copies these options into the environment, where child processes would find them."""

@@ -5,6 +5,7 @@ Every address is on loopback, and the `home` fixture turns the instance metadata
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+import trustme
 from werkzeug.serving import make_server
 
 from cityflow_assets.sources.shell import without_shell_options
@@ -33,7 +35,7 @@ assert store.vacuum(keep_hours=0) and len(units()) == 21
 
 
 @contextmanager
-def recording_s3():
+def recording_s3(tls=None):
     """Another address for the S3 server's buckets. Yields it, and the headers of each request that comes."""
     from moto.server import DomainDispatcherApplication, create_backend_app
 
@@ -43,10 +45,10 @@ def recording_s3():
         requests.append({name: value for name, value in request.items() if name.startswith("HTTP_")})
         return s3(request, respond)
 
-    server = make_server("127.0.0.1", 0, application, threaded=True)
+    server = make_server("127.0.0.1", 0, application, threaded=True, ssl_context=tls)
     threading.Thread(target=server.serve_forever).start()
     try:
-        yield f"http://127.0.0.1:{server.port}", requests
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{server.port}", requests
     finally:
         server.shutdown()
 
@@ -73,6 +75,33 @@ def test_nothing_from_the_shell_is_sent_and_the_endpoint_is_obeyed(s3_lake, tmp_
         assert f"Credential={s3_lake.access_key}/" in headers["HTTP_AUTHORIZATION"]
         assert MARK not in str(headers)
         assert not {"HTTP_X_AMZ_REQUEST_PAYER", "HTTP_X_AMZ_SERVER_SIDE_ENCRYPTION"} & headers.keys()
+
+
+@pytest.mark.parametrize("checksums", ["when_supported", "when_required"])
+def test_a_proxy_and_the_checksum_setting_are_obeyed(checksums, s3_lake, monkeypatch):
+    with recording_s3() as (endpoint, direct), recording_s3() as (proxy, requests):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HTTP_PROXY", proxy)
+        monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", checksums)
+        monkeypatch.setenv("AWS_RESPONSE_CHECKSUM_VALIDATION", checksums)
+        monkeypatch.setenv("CITYFLOW_LAKE__ENDPOINT", endpoint)
+        worker().declare([KEPT])
+    assert requests and not direct
+    sent = {name for headers in requests for name in headers if "CHECKSUM" in name or "TRAILER" in name}
+    assert bool(sent) == (checksums == "when_supported")
+
+
+def test_a_server_with_a_certificate_of_ones_own_authority(s3_lake, monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "authority.pem"))
+    with recording_s3(context) as (endpoint, _):
+        monkeypatch.setenv("CITYFLOW_LAKE__ENDPOINT", endpoint)
+        worker().declare([KEPT])
+        write(JANUARY, 1)
+        assert units() == [1]
 
 
 def test_other_code_keeps_the_variables(monkeypatch):
