@@ -4,17 +4,18 @@ from pathlib import Path
 
 import pytest
 
-from cityflow_assets_tests.slow import is_slow
-
 REAL_DATA = os.environ.get("CITYFLOW_REAL_DATA")
+SLOW_FIXTURES = {"real_data", "s3"}
 # Each process that a test starts would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in filter(is_slow, items):
-        item.add_marker(pytest.mark.slow)
+    for item in items:
+        is_on_a_lake = hasattr(item, "callspec") and item.callspec.params.get("backend") == "lake"
+        if is_on_a_lake or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -45,12 +46,14 @@ def start_from(home, prepared_homes, tmp_path_factory):
     """Gives the data folder as a function leaves it. Each function runs once, and later tests get a copy."""
 
     def start(prepare):
-        assert "CITYFLOW_LAKE__URL" not in os.environ, "a lake lies outside the data folder"
-        if prepare in prepared_homes:
-            shutil.copytree(prepared_homes[prepare], home)
+        key = prepare, os.environ.get("CITYFLOW_LAKE__PUBLISH")
+        if "CITYFLOW_LAKE__URL" in os.environ:  # A lake lies outside the data folder.
+            prepare()
+        elif key in prepared_homes:
+            shutil.copytree(prepared_homes[key], home)
         else:
             prepare()
-            prepared_homes[prepare] = shutil.copytree(home, tmp_path_factory.mktemp("prepared") / "home")
+            prepared_homes[key] = shutil.copytree(home, tmp_path_factory.mktemp("prepared") / "home")
         return home
 
     return start
@@ -65,6 +68,18 @@ def any_correction(monkeypatch):
 
 
 @pytest.fixture
+def unpublished(home, monkeypatch):
+    """Runs do not publish, which is half of what a small load costs."""
+    monkeypatch.setenv("CITYFLOW_LAKE__PUBLISH", "false")
+
+
+@pytest.fixture
+def published(unpublished, monkeypatch):
+    """For a test that needs the published files, in a module that is `unpublished`."""
+    monkeypatch.delenv("CITYFLOW_LAKE__PUBLISH")
+
+
+@pytest.fixture
 def real_data():
     if not REAL_DATA:
         pytest.skip("CITYFLOW_REAL_DATA does not name a folder of real files")
@@ -73,7 +88,7 @@ def real_data():
 
 @pytest.fixture(params=["file", "lake"])
 def backend(request, home, monkeypatch):
-    """Runs a test on each store, since both make the same promises."""
+    """Runs a test on each store. For what the stores do in ways of their own: any other test needs only the file."""
     if request.param == "lake":
         pytest.importorskip("deltalake", reason="the lake extra is not installed")
         monkeypatch.setenv("CITYFLOW_LAKE__URL", str(home.parent / "lake"))

@@ -10,7 +10,7 @@ import pytest
 
 from cityflow_assets_tests.support import PROJECT
 
-FORMAT_1, FORMAT_2 = "e1b9594", "4996740"
+FORMAT_1, FORMAT_2, FORMAT_3 = "e1b9594", "4dfce99", "51aa625"
 
 
 def release(commit, parent):

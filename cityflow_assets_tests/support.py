@@ -1,5 +1,6 @@
 """Ways to use the product from a test, on the data folder that the `home` fixture has set."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -40,14 +41,21 @@ def cityflow(*arguments, exit_code=0, dagster=False):
 
     It makes no Dagster runs, and so leaves no history of them, unless `dagster` is set.
     """
-    with nullcontext() if dagster else without_dagster():
+    with nullcontext() if dagster else mock.patch.object(runner, "_execute_here", _execute_directly):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert exit_code in (None, result.exit_code), result.output
     return result.output
 
 
-def without_dagster():
-    return mock.patch.object(runner, "_execute_here", _execute_directly)
+def run_unpublished(*arguments, fails=False):
+    """`cityflow run`, without the cost of publishing. None accepts a failure as well as a success."""
+    with mock.patch.dict(os.environ, CITYFLOW_LAKE__PUBLISH="false"):
+        return cityflow("run", *arguments, exit_code=None if fails is None else int(fails))
+
+
+def flags(**values):
+    """Those that are given, as a command takes them: `flags(to=day)` is `--to day`."""
+    return [each for name, given in values.items() if given for each in (f"--{name.rstrip('_')}", given)]
 
 
 def _execute_directly(settings, pipeline, config, runs):

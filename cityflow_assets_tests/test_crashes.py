@@ -12,6 +12,7 @@ from cityflow_assets.demo.trips import write_month
 from cityflow_assets.instance import open_instance
 from cityflow_assets_tests.support import cityflow, finish, query, spawn
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 TABLES = ("raw.trips", "validated.trips", "validated.rejected_trips", "reports.zone_daily", "reports.payment_daily")
 
 

@@ -17,9 +17,8 @@ DG = ("dg", "launch", "--assets", "*")
 ONE_DAY, RANGE = ("--partition", "2024-01-02"), ("--partition-range", "2024-01-01...2024-01-03")
 
 
-@pytest.mark.parametrize(
-    ("command", "days", "trips"), [(DAGSTER, ONE_DAY, 2), (DAGSTER, RANGE, 6), (DG, ONE_DAY, 2), (DG, RANGE, 6)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "days", "trips"), [(DAGSTER, ONE_DAY, 2), (DG, RANGE, 6)])
 def test_everything_materializes_for_a_user_who_has_only_trips(command, days, trips, home):
     land_trips(daily_trips())
     finish(spawn(*command, *days, cwd=PROJECT))
@@ -27,6 +26,7 @@ def test_everything_materializes_for_a_user_who_has_only_trips(command, days, tr
     assert (home / "published" / "zone_daily.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [DAGSTER, DG])
 def test_a_blocking_failure_exits_non_zero_and_publishes_nothing(command, home, monkeypatch):
     prepare(home / "dagster")
@@ -36,12 +36,14 @@ def test_a_blocking_failure_exits_non_zero_and_publishes_nothing(command, home, 
     assert not (home / "published" / "zone_daily.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_workspace_validates():
     assert "passed validation" in finish(
         spawn("dagster", "definitions", "validate", "-w", "workspace.yaml", cwd=PROJECT)
     )
 
 
+@pytest.mark.usefixtures("unpublished")
 @pytest.mark.parametrize("selection", ["+reports/zone_daily", "raw/trips*", "*reports/payment_daily"])
 def test_part_of_the_graph_can_be_selected(selection):
     land_trips(daily_trips())

@@ -11,6 +11,7 @@ from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
 from cityflow_assets_tests.releases import FORMAT_1, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 FIGURES = "select order_date, store, amount from reports.store_daily order by all"
 
 
@@ -72,7 +73,7 @@ def test_an_undated_file_keeps_its_day_and_a_partly_loaded_one_is_completed(rele
     assert query("select day(order_date), amount from reports.store_daily order by 1") == [(1, 1), (2, 2), (3, 4)]
 
 
-def test_trips_keep_their_rows_and_are_defended_by_them(released, backend):
+def test_trips_keep_their_rows_and_are_defended_by_them(released):
     cleaned, _ = land_trips(daily_trips("2023-12"), "2023-12"), land_trips(daily_trips(per_day=20))
     assert released("run", "trips").returncode == 0
     cleaned.unlink()

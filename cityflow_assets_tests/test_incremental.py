@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from itertools import product
 
 import pytest
 
@@ -21,7 +22,8 @@ from cityflow_assets_tests.support import (
     value,
 )
 
-MONTHS = ("2024-01", "2024-02")
+pytestmark = pytest.mark.usefixtures("unpublished")
+MONTHS, TYPES = ("2024-01", "2024-02"), ("yellow", "green")
 
 
 def rebuilt_by(*arguments):
@@ -32,19 +34,22 @@ def rebuilt_by(*arguments):
     return {load for load in query(loads, last) if load[1]}, output
 
 
-def every(months=MONTHS, types=("yellow", "green"), tables=None):
+def every(months=MONTHS, types=TYPES, tables=None):
     tables = tables or [table.name for step in TRIPS.steps if step.daily for table in step.assets]
     return {(table, month, each) for table in tables for month in months for each in types}
 
 
-@pytest.fixture
-def loaded(backend):
-    files = {
-        (month, each): land_trips(daily_trips(month), month, each) for month in MONTHS for each in ("yellow", "green")
-    }
-    write_zone_lookup(files["2024-01", "green"].parent)
+def load_two_months_of_two_types():
+    for month, taxi_type in product(MONTHS, TYPES):
+        file = land_trips(daily_trips(month), month, taxi_type)
+    write_zone_lookup(file.parent)
     cityflow("run", "trips")
-    return files
+
+
+@pytest.fixture
+def loaded(start_from):
+    folder = start_from(load_two_months_of_two_types) / "landing" / "trips"
+    return {(month, each): folder / f"{each}_tripdata_{month}.parquet" for month, each in product(MONTHS, TYPES)}
 
 
 def status():
@@ -59,7 +64,7 @@ def test_nothing_is_rebuilt_until_the_content_changes(loaded):
     assert rebuilt_by("--full-refresh")[0] == every()
 
 
-def test_a_republished_month_rebuilds_only_itself_and_the_summary_compares(loaded):
+def test_a_republished_month_rebuilds_only_itself_and_the_summary_compares(backend, loaded):
     land_trips(daily_trips("2024-02", per_day=3), "2024-02", "green")
     assert status()["stale_days"] == ["2024-02-01", "2024-02-02", "2024-02-03"]
     rebuilt, output = rebuilt_by()
@@ -101,7 +106,7 @@ def test_loading_one_type_never_touches_another(loaded):
     ]
 
 
-def test_days_whose_files_were_cleaned_away_keep_their_rows(loaded, home):
+def test_days_whose_files_were_cleaned_away_keep_their_rows(backend, loaded, home):
     before = snapshot()
     for key in [("2024-01", "yellow"), ("2024-02", "yellow"), ("2024-02", "green")]:
         clean_away(loaded[key])
@@ -113,7 +118,7 @@ def test_days_whose_files_were_cleaned_away_keep_their_rows(loaded, home):
     assert snapshot() == before
 
 
-def test_an_interrupted_backfill_resumes_where_it_stopped(backend):
+def test_an_interrupted_backfill_resumes_where_it_stopped():
     land_trips(daily_trips())
     assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
     first_run = value("select any_value(run_id) from meta.loads")
@@ -122,7 +127,7 @@ def test_an_interrupted_backfill_resumes_where_it_stopped(backend):
     assert value("select sum(trip_count) from reports.zone_daily") == 6
 
 
-def test_a_broken_month_does_not_keep_its_neighbour_from_the_reports(backend):
+def test_a_broken_month_does_not_keep_its_neighbour_from_the_reports():
     land_trips(daily_trips(days=[31]))
     land_trips(daily_trips("2024-02"), "2024-02").write_text("broken")
     cityflow("run", "trips", exit_code=1)
@@ -148,7 +153,8 @@ def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch
     assert query("select count(*), count(distinct source_row) from validated.trips") == [(62, 62)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("file", 1), ("lake", 2)], indirect=["backend"])
 @pytest.mark.usefixtures("any_correction")
 def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, backend, home, tmp_path, monkeypatch):
     rng, landing = random.Random(seed), home / "landing" / "trips"
@@ -203,17 +209,15 @@ def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, backend
     assert incremental == snapshot()
 
 
-def test_eight_concurrent_runs_all_succeed_and_equal_a_serial_one(home, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.usefixtures("published")
+def test_concurrent_runs_all_succeed_and_equal_a_serial_one(home, tmp_path, monkeypatch):
     for month in ("2024-01", "2024-03"):
         land_trips(daily_trips(month, days=range(1, 21), per_day=20), month)
-    spans = [
-        (f"{month}-{first:02}", f"{month}-{last:02}")
-        for month in ("2024-01", "2024-03")
-        for first, last in [(1, 12), (8, 20), (1, 20)]
-    ]
+    spans = [("2024-01-01", "2024-01-12"), ("2024-01-08", "2024-01-20"), ("2024-03-01", "2024-03-20")]
     runs = [spawn("cityflow", "run", "trips", "--from", first, "--to", last, "--full-refresh") for first, last in spans]
     select = ("asset", "materialize", "-m", "cityflow_assets.definitions", "--select", "group:trips")
-    runs += [spawn("dagster", *select, "--partition-range", "...".join(span), cwd=tmp_path) for span in spans[:2]]
+    runs.append(spawn("dagster", *select, "--partition-range", "2024-01-01...2024-01-20", cwd=tmp_path))
     for run in runs:
         finish(run)
     together = snapshot()

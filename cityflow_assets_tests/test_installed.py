@@ -8,6 +8,8 @@ import pytest
 
 from cityflow_assets_tests.support import PROJECT, graphql, running_ui
 
+pytestmark = pytest.mark.slow
+
 
 def files_in(folder):
     return {path for path in folder.rglob("*") if "__pycache__" not in path.parts}

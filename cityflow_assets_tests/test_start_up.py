@@ -2,9 +2,12 @@
 
 from datetime import date
 
+import pytest
+
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets_tests.support import cityflow, finish, spawn, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 ROWS = 30_000
 
 

@@ -28,6 +28,7 @@ from cityflow_assets_tests.support import (
     wait_for,
 )
 
+pytestmark = pytest.mark.slow
 Status = dg.DagsterRunStatus
 BACKFILL = """mutation($parameters: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""

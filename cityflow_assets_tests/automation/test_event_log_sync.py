@@ -10,6 +10,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 ZONES = dg.AssetKey(["reports", "zone_daily"])
 
 
@@ -37,7 +38,7 @@ def test_a_tick_adds_nothing_to_what_a_run_has_recorded_and_mends_what_differs(d
         ]
 
     land_trips(daily_trips())
-    cityflow("run", "trips")
+    cityflow("run", "trips", dagster=True)
     before, recorded = versions(daemon), [3, verdict(daemon, "raw/trips", "has_rows")]
     assert events_after_ticks() == recorded
 
@@ -55,7 +56,7 @@ def test_a_days_data_version_changes_only_with_its_inputs_also_when_another_op_w
     definitions = dg.Definitions.merge(cityflow_defs(), dg.Definitions([waiting(lambda: dg.MaterializeResult())]))
     land_trips(daily_trips(days=(31,)))
     land_trips(daily_trips("2024-02", days=(1,)), "2024-02")
-    cityflow("run", "trips")
+    cityflow("run", "trips", dagster=True)
     before = versions(daemon)
     land_trips(daily_trips("2024-02", days=(1,), fare=11.0), "2024-02")
     result = materialize("*mine", "2024-01-31", "2024-02-01", definitions=definitions)
@@ -111,6 +112,7 @@ def test_status_says_why_a_download_failed_until_it_works(tlc):
     assert status()["failed_checks"] == []
 
 
+@pytest.mark.usefixtures("published")
 def test_status_names_stale_unpartitioned_tables_and_published_files(home):
     lookup = land_trips(daily_trips()).with_name("taxi_zone_lookup.csv")
     cityflow("run", "trips")

@@ -1,8 +1,11 @@
 """The sensors build the same graph as `cityflow run`."""
 
+import pytest
+
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
 from cityflow_assets_tests.support import query
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 JOIN = "select day, sum(v * factor) as v from validated.meters join lookups.factors using (k) group by day"
 
 

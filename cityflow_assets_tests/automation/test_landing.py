@@ -12,6 +12,7 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 TRIPS = "select sum(trip_count) from reports.zone_daily"
 
 
@@ -163,6 +164,7 @@ def test_a_pause_counts_from_the_failure_and_grows_even_from_nothing(daemon, mon
     assert "a pause is over" in daemon.sense("trips_landing").skip_message
 
 
+@pytest.mark.usefixtures("published")
 def test_a_run_that_died_before_publishing_is_made_up_for_beside_a_bad_month(daemon, home):
     land_trips(daily_trips())
     land_garbage("2024-02")

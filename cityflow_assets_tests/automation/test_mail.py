@@ -17,6 +17,7 @@ from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 PASSWORD = "correct-horse"
 HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
@@ -141,7 +142,7 @@ def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(
     folder.mkdir(parents=True)
     (folder / "junk.csv").write_text("what,is\nthis,file\n")
     (folder / "a.csv").write_text("store,amount,date\nNorth,5.00,2024-01-01\n")
-    cityflow("run", "retail", exit_code=1)
+    cityflow("run", "retail", exit_code=1, dagster=True)
     daemon.sense("mail")
     (mail,) = inbox
     assert "retail failed" in mail["Subject"] and "junk.csv" in mail.get_content()

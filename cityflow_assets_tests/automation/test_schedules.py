@@ -2,6 +2,7 @@ import json
 from datetime import datetime, time, timedelta
 
 import dagster as dg
+import pytest
 
 from cityflow_assets.days import NEW_YORK, today
 from cityflow_assets.definitions import defs
@@ -9,6 +10,7 @@ from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 MORNING = datetime.combine(today(), time(6), NEW_YORK)
 
 

@@ -11,6 +11,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, graphql, land_trips, running_ui, trip, value, wait_for
 
+pytestmark = pytest.mark.slow
 REPOSITORY = {"repositoryName": "__repository__", "repositoryLocationName": "cityflow_assets.definitions"}
 DAILY = ("raw/trips", "validated/trips", "reports/zone_daily", "reports/route_monthly")
 ENDED = ("SUCCESS", "FAILURE", "CANCELED")

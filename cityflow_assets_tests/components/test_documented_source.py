@@ -1,8 +1,11 @@
 import shutil
 
+import pytest
+
 from cityflow_assets_tests.pages import run_commands, write_files
 from cityflow_assets_tests.support import cityflow, finish, query, spawn
 
+pytestmark = pytest.mark.slow
 PAGE = "your-own-source.md"
 
 

@@ -26,6 +26,7 @@ from cityflow_assets_tests.support import (
     value,
 )
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 HEADER = "order_id,store,amount,date"
 UNDATED = "order_id,store,amount"
 
@@ -58,6 +59,7 @@ def pretend_today_is(monkeypatch, day):
         monkeypatch.setattr(module, "today", lambda: day)
 
 
+@pytest.mark.usefixtures("published")
 def test_totals_are_published_sorted_rounded_and_safe(export, home):
     lines = ("1,west,1.005", "2,East,2", "2, east ,3", "3,East,-1", ",=1+1,7", ",=1+1,1")
     cityflow("run", "retail", export("orders.csv", *lines, header=UNDATED))
@@ -232,6 +234,7 @@ def test_a_day_of_only_bad_rows_does_not_replace_a_good_one(export):
     assert value("select sum(amount) from validated.orders") == 3
 
 
+@pytest.mark.usefixtures("published")
 def test_an_unreadable_file_fails_the_run_but_holds_up_no_other(export, landing, home):
     good = export("good.csv", "1,north,1,2024-01-01")
     assert "bad.csv has no column" in cityflow("run", "retail", export("bad.csv", header="x,y"), good, exit_code=1)
@@ -264,6 +267,8 @@ def test_a_file_name_need_not_be_utf8(export, landing):
     assert query("select source_file from raw.orders order by 1") == [(r"caf\xe9.csv",), (r"zo\xeb.csv",)]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("published")
 def test_two_runs_at_once_both_succeed_and_store_each_row_once(export, landing, home):
     export("a.csv", "1,north,1,2024-01-31", "2,north,2,2024-02-01", folder=landing)
     files = [export(f"{store}.csv", f"1,{store},4,2024-01-31") for store in ("east", "west")]

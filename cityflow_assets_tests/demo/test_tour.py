@@ -2,9 +2,13 @@ import os
 import subprocess
 from datetime import timedelta
 
+import pytest
+
 from cityflow_assets.cli import tour
 from cityflow_assets.days import ONE_DAY, month_of, today
 from cityflow_assets_tests.support import cityflow, value
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_every_pipeline_apart_from_the_users_data_and_settings(home, tmp_path, monkeypatch):

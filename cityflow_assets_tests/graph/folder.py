@@ -1,16 +1,11 @@
-"""Writes a user's files into the data folder, and builds the graph without Dagster."""
+"""Writes a user's files into the data folder, and builds the graph."""
 
 import json
-from functools import partial
 from textwrap import dedent
 
-from cityflow_assets.cli import runner
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.orchestration.driver import Failure, open_writer
 from cityflow_assets.settings import load_settings
-from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets_tests.support import cityflow
+from cityflow_assets_tests.support import cityflow, flags, query, run_unpublished, value
 
 SOURCE = """\
 type: cityflow_assets.components.FileSource
@@ -57,21 +52,13 @@ def stale_tables():
 
 
 def build(name=None, first=None, last=None, *, fails=False):
-    """As `cityflow run`, with the runs written directly. Returns the days built of each table, or else the errors."""
-    built = {}
-    errors = runner.build(
-        load_settings(), name, Handover((), first, last), partial(_execute, built), full_refresh=False
-    )
-    assert fails in (None, bool(errors)), errors
-    return "\n".join(errors) if fails else built
+    """Returns what the run printed, which ends with its errors."""
+    return run_unpublished(*filter(None, [name]), *flags(from_=first, to=last), fails=fails)
 
 
-def _execute(built, pipeline, config, runs):
-    store = open_store(load_settings())
-    for run in runs:
-        with store.session():
-            writer = open_writer(store, pipeline, "graph", only_stale=True)
-            outcomes = list(writer.write([step for step in pipeline.steps if step in run.steps], run.days))
-        for each in outcomes:
-            built.setdefault(each.step.main.name, set()).update(map(str, each.stored))
-        yield run, [Failure(str(each.error), each.step.main.name, each.days) for each in outcomes if each.error]
+def rebuilt(name=None):
+    """Builds, and returns the days that this stored of each table."""
+    last = value("select max(loaded_at) from meta.loads")
+    build(name)
+    days = "select table_name, list(day::varchar order by day) from meta.loads where loaded_at > ? group by 1"
+    return dict(query(days, last))

@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 
 from cityflow_assets import cityflow_defs
-from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import build, land, mistakes, model, rebuilt, source, stale_tables, write
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import (
     cityflow,
@@ -60,7 +60,7 @@ def test_a_model_is_an_asset_with_checks_and_column_lineage():
     assert node.metadata["dagster/column_schema"].columns[1].description == "From `validated.a.v`."
 
 
-def test_a_run_builds_the_stale_inputs_that_its_dependents_need_and_nothing_else(backend):
+def test_a_run_builds_the_stale_inputs_that_its_dependents_need_and_nothing_else():
     source("c")
     model("both", "select (select sum(v) from validated.a) + (select sum(v) from validated.b) as v")
     model("of_b", "select sum(v) as v from validated.b")
@@ -105,7 +105,7 @@ def test_only_the_days_within_a_lookback_are_rebuilt():
         land("a", f"2024-01-0{day},x,1", file=f"{day}.csv")
     build()
     land("a", "2024-01-05,x,2", file="5.csv")
-    assert build()["reports.m"] == {"2024-01-05", "2024-01-06", "2024-01-07"}
+    assert rebuilt()["reports.m"] == ["2024-01-05", "2024-01-06", "2024-01-07"]
 
 
 def test_a_daily_model_of_a_view_follows_what_the_view_reads_on_other_days():
@@ -218,7 +218,7 @@ def test_a_model_may_change_its_day_and_become_a_view_and_a_table_again(backend)
         assert query("from reports.m order by v") == query(f"{sql} order by v")
 
 
-def test_a_refused_view_leaves_the_table_stale_and_no_failure_behind(backend):
+def test_a_refused_view_leaves_the_table_stale_and_no_failure_behind():
     land("a", "2024-01-01,x,1")
     for _ in range(2):
         model("m", "select day, v from validated.a", day="day")

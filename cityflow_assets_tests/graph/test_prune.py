@@ -16,11 +16,12 @@ from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_shapes
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
-from cityflow_assets_tests.graph.folder import build, model, stale_tables
+from cityflow_assets_tests.graph.folder import build, model, rebuilt, stale_tables
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 slow = pytest.mark.slow
 TOTAL = "select amount from reports.store_totals"
 
@@ -124,7 +125,7 @@ def test_a_file_with_a_later_row_stays_and_a_rebuild_from_it_brings_no_half_day(
     two_months_of_orders()
     prune("retail")
     assert query("select order_id from raw.orders") == [("3",)] and set(landed("retail")) == {"both.csv"}
-    assert not build("retail") and value(TOTAL) == 7
+    assert not rebuilt("retail") and value(TOTAL) == 7
     assert "pruned" in cityflow(
         "run", "retail", load_settings().landing("retail") / "both.csv", "--as", "mistake", exit_code=1
     )
@@ -336,7 +337,7 @@ def test_a_kill_at_any_point_loses_nothing_else_and_the_same_command_finishes(se
             "--yes",
         ]
         assert subprocess.run(command).returncode in ((9, 0) if turn else (9,))
-        assert not build(pipeline) and snapshot("reports") == reports
+        assert not rebuilt(pipeline) and snapshot("reports") == reports
     prune(pipeline)
     pruned, left = snapshot(), landed(pipeline)
     monkeypatch.setenv("CITYFLOW_HOME", str(whole))

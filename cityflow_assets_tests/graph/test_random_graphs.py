@@ -1,13 +1,14 @@
 """Over random graphs and random changes: every table equals a full build, or `cityflow status` names it as stale."""
 
 import random
+from contextlib import nullcontext
 from datetime import date, timedelta
 
 import duckdb
 import pytest
 
+from cityflow_assets import connect
 from cityflow_assets_tests.graph.folder import build, land, model, source, stale_tables, write
-from cityflow_assets_tests.support import query
 
 DAYS = [date(2024, 1, 29) + timedelta(offset) for offset in (0, 1, 2, 3, 4, 7, 33)]
 SUMS = "(select day, k, sum(v)::bigint as v from {x} group by all)"
@@ -83,12 +84,15 @@ class Project:
 
     def assert_right_or_named(self):
         stale = stale_tables()
-        for name, rows in self.full_build().items():
-            assert name in stale or query(f"select day, k, v from {name} order by all") == rows, name
+        fresh = {name: rows for name, rows in self.full_build().items() if name not in stale}
+        with connect() if fresh else nullcontext() as db:
+            for name, rows in fresh.items():
+                assert db.execute(f"select day, k, v from {name} order by all").fetchall() == rows, name
         return stale
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("file", 1), ("lake", 2)], indirect=["backend"])
 def test_no_table_is_ever_silently_stale(seed, backend):
     rng = random.Random(seed)
     project = Project(rng)

@@ -7,6 +7,7 @@ from cityflow_assets.instance import open_instance, prepare
 from cityflow_assets_tests.instance import workload
 from cityflow_assets_tests.instance.conftest import STOCK_CONFIG
 
+pytestmark = pytest.mark.slow
 # Forks after the imports, so that the eight really arrive together.
 OPEN_TOGETHER = """
 import multiprocessing, pathlib, sys

@@ -12,6 +12,7 @@ from cityflow_assets_tests.instance import paused_run
 from cityflow_assets_tests.instance.conftest import STOCK_CONFIG
 from cityflow_assets_tests.instance.paused_run import RUN_ID
 
+pytestmark = pytest.mark.slow
 # Capturing output would put the paused program's words behind a `tail`.
 QUIET_STOCK_CONFIG = f"""{STOCK_CONFIG}
 compute_logs:

@@ -24,6 +24,8 @@ from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+
 
 @pytest.fixture
 def shared_landing(monkeypatch):
@@ -219,6 +221,7 @@ def test_a_file_that_cannot_be_read_is_named_in_a_sentence(table, damage, folder
         query(f"from {table}")
 
 
+@pytest.mark.usefixtures("published")
 @pytest.mark.parametrize("command", [["report"], ["run", "trips", "--full-refresh"]])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("x")], ids=["gone", "damaged"])
 def test_a_file_that_cannot_be_read_is_not_taken_for_a_broken_view_or_bad_data(command, damage, folder_lake, home):

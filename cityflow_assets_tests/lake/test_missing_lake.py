@@ -11,6 +11,8 @@ from cityflow_assets.errors import Transient
 from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, add, units, worker, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips
 
+pytestmark = pytest.mark.slow
+
 
 def remove(lake):
     if isinstance(lake, Path):

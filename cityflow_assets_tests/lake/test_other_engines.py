@@ -28,6 +28,7 @@ from cityflow_assets_tests.lake.test_store import DAY, FEBRUARY, JANUARY, KEPT, 
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 KILLED_AT_A_TABLES_LOG = """
 import os, sys
 from cityflow_assets.cli import main

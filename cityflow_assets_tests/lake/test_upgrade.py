@@ -13,6 +13,7 @@ from cityflow_assets_tests.lake.test_store import worker
 from cityflow_assets_tests.releases import FORMAT_1, FORMAT_2, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 ODD_TABLES = """
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import load_settings

@@ -1,20 +1,16 @@
-"""The commands, with their runs written directly and not through Dagster."""
+"""The commands that tell where rows came from."""
 
 import json
-from functools import partial
 
-from cityflow_assets.cli import runner
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
-from cityflow_assets_tests.graph.folder import _execute
-from cityflow_assets_tests.support import cityflow
+from cityflow_assets_tests.support import cityflow, run_unpublished
 
 
-def run(name=None, *files, full_refresh=False, **handover):
-    execute = partial(_execute, {})
-    errors = runner.build(load_settings(), name, Handover(files, **handover), execute, full_refresh=full_refresh)
-    assert not errors, errors
+def run(*arguments, undo=None, full_refresh=False):
+    if undo:
+        return cityflow("undo", *arguments, undo)
+    return run_unpublished(*arguments, *["--full-refresh"] * full_refresh)
 
 
 def orders(name, *lines):

@@ -9,6 +9,8 @@ from cityflow_assets_tests.graph.folder import model, write
 from cityflow_assets_tests.lineage.commands import history, orders, run
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query
 
+pytestmark = pytest.mark.usefixtures("unpublished")
+
 
 def brief(lines, *names):
     return [tuple(each[name] for name in names) for each in lines]
@@ -69,7 +71,7 @@ def test_a_rebuild_names_its_cause():
 
 
 @pytest.mark.slow
-def test_trips_have_their_versions_and_settings_and_can_be_tied_to_their_file(backend, home, monkeypatch):
+def test_trips_have_their_versions_and_settings_and_can_be_tied_to_their_file(home, monkeypatch):
     for fare in (10.0, 11.0):
         run("trips", land_trips(daily_trips(fare=fare), folder=home.parent))
     monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", "400")

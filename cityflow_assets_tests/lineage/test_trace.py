@@ -127,7 +127,7 @@ def test_a_mistake_is_named(arguments, message, start_from):
     assert message in cityflow("trace", *arguments, exit_code=1)
 
 
-def test_files_of_one_name_are_told_apart(backend):
+def test_files_of_one_name_are_told_apart():
     for store in ("north", "south"):
         run("retail", orders("orders.csv", f"05,1,{store},100"))
     (place,) = trace("store_totals", "store = 'north'")["places"]

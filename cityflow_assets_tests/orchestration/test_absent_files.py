@@ -6,6 +6,8 @@ from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, materialize, value
 from cityflow_assets_tests.warehouse.sales import failure
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+
 
 @pytest.mark.parametrize("server_answers", [True, False])
 def test_a_month_that_cannot_be_downloaded_stops_no_landed_one(server_answers, monkeypatch, tmp_path):

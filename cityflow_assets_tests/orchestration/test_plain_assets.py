@@ -13,7 +13,7 @@ from cityflow_assets.defs.resources import RESOURCES
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 from cityflow_assets_tests.warehouse.sales import failure
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("unpublished")
 BY_DAY = {"partitions_def": DAILY, "metadata": {"partition_expr": "day"}}
 
 
@@ -37,7 +37,7 @@ def stored():
     ("key", "metadata", "table"),
     [(("sales",), {}, "public.sales"), (("a", "b", "order"), {}, 'b."order"'), (("a", "c"), {"schema": "s"}, "s.c")],
 )
-def test_the_key_names_the_table_and_a_rerun_replaces_it_whole(key, metadata, table):
+def test_the_key_names_the_table_and_a_rerun_replaces_it_whole(backend, key, metadata, table):
     assert write(sales(d1=1, d2=2), key=key, metadata=metadata).success
     assert write(pa.table({"other": ["x"]}), key=key, metadata=metadata).success
     assert query(f"from {table}") == [("x",)]
@@ -53,7 +53,7 @@ def test_a_daily_asset_replaces_only_its_own_days(spell):
     assert stored() == [(1, 1), (2, 20), (3, 3)]
 
 
-def test_later_days_may_bring_new_columns_and_wider_types():
+def test_later_days_may_bring_new_columns_and_wider_types(backend):
     write(sales(d1=1).assign(price=None, kind=pd.Categorical(["a"])), "2024-01-01", **BY_DAY)
     assert write(sales(d2=2.5).assign(price=7, kind=pd.Categorical(["b"]), note="n"), "2024-01-02", **BY_DAY).success
     assert query("select units, price, kind, note from shop.sales order by day") == [
@@ -62,9 +62,9 @@ def test_later_days_may_bring_new_columns_and_wider_types():
     ]
 
 
-@pytest.mark.parametrize(
-    ("rows", "cause"),
-    [
+def test_a_write_that_fails_leaves_the_old_rows(backend):
+    write(sales(d1=1, d2=2), "2024-01-01", "2024-01-02", **BY_DAY)
+    for rows, cause in [
         (sales(d1=9, d2=9), "outside the partitions"),
         (sales(d1=9).assign(day=None), "outside the partitions"),
         (sales(d1=9).assign(day="soon"), "day is stored as DATE"),
@@ -73,12 +73,9 @@ def test_later_days_may_bring_new_columns_and_wider_types():
         (sales(d1="N/A"), "units is stored as BIGINT, and now comes as VARCHAR"),
         (sales(d1=1).assign(day=pd.Timestamp("2024-01-01 12:00Z")), "now comes as TIMESTAMP WITH TIME ZONE"),
         ([1], "not list"),
-    ],
-)
-def test_a_write_that_fails_leaves_the_old_rows(rows, cause):
-    write(sales(d1=1, d2=2), "2024-01-01", "2024-01-02", **BY_DAY)
-    assert cause in failure(write(rows, "2024-01-01", **BY_DAY))
-    assert stored() == [(1, 1), (2, 2)]
+    ]:
+        assert cause in failure(write(rows, "2024-01-01", **BY_DAY))
+        assert stored() == [(1, 1), (2, 2)]
 
 
 def test_a_range_may_not_empty_one_of_its_days():
@@ -87,7 +84,7 @@ def test_a_range_may_not_empty_one_of_its_days():
     assert stored() == [(1, 1), (2, 2)]
 
 
-def test_days_without_records_and_another_letter_case_lose_nothing():
+def test_days_without_records_and_another_letter_case_lose_nothing(backend):
     for day, rows in enumerate([pd.DataFrame([]), sales(d2=2), pd.DataFrame([]), sales(d4=4)], 1):
         assert write(rows, f"2024-01-0{day}", key=("Shop" if day < 3 else "SHOP", "Sales"), **BY_DAY).success
     assert stored() == [(2, 2), (4, 4)]
@@ -101,7 +98,7 @@ def test_days_without_records_and_another_letter_case_lose_nothing():
         (Decimal("1.5"), 20, "DECIMAL(20,1)"),
     ],
 )
-def test_a_later_days_type_changes_no_value(first, second, kind):
+def test_a_later_days_type_changes_no_value(backend, first, second, kind):
     write(sales(d1=first), "2024-01-01", **BY_DAY)
     assert write(sales(d2=second), "2024-01-02", **BY_DAY).success
     expected = [(first, kind), (None if pd.isna(second) else second, kind)]
@@ -127,7 +124,7 @@ def test_an_input_by_month_has_every_month_of_the_range():
     assert materialize("counts", "2024-01-02", "2024-02-03", definitions=definitions).success
 
 
-def test_stored_rows_give_way_to_nothing_when_allowed():
+def test_stored_rows_give_way_to_nothing_when_allowed(backend):
     write(sales(d1=1))
     assert write(sales(d1=1)[:0], config={"allow_empty": True}).success
     assert stored() == []
@@ -140,7 +137,7 @@ def test_mistakes_in_the_declaration_are_named():
         assert "CityFlow's own" in failure(write(sales(d1=1), key=key))
 
 
-def test_other_partitions_are_replaced_and_read_one_by_one():
+def test_other_partitions_are_replaced_and_read_one_by_one(backend):
     shops = dg.MultiPartitionsDefinition({"day": DAILY, "shop": dg.StaticPartitionsDefinition(["a", "o'b"])})
     options = {"partitions_def": shops, "io_manager_key": "warehouse"}
     seen = []

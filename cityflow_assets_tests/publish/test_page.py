@@ -15,6 +15,7 @@ from cityflow_assets_tests.publish.pages import card, carried, opened, published
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
+pytestmark = pytest.mark.slow
 JFK = 132
 
 

@@ -30,6 +30,8 @@ from cityflow_assets_tests.support import (
 )
 from cityflow_assets_tests.warehouse.sales import SALES, failure, load, sales, stored
 
+pytestmark = pytest.mark.usefixtures("unpublished")
+
 
 @contextmanager
 def outside_program(path):
@@ -51,13 +53,13 @@ def test_the_file_is_in_a_format_that_duckdb_1_4_opens():
     assert value("select version from meta.format") == FORMAT_VERSION
 
 
-@pytest.mark.parametrize("command", [("run", "trips"), ("status",), ("query", "select 1")])
-def test_a_newer_format_is_refused(command):
+def test_a_newer_format_is_refused():
     land_trips(daily_trips())
     cityflow("run", "trips")
     with connect(load_settings(), load_settings().warehouse) as db:
         db.execute("update meta.format set version = version + 1")
-    assert "upgrade CityFlow" in cityflow(*command, exit_code=1)
+    for command in [("run", "trips"), ("status",), ("query", "select 1")]:
+        assert "upgrade CityFlow" in cityflow(*command, exit_code=1)
 
 
 def test_somebody_elses_database_is_left_alone(home):
@@ -76,6 +78,7 @@ def test_a_type_changes_only_if_every_stored_value_survives(new_type, fits):
     assert stored()[0] == ("2024-01-01", "a", 1000)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("any_correction")
 def test_an_outside_holder_is_named_at_once_and_waited_for(home):
     land_trips(daily_trips())
@@ -88,6 +91,7 @@ def test_an_outside_holder_is_named_at_once_and_waited_for(home):
     assert value("select min(fare_amount) from validated.trips") == 20
 
 
+@pytest.mark.slow
 def test_the_wait_for_an_outside_holder_has_a_limit(home, monkeypatch):
     land_trips(daily_trips())
     cityflow("run", "trips")
@@ -97,6 +101,8 @@ def test_the_wait_for_an_outside_holder_has_a_limit(home, monkeypatch):
     assert f"PID {holder.pid}" in output.splitlines()[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("published")
 @pytest.mark.usefixtures("any_correction")
 def test_holding_the_published_files_open_blocks_no_load(home):
     land_trips(daily_trips())
@@ -148,6 +154,7 @@ with store.session():
 """
 
 
+@pytest.mark.slow
 def test_columns_larger_than_the_memory_limit_are_added_even_if_the_run_then_dies(home, monkeypatch):
     monkeypatch.setenv("CITYFLOW_MEMORY_LIMIT", "100MB")
     subprocess.run([sys.executable, "-c", WIDEN], check=True)
@@ -179,6 +186,7 @@ def test_a_long_run_reopens_the_file_only_after_it_has_replaced_rows(monkeypatch
     assert opened.count({"read_only": False}) > 2
 
 
+@pytest.mark.slow
 def test_reloads_reuse_the_space_of_the_rows_that_they_replace(home):
     write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 300_000)
     cityflow("run", "trips")

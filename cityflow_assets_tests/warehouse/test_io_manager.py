@@ -18,7 +18,6 @@ from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.support import query, value
 from cityflow_assets_tests.warehouse.sales import COPY, SALES, evaluations, failure, load, run, sales, stored
 
-pytestmark = pytest.mark.usefixtures("backend")
 GOOD = [("2024-01-31", "a", 1), ("2024-01-31", "b", 2), ("2024-02-01", "a", 4)]
 RANGE = ("2024-01-31", "2024-02-01")
 
@@ -49,7 +48,7 @@ def test_a_downstream_asset_gets_its_days_in_the_form_that_it_asks_for(form):
     assert stored("reports.copy") == GOOD
 
 
-def test_money_reaches_a_dataframe_exactly():
+def test_money_reaches_a_dataframe_exactly(backend):
     priced = replace(SALES, columns=(*SALES.columns, Column("price", "DECIMAL(18,4)", "Price.")))
     prices = []
 
@@ -69,15 +68,15 @@ def test_columns_match_by_name_not_position():
     assert stored() == GOOD
 
 
-def test_a_rerun_replaces_only_its_own_days():
+def test_a_rerun_replaces_only_its_own_days(backend):
     load(sales(*GOOD), *RANGE)
     assert load(sales(("2024-01-31", "c", 7)), "2024-01-31").success
     assert stored() == [("2024-01-31", "c", 7), GOOD[2]]
 
 
-@pytest.mark.parametrize(
-    ("rows", "cause"),
-    [
+def test_rows_that_cannot_be_stored_leave_the_old_ones(backend):
+    load(sales(*GOOD), *RANGE)
+    for rows, cause in [
         (sales(GOOD[0]).append_column("colour", [["red"]]), "colour"),
         (sales(("2024-01-31", "a", 5), ("2024-01-30", "a", 5)), "outside"),
         (sales(("2024-01-31", "a", 5), ("2024-03-30", "a", 5)), "outside"),
@@ -85,13 +84,9 @@ def test_a_rerun_replaces_only_its_own_days():
         (Query("select date '2024-01-31' as day, 'a' as shop, 'many' as units"), "many"),
         (Query("select error('broken') as day"), "broken"),
         ([1, 2], "list"),
-    ],
-)
-def test_rows_that_cannot_be_stored_leave_the_old_ones(rows, cause):
-    load(sales(*GOOD), *RANGE)
-    result = load(rows, "2024-01-31")
-    assert cause in failure(result)
-    assert stored() == GOOD
+    ]:
+        assert cause in failure(load(rows, "2024-01-31"))
+        assert stored() == GOOD
 
 
 @pytest.mark.parametrize(
@@ -121,14 +116,14 @@ def test_a_blocking_failure_names_the_day_keeps_the_old_rows_and_stops_downstrea
     assert query(verdicts, result.run_id, check) == [("2024-01-30", True), ("2024-01-31", False)]
 
 
-def test_a_failed_month_does_not_hold_up_the_others():
+def test_a_failed_month_does_not_hold_up_the_others(backend):
     result = load(sales(("2024-01-31", "a", -1), GOOD[2]), *RANGE)
     assert not result.success
     assert stored() == [GOOD[2]]
     assert [event.partition for event in result.get_asset_materialization_events()] == ["2024-02-01"]
 
 
-def test_stored_rows_give_way_to_nothing_only_when_allowed():
+def test_stored_rows_give_way_to_nothing_only_when_allowed(backend):
     load(sales(*GOOD), *RANGE)
     result = load(sales(GOOD[2]), *RANGE, allow_empty=True)
     assert result.success
@@ -147,7 +142,7 @@ def test_each_day_of_a_range_has_its_own_row_count_and_the_last_a_preview():
     assert "2024-02-01" in metadata["2024-02-01"]["preview"].value
 
 
-def test_checks_alone_judge_the_stored_rows():
+def test_checks_alone_judge_the_stored_rows(backend):
     load(sales(("2024-01-31", "a", -1)), "2024-01-31", table=replace(SALES, checks=()))
     asset = table_asset(SALES, group="shop")(lambda: pytest.fail("nothing is to be built"))
     result = run([asset], "2024-01-31", selection=dg.AssetSelection.all_asset_checks())
@@ -155,7 +150,7 @@ def test_checks_alone_judge_the_stored_rows():
     assert [name for (_, name), each in evaluations(result).items() if not each.passed] == ["counts_not_negative"]
 
 
-def test_a_new_column_is_added_in_place():
+def test_a_new_column_is_added_in_place(backend):
     load(sales(*GOOD), *RANGE)
     wider = replace(SALES, columns=(*SALES.columns, Column("note", "VARCHAR", "Note.")))
     assert load(sales(GOOD[2]).append_column("note", [["new"]]), "2024-02-01", table=wider).success
@@ -175,7 +170,7 @@ class InterruptedStream:
 
 
 @pytest.mark.parametrize("rows", [np.arange(3).view(InterruptedArray), InterruptedStream()], ids=["numpy", "arrow"])
-def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(rows):
+def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(backend, rows):
     store = open_store(load_settings())
     store.declare([SALES])
     step = Step({SALES: Query("from given", given=rows)})
@@ -184,7 +179,7 @@ def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(rows):
     assert query("from meta.check_results") == []
 
 
-def test_text_stays_text():
+def test_text_stays_text(backend):
     shop = "x'); drop table raw.sales; -- $first_day {}"
     assert load(sales(("2024-01-31", shop, 1)), "2024-01-31").success
     assert value("select shop from raw.sales") == shop

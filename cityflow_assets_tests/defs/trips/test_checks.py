@@ -15,6 +15,7 @@ from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 DAYS = ("2024-01-01", "2024-01-03")
 
 
@@ -111,7 +112,7 @@ def test_the_view_of_validated_trips_is_audited_and_a_refusal_takes_the_verdicts
     assert snapshot() == good
 
 
-def test_a_high_reject_rate_warns_about_its_day_and_the_run_succeeds(backend):
+def test_a_high_reject_rate_warns_about_its_day_and_the_run_succeeds():
     write_zone_lookup(land_trips([*daily_trips(), trip("2024-01-02 09:00", minutes=-5)]).parent)
     result = materialize("group:trips", *DAYS)
     (warning,) = (each for each in result.get_asset_check_evaluations() if not each.passed)
@@ -120,7 +121,7 @@ def test_a_high_reject_rate_warns_about_its_day_and_the_run_succeeds(backend):
     assert warning.metadata["failed_days"].value == "2024-01-02"
 
 
-def test_an_empty_day_inside_a_range_fails_and_wipes_nothing(backend):
+def test_an_empty_day_inside_a_range_fails_and_wipes_nothing():
     land_trips(daily_trips())
     load("trips")
     good = snapshot()
@@ -165,7 +166,7 @@ def test_a_lookup_with_a_repeated_zone_is_refused(home):
 
 
 @pytest.mark.slow
-def test_a_failure_of_one_type_outlasts_a_load_of_another(backend):
+def test_a_failure_of_one_type_outlasts_a_load_of_another():
     land_trips(daily_trips(), taxi_type="green")
     land_trips(daily_trips()).write_text("broken")
     cityflow("run", "trips", exit_code=1)
@@ -194,7 +195,7 @@ def test_a_day_without_the_chosen_type_fails_whatever_was_loaded_before():
 
 
 @pytest.mark.slow
-def test_a_day_that_raw_was_allowed_to_give_up_leaves_the_reports_and_blocks_nothing_later(backend):
+def test_a_day_that_raw_was_allowed_to_give_up_leaves_the_reports_and_blocks_nothing_later():
     landing = land_trips(daily_trips()).parent
     cityflow("run", "trips")
     land_trips(daily_trips(days=(1, 3)))

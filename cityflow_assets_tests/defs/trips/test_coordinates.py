@@ -27,6 +27,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 AT = {JFK: (-73.79, 40.645), LA_GUARDIA: (-73.875, 40.776), OUTSIDE: (-70.0, 39.0), None: (0.0, 0.0)}
 HEADERS = {
     2009: "vendor_name,Trip_Pickup_DateTime,Trip_Dropoff_DateTime,Trip_Distance,Start_Lon,Start_Lat,Rate_Code,"

@@ -13,6 +13,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 ROWS = [*daily_trips(days=(1, 2, 13), fare=10.5), trip("2023-12-31 23:59"), trip(None), trip(fare=-10.0)]
 NAME = "yellow_tripdata_2024-01"
 

@@ -1,12 +1,9 @@
 from datetime import datetime
 from decimal import Decimal
 
-import pytest
-
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, value
 
-pytestmark = pytest.mark.usefixtures("backend")
 EIGHT, NINE = datetime(2024, 1, 1, 8), datetime(2024, 1, 1, 9)
 
 
@@ -52,7 +49,7 @@ def test_fhv_rows_are_kept_without_money_or_dropoff_and_skew_no_average():
     ]
 
 
-def test_for_hire_months_join_stored_cab_months_without_touching_them():
+def test_for_hire_months_join_stored_cab_months_without_touching_them(backend):
     for month in ("2024-01", "2024-02"):
         land_trips(daily_trips(month, days=range(1, 32 if month == "2024-01" else 30)), month)
     load("trips")

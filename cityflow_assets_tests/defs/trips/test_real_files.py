@@ -9,6 +9,8 @@ import pytest
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
+
 
 @pytest.fixture
 def expected(real_data):

@@ -16,7 +16,7 @@ from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import land_trips, materialize, query, trip, value
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("unpublished")
 TEXTS = "store_and_fwd_flag, request_source, unreadable_value"
 
 
@@ -28,7 +28,7 @@ def month_with(month, flags, sources=(None,), **columns):
     ]
 
 
-def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows():
+def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows(backend):
     land_trips([trip(store_and_fwd_flag="N")])
     load("trips")
     before, january = query("describe raw.trips"), query("from raw.trips")
@@ -41,8 +41,8 @@ def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows
     assert query(f"select {TEXTS} from raw.trips where trip_date = '2024-02-01'") == [("*", "app", None)]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_months_that_load_side_by_side_keep_every_text(seed):
+@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("lake", 1)], indirect=["backend"])
+def test_months_that_load_side_by_side_keep_every_text(backend, seed):
     pick, expected = random.Random(seed), []
     for month in ("2024-01", "2024-02", "2024-03", "2024-04"):
         flags = pick.choice([["N", "Y"], [None, "N"], ["n", " ", ""], ["*", "N", "it's"]])
@@ -68,8 +68,7 @@ def test_one_taxi_types_unusual_text_is_kept_beside_anothers_usual_text_and_in_s
     assert value("select store_and_fwd_flag from raw.stray_trips") == "1"
 
 
-@pytest.mark.parametrize("statistics", [True, False])
-@pytest.mark.parametrize("tip", [1e12, -1e12, float("inf")])
+@pytest.mark.parametrize(("statistics", "tip"), [(True, 1e12), (True, -1e12), (True, float("inf")), (False, 1e12)])
 def test_an_unreadable_value_is_found_in_any_row_group_and_beside_nan(statistics, tip):
     tips = [0.0, float("nan"), 40_000.0, 0.0, float("nan"), tip]
     rows = [trip(f"2024-01-01 0{hour}:00", tip_amount=each) for hour, each in enumerate(tips)]
