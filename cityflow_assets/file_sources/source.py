@@ -55,6 +55,8 @@ class LandedRows(Source):
         self.spec, self.table = spec, table
         self.transform = PythonIn(folder, spec.transform) if spec.transform else None
         self.code = digest(READER_VERSION, self.transform.version if self.transform else "", str(spec.date))
+        if spec.source and not (subclass := PythonIn(folder, spec.source)).is_shipped:
+            self.code = digest(self.code, subclass.version)
         if spec.key_spans_days:
             # Which row of a key a file keeps depends on the key and on the rules.
             key = key_of(spec), has_whole_key(spec), str(spec.key_spans_rows)

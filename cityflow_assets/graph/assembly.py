@@ -24,6 +24,7 @@ from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.sections import NO_SECTION, TABLES_SECTION
 from cityflow_assets.settings import Settings
+from cityflow_assets.warehouse.engine import is_interruption
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
 MODELS = Pipeline("models", "Your own reports, from the SQL files in models/.", (), page=TABLES_SECTION)
@@ -275,10 +276,12 @@ class Assembly:
             yield
         except Mistake as mistake:
             self._broken.append(Broken(mistake, pipeline, tables, reads))
-        except (CityFlowError, RecursionError) as error:
-            if not place:
+        except Exception as error:
+            # Whatever a user's SQL or Python brings about stops only its own tables.
+            if not place or is_interruption(error):
                 raise
-            cause = "Its SQL is nested too deeply." if isinstance(error, RecursionError) else str(error)
+            cause = str(error) if isinstance(error, CityFlowError) else f"It cannot be built: {error!r}"
+            cause = "Its SQL is nested too deeply." if isinstance(error, RecursionError) else cause
             self._broken.append(Broken(Mistake(place, cause), pipeline, tables, reads))
 
 
