@@ -1,9 +1,11 @@
 """The tables that are known so far while the graph is put together, and SQL bound against empty copies of them."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -14,10 +16,12 @@ from cityflow_assets.model.checks import NoRowWhere
 from cityflow_assets.model.query import Connection, Query, empty_database, quoted, quoted_table
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.engine import STORAGE_VERSION
 from cityflow_assets.warehouse.steps import Step
 
 AUDITED = "audited"
 """The name under which a check sees the rows that it judges."""
+USUAL_TYPE = re.compile(r"VARCHAR|BOOLEAN|DATE|TIMESTAMP|DOUBLE|FLOAT|[A-Z]*INT(EGER)?|DECIMAL\([\d,]+\)")
 
 
 def full_name(name: str) -> str:
@@ -81,8 +85,11 @@ class Catalog:
             raise _as_mistake(error, sql, subject) from None
 
     def bind_declared(self, step: Step, place: Place) -> None:
-        """The sums and checks that a step's tables declare must suit their columns' types."""
+        """The columns of a step's tables must have types that can be stored, and that suit their sums and checks."""
         for table in step.tables:
+            for each in (each for each in table.columns if not _can_be_stored(each.type)):
+                message = f"The column {each.name} has the type {each.type}, which cannot be stored: cast it."
+                raise Mistake(place, message)
             for column in (*table.totals, *(table.ranking or ())[1:]):
                 sql = Sql(f"select sum({quoted(column)}) from {AUDITED}", place)
                 self.bind(sql, f"The sum of {table.name}.{column}", audited=table)
@@ -103,6 +110,20 @@ def day_values() -> Mapping[str, Any]:
 
 def no_rows(table: Table) -> str:
     return f"select {', '.join(f'null::{each.type} as {quoted(each.name)}' for each in table.columns)} where false"
+
+
+@cache
+def _can_be_stored(kind: str) -> bool:
+    """In memory DuckDB takes types that the warehouse's format lacks, so only a file can tell."""
+    if USUAL_TYPE.fullmatch(kind):
+        return True
+    config: dict[str, Any] = {"storage_compatibility_version": STORAGE_VERSION, "autoinstall_known_extensions": False}
+    with TemporaryDirectory() as folder, duckdb.connect(f"{folder}/trial.duckdb", config=config) as db:
+        try:
+            db.execute(f"begin; create table trial (value {kind})")
+        except (duckdb.ProgrammingError, duckdb.NotSupportedError):
+            return False
+    return True
 
 
 def _as_mistake(error: duckdb.Error, sql: Sql, subject: str) -> Mistake:

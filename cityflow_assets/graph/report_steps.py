@@ -13,7 +13,7 @@ from cityflow_assets.graph.catalog import Catalog, day_values, full_name
 from cityflow_assets.graph.reports import Report
 from cityflow_assets.model.checks import Reconciles
 from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.sql_flow import Day, Flow, Reach, day_bounds, flow_of
+from cityflow_assets.model.sql_flow import Flow, flow_of
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Column, Table
 from cityflow_assets.warehouse.steps import Select, Step
@@ -61,7 +61,7 @@ class ReportSteps:
         if daily and adds_up and (changing := self.catalog.follows_clock(deps)):
             message = f"{last.name} would count its days again each day, since {changing.name} is built by the clock."
             raise Mistake(last.place("strategy"), f"{message} Choose another strategy, or leave the clock out.")
-        reads_clock = not adds_up and any(report.sql and report.sql.uses_clock for report in reports)
+        reads_clock = not (adds_up or self.is_shipped) and any(each.sql and each.sql.uses_clock for each in reports)
         versions += [str(today())] * reads_clock
         versions += [last.spec.model_dump_json(exclude={"description", "ranking"})] * tables[-1].inferred
         feeds = [table for each in made.values() for table in each.feeds if table not in tables] or read[:1]
@@ -110,14 +110,18 @@ class ReportSteps:
         if day and not spec.view and spec.strategy not in WHOLE_TABLE_STRATEGIES and reads:
             # A whole build would add the rows of all days to those that are stored, and has no first and last day.
             may_be_whole &= not (own or by_batch or spec.strategy == "append")
-            if flow.is_daily and (_day_of(flow, day) or not may_be_whole):
+            if flow.is_daily and (flow.day_of(day) or not may_be_whole):
                 lookback, feeds = _reach(report, sql, flow)
             if self._is_built_whole(report, feeds) and (may_be_whole or by_batch):
                 strategy = None if spec.strategy == "time_interval" else spec.strategy
                 report, day, lookback = replace(report, spec=spec.model_copy(update={"strategy": strategy})), None, 0
         elif spec.lookback:
             raise Mistake(report.place("lookback"), "A lookback is only for a stored report that is built by day.")
-        bounds = day_bounds(sql, [each.day for each in reads if each.day]) if by_batch and day and not lookback else []
+        elif day and spec.view and may_be_whole and flow.is_daily and not self.is_shipped:
+            # Its readers are built for the days of its feeds, so it must have no others.
+            feeds = own_day.tables if (own_day := flow.day_of(day)) else feeds
+            day = None if self._is_built_whole(report, feeds) else day
+        bounds = flow.bounds if day and not lookback else []
         for parameter in (each for each in by_batch if each not in bounds):
             message = f"With ${parameter['identifier']} here, the rows would depend on which days are built together."
             raise Mistake(sql.place_of(parameter["query_location"]), f"{message} Leave it out.")
@@ -259,20 +263,15 @@ def _view(report: Report) -> Query:
     return Query(report.sql.text)
 
 
-def _day_of(flow: Flow, column: str) -> Day | None:
-    found = flow.find([column])
-    return found.day if found and found.form == "date" else None
-
-
 def _reach(report: Report, sql: Sql, flow: Flow) -> tuple[float, frozenset[Table]]:
     """How many days back a row of the report looks, and the tables whose days it has."""
     spec, whole = report.spec, "Remove `day`, and it is built whole."
-    if not (day := _day_of(flow, str(spec.day))):
+    if not (day := flow.day_of(str(spec.day))):
         raise Mistake(
             report.place("day"),
             f"{report.name} cannot be built by day: {spec.day} is not the day of the rows that it reads. {whole}",
         )
-    reach: Reach = flow.reaches[day]
+    reach = flow.reaches[day]
     place, refusal = sql.place_of(reach.position), f"{report.name} cannot be built by day: it has {reach.cause}"
     if reach.ahead:
         raise Mistake(place, f"{refusal}, so a later day can change an earlier one. {whole}")

@@ -224,12 +224,7 @@ class _Tracer:
         """A view, or a table that is built whole, may still have a column with the day of its input rows."""
         flow = flow_of(sql, named, [each for each in named.values() if each.day and not each.monthly])
         for each in flow.fields:
-            if (
-                each.day
-                and each.day in flow.reaches
-                and each.form != "date or null"
-                and each.name in table.column_names
-            ):
+            if each.day and not each.null_on and each.name in table.column_names:
                 reach = flow.reaches[each.day]
                 if reach.ahead < inf:
                     return _around(self.workspace.days(rows, str(each.name)), reach.back, reach.ahead)

@@ -5,443 +5,355 @@ Whatever is not understood counts as depending on every day, so a doubt can refu
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
-from typing import Literal, NamedTuple
+from itertools import zip_longest
 
-from cityflow_assets.model.sql_tree import Node, Sql, nodes
+from cityflow_assets.model.sql_days import (
+    UNKNOWN,
+    Day,
+    Field,
+    Gaps,
+    Reach,
+    Scope,
+    batch_bounds,
+    coalesced,
+    conjuncts,
+    day_in,
+    everything,
+    find,
+    has_day,
+    window_reach,
+)
+from cityflow_assets.model.sql_tree import Node, Sql, name_of, own_nodes, tables_in
 from cityflow_assets.model.tables import Table
 
-BY_FRAME = ("WINDOW_AGGREGATE", "WINDOW_FIRST_VALUE", "WINDOW_LAST_VALUE", "WINDOW_NTH_VALUE")
-BY_EARLIER_ROWS = ("WINDOW_LAG", "WINDOW_ROW_NUMBER", "WINDOW_RANK", "WINDOW_RANK_DENSE")
 SUMS = ("sum", "count", "count_star", "count_if")
-COMPARISONS = {
-    "COMPARE_EQUAL": (0, 0),
-    "COMPARE_NOT_DISTINCT_FROM": (0, 0),
-    "COMPARE_LESSTHANOREQUALTO": (-inf, 0),
-    "COMPARE_LESSTHAN": (-inf, -1),
-    "COMPARE_GREATERTHANOREQUALTO": (0, inf),
-    "COMPARE_GREATERTHAN": (1, inf),
-}
-"""The least and the most days by which the left side can then be after the right."""
-
-
-class Reach(NamedTuple):
-    """A row depends on input rows from `back` days before its own day to `ahead` days after it."""
-
-    back: float = 0
-    ahead: float = 0
-    cause: str = ""
-    position: int = 0
-    """Of the cause, in the SQL."""
-
-    def beyond(self, other: Reach) -> Reach:
-        """For a row that is made from rows that have this reach."""
-        return (other if other.back or other.ahead else self)._replace(
-            back=max(0, self.back + other.back), ahead=max(0, self.ahead + other.ahead)
-        )
-
-    @staticmethod
-    def widest(reaches: Iterable[Reach]) -> Reach:
-        ordered = sorted([Reach(), *reaches], key=lambda each: (each.ahead, each.back))
-        return ordered[-1]._replace(back=max(each.back for each in ordered))
-
-
-@dataclass(frozen=True, eq=False)
-class Day:
-    """The day of a row of the input. The columns that share one always have the same day."""
-
-    tables: frozenset[Table]
-    """Those whose days it can be."""
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str | None
-    """None stands for columns whose names and number only DuckDB can tell, as of `columns(...)`."""
-    origins: frozenset[tuple[Table, str]] = frozenset()
-    day: Day | None = None
-    form: Literal["date", "time", "date or null"] = "date"
-    relation: str = ""
-    is_copy: bool = True
-    """It has its origin's values as they are."""
-    is_sum: bool = False
-    """It is a sum or a count, whatever its name."""
+UNNAMED = "?"
+UNMATCHED_SUBQUERY = "a subquery that does not match days"
 
 
 @dataclass(frozen=True)
 class Flow:
+    """The rows of a query, or of a part of its FROM clause."""
+
     fields: Sequence[Field] = ()
     reaches: Mapping[Day, Reach] = field(default_factory=dict)
     is_daily: bool = False
     """It reads a table that is built by day."""
+    outer_reaches: Mapping[Day, Reach] = field(default_factory=dict)
+    """Of a correlated subquery as a whole, from the days of the row that it is run for."""
+    bounds: Sequence[Node] = ()
+    """Of a whole SELECT, the uses of `$first_day` and `$last_day` that leave out no row of the days being built."""
 
     def find(self, path: Sequence[str]) -> Field | None:
-        """The column that `name`, `relation.name` or `struct.member` refers to."""
-        *qualifier, name = (each.lower() for each in path)
-        found = (each for each in self.fields if each.name == name and qualifier[-1:] in ([], [each.relation]))
-        struct = self.find(path[:-1]) if qualifier else None
-        return next(found, struct and replace(struct, day=None))
+        return find(path, [self.fields])
+
+    def day_of(self, column: str) -> Day | None:
+        """If the column holds the date of each row's day."""
+        found = self.find([column])
+        return found.day if found and not (found.is_time or found.null_on) else None
 
     def beyond(self, reach: Reach) -> Flow:
         return replace(self, reaches={day: each.beyond(reach) for day, each in self.reaches.items()})
 
     def named(self, relation: str, columns: Sequence[str] = ()) -> Flow:
-        """With days of its own, since a table that is read twice has two."""
-        fresh, names = {day: Day(day.tables) for day in self.reaches}, iter(columns)
-        fields = [
-            replace(each, name=each.name and next(names, each.name).lower(), relation=relation.lower())
-            for each in (_by_position(self.fields) if columns else self.fields)
+        """As a table. It gets days of its own, since a table that is read twice has two."""
+        fresh = {day: replace(day) for day in self.reaches}
+        fields, taken, names = [], set[str | None](), iter(columns)
+        for each in _by_position(self.fields) if columns else self.fields:
+            name = each.name and next(names, each.name).lower()
+            # DuckDB renames a column whose name an earlier one has, as an unknown one may.
+            day = fresh[each.day] if each.day and None not in taken else None
+            own = UNNAMED if name and name in taken else name
+            fields.append(replace(each, name=own, day=day, relation=relation.lower()))
+            taken.add(name)
+        return replace(self, fields=fields, reaches={fresh[day]: reach for day, reach in self.reaches.items()})
+
+    def reach_from(self, day: Day, gaps: Gaps, cause: Reach) -> Reach:
+        """Of those of its rows that conditions match with another row, from that row's day."""
+        if not self.is_daily:
+            return Reach()
+        options = [
+            reach.beyond(cause._replace(back=-least, ahead=most))
+            for own, reach in self.reaches.items()
+            for least, most in [gaps.between(own, day)]
         ]
-        return _with_days(Flow(fields, self.reaches, self.is_daily), fresh)
+        return min([*options, self.outer_reaches.get(day, cause)], key=Reach.extent)
+
+    def reading(self, other: Flow, gaps: Gaps, cause: Reach) -> Flow:
+        """These rows, once each also depends on the other's rows that it is matched with."""
+        reaches = {day: Reach.widest([own, other.reach_from(day, gaps, cause)]) for day, own in self.reaches.items()}
+        return Flow(self.fields, reaches, self.is_daily or other.is_daily)
 
 
 def flow_of(sql: Sql, tables: Mapping[str, Table], daily: Iterable[Table]) -> Flow:
     """`tables` has the table of each name in the SQL. Only those that are `daily` have days to follow."""
-    by_day, relations = set(daily), {}
-    for name, table in tables.items():
-        day = Day(frozenset([table])) if table in by_day else None
-        fields = [
-            Field(
-                column.lower(),
-                frozenset([(table, column)]),
-                day if column in (table.day, table.time) else None,
-                "date" if column == table.day else "time",
-                is_sum=column in table.sums,
-            )
-            for column in table.column_names
-        ]
-        relations[name] = Flow(fields, {day: Reach()} if day else {}, bool(day))
-    return _query(sql.tree, relations, Flow())
+    by_day = set(daily)
+    walk = _Walk({name: _stored(table, table in by_day) for name, table in tables.items()}, {}, [])
+    return replace(walk.query(sql.tree, ()), bounds=walk.bounds)
 
 
-def day_bounds(sql: Sql, day_columns: Collection[str]) -> list[Node]:
-    """The uses of `$first_day` and `$last_day` that only leave out other days than those being built."""
-    ends = {"COMPARE_GREATERTHANOREQUALTO": "first_day", "COMPARE_LESSTHANOREQUALTO": "last_day"}
-    return [
-        condition["right"]
-        for node in nodes(sql.tree)
-        for condition in _conjuncts(node.get("where_clause"))
-        if condition["type"] in ends
-        and condition["right"].get("identifier") == ends[condition["type"]]
-        and condition["left"].get("column_names", [""])[-1].lower() in day_columns
-    ]
-
-
-def _query(node: Node, relations: Mapping[str, Flow], outer: Flow) -> Flow:
-    relations = _with_ctes(node, relations, outer)
-    if node["type"] == "SELECT_NODE":
-        flow = _select(node, relations, outer)
-    elif node["type"] == "SET_OPERATION_NODE":
-        flow = _stacked([_query(each, relations, outer) for each in node["children"]], node["setop_type"])
-    elif node["type"] == "RECURSIVE_CTE_NODE":
-        start = _query(node["left"], relations, outer).named("", node.get("aliases", ()))
-        again = _query(node["right"], {**relations, node["cte_name"].lower(): start}, outer)
-        flow = _stacked([start, again], "").beyond(_everything("a recursive CTE", node))
-    else:
-        flow = Flow([Field(None)], is_daily=True)
-    if any("LIMIT" in each["type"] for each in node["modifiers"]) or node.get("sample"):
-        return flow.beyond(_everything("a LIMIT or a sample", node))
-    return flow
-
-
-def _with_ctes(node: Node, relations: Mapping[str, Flow], outer: Flow) -> Mapping[str, Flow]:
-    for cte in node["cte_map"]["map"]:
-        flow = _query(cte["value"]["query_node"], relations, outer).named("", cte["value"]["aliases"])
-        relations = {**relations, cte["key"].lower(): flow}
-    return relations
-
-
-def _select(node: Node, relations: Mapping[str, Flow], outer: Flow) -> Flow:
-    source = _table(node["from_table"], relations, outer, _conjuncts(node["where_clause"]))
-    outer_fields = [replace(each, day=None) for each in outer.fields]
-    selected: list[Field] = []
-    for expression in node["select_list"]:
-        # A later column may use an earlier one's name.
-        selected += _fields(expression, source, Flow([*source.fields, *selected, *outer_fields]), relations)
-    scope = Flow([*source.fields, *selected, *outer_fields])
-    clauses = [value for key, value in node.items() if key not in ("from_table", "cte_map")]
-    source = _with_subqueries(source, clauses, relations, scope)
-    windows = [each for each in nodes(clauses, into_subqueries=False) if each.get("class") == "WINDOW"]
-    distinct_on = [keys for each in node["modifiers"] if (keys := each.get("distinct_on_targets"))]
-    reaches = {}
-    for day, reach in source.reaches.items():
-        found = [_window_reach(each, day, scope) for each in windows]
-        # Here an alias comes before a column of its name.
-        if not all(_has(keys, day, Flow([*selected, *scope.fields])) for keys in distinct_on):
-            found.append(_everything("DISTINCT ON without the day", node))
-        reaches[day] = reach.beyond(Reach.widest(found))
-    if len(node["group_sets"]) > 1:
-        # Rows of subtotals have no day, unless every grouping set has it.
-        sets = [[node["group_expressions"][index] for index in each] for each in node["group_sets"]]
-        for day in (day for day in reaches if not all(_has(keys, day, scope) for keys in sets)):
-            reaches[day] = _everything("a ROLLUP, CUBE or GROUPING SETS without the day", node)
-    return Flow(selected, reaches, source.is_daily)
-
-
-def _fields(expression: Node, source: Flow, scope: Flow, relations: Mapping[str, Flow]) -> list[Field]:
-    if expression["class"] == "STAR" and not (expression["columns"] or expression["expr"]):
-        return list(_star(expression, source, scope, relations))
-    origins: set[tuple[Table, str]] = set()
-    for node in nodes(expression, into_subqueries=False):
-        if node.get("class") == "STAR" and node["columns"]:
-            return [Field(None)]
-        if node.get("class") == "COLUMN_REF" and (found := scope.find(node["column_names"])):
-            origins |= found.origins
-        if node.get("class") == "SUBQUERY":
-            origins.update(*(each.origins for each in _query(node["subquery"]["node"], relations, scope).fields))
-    name = expression["alias"] or expression.get("column_names", ["?"])[-1]
-    value = _day_in(expression, scope)
-    is_copy = expression["class"] == "COLUMN_REF" and value.is_copy
-    inner = expression["child"] if expression["class"] == "CAST" else expression
-    is_sum = inner.get("function_name", "").lower() in SUMS or (expression["class"] == "COLUMN_REF" and value.is_sum)
-    return [Field(name.lower(), frozenset(origins), value.day, value.form, is_copy=is_copy, is_sum=is_sum)]
-
-
-def _star(star: Node, source: Flow, scope: Flow, relations: Mapping[str, Flow]) -> Iterator[Field]:
-    excluded = {name.lower() for name in star["exclude_list"]}
-    excluded_there = {
-        (each.get("table", "").lower(), each["column"].lower()) for each in star["qualified_exclude_list"]
-    }
-    replaced = {each["key"].lower(): each["value"] for each in star["replace_list"]}
-    renamed = {each["key"]["column"].lower(): each["value"].lower() for each in star["rename_list"]}
-    relation, seen = star["relation_name"].lower(), set()
-    if relation and all(each.relation != relation for each in source.fields):
-        yield Field(None)
-    for each in source.fields:
-        # The columns that USING joins come first, under no relation, and stand for those of both sides.
-        is_hidden = each.relation != relation if relation else each.name in seen
-        seen |= {each.name} if each.relation == "using" else set()
-        if not (is_hidden or each.name in excluded or (each.relation, each.name) in excluded_there):
-            new = _fields(replaced[each.name], source, scope, relations)[0] if each.name in replaced else each
-            yield replace(new, name=renamed.get(each.name or "", each.name), relation="")
-
-
-def _day_in(expression: Node, scope: Flow) -> Field:
-    """A field with a day, if the expression is a row's day or time."""
-    arguments = [each["expression"] for each in expression.get("arguments", ())]
-    if expression["class"] == "COLUMN_REF":
-        return scope.find(expression["column_names"]) or Field("")
-    if expression["type"] == "OPERATOR_COALESCE":
-        first, *others = (_day_in(each, scope) for each in expression["children"])
-        is_same = all(each.day is first.day and each.form != "time" for each in (first, *others))
-        return replace(first, form="date") if is_same and others else Field("")
-    if expression["class"] == "CAST" and expression["type_expr"].get("type_name", "").lower() == "date":
-        inner = _day_in(expression["child"], scope)
-    elif expression.get("function_name") in ("date_trunc", "datetrunc") and _literal(arguments[0]).lower() == "day":
-        inner = _day_in(arguments[1], scope)
-    else:
-        return Field("")
-    return replace(inner, form="date") if inner.form == "time" else inner
-
-
-def _has(keys: Sequence[Node], day: Day, scope: Flow) -> bool:
-    return any((found := _day_in(each, scope)).day is day and found.form != "date or null" for each in keys)
-
-
-def _window_reach(window: Node, day: Day, scope: Flow) -> Reach:
-    if _has(window["partitions"], day, scope):
-        return Reach()
-    reach, order = _everything(f"{window['function_name']}(...) over other days", window), window["orders"][:1]
-    if not (order and order[0]["type"] != "DESCENDING" and _has([order[0]["expression"]], day, scope)):
-        return reach
-    if window["type"] in BY_EARLIER_ROWS:
-        offsets = (each["expression"] for each in window["arguments"][1:2])
-        return (
-            reach._replace(ahead=0)
-            if all(_days(each)[0] >= 0 for each in offsets) and not window["arg_orders"]
-            else reach
+def _stored(table: Table, is_daily: bool) -> Flow:
+    day = Day(frozenset([table]))
+    fields = [
+        Field(
+            column.lower(),
+            frozenset([(table, column)]),
+            day if is_daily and column in (table.day, table.time) else None,
+            is_time=column != table.day,
+            is_sum=column in table.sums,
         )
-    if window["type"] not in BY_FRAME or "FOLLOWING" in window["end"]:
-        return reach
-    back = {
-        "EXPR_PRECEDING_RANGE": _days(window["start_expr"])[1] if window["start_expr"] else inf,
-        "CURRENT_ROW_RANGE": 0,
-    }
-    return reach._replace(back=back.get(window["start"], inf), ahead=0)
-
-
-def _table(node: Node, relations: Mapping[str, Flow], outer: Flow, filters: Sequence[Node]) -> Flow:
-    """`filters` are the conditions of the WHERE clause, which can match the days of a join too."""
-    alias, columns = node["alias"], node.get("column_name_alias", ())
-    if node["type"] == "BASE_TABLE":
-        flow = relations[".".join(node["qualified_name"]["path"]).lower()].named(alias or node["table_name"], columns)
-    elif node["type"] == "SUBQUERY":
-        flow = _query(node["subquery"]["node"], relations, outer).named(alias, columns)
-    elif node["type"] == "JOIN":
-        left = _table(node["left"], relations, outer, filters)
-        right = _table(node["right"], relations, Flow([*left.fields, *outer.fields]), filters)
-        flow = _join(node, left, right, filters)
-        flow = _with_subqueries(flow, node["condition"], relations, Flow([*left.fields, *right.fields]))
-    else:
-        named = (".".join(each["qualified_name"]["path"]) for each in nodes(node) if each.get("type") == "BASE_TABLE")
-        is_daily = any(relations.get(name.lower(), Flow()).is_daily for name in named)
-        flow = Flow([] if node["type"] == "EMPTY" else [Field(None)], is_daily=is_daily)
-    return flow.beyond(_everything("a sample", node)) if node["sample"] else flow
-
-
-def _join(node: Node, left: Flow, right: Flow, filters: Sequence[Node]) -> Flow:
-    kind, names = node["join_type"], [name.lower() for name in node["using_columns"]]
-    if node["ref_type"] == "NATURAL":
-        names = [each.name for each in left.fields if each.name and right.find([each.name])]
-    pairs = [(left.find([name]) or Field(name), right.find([name]) or Field(name)) for name in names]
-    is_plain = node["ref_type"] in ("REGULAR", "NATURAL", "CROSS")
-    conditions = [*_conjuncts(node["condition"]), *(filters if kind == "INNER" and is_plain else ())]
-    gaps = _gaps(conditions, Flow([*left.fields, *right.fields]))
-    for index, (first, second) in enumerate(pairs, 1):
-        is_asof = node["ref_type"] == "ASOF" and index == len(pairs)
-        gaps += [(second.day, first.day, -inf if is_asof else 0, 0), (first.day, second.day, 0, inf if is_asof else 0)]
-    if not (is_plain or (node["ref_type"] == "ASOF" and kind in ("INNER", "LEFT"))):
-        gaps = []
-    cause = _everything("a join that does not match days", node)
-    reaches = _joined_reaches(left, right, gaps, cause)
-    if kind in ("SEMI", "ANTI"):
-        return Flow(left.fields, reaches, left.is_daily or right.is_daily)
-    reaches |= _joined_reaches(right, left, gaps if is_plain else [], cause)
-    # Days that the join makes equal are one from here on.
-    equal = {b: a for a in left.reaches for b in right.reaches if _gap(gaps, b, a) == (0, 0)}
-    for b, a in list(equal.items()):
-        equal[a] = equal[b] = Day({"RIGHT": b.tables, "FULL": a.tables | b.tables}.get(kind, a.tables))
-    sides = []
-    for side, may_be_null in ((left, kind in ("RIGHT", "FULL")), (right, kind in ("LEFT", "FULL"))):
-        # Where a row has no match on this side, its day is that of the other side, if the join has made them equal.
-        kept = (each if each.day in equal and each.form != "time" else replace(each, day=None) for each in side.fields)
-        sides += [replace(each, form="date or null") for each in kept] if may_be_null else list(side.fields)
-    merged = [
-        replace(second if kind == "RIGHT" else first, origins=first.origins | second.origins, relation="using")
-        for first, second in pairs
+        for column in table.column_names
     ]
-    merged = [each if kind != "FULL" or each.day in equal else replace(each, day=None) for each in merged]
-    # DuckDB leaves a column of USING in its place, so positions are not known from here on.
-    fields = [*[Field(None)] * bool(merged), *merged, *sides]
-    return _with_days(Flow(fields, reaches, left.is_daily or right.is_daily), equal)
+    return Flow(fields, {day: Reach()} if is_daily else {}, is_daily)
 
 
-Gaps = list[tuple[Day | None, Day | None, float, float]]
-"""Two days, and the least and the most days by which the first is after the second."""
+@dataclass(frozen=True)
+class _Walk:
+    relations: Mapping[str, Flow]
+    subqueries: dict[int, Flow]
+    """By the id of their node. Following one twice would double the time at each level."""
+    bounds: list[Node]
 
-
-def _joined_reaches(own: Flow, other: Flow, gaps: Gaps, cause: Reach) -> dict[Day, Reach]:
-    reaches = {}
-    for day, reach in own.reaches.items():
-        options = [
-            theirs.beyond(cause._replace(back=-least, ahead=most))
-            for their_day, theirs in other.reaches.items()
-            for least, most in [_gap(gaps, their_day, day)]
-        ]
-        nearest = min(options, key=lambda each: (each.ahead, each.back), default=cause if other.is_daily else Reach())
-        reaches[day] = Reach.widest([reach, nearest])
-    return reaches
-
-
-def _with_subqueries(source: Flow, clauses: object, relations: Mapping[str, Flow], scope: Flow) -> Flow:
-    for expression in (each for each in nodes(clauses, into_subqueries=False) if each.get("class") == "SUBQUERY"):
-        node = expression["subquery"]["node"]
-        if not _query(node, relations, scope).is_daily:
-            continue
-        inner, gaps = Flow(is_daily=True), Gaps()
+    def query(self, node: Node, outer: Scope) -> Flow:
+        walk = self
+        for cte in node["cte_map"]["map"]:
+            walk = walk._knowing(cte["key"], walk.query(cte["value"]["query_node"], outer), cte["value"]["aliases"])
         if node["type"] == "SELECT_NODE":
-            own, filters = _with_ctes(node, relations, scope), _conjuncts(node["where_clause"])
-            inner = _table(node["from_table"], own, scope, filters)
-            inner = _with_subqueries(
-                inner, [node[key] for key in ("select_list", "where_clause", "having", "qualify")], own, inner
+            flow = walk._select(node, outer)
+        elif node["type"] == "SET_OPERATION_NODE":
+            flow = _stacked([walk.query(each, outer) for each in node["children"]], node["setop_type"])
+        else:
+            start = walk.query(node["left"], outer)
+            again = walk._knowing(node["cte_name"], start, node["aliases"]).query(node["right"], outer)
+            flow = _stacked([start, again], "UNION").beyond(everything("a recursive CTE", node))
+        if any("LIMIT" in each["type"] for each in node["modifiers"]):
+            return flow.beyond(everything("a LIMIT", node))
+        return flow
+
+    def _knowing(self, name: str, cte: Flow, columns: Sequence[str]) -> _Walk:
+        return replace(self, relations={**self.relations, name.lower(): cte.named("", columns)})
+
+    def _select(self, node: Node, outer: Scope) -> Flow:
+        filters = conjuncts(node["where_clause"])
+        source = _sampled(self._table(node["from_table"], outer, filters), node)
+        selected: list[Field] = []
+        scope = (source.fields, selected, *outer)
+        for expression in node["select_list"]:
+            # A later column may use an earlier one's name.
+            selected += self._fields(expression, scope)
+        self.bounds.extend(batch_bounds(filters, [source.fields]))
+        clauses = [value for key, value in node.items() if key not in ("from_table", "cte_map")]
+        source = self._with_subqueries(source, clauses, scope)
+        # All that follows WHERE sees only the rows that it lets through.
+        gaps, cause = Gaps.of(filters, scope), everything(UNMATCHED_SUBQUERY, node["where_clause"] or node)
+        outer_days = {each.day for fields in outer for each in fields if each.day}
+        outer_reaches = {day: source.reach_from(day, gaps, cause) for day in outer_days}
+        reaches = {
+            day: reach.beyond(Reach.widest(_reaches_across_rows(node, clauses, day, scope)))
+            for day, reach in source.reaches.items()
+            if any(each.day is day for each in selected)
+        }
+        subtotalled = _subtotalled(node, scope)
+        fields = [
+            each if each.day in reaches and not (each.origins & subtotalled) else replace(each, day=None)
+            for each in selected
+        ]
+        return Flow(fields, reaches, source.is_daily, outer_reaches)
+
+    def _fields(self, expression: Node, scope: Scope) -> list[Field]:
+        if expression["class"] == "STAR" and not (expression["columns"] or expression["expr"]):
+            return list(self._star(expression, scope))
+        function = expression.get("function_name", "").lower()
+        # The fields of an unnested struct are columns.
+        if own_nodes(expression, "STAR") or (function in ("unnest", "unlist") and not expression["alias"]):
+            return [UNKNOWN]
+        used = [find(each["column_names"], scope) for each in own_nodes(expression, "COLUMN_REF")]
+        used += (field for each in own_nodes(expression, "SUBQUERY") for field in self._subquery(each, scope).fields)
+        value, is_column = day_in(expression, scope), expression["class"] == "COLUMN_REF"
+        uncast = expression["child"] if expression["class"] == "CAST" else expression
+        return [
+            Field(
+                (expression["alias"] or expression.get("column_names", [UNNAMED])[-1]).lower(),
+                frozenset().union(*(each.origins for each in used if each)),
+                value.day,
+                value.is_time,
+                value.null_on,
+                is_copy=is_column and value.is_copy,
+                is_sum=value.is_sum if is_column else uncast.get("function_name", "").lower() in SUMS,
             )
-            gaps = _gaps(filters, Flow([*inner.fields, *scope.fields]))
-        reaches = _joined_reaches(source, inner, gaps, _everything("a subquery that does not match days", expression))
-        source = Flow(source.fields, reaches, True)
-    return source
+        ]
+
+    def _star(self, star: Node, scope: Scope) -> Iterator[Field]:
+        def key(column: Node) -> tuple[str, str]:
+            return column.get("table", "").lower(), column["column"].lower()
+
+        excluded = {*(("", name.lower()) for name in star["exclude_list"]), *map(key, star["qualified_exclude_list"])}
+        renamed = {key(each["key"]): each["value"].lower() for each in star["rename_list"]}
+        replaced = {each["key"].lower(): each["value"] for each in star["replace_list"]}
+        relation = star["relation_name"].lower()
+        shown = [each for each in scope[0] if each.is_seen_through(relation)]
+        hidden = {(each.relation, each.name) for each in scope[0] if each.is_hidden}
+        if not shown or (not relation and hidden & {*excluded, *renamed}):
+            yield UNKNOWN
+            return
+        for each in shown:
+            keys = (each.relation, each.name or ""), ("", each.name or "")
+            if excluded.isdisjoint(keys):
+                new = self._fields(replaced[each.name], scope)[0] if each.name in replaced else each
+                name = next((renamed[own] for own in keys if own in renamed), each.name)
+                yield replace(new, name=name, relation="", is_hidden=False)
+
+    def _subquery(self, expression: Node, scope: Scope) -> Flow:
+        if id(expression) not in self.subqueries:
+            self.subqueries[id(expression)] = self.query(expression["subquery"]["node"], scope)
+        return self.subqueries[id(expression)]
+
+    def _with_subqueries(self, rows: Flow, clauses: object, scope: Scope) -> Flow:
+        for each in own_nodes(clauses, "SUBQUERY"):
+            rows = rows.reading(self._subquery(each, scope), Gaps(), everything(UNMATCHED_SUBQUERY, each))
+        return rows
+
+    def _table(self, node: Node, outer: Scope, filters: Sequence[Node]) -> Flow:
+        """`filters` are conditions of the WHERE clause, which can match the days of an inner join too."""
+        alias, columns = node["alias"], node.get("column_name_alias", ())
+        if node["type"] == "EMPTY":
+            flow = Flow()
+        elif node["type"] == "BASE_TABLE":
+            flow = self.relations[name_of(node)].named(alias or node["table_name"], columns)
+        elif node["type"] == "SUBQUERY":
+            flow = self.query(node["subquery"]["node"], outer).named(alias, columns)
+        elif node["type"] == "JOIN":
+            flow = self._join(node, outer, filters)
+        else:
+            is_daily = any(self.relations.get(name, Flow()).is_daily for name in tables_in(node))
+            flow = Flow([*(Field(name.lower()) for name in columns), UNKNOWN], is_daily=is_daily).named(alias)
+        return _sampled(flow, node)
+
+    def _join(self, node: Node, outer: Scope, filters: Sequence[Node]) -> Flow:
+        kind, way = node["join_type"], node["ref_type"]
+        # These sides are joined row by row. Of another, as in a positional join, one row can crowd out the next.
+        is_plain = way in ("REGULAR", "NATURAL", "CROSS")
+        left_is_plain = is_plain or (way == "ASOF" and kind in ("INNER", "LEFT"))
+        filters = () if node["sample"] else filters
+        left = self._table(node["left"], outer, filters if left_is_plain and kind not in ("RIGHT", "FULL") else ())
+        right = self._table(
+            node["right"], (left.fields, *outer), filters if is_plain and kind in ("INNER", "RIGHT") else ()
+        )
+        scope = ([*left.fields, *right.fields], *outer)
+        gaps = Gaps.of([*conjuncts(node["condition"]), *(filters if kind == "INNER" and is_plain else ())], scope[:1])
+        using = [name.lower() for name in node["using_columns"]]
+        if way == "NATURAL":
+            using = [each.name for each in left.fields if each.name and right.find([each.name])]
+        for name in using:
+            comparison = "COMPARE_GREATERTHANOREQUALTO" if way == "ASOF" and name == using[-1] else "COMPARE_EQUAL"
+            gaps.add(comparison, left.find([name]) or UNKNOWN, right.find([name]) or UNKNOWN)
+        cause = everything("a join that does not match days", node)
+        left, right = left.reading(right, gaps, cause), right.reading(left, gaps, cause)
+        left, right = left if left_is_plain else left.beyond(cause), right if is_plain else right.beyond(cause)
+        return self._with_subqueries(_joined(kind, left, right, gaps, using), node["condition"], scope)
+
+
+def _joined(kind: str, left: Flow, right: Flow, gaps: Gaps, using: Sequence[str]) -> Flow:
+    """Days that the join makes equal are one from here on. A side that may be missing keeps no other day."""
+    if kind in ("SEMI", "ANTI"):
+        return left
+    if kind in ("INNER", "LEFT"):
+        right = _following(right, left, gaps, may_be_missing=kind == "LEFT")
+    elif kind == "RIGHT":
+        left = _following(left, right, gaps, may_be_missing=True)
+    elif kind == "FULL":
+        left, right = _of_either_side(left, right, gaps)
+    else:
+        return Flow([UNKNOWN], is_daily=left.is_daily)
+    fields = []
+    for each in left.fields:
+        if each.name and each.name in using and not each.is_hidden:
+            # The column of USING stands for those of both sides, in the place of the left one.
+            other = right.find([each.name]) or UNKNOWN
+            value = {"RIGHT": other, "FULL": coalesced([each, other])}.get(kind, each)
+            fields.append(replace(value, name=each.name, origins=each.origins | other.origins, relation=""))
+        fields.append(replace(each, is_hidden=True) if each.name in using else each)
+    fields += (replace(each, is_hidden=True) if each.name in using else each for each in right.fields)
+    return Flow(fields, {**left.reaches, **right.reaches}, left.is_daily)
+
+
+def _following(side: Flow, leader: Flow, gaps: Gaps, *, may_be_missing: bool) -> Flow:
+    equal = {own: day for own in side.reaches for day in leader.reaches if gaps.between(own, day) == (0, 0)}
+    reaches = {day: reach for day, reach in side.reaches.items() if not (may_be_missing or day in equal)}
+    fields = []
+    for each in side.fields:
+        if each.day and (day := equal.get(each.day)):
+            fields.append(replace(each, day=day, null_on=day.sides if may_be_missing or each.null_on else frozenset()))
+        else:
+            fields.append(replace(each, day=None) if may_be_missing else each)
+    return Flow(fields, reaches, side.is_daily)
+
+
+def _of_either_side(left: Flow, right: Flow, gaps: Gaps) -> tuple[Flow, Flow]:
+    def tagged(tag: str, sides: Iterable[str]) -> frozenset[str]:
+        return frozenset(tag + each for each in sides)
+
+    def moved(flow: Flow, own: Day, tag: str) -> Flow:
+        others = day.sides - tagged(tag, own.sides)
+        fields = [
+            replace(each, day=day if each.day is own else None, null_on=tagged(tag, each.null_on) | others)
+            for each in flow.fields
+        ]
+        return Flow(fields, {day: Reach.widest([left.reaches[first], right.reaches[second]])}, flow.is_daily)
+
+    for first, second in ((a, b) for a in left.reaches for b in right.reaches if gaps.between(a, b) == (0, 0)):
+        day = Day(first.tables | second.tables, tagged("L", first.sides) | tagged("R", second.sides))
+        return moved(left, first, "L"), moved(right, second, "R")
+    return _following(left, Flow(), gaps, may_be_missing=True), _following(right, Flow(), gaps, may_be_missing=True)
+
+
+def _reaches_across_rows(select: Node, clauses: object, day: Day, scope: Scope) -> Iterator[Reach]:
+    for window in own_nodes(clauses, "WINDOW"):
+        yield window_reach(window, day, scope)
+    for keys in filter(None, (each.get("distinct_on_targets") for each in select["modifiers"])):
+        # Here an alias comes before a column of its name.
+        if not has_day(keys, day, (scope[1], *scope)):
+            yield everything("DISTINCT ON without the day", select)
+    sets = [[select["group_expressions"][index] for index in each] for each in select["group_sets"]]
+    if len(sets) > 1 and not has_day([key for key in sets[0] if all(key in each for each in sets)], day, scope):
+        yield everything("a ROLLUP, CUBE or GROUPING SETS without the day", select)
+
+
+def _subtotalled(select: Node, scope: Scope) -> frozenset[tuple[Table, str]]:
+    """The origins of a second column with the day, which is null in the rows of subtotals."""
+    keys = dict(enumerate(day_in(each, scope) for each in select["group_expressions"]))
+    always = set(keys).intersection(*select["group_sets"])
+    days = {keys[index].day for index in always} - {None}
+    return frozenset().union(*(key.origins for index, key in keys.items() if index not in always and key.day in days))
+
+
+def _sampled(flow: Flow, node: Node) -> Flow:
+    return replace(flow.beyond(everything("a sample", node)), outer_reaches={}) if node["sample"] else flow
 
 
 def _stacked(parts: Sequence[Flow], kind: str) -> Flow:
     """Rows of several queries, matched by position or by name."""
     if kind == "UNION_BY_NAME":
-        names = dict.fromkeys(each.name for part in parts for each in part.fields)
-        columns = [[(name and part.find([name])) or Field(name) for part in parts] for name in names]
+        parts = [part.named("") for part in parts]
+        names = list(dict.fromkeys(each.name for part in parts for each in part.fields))
+        columns = [[(name and part.find([name])) or UNKNOWN for part in parts] for name in names]
     else:
-        columns = [list(each) for each in zip(*(_by_position(part.fields) for part in parts), strict=False)]
-    fields, days, reaches = [], dict[tuple[Day | None, ...], Day](), {}
-    for column, first in zip(
-        columns, parts[0].fields if kind != "UNION_BY_NAME" else [each[0] for each in columns], strict=False
-    ):
-        day, own_days = None, [each.day for each in column if each.day and each.form == column[0].form]
-        if len(own_days) == len(parts) and column[0].form != "date or null":
-            day = days.setdefault(tuple(own_days), Day(frozenset().union(*(each.tables for each in own_days))))
+        names = [each.name for each in parts[0].fields]
+        columns = list(map(list, zip_longest(*(_by_position(part.fields) for part in parts), fillvalue=UNKNOWN)))
+    fields, days, reaches = [], dict[tuple[Day, ...], Day](), {}
+    for name, column in zip(names, columns, strict=False):
+        day, own_days = None, tuple(each.day for each in column if each.day and not each.null_on)
+        if len(own_days) == len(parts):
+            day = days.setdefault(own_days, Day(frozenset().union(*(each.tables for each in own_days))))
             reaches[day] = Reach.widest(part.reaches[each] for part, each in zip(parts, own_days, strict=True))
         origins = frozenset().union(*(each.origins for each in column))
-        fields.append(Field(first.name, origins, day, column[0].form))
+        fields.append(Field(name, origins, day, is_time=any(each.is_time for each in column)))
     return Flow(fields, reaches, any(each.is_daily for each in parts))
 
 
 def _by_position(fields: Sequence[Field]) -> list[Field]:
     """After columns of unknown number, no column's position is known."""
     known = next((index for index, each in enumerate(fields) if each.name is None), len(fields))
-    return [*fields[:known], *(Field(None) for _ in fields[known:])]
-
-
-def _with_days(flow: Flow, new: Mapping[Day, Day]) -> Flow:
-    reaches: dict[Day, Reach] = {}
-    for old, reach in flow.reaches.items():
-        day = new.get(old, old)
-        reaches[day] = Reach.widest([reach, reaches.get(day, reach)])
-    return Flow(
-        [replace(each, day=each.day and new.get(each.day, each.day)) for each in flow.fields], reaches, flow.is_daily
-    )
-
-
-def _conjuncts(condition: Node | None) -> list[Node]:
-    if condition and condition["type"] == "CONJUNCTION_AND":
-        return [each for child in condition["children"] for each in _conjuncts(child)]
-    if condition and condition["type"] == "COMPARE_BETWEEN":
-        ends = (("COMPARE_GREATERTHANOREQUALTO", "lower"), ("COMPARE_LESSTHANOREQUALTO", "upper"))
-        return [{"type": kind, "left": condition["input"], "right": condition[end]} for kind, end in ends]
-    return [condition] if condition else []
-
-
-def _gaps(conditions: Sequence[Node], scope: Flow) -> Gaps:
-    gaps = Gaps()
-    for condition in (each for each in conditions if each["type"] in COMPARISONS):
-        (left, left_shift), (right, right_shift) = (_shifted_day(condition[side], scope) for side in ("left", "right"))
-        least, most = COMPARISONS[condition["type"]]
-        if "time" in (left.form, right.form) or left_shift[0] != left_shift[1] or right_shift[0] != right_shift[1]:
-            least, most = min(least, 0), max(most, 0)  # An earlier time may be on the same day.
-        least, most = least + right_shift[0] - left_shift[1], most + right_shift[1] - left_shift[0]
-        if "date or null" not in (left.form, right.form) or condition["type"] != "COMPARE_NOT_DISTINCT_FROM":
-            gaps += [(left.day, right.day, least, most), (right.day, left.day, -most, -least)]
-    return gaps
-
-
-def _gap(gaps: Gaps, first: Day, second: Day) -> tuple[float, float]:
-    own = [each for each in gaps if each[:2] == (first, second)]
-    return max((each[2] for each in own), default=-inf), min((each[3] for each in own), default=inf)
-
-
-def _shifted_day(expression: Node, scope: Flow) -> tuple[Field, tuple[float, float]]:
-    """For `day - 6`, the day and the least and the most days that are added to it."""
-    arguments = [each["expression"] for each in expression.get("arguments", ())]
-    if expression.get("function_name") not in ("+", "-") or len(arguments) != 2:
-        return _day_in(expression, scope), (0, 0)
-    least, most = _days(arguments[1])
-    return _day_in(arguments[0], scope), (least, most) if expression["function_name"] == "+" else (-most, -least)
-
-
-def _days(length: Node) -> tuple[float, float]:
-    """The least and the most days in `6`, `interval 6 day`, `interval '6 days'` or another constant interval."""
-    parts = [each for each in nodes(length) if each.get("class") not in (None, "TYPE", "CAST")]
-    functions = {each.get("function_name") for each in parts if each["class"] != "CONSTANT"} - {"trunc"}
-    text = " ".join(_literal(each) for each in parts if each["class"] == "CONSTANT")
-    if not (match := re.fullmatch(r"(\d+) *([a-z]*)", text.lower())) or not all(
-        str(each).startswith("to_") for each in functions
-    ):
-        return -inf, inf
-    unit = (match[2] or "".join(map(str, functions)).removeprefix("to_") or "day").rstrip("s")
-    return (days := int(match[1]) * {"day": 1, "week": 7}[unit], days) if unit in ("day", "week") else (0, inf)
-
-
-def _literal(expression: Node) -> str:
-    return str(expression.get("literal", {}).get("text", ""))
-
-
-def _everything(cause: str, node: Node) -> Reach:
-    return Reach(inf, inf, cause, node.get("query_location", 0))
+    return [*fields[:known], *[UNKNOWN] * (len(fields) - known)]

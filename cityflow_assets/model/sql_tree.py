@@ -5,20 +5,19 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from cityflow_assets.errors import Mistake, Place
-from cityflow_assets.model.query import parser, quoted
+from cityflow_assets.model.query import Query, parser, quoted
 
 Node: TypeAlias = dict[str, Any]
 MOST_CHARACTERS = 1_000_000
+MOST_NESTED_QUERIES = 100
 TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
 """Those that read nothing from outside the warehouse."""
-CLOCK = {
-    "current_date", "current_timestamp", "current_localtimestamp", "localtimestamp",
-    "today", "now", "get_current_timestamp", "transaction_timestamp",
-}  # fmt: skip
+CLOCK_KEYWORD = re.compile(r"current_(date|time|timestamp)|local(time|timestamp)")
+"""Standard SQL's. DuckDB parses them as columns, and does not list them with its functions."""
 _NAME = rb'(?:"(?:[^"]|"")+"|\w+)'
 
 
@@ -35,12 +34,10 @@ class Sql:
         self.place = place.below(text[: len(text) - len(text.lstrip())].count("\n"))
         if len(text) > MOST_CHARACTERS:
             raise Mistake(place, f"The SQL is longer than the limit of {MOST_CHARACTERS:,} characters.")
-        with parser() as db:
-            answer = db.execute("select json_serialize_sql(?)", [self.text]).fetchall()[0][0]
         try:
-            parsed = json.loads(answer)
+            parsed = _parsed(self.text)
             self.tree: Node = parsed["statements"][0]["node"] if len(parsed.get("statements", ())) == 1 else {}
-            self.references = list(self._references(self.tree, ()))
+            self.references = list(self._references(self.tree, (), 0))
         except RecursionError:
             raise Mistake(place, "The SQL is nested too deeply; split it into several models.") from None
         if parsed.get("error_type") == "parser":
@@ -55,9 +52,20 @@ class Sql:
 
     @cached_property
     def uses_clock(self) -> bool:
-        called = (each.get("function_name") or "".join(each.get("column_names", ())) for each in nodes(self.tree))
-        ages = (each for each in nodes(self.tree) if each.get("function_name") == "age")
-        return any(name.lower() in CLOCK for name in called) or any(len(each["arguments"]) == 1 for each in ages)
+        """Itself, or through the macros that it calls."""
+        trees, seen = [self.tree], set()
+        for node in (node for tree in trees for node in nodes(tree)):
+            name = node.get("function_name", "").lower()
+            # DuckDB lists `age(time)` as constant, although it counts from today.
+            is_age = name == "age" and len(node["arguments"]) < 2
+            if is_age or CLOCK_KEYWORD.fullmatch(".".join(node.get("column_names", ())).lower()):
+                return True
+            if name and name not in seen and (function := functions().get(name)):
+                if function.reads_clock:
+                    return True
+                seen.add(name)
+                trees += (_parsed(f"select {body}") for body in function.macro_bodies)
+        return False
 
     @cached_property
     def parameters(self) -> list[Node]:
@@ -71,6 +79,9 @@ class Sql:
     def with_bindable_names(self, is_bound: Callable[[str], bool]) -> str:
         """The text, with `raw.trips` as the one identifier `"raw.trips"`, which a `Query` can bind to some rows."""
         text = self.text.encode()
+        if any(node["query_location"] > len(text) for _, node in self.references):
+            # DuckDB tells where a table is named only in a FROM clause, and writes `summarize t` with one.
+            return Sql(text_of(self.tree), self.place).with_bindable_names(is_bound)
         columns = (each for each in nodes(self.tree) if len(each.get("column_names", ())) > 2)
         edits = [
             (node["query_location"], quoted(name) + ("" if node["alias"] else f" as {quoted(node['table_name'])}"))
@@ -86,28 +97,54 @@ class Sql:
                 text = text[:start] + new.encode() + text[old.end() :]
         return text.decode()
 
-    def _references(self, node: Any, ctes: Collection[str]) -> Iterator[Reference]:
+    def _references(self, node: Any, ctes: Collection[str], depth: int) -> Iterator[Reference]:
+        """`depth` is the number of queries around the node."""
         if isinstance(node, list):
             for each in node:
-                yield from self._references(each, ctes)
+                yield from self._references(each, ctes, depth)
         if not isinstance(node, dict):
             return
-        if node.get("type") == "BASE_TABLE":
-            if (name := ".".join(node["qualified_name"]["path"]).lower()) not in ctes:
-                yield Reference(name, node)
-        elif node.get("type") == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in TABLE_FUNCTIONS:
-            raise Mistake(
-                self.place_of(node["query_location"]),
-                f"{node['function']['function_name']} reads something whose changes CityFlow cannot see. "
-                "Put the file in lookups/, and read it as lookups.<name>.",
-            )
-        ctes = [*ctes, node["cte_name"].lower()] if "cte_name" in node else ctes
+        if objection := _objection(node, depth):
+            raise Mistake(self.place_of(node.get("query_location", 0)), objection)
+        if node.get("type") == "BASE_TABLE" and name_of(node) not in ctes:
+            yield Reference(name_of(node), node)
         for cte in node.get("cte_map", {}).get("map", ()):
-            yield from self._references(cte["value"], ctes)
+            yield from self._references(cte["value"], ctes, depth + 1)
             ctes = [*ctes, cte["key"].lower()]
         for key, child in node.items():
             if child and key != "cte_map" and isinstance(child, dict | list):
-                yield from self._references(child, ctes)
+                itself = [node["cte_name"].lower()] if key == "right" and "cte_name" in node else []
+                yield from self._references(child, [*ctes, *itself] if itself else ctes, depth + (key == "subquery"))
+
+
+def _objection(node: Node, depth: int) -> str:
+    """Why no table can be built from SQL that has this node."""
+    kind = node.get("type")
+    if depth > MOST_NESTED_QUERIES:
+        return f"Subqueries are nested too deeply, past the limit of {MOST_NESTED_QUERIES}; use CTEs or several models."
+    if "cte_map" in node and kind not in ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"):
+        return "It must be one SELECT, and may not change a table."
+    if any("." in cte["key"] for cte in node.get("cte_map", {}).get("map", ())):
+        return "The name of a CTE cannot have a dot, since it could pass for a table's."
+    if kind == "SHOW_REF" and not (node["query"] and node["show_type"] in ("DESCRIBE", "SUMMARY")):
+        return "SHOW reads something whose changes CityFlow cannot see. For a table's columns, use DESCRIBE."
+    if kind == "TABLE_FUNCTION" and (name := node["function"]["function_name"]).lower() not in TABLE_FUNCTIONS:
+        advice = "Put the file in lookups/, and read it as lookups.<name>."
+        return f"{name} reads something whose changes CityFlow cannot see. {advice}"
+    return ""
+
+
+class Function(NamedTuple):
+    reads_clock: bool
+    is_aggregate: bool
+    macro_bodies: list[str]
+
+
+@cache
+def functions() -> dict[str, Function]:
+    """DuckDB's, by name."""
+    with parser() as db:
+        return {name: Function(*facts) for name, *facts in Query.from_file(__file__, "functions").run(db).fetchall()}
 
 
 def nodes(tree: Any, *, into_subqueries: bool = True) -> Iterator[Node]:
@@ -119,3 +156,28 @@ def nodes(tree: Any, *, into_subqueries: bool = True) -> Iterator[Node]:
             waiting += (child for key, child in node.items() if child and (into_subqueries or key != "subquery"))
         elif isinstance(node, list):
             waiting += node
+
+
+def own_nodes(tree: Any, *classes: str) -> list[Node]:
+    """The expressions of these classes, other than those inside subqueries."""
+    return [each for each in nodes(tree, into_subqueries=False) if each.get("class") in classes]
+
+
+def name_of(table: Node) -> str:
+    return ".".join(table["qualified_name"]["path"]).lower()
+
+
+def tables_in(tree: Any) -> set[str]:
+    """CTEs included."""
+    return {name_of(each) for each in nodes(tree) if each.get("type") == "BASE_TABLE"}
+
+
+def text_of(query: Node) -> str:
+    with parser() as db:
+        tree = json.dumps({"error": False, "statements": [{"node": query}]})
+        return db.execute("select json_deserialize_sql(?)", [tree]).fetchall()[0][0]
+
+
+def _parsed(text: str) -> Node:
+    with parser() as db:
+        return json.loads(db.execute("select json_serialize_sql(?)", [text]).fetchall()[0][0])

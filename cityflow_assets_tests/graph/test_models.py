@@ -181,6 +181,32 @@ def test_a_model_whose_file_is_gone_is_named():
     assert stale_tables() == {"reports.m"} and "has no file any more" in cityflow("status")
 
 
+def test_a_table_that_is_named_without_from_is_read_like_any_other():
+    source("a")
+    land("a", "2024-01-01,x,1", "2024-02-01,x,5")
+    model("summary", "summarize validated.a")
+    model("same", "table validated.a", day="day")
+    build()
+    assert query("select max from reports.summary where column_name = 'v'") == [("5",)]
+    assert query("select v from reports.same order by day") == [(1,), (5,)]
+
+
+@pytest.mark.parametrize("day", ["day + 1", "day"])
+def test_the_reader_of_a_view_has_all_its_days(day):
+    for name, line in (("a", "2024-01-01,x,1"), ("b", "2024-02-01,x,5")):
+        source(name)
+        land(name, line)
+    model(
+        "shown",
+        f"select {day} as day, v from validated.a union all select day, v from validated.b",
+        day="day",
+        view=True,
+    )
+    model("m", "select day, sum(v) as v from reports.shown group by all", day="day")
+    build()
+    assert query("select v from reports.m order by day") == [(1,), (5,)]
+
+
 def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
     model("m", "select current_date as today")
     model("aged", "select age(timestamp '2020-01-01') as age")

@@ -5,7 +5,9 @@ from math import inf
 import pytest
 
 from cityflow_assets.defs.registry import FILE_PIPELINES, load_graph
+from cityflow_assets.errors import Place
 from cityflow_assets.graph.assembly import Assembly
+from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.graph.folder import mistakes, model, source, write
 from cityflow_assets_tests.support import PROJECT
@@ -35,6 +37,9 @@ def step(name="reports.m"):
         ("with a as (from validated_a) select * from a where k in (select k from validated.b)", "a b"),
         ("with recursive n as (select 1 as i union all select i + 1 from n where i < 3) from n, validated.b", "b"),
         ("select (with validated_a as (select 1) from validated_a) as one, k from validated_a", "a"),
+        ("with recursive validated_a as (from validated_a union from validated_a) from validated_a", "a"),
+        ("summarize validated.a", "a"),
+        ("values ((select max(v) from validated.b))", "b"),
     ],
 )
 def test_dependencies_are_the_tables_that_the_sql_reads(sql, reads):
@@ -73,6 +78,11 @@ def test_dependencies_are_the_tables_that_the_sql_reads(sql, reads):
         (WINDOW.format(""), inf),
         (f"select day, v - lag(v) over w as change from {SUMS} window w as (order by day)", inf),
         ("select a.day, b.v from validated.a asof left join validated.b on a.day >= b.day", inf),
+        ("select a.day, b.k from validated.a asof join validated.b on a.day = b.day and a.v >= b.v", 0),
+        ("select day, s from validated.a, lateral (select sum(v) as s from validated.b where b.day = a.day)", 0),
+        ("select coalesce(a.day, b.day, c.day) as day from validated.a full join validated.b on a.day = b.day full join validated.a c on c.day = coalesce(a.day, b.day)", 0),
+        ("with j as (from validated.a join validated.b on a.day = b.day) select day from j", 0),
+        ("table validated.a", 0),
     ],
 )  # fmt: skip
 def test_how_far_a_daily_model_looks_back(sql, lookback):
@@ -102,6 +112,12 @@ def test_how_far_a_daily_model_looks_back(sql, lookback):
         ("select distinct on (k) day, k from validated.a", "DISTINCT ON"),
         ("select distinct on (day) day as d, 1 as day from validated.a", "DISTINCT ON"),
         ("select day, sum(v) as v from validated.a group by rollup (day)", "ROLLUP"),
+        ("select day, n from validated.a positional join range(3) t(n)", "a join"),
+        ("select day from range(3) t(n) asof join validated.a on n >= v", "a join"),
+        ("select day, (select k from range(3) t(k) order by (select count(*) from validated.b where v = t.k) limit 1) as n from validated.a", "a subquery"),
+        ("select day from validated.a where exists (select date '2024-01-01' as day from validated.b t(d) where d = day)", "a subquery"),
+        ("select a.day from validated.a left join (validated.b cross join validated.b c) on a.day = b.day where b.day is not distinct from c.day", "a join"),
+        ("select a.day, count(*) over (partition by coalesce(b.day, b.day)) as n from validated.a left join validated.b on a.day = b.day", "over other days"),
     ],
 )  # fmt: skip
 def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, reason):
@@ -121,6 +137,10 @@ def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, rea
         "select b.day from validated.a left join validated.b on a.day = b.day",
         "select day from validated.a union all select date '2024-01-01'",
         "select columns('v'), day from validated.a union all select v, day from validated.b",
+        "select day from (select columns('^day$') + 1, * from validated.a)",
+        "select day from (select unnest({'day': day + 1}), * from validated.a)",
+        "select d as day from (select * rename (b.day as d) from validated.a left join validated.b using (k))",
+        "select b.day from validated.a join validated.b on a.day = b.day group by a.day, rollup (b.day)",
     ],
 )
 def test_a_model_whose_day_is_not_that_of_its_input_is_built_whole(sql):
@@ -142,6 +162,7 @@ def test_every_strategy_is_held_to_the_same_days(strategy):
     [
         ("select day, day - $first_day as n from validated.a", {}),
         ("select day from validated.a where day > $first_day", {}),
+        ("select a.day from validated.a, (select date '2024-01-01' as day) x where x.day >= $first_day", {}),
         ("select day, k from validated.a where day between $first_day and $last_day", {"key": ["k"]}),
         ("select day, lag(v) over (order by day) as v from validated.a where day >= $first_day", {"lookback": 1}),
     ],
@@ -197,6 +218,13 @@ def test_columns_are_inferred_with_their_origins_and_descriptions():
         ("select 1; select 2", 1, "one SELECT"),
         ("drop table raw.a", 1, "one SELECT"),
         ("", 1, "one SELECT"),
+        ("with gone as (delete from validated.a returning *) from gone", 1, "may not change a table"),
+        ("show tables", 1, "SHOW reads"),
+        ("show validated.a", 1, "SHOW reads"),
+        ('with "validated.a" as (select 1) from validated.a', 1, "cannot have a dot"),
+        ("select row(1, 2) as pair", 1, "cannot be stored"),
+        ("select [1::variant] as anything", 1, "cannot be stored"),
+        ("from (" * 101 + "from validated.a" + ")" * 101, 1, "limit of 100"),
         ("select k, v as K from validated.a", 1, "two columns named k"),
         ("from reports.m", 1, "reads itself"),
         ("select " + "(" * 5000 + "1" + ")" * 5000, 1, ""),
@@ -217,6 +245,28 @@ def test_a_mistake_in_a_model_is_given_with_its_line(text, line, words):
     assert mistakes().startswith(f"{file}, line {line}: ") and words in mistakes()
 
 
+def test_each_of_forty_nested_subqueries_is_followed_once():
+    sql = "select day, v from validated.a"
+    for _ in range(40):
+        sql = f"select day, (select max(v) from ({sql}) i where i.day = o.day) as v from validated.a o"
+    model("m", sql, day="day")
+    assert (step().daily, step().lookback) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        *((each, True) for each in ("ago(interval 1 day)", "pg_postmaster_start_time()", "NOW()", "current_localtime()")),
+        *((each, True) for each in ("current_date", "Current_Time", "current_timestamp", "localtime", "localtimestamp")),
+        *((each, True) for each in ("age(day)", "day.age()", "(select [today()])")),
+        *((each, False) for each in ("year(day) + 1", "age(day, day)", "today", "a.current_date", "'now()'")),
+        *((each, False) for each in ("random()", "uuid()", "error('no')", "nullif(v, 0)", "current_query()")),
+    ],
+)  # fmt: skip
+def test_what_reads_the_clock(expression, expected):
+    assert Sql(f"select {expression} from a", Place(PROJECT)).uses_clock == expected
+
+
 def test_a_cycle_names_its_files_and_takes_only_its_readers_along():
     files = [model("x", "from reports.y"), model("y", "from reports.z"), model("z", "from reports.x")]
     model("reader", "from reports.x")
@@ -235,7 +285,6 @@ def test_a_long_chain_of_models_is_put_in_order():
 
 def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
     from cityflow_assets.defs.trips import assets
-    from cityflow_assets.errors import Place
     from cityflow_assets.graph.catalog import Catalog, day_values
     from cityflow_assets.graph.reports import read_model
 
@@ -244,7 +293,7 @@ def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
     for name in FILE_PIPELINES:
         assembly.add_source(PROJECT / "cityflow_assets/defs" / name / "defs.yaml")
     bound, shipped = assembly.graph(), load_graph(load_settings())
-    assert bound.mistakes == []
+    assert bound.mistakes == [] and not any(each.reads_clock for each in bound.steps)
     for name, table in bound.tables.items():
         assert set(table.column_names) == set(shipped.tables[name].column_names)
 
