@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-slow test-all lint docs
+.PHONY: demo install test test-slow test-all test-lowest lint docs
 
 demo: install
 	$(VENV)/bin/cityflow demo
@@ -17,6 +17,16 @@ test-slow: $(VENV)/.dev $(VENV)/duckdb-1.4
 
 test-all: $(VENV)/.dev $(VENV)/duckdb-1.4
 	$(PYTEST)
+
+# With the oldest releases that pyproject.toml allows. TESTS narrows it down.
+LOWEST = $(VENV)/lowest
+test-lowest: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check uv
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(LOWEST)
+	$(VENV)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		--extra lake --output-file $(LOWEST)/releases.txt pyproject.toml
+	$(VENV)/bin/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/releases.txt --editable '.[dev,lake]'
+	$(LOWEST)/bin/pytest $(TESTS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
