@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
 import duckdb
 
@@ -51,30 +50,22 @@ def saving(settings: Settings, output: Path) -> Iterator[Path]:
 def print_answer(settings: Settings, sql: str, form: str) -> None:
     if form in ("parquet", "xlsx"):
         raise CityFlowError(f"The format {form} is written to a file: add --output FILE.")
-    if form == "table":
-        with TemporaryDirectory(prefix="cityflow-") as folder:
-            _print_table(settings, sql, Path(folder) / "answer")
-    else:
-        with _spooled(settings, sql, form) as answer:
-            shutil.copyfileobj(answer, sys.stdout.buffer)
-    sys.stdout.flush()
-
-
-@contextmanager
-def _spooled(settings: Settings, sql: str, form: str) -> Iterator[BinaryIO]:
-    """The whole answer, in a temporary file."""
     with TemporaryDirectory(prefix="cityflow-") as folder:
         spool = Path(folder) / "answer"
-        with _selecting(settings, sql) as (db, rows):
-            WRITERS[form](db, rows, spool)
-        with spool.open("rb") as file:
-            yield file
+        if form == "table":
+            _print_table(settings, sql, spool)
+        else:
+            with _selecting(settings, sql) as (db, rows):
+                WRITERS[form](db, rows, spool)
+            with spool.open("rb") as answer:
+                shutil.copyfileobj(answer, sys.stdout.buffer)
+    sys.stdout.flush()
 
 
 def _print_table(settings: Settings, sql: str, spool: Path) -> None:
     with _selecting(settings, sql) as (db, rows):
         types = column_types(db, rows)
-        copy(db, Query("select * from answer", answer=rows), spool, "format csv, header, force_quote *")
+        copy(db, rows, spool, "format csv, header, force_quote *")
     csv.field_size_limit(2**31 - 1)
 
     def cells() -> Iterator[list[str]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from dagster import (
     DagsterEventType,
     DagsterInstance,
@@ -108,7 +109,7 @@ def _died_without_lock(instance: DagsterInstance, record: RunRecord, no_daemon: 
     if not all_runs_are_local:
         return False
     if pid := _starter_pid(instance, record.dagster_run.run_id):
-        return _is_gone(pid)
+        return not psutil.pid_exists(pid)
     if no_daemon and record.dagster_run.status == DagsterRunStatus.STARTING:
         return True
     return time.time() - record.update_timestamp.timestamp() > instance.run_monitoring_start_timeout_seconds
@@ -119,16 +120,6 @@ def _starter_pid(instance: DagsterInstance, run_id: str) -> int | None:
         return None
     starts = instance.all_logs(run_id, of_type=DagsterEventType.RUN_START)
     return starts[-1].get_dagster_event().pid if starts else None
-
-
-def _is_gone(pid: int) -> bool:
-    if os.name != "posix":  # Elsewhere, signal 0 is not a harmless probe.
-        return False
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
 
 
 def _lock_path(instance: DagsterInstance, run_id: str) -> Path:

@@ -7,16 +7,16 @@ so a join that merely filters rows or names them adds nothing.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 from cityflow_assets.lineage.workspace import Workspace, stacked
-from cityflow_assets.model.query import Query, parser, quoted
-from cityflow_assets.model.sql_tree import Node, nodes
+from cityflow_assets.model.query import Query, quoted
+from cityflow_assets.model.sql_tree import Node, functions, name_of, nodes, own_nodes, tables_in, text_of, tree_of
 from cityflow_assets.model.tables import Table
+
+COLUMNS = ("COLUMN_REF", "STAR")
 
 
 class CannotNarrow(Exception):
@@ -118,11 +118,11 @@ class Narrowing:
 
     def _in_order(self, node: Node, scope: Scope, names: Sequence[str]) -> Node:
         own = dict(self._columns(_query(node, scope)))
-        subquery = {"type": "SUBQUERY", "alias": "", "sample": None, "subquery": {"node": node}}
-        return _select([_column(name) if name in own else _NULL for name in names], subquery)
+        columns = ", ".join(quoted(name) if name in own else "null" for name in names)
+        return tree_of(f"select {columns} from ({text_of(node)})")
 
     def _follow_select(self, node: Node, scope: Scope, wanted: Wanted) -> Query:
-        if any(each.get("sample") for each in _own_nodes(node)):
+        if any(each.get("sample") for each in nodes(node, into_subqueries=False)):
             raise CannotNarrow("takes a sample")
         inputs: list[Input] = []
         node = node | {"from_table": self._named(node["from_table"], scope, inputs)}
@@ -154,7 +154,7 @@ class Narrowing:
             kept = Query(limited, limited=_query(node, scope), wanted=wanted.rows, **self.values)
             if produced.count(self.workspace.db) > kept.count(self.workspace.db):
                 self.doubt = "has a LIMIT that leaves out rows with the same values"
-        if node["having"] and _windows(figures):
+        if node["having"] and own_nodes(figures, "WINDOW"):
             self.doubt = "has a window over groups that HAVING chooses"
         if keys is not None and carried:
             where = _resolved(node["where_clause"], inputs, _aliases(node))
@@ -189,11 +189,11 @@ class Narrowing:
                 "right": table["right"] if only_filters else self._named(table["right"], scope, inputs),
             }
         if table["type"] == "BASE_TABLE":
-            relation, alias = scope[_name(table)], table["alias"] or table["table_name"]
+            relation, alias = scope[name_of(table)], table["alias"] or table["table_name"]
         elif table["type"] == "SUBQUERY":
             node, alias = table["subquery"]["node"], table["alias"] or f"subquery_{len(inputs)}"
             relation = Derived(_query(node, scope), node, scope)
-        elif _tables_in(table):
+        elif tables_in(table):
             raise CannotNarrow("has a PIVOT or UNPIVOT" if table["type"] == "PIVOT" else "reads a table in a function")
         else:
             return table
@@ -206,18 +206,17 @@ class Narrowing:
         """An expression over the FROM clause for each column of the result."""
         items = []
         for item in node["select_list"]:
-            if _is_several(item):
-                items += [item] * len(self._columns(_query(_select([item], node["from_table"]), scope)))
-                continue
-            if item["class"] != "STAR":
+            if item["class"] != "STAR" and not _is_several(item):
                 items.append(_resolved(item, inputs, _aliases(node)))
+                continue
+            names = [name for name, _ in self._columns(_query(_select([item], node["from_table"]), scope))]
+            if _is_several(item):
+                items += [item] * len(names)
                 continue
             replaced = {each["key"].lower(): each["value"] for each in item["replace_list"]}
             renamed = {each["value"].lower(): each["key"]["column"] for each in item["rename_list"]}
-            for name, _ in self._columns(_query(_select([item], node["from_table"]), scope)):
-                items.append(
-                    replaced.get(name) or _column(*filter(None, [item["relation_name"], renamed.get(name, name)]))
-                )
+            relation = [item["relation_name"]] if item["relation_name"] else []
+            items += (replaced.get(name) or _column(*relation, renamed.get(name, name)) for name in names)
         if len(items) != len(self._columns(_query(node, scope))):
             raise CannotNarrow("has an expression that gives several columns")
         return items
@@ -226,17 +225,19 @@ class Narrowing:
         self, node: Node, items: Sequence[Node], figures: Sequence[Node], inputs: Sequence[Input]
     ) -> list[Node] | None:
         """What the input rows behind a row's figures have in common. None if there is one such row."""
-        if any(each.get("class") == "SUBQUERY" and _tables_in(each) for each in _own_nodes(figures)):
+        if tables_in(own_nodes(figures, "SUBQUERY")):
             raise CannotNarrow("works a figure out in a subquery")
         if len(node["group_sets"]) > 1:
             raise CannotNarrow("has a ROLLUP, CUBE or GROUPING SETS")
-        if windows := _windows(figures):
+        if windows := own_nodes(figures, "WINDOW"):
             if ordered := [each for each in windows if each["orders"]]:
                 self.doubt = f"has {ordered[0]['function_name']}(...) over ordered rows"
-            partitions = [{_text(_select([key])): key for key in each["partitions"]} for each in windows]
+            partitions = [
+                {text_of(_select([key], node["from_table"])): key for key in each["partitions"]} for each in windows
+            ]
             return [key for text, key in partitions[0].items() if all(text in each for each in partitions)]
         if node["aggregate_handling"] == "FORCE_AGGREGATES":
-            return [each for each in items if not (_aggregates(each) or _windows(each))]
+            return [each for each in items if not (_aggregates(each) or own_nodes(each, "WINDOW"))]
         if node["group_sets"] or node["having"] or _aggregates(items):
             return [
                 items[int(key["literal"]["text"]) - 1]
@@ -250,20 +251,22 @@ class Narrowing:
         return self.workspace.keep(Query("from kept", kept=rows, **self.values))
 
     def _columns(self, rows: Query) -> list[tuple[str, str]]:
-        return self.workspace.columns(Query("from described", described=rows, **self.values))
+        """Their names, in lower case, and their types."""
+        described = Query("from described", described=rows, **self.values).run(self.workspace.db, inside="describe {}")
+        return [(name.lower(), kind) for name, kind, *_ in described.fetchall()]
 
 
 def _followed(figures: Sequence[Node], inputs: Sequence[Input]) -> dict[int, frozenset[int]]:
     """By their index, the inputs that the figures come from, each with the positions of the columns that they use."""
     used: dict[int, set[int]] = {}
-    for path in (each.get("column_names", ["*"]) for each in _own_nodes(figures) if _is_column(each)):
+    for path in (each.get("column_names", ["*"]) for each in own_nodes(figures, *COLUMNS)):
         # COLUMNS(...), or a name of no input, such as a column of `unnest`, may come from any.
         everything = [(index, position) for index, each in enumerate(inputs) for position in range(len(each.columns))]
         for index, position in _find(path, inputs) or everything:
             used.setdefault(index, set()).add(position)
     counts_rows = any(
-        each.get("function_name") in ("count_star", "count") and not _columns_in(each["arguments"])
-        for each in _own_nodes(figures)
+        each["function_name"] in ("count_star", "count") and not own_nodes(each["arguments"], *COLUMNS)
+        for each in own_nodes(figures, "FUNCTION", "WINDOW")
     )
     is_lookup = [isinstance(each.relation, Stored) and each.relation.is_lookup for each in inputs]
     needs_all = counts_rows or all(is_lookup[index] for index in used)
@@ -303,20 +306,13 @@ def _resolved(tree: Any, inputs: Sequence[Input], aliases: Mapping[str, Node]) -
 def _with_ctes(node: Node, scope: Scope) -> Scope:
     for cte in node["cte_map"]["map"]:
         # On its own, the CTE is read by a SELECT that declares it, which also holds if it is recursive.
-        table = {"type": "BASE_TABLE", "alias": "", "table_name": cte["key"], "qualified_name": {"path": [cte["key"]]}}
-        alone = _select([_STAR], table) | {"cte_map": {"map": [cte]}}
+        alone = tree_of(f"from {quoted(cte['key'])}") | {"cte_map": {"map": [cte]}}
         scope = {**scope, cte["key"].lower(): Derived(_query(alone, scope), cte["value"]["query_node"], scope)}
     return scope
 
 
 def _query(node: Node, scope: Scope) -> Query:
-    return Query(_text(node), **{name: scope[name].rows for name in _tables_in(node) if name in scope})
-
-
-def _text(node: Node) -> str:
-    with parser() as db:
-        tree = json.dumps({"error": False, "statements": [{"node": node}]})
-        return db.execute("select json_deserialize_sql(?)", [tree]).fetchall()[0][0]
+    return Query(text_of(node), **{name: scope[name].rows for name in tables_in(node) if name in scope})
 
 
 def _same(columns: Sequence[tuple[str, str]]) -> str:
@@ -328,80 +324,19 @@ def _same(columns: Sequence[tuple[str, str]]) -> str:
     )
 
 
-def _own_nodes(tree: Any) -> Iterator[Node]:
-    return nodes(tree, into_subqueries=False)
-
-
-def _columns_in(tree: Any) -> bool:
-    return any(map(_is_column, _own_nodes(tree)))
-
-
-def _is_column(node: Node) -> bool:
-    return node.get("class") in ("COLUMN_REF", "STAR")
-
-
 def _is_several(tree: Any) -> bool:
     """Whether it has COLUMNS(...) or `* like`, which stand for columns that only DuckDB can tell."""
-    return any(each.get("class") == "STAR" and (each["columns"] or each["expr"]) for each in _own_nodes(tree))
-
-
-def _windows(tree: Any) -> list[Node]:
-    return [each for each in _own_nodes(tree) if each.get("class") == "WINDOW"]
+    return any(each["columns"] or each["expr"] for each in own_nodes(tree, "STAR"))
 
 
 def _aggregates(tree: Any) -> bool:
-    names = {each["function_name"].lower() for each in _own_nodes(tree) if each.get("class") == "FUNCTION"}
-    return not names.isdisjoint(_all_aggregates())
+    called = (functions().get(each["function_name"].lower()) for each in own_nodes(tree, "FUNCTION"))
+    return any(each and each.is_aggregate for each in called)
 
 
-@cache
-def _all_aggregates() -> set[str]:
-    with parser() as db:
-        names = db.execute("select function_name from duckdb_functions() where function_type = 'aggregate'")
-        return {name for (name,) in names.fetchall()}
-
-
-def _name(table: Node) -> str:
-    return ".".join(table["qualified_name"]["path"]).lower()
-
-
-def _tables_in(tree: Any) -> set[str]:
-    return {_name(each) for each in nodes(tree) if each.get("type") == "BASE_TABLE"}
-
-
-def _select(items: Sequence[Node], table: Node | None = None) -> Node:
-    return {
-        "type": "SELECT_NODE",
-        "modifiers": [],
-        "cte_map": {"map": []},
-        "select_list": list(items),
-        "from_table": table or {"type": "EMPTY"},
-        "where_clause": None,
-        "group_expressions": [],
-        "group_sets": [],
-        "aggregate_handling": "STANDARD_HANDLING",
-        "having": None,
-    }
+def _select(items: Sequence[Node], table: Node) -> Node:
+    return tree_of("select 1") | {"select_list": list(items), "from_table": table}
 
 
 def _column(*path: str) -> Node:
     return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": list(path)}
-
-
-_NULL: Node = {
-    "class": "CONSTANT",
-    "type": "VALUE_CONSTANT",
-    "alias": "",
-    "literal": {"kind": "NULL_LITERAL", "text": ""},
-}
-_STAR: Node = {
-    "class": "STAR",
-    "type": "STAR",
-    "alias": "",
-    "relation_name": "",
-    "exclude_list": [],
-    "replace_list": [],
-    "rename_list": [],
-    "columns": False,
-    "expr": None,
-}

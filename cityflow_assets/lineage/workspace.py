@@ -34,10 +34,6 @@ class Workspace:
         rows.run(self.db, inside=f"create temp table {name} as ({{}})")
         return Query(f"select * from temp.{name}")
 
-    def columns(self, rows: Query) -> list[tuple[str, str]]:
-        """Their names, in lower case, and their types."""
-        return [(name.lower(), kind) for name, kind, *_ in rows.run(self.db, inside="describe {}").fetchall()]
-
     def days(self, rows: Query, column: str) -> list[date]:
         distinct = f"select distinct {quoted(column)}::date from ({{}}) order by 1"
         return [day for (day,) in rows.run(self.db, inside=distinct).fetchall() if day]
@@ -49,12 +45,11 @@ def on_days(column: str, days: Days) -> str:
         return "true"
     if not (runs := stretches(days)):
         return "false"
+    within = f"{column} between date '{runs[0][0]}' and date '{runs[-1][-1]}'"
     listed = ", ".join(f"date '{day}'" for day in sorted(days))
-    return f"{column} between date '{runs[0][0]}' and date '{runs[-1][-1]}'" + f" and {column} in ({listed})" * (
-        len(runs) > 1
-    )
+    return f"{within} and {column} in ({listed})" if len(runs) > 1 else within
 
 
-def stacked(parts: Iterable[Query], operator: str = "union") -> Query:
+def stacked(parts: Iterable[Query]) -> Query:
     named = {f"stacked_{index}": each for index, each in enumerate(parts)}
-    return Query(f" {operator} ".join(f"select * from {name}" for name in named), **named)
+    return Query(" union ".join(f"select * from {name}" for name in named), **named)

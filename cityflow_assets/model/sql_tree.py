@@ -64,7 +64,7 @@ class Sql:
                 if function.reads_clock:
                     return True
                 seen.add(name)
-                trees += (_parsed(f"select {body}") for body in function.macro_bodies)
+                trees += (tree_of(f"select {body}") for body in function.macro_bodies)
         return False
 
     @cached_property
@@ -170,6 +170,11 @@ def name_of(table: Node) -> str:
 def tables_in(tree: Any) -> set[str]:
     """CTEs included."""
     return {name_of(each) for each in nodes(tree) if each.get("type") == "BASE_TABLE"}
+
+
+def tree_of(select: str) -> Node:
+    """Of one that is known to be valid."""
+    return _parsed(select)["statements"][0]["node"]
 
 
 def text_of(query: Node) -> str:
