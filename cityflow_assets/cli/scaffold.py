@@ -8,30 +8,39 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import yaml
 
 from cityflow_assets.days import FIRST_DAY, today
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError, Mistake
-from cityflow_assets.file_sources.inference import InferredColumn, free_name, infer_columns, require_readable
+from cityflow_assets.file_sources.inference import InferredColumn, column_names, free_name, require_readable, snake_case
 from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE, table_names
 from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.model.query import Query, parquet_rows, quoted
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.reader.kinds import Survey, survey_columns
 from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
 from cityflow_assets.sources.reader.shape import UNNAMED
 from cityflow_assets.sources.reader.stage import stage
-from cityflow_assets.warehouse.engine import scratch
 
 RESERVED = {
     *(column.name for column in (*TRACE, LANDED_AT, PROBLEM, REASON)),
     *("source_delivery", "file_index", "row_day", "stored_day", "is_replaced"),
 }
 """The columns that a source adds to its tables, or to its rows on their way there."""
+# What the end of a column's name says about it.
+DATE_NAME = re.compile(r"(.*_)?(date|day|time|timestamp|datetime|ts|at)(_ms|_utc)?")
+ID_NAME = re.compile(r"(.*_)?(id|uuid|key|no|nr|number|ref|reference)")
+CODE_NAME = re.compile(rf"{ID_NAME.pattern}|.*(code|phone)|(.*_)?(zip|postal|plz|fips|sku|ean|upc|gtin|isbn|account)")
+COUNT_NAME = re.compile(r"(.*_)?(count|year|quarter|month|week|day|hour|age|rank)")
+SCOPE_NAME = re.compile(r"(.*_)?(store|shop|branch|outlet|location|site|till|account)(_(id|name|no|number|code))?")
 NEXT_STEPS = """\
   # What to add next; docs/your-own-source.md has the rest.
-  # key: [COLUMN]                 # What identifies a row within its day, so that a correction replaces it.
+  # {key:<29} # What identifies a row within its day, so that a correction replaces it.
+  # {scope:<29} # Whose rows a file has, such as the store, so that it replaces no others.
   # totals: [COLUMN]              # Sums that are recorded and reconciled with each load.
   # rules:                        # A row is rejected for the first condition that is true.
   #   negative amount: COLUMN < 0
@@ -44,20 +53,22 @@ def write_source(
     """Returns what to tell the user."""
     target = settings.home / "pipelines" / name / "defs.yaml"
     _require_free(settings, name, target)
-    layout = OpenLayout(**reading)
-    attributes = {"name": name, **reading}
+    attributes: dict[str, Any] = {"name": name, **reading}
     with TemporaryDirectory(prefix="cityflow-") as folder:
         rows = Path(folder, "rows.parquet")
         try:
-            columns, notes = _tried_columns(file, layout, attributes, rows, ignore_totals=True)
+            columns, notes = _tried_columns(file, OpenLayout(**reading, totals_rows="skip"), date, attributes, rows)
         except Mistake:
             # A label such as Total may be a value like any other.
-            columns, notes = _tried_columns(file, layout, attributes, rows, ignore_totals=False)
+            columns, notes = _tried_columns(file, OpenLayout(**reading, totals_rows="keep"), date, attributes, rows)
         chosen = None if undated else _date_column(columns, date)
-        if chosen and (outside := _rows_without_day(rows, chosen.name)):
+        if chosen and (outside := _rows_without_day(_values(rows, chosen.name))):
             notes.append(f"In {outside:,} of the rows, {chosen.name} is not a day from {FIRST_DAY} through today.")
             notes[-1] += " They will be rejected." if date else " So it is not taken as the date."
             chosen = chosen if date else None
+        suggested = _suggestions([each.name for each in columns], rows)
+    if suggested:
+        notes.append(f"So that later files correct the right rows, consider adding {' and '.join(suggested.values())}.")
     if chosen:
         attributes["date"] = chosen.name
     else:
@@ -67,6 +78,10 @@ def write_source(
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("x", encoding="utf-8") as stream:
         stream.write(_yaml(attributes, columns))
+        stream.write(NEXT_STEPS.format_map({"key": "key: [COLUMN]", "scope": "scope: COLUMN"} | suggested))
+    if not settings.lake.shared_landing:
+        settings.landing(name).mkdir(parents=True, exist_ok=True)
+        notes.append(f"Later files can go into {settings.landing(name)}.")
     return [f"Wrote {target} with {len(columns)} column{'s' * (len(columns) > 1)}.", *notes]
 
 
@@ -83,19 +98,25 @@ def _require_free(settings: Settings, name: str, target: Path) -> None:
 
 
 def _tried_columns(
-    file: Path, layout: OpenLayout, attributes: Mapping[str, Any], rows: Path, *, ignore_totals: bool
+    file: Path, layout: OpenLayout, date: str | None, attributes: dict[str, Any], rows: Path
 ) -> tuple[list[InferredColumn], list[str]]:
     """The columns and notes on them. The file's rows, read as the source will read them, are left in `rows`."""
-    inferred = infer_columns(file, layout, ignore_totals=ignore_totals)
-    names = [each.name for each in inferred]
+
+    def is_named_as_date(header: str) -> bool:
+        return date in (header, *column_names([header])) or bool(DATE_NAME.fullmatch(snake_case(header)))
+
+    surveys = survey_columns(file, layout, is_named_as_date)
+    if len({currency for each in surveys.values() if each.readings for currency in each.currencies}) == 1:
+        attributes["one_currency"] = True
+    names = column_names(surveys)
     columns, notes = [], []
-    for name, header, kind in inferred:
+    for name, (header, survey) in zip(names, surveys.items(), strict=True):
         if UNNAMED.fullmatch(header) or not header_key(header):
             notes.append(f"{name} is left out, as its header has no letter or digit.")
             continue
         if name in RESERVED:
             notes.append(f"{header} is named {(name := free_name(f'{name}_in_file', names))}, as its name is in use.")
-        columns.append(InferredColumn(name, header, _with_room(kind)))
+        columns.append(InferredColumn(name, header, _with_room(name, survey)))
     # First, so that a doubt is reported with this command's options as the remedy.
     stage(file, replace(layout, fields=[Field(name, kind, header=header) for name, header, kind in columns]), rows)
     spec = SourceSpec.model_validate(yaml.safe_load(_yaml(attributes, columns))["attributes"])
@@ -108,14 +129,19 @@ def _tried_columns(
     return columns, notes
 
 
-def _with_room(kind: str) -> str:
-    """Later files may have more digits, and a source rounds those that do not fit."""
+def _with_room(name: str, survey: Survey) -> str:
+    """Later files may have cents, more digits, or a code that starts with a zero."""
+    kind = survey.type
+    if kind == "BIGINT" and CODE_NAME.fullmatch(name):
+        return "VARCHAR"
+    if kind == "BIGINT" and not COUNT_NAME.fullmatch(name):
+        kind = "DECIMAL(18,0)"
     if not kind.startswith("DECIMAL"):
         return kind
     digits, places = map(int, re.findall(r"\d+", kind))
     if digits > 18:
         return kind
-    return "DECIMAL(18,4)" if places <= 2 else f"DECIMAL(38,{max(9, places + 2)})"
+    return "DECIMAL(18,4)" if places <= 2 and survey.whole_digits <= 12 else f"DECIMAL(38,{max(9, places + 2)})"
 
 
 def _date_column(columns: Sequence[InferredColumn], wanted: str | None) -> InferredColumn | None:
@@ -130,10 +156,24 @@ def _date_column(columns: Sequence[InferredColumn], wanted: str | None) -> Infer
     return dates[0] if dates else None
 
 
-def _rows_without_day(rows: Path, column: str) -> int:
-    outside = f"select count(*) from staged where ({quoted(column)}::date between $first and $last) is not true"
-    with scratch() as db:
-        return Query(outside, staged=parquet_rows(rows), first=FIRST_DAY, last=today()).run(db).fetchall()[0][0]
+def _values(rows: Path, column: str) -> pa.ChunkedArray:
+    with rows.open("rb") as stream:
+        return pq.read_table(stream, columns=[column])[column]
+
+
+def _rows_without_day(moments: pa.ChunkedArray) -> int:
+    days = moments.cast(pa.date32(), safe=False)
+    return len(days) - len(days.filter(pc.and_(pc.greater_equal(days, FIRST_DAY), pc.less_equal(days, today()))))
+
+
+def _suggestions(names: Sequence[str], rows: Path) -> dict[str, str]:
+    """By attribute, its line. They stay comments, since one file cannot show that they hold for all."""
+    scope = next(filter(SCOPE_NAME.fullmatch, names), None)
+    lines: dict[str, str] = {}
+    for name in (name for name in names if ID_NAME.fullmatch(name) and name != scope):
+        if pc.count_distinct(values := _values(rows, name)).as_py() == len(values):
+            lines.setdefault("key", f"key: [{', '.join(map(_scalar, filter(None, (scope, name))))}]")
+    return lines | ({"scope": f"scope: {scope}"} if scope else {})
 
 
 def _yaml(attributes: Mapping[str, Any], columns: Sequence[InferredColumn]) -> str:
@@ -143,10 +183,12 @@ def _yaml(attributes: Mapping[str, Any], columns: Sequence[InferredColumn]) -> s
     for name, header, kind in columns:
         alias = f", aliases: [{_scalar(header)}]" * (header_key(header) != header_key(name))
         lines.append(f"    - {{name: {_scalar(name)}, type: {_scalar(kind)}{alias}}}")
-    return "\n".join([*lines, "", NEXT_STEPS])
+    return "\n".join([*lines, "", ""])
 
 
-def _scalar(text: str) -> str:
+def _scalar(text: str | bool) -> str:
     """In quotes unless it is a word that YAML reads as text, which `no` and `null` are not."""
+    if isinstance(text, bool):
+        return json.dumps(text)
     is_plain = re.fullmatch(r"[A-Za-z][\w-]*", text) and yaml.safe_load(text) == text
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())

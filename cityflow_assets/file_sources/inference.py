@@ -20,12 +20,13 @@ class InferredColumn(NamedTuple):
     type: str
 
 
-def infer_columns(path: Path, layout: OpenLayout, *, ignore_totals: bool = False) -> list[InferredColumn]:
+def infer_columns(path: Path, layout: OpenLayout) -> list[InferredColumn]:
     """Raises `BadData`. A type says nothing on whether a date order or decimal mark is in doubt: staging does."""
-    from cityflow_assets.sources.reader.kinds import column_types
+    from cityflow_assets.sources.reader.kinds import survey_columns
 
-    types = column_types(path, layout, ignore_totals=ignore_totals)
-    return [InferredColumn(name, *each) for name, each in zip(column_names(types), types.items(), strict=True)]
+    surveys = survey_columns(path, layout)
+    named = zip(column_names(surveys), surveys, strict=True)
+    return [InferredColumn(name, header, surveys[header].type) for name, header in named]
 
 
 def snake_case(text: str) -> str:

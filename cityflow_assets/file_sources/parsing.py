@@ -51,6 +51,7 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
             default_setting=f"default_{each.name}" if hasattr(section, f"default_{each.name}") else None,
             vague_name=each.vague_name,
             prose=each.prose,
+            zero_padded=each.zero_padded,
         )
         for each in spec.columns
         if not each.computed
@@ -65,6 +66,7 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
         currency_field=replace(CURRENCY, header=headers.get(CURRENCY.name)) if spec.one_currency else None,
         settings_place=f"under [{spec.name}] in cityflow.toml",
         columns_place=f"under [{spec.name}.columns] in cityflow.toml" if spec.header else "",
+        types_place="" if spec.name in Settings.model_fields else f"in the defs.yaml of {spec.name}",
         **given,
     )
 

@@ -32,6 +32,7 @@ class FileColumnSpec(ColumnSpec):
     vague_name: bool = False
     required: bool = False
     prose: bool = False
+    zero_padded: bool = False
     span: tuple[int, int] | None = None
     computed: bool = False
     ignore_case: bool = False

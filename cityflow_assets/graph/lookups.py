@@ -29,7 +29,7 @@ from cityflow_assets.model.checks import HasRows
 from cityflow_assets.model.query import Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.settings.reading import known_zone
+from cityflow_assets.settings.reading import DateOrder, Encoding, known_zone
 from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
 from cityflow_assets.warehouse.ledger import digest
@@ -49,7 +49,9 @@ class LookupSpec(TableSpec):
     format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None = None
     member: str | None = None
     sheet: str | None = None
-    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    encoding: Encoding | None = None
+    totals_rows: Literal["skip", "keep"] | None = None
+    date_order: DateOrder | None = None
     decimal_mark: Literal[".", ","] | None = None
     time_zone: Annotated[str, AfterValidator(known_zone)] = NEW_YORK.key
 
@@ -154,7 +156,7 @@ class LookupFile(Source):
         return [self.file.name]
 
     def columns(self) -> list[InferredColumn]:
-        return [InferredColumn(*each) for each in self.file.fact("columns", self.version, self._read)["columns"]]
+        return [InferredColumn(*each) for each in self.file.fact("typed_columns", self.version, self._read)["columns"]]
 
     def select(self, build: Build) -> Query:
         staged, columns = self._staged()
@@ -173,7 +175,7 @@ class LookupFile(Source):
     def _staged(self) -> tuple[Query, dict[str, str]]:
         """The parsed file, and for each of the table's columns its name there, both quoted."""
         try:
-            read = self.file.fact("columns", self.version, self._read)
+            read = self.file.fact("typed_columns", self.version, self._read)
             if not (self.file.cache_folder / read["rows"]).exists():
                 read = self._read()
         except (Mistake, FileNotFoundError) as error:

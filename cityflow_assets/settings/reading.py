@@ -1,6 +1,6 @@
 """The settings that say how a pipeline's files are read. A source's `defs.yaml` takes the same ones."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
@@ -14,6 +14,18 @@ def known_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         raise ValueError("it must name a time zone, such as America/Los_Angeles") from None
     return name
+
+
+def known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("it must name a text encoding, such as cp1251") from None
+    return name
+
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+Encoding = Annotated[str, AfterValidator(known_encoding)]
 
 
 class Skip(SettingsSection):
@@ -43,11 +55,18 @@ class KnownExport(SettingsSection):
     defaults: dict[str, str] = {}
     skip: list[Skip] = []
     utc: bool = False
-    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    date_order: DateOrder | None = None
+    received: str | None = None
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        """Stored fingerprints hash this text, and the earlier ones have no `received`."""
+        return [(name, value) for name, value in super().__repr_args__() if value or name != "received"]
 
 
 class ReadingRules(SettingsSection):
-    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    encoding: Encoding | None = None
+    """The encoding of text files that are not in UTF-8 or UTF-16, such as `cp1251`. Unset: Windows-1252, if it fits."""
+    date_order: DateOrder | None = None
     """How to read a date such as 01/02/2024, where its column cannot settle that."""
     decimal_mark: Literal[".", ","] | None = None
     """How to read a number such as 1.234, where its column cannot settle that."""

@@ -67,7 +67,7 @@ def test_totals_are_published_sorted_rounded_and_safe(export, home):
     assert (home / "published/store_totals.csv").read_text() == expected
     assert (home / "published/summary.txt").read_text() == f"store totals\n{expected}"
     assert query("select distinct order_date from reports.store_daily") == [(today(),)]
-    assert query("select order_count from reports.store_totals order by store") == [(2,), (2,), (1,)]
+    assert query("select order_count from reports.store_totals order by store") == [(2,), (1,), (1,)]
 
 
 @pytest.mark.slow

@@ -77,7 +77,10 @@ def test_only_data_files_are_lookups(save, home):
                 ["12345678901234567890", "1"],
                 ["1", "x"],
                 ["NA", "NO"],
-                ["$5", "$6"],
+                ["$5", "€6"],
+                ["+44", "+1"],
+                ["RON95", "RON98"],
+                ["123 456 789"],
                 ["1.2.10", "1.3.11"],
                 ["192.168.100.200"],
                 ["2024-02-30", "2024-02-01"],
@@ -86,6 +89,9 @@ def test_only_data_files_are_lookups(save, home):
             )
         ),
         (["-5", "", "n/a", "9223372036854775807"], "BIGINT", [-5, None, None, 2**63 - 1]),
+        (["$5", "$6"], "BIGINT", [5, 6]),
+        (["+50", "-12", "1 200"], "BIGINT", [50, -12, 1200]),
+        (["£12.50", "\uff13"], "DECIMAL(18,2)", [Decimal("12.5"), 3]),
         (["20240105"], "BIGINT", [20240105]),
         (["1,234.50", "2"], "DECIMAL(18,2)", [Decimal("1234.5"), 2]),
         (["(3.75)", "1.5-"], "DECIMAL(18,2)", [Decimal("-3.75"), Decimal("-1.5")]),
@@ -156,6 +162,24 @@ def test_no_row_vanishes(save, content, count):
     assert len(read(save(content))[1]) == count
 
 
+@pytest.mark.parametrize("first", ["2024-01-0", "shop "])
+def test_a_row_that_sums_the_others_is_skipped_or_kept_as_the_user_says(save, first):
+    file = save(f"a,b,n\n{first}5,x,1.5\n{first}6,y,2\nTotal,,3.5\n")
+    with pytest.raises(Mistake, match=r'line 4 is labelled .Total.* totals_rows: "skip" or "keep" in things\.yaml'):
+        read(file)
+    for choice, total in [("skip", 3.5), ("keep", 7)]:
+        save(f"totals_rows: {choice}", "things.yaml")
+        assert sum(row[2] for row in read(file)[1]) == total
+
+
+def test_an_encoding_is_declared(save):
+    file = save("city\nМосква\n".encode("cp1251"))  # noqa: RUF001
+    with pytest.raises(Mistake, match=r'set encoding: "cp1251" .* in things\.yaml'):
+        read(file)
+    save("encoding: cp1251", "things.yaml")
+    assert read(file)[1] == [("Москва",)]
+
+
 @pytest.mark.parametrize(
     ("text", "both", "declaration", "value"),
     [
@@ -179,6 +203,7 @@ def test_two_readings_are_shown_and_never_guessed(save, text, both, declaration,
         ("a,b\n1,2\n3,4\n5,6,7\n", "", r"things.csv, line 4: 3 fields"),
         ("rate\n1,5\n2,5\n", "", r"things.csv, line 2: 2 fields"),
         ("2024-01-05,Fair\n2024-01-06,Feast\n", "", "add a row of headers"),
+        ("day,n\n,kg\n2024-01-05,1\n", "", r"things.csv, line 2: n: 'kg' is not a whole number"),
         ("", "", "is empty"),
         (",,\n,,\n", "", "has no columns"),
         (CLEAN, "key: [code]\ncolumns:\n  - name: rat", r"things.yaml, line 3: .* Did you mean rate\?"),
@@ -257,12 +282,13 @@ def test_values_survive(save, seed):
         lambda: date(1800, 1, 1) + timedelta(rng.randrange(150_000)),
         lambda: datetime(1990, 1, 1) + timedelta(seconds=rng.randrange(4 * 10**9)),
         lambda: f"0{rng.randrange(1000)}",
-        lambda: f"{rng.randrange(10)}e{rng.randrange(10)}",
+        lambda: f"{rng.randrange(10)}f{rng.randrange(10)}",
         lambda: rng.choice(["Total", "Zoë", 'a "b"', "a,b;c", "two\nlines", "+44 20"]),
         lambda: rng.random() < 0.5,
     ]
     columns = [[*rng.sample(makers, rng.choice([1, 1, 2])) * 4, lambda: None] for _ in range(6)]
     given = [[row, *(rng.choice(column)() for column in columns)] for row in range(rng.randrange(1, 40))]
+    save("totals_rows: keep", "things.yaml")
     with (file := save("")).open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream, delimiter=rng.choice(",;\t|")).writerows([list("abcdefg"), *given])
     for written, stored in zip(given, read(file)[1], strict=True):

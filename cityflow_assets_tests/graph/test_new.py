@@ -3,7 +3,10 @@ from decimal import Decimal
 
 import pytest
 
+from cityflow_assets.errors import BadData
+from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.file_sources.spec import read_source
+from cityflow_assets_tests.sources.test_reader import read
 from cityflow_assets_tests.support import cityflow, query
 
 
@@ -33,6 +36,54 @@ def test_the_source_loads_its_file_and_a_later_one_with_more_digits(new, tmp_pat
         (date(2024, 1, 14), "8", 2, "Sun", None, 2, "b"),
         (date(2024, 1, 15), "9", Decimal("123456.0625"), "Mon", None, 3, "c"),
     ]
+
+
+def rows_of(home, file, columns):
+    """As the source reads the file, without a run."""
+    return read(file.parent, None, layout_of(spec(home)), file.name, columns)[1]
+
+
+def test_types_leave_room_for_codes_and_cents(new, home, tmp_path):
+    new("day,zip,Order No,year,amount\n2024-01-05,10001,7,2024,5\n")
+    (tmp_path / "b.csv").write_text("day,zip,Order No,year,amount\n2024-01-06,02134,008,2024,7.50\n")
+    assert rows_of(home, tmp_path / "b.csv", "zip, order_no, year, amount") == [("02134", "008", 2024, 7.5)]
+    (tmp_path / "b.csv").write_text("day,zip,Order No,year,amount\n2024-01-06,1,1,2024.5,1\n")
+    with pytest.raises(BadData, match=r"Give year the line type: .* in the defs\.yaml of sales"):
+        rows_of(home, tmp_path / "b.csv", "year")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("d;n\n2024-01-05;+50,00\n2024-01-05;-1.200,00\n", [], -1150),
+        ("d,n\n2024-01-05,£12.50\n", [], 12.5),
+        ("started,n\n1704470400,5\n", ["--date", "started"], 5),
+        ("created_at,n\n1704470400000,5\n", [], 5),
+        ("Date,n\n45296,5\n", [], 5),
+        ("Order Date,time,n\n20240105,25000,5\n", [], 5),
+    ],
+)
+def test_what_the_reader_understands_is_inferred(new, home, tmp_path, content, options, expected):
+    new(content, *options)
+    rows = rows_of(home, tmp_path / "a.csv", f"{spec(home).date}::date, n")
+    assert ({day for day, _ in rows}, sum(n for _, n in rows)) == ({date(2024, 1, 5)}, expected)
+    assert spec(home).one_currency == ("£" in content)
+
+
+def test_the_landing_folder_is_made_and_a_key_and_a_scope_are_suggested(new, home):
+    output = new("store,customer_id,receipt_no\na,1,1\nb,1,2\n")
+    assert "key: [store, receipt_no] and scope: store" in output and (home / "landing/sales").is_dir()
+    file = home / "pipelines/sales/defs.yaml"
+    file.write_text(file.read_text().replace("# key", "key").replace("# scope", "scope"))
+    assert (spec(home).key, spec(home).scope) == (["store", "receipt_no"], "store")
+
+
+def test_an_encoding_is_settled_by_an_option(home, tmp_path):
+    (file := tmp_path / "a.csv").write_text("city\nМосква\n", "cp1251")  # noqa: RUF001
+    assert '--encoding "cp1251"' in cityflow("new", "sales", file, exit_code=1)
+    assert "text encoding" in cityflow("new", "sales", file, "--encoding", "rot13", exit_code=2)
+    cityflow("new", "sales", file, "--encoding", "cp1251")
+    assert rows_of(home, file, "city") == [("Москва",)]
 
 
 def test_dates_that_are_no_partitions_do_not_cost_rows(new, tmp_path):

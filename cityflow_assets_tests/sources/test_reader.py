@@ -235,6 +235,39 @@ def test_an_accent_far_into_the_file_sets_its_encoding(tmp_path):
     assert read(tmp_path, content, columns="store, source_line")[1][-1] == ("Café", 20_002)
 
 
+def stores(name, rows=1):
+    return HEADER + "".join(f"A{row},{store},5.25\n" for row in range(rows) for store in (name, "High Street"))
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+@pytest.mark.parametrize("name", ["Málaga", "Köln", "CAFÉ", "Tromsø", "£ shop", "Größe", "Kim\u2019s"])
+def test_windows_1252_asks_nothing(tmp_path, name, rows):
+    assert read(tmp_path, stores(name, rows).encode("cp1252"), columns="store")[1][0] == (name,)
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Москва", "cp1251"), ("Αθήνα", "cp1253"), ("東京本店", "cp932"), ("北京店", "gbk"), ("Łódź", "cp1250")],
+)
+def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
+    content, named = stores(name, rows), replace(ORDERS, encoding=encoding)
+    with pytest.raises(BadData, match=r'It has .* if it is in .*; set encoding = ".*" under \[retail\]'):
+        read(tmp_path, content.encode(encoding))
+    for saved_in in (encoding, "utf-8", "utf-16"):
+        assert read(tmp_path, content.encode(saved_in), named, columns="store")[1][0] == (name,)
+
+
+@pytest.mark.parametrize("content", ["store,amount\na,1\n", '{"store": "a", "amount": 1}\n'])
+def test_a_packed_file_without_an_inner_suffix(tmp_path, content):
+    assert read(tmp_path, gzip.compress(content.encode()), name="17093.5f3a.gz")[1] == [(None, "a", 1)]
+
+
+def test_attributes_that_are_not_set_leave_a_stored_fingerprint_alone():
+    assert repr(replace(ORDERS, types_place="here")) == repr(ORDERS) != repr(replace(ORDERS, encoding="gbk"))
+    assert "encoding" not in repr(ORDERS) and "zero_padded" not in repr(ORDERS)
+
+
 def test_windows_1252_that_is_by_chance_valid_utf8_in_places(tmp_path):
     content = (HEADER + "1,CAFÉ\xa0Nord,1\n2,«\xa0café\xa0»,1\n").encode("cp1252")
     assert read(tmp_path, content, columns="store")[1] == [("CAFÉ Nord",), ("« café »",)]

@@ -15,10 +15,17 @@ SHOPIFY = [
     "#1,,,,,,2024-05-31 22:30:00 -0700,1,8.00,,",
     "#2,paid,,USD,5.00,5.00,2024-06-01 09:00:00 -0700,1,5.00,Market,902",
 ]
+AMAZON = "date/time,settlement id,type,order id,marketplace,product sales,promotional rebates"
+STRIPE_ABROAD = [
+    "id,Created (UTC),Amount,Amount Refunded,Currency,"
+    "Converted Amount,Converted Amount Refunded,Converted Currency,Status",
+    "ch_1,2024-03-01 15:00,100.00,0.00,usd,100.00,0.00,usd,Paid",
+    "ch_2,2024-03-01 16:00,50.00,10.00,eur,55.00,11.00,usd,Paid",
+]
 RETAIL = {
     "Shopify orders": (
         SHOPIFY,
-        ["2024-05-31|#1|web|30.0", "not counted: a further line of its order", "2024-06-01|#2|Market|5.0"],
+        ["2024-05-31|#1 (901)|web|30.0", "not counted: a further line of its order", "2024-06-01|#2 (902)|Market|5.0"],
     ),
     "Square items": (
         [
@@ -49,6 +56,23 @@ RETAIL = {
             "not counted: the payment was refunded in full",
             "2024-03-02|ch_4|Stripe|17.5",
         ],
+    ),
+    "Toast orders": (
+        [
+            "Location,Order Id,Order #,Opened,Discount Amount,Amount,Tax,Tip,Total,Voided,Paid",
+            "Pier,9E+17,87,1/2/24 12:30 AM,1.00,9.00,0.70,2.00,11.70,false,1/2/24 1:00 AM",
+            "Pier,9E+17,87,1/2/24 9:05 PM,0.00,5.00,0.40,0.00,5.40,false,1/2/24 9:30 PM",
+            "Pier,9E+17,88,1/2/24 9:10 PM,0.00,7.00,0.50,0.00,7.50,true,",
+        ],
+        ["2024-01-02|87 (00:30)|Pier|9.0", "2024-01-02|87 (21:05)|Pier|5.0", "not counted: the order was voided"],
+    ),
+    "Toast items": (
+        [
+            "Order Id,Order #,Sent Date,Order Date,Menu Item,Gross Price,Net Price,Qty,Void?",
+            "9001,1,1/2/2024 11:40,1/2/2024 11:37,Pie,9.00,8.00,1,FALSE",
+            "9001,1,1/2/2024 11:50,1/2/2024 11:37,Tea,4.00,4.00,1,TRUE",
+        ],
+        ["2024-01-02|1 (11:37)|Toast|8.0", "not counted: the item was voided"],
     ),
     "WooCommerce orders": (
         [
@@ -111,6 +135,7 @@ EVENTS = {
         {"type": "track", "messageId": "m", "anonymousId": "b", "timestamp": "2024-03-02T03:00:00.000Z"} | user
         for user in ({"userId": "a"}, {})
     ],
+    "Event log": [{"userId": user, "registration": 1609348400000, "ts": 1709348400000} for user in "ab"],
     "GA4 events": [
         {"event_date": "20240301", "event_timestamp": "1709348400000000", "user_pseudo_id": "b"} | user
         for user in ({"user_id": "a", "event_params": [{"key": "k", "value": {"int_value": "1"}}]}, {})
@@ -166,6 +191,47 @@ def test_other_forms_of_an_export(tmp_path, pipeline, lines, expected):
     assert staged_rows(written(tmp_path / "a.csv", *lines), pipeline)[1] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([SHOPIFY[0], "#371,,,USD,70,75,2024-06-01,1,70,,371"], "not counted: an abandoned checkout"),
+        ([SHOPIFY[0], "#1,paid,,USD,5,5,2024-06-01,1,5,,5123456789012"], "2024-06-01|#1 (512346)|web|5.0"),
+        ([SHOPIFY[0], "#1,paid,,USD,5,5,2024-06-01,1,5,,5.12346E+12"], "2024-06-01|#1 (512346)|web|5.0"),
+        (
+            ["Date,Gross Sales,Net Sales,Partial Refunds,Total Collected,Transaction ID", "2024-03-01,0,0,-$5,-$5,a"],
+            "2024-03-01|a|Square|-5.0",
+        ),
+        ([AMAZON, "2024-03-01,7,Order,1-1,amazon.com,100,-10"], "2024-03-01|1-1|amazon.com|90.0"),
+        ([AMAZON, "2024-03-01,7,Chargeback Refund,1-1,amazon.com,-100,10"], "2024-03-01|1-1|amazon.com|-90.0"),
+        (STRIPE_ABROAD, "2024-03-01|ch_2|Stripe|44.0"),
+    ],
+)
+def test_what_counts_as_money(tmp_path, lines, expected):
+    assert orders(tmp_path, *lines)[-1] == expected
+
+
+def test_an_amount_of_the_users_choice_is_not_in_the_exports_converted_currency(tmp_path):
+    with pytest.raises(BadData, match=r"USD .* and EUR"):
+        orders(tmp_path, *STRIPE_ABROAD, columns={"amount": "Amount"})
+
+
+@pytest.mark.parametrize(
+    ("title", "marketplace", "currency"),
+    [("MXN", "", "MXN"), ("CAD", "sim1.stores.amazon.com", "CAD"), ("local currency", "amazon.ca", "CAD")],
+)
+def test_amazons_currency_is_above_the_header_or_that_of_the_marketplace(tmp_path, title, marketplace, currency):
+    lines = (f'"All amounts in {title}, unless specified"', AMAZON, f"2024-03-01,7,Order,1-1,{marketplace},100,0")
+    assert staged_rows(written(tmp_path / "a.csv", *lines))[0].currency == currency
+
+
+@pytest.mark.parametrize(("lags", "day"), [([8 * 3600 + 2, 8 * 3600 + 9, 99_999], 2), ([2, 9, 8 * 3600], 1)])
+def test_mixpanels_project_time_is_not_moved_again(tmp_path, lags, day):
+    at = 1709348400
+    properties = [{"time": at, "distinct_id": "a", "mp_processing_time_ms": (at + lag) * 1000} for lag in lags]
+    path = written(tmp_path / "a.json", *({"event": "open", "properties": each} for each in properties))
+    assert staged_rows(path, "events")[1] == [f"2024-03-0{day}|a"] * 3
+
+
 def test_a_custom_property_does_not_stand_in_for_the_exports_own(tmp_path):
     event = {"event": "open", "properties": {"Time": "2020-01-01", "time": 1709348400, "distinct_id": "a"}}
     assert staged_rows(written(tmp_path / "a.json", event), "events")[1] == ["2024-03-01|a"]
@@ -179,7 +245,7 @@ def test_an_ingredients_original_line_stands_for_its_parts(tmp_path):
 
 def test_settings_go_before_a_layout(tmp_path):
     settings = {"default_store": "online", "columns": {"amount": "Subtotal", "order_id": "Not in this export"}}
-    assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1|online|28.0"
+    assert orders(tmp_path, *SHOPIFY, **settings)[0] == "2024-05-31|#1 (901)|online|28.0"
 
 
 @pytest.mark.parametrize(
@@ -198,7 +264,7 @@ def test_shopify_counts_sales_less_refunds(tmp_path, status, refund, expected):
 
 
 def test_a_shopify_order_that_lacks_its_total_is_not_taken_for_a_further_line(tmp_path):
-    assert orders(tmp_path, *SHOPIFY, SHOPIFY[3].replace("5.00", ""))[-1] == "2024-06-01|#2|Market"
+    assert orders(tmp_path, *SHOPIFY, SHOPIFY[3].replace("5.00", ""))[-1] == "2024-06-01|#2 (902)|Market"
 
 
 def test_an_export_in_which_no_line_counts_is_no_fault(tmp_path):

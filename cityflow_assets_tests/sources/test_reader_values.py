@@ -79,6 +79,25 @@ def test_an_absurd_value_is_its_own_rows_problem(tmp_path, kind, good, bad):
         assert first is not UNREADABLE and second is UNREADABLE, cell
 
 
+@pytest.mark.parametrize(
+    ("kind", "cell", "wider"),
+    [
+        ("BIGINT", "02134", "VARCHAR"),
+        (MONEY, "007", "VARCHAR"),
+        ("BIGINT", "7.50", '"DEC'),
+        ("SMALLINT", "40000", '"DEC'),
+    ],
+)
+def test_a_number_that_the_users_type_would_alter_refuses_the_file(tmp_path, kind, cell, wider):
+    with pytest.raises(BadData, match=f"line 4 has '{cell}', .* Give value the line type: {wider}.* in m.yaml"):
+        column(tmp_path, kind, ["0", "abc", cell], ",", types_place="in m.yaml")
+
+
+def test_zeros_in_front_of_a_number_can_be_declared(tmp_path):
+    layout = Layout([Field("month", "INTEGER", zero_padded=True), Field("rate", "DOUBLE")], types_place="in m.yaml")
+    assert read(tmp_path, "month,rate\n01,0.5\n", layout, columns="month, rate")[1] == [(1, 0.5)]
+
+
 def test_spellings_of_one_moment(tmp_path):
     cells = [
         "2024-07-19T21:30:00",

@@ -36,30 +36,53 @@ attributes:
   layouts:
     - name: Shopify orders
       headers: [Name, Created at, Total, Lineitem quantity]
-      columns: {date: Created at, order_id: Name, store: Location, amount: [Total, minus Refunded Amount]}
+      columns: {date: Created at, order_id: [Name, plus Id], store: Location, amount: [Total, minus Refunded Amount]}
       defaults: {store: web}
       skip:
         - {reason: a further line of its order, header: [Total, Financial Status], when: [""]}
+        - {reason: an abandoned checkout, header: Financial Status, when: [""]}
         - {reason: the payment was voided or expired, header: Financial Status, when: [voided, expired]}
     - name: Square items
       headers: [Date, Item, Qty, Gross Sales, Net Sales, Transaction ID]
-      columns: &square {date: Date, order_id: Transaction ID, store: Location, amount: Net Sales}
+      columns: {date: Date, order_id: Transaction ID, store: Location, amount: Net Sales}
       defaults: {store: Square}
     - name: Square transactions
       headers: [Date, Gross Sales, Net Sales, Total Collected, Transaction ID]
-      columns: *square
+      columns: {date: Date, order_id: Transaction ID, store: Location, amount: [Net Sales, plus Partial Refunds]}
       defaults: {store: Square}
       skip:
         - {reason: the payment was voided, header: Transaction Status, when: [Voided]}
-    - name: Stripe payments
-      headers: [id, Amount, Amount Refunded, Currency, Status]
-      columns: {date: [Created date (UTC), Created (UTC)], order_id: id, amount: [Amount, minus Amount Refunded]}
+    - &stripe
+      name: Stripe payments
+      headers: [id, Converted Amount, Converted Amount Refunded, Converted Currency, Status]
+      columns:
+        date: &created [Created date (UTC), Created (UTC)]
+        order_id: id
+        amount: [Converted Amount, minus Converted Amount Refunded]
+        currency: Converted Currency
       defaults: {store: Stripe}
       skip:
         - {reason: the payment was refunded in full, header: Status, when: [Refunded]}
         - reason: the payment did not succeed
           header: Status
           unless: [Paid, Succeeded, Partially refunded, partially_refunded]
+    - <<: *stripe
+      headers: [id, Amount, Amount Refunded, Currency, Status]
+      columns: {date: *created, order_id: id, amount: [Amount, minus Amount Refunded]}
+    - name: Toast orders
+      headers: [Order Id, "Order #", Opened, Amount, Voided]
+      columns: {date: Opened, order_id: ["Order #", plus Opened], store: Location, amount: Amount}
+      defaults: {store: Toast}
+      date_order: month-first
+      skip:
+        - {reason: the order was voided, header: Voided, when: ["true"]}
+    - name: Toast items
+      headers: [Order Id, "Order #", Order Date, Menu Item, Net Price, "Void?"]
+      columns: {date: Order Date, order_id: ["Order #", plus Order Date], store: Location, amount: Net Price}
+      defaults: {store: Toast}
+      date_order: month-first
+      skip:
+        - {reason: the item was voided, header: "Void?", when: ["true"]}
     - name: WooCommerce orders
       headers: [Date, "Order #", Status, Items sold]
       columns: {date: Date, order_id: "Order #", amount: [Net sales, N. Revenue]}
@@ -94,10 +117,17 @@ attributes:
     - {<<: *amazon, headers: [order-item-id, purchase-date, payments-date, item-price]}
     - name: Amazon transactions
       headers: [date/time, settlement id, type, order id, product sales]
-      columns: {date: date/time, order_id: order id, store: marketplace, amount: product sales}
+      columns:
+        date: date/time
+        order_id: order id
+        store: marketplace
+        amount: [product sales, plus promotional rebates]
+        currency: marketplace
       defaults: {store: Amazon}
       skip:
-        - {reason: neither an order nor a refund, header: type, unless: [Order, Refund]}
+        - reason: neither an order nor a refund
+          header: type
+          unless: [Order, Refund, Chargeback Refund, A-to-z Guarantee Claim]
 
   reports:
     - sql: sql/store_sales.sql

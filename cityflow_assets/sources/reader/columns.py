@@ -40,6 +40,14 @@ ARROW_TYPES = {
 }
 ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
 LONGEST_VALUE = 100
+LEADING_ZERO = r"^-?0\d"
+NEEDS_TYPE = "needs another type: "
+"""Starts the problem of a number that its column's type would alter, where the user can change that type."""
+
+
+def plainly(spelling: str) -> str:
+    """With full-width digits and the like made plain. Empty if it is too long for a number or a date."""
+    return unicodedata.normalize("NFKC", spelling) if len(spelling) <= LONGEST_VALUE else ""
 
 
 def arrow_type(field: Field) -> pa.DataType:
@@ -140,9 +148,7 @@ class ColumnReader:
 
     def weigh(self, spelling: str, count: int) -> tuple[Any, Any]:
         """Both readings of a value. If only one is possible, each of its `count` rows votes for that way."""
-        if len(spelling) > LONGEST_VALUE:
-            return None, None
-        first, second = self.readings(unicodedata.normalize("NFKC", spelling))
+        first, second = self.readings(plainly(spelling))
         if first != second and (first is None or second is None or self.suggests_first_way(spelling)):
             self.vote(int(first is None), count, spelling)
         elif first != second:
@@ -168,7 +174,7 @@ class ColumnReader:
                 raise self.unsettled(file_name, f"mixes {' with '.join(map(excerpt, self.examples))}")
             if self.ambiguous_value and not more:
                 cause = f"has {excerpt(self.ambiguous_value)}, which can be read in two ways"
-                readings = self.readings(unicodedata.normalize("NFKC", self.ambiguous_value))
+                readings = self.readings(plainly(self.ambiguous_value))
                 both = " or ".join(excerpt(cell_text(each)) for each in readings)
                 raise self.unsettled(file_name, f"{cause}, as {both}" if self.layout.is_open else cause)
         elif self.ambiguous_value and self.votes[1 - self.way] > max(self.votes[self.way], self.readable / 10):
@@ -214,7 +220,7 @@ class DateColumn(ColumnReader):
             # One other time of day, or one date without a time, ends this: midnights are then times like any other.
             moments = (each.as_py() for each in spellings)
             self.may_be_midnights = all(
-                day_of_midnight(each, is_utc) or not any(read_moment(each[:LONGEST_VALUE])) for each in moments
+                day_of_midnight(each, is_utc) or not any(read_moment(plainly(each))) for each in moments
             )
             if self.may_be_midnights:
                 days = pa.array([day_of_midnight(each, is_utc) or each for each in spellings.to_pylist()], pa.string())
@@ -285,6 +291,29 @@ class NumberColumn(ColumnReader):
         places = getattr(self.type, "scale", 20)
         fraction = "" if self.is_whole or not places else rf"([{self.ways[self.way]}]\d{{1,{places}}})?"
         return rf"^-?\d{{1,18}}{fraction}$"
+
+    def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        values, problems = super().read_text(text)
+        if not self.layout.types_place or self.field.zero_padded or self.field.span:
+            return values, problems
+        # Only text that sorts before "1" can start with a zero, which spares the others the pattern.
+        if not pc.any(pc.match_substring_regex(text.filter(pc.less(text, "1")), LEADING_ZERO)).as_py():
+            return values, problems
+        is_code = pc.and_(pc.match_substring_regex(text, LEADING_ZERO), values.is_valid()).fill_null(False)
+        if not (codes := text.filter(is_code)):
+            return values, problems
+        problem = self.needs_type(codes[0].as_py(), "VARCHAR") + " If it is a number, add zero_padded: true there"
+        return values, pc.if_else(is_code, problem, NO_TEXT if problems is None else problems)
+
+    def problem(self, spelling: str, other_reading: Any) -> str | None:
+        number = read_number(plainly(spelling))[self.way] if self.layout.types_place else None
+        if number is None or other_reading is not None or number.adjusted() >= 29:
+            return super().problem(spelling, other_reading)
+        return self.needs_type(spelling, '"DECIMAL(38,9)"').removesuffix(".")
+
+    def needs_type(self, spelling: str, wider: str) -> str:
+        name, kind, place = self.field.name, self.field.type, self.layout.types_place
+        return f"{NEEDS_TYPE}{excerpt(spelling)}, which {kind} cannot hold. Give {name} the line type: {wider} {place}."
 
     def cast(self, text: pa.Array) -> pa.Array | None:
         way, mark = self.way, self.ways[self.way]

@@ -11,7 +11,7 @@ from cityflow_assets.sources.reader.text import Lines, open_text
 
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     match = by_position(layout)
-    with open_text(path, name) as file:
+    with open_text(path, name, layout) as file:
         yield SourceTable(name, batched(_rows(Lines(file, name), layout), match), match, encoding=file.encoding)
 
 

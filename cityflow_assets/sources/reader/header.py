@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.currencies import stated_currency
 from cityflow_assets.sources.reader.dates import read_moment
 from cityflow_assets.sources.reader.layout import Layout, listed
 from cityflow_assets.sources.reader.matching import by_position, fields_named, match_table
@@ -21,6 +23,8 @@ class Header:
     def __init__(self, cells: Sequence[str], layout: Layout, name: str, above: Sequence[Sequence[str]] = ()) -> None:
         self.layout, self.name = layout, name
         self.match = match_table(self._headers(cells), layout, name) if layout.header else by_position(layout)
+        if layout.currency_field:
+            self.match = replace(self.match, currency=stated_currency(above))
         self._place(cells)
         aliases = (alias for field in layout.fields for alias in field.headers)
         # A row with none of these cells cannot be a header.

@@ -4,16 +4,17 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from dataclasses import field as attribute
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar, get_args
 
 from cityflow_assets.days import NEW_YORK
 from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.settings.reading import KnownExport
+from cityflow_assets.settings.reading import DateOrder, KnownExport
 
 FORMATS = ("csv", "tsv", "fixed", "json", "jsonl", "parquet", "xlsx")
-DATE_ORDERS = ("day-first", "month-first", "year-first")
+DATE_ORDERS = get_args(DateOrder)
 DECIMAL_MARKS = (".", ",")
 TRACE_COLUMNS = ("source_member", "source_row", "source_line", "problem")
 TYPES = ("VARCHAR", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "BOOLEAN")
@@ -22,8 +23,16 @@ NOT_COUNTED = "not counted: "
 MOST_LISTED = 100
 
 
-@dataclass(frozen=True)
-class Field:
+class _Fingerprinted:
+    def __repr__(self: Any) -> str:
+        """Stored fingerprints hash this text. So an attribute with `repr=False` is in it only when it is set."""
+        values = ((each, getattr(self, each.name)) for each in fields(self) if each.compare)
+        shown = (f"{each.name}={value!r}" for each, value in values if each.repr or value != each.default)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Field(_Fingerprinted):
     """One column to read. `type` is a DuckDB type; `span` is a slice of a fixed-width line, from 0."""
 
     name: str
@@ -36,6 +45,7 @@ class Field:
     default_setting: str | None = None  # The setting with which a user gives the default.
     vague_name: bool = False  # If a file has both its name and an alias as headers, their values must agree.
     prose: bool = False  # Lists and objects become text for people to read.
+    zero_padded: bool = attribute(default=False, repr=False)  # Its 007 is the number 7, and no code.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", self.type.upper())
@@ -68,8 +78,8 @@ class Field:
 CURRENCY = Field("currency", "VARCHAR", ("currency code", "order currency", "transaction currency", "curr", "ccy"))
 
 
-@dataclass(frozen=True)
-class Layout:
+@dataclass(frozen=True, repr=False)
+class Layout(_Fingerprinted):
     """How to read a file. What is left as None is taken from the file's name and values."""
 
     fields: Sequence[Field]
@@ -87,6 +97,9 @@ class Layout:
     currency_field: Field | None = None  # Names the currency of a row's numbers. It is read, but not kept.
     settings_place: str = ""  # Where a user can set date_order and the like, if anywhere.
     columns_place: str = ""  # Where a user can name a field's header, if anywhere.
+    encoding: str | None = attribute(default=None, repr=False)
+    # Where a user can change a field's type, if anywhere. A number that its type would alter then refuses the file.
+    types_place: str = attribute(default="", compare=False)
 
     is_open: ClassVar[bool] = False
 
@@ -119,9 +132,9 @@ class Layout:
         return self.settings_place and f"set {setting} = {_alternatives(choices)} {self.settings_place}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class OpenLayout(Layout):
-    """Reads every column and every row, totals too. The header row is found by its shape, and not by its names.
+    """Reads every column. The header row is found by its shape, and not by its names.
 
     A field gives the type of the column whose header is exactly its `header`. Other columns are text.
     """
@@ -129,6 +142,7 @@ class OpenLayout(Layout):
     fields: Sequence[Field] = ()
     sheet: str | None = None
     declared_in: str = ""  # The YAML file that takes the settings. Without one, they are a command's options.
+    totals_rows: str | None = attribute(default=None, repr=False)  # "skip" or "keep". Unset: one refuses the file.
 
     is_open: ClassVar[bool] = True
 

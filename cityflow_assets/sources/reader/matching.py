@@ -9,6 +9,7 @@ from itertools import chain
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.reading import KnownExport, Skip
 from cityflow_assets.sources.reader.layout import (
+    CURRENCY,
     Field,
     Layout,
     header_key,
@@ -18,7 +19,6 @@ from cityflow_assets.sources.reader.layout import (
 )
 from cityflow_assets.sources.reader.quantities import price_header
 
-MINUS = "minus "  # In an export's layout, it starts a header whose values are subtracted.
 INDEX_HEADER = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 
 
@@ -37,16 +37,20 @@ class Match:
     """With no date column, the others are read too, to see whether one holds dates."""
     date_parts: dict[str, list[str]] = field(default_factory=dict)
     """For a date field without a header of its own, the headers of its year, month and day."""
-    subtracted: dict[str, list[str]] = field(default_factory=dict)
-    """By field, the headers whose values the export's layout subtracts from it."""
+    terms: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By field and header, "plus" or "minus", if the export's layout adds or subtracts that header's values."""
     prices: dict[str, str] = field(default_factory=dict)
     """For an Amount header that could be a quantity, the header of the price."""
+    received: list[str] = field(default_factory=list)
+    """The header of the export's `received`, if the table has it."""
+    currency: str = ""
+    """The one that is stated above the header."""
 
     @cached_property
     def wanted(self) -> list[str]:
         """The headers whose cells are read."""
         skips = (headers for headers, _ in self.skips)
-        return list(dict.fromkeys(chain(self.fields, *skips, self.may_hold_dates, self.prices.values())))
+        return list(dict.fromkeys(chain(self.fields, *skips, self.may_hold_dates, self.prices.values(), self.received)))
 
     @property
     def supplied(self) -> set[str]:
@@ -79,14 +83,17 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
         return Match({each.name: [header] for header, each in every.items()}, every)
     keys = set(map(header_key, headers))
     export = next((each for each in layout.layouts if keys.issuperset(map(header_key, each.headers))), None)
-    chosen, must_agree, subtracted = {}, set(), {}
+    chosen, must_agree, terms = {}, set(), {}
+    columns = dict(export.columns if export else {})
+    if any(each.is_number and each.header and headers_among(headers, each.headers) for each in layout.fields):
+        columns.pop(CURRENCY.name, None)  # The export's currency is that of its own amount, not of the user's.
     for each in layout.sought:
-        names = export.columns.get(each.name) if export else None
+        names = columns.get(each.name)
         found = headers_among(headers, _spellings(each))
         if names and not (each.header and found):
             found = headers_among(headers, _listed(names))
-            minus = [name.removeprefix(MINUS) for name in _listed(names) if name.startswith(MINUS)]
-            subtracted[each.name] = headers_among(headers, minus) if each.is_number else []
+            signed = (name.partition(" ") for name in _listed(names) if name.startswith(("plus ", "minus ")))
+            terms[each.name] = {header: sign for sign, _, name in signed for header in headers_among(headers, [name])}
         elif found and not each.vague_name and header_key(found[0]) == header_key(each.name):
             found = found if is_sparse else found[:1]
         elif len(found) > 1:
@@ -98,7 +105,7 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     undated = [each for each in layout.fields if each.name == layout.date_field and each.name not in chosen]
     undated = [] if layout.ignore_other_dates else undated
     date_parts = {each.name: parts for each in undated if (parts := _date_parts(headers, each))}
-    groups = (chosen, date_parts, subtracted)
+    groups = (chosen, date_parts, terms)
     fields = {header: each for each in layout.sought for group in groups for header in group.get(each.name, ())}
     # A column without a header is ignored, unless it is the first: pandas saves its index there, which may be dates.
     others = [header for at, header in enumerate(headers) if header not in fields and (header.strip() or not at)]
@@ -106,7 +113,10 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     may_hold_dates = others if undated and not date_parts else []
     amounts = [] if export else [found[0] for found in chosen.values() if _may_be_quantity(found, fields[found[0]])]
     prices = {header: price for header in amounts if (price := price_header(others))}
-    return Match(chosen, fields, must_agree, export, skips, unknown, may_hold_dates, date_parts, subtracted, prices)
+    received = headers_among(headers, [export.received]) if export and export.received else []
+    return Match(
+        chosen, fields, must_agree, export, skips, unknown, may_hold_dates, date_parts, terms, prices, received
+    )
 
 
 def _date_parts(headers: Sequence[str], field: Field) -> list[str]:

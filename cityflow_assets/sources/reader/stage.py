@@ -116,8 +116,9 @@ class _Reading:
                 for table in READERS[self.format_of(member, name)](member.path, name, self.layout):
                     yield from read(table, "/".join(filter(None, (member.name, table.sheet))))
             except UnicodeError as error:
+                known = self.layout.encoding or "Windows-1252"
                 raise BadData(
-                    f"{name} is not text in just one of UTF-8, UTF-16 with a byte-order mark and Windows-1252."
+                    f"{name} is not text in just one of UTF-8, UTF-16 with a byte-order mark and {known}."
                 ) from error
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError) as error:
                 raise BadData(f"{name} has a value that cannot be read ({error}).") from error
@@ -134,6 +135,9 @@ class _Reading:
     def format_of(self, member: Member, name: str) -> str:
         has_spans = not self.layout.is_open and all(field.span for field in self.layout.fields)
         format = self.layout.format or ("fixed" if has_spans else member.suffix[1:])
+        if format not in READERS and (member.name or self.file_name).lower().endswith(".gz"):
+            with member.path.open("rb") as file:
+                return "json" if file.read(1) in (b"{", b"[") else "csv"
         if format not in READERS:
             raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet, XLSX, XLS or ODS file.")
         return format

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from cityflow_assets.sources.reader.matching import Match
 
 BATCH_ROWS = 65_536
+SAMPLE_ROWS = 100
 NO_TEXT = pa.scalar(None, pa.string())
 NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--"}
 PADDING = " \t\n\r\f\v\0\x1a"

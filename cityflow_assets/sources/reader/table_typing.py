@@ -8,19 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.settings.reading import Skip
-from cityflow_assets.sources.reader.columns import ColumnReader, Hints, NumberColumn, arrow_type, reader_class
+from cityflow_assets.sources.reader.columns import (
+    NEEDS_TYPE,
+    ColumnReader,
+    Hints,
+    NumberColumn,
+    arrow_type,
+    reader_class,
+)
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
+from cityflow_assets.sources.reader.exports import is_local_time, skipped, with_mark
 from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key, listed
 from cityflow_assets.sources.reader.matching import Match
 from cityflow_assets.sources.reader.quantities import refuse_quantities
 from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
 from cityflow_assets.sources.reader.rivals import Rivals
-from cityflow_assets.sources.reader.table import NO_TEXT, SourceTable, TextBatch, among
+from cityflow_assets.sources.reader.table import NO_TEXT, SAMPLE_ROWS, SourceTable, TextBatch, among
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
 
-SAMPLE_ROWS = 100
 # What UTF-8 looks like in Windows-1252: an accented letter, a sign or two letters of another script.
 _TRAIL = "[\xa1-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"
 GARBLED = f"[a-z]Ã|[ÂÃÄÅ]{_TRAIL}|â{_TRAIL}{{2}}|([Î-ð]{_TRAIL}+){{2}}"
@@ -48,8 +54,7 @@ class TableTyping:
         if table.match:
             self.note(table.match)
         found = [field for field in layout.fields if field.name in self.found]
-        skips_totals = table.has_totals and not layout.is_open
-        self.totals = Totals(found, layout, table.name, findings.totals_above) if skips_totals else None
+        self.totals = Totals(found, layout, table.name, findings.totals_above) if table.has_totals else None
 
     def note(self, match: Match) -> None:
         self.found.update(match.headers, match.date_parts)
@@ -62,7 +67,9 @@ class TableTyping:
         self.note(batch.match)
         self.seek_dates(batch)
         self.refuse_garbled(batch)
-        skips = [_skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
+        if not self.columns and is_local_time(batch, self.layout.date_field):
+            self.layout = replace(self.layout, time_zone="UTC")
+        skips = [skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
         read = {field.name: self.net(field, batch) for field in self.layout.sought}
         values = {name: typed for name, (typed, _) in read.items()}
         self.check_quantities(batch, values)
@@ -72,6 +79,9 @@ class TableTyping:
         totals, mismatched = self.totals.find(batch, values, is_last) if self.totals else ([], [])
         if totals or mismatched:
             problems = pc.if_else(among(totals + mismatched, count), MISMATCH, problems)
+        if unreadable and (row := pc.index(pc.starts_with(problems, NEEDS_TYPE), True).as_py()) >= 0:
+            cause = problems[row].as_py().removeprefix(NEEDS_TYPE)
+            raise BadData(f"In {self.table.name}, line {batch.lines[row]} has {cause}.")
         for field in (field for field in self.layout.fields if field.is_number):
             for why_not_counted in (self.other_currencies, self.repeated_totals.find):
                 if (reasons := why_not_counted(field, batch, values, problems)) is not None:
@@ -85,11 +95,14 @@ class TableTyping:
         return [array.filter(pc.invert(among(totals, count))) for array in arrays] if totals else arrays
 
     def net(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
-        """The field's values, minus those that the export's layout subtracts, such as refunds."""
+        """The field's values, with those that the export's layout adds or subtracts, such as refunds."""
         values, problems = self.read(field, batch)
-        for header in batch.match.subtracted.get(field.name, ()):
-            refunds, unreadable = self.column(field, header, batch.match).read(batch.cells[header])
-            values = pc.subtract(values, refunds.fill_null(0)).cast(values.type)
+        for header, sign in batch.match.terms.get(field.name, {}).items():
+            term, unreadable = self.column(field, header, batch.match).read(batch.cells[header])
+            if field.is_number:
+                values = (pc.add if sign == "plus" else pc.subtract)(values, term.fill_null(0)).cast(values.type)
+            elif field.type == "VARCHAR" and sign == "plus":
+                values = with_mark(values, term)
             if unreadable is not None:
                 problems = unreadable if problems is None else pc.coalesce(problems, unreadable)
         return values, problems
@@ -126,12 +139,12 @@ class TableTyping:
         spelled = [each for each in headers.get(field.name, ()) if not self.columns[field.name, each].is_plain]
         currency = self.layout.currency_field
         named = values[currency.name].cast(pa.string()) if currency and currency.name in headers else nothing
-        if not spelled and named is nothing:
+        if not spelled and named is nothing and not batch.match.currency:
             return None
         text = pc.coalesce(*(batch.cells[header].cast(pa.string()) for header in spelled), nothing)
         counts = pc.and_(pc.is_null(problems), pc.is_valid(values[field.name]))
-        text, named = (pc.if_else(counts, each, NO_TEXT) for each in (text, named))
-        return self.currencies.others(field.name, text, named, batch.lines)
+        named = pc.if_else(counts, named.fill_null(""), NO_TEXT)
+        return self.currencies.others(field.name, text, named, batch.match.currency, batch.lines)
 
     def filled(self, field: Field, values: pa.Array, match: Match) -> pa.Array:
         default = field.default or (match.export.defaults.get(field.name) if match.export else None)
@@ -195,7 +208,7 @@ class TableTyping:
 
     def unread_dates(self, headers: list[str]) -> BadData:
         field = next(field for field in self.layout.fields if field.name == self.layout.date_field)
-        remedy = f"Set {self.layout.header_setting(field, headers[0])}"
+        remedy = f"Set {self.layout.header_setting(field, headers[0] if len(headers) == 1 else 'HEADER')}"
         if not header_key(headers[0]):
             remedy = f"Give that column the header {field.name}"
         return BadData(
@@ -210,10 +223,3 @@ def _joined_date(*parts: pa.Array) -> pa.Array:
     year, month, day = (pc.replace_substring_regex(each.cast(pa.string()), r"\.0*$", "") for each in parts)
     year = pc.replace_substring_regex(year, r"^(\d\d)$", r"20\1")
     return pc.binary_join_element_wise(year, month, day, "-", null_handling="replace")
-
-
-def _skipped(columns: list[pa.Array], skip: Skip) -> pa.Array:
-    values = pa.array([value.lower() for value in skip.when or skip.unless])
-    listings = (pc.is_in(pc.utf8_lower(cells.cast(pa.string())).fill_null(""), values) for cells in columns)
-    is_skipped = reduce(pc.and_, listings if skip.when else map(pc.invert, listings))
-    return pc.if_else(is_skipped, NOT_COUNTED + skip.reason, NO_TEXT)

@@ -1,16 +1,21 @@
-"""Opens a text file, whatever its encoding and line ends, and hands out its lines."""
+"""Opens a text file, whatever its line ends, and hands out its lines."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
+import chardet
 
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import Layout, excerpt
 
-# Each encoding, and Python's codec for it. The first that fits is used, as the library's best guess can be wrong.
-ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
+UNICODE = ("utf-8", "utf-8-sig", "utf-16")
+WESTERN = "cp1252"
+CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5")
+LEAST_WESTERN_ODDS = 0.4
+"""Against the likeliest code page. A lone Málaga is a little likelier to be Czech, but Москва is far from Western."""
 MAX_LINE_CHARS = 4 * 2**20
 
 
@@ -45,16 +50,10 @@ class Lines(Iterator[str]):
 
 
 @contextmanager
-def open_text(path: Path, name: str) -> Iterator[TextIO]:
-    # The high threshold keeps the library from ruling out an encoding because the text looks unusual.
-    matches = charset_normalizer.from_bytes(
-        _sample(path), cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False
-    )
-    possible = {encoding for match in matches for encoding in match.could_be_from_charset}
-    codec = next((codec for encoding, codec in ENCODINGS.items() if encoding in possible), "utf_8")
-    with path.open(encoding=codec) as file:
+def open_text(path: Path, name: str, layout: Layout) -> Iterator[TextIO]:
+    with path.open(encoding=_encoding(path, name, layout)) as file:
         opening = file.read(4096)
-        if opening.count("\0") > len(opening) / 3 or opening.startswith(("PK\3\4", "PAR1")):
+        if opening.count("\0") > len(opening) / 3:
             raise UnicodeError
         if len(opening) < 4096 and not opening.strip():
             raise BadData(f"{name} is empty.")
@@ -62,10 +61,38 @@ def open_text(path: Path, name: str) -> Iterator[TextIO]:
         yield file
 
 
-def _sample(path: Path) -> bytes:
-    """The first block with a byte that is not ASCII. Only that is examined, as the file may not fit in memory."""
+def _encoding(path: Path, name: str, layout: Layout) -> str:
+    """Unicode shows itself, so it is read even beside files that need the setting. Any other guess stops the run."""
+    start, words = _sample(path)
+    if not words:
+        return layout.encoding or "utf-8"
+    candidates = (*UNICODE, *CODE_PAGES)
+    guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=candidates, compat_names=False)
+    odds = {str(each["encoding"]): each["confidence"] for each in guesses}
+    if (best := next(iter(odds))) in UNICODE or layout.encoding:
+        return best if best in UNICODE else str(layout.encoding)
+    if odds.get(WESTERN, 0) >= LEAST_WESTERN_ODDS * odds[best]:
+        return WESTERN
+    if not guesses[0]["encoding"]:
+        raise UnicodeError
+    as_best, as_western = (excerpt(words.decode(each, "replace").strip()) for each in (best, WESTERN))
+    remedy = layout.how_to_set("encoding", [best, WESTERN])
+    raise BadData(
+        f"{name} is not in UTF-8 or UTF-16. It has {as_best} if it is in {best}, and {as_western} if in {WESTERN}; "
+        f"{f'{remedy}, or the encoding that it has' if remedy else 'save it as UTF-8'}."
+    )
+
+
+def _sample(path: Path) -> tuple[bytes, bytes]:
+    """The file's first letters, and some of its words that are not ASCII. More ASCII would drown those out."""
     with path.open("rb") as file:
-        while (sample := file.read(2**16) + file.readline(MAX_LINE_CHARS)) and sample.isascii():
-            pass
-    # In UTF-16, readline stops after the first of a line end's two bytes, so the second is added.
-    return sample + bytes(len(sample) % 2)
+        block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
+        if block.startswith((b"PK\3\4", b"PAR1")):
+            raise UnicodeError
+        if b"\0" in block[:2]:  # UTF-16 without its mark, which only the setting can name.
+            return b"", b""
+        start = re.split(rb"[^ -~]", block[:16])[0]
+        while block and block.isascii():
+            block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
+    words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
+    return start and start + b" ", b"".join(word + b" " for word in words)

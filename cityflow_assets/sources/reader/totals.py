@@ -8,7 +8,8 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cityflow_assets.sources.reader.layout import Field, Layout
+from cityflow_assets.errors import BadData
+from cityflow_assets.sources.reader.layout import Field, Layout, OpenLayout, excerpt
 from cityflow_assets.sources.reader.table import TextBatch, among
 from cityflow_assets.sources.reader.totals_above import SURE_LABEL, TotalsAbove, counted_twice, is_close
 
@@ -47,6 +48,8 @@ class Totals:
         A total above its rows is only recorded here. `settle` finds it, and the next pass over the file returns it.
         """
         labels = _labels(batch) if self.numbers else {}
+        if isinstance(self.layout, OpenLayout):
+            return self.find_plain(batch, values, labels, is_last, self.layout.totals_rows), []
         count = len(batch.lines)
         has_lone_gap = any(values[name].null_count == 1 and not values[name][0].is_valid for name in self.texts)
         odd_start = {0: ""} if has_lone_gap and not self.rows and not batch.match.export else {}
@@ -57,6 +60,19 @@ class Totals:
             numbers = pc.if_else(among(totals, count), None, values[name]) if totals else values[name]
             above.add(numbers, batch.lines, odd_start | labels, reduce(pc.and_, lacks_date))
         return totals, mismatched
+
+    def find_plain(
+        self, batch: TextBatch, values: Columns, labels: dict[int, str], is_last: bool, choice: str | None
+    ) -> list[int]:
+        """Where any row may be meant as data, only one that has a label and a gap, and adds up, is in question."""
+        below, _ = ([], []) if choice == "keep" else self.find_below(batch, values, {}, [], is_last)
+        rows = [row for row in below if row in labels and not all(each[row].is_valid for each in values.values())]
+        if rows and not choice:
+            raise BadData(
+                f"In {self.table_name}, line {batch.lines[rows[0]]} is labelled {excerpt(labels[rows[0]])} and is the "
+                f"sum of the rows above; {self.layout.how_to_set('totals_rows', ['skip', 'keep'])}."
+            )
+        return rows
 
     def find_below(
         self, batch: TextBatch, values: Columns, labels: dict[int, str], known: list[int], is_last: bool
@@ -104,7 +120,7 @@ class Totals:
 
     def dated_labels(self, batch: TextBatch, values: Columns, labels: dict[int, str], is_last: bool) -> dict[int, str]:
         """The label of each dated row. If only the last row lacks an id or a name, it gets an empty label."""
-        if not (self.dates and self.numbers) or self.layout.dated_totals == "keep":
+        if not (self.dates and self.numbers) or self.layout.dated_totals == "keep" or self.layout.is_open:
             return {}
         is_dated = reduce(pc.or_, (pc.is_valid(values[name]) for name in self.dates))
         has_lone_gap = any(values[name].null_count == 1 and not values[name][-1].is_valid for name in self.texts)

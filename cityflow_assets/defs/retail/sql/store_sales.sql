@@ -7,7 +7,7 @@ reconciles: {amount: amount}
 columns:
   - {name: order_date, description: The day of the orders.}
   - {name: store, description: The store's commonest spelling on that day.}
-  - {name: order_count, type: BIGINT, description: Orders. A line without an id counts as one., non_negative: true}
+  - {name: order_count, type: BIGINT, description: "Orders, without refunds. A line without an id is one.", non_negative: true}
   - {name: amount, type: "DECIMAL(38,4)", description: Sales less refunds.}
 --- */
 with spellings as (
@@ -16,14 +16,18 @@ with spellings as (
     group by all
 ),
 
+-- Lines that only take money back are a refund, and no order.
 orders as (
-    select order_date, lower(store) as store_key, order_id, count(*) as line_count
+    select
+        order_date,
+        lower(store) as store_key,
+        if(is_id(order_id), (max(amount) > 0 or min(amount) = 0)::int, count(*) filter (amount >= 0)) as order_count
     from validated.orders
-    group by all
+    group by order_date, store_key, order_id
 ),
 
 counts as (
-    select order_date, store_key, sum(if(is_id(order_id), 1, line_count)) as order_count
+    select order_date, store_key, sum(order_count) as order_count
     from orders
     group by all
 )
