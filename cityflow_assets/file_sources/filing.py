@@ -58,6 +58,7 @@ class Contents(NamedTuple):
     """The file is gone or unreadable, so the delivery's rows are read from the raw table."""
     error: str = ""
     """Why its file cannot be read."""
+    found: Sequence[str] = ()
 
 
 class Stamp(NamedTuple):

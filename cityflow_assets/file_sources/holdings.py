@@ -107,7 +107,7 @@ class Holdings:
                     raise
                 return Contents(False, (), error=str(error))
             counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
-            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency)
+            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)
 
         try:
             contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
@@ -129,6 +129,19 @@ class Holdings:
         if len(files) > 1:
             clash = currency_clash(files, layout_of(self.source.spec, self.settings))
             raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
+
+    def require_usual_columns(self, new: Filed) -> None:
+        """In a source of the user's own, a column that all earlier files have would otherwise load as nulls."""
+        spec, found = self.source.spec, new.contents.found
+        lacking = [each.name for each in spec.columns if not (each.name in found or each.optional or each.computed)]
+        if not (found and lacking and (place := layout_of(spec).types_place)):
+            return
+        earlier = [each.contents.found for each in self.filed.values() if each.contents.found]
+        if earlier and (gone := [name for name in lacking if all(name in each for each in earlier)]):
+            raise BadData(
+                f"{new.delivery.name} has no column for {', '.join(gone)}, which every earlier file has. If a header "
+                f"was renamed, add it to the column's aliases {place}. If files may lack it, add optional: true there."
+            )
 
     def read_or_recover(self, delivery: Delivery) -> Filed:
         """Read a delivery from its file. If that is gone or unreadable, read its rows from the raw table."""

@@ -81,6 +81,7 @@ class RowIntake(Intake):
         if verdict.reading != "repeat":
             wholly = [number for number, rows in verdict.replaces.items() if rows >= self.journal[number].row_count]
             self.holdings.require_one_currency(filed, wholly)
+            self.holdings.require_usual_columns(filed)
         return replace(verdict, sought_key=self._sought_key)
 
     def supersedes(self, newer: Delivery, on_hold: Delivery) -> bool:

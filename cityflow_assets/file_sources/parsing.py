@@ -31,6 +31,8 @@ class Parsed:
     """How the file was read, for the run's summary."""
     currency: str | None = None
     """The currency of the counted rows, if the source has `one_currency` and the file names it."""
+    found: Sequence[str] = ()
+    """The declared columns that the file has, if that is known."""
 
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
@@ -99,7 +101,7 @@ def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
     notes = [f"{file.name} is read as {name}." for name in report["layouts"]]
     if count := report["skipped_totals"]:
         notes.append(f"{file.name}: {count:,} totals row{'s' * (count > 1)} left out.")
-    return Parsed(path, dated, warnings, notes, report["currency"])
+    return Parsed(path, dated, warnings, notes, report["currency"], report["found"])
 
 
 def derived(

@@ -71,7 +71,8 @@ class LandedRows(Source):
 
     def version(self, settings: Settings) -> str:
         """Changes whenever `parse` may give other rows for the same file."""
-        return digest(self.code, repr(layout_of(self.spec, settings)), *(each.type for each in self.spec.columns))
+        types = (each.type + " optional" * each.optional for each in self.spec.columns)
+        return digest(self.code, repr(layout_of(self.spec, settings)), *types)
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
         computed_date = any(each.computed and each.name == self.spec.date for each in self.spec.columns)

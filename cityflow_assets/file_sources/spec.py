@@ -31,6 +31,7 @@ class FileColumnSpec(ColumnSpec):
     aliases: list[str] = []
     vague_name: bool = False
     required: bool = False
+    optional: bool = False
     prose: bool = False
     zero_padded: bool = False
     span: tuple[int, int] | None = None

@@ -86,6 +86,18 @@ def test_an_encoding_is_settled_by_an_option(home, tmp_path):
     assert rows_of(home, file, "city") == [("Москва",)]
 
 
+@pytest.mark.parametrize(("remedy", "amounts"), [("aliases: [net]", 2), ("optional: true", 1)])
+def test_a_column_that_the_files_have_always_had_does_not_vanish(new, home, tmp_path, remedy, amounts):
+    new("day,amount\n2024-01-05,5.50\n")
+    (tmp_path / "b.csv").write_text("day,net\n2024-01-06,7.50\n")
+    said = cityflow("run", "sales", tmp_path / "a.csv", tmp_path / "b.csv", exit_code=1)
+    assert "b.csv has no column for amount, which every earlier file has" in said
+    file = home / "pipelines/sales/defs.yaml"
+    file.write_text(file.read_text().replace("name: amount", f"name: amount, {remedy}"))
+    cityflow("run", "sales", tmp_path / "b.csv")
+    assert query("select count(*), count(amount) from validated.sales") == [(2, amounts)]
+
+
 def test_dates_that_are_no_partitions_do_not_cost_rows(new, tmp_path):
     assert "not taken as the date" in new("day,name\n1980-05-01,a\n2024-01-05,b\n2024-01-05,b\n")
     cityflow("run", "sales", tmp_path / "a.csv")
