@@ -37,6 +37,7 @@ ID_NAME = re.compile(r"(.*_)?(id|uuid|key|no|nr|number|ref|reference)")
 CODE_NAME = re.compile(rf"{ID_NAME.pattern}|.*(code|phone)|(.*_)?(zip|postal|plz|fips|sku|ean|upc|gtin|isbn|account)")
 COUNT_NAME = re.compile(r"(.*_)?(count|year|quarter|month|week|day|hour|age|rank)")
 SCOPE_NAME = re.compile(r"(.*_)?(store|shop|branch|outlet|location|site|till|account)(_(id|name|no|number|code))?")
+MOST_SCOPES = 100
 NEXT_STEPS = """\
   # What to add next; docs/your-own-source.md has the rest.
   # {key:<29} # What identifies a row within its day, so that a correction replaces it.
@@ -168,9 +169,13 @@ def _rows_without_day(moments: pa.ChunkedArray) -> int:
 
 def _suggestions(names: Sequence[str], rows: Path) -> dict[str, str]:
     """By attribute, its line. They stay comments, since one file cannot show that they hold for all."""
-    scope = next(filter(SCOPE_NAME.fullmatch, names), None)
+    named = filter(SCOPE_NAME.fullmatch, names)
+    scope = next((name for name in named if pc.count_distinct(_values(rows, name)).as_py() <= MOST_SCOPES), None)
     lines: dict[str, str] = {}
-    for name in (name for name in names if ID_NAME.fullmatch(name) and name != scope):
+    # A row's number starts anew in each export, so it is no key.
+    for name in (
+        name for name in names if ID_NAME.fullmatch(name) and name != scope and not name.startswith(("row", "line"))
+    ):
         if pc.count_distinct(values := _values(rows, name)).as_py() == len(values):
             lines.setdefault("key", f"key: [{', '.join(map(_scalar, filter(None, (scope, name))))}]")
     return lines | ({"scope": f"scope: {scope}"} if scope else {})

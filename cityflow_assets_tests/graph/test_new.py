@@ -71,7 +71,7 @@ def test_what_the_reader_understands_is_inferred(new, home, tmp_path, content, o
 
 
 def test_the_landing_folder_is_made_and_a_key_and_a_scope_are_suggested(new, home):
-    output = new("store,customer_id,receipt_no\na,1,1\nb,1,2\n")
+    output = new("Row ID,store,customer_id,receipt_no\n1,a,1,1\n2,b,1,2\n")
     assert "key: [store, receipt_no] and scope: store" in output and (home / "landing/sales").is_dir()
     file = home / "pipelines/sales/defs.yaml"
     file.write_text(file.read_text().replace("# key", "key").replace("# scope", "scope"))

@@ -9,7 +9,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
@@ -40,7 +39,7 @@ ARROW_TYPES = {
 }
 ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
 LONGEST_VALUE = 100
-LEADING_ZERO = r"^-?0\d"
+LEADING_ZERO = r"^0\d"
 NEEDS_TYPE = "needs another type: "
 """Starts the problem of a number that its column's type would alter, where the user can change that type."""
 
@@ -54,15 +53,6 @@ def arrow_type(field: Field) -> pa.DataType:
     return ARROW_TYPES.get(field.type) or pa.decimal128(*map(int, re.findall(r"\d+", field.type)))
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What is known about a column before its values are read."""
-
-    way: int | None  # Set if an earlier pass over the file found its date order or decimal mark.
-    favours_point: bool
-    is_utc: bool
-
-
 class ColumnReader:
     """Reads a text column. Subclasses read the other types. A `way` is an index into `ways`."""
 
@@ -73,11 +63,11 @@ class ColumnReader:
     has_times = False  # Whether some of its dates look as if they had a time of day.
     plain = ""  # A pattern for the values that `cast` takes.
 
-    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
-        self.field, self.layout, self.hints = field, layout, hints
+    def __init__(self, field: Field, layout: Layout, way: int | None) -> None:
+        self.field, self.layout = field, layout
         self.type = arrow_type(field)
         configured = getattr(layout, self.setting, None)
-        self.given_way = self.ways.index(configured) if configured in self.ways else hints.way
+        self.given_way = self.ways.index(configured) if configured in self.ways else way
         self.votes = [0, 0]
         self.examples = ["", ""]
         self.ambiguous_value = ""
@@ -205,9 +195,9 @@ class DateColumn(ColumnReader):
     clear_spelling = "2024-01-31"
     plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
 
-    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
-        super().__init__(field, layout, hints)
-        self.zoning = Zoning(ZoneInfo(layout.time_zone or NEW_YORK.key), bool(layout.time_zone), hints.is_utc)
+    def __init__(self, field: Field, layout: Layout, way: int | None, is_utc: bool) -> None:
+        super().__init__(field, layout, way)
+        self.zoning = Zoning(ZoneInfo(layout.time_zone or NEW_YORK.key), bool(layout.time_zone), is_utc)
         # For days such as 24-01-15: the reading with the year first, and the two with the year last.
         self.short_days: dict[str, tuple[datetime | None, ...]] = {}
         self.may_be_midnights = field.type == "DATE"
@@ -281,9 +271,9 @@ class NumberColumn(ColumnReader):
     ways = DECIMAL_MARKS
     clear_spelling = "1234.50"
 
-    def __init__(self, field: Field, layout: Layout, hints: Hints) -> None:
-        super().__init__(field, layout, hints)
-        self.is_whole = pa.types.is_integer(self.type)
+    def __init__(self, field: Field, layout: Layout, way: int | None, favours_point: bool) -> None:
+        super().__init__(field, layout, way)
+        self.favours_point, self.is_whole = favours_point, pa.types.is_integer(self.type)
         self.kind = "a whole number" if self.is_whole else "a number"
 
     @property
@@ -296,24 +286,21 @@ class NumberColumn(ColumnReader):
         values, problems = super().read_text(text)
         if not self.layout.types_place or self.field.zero_padded or self.field.span:
             return values, problems
-        # Only text that sorts before "1" can start with a zero, which spares the others the pattern.
-        if not pc.any(pc.match_substring_regex(text.filter(pc.less(text, "1")), LEADING_ZERO)).as_py():
+        small = text.filter(pc.and_(pc.starts_with(text, "0"), values.is_valid()))  # Spares most the slow pattern.
+        if not (codes := small.filter(pc.match_substring_regex(small, LEADING_ZERO))):
             return values, problems
-        is_code = pc.and_(pc.match_substring_regex(text, LEADING_ZERO), values.is_valid()).fill_null(False)
-        if not (codes := text.filter(is_code)):
-            return values, problems
-        problem = self.needs_type(codes[0].as_py(), "VARCHAR") + " If it is a number, add zero_padded: true there"
-        return values, pc.if_else(is_code, problem, NO_TEXT if problems is None else problems)
+        problem = f"{self.needs_type(codes[0].as_py(), 'VARCHAR')}. If it is a number, add zero_padded: true there"
+        return values, pc.if_else(pc.is_in(text, codes), problem, NO_TEXT if problems is None else problems)
 
     def problem(self, spelling: str, other_reading: Any) -> str | None:
         number = read_number(plainly(spelling))[self.way] if self.layout.types_place else None
         if number is None or other_reading is not None or number.adjusted() >= 29:
             return super().problem(spelling, other_reading)
-        return self.needs_type(spelling, '"DECIMAL(38,9)"').removesuffix(".")
+        return self.needs_type(spelling, '"DECIMAL(38,9)"')
 
     def needs_type(self, spelling: str, wider: str) -> str:
         name, kind, place = self.field.name, self.field.type, self.layout.types_place
-        return f"{NEEDS_TYPE}{excerpt(spelling)}, which {kind} cannot hold. Give {name} the line type: {wider} {place}."
+        return f"{NEEDS_TYPE}{excerpt(spelling)}, which {kind} cannot hold. Give {name} the line type: {wider} {place}"
 
     def cast(self, text: pa.Array) -> pa.Array | None:
         way, mark = self.way, self.ways[self.way]
@@ -327,7 +314,7 @@ class NumberColumn(ColumnReader):
             return None
         has_mark = pc.match_substring(text, mark)
         if has_mark.true_count:
-            if self.given_way is None and not (self.votes[way] or self.hints.favours_point):
+            if self.given_way is None and not (self.votes[way] or self.favours_point):
                 # No value has shown the decimal mark yet, and 1.234 may mean 1234, so `weigh` must read them.
                 return None
             self.vote(way, has_mark.true_count, text[pc.index(has_mark, True).as_py()].as_py())
@@ -336,13 +323,13 @@ class NumberColumn(ColumnReader):
 
     def readings(self, text: str) -> tuple[Any, Any]:
         first, second = read_number(text)
-        if self.is_whole and self.hints.favours_point and "," not in text and self.given_way != 1:
+        if self.is_whole and self.favours_point and "," not in text and self.given_way != 1:
             second = first if first is not None else second
         return self.fit(first), self.fit(second)
 
     def suggests_first_way(self, text: str) -> bool:
         """$1,234 has a thousands comma, and 1.234 in a comma-separated file has a decimal point."""
-        return text.lstrip("-( ").startswith(("$", "£")) if "," in text else self.hints.favours_point
+        return text.lstrip("-( ").startswith(("$", "£")) if "," in text else self.favours_point
 
     def fit(self, number: Decimal | None) -> Decimal | float | int | None:
         """The number in the column's type, or None if that cannot hold it."""
@@ -359,7 +346,10 @@ class NumberColumn(ColumnReader):
         return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
 
 
-def reader_class(field: Field) -> type[ColumnReader]:
-    if field.is_number or field.is_date:
-        return NumberColumn if field.is_number else DateColumn
-    return BooleanColumn if field.type == "BOOLEAN" else ColumnReader
+def column_reader(field: Field, layout: Layout, favours_point: bool, is_utc: bool, way: int | None) -> ColumnReader:
+    """`way` is the date order or decimal mark that an earlier pass over the file found."""
+    if field.is_date:
+        return DateColumn(field, layout, way, is_utc)
+    if field.is_number:
+        return NumberColumn(field, layout, way, favours_point)
+    return (BooleanColumn if field.type == "BOOLEAN" else ColumnReader)(field, layout, way)

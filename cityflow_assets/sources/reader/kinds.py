@@ -64,8 +64,12 @@ class Survey:
     marks: dict[str, _Digits] = field(default_factory=lambda: {mark: _Digits() for mark in DECIMAL_MARKS})
     date_orders: set[int] = field(default_factory=lambda: {0, 1, 2})
 
+    @property
+    def is_text(self) -> bool:
+        return not (self.is_boolean or self.marks or self.date_orders)
+
     def add(self, cells: pa.Array) -> None:
-        if not (self.is_boolean or self.marks or self.date_orders):
+        if self.is_text:
             return
         texts = pc.unique(cells.drop_null()).cast(pa.string())
         for text in (texts if self.is_named_as_date and self.date_orders else _samples(texts)).to_pylist():
@@ -78,7 +82,7 @@ class Survey:
             if not (is_label and self.has_values):
                 self.add_date(plainly(text))
             self.has_values = True
-            if not (self.is_boolean or self.marks or self.date_orders):
+            if self.is_text:
                 return
 
     def add_number(self, text: str) -> None:

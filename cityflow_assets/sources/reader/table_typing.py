@@ -8,14 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.columns import (
-    NEEDS_TYPE,
-    ColumnReader,
-    Hints,
-    NumberColumn,
-    arrow_type,
-    reader_class,
-)
+from cityflow_assets.sources.reader.columns import NEEDS_TYPE, ColumnReader, arrow_type, column_reader
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.exports import is_local_time, skipped, with_mark
@@ -128,8 +121,7 @@ class TableTyping:
             export = match.export
             layout = replace(self.layout, date_order=export.date_order) if export and export.date_order else self.layout
             is_utc = (header_key(header).endswith("utc") and not layout.is_open) or bool(export and export.utc)
-            hints = Hints(self.ways.get(key), self.table.favours_point, is_utc)
-            self.columns[key] = reader_class(field)(field, layout, hints)
+            self.columns[key] = column_reader(field, layout, self.table.favours_point, is_utc, self.ways.get(key))
         return self.columns[key]
 
     def other_currencies(
@@ -156,7 +148,7 @@ class TableTyping:
         """The table's first rows decide whether an amount beside a price is a quantity."""
         for header, price in batch.match.prices.items() if not self.counted_rows else ():
             field = batch.match.fields[header]
-            reader = NumberColumn(field, self.layout, Hints(None, self.table.favours_point, is_utc=False))
+            reader = column_reader(field, self.layout, self.table.favours_point, is_utc=False, way=None)
             prices, _ = reader.read(batch.cells[price][:SAMPLE_ROWS])
             sample = [values[field.name][:SAMPLE_ROWS], prices, batch.lines[:SAMPLE_ROWS]]
             refuse_quantities(pa.table(sample, [header, price, "line"]), field, self.layout, self.table.name)
@@ -172,6 +164,8 @@ class TableTyping:
         if self.table.encoding != "cp1252":
             return
         for cells in (batch.cells[header] for header in batch.match.fields):
+            if pc.all(pc.string_is_ascii(cells)).as_py():
+                continue
             if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
                 raise BadData(
                     f"{self.table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
