@@ -26,7 +26,7 @@ from benchmarks.harness import (
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.tlc_columns import TAXI_TYPES
 from cityflow_assets.demo.zones import write_zone_shapes
-from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.publish.publish import publish
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import browser_page
@@ -73,7 +73,7 @@ def seconds_to_publish() -> float:
     with store.session():
         store.ledger(())
         start = time.perf_counter()
-        publish_graph(store, graph)
+        publish(store, graph)
         return time.perf_counter() - start
 
 

@@ -6,6 +6,8 @@ from functools import cache
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
+from cityflow_assets.errors import CityFlowError
+
 NEW_YORK = ZoneInfo("America/New_York")
 FIRST_DAY = date(2009, 1, 1)
 ONE_DAY = timedelta(days=1)
@@ -55,3 +57,11 @@ def clock_changes(year: int) -> tuple[datetime, datetime]:
     if not summer:
         return (datetime(year + 2, 1, 1),) * 2
     return datetime.combine(summer[0], time(2)), datetime.combine(summer[-1] + ONE_DAY, time(2))
+
+
+def require_partitions(first: date | None, last: date | None) -> None:
+    for day in filter(None, (first, last)):
+        if not FIRST_DAY <= day <= today():
+            raise CityFlowError(f"{day} is not among the partitions, {FIRST_DAY} through today.")
+    if first and last and first > last:
+        raise CityFlowError(f"--from {first} is after --to {last}.")

@@ -8,6 +8,7 @@ import dagster as dg
 from cityflow_assets.automation.definitions import automation
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.resources import RESOURCES
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.assets import pipeline_assets, pipeline_job, require_no_mistakes
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.steps import Pipeline
@@ -22,12 +23,12 @@ def cityflow_defs() -> dg.Definitions:
     graph = load_graph(settings)
     require_no_mistakes(graph)
     declared = list(graph.pipelines.values())
-    return dg.Definitions.merge(definitions_of(declared, settings), automation(settings, declared))
+    return dg.Definitions.merge(definitions_of(graph, declared, settings), automation(settings, declared))
 
 
-def definitions_of(pipelines: Sequence[Pipeline], settings: Settings) -> dg.Definitions:
+def definitions_of(graph: Graph, pipelines: Sequence[Pipeline], settings: Settings) -> dg.Definitions:
     return dg.Definitions(
-        assets=[_assets(pipeline, settings.owner) for pipeline in pipelines],
+        assets=[_assets(graph, pipeline, settings.owner) for pipeline in pipelines],
         jobs=[pipeline_job(pipeline) for pipeline in pipelines],
         resources=RESOURCES,
         # DuckDB uses every core by itself, and a process per step would cost seconds each.

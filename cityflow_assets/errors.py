@@ -42,3 +42,7 @@ class Mistake(CityFlowError):
     def __init__(self, place: Place, message: str) -> None:
         super().__init__(f"{place}: {message}")
         self.message = message
+
+
+def in_words(error: Exception) -> str:
+    return str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"

@@ -6,12 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from unittest import mock
-from uuid import uuid4
 
 import dagster as dg
 import psutil
@@ -22,15 +20,10 @@ from click.testing import CliRunner
 
 from cityflow_assets.cli import main, runner
 from cityflow_assets.definitions import defs
-from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.graph.publishing import publish_graph
+from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.instance import open_instance
-from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import Failure, open_writer
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.planner import Planner
 
 BIN = Path(sys.executable).parent
 PROJECT = Path(__file__).parent.parent
@@ -41,7 +34,7 @@ def cityflow(*arguments, exit_code=0, dagster=False):
 
     It makes no Dagster runs, and so leaves no history of them, unless `dagster` is set.
     """
-    with nullcontext() if dagster else mock.patch.object(runner, "_execute_here", _execute_directly):
+    with nullcontext() if dagster else mock.patch.object(runner, "execute_in_dagster", execute_directly):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert exit_code in (None, result.exit_code), result.output
     return result.output
@@ -56,42 +49,6 @@ def run_unpublished(*arguments, fails=False):
 def flags(**values):
     """Those that are given, as a command takes them: `flags(to=day)` is `--to day`."""
     return [each for name, given in values.items() if given for each in (f"--{name.rstrip('_')}", given)]
-
-
-def _execute_directly(settings, pipeline, config, runs):
-    for run in runs:
-        store, failures = open_store(settings), []
-        try:
-            with store.session():
-                failures.extend(_write(store, pipeline, config, run))
-        except CityFlowError as error:
-            failures.append(Failure(str(error), "", run.days, isinstance(error, Transient)))
-        except Exception:
-            failures.append(Failure(traceback.format_exc(), may_pass=True))
-        yield run, failures
-
-
-def _write(store, pipeline, config, run):
-    """What a pipeline's op does, apart from its events. Yields the failures."""
-    steps, outcomes, errors = [step for step in pipeline.steps if step in run.steps], [], []
-    options = {name: config[name] for name in ("only_stale", "allow_empty")}
-    for each in open_writer(store, pipeline, str(uuid4()), download=True, **options).write(steps, run.days):
-        outcomes.append(each)
-        if each.error:
-            yield Failure(str(each.error), each.step.main.name, each.days, isinstance(each.error, Transient))
-        for finding in each.findings:
-            if finding.failed and not finding.blocks:
-                log.warning("%s", finding.describe())
-    planner = Planner(pipeline, store)
-    planner.warn_of_pruned_days(steps)
-    if pipeline.source and pipeline.intake in steps:
-        errors = pipeline.unsettled(store, planner.ledger, run.days).errors
-        yield from map(Failure, errors)
-    if store.settings.lake.publish and (errors or any(each.stored or each.error for each in outcomes)):
-        try:
-            publish_graph(store, load_graph(store.settings), just_run=[pipeline.name])
-        except CityFlowError as error:
-            yield Failure(str(error))
 
 
 def spawn(program, *arguments, **options):

@@ -7,7 +7,7 @@ import pytest
 
 from cityflow_assets.defs.trips.assets import TRIPS, zone_reports
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.warehouse import planner
+from cityflow_assets.engine import runs as cutting
 from cityflow_assets_tests.support import (
     cityflow,
     clean_away,
@@ -144,7 +144,7 @@ def test_status_shows_coverage_and_gaps(loaded):
 
 
 def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch):
-    monkeypatch.setattr(planner, "MOST_EXACT_RUNS", 2)
+    monkeypatch.setattr(cutting, "MOST_EXACT_RUNS", 2)
     land_trips(daily_trips(days=range(1, 32)))
     for day in (5, 15, 25):
         cityflow("run", "trips", "--from", f"2024-01-{day:02}", "--to", f"2024-01-{day:02}")

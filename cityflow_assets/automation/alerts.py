@@ -16,9 +16,9 @@ from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.days import describe_days
 from cityflow_assets.deliveries.limits import IS_HELD
+from cityflow_assets.engine.runs import Failure
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
-from cityflow_assets.orchestration.driver import Failure
 from cityflow_assets.orchestration.history import UNFINISHED, failures, root_cause
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.ledger import digest

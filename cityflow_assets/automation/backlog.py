@@ -2,23 +2,24 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cache
 
 from pydantic import SecretStr
 
-from cityflow_assets.automation.memory import Work
 from cityflow_assets.days import ONE_DAY, by_month, day_range, today
+from cityflow_assets.engine.plan import Scope
+from cityflow_assets.engine.planning import make_plan
+from cityflow_assets.engine.runs import Run, runs_of
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Slot
-from cityflow_assets.orchestration.driver import Driver
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.planner import Planner, Run
-from cityflow_assets.warehouse.source import TO_FETCH, Unsettled
-from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH
+from cityflow_assets.warehouse.steps import Request, Step
+from cityflow_assets.warehouse.store import Store
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""
@@ -44,62 +45,38 @@ class Launch:
 
 
 class Backlog:
-    def __init__(self, pipeline: Pipeline, settings: Settings, scheduled_day: date | None = None) -> None:
-        self.pipeline, self.settings = pipeline, settings
-        self._planner = Planner(pipeline, open_store(settings))
-        self._steps = {step.main.name: step for step in pipeline.steps}
-        self._settings_digest = settings_digest(settings)
-        self._contents, self._basis = cache(self._read_contents), cache(self._digest_basis)
-        known = self._planner.days()
+    def __init__(
+        self, graph: Graph, steps: Sequence[Step], settings: Settings, scheduled_day: date | None, *, retries: bool
+    ) -> None:
+        """Of some steps of one pipeline."""
+        self.pipeline = pipeline = graph.steps[steps[0]]
+        self.settings, self._store = settings, open_store(settings)
+        scope = Scope(steps, watched=pipeline.steps, retries=retries)
+        self.plan = make_plan(graph, self._store, scope)
+        for error in (error for step in steps for error in self.plan.steps[step].errors):
+            raise error
         self._recent = self._recent_days(scheduled_day) if scheduled_day and pipeline.source else set()
-        self.days = sorted({*known, *self._recent})
-
-    def unsettled(self) -> Unsettled:
-        return self.pipeline.unsettled(open_store(self.settings), self._planner.ledger)
-
-    def work(self, run: Run) -> list[Work]:
-        return [
-            Work(step.main.name, days, self._basis(step, tuple(days)))
-            for step in run.steps
-            for days in (by_month(run.days) if step.daily else [[]])
-        ]
-
-    def still_failing(self, failed: Sequence[Work]) -> list[Work]:
-        """The failed work that is neither done by now nor worth another try."""
-        by_parts: dict[tuple[tuple[str, ...], bool], list[date]] = defaultdict(list)
-        if failed and not self.pipeline.source:
-            by_parts[(), False] = []
-        for day, parts, download in self._loadable_days() if failed else ():
-            by_parts[parts, download].append(day)
-        plans = [self._narrowed(*way).stale(days) for way, days in by_parts.items()]
-        return [
-            work
-            for work in failed
-            if (step := self._steps.get(work.step))
-            and any(not stale.get(step, set()).isdisjoint(work.days or [None]) for stale in plans)
-            and work.basis == self._basis(step, tuple(work.days))
-        ]
-
-    def launches(self, failed: Sequence[Work]) -> list[Launch]:
-        """Runs that may execute in any order."""
-        held: dict[date | None, set[Step]] = defaultdict(set)
-        for work in failed:
-            for day in work.days or (None,):
-                held[day].add(self._steps[work.step])
-        alike: dict[tuple[tuple[str, ...], bool, frozenset[Step]], list[date]] = defaultdict(list)
-        if not self.pipeline.source:  # Models may have no days at all.
-            alike[(), False, frozenset(held[None])] = []
+        self.days = sorted({*self.plan.days.get(pipeline, ()), *self._recent})
+        ways: dict[tuple[tuple[str, ...], bool], list[date]] = defaultdict(list)
         for day, parts, download in self._loadable_days():
-            alike[parts, download, frozenset(held[day] | held[None])].append(day)
-        launches = [
-            Launch(run, parts, download)
-            for (parts, download, steps), days in alike.items()
-            for run in Driver(
-                self._narrowed(parts, download), days, failed={step: {*days, None} for step in steps}
-            ).next_runs()
-        ]
+            ways[parts, download].append(day)
+        self._plans = {
+            way: make_plan(graph, self._narrowed(*way), replace(scope, days={pipeline: days}), self.plan.ledger)
+            for way, days in ways.items()
+        }
+        if not pipeline.source:
+            self._plans[(), False] = self.plan
+
+    @property
+    def goal(self) -> str:
+        """A digest of what the pipeline is to be built from. A run that gets nearer to it leaves it as it is."""
+        return digest(*(plan.wanted.digest(self.pipeline.tables) for plan in self._plans.values()))
+
+    def launches(self) -> list[Launch]:
+        """Runs that may execute in any order."""
+        launches = [Launch(run, *way) for way, plan in self._plans.items() for run in runs_of(plan, self.pipeline)]
         # Every run gets the lookups and views, since any of them may be the first or the last.
-        once = {step for each in launches for step in each.run.steps if not step.daily}
+        once = [step for each in launches for step in each.run.steps if not step.daily]
         return [
             Launch(Run(each.run.days, [*dict.fromkeys([*each.run.steps, *once])]), each.parts, each.download)
             for each in [each for each in launches if each.run.days] or launches[:1]
@@ -107,13 +84,10 @@ class Backlog:
 
     def _loadable_days(self) -> Iterator[tuple[date, tuple[str, ...], bool]]:
         """Each day, with the parts to narrow it to, and whether it is to be downloaded."""
-        if not self.pipeline.source:
-            yield from ((day, (), False) for day in self.days)
-            return
-        intake, ledger = self.pipeline.intake, self._planner.ledger
+        ledger = self.plan.ledger
         chosen = self.pipeline.chosen_parts(self.settings)
         for month in by_month(self.days):
-            contents = self._contents(intake, tuple(month))
+            contents = self._contents(month)
             absent = {slot for slot, content in contents.items() if content.startswith(TO_FETCH)}
             absent_days, absent_parts = {slot.day for slot in absent}, {slot.part for slot in absent}
             offered = {slot.day for slot in contents}
@@ -123,7 +97,7 @@ class Backlog:
             partly_landed = set() if self.pipeline.parts_setting else {slot.day for slot in contents if slot.part}
             for day in month:
                 if day not in absent_days:
-                    if day in offered or ledger.entries(intake.main, day):
+                    if day in offered or ledger.entries(self.pipeline.intake.main, day):
                         yield day, (), False
                 elif day in self._recent:
                     yield day, (), True
@@ -135,44 +109,25 @@ class Backlog:
         first, intake = today() - RECENT, self.pipeline.intake
         if self.pipeline.lag > RECENT or last < first:
             return set()
-        live_since = min(
-            (day for day in self._planner.ledger.days(intake.main) if day >= first - ONE_DAY), default=None
-        )
+        live_since = min((day for day in self.plan.ledger.days(intake.main) if day >= first - ONE_DAY), default=None)
         return {
             slot.day
             for month in by_month(day_range(min(live_since or last, last), last))
-            for slot, content in self._contents(intake, tuple(month)).items()
+            for slot, content in self._contents(month).items()
             if slot.day and (not self.settings.offline if content.startswith(TO_FETCH) else live_since)
         }
 
-    def _narrowed(self, parts: tuple[str, ...], download: bool) -> Planner:
-        """Plans as the run will see things."""
+    def _narrowed(self, parts: tuple[str, ...], download: bool) -> Store:
+        """With the settings that the run will have."""
         if name := self.pipeline.parts_setting:
             changes: dict[str, object] = {name: parts} if parts else {}
         else:
             changes = {} if download else {"offline": True}
-        return Planner(self.pipeline, open_store(self.settings.model_copy(update=changes)), self._planner.ledger)
+        return open_store(self.settings.model_copy(update=changes))
 
-    def _read_contents(self, step: Step, days: tuple[date, ...]) -> dict[Slot, str]:
-        request = Request(
-            step,
-            self._planner.store,
-            self.settings,
-            self._planner.ledger,
-            days,
-            self.pipeline.chosen_parts(self.settings),
-        )
-        return dict(step.source.contents(request)) if step.source else {}
-
-    def _digest_basis(self, step: Step, days: tuple[date, ...]) -> str:
-        """Goes back to the sources, and not to upstream loads, so that the run itself does not change it."""
-        if step.daily and not days:
-            return digest(*(self._basis(step, tuple(month)) for month in by_month(self.days)))
-        feeds = [other for other in self.pipeline.steps if step.reads(other)]
-        return digest(
-            step.code,
-            self._settings_digest,
-            *sorted(map(str, self._contents(step, days).items())),
-            *(self._basis(feed, days if feed.daily and not step.reads_other_days else ()) for feed in feeds),
-            self._planner.ledger.digest(set(step.deps) - set(self.pipeline.tables)),
+    def _contents(self, days: Sequence[date]) -> Mapping[Slot, str]:
+        pipeline, parts = self.pipeline, self.pipeline.chosen_parts(self.settings)
+        assert pipeline.source
+        return pipeline.source.contents(
+            Request(pipeline.intake, self._store, self.settings, self.plan.ledger, days, parts)
         )

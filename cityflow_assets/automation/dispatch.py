@@ -2,9 +2,10 @@
 
 import time
 import traceback
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from datetime import date
+from functools import partial
 from uuid import uuid4
 
 import dagster as dg
@@ -14,22 +15,24 @@ from cityflow_assets.automation.memory import Memory, Trouble, remembered
 from cityflow_assets.days import describe_days, today
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
-from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.engine.plan import State
+from cityflow_assets.errors import BadData, CityFlowError, Transient, in_words
+from cityflow_assets.explain.status import describe_files
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import lookup_files
-from cityflow_assets.graph.publishing import publish_after_failure, publish_graph
-from cityflow_assets.graph.status import describe_files
-from cityflow_assets.instance.spreading import FIRST_DAY, days_of
+from cityflow_assets.instance.spreading import FIRST_DAY
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import run_arguments
 from cityflow_assets.orchestration.history import UNFINISHED, failures
+from cityflow_assets.orchestration.launch import run_arguments
 from cityflow_assets.orchestration.metadata import asset_key
+from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.source import Handover, Unsettled
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 LAUNCH_TAG = "cityflow/launch"
@@ -38,6 +41,9 @@ CREATION_SECONDS = 60
 LONGEST_PAUSE_SECONDS = 3600
 MOST_RUNS_AT_ONCE = 20
 MOST_SETTLINGS = 20
+CANCELED = dg.DagsterRunStatus.CANCELED
+NEVER = 1e18
+"""As a time. JSON has no infinity."""
 
 Tick = list[dg.RunRequest] | dg.SkipReason
 FileStates = dict[str, tuple[int, float, float]]
@@ -56,11 +62,10 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
         if earlier and earlier.may_pass:
             memory.trouble = None
         try:
-            return _tick(instance, as_it_is_now(pipeline, settings), settings, memory)
+            return _tick(instance, *as_it_is_now(pipeline, settings), settings, memory)
         except Exception as error:
             # Dagster would only mark the tick as failed, and nobody is watching. The mail sensor tells of this.
-            cause = str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
-            cause = without_values(cause)
+            cause = without_values(in_words(error))
             may_pass = isinstance(error, Transient) or not isinstance(error, CityFlowError)
             since = earlier.since if earlier and earlier.cause == cause else None
             if not (since or isinstance(error, CityFlowError)):
@@ -71,14 +76,13 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
             return dg.SkipReason(cause)
 
 
-def as_it_is_now(loaded: Pipeline, settings: Settings) -> Pipeline:
+def as_it_is_now(loaded: Pipeline, settings: Settings) -> tuple[Graph, list[Step]]:
     """With the edits since Dagster loaded the definitions, which a run sees too. A new asset needs a reload."""
-    now, known = load_graph(settings).pipelines.get(loaded.name), {table.name for table in loaded.tables}
-    if not now:
-        raise BadData(
-            "\n".join(map(str, load_graph(settings).mistakes)) or f"{loaded.name} is gone; reload the definitions."
-        )
-    return replace(now, steps=tuple(step for step in now.steps if step.main.name in known))
+    graph, known = load_graph(settings), {table.name for table in loaded.tables}
+    steps = [step for step, each in graph.steps.items() if each.name == loaded.name and step.main.name in known]
+    if not steps:
+        raise BadData("\n".join(map(str, graph.mistakes)) or f"{loaded.name} is gone; reload the definitions.")
+    return graph, steps
 
 
 def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
@@ -106,44 +110,43 @@ def recently_changed(settings: Settings, files: FileStates) -> set[str]:
     return {name for name, (_, *changes) in files.items() if any(abs(now - change) < settle for change in changes)}
 
 
-def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, settings: Settings, memory: Memory) -> Tick:
-    if is_busy(instance, pipeline):
+def _tick(
+    instance: dg.DagsterInstance, graph: Graph, steps: Sequence[Step], settings: Settings, memory: Memory
+) -> Tick:
+    if is_busy(instance, pipeline := graph.steps[steps[0]]):
         return dg.SkipReason("Waiting for a run to finish.")
-    files = file_states(settings, pipeline)
-    marks = _marks(files)
-    if not _learn_endings(instance, settings, memory, disturbed=not set(memory.launched_files) <= set(marks)):
+    if not _learn_endings(instance, settings, memory):
         return dg.SkipReason("Waiting for a run to be created.")
+    files, store = file_states(settings, pipeline), open_store(settings)
     if arriving := _arriving(pipeline, settings, memory, files):
         return dg.SkipReason(f"{describe_files(arriving)} may still be being copied.")
-    waiting = [work for work in memory.failed if work.retry_at is None or work.retry_at > time.time()]
-    if waiting != memory.failed:
-        memory.failed, memory.idle_at = waiting, ""
-    store = open_store(settings)
+    waits = {key: until for key, until in memory.waits.items() if until > time.time()}
     state = digest(circumstances(instance, store, pipeline, files), str(memory.scheduled_day))
-    if state == memory.idle_at:
+    if state == memory.idle_at and waits == memory.waits:
         return dg.SkipReason(memory.idle_reason)
     memory.idle_at, memory.trouble = state, None
     pipeline.receive(store, Handover())
-    backlog = Backlog(pipeline, settings, memory.scheduled_day)
-    unsettled = backlog.unsettled()
-    memory.failed = backlog.still_failing(memory.failed)
-    if launches := {uuid4().hex: launch for launch in backlog.launches(memory.failed)[:MOST_RUNS_AT_ONCE]}:
-        memory.launched = {key: backlog.work(launch.run) for key, launch in launches.items()}
-        memory.launched_at, memory.launched_files, memory.idle_at = time.time(), marks, ""
-        return [run_request(pipeline, launch, key) for key, launch in launches.items()]
-    for latest in instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1):
-        # It may have stored its days, and died or failed before it published.
-        was_refused = memory.failed and failures(instance, latest)
-        if not latest.is_success and store.exists():
-            store.catch_up()
-        if backlog.days and not (latest.is_success or was_refused) and store.exists():
-            publish_graph(store, load_graph(settings))
-    if errors := dict.fromkeys(
-        [*unsettled.errors, *unsettled.held, *map(str, load_graph(settings).mistakes_in_the_way([pipeline.name], ()))]
-    ):
-        publish_after_failure(store, load_graph(settings))
-        raise BadData("\n".join(errors))
-    memory.idle_reason = _why_idle(pipeline, settings, memory)
+    basis = digest(settings_digest(settings), *(step.code for step in steps))
+    backlog = Backlog(graph, steps, settings, memory.scheduled_day, retries=basis != memory.basis)
+    launches, goal = backlog.launches()[:MOST_RUNS_AT_ONCE], digest(basis, backlog.goal)
+    attempt = digest(goal, *(f"{each.run.days} {[step.main.name for step in each.run.steps]}" for each in launches))
+    memory.basis, memory.waits = basis, {key: waits[key] for key in (goal, attempt) if key in waits and launches}
+    if launches and not memory.waits:
+        memory.launched, memory.launched_at = [uuid4().hex for _ in launches], time.time()
+        memory.goal, memory.attempt, memory.idle_at = goal, attempt, ""
+        return list(map(partial(run_request, pipeline), launches, memory.launched))
+    unsettled = backlog.plan.unsettled.get(pipeline, Unsettled())
+    errors = [*unsettled.errors, *unsettled.held, *map(str, graph.mistakes_in_the_way([pipeline.name], ()))]
+    # Nothing else tells of a table that waits for consent, since no run is launched for it.
+    errors += [sentence for *_, sentence in backlog.plan.obstacles(steps) if "allow_partial" in sentence]
+    # The latest run may have stored its days, and died or failed before it published.
+    latest = instance.get_runs(dg.RunsFilter(job_name=pipeline.name), limit=1)
+    if errors or not all(run.is_success for run in latest):
+        with suppress(CityFlowError) if errors else nullcontext():
+            publish_after_run(store, graph)
+    if errors:
+        raise BadData("\n".join(dict.fromkeys(errors)))
+    memory.idle_reason = _why_idle(backlog, launches, memory)
     return dg.SkipReason(memory.idle_reason)
 
 
@@ -160,12 +163,17 @@ def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: Fil
     return names
 
 
-def _why_idle(pipeline: Pipeline, settings: Settings, memory: Memory) -> str:
-    reasons = []
-    if memory.failed:
-        days = describe_days(day for work in memory.failed for day in work.days) or memory.failed[0].step
-        until = "a pause is over" if all(work.retry_at for work in memory.failed) else "files, settings or code change"
+def _why_idle(backlog: Backlog, waiting: Sequence[Launch], memory: Memory) -> str:
+    pipeline, settings, reasons = backlog.pipeline, backlog.settings, []
+    unbuilt = [(step, each.run.days_of(step)) for each in waiting for step in each.run.steps]
+    unbuilt += [(step, [*own]) for step in pipeline.steps if (own := backlog.plan.steps[step].days(State.FAILED))]
+    if unbuilt:
+        days = describe_days(day for _, own in unbuilt for day in own if day) or unbuilt[0][0].main.name
+        is_pause = memory.waits and NEVER not in memory.waits.values()
+        until = "a pause is over" if is_pause else "files, settings or code change"
         reasons.append(f"The load of {days} did not complete, and waits until {until}.")
+    else:
+        reasons += [sentence for *_, sentence in backlog.plan.obstacles(pipeline.steps)]
     if unread := pipeline.unread_files(settings):
         reasons.append(f"Not read: {describe_files(unread)}.")
     return " ".join(reasons) or "Everything that is landed is loaded."
@@ -180,45 +188,32 @@ def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
     )
 
 
-def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Memory, *, disturbed: bool) -> bool:
-    """Move launched work that failed to `memory.failed`. Returns False while a run is yet to be created.
+def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Memory) -> bool:
+    """Works out how long to wait after the launched runs. Returns False while one is yet to be created.
 
-    `disturbed` says that a file was rewritten since the launch. A run may then have read half of it,
-    so its ending proves nothing about the files, even if they end up as they were.
+    Bad data needs no wait, since the plan leaves out what was refused.
     """
-    found = {key: _last_attempts(instance, key) for key in memory.launched}
-    if not all(found.values()) and time.time() - memory.launched_at < CREATION_SECONDS:
+    found = [_last_attempts(instance, key) for key in memory.launched]
+    if not all(found) and time.time() - memory.launched_at < CREATION_SECONDS:
         return False
-    # It grows even from a delay of 0, so that nothing fails at every tick for ever.
-    growth = 2 ** min(memory.setbacks, 20)
-    pause = min(max(settings.retry_delay_seconds * growth, growth - 1), LONGEST_PAUSE_SECONDS)
-    set_back = False
-    for key, record in ((key, record) for key, records in found.items() for record in records):
-        # A pause counts from the run's end: with only the schedule on, that is a day ago.
-        run, ended_at = record.dagster_run, record.end_time or time.time()
-        days = set(days_of(run.tags))
-        launched = [work for work in memory.launched[key] if not work.days or days.intersection(work.days)]
-        if run.is_success:
-            # Days that still look stale were built by newer code than the daemon has loaded.
-            if not disturbed:
-                memory.failed += [replace(work, retry_at=ended_at + LONGEST_PAUSE_SECONDS) for work in launched]
-            continue
-        # An unreadable file fails a run without naming an asset, and is no setback for its work.
-        refusals = [each for each in failures(instance, run) if each.asset or not each.may_pass]
-        for work in launched:
-            failure = next(
-                (each for each in refusals if each.stops(work.step, work.days) or (each.days and not each.asset)), None
-            )
-            if failure and not (failure.may_pass or disturbed):
-                memory.failed.append(work)
-            elif failure or not refusals:
-                set_back = True
-                # Work that was killed or disturbed goes on at once, unless that keeps happening.
-                if (failure and failure.may_pass) or memory.setbacks or run.status == dg.DagsterRunStatus.CANCELED:
-                    memory.failed.append(replace(work, retry_at=ended_at + pause))
-    if found:
-        memory.launched, memory.launched_files = {}, []
-        memory.setbacks = memory.setbacks + 1 if set_back else 0
+    if not (records := [record for each in found for record in each]):
+        memory.launched = []
+        return True
+    # A pause counts from the run's end: with only the schedule on, that is a day ago.
+    ended_at = max(record.end_time or time.time() for record in records)
+    endings = [(run, failures(instance, run)) for record in records if not (run := record.dagster_run).is_success]
+    setbacks = [(run, told) for run, told in endings if not told or any(each.may_pass for each in told)]
+    needs_a_pause = (run.status == CANCELED or any(each.is_transient for each in told) for run, told in setbacks)
+    if not setbacks:
+        # If the same runs are due again after they have succeeded, they had newer code than the daemon has loaded.
+        memory.waits = {memory.attempt: NEVER if endings else ended_at + LONGEST_PAUSE_SECONDS}
+    elif memory.setbacks or any(needs_a_pause):
+        # A run that was killed goes on at once, the first time.
+        # The pause grows even from a delay of 0, so that nothing fails at every tick for ever.
+        growth = 2 ** min(memory.setbacks, 20)
+        pause = min(max(settings.retry_delay_seconds * growth, growth - 1), LONGEST_PAUSE_SECONDS)
+        memory.waits = {memory.goal: ended_at + pause}
+    memory.launched, memory.setbacks = [], memory.setbacks + 1 if setbacks else 0
     return True
 
 

@@ -6,7 +6,6 @@ They differ after a run was killed, an asset was wiped, or the warehouse was mov
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date
 
 import dagster as dg
 
@@ -19,7 +18,10 @@ from cityflow_assets.automation.dispatch import (
     recently_changed,
     tick_settings,
 )
+from cityflow_assets.engine.plan import Plan, Scope
+from cityflow_assets.engine.planning import make_plan
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import asset_key, data_version, materializations
@@ -27,7 +29,6 @@ from cityflow_assets.orchestration.verdicts import Verdicts
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
@@ -38,13 +39,14 @@ def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cu
     with _noting(obstacles), (store := open_store(tick_settings())).read_session():
         for loaded in pipelines:
             with _noting(obstacles):
-                pipeline = as_it_is_now(loaded, store.settings)
+                graph, steps = as_it_is_now(loaded, store.settings)
+                pipeline = graph.steps[steps[0]]
                 files = file_states(store.settings, pipeline)
                 state = _state(instance, store, pipeline, files)
                 if synced.get(pipeline.name) != state and not (
                     is_busy(instance, pipeline) or recently_changed(store.settings, files)
                 ):
-                    sync(instance, store, pipeline)
+                    sync(instance, store, graph, steps)
                     synced[pipeline.name] = state
     return json.dumps(synced), " ".join(dict.fromkeys(obstacles)) or "Dagster shows what the warehouse holds."
 
@@ -63,15 +65,15 @@ def _noting(obstacles: list[str]) -> Iterator[None]:
         obstacles.append(without_values(str(error)))
 
 
-def sync(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline) -> None:
-    assets = [(step, table) for step in pipeline.steps for table in step.assets]
+def sync(instance: dg.DagsterInstance, store: Store, graph: Graph, steps: Sequence[Step]) -> None:
+    assets = [(step, table) for step in steps for table in step.assets]
     # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
     shown = {table: recorded_versions(instance, asset_key(table), daily=step.daily) for step, table in assets}
-    planner = Planner(pipeline, store)
-    verdicts = Verdicts(planner, pipeline.unsettled(store, planner.ledger))
+    plan = make_plan(graph, store, Scope(steps))
     for step, table in assets:
-        _sync_days(instance, planner, step, table, shown[table], verdicts.failed_days[step])
-    for step in pipeline.steps:
+        _sync_days(instance, store, plan, step, table, shown[table])
+    verdicts = Verdicts(plan, graph.steps[steps[0]])
+    for step in steps:
         for evaluation in verdicts.of(step, blocking=True):
             if not _is_shown(instance, evaluation):
                 instance.report_runless_asset_event(evaluation)
@@ -79,13 +81,16 @@ def sync(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline) -> None
 
 def _sync_days(
     instance: dg.DagsterInstance,
-    planner: Planner,
+    store: Store,
+    plan: Plan,
     step: Step,
     table: Table,
     shown: dict[str | None, str],
-    failed: set[date | None],
 ) -> None:
-    key, ledger = asset_key(table), planner.ledger
+    key, ledger = asset_key(table), plan.ledger
+    failed = {slot.day for slot in plan.steps[step].stopped} | {
+        each.day for each in plan.steps[step].failures if each.blocking
+    }
     stored = {str(slot.day) if slot.day else None: slot.day for slot in ledger.entries(table)}
     if shown.keys() - stored.keys():
         # Dagster cannot wipe single partitions.
@@ -98,9 +103,7 @@ def _sync_days(
         if (day not in failed if name in unfinished else shown.get(name) != data_version(ledger, table, day))
     ]
     if days:
-        record_without_run(
-            instance, materializations(instance, step, table, ledger, sorted(days, key=str), planner.store)
-        )
+        record_without_run(instance, materializations(instance, step, table, ledger, sorted(days, key=str), store))
 
 
 def _is_shown(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:

@@ -14,18 +14,6 @@ from cityflow_assets.warehouse.locks import locked
 
 
 @dataclass
-class Work:
-    """A step's days within one month, which succeed or fail together."""
-
-    step: str
-    days: list[date]
-    basis: str
-    """Digest of the files, settings and code that they were to be built from."""
-    retry_at: float | None = None
-    """Once it has failed: when to try again on the same basis. None is never."""
-
-
-@dataclass
 class Trouble:
     """What keeps files from being loaded, when there is no failed run to tell of it."""
 
@@ -37,16 +25,21 @@ class Trouble:
 
 @dataclass
 class Memory:
-    launched: dict[str, list[Work]] = field(default_factory=dict)
-    """The runs whose ending is not known yet, by their tag."""
+    launched: list[str] = field(default_factory=list)
+    """The tags of the runs whose ending is not known yet."""
     launched_at: float = 0
-    launched_files: list[str] = field(default_factory=list)
-    """Marks of the files as they were then."""
+    goal: str = ""
+    """Digest of what those runs were to build from."""
+    attempt: str = ""
+    """Digest of that and of the runs themselves."""
+    waits: dict[str, float] = field(default_factory=dict)
+    """Until when nothing is launched for a goal, or as an attempt."""
+    basis: str = ""
+    """Digest of the settings and the code. When it changes, what has failed gets another try."""
     arriving: list[str] = field(default_factory=list)
     """Marks of the files that were too new at the last tick."""
     arriving_since: float = 0
     """Since when files have kept arriving, with none caught half written."""
-    failed: list[Work] = field(default_factory=list)
     setbacks: int = 0
     """Launches in a row that failed for a reason that may pass."""
     scheduled_day: date | None = None

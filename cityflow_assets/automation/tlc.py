@@ -11,10 +11,10 @@ from cityflow_assets.defs.trips.downloads import new_intake, replaced_at_tlc
 from cityflow_assets.defs.trips.names import month_name, url_of
 from cityflow_assets.defs.trips.sources import landed_subjects, taken_back_subjects
 from cityflow_assets.defs.trips.trip_file import parse_name
+from cityflow_assets.engine.runs import Run
 from cityflow_assets.errors import Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.planner import Run
 from cityflow_assets.warehouse.source import Handover
 from cityflow_assets.warehouse.steps import Pipeline
 

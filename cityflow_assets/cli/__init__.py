@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from cityflow_assets.cli.check import check
-from cityflow_assets.cli.console import show_log
+from cityflow_assets.cli.console import printable_lines, show_log
 from cityflow_assets.cli.demo import demo
+from cityflow_assets.cli.drop import drop
 from cityflow_assets.cli.history import history
 from cityflow_assets.cli.lake import lake
 from cityflow_assets.cli.new import new
@@ -30,7 +31,7 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise
         except (CityFlowError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable_lines(str(error))) from error
         except KeyboardInterrupt:
             click.echo("Interrupted. Every stored day is whole; run again to go on.", err=True)
             sys.exit(130)
@@ -38,7 +39,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, check, status, history, trace, undo, prune, query, report, new, ui, demo, lake],
+    commands=[run, check, status, history, trace, undo, prune, drop, query, report, new, ui, demo, lake],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")

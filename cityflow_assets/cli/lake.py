@@ -16,8 +16,8 @@ from cityflow_assets.lake import require
 from cityflow_assets.log import log
 
 if TYPE_CHECKING:
+    from cityflow_assets.engine.runs import Options, Run
     from cityflow_assets.lake.store import LakeStore
-    from cityflow_assets.warehouse.planner import Run
     from cityflow_assets.warehouse.source import Choice
     from cityflow_assets.warehouse.steps import Pipeline
 
@@ -65,6 +65,7 @@ def backfill(
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
     from cityflow_assets.cli.runner import build, hand_over
     from cityflow_assets.orchestration.deployment import Deployment, describe
+    from cityflow_assets.orchestration.launch import command_config
 
     store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
     settings = store.settings
@@ -73,7 +74,10 @@ def backfill(
     handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
     ended = []
 
-    def execute(pipeline: "Pipeline", config: dict[str, Any], runs: Sequence["Run"]) -> Iterator[Any]:
+    def execute(
+        graph: Any, store: Any, pipeline: "Pipeline", options: "Options", runs: Sequence["Run"]
+    ) -> Iterator[Any]:
+        config = command_config(options, settings)
         for run, failures in Deployment(dagster_url.rstrip("/")).execute(pipeline.name, config, runs):
             click.echo(f"{describe(run)}: " + (printable_lines("\n".join(each.cause for each in failures)) or "built"))
             ended.append(run)

@@ -9,7 +9,7 @@ from cityflow_assets.cli.console import print_table, printable_lines
 from cityflow_assets.cli.options import parse_day
 
 if TYPE_CHECKING:
-    from cityflow_assets.graph.prune import Pruning
+    from cityflow_assets.engine.prune import Pruning
 
 
 @click.command()
@@ -18,19 +18,18 @@ if TYPE_CHECKING:
 @click.option("--yes", is_flag=True, help="Do it. Without this, only say what would go.")
 def prune(pipeline: str, before: date, yes: bool) -> None:
     """Drop old raw and validated rows and their files for good, keep their reports, and give the disk back."""
-    from cityflow_assets.cli.runner import find_pipeline
+    from cityflow_assets.days import require_partitions
     from cityflow_assets.defs.registry import load_graph
     from cityflow_assets.deliveries.intake import deliveries_lock
+    from cityflow_assets.engine.prune import Pruning
     from cityflow_assets.errors import CityFlowError
-    from cityflow_assets.graph.prune import Pruning
-    from cityflow_assets.graph.publishing import publish_graph
+    from cityflow_assets.publish.publish import publish
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
-    from cityflow_assets.warehouse.planner import require_partitions
 
     settings = load_settings(taxi_types=())  # All are pruned, so all must be up to date.
     store, graph = open_store(settings), load_graph(settings)
-    if not (target := find_pipeline(graph, pipeline)).source:
+    if not (target := graph.pipeline(pipeline)).source:
         raise CityFlowError(f"{pipeline} has no raw rows to prune.")
     require_partitions(before, None)
     # No file may be taken in between the look at what is up to date and the deletion.
@@ -47,7 +46,7 @@ def prune(pipeline: str, before: date, yes: bool) -> None:
         pruning.carry_out()
     if store.exists():
         click.echo(store.give_space_back())
-        publish_graph(store, graph)
+        publish(store, graph)
 
 
 def _describe(pruning: "Pruning", verb: str) -> None:
@@ -70,4 +69,6 @@ def _describe(pruning: "Pruning", verb: str) -> None:
         size = sum(file.state[0] for file in pruning.files) / 1e6
         click.echo(f"From the landing folder {verb} {counted(len(pruning.files), 'file')}, {size:,.1f} MB.")
     for table in pruning.whole_readers() if pruning.days else ():
-        click.echo(f"{table.name} reads other days than its own. It keeps its figures, and will ask before a rebuild.")
+        click.echo(
+            f"{table.name} reads other days than its own. It keeps its figures, and a rebuild needs allow_partial."
+        )

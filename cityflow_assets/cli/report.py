@@ -24,9 +24,8 @@ def report(first: date | None, last: date | None, output: Path | None, show: boo
 
     from cityflow_assets.cli.answer import saving
     from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.graph.publishing import mistakes_by_pipeline, publish_graph
     from cityflow_assets.publish.facts import Period
-    from cityflow_assets.publish.publish import REPORT_PAGE, PageCopy
+    from cityflow_assets.publish.publish import REPORT_PAGE, PageCopy, publish
     from cityflow_assets.publish.sheets import write_report_sheets
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
@@ -46,15 +45,15 @@ def report(first: date | None, last: date | None, output: Path | None, show: boo
         output = settings.published / f"report_{first or 'start'}_to_{last or 'end'}.html"
     graph = load_graph(settings)
     if not output:
-        publish_graph(store, graph)
+        publish(store, graph)
         if not page.exists():
             raise nothing
     else:
         with saving(settings, output) as draft:
             if output.suffix.lower() == ".xlsx":
-                write_report_sheets(store, graph.pipelines.values(), mistakes_by_pipeline(graph), period, draft)
+                write_report_sheets(store, graph, period, draft)
             else:
-                publish_graph(store, graph, copy=PageCopy(draft, period))
+                publish(store, graph, copy=PageCopy(draft, period))
             if not draft.exists():
                 raise nothing
     click.echo(written := output or page)

@@ -40,16 +40,16 @@ def run(
     if as_json + as_markdown > dry_run:
         raise click.UsageError("Give --dry-run with --json or with --markdown.")
 
-    from cityflow_assets.changes.preview import Preview
     from cityflow_assets.cli.runner import hand_over, preview, run_pipeline
     from cityflow_assets.cli.summary import print_preview
+    from cityflow_assets.explain.preview import Preview
     from cityflow_assets.settings import load_settings
 
     overrides = {"taxi_types": taxi_types} if taxi_types else {}
     options = {"full_refresh": full_refresh, "allow_empty": allow_empty}
     if not dry_run:
-        has_succeeded = run_pipeline(load_settings(**overrides), pipeline, files, first, last, choice=choice, **options)
-        sys.exit(0 if has_succeeded else 1)
+        handover = hand_over(files, first, last, choice, **options)
+        sys.exit(0 if run_pipeline(load_settings(**overrides), pipeline, handover, full_refresh=full_refresh) else 1)
     try:
         handover = hand_over(files, first, last, choice, **options)
         found = preview(load_settings(**overrides), pipeline, handover, full_refresh=full_refresh)

@@ -1,6 +1,7 @@
 """`cityflow status`."""
 
 import json
+import sys
 from typing import Any
 
 import click
@@ -11,10 +12,11 @@ from cityflow_assets.cli.console import print_table, printable
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
-def status(as_json: bool, output_format: str) -> None:
+@click.option("--check", is_flag=True, help="Exit with 1 if anything is stale, failed or held.")
+def status(as_json: bool, output_format: str, check: bool) -> None:
     """Show each pipeline's days loaded, gaps, what is stale, failed checks and held deliveries."""
     from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.graph.status import pipeline_statuses
+    from cityflow_assets.explain.status import is_all_well, pipeline_statuses
     from cityflow_assets.settings import load_settings
     from cityflow_assets.stores import open_store
 
@@ -22,7 +24,13 @@ def status(as_json: bool, output_format: str) -> None:
     statuses = pipeline_statuses(open_store(settings), load_graph(settings))
     if as_json or output_format == "json":
         click.echo(json.dumps(statuses, default=str, indent=2))
-        return
+    else:
+        _print(statuses)
+    if check and not is_all_well(statuses):
+        sys.exit(1)
+
+
+def _print(statuses: dict[str, dict[str, Any]]) -> None:
     print_table(
         ("pipeline", "days", "first", "last", "gap days", "stale days", "failed checks", "held"),
         [
@@ -43,7 +51,7 @@ def status(as_json: bool, output_format: str) -> None:
 
 def _details(status: dict[str, Any]) -> list[str]:
     from cityflow_assets.days import describe_days
-    from cityflow_assets.graph.status import describe_files
+    from cityflow_assets.explain.status import describe_files
 
     lines = [
         f"{label}: {describe_days(status[key])}"
@@ -57,7 +65,7 @@ def _details(status: dict[str, Any]) -> list[str]:
             days = f" on {describe_days(check['days'])}" if check["days"] else ""
             cause = check["figures"].get("cause") or f"It expects: {check['expects']}"
             lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
-    lines += status["pruned_remarks"]
+    lines += [*status["blocked"], *status["pruned_remarks"]]
     if status["unread_files"]:
         lines.append(f"not read: {describe_files(status['unread_files'])}")
     lines += [line for message in status["held"] for line in f"held: {message}".split("\n")]

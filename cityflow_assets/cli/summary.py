@@ -7,66 +7,41 @@ from typing import Any, Literal
 
 import click
 
-from cityflow_assets.changes.preview import Preview, summary_cells
-from cityflow_assets.changes.totals import Totals
 from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
 from cityflow_assets.days import describe_days, month_of
 from cityflow_assets.deliveries.limits import counted
+from cityflow_assets.engine.apply import Apply, Turn
+from cityflow_assets.engine.changes import change_of
+from cityflow_assets.explain.preview import Preview, summary_cells
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
-from cityflow_assets.orchestration.driver import Driver
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.store import Store
 
 MOST_CAUSES = 10
 
 
-class Summary:
-    verb = "built"
-
-    def __init__(self, totals: Totals) -> None:
-        self.totals = totals
-
-    def tell(self, driver: Driver) -> None:
-        """Of one pipeline's turn."""
-        for line in _turn_lines(driver, self.verb):
-            self._say(line)
-        self._compare(driver)
-
-    def tell_nothing_to_do(self, name: str, days: Sequence[date]) -> None:
-        up_to_date = f"{counted(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
-        self._say(f"{name}: nothing to do, {up_to_date}.")
-
-    def _say(self, line: str) -> None:
+def print_turn(store: Store, turn: Turn) -> None:
+    for line in turn_lines(store, turn, "built"):
         click.echo(line)
-
-    def _compare(self, driver: Driver) -> None:
-        planner = driver.planner
-        steps = [step for step in planner.steps if any(step in run.steps for run in driver.attempted)]
-        compared = self.totals.compare(steps, planner.ledger)
-        if planner.pipeline.source and any(step.daily for step in steps):
-            # A source's lookups and views are told of only if they have moved from earlier rows.
-            compared = [each for each in compared if each.table.day or (each.rows_before and each.has_moved)]
-        if lines := [cells for each in compared for cells in summary_cells(each)]:
-            click.echo()
-            print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
+    before, after = turn.plans[0].ledger, turn.plans[-1].ledger
+    tables = (table for step in turn.attempted for table in step.assets if not table.intermediate)
+    changes = list(filter(None, (change_of(table, before, after) for table in tables)))
+    if turn.pipeline.source and any(step.daily for step in turn.attempted):
+        # A source's lookups and views are told of only if they have moved from earlier rows.
+        changes = [each for each in changes if each.table.day or (each.rows_before and each.has_moved)]
+    if lines := [cells for each in changes for cells in summary_cells(each)]:
+        click.echo()
+        print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
 
 
-class DrySummary(Summary):
-    """Keeps its lines for the report, which compares the tables once all turns have ended."""
-
-    verb = "would build"
-
-    def __init__(self, totals: Totals) -> None:
-        super().__init__(totals)
-        self.lines: list[str] = []
-
-    def _say(self, line: str) -> None:
-        self.lines.append(line)
-
-    def _compare(self, driver: Driver) -> None:
-        return
+def nothing_to_do(apply: Apply) -> str:
+    days = next((turn.days for turn in apply.ended if turn.pipeline is apply.target), ())
+    up_to_date = f"{counted(len(days), 'day')} up to date ({describe_days(days)})" if days else "all up to date"
+    name = apply.target.name if apply.target else "cityflow"
+    return f"{name}: nothing was built." if apply.errors else f"{name}: nothing to do, {up_to_date}."
 
 
 def print_preview(preview: Preview, form: Literal["text", "json", "markdown"]) -> None:
@@ -85,38 +60,37 @@ def print_preview(preview: Preview, form: Literal["text", "json", "markdown"]) -
     print_errors(preview.errors)
 
 
-def _turn_lines(driver: Driver, verb: str) -> Iterator[str]:
-    pipeline, before, after = driver.planner.pipeline, driver.ledger_before, driver.planner.ledger
-    steps = [step for step in driver.planner.steps if any(step in run.steps for run in driver.attempted)]
+def turn_lines(store: Store, turn: Turn, verb: str) -> Iterator[str]:
+    pipeline, steps, before, after = turn.pipeline, turn.attempted, turn.plans[0].ledger, turn.plans[-1].ledger
     if pipeline.source and any(step.daily for step in steps):
-        yield from _source_lines(driver, verb)
+        yield from _source_lines(store, turn, verb)
     elif tables := [step.main for step in steps if not pipeline.source or (step.deps and not step.main.view)]:
         rebuilt = sum(before.entries(table) != after.entries(table) for table in tables)
         yield f"{pipeline.name}: {verb} {rebuilt:,} of {counted(len(tables), 'table')}."
 
 
-def _source_lines(driver: Driver, verb: str) -> Iterator[str]:
+def _source_lines(store: Store, turn: Turn, verb: str) -> Iterator[str]:
     """The days built and the rows rejected."""
-    pipeline, settings, after = driver.planner.pipeline, driver.planner.settings, driver.planner.ledger
-    refused = {day for failure in driver.failures for day in failure.days}
-    parts = pipeline.chosen_parts(settings) or None
+    pipeline, before, after = turn.pipeline, turn.plans[0].ledger, turn.plans[-1].ledger
+    refused = {day for failure in turn.failures for day in failure.days}
+    parts = pipeline.chosen_parts(store.settings) or None
     tables = [table for step in pipeline.steps if step.daily for table in step.assets if not table.intermediate]
     built_days = {
         day
-        for day in {day for run in driver.attempted for day in run.days} - refused
-        if any(after.entries(table, day, parts) != driver.ledger_before.entries(table, day, parts) for table in tables)
+        for day in {day for run in turn.runs for day in run.days} - refused
+        if any(after.entries(table, day, parts) != before.entries(table, day, parts) for table in tables)
     }
     which = f" ({describe_days(built_days)})" if built_days else ""
-    yield f"{pipeline.name}: {verb} {len(built_days):,} of {counted(len(driver.days), 'day')}{which}."
+    yield f"{pipeline.name}: {verb} {len(built_days):,} of {counted(len(turn.days), 'day')}{which}."
     if refused:
         yield f"Failed: {describe_days(refused)}."
-    if not (built_days and pipeline.rejected and pipeline.intake in driver.planner.steps):
+    if not (built_days and pipeline.rejected and pipeline.intake in turn.steps):
         return
     kept_in = next(step.main for step in pipeline.steps if pipeline.rejected in step.tables)
     read, kept = (
         sum(after.row_count(each, day, parts) for day in built_days) for each in (pipeline.intake.main, kept_in)
     )
-    with driver.planner.store.read() as db:
+    with store.read() as db:
         causes = _causes(db, pipeline.rejected, built_days, parts)
         aside = "".join(_set_aside(db, pipeline, built_days, parts))
     faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from cityflow_assets.cli.console import print_table
-from cityflow_assets.cli.runner import run_pipeline
+from cityflow_assets.cli.runner import hand_over, run_pipeline
 from cityflow_assets.days import ONE_DAY, month_of, next_month, today
 from cityflow_assets.demo import files, trips, zones
 from cityflow_assets.errors import CityFlowError
@@ -45,7 +45,7 @@ def run_demo() -> bool:
         settings, succeeded = load_settings(), True
         for pipeline, sources in _write_sources(home / "synthetic_files").items():
             click.secho(f"\ncityflow run {pipeline}", bold=True)
-            succeeded &= run_pipeline(settings, pipeline, sources)
+            succeeded &= run_pipeline(settings, pipeline, hand_over(sources))
         if succeeded:
             _show_reports(settings)
     return succeeded

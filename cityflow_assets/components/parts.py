@@ -25,7 +25,9 @@ class _PartOfGraph(dg.Component):
         require_no_mistakes(graph)
         if not (pipeline := graph.pipelines.get(self.pipeline)):
             return dg.Definitions()
-        return dg.Definitions(assets=[pipeline_assets(pipeline)], jobs=[pipeline_job(pipeline)], resources=RESOURCES)
+        return dg.Definitions(
+            assets=[pipeline_assets(graph, pipeline)], jobs=[pipeline_job(pipeline)], resources=RESOURCES
+        )
 
 
 class FileSource(_PartOfGraph):

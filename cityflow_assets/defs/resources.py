@@ -8,9 +8,9 @@ from pydantic import Field
 
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.publishing import publish_graph
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
+from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.warehouse.store import Store
 
@@ -26,9 +26,8 @@ class CityFlowIOManager(WarehouseIOManager):
     def graph(self, settings: Settings) -> Graph:
         return load_graph(settings)
 
-    def publish(self, store: Store, just_run: Collection[str]) -> None:
-        if store.settings.lake.publish:
-            publish_graph(store, load_graph(store.settings), just_run=just_run)
+    def publish_reports(self, store: Store, just_run: Collection[str]) -> None:
+        publish_after_run(store, load_graph(store.settings), just_run)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:

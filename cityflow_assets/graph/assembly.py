@@ -22,13 +22,12 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.model.sql_flow import flow_of
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
-from cityflow_assets.publish.sections import NO_SECTION, TABLES_SECTION
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import is_interruption
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
-MODELS = Pipeline("models", "Your own reports, from the SQL files in models/.", (), page=TABLES_SECTION)
-LOOKUPS = Pipeline("lookups", "The undated tables in lookups/.", (), page=NO_SECTION)
+MODELS = Pipeline("models", "Your own reports, from the SQL files in models/.", ())
+LOOKUPS = Pipeline("lookups", "The undated tables in lookups/.", ())
 
 
 @dataclass(frozen=True, eq=False)

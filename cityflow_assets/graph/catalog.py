@@ -62,12 +62,16 @@ class Catalog:
 
     def follows_clock(self, tables: Iterable[Table]) -> Table | None:
         """One that reads the clock, among these tables and all that they are built from."""
-        steps = list({self.writers[table]: None for table in tables})
-        for step in steps:
-            if step.reads_clock:
-                return step.main
-            steps += {self.writers[table] for table in step.deps}.difference(steps)
-        return None
+        return next((step.main for step in self.upstream(tables) if step.reads_clock), None)
+
+    def upstream(self, tables: Iterable[Table]) -> list[Step]:
+        """The steps of these tables, and of all that they are built from."""
+        steps = {self.writers[table]: None for table in tables}
+        for step in (found := list(steps)):
+            new = [self.writers[table] for table in step.deps if self.writers[table] not in steps]
+            found += dict.fromkeys(new)
+            steps |= dict.fromkeys(new)
+        return found
 
     def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
         """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""

@@ -1,10 +1,10 @@
 """The pipelines of a data folder, and the edges between their steps."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cityflow_assets.errors import Mistake
+from cityflow_assets.errors import CityFlowError, Mistake
 from cityflow_assets.graph.reports import Report
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.steps import Pipeline, Step
@@ -20,7 +20,7 @@ class Broken:
     reads: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     pipelines: Mapping[str, Pipeline]
     steps: Mapping[Step, Pipeline]
@@ -32,14 +32,38 @@ class Graph:
     def mistakes(self) -> list[Mistake]:
         return list(dict.fromkeys(each.mistake for each in self.broken))
 
+    @property
+    def mistakes_by_pipeline(self) -> dict[str, list[str]]:
+        names = dict.fromkeys(each.pipeline for each in self.broken)
+        return {name: list(map(str, self.mistakes_in_the_way([name], ()))) for name in names}
+
+    def pipeline(self, name: str) -> Pipeline:
+        if name in self.pipelines:
+            return self.pipelines[name]
+        unknown = f"There is no pipeline {name!r}; choose from {', '.join(self.pipelines)}."
+        raise CityFlowError("\n".join(map(str, self.mistakes_in_the_way([name], ()))) or unknown)
+
     @cached_property
     def tables(self) -> dict[str, Table]:
         return {table.name: table for step in self.steps for table in step.tables}
 
     @cached_property
     def _parents(self) -> dict[Step, set[Step]]:
-        writers = {table: step for step in self.steps for table in step.tables}
-        return {step: {writers[table] for table in step.deps if table in writers} for step in self.steps}
+        writers = {table.name: step for step in self.steps for table in step.tables}
+        return {step: {writers[each.name] for each in step.deps if each.name in writers} for step in self.steps}
+
+    def with_pipeline(self, pipeline: Pipeline) -> "Graph":
+        """With one more that none of the others reads, such as that of a `table_asset`."""
+        names = {table.name for table in pipeline.tables}
+        others = {step: each for step, each in self.steps.items() if step.main.name not in names}
+        return replace(self, steps=others | dict.fromkeys(pipeline.steps, pipeline))
+
+    def upstream(self, steps: Iterable[Step]) -> list[Step]:
+        """The steps and all that they depend on, inputs first."""
+        found = set(steps)
+        for step in reversed(list(self.steps)):
+            found |= self._parents[step] if step in found else set()
+        return [step for step in self.steps if step in found]
 
     def downstream(self, steps: Iterable[Step], within: Callable[[Pipeline], bool]) -> set[Step]:
         """The steps, and all that depend on them through the pipelines that are `within`."""

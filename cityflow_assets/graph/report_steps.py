@@ -53,9 +53,9 @@ class ReportSteps:
         whole = {table for table in deps if table not in by_day and self.catalog.writers[table].daily}
         sees_other_days = daily and bool(whole or lookback)
         selects = {each.table: _select(report, each.table, sees_other_days) for report, each in made.items()}
-        # Python gets just the days being built. And rows would be added again for every day that became stale.
+        # Python gets just the days being built.
         appends = any(table.strategy == "append" for table in tables)
-        whole -= {table for report, each in made.items() if appends or not report.sql for table in each.reads}
+        whole -= {table for report, each in made.items() if not report.sql for table in each.reads}
         versions = [select.version for select in selects.values() if isinstance(select, PythonIn)]
         adds_up = appends or any(report.reads_itself for report in reports)
         if daily and adds_up and (changing := self.catalog.follows_clock(deps)):
@@ -77,6 +77,8 @@ class ReportSteps:
             behind_views=frozenset(deps)
             - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
             reads_clock=reads_clock,
+            is_editable=not self.is_shipped,
+            sources=tuple(each.main.name for each in self.catalog.upstream(deps) if each.source),
             origin=last.origin,
         )
 

@@ -71,9 +71,11 @@ class LakeStore(Store):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
-    def write_view(self, db: Connection, table: Table) -> None:
-        super().write_view(db, table)
-        self._transactions[db].note_views([table])
+    def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
+        self._transactions[db].reshape(tables)
+
+    def drop(self, db: Connection, names: Sequence[str]) -> None:
+        self._transactions[db].drop(names)
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         if (transaction := self._transactions[build.db]).can_write_files(table):
@@ -82,6 +84,9 @@ class LakeStore(Store):
 
     @contextmanager
     def session(self) -> Iterator[None]:
+        if self._idle is not None:
+            yield
+            return
         idle = self._idle = []
         try:
             yield
@@ -145,7 +150,10 @@ class LakeStore(Store):
         stored = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
         # What the file stores once, behind views, are tables in a lake.
         shared = {table.name for table in declared if table.stored_once} & views_in(warehouse).keys()
-        hidden = {"meta.format", *(name for (name,) in stored if shared and name.startswith(f"{STORAGE}."))}
+        hidden = {
+            "meta.format",
+            *(name for (name,) in stored if shared and name.startswith(f"{STORAGE}.") and "origins_of" not in name),
+        }
         names = sorted({name for (name,) in stored} - hidden | shared)
         tables = [shape_in(warehouse, name, *splits.get(name, ())) for name in names]
         with self._writing() as (snapshot, folder):

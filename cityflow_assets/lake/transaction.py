@@ -15,7 +15,7 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.export import column_types
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import declare_views, forget_loads, has_columns, migrate
+from cityflow_assets.warehouse.schema import create_view, declare_views, forget_loads, has_columns, migrate
 from cityflow_assets.warehouse.steps import Build, Step
 
 
@@ -27,7 +27,7 @@ class Transaction:
         self.opened: dict[Table, Scope] = {}
         self._written: dict[Table, dict[tuple[str, str], Path]] = {}
         """The tables whose rows went straight to files, and the file of each month and part."""
-        self._now_views: list[str] = []
+        self._without_files: list[str] = []
 
     def open(self, table: Table, scope: Scope, *, with_rows: bool = True) -> None:
         """Replace the view by a writable table. At the commit, its rows replace the files in `scope`."""
@@ -63,7 +63,7 @@ class Transaction:
                 declared.create_view(self.db, [*local, *lazy])
         queries = [select for select in step.selects.values() if isinstance(select, Query)]
         for index, table in enumerate(step.tables):
-            if table.view:
+            if table.view or table in self.opened:
                 continue
             # By its full name, a SELECT or a check can read the other months of the table that it writes.
             is_read = step.has_key_across_days(table) or any(query.mentions(table.name) for query in queries)
@@ -108,20 +108,35 @@ class Transaction:
     def declare(self, tables: Sequence[Table]) -> None:
         """A new column changes only the catalog. A new type, or a new way to split the files, rewrites the table."""
         stored = [table for table in dict.fromkeys(tables) if not table.view and table.name not in LEDGER]
-        for table in tables:
-            if (shape := self._shapes.get(table.name)) and bool(shape.view) != bool(table.view):
-                forget_loads(self.db, table)
+        self._forget_other_kinds(tables)
         for table in stored:
             shape = self._shapes.get(table.name)
             rewrite = shape and ((shape.day, shape.part) != split_columns(table) or self._changes_type(shape, table))
             self.open(table, Scope(table.name, None if rewrite else ()))
         migrate(self.db, (*META_TABLES, *stored))
-        self.note_views(declare_views(self.db, tables))
+        self._note_views(declare_views(self.db, tables))
 
-    def note_views(self, tables: Sequence[Table]) -> None:
+    def reshape(self, tables: Sequence[Table]) -> None:
+        self._forget_other_kinds(tables)
+        for table in (each for each in tables if not each.view):
+            self.open(table, Scope(table.name))
+        migrate(self.db, [table for table in tables if not table.view])
+        for view in (each for each in tables if each.view):
+            create_view(self.db, view)
+        self._note_views([table for table in tables if table.view])
+
+    def drop(self, names: Sequence[str]) -> None:
+        self._without_files += [name for name in names if self._shapes.pop(name, None)]
+
+    def _forget_other_kinds(self, tables: Sequence[Table]) -> None:
+        for table in tables:
+            if (shape := self._shapes.get(table.name)) and bool(shape.view) != bool(table.view):
+                forget_loads(self.db, table)
+
+    def _note_views(self, tables: Sequence[Table]) -> None:
         views = views_in(self.db)
         was_table = {name for name, shape in self._shapes.items() if not shape.view}
-        self._now_views += [table.name for table in tables if table.name in was_table]
+        self._without_files += [table.name for table in tables if table.name in was_table]
         self._shapes |= {table.name: views[table.name] for table in tables}
 
     def commit(self) -> None:
@@ -137,7 +152,7 @@ class Transaction:
         for table, files in self._written.items():
             scopes.append(self.opened[table])
             added += [log.upload(file, table.name, *place) for place, file in files.items()]
-        scopes += map(Scope, self._now_views)
+        scopes += map(Scope, self._without_files)
         if self._shapes != self.snapshot.shapes:
             scopes.append(Scope(CATALOG))
             added.append(save_catalog(self.db, log, list(self._shapes.values()), self._folder))

@@ -8,12 +8,13 @@ from typing import Any
 
 from cityflow_assets.deliveries.journal import COUNTED, Delivery, Journal
 from cityflow_assets.deliveries.limits import counted
+from cityflow_assets.engine.causes import FIRST_BUILD, NEW_INPUTS, SOURCE_CHANGED
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.catalog import no_rows
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query, records
 from cityflow_assets.sources.landing import Landing
-from cityflow_assets.warehouse.history import FIRST_BUILD, NEW_INPUTS, SOURCE_CHANGED, Event
+from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import HISTORY, add_up, totals_in
 from cityflow_assets.warehouse.schema import stored_columns
 from cityflow_assets.warehouse.store import Store

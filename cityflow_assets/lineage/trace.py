@@ -11,15 +11,17 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.days import FIRST_DAY, by_month, day_range, describe_days, month_days, today
+from cityflow_assets.days import FIRST_DAY, day_range, describe_days, month_days, today
 from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.engine.plan import Scope
+from cityflow_assets.engine.planning import make_plan
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.errors import Place as SqlPlace
+from cityflow_assets.explain.status import describe_files
 from cityflow_assets.file_sources.documents import suggestion
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.status import describe_files
 from cityflow_assets.lineage.narrowing import Behind, CannotNarrow, Narrowing, Stored
 from cityflow_assets.lineage.places import PLACE_COLUMNS, Place, Places
 from cityflow_assets.lineage.rejections import same_day_and_key
@@ -33,7 +35,7 @@ from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.export import NUMBER_TYPE
 from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
-from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 SHOWN_ROWS = 5
@@ -257,12 +259,8 @@ class _Tracer:
         }
 
     def _look_for_staleness(self, step: Step, table: Table, days: Sequence[date]) -> None:
-        if table.view:
-            return
-        months = [month_days(day) for day in days] if table.monthly else by_month(days) or [[]]
-        requests = (Request(step, self.store, self.store.settings, self.ledger, month) for month in months)
-        inputs = (each for request in requests for each in step.inputs(request).items())
-        if not all((entry := self.ledger.entry(step.main, slot)) and entry.inputs == new for slot, new in inputs):
+        scope = Scope([step], {self.graph.steps[step]: days})
+        if not table.view and make_plan(self.graph, self.store, scope, self.ledger).steps[step].standings:
             self.result.limits.append(
                 f"{table.name} is stale, so these rows were built from other rows or SQL than were traced. "
                 "`cityflow run` builds it again."

@@ -120,6 +120,11 @@ class Table:
         return self.schema == "reports" and not (self.companion or self.intermediate)
 
     @property
+    def keeps_rows(self) -> bool:
+        """Whether a row stays when its input goes."""
+        return self.strategy in ("append", "merge", "delete+insert")
+
+    @property
     def sql_name(self) -> str:
         return f"{self.schema}.{quoted(self.short_name)}"
 

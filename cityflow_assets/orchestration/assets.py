@@ -27,7 +27,7 @@ DAILY = dg.DailyPartitionsDefinition(str(FIRST_DAY), timezone=NEW_YORK.key, end_
 SHORTEST_LAG = timedelta(hours=1)
 
 
-def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDefinition:
+def pipeline_assets(graph: Graph, pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDefinition:
     """One op for a whole pipeline, since Dagster would skip every day of a later op if one day of an earlier failed."""
     metadata.DECLARED_TABLES.update({table.name: table for table in pipeline.tables})
     lag = max(pipeline.lag, SHORTEST_LAG)
@@ -53,7 +53,7 @@ def pipeline_assets(pipeline: Pipeline, owner: str | None = None) -> dg.AssetsDe
         required_resource_keys={WAREHOUSE},
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from execute(context, pipeline)
+        yield from execute(context, graph, pipeline)
 
     return assets
 
@@ -106,7 +106,9 @@ def table_asset(
                 select = for_days(rows, table, requested_days(context) if step.daily else [])
                 # Nothing tells whether the function would give the same rows again, so each run's are new.
                 with_rows = replace(step, selects={table: select}, version=context.run.run_id)
-            yield from execute(context, Pipeline(group, "", (with_rows,)))
+            pipeline, warehouse = Pipeline(group, "", (with_rows,)), getattr(context.resources, WAREHOUSE)
+            graph = warehouse.config.graph(warehouse.store.settings).with_pipeline(pipeline)
+            yield from execute(context, graph, pipeline)
 
         return asset
 

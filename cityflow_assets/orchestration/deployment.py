@@ -11,10 +11,10 @@ from uuid import uuid4
 import requests
 
 from cityflow_assets.days import describe_days
+from cityflow_assets.engine.runs import Failure, Run
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.log import log
-from cityflow_assets.orchestration.driver import FAILURES, Failure, decode_failures, run_arguments
-from cityflow_assets.warehouse.planner import Run
+from cityflow_assets.orchestration.launch import FAILURES, decode_failures, run_arguments
 
 WAVE_TAG = "cityflow/wave"
 POLL_SECONDS = 0.1, 2

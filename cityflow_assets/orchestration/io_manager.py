@@ -11,28 +11,29 @@ import duckdb
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
 
-from cityflow_assets.changes.draft import open_draft
 from cityflow_assets.days import describe_days
+from cityflow_assets.engine.execution import UNDO_NEEDS_RAW, Execution
+from cityflow_assets.engine.load import Load
+from cityflow_assets.engine.planning import CONSENT
+from cityflow_assets.engine.runs import Options, Run
+from cityflow_assets.engine.workers import Workers
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query, is_frame, quoted, quoted_table
-from cityflow_assets.orchestration.driver import open_writer
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.draft import open_draft
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
 from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.source import Choice, Handover, Receipt
+from cityflow_assets.warehouse.source import Choice, Handover
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
-from cityflow_assets.warehouse.workers import Workers
-from cityflow_assets.warehouse.writer import Writer
 
 WAREHOUSE = "warehouse"
 """Its resource key."""
-UNDO_NEEDS_RAW = "undo needs the raw asset of a source among those selected, and receive: true."
 
 
 class WarehouseIOManager(DuckDBIOManager):
@@ -43,6 +44,7 @@ class WarehouseIOManager(DuckDBIOManager):
     allow_empty: bool = Field(default=False, description="Let a day be stored empty, even in place of stored rows.")
     download: bool = Field(default=True, description="Download the days that are not landed, or were replaced.")
     receive: bool = Field(default=True, description="Take in the new files of the landing folder first.")
+    publish: bool = Field(default=True, description="Refresh the published files at the end.")
     dry_run: bool = Field(default=False, description="Log what the run would change, and materialize nothing.")
     read_as: dict[str, str] = Field(
         default={}, description="From a new or held file's name to addition, correction, update or mistake."
@@ -77,56 +79,55 @@ class WarehouseIOManager(DuckDBIOManager):
         return load_settings()
 
     def graph(self, settings: Settings) -> Graph:
-        """The pipelines that a dry run follows a change through."""
+        """What a `table_asset` may read."""
         return Graph({}, {}, {})
 
-    def publish(self, store: Store, just_run: Collection[str]) -> None:
+    def publish_reports(self, store: Store, just_run: Collection[str]) -> None:
         """Called when these pipelines have been built."""
 
 
 class Warehouse(dg.IOManager):
-    """One run's way into the store. A declared table is written by `writer`, and any other by `handle_output`."""
+    """One run's way into the store."""
 
     def __init__(self, config: WarehouseIOManager, store: Store) -> None:
         self.config, self.store, self.workers = config, store, Workers()
         self.previewed: set[str] = set()
         """In a dry run, the pipelines that an earlier op has dealt with."""
 
-    def writer(self, pipeline: Pipeline, run_id: str) -> Writer:
-        self.workers = Workers()
-        return open_writer(self.store, pipeline, run_id, workers=self.workers, **self.options)
-
-    @property
-    def options(self) -> dict[str, bool]:
-        config = self.config
-        return {"only_stale": config.only_stale, "allow_empty": config.allow_empty, "download": config.download}
-
-    def receive(self, context: dg.AssetExecutionContext, pipeline: Pipeline, days: Sequence[date]) -> Receipt:
-        config = self.config
+    def execution(self, context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline, run: Run) -> Execution:
+        config, self.workers = self.config, Workers()
         if unknown := set(config.read_as.values()) - set(get_args(Choice)):
-            raise CityFlowError(f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}.")
+            message = f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}."
+            raise dg.Failure(message, allow_retries=False)
         if others := config.undo.keys() - {node.name.removesuffix("_assets") for node in context.job_def.nodes}:
-            raise CityFlowError(f"undo names {min(others)}, which is no pipeline of this run.")
+            raise dg.Failure(f"undo names {min(others)}, which is no pipeline of this run.", allow_retries=False)
+        if pipeline.name in config.undo and not config.receive:
+            raise dg.Failure(UNDO_NEEDS_RAW, allow_retries=False)
         handover = Handover(
-            first=days[0],
-            last=days[-1],
+            first=run.days[0] if run.days else None,
+            last=run.days[-1] if run.days else None,
             choices=cast(dict[str, Choice], config.read_as),
             allow_empty=config.allow_empty,
             asks_server=config.download and not config.undo,
             undo=config.undo.get(pipeline.name),
         )
-        return pipeline.receive(self.store, handover)
+        options = Options(config.only_stale, config.allow_empty, config.download)
+        own = handover if config.receive else None
+        return Execution(graph, self.store, pipeline, run, options, context.run.run_id, own, self.workers)
 
-    def lack_of_files(self, context: dg.AssetExecutionContext, pipeline: Pipeline) -> CityFlowError | None:
+    def require_files(self, context: dg.AssetExecutionContext, execution: Execution) -> None:
         """A command that names only one pipeline fails if that has no files. The UI would show this as red days."""
-        is_command = self.config.receive and not context.run.remote_job_origin
-        if is_command and len(context.job_def.nodes) == 1 and not self.config.undo:
-            return CityFlowError(
-                f"There is nothing to load: put files in {self.store.settings.landing(pipeline.name)}."
-            )
-        return None
+        is_command = self.config.receive and not context.run.remote_job_origin and len(context.job_def.nodes) == 1
+        has_nothing = execution.loads_files and not any(each.stored and each.days for each in execution.outcomes)
+        if is_command and has_nothing and not (self.config.undo or execution.failures):
+            folder = self.store.settings.landing(execution.pipeline.name)
+            raise CityFlowError(f"There is nothing to load: put files in {folder}.")
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """All rows are stored here: a month of a declared table, or the DataFrame of any other asset."""
+        if isinstance(obj, Load):
+            obj.write()
+            return
         name = _table_name(context.asset_key, context.definition_metadata)
         if name.startswith(("meta.", f"{STORAGE}.")) or name in DECLARED_TABLES:
             raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
@@ -155,11 +156,10 @@ class Warehouse(dg.IOManager):
             keys = context.asset_partition_keys if context.has_asset_partitions else []
             days = tuple(sorted(map(date.fromisoformat, keys)))
             pruned = [day for day in self.store.ledger([table]).pruned(table) if day in days or not days]
-            if pruned and not self.config.allow_empty:
-                raise dg.Failure(
-                    f"{name} is pruned for {describe_days(pruned)}. To read what is left, set allow_empty.",
-                    allow_retries=False,
-                )
+            reader = context.op_def.name.replace("__", ".")
+            if pruned and reader not in self.store.settings.allow_partial:
+                message = f"{name} is pruned for {describe_days(pruned)}. {CONSENT.format(reader)}."
+                raise dg.Failure(message, allow_retries=False)
             rows = Batch(days).rows(table)
             if table.stored_once and self.store.exists():
                 self.store.declare([table])  # An earlier release may not have stored all its columns.

@@ -15,6 +15,7 @@ from typing import Any
 import dagster as dg
 import duckdb
 
+from cityflow_assets.engine.privacy import places_only
 from cityflow_assets.errors import CityFlowError, Place
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.model.batch import Batch
@@ -23,7 +24,6 @@ from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import Ledger, add_up, fingerprint
-from cityflow_assets.warehouse.privacy import places_only
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store
 

@@ -1,21 +1,22 @@
 """Dagster's asset checks. Each verdict covers all days in the ledger, so a day fails its check until it is mended."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date
 from typing import Any
 
 import dagster as dg
 
 from cityflow_assets.days import describe_days
+from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
+from cityflow_assets.engine.execution import Execution
+from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.model.checks import Check, Verdict
 from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
 from cityflow_assets.secrecy import without_values
-from cityflow_assets.warehouse.audit import SAMPLE_SIZE, Finding
-from cityflow_assets.warehouse.planner import Planner, passed_down
 from cityflow_assets.warehouse.source import Unsettled
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.warehouse.steps import Pipeline, Step
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
 LACKS_INPUT = "Its input could not be loaded."
@@ -38,33 +39,17 @@ def check_specs(step: Step) -> list[dg.AssetCheckSpec]:
 
 
 class Verdicts:
-    """A run adds its `findings`, which have sample rows, and the days that it was asked for and left `unbuilt`."""
+    """A run adds its findings, which have sample rows, and the days that it was asked for and left unbuilt."""
 
-    def __init__(
-        self,
-        planner: Planner,
-        unsettled: Unsettled,
-        findings: Sequence[Finding] = (),
-        unbuilt: Mapping[Step, Causes] | None = None,
-    ) -> None:
-        self._ledger, self._unsettled, self._findings = planner.ledger, unsettled, findings
-        self._failed_checks = {step: planner.failed_checks(step) for step in planner.pipeline.steps}
-        self._causes: dict[Step, Causes] = {}
-        self.failed_days: dict[Step, set[date | None]] = {}
-        """Those whose last load failed, in the step itself or upstream."""
-        for step, failures in self._failed_checks.items():
-            inherited = passed_down(step, self.failed_days, ())
-            self._causes[step] = (
-                (unbuilt or {}).get(step, {})
-                | dict.fromkeys(inherited, LACKS_INPUT)
-                | {each.day: each.cause for each in failures if each.cause}
-            )
-            self.failed_days[step] = inherited | {each.day for each in failures if each.blocking}
+    def __init__(self, plan: Plan, pipeline: Pipeline, execution: Execution | None = None) -> None:
+        self._plan, self._unsettled = plan, plan.unsettled.get(pipeline, Unsettled())
+        self._findings = execution.findings if execution else ()
+        self._unbuilt = execution.outcomes if execution and execution.failures else ()
 
     def of(self, step: Step, *, blocking: bool) -> Iterator[dg.AssetCheckEvaluation]:
         """Nothing for a step that has neither rows nor failures. Only `blocking` failures can fail a run."""
         declared = _declared_checks(step)
-        has_verdicts = self._ledger.entries(step.main) or self._failed_checks[step]
+        has_verdicts = self._plan.ledger.has(step.main) or self._plan.steps[step].failures
         for spec in check_specs(step):
             if spec.key in declared:
                 failure = self._failure(step, *declared[spec.key])
@@ -78,7 +63,7 @@ class Verdicts:
     def _failure(self, step: Step, table: Table, check: Check) -> dict[str, Any]:
         verdicts = {
             each.day: Verdict(False, json.loads(each.figures), excused=not each.blocking)
-            for each in self._failed_checks[step]
+            for each in self._plan.steps[step].failures
             if (each.table_name, each.check_name) == (table.name, check.name)
         }
         if not verdicts:
@@ -94,7 +79,15 @@ class Verdicts:
         }
 
     def _unloaded(self, step: Step) -> dict[str, Any]:
-        causes, unsettled = self._causes[step], self._unsettled
+        plan, unsettled, causes = self._plan.steps[step], self._unsettled, Causes()
+        for outcome in (each for each in self._unbuilt if each.step is step and (each.error or each.lacks_input)):
+            # A step's own failed checks have their own verdicts.
+            if not any(finding.blocks for finding in outcome.findings):
+                causes |= dict.fromkeys(outcome.days or (None,), str(outcome.error or LACKS_INPUT))
+        waiting = {slot.day for slot in plan.stopped} - plan.days(State.FAILED)
+        causes |= {day: LACKS_INPUT for day in waiting if day or self._plan.ledger.has(step.main)}
+        causes |= {day: sentence for _, days, sentence in self._plan.obstacles([step]) for day in days if not day}
+        causes |= {each.day: each.cause for each in plan.failures if each.cause}
         unreadable = [each for each in unsettled.errors if each not in unsettled.held and step.daily and step.source]
         return _listed(list(dict.fromkeys([*causes.values(), *unreadable])), causes)
 

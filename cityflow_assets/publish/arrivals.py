@@ -37,14 +37,6 @@ class Arrivals:
         unread = set(map(text_of, self.pipeline.unread_files(self.settings))) if new else set()
         return {name: self._folder[name].state for name in new if name not in unread}
 
-    def marks(self) -> dict[str, str]:
-        """By month, a text that changes with its deliveries."""
-        marks: dict[str, str] = {}
-        for each in self.journal:
-            for month in _months(each):
-                marks[month] = f"{marks.get(month, '')} {each.number} {each.reading} {each.name in self._folder}"
-        return marks
-
     def notices(self, loaded_months: Collection[str]) -> Iterator[Notice]:
         refused = {name: cause for name, cause in refused_in_folder(self.journal).items() if name in self.waiting}
         for name, cause in refused.items():

@@ -25,11 +25,6 @@ class Marks:
     def of_loads(cls, db: Connection) -> "Marks":
         return cls(Query.from_file(__file__, "load_marks").run(db).fetchall())
 
-    @classmethod
-    def of_checks(cls, db: Connection) -> "Marks":
-        """These change with every verdict, also of a load that was refused."""
-        return cls(Query.from_file(__file__, "check_marks").run(db).fetchall())
-
     def __bool__(self) -> bool:
         return any(self._texts.values())
 

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cityflow_assets.publish.layout import Material, words
+from cityflow_assets.publish.layout import CustomSection, Material, words
 from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.sections import declaration, declared_section
+from cityflow_assets.publish.sections import NO_SECTION, TABLES_SECTION, declaration, declared_section
 from cityflow_assets.publish.standing import Standing
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import digest
@@ -46,7 +46,7 @@ def code_version() -> str:
 
 def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
     """Of all that the sections depend on, other than the warehouse and this package's code."""
-    custom = (each.page.version(settings) for each in pipelines if each.page)
+    custom = (own.version(settings) for each in pipelines if (own := _custom(each)))
     declared = (text for each in pipelines for text in (each.description, *map(declaration, each.tables)))
     return digest(str(settings.synthetic), *custom, *declared)
 
@@ -59,7 +59,7 @@ def synthetic_banner(material: Material, pipelines: Collection[Pipeline], place:
     """Empty if no row was generated."""
     if material.settings.synthetic:
         return f"Everything {place} was generated; none of it happened."
-    names = [each.name for each in pipelines if each.page and each.page.is_synthetic(material)]
+    names = [each.name for each in pipelines if (own := _custom(each)) and own.is_synthetic(material)]
     return f"Some or all of the {' and '.join(names)} {place} were generated." if names else ""
 
 
@@ -74,7 +74,7 @@ def write_page(
     sections = [
         {**section, "name": each.name, "title": words(each.name), "description": each.description}
         for each in pipelines
-        if (section := (each.page.section if each.page else declared_section)(material, each))
+        if (section := (own.section if (own := _custom(each)) else declared_section)(material, each))
     ]
     notices = [(name, each) for name, standing in standings.items() for each in standing.notices]
     troubles = [(name, each) for name, each in notices if each.kind != "warning"]
@@ -104,6 +104,10 @@ def write_page(
     )
     # A file's name need not be valid text.
     path.write_text(html, "utf-8", errors="replace")
+
+
+def _custom(pipeline: Pipeline) -> CustomSection | None:
+    return pipeline.page or {"models": TABLES_SECTION, "lookups": NO_SECTION}.get(pipeline.name)
 
 
 def _pipelines_read(pipelines: Collection[Pipeline]) -> dict[str, list[str]]:

@@ -9,8 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import duckdb
 
+from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.files import remove_drafts
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
@@ -21,7 +23,7 @@ from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.pieces import pieces_of
 from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publishing_reports
-from cityflow_assets.publish.standing import Standing, standings
+from cityflow_assets.publish.standing import Standing, plan_of, standings
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import digest
@@ -41,54 +43,54 @@ class PageCopy(NamedTuple):
     period: Period
 
 
-def publish(
-    store: Store,
-    pipelines: Collection[Pipeline],
-    *,
-    just_run: Collection[str] = (),
-    mistakes: Mapping[str, Sequence[str]] = {},
-    copy: PageCopy | None = None,
-) -> None:
-    """Bring the published files up to date with the warehouse.
+def publish_after_run(store: Store, graph: Graph, just_run: Collection[str] = ()) -> None:
+    """Also after one that has failed, so that the page tells of it."""
+    if store.exists() and store.settings.lake.publish:
+        store.catch_up()
+        publish(store, graph, just_run=just_run)
 
-    `just_run` names the pipelines that have just been run. While there are `mistakes` in any pipeline's files, what was
-    published of other reports stays.
-    """
+
+def publish(store: Store, graph: Graph, *, just_run: Collection[str] = (), copy: PageCopy | None = None) -> None:
+    """Bring the published files up to date with the warehouse. Those of a table that is withheld or broken stay."""
     settings, code = store.settings, page.code_version()
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
     with locked(settings.home, LOCK), store.read() as db, _writing_to(settings.published):
-        if not (marks := Marks.of_loads(db)):
+        plan, marks = plan_of(graph, settings, db), Marks.of_loads(db)
+        if not (marks or (settings.published / REPORT_PAGE).exists()):
             return
         stored = dict(Query.from_file(__file__, "stored_columns").run(db).fetchall())
-        loaded = _loaded(pipelines, marks)
-        ready = [each for each in loaded if _is_ready(each, stored)]
+        versions = {pipeline: _versions(pipeline, marks) for pipeline in publishable(graph, plan)}
         remove_drafts(settings.published)
         manifest = Manifest(settings.published)
-        states = standings(db, settings, pipelines, marks, mistakes, code)
-        versions = {pipeline: _versions(pipeline, marks) for pipeline in loaded}
-        refresh = _Publication(db, settings, manifest, marks, versions, states, code, list(mistakes), copy).refresh
-        try:
-            errors = refresh(ready)
-        except duckdb.Error as error:
-            # Sought only now, since that works every view out once more.
-            if is_machine_trouble(error) or not (broken := dict(broken_views(db, ready))):
-                raise
-            errors = {each.name: broken[step] for each in ready for step in each.steps if step in broken}
-            # Models have nothing in common but their folder, so the others are published.
-            models = [each for each in ready if each.name in errors and each.steps[0].origin]
-            rest = [replace(each, steps=tuple(step for step in each.steps if step not in broken)) for each in models]
-            versions |= {each: _versions(each, marks) for each in rest}
-            errors |= refresh([*(each for each in ready if each.name not in errors), *rest])
+        withheld = [table for step in plan.steps if _is_withheld(step, plan) for table in step.tables if table in marks]
+        states, broken = standings(db, settings, graph, plan), list(graph.mistakes_by_pipeline)
+        publication = _Publication(db, settings, manifest, marks, versions, states, code, broken, withheld, copy)
+        errors = publication.refresh([each for each in versions if _is_ready(each, stored)])
         manifest.save()
-    # A pipeline's broken view or export fails its own runs, and holds up no other pipeline's files.
+    # A pipeline's broken export fails its own runs, and holds up no other pipeline's files.
     for name, failure in errors.items():
         if name in just_run:
             raise failure
         log.warning("%s", failure)
 
 
-def outdated_files(store: Store, pipelines: Collection[Pipeline]) -> dict[str, list[str]]:
+def publishable(graph: Graph, plan: Plan) -> list[Pipeline]:
+    """Those that have loaded, less the steps that are withheld, so that one model that fails holds up no other."""
+    loaded = (each for each in graph.pipelines.values() if any(map(plan.ledger.has, each.tables)))
+    return [replace(each, steps=tuple(step for step in each.steps if not _is_withheld(step, plan))) for each in loaded]
+
+
+def _is_withheld(step: Step, plan: Plan) -> bool:
+    """A view shows new rows before its checks have seen them, and an edited table may lack its new columns."""
+    own = plan.steps[step]
+    is_unchecked = step.main.view and own.days(State.STALE, State.FAILED, State.BLOCKED)
+    return step.is_editable and bool(
+        is_unchecked or not plan.ledger.has(step.main) or (own.is_edited and not step.main.inferred)
+    )
+
+
+def outdated_files(store: Store, graph: Graph, plan: Plan) -> dict[str, list[str]]:
     """By pipeline, the published files that are missing, changed by someone else, or older than the stored reports."""
     if not (store.exists() and store.settings.lake.publish):
         return {}
@@ -96,7 +98,7 @@ def outdated_files(store: Store, pipelines: Collection[Pipeline]) -> dict[str, l
         marks = Marks.of_loads(db)
     manifest, outdated = Manifest(store.settings.published), {}
     in_database = manifest.version(REPORTS_DATABASE) or {}
-    everything = {pipeline: _versions(pipeline, marks) for pipeline in _loaded(pipelines, marks)}
+    everything = {pipeline: _versions(pipeline, marks) for pipeline in publishable(graph, plan)}
     for pipeline, versions in everything.items():
         reports = {table: version for table, version in versions.items() if table.is_published}
         files = {csv_name(table): version for table, version in reports.items()}
@@ -117,6 +119,10 @@ def _writing_to(folder: Path) -> Iterator[None]:
         raise CityFlowError(
             f"The reports are stored, but cannot be published to {folder} ({cause}); mend that and run again."
         ) from error
+    except duckdb.Error as error:
+        if is_machine_trouble(error):
+            raise
+        raise CityFlowError(f"The reports are stored, but cannot be published: {str(error).splitlines()[0]}") from error
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,7 @@ class _Publication:
     code: str
     broken: Sequence[str]
     """The pipelines with a mistake in their files."""
+    withheld: Sequence[Table]
     copy: PageCopy | None
 
     def refresh(self, ready: Sequence[Pipeline]) -> dict[str, CityFlowError]:
@@ -137,6 +144,7 @@ class _Publication:
         db, manifest, versions = self.db, self.manifest, self.versions
         tables = {table: version for each in ready for table, version in versions[each].items()}
         known = [table for each in versions.values() for table in each if table.is_published]
+        known += [table for table in self.withheld if table.is_published]
         if self.broken:
             known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
         exports = {name for each in versions for name in each.exports}
@@ -147,6 +155,8 @@ class _Publication:
         with publishing_reports(db, manifest, reports, pieces, known, exports):
             for pipeline in ready:
                 for name, write in pipeline.exports.items():
+                    if any(each.mentions(table.name) for each in _recipe(write) for table in self.withheld):
+                        continue
                     try:
                         manifest.refresh(name, _export_version(write, versions[pipeline], versions), partial(write, db))
                     except CityFlowError as error:
@@ -173,15 +183,6 @@ class _Publication:
             write(*self.copy)
 
 
-def _loaded(pipelines: Collection[Pipeline], marks: Marks) -> list[Pipeline]:
-    """Less the models that have never been built, so that one that fails holds up no other."""
-    loaded = (each for each in pipelines if any(table in marks for table in each.tables))
-    return [
-        replace(each, steps=tuple(step for step in each.steps if not step.origin or step.main in marks))
-        for each in loaded
-    ]
-
-
 def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
     """A pipeline that has gained tables or columns since its last run is published again after its next."""
     return all(
@@ -189,17 +190,6 @@ def _is_ready(pipeline: Pipeline, stored: Mapping[str, list[str]]) -> bool:
         for table in pipeline.tables
         for column in table.columns
     )
-
-
-def broken_views(db: Connection, pipelines: Collection[Pipeline]) -> Iterator[tuple[Step, CityFlowError]]:
-    """A view that worked when it was made can fail on later rows. Yields its step, and why."""
-    for step in (step for pipeline in pipelines for step in pipeline.steps):
-        for table in (each for each in step.tables if each.view):
-            try:
-                db.execute(f"select max(hash(columns(*))) from {table.sql_name}").fetchall()
-            except duckdb.Error as error:
-                cause = str(error).splitlines()[0]
-                yield step, CityFlowError(f"The view {table.name} cannot be published: {cause}")
 
 
 def _versions(pipeline: Pipeline, marks: Marks) -> dict[Table, str]:
@@ -215,9 +205,13 @@ def _versions(pipeline: Pipeline, marks: Marks) -> dict[Table, str]:
     return versions
 
 
+def _recipe(write: object) -> list[Query]:
+    return [each if isinstance(each, Query) else Query(repr(each)) for each in getattr(write, "args", ())]
+
+
 def _export_version(write: object, own: Mapping[Table, str], versions: Versions) -> str:
     """It covers the SQL and texts that the writer is bound to, and the tables of other pipelines that they name."""
-    recipe = [each if isinstance(each, Query) else Query(repr(each)) for each in getattr(write, "args", ())]
+    recipe = _recipe(write)
     others = ((table, version) for tables in versions.values() for table, version in tables.items() if table not in own)
     named = (version for table, version in others if any(each.mentions(table.name) for each in recipe))
     return digest(*(each.text for each in recipe), *own.values(), *named)

@@ -1,12 +1,13 @@
 """The workbook of all reports."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
@@ -16,12 +17,10 @@ from cityflow_assets.publish.facts import Period
 from cityflow_assets.publish.layout import Material
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.pieces import in_order
-from cityflow_assets.publish.publish import LOCK, broken_views
-from cityflow_assets.publish.standing import Standing, standings
-from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.publish.publish import LOCK, publishable
+from cityflow_assets.publish.standing import Standing, plan_of, standings
 from cityflow_assets.warehouse.export import column_types
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.workbook import write_workbook
 
@@ -30,31 +29,28 @@ ABOUT = "About this workbook"
 Line = tuple[str, str]
 
 
-def write_report_sheets(
-    store: Store, pipelines: Collection[Pipeline], mistakes: Mapping[str, Sequence[str]], period: Period, path: Path
-) -> None:
+def write_report_sheets(store: Store, graph: Graph, period: Period, path: Path) -> None:
     """Writes nothing if nothing was ever loaded."""
     settings, code = store.settings, page.code_version()
     with locked(settings.home, LOCK), store.read() as db:
         if not (marks := Marks.of_loads(db)):
             return
         material = Material(db, settings, period, marks, {}, page.sections_memo(settings, code, is_for_reference=True))
+        plan = plan_of(graph, settings, db)
+        pipelines = publishable(graph, plan)
         banner = page.synthetic_banner(material, pipelines, "in this workbook")
         about = [("Synthetic data", banner)] * bool(banner)
-        about += _standing_lines(standings(db, settings, pipelines, marks, mistakes, code), period)
+        about += _standing_lines(standings(db, settings, graph, plan), period)
         title = "CityFlow reports" + " (synthetic data)" * bool(banner)
         tables = [table for each in pipelines for table in each.tables if table.is_published and table in marks]
+        for table in (each for each in graph.tables.values() if each.is_published and each in marks):
+            if table not in tables:
+                log.warning("The sheet %s is left out, since it has not passed its checks.", table.short_name)
+                about.append(("Left out", f"{table.short_name}, since it has not passed its checks."))
         try:
             _write(material, tables, about, path, title)
         except duckdb.Error as error:
-            # Sought only now, since that works every view out once more.
-            views = () if is_machine_trouble(error) else broken_views(db, pipelines)
-            if not (broken := {table: why for step, why in views for table in step.tables if table in tables}):
-                raise CityFlowError(f"The workbook cannot be written: {str(error).splitlines()[0]}") from error
-            for table, why in broken.items():
-                log.warning("The sheet %s is left out. %s", table.short_name, why)
-                about.append(("Left out", f"{table.short_name}, since its view fails."))
-            _write(material, [each for each in tables if each not in broken], about, path, title)
+            raise CityFlowError(f"The workbook cannot be written: {str(error).splitlines()[0]}") from error
 
 
 def _write(material: Material, tables: Sequence[Table], about: Sequence[Line], path: Path, title: str) -> None:

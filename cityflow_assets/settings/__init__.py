@@ -59,6 +59,9 @@ class Settings(BaseSettings, PipelineSections):
     max_reject_rate: float = Field(0.1, ge=0, le=1)
     """The share of a day's rows that may be rejected without a warning."""
 
+    allow_partial: Annotated[tuple[str, ...], NoDecode, BeforeValidator(comma_separated)] = ()
+    """Tables that may be built without the pruned days of what they read, such as `reports.taxi_vs_bike`."""
+
     automation: Automation = Automation()
     mail: Mail = Mail()
     lake: Lake = Lake()

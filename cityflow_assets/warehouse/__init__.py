@@ -1,1 +1,1 @@
-"""Table declarations, audits, the ledger and the IO manager: the only code that writes rows."""
+"""The DuckDB file, the ledger in it, and a draft of either store."""

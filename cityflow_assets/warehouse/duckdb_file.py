@@ -39,6 +39,7 @@ RECLAIM_SECONDS = 15
 
 
 class DuckDBFile(Store):
+    shares_transactions = True
     _lease: Lease | None = None
 
     def exists(self) -> bool:

@@ -59,6 +59,7 @@ CHECK_RESULTS = Table(
         Column("figures", "VARCHAR", "What was measured, as JSON."),
         _RUN_ID,
         Column("checked_at", "TIMESTAMP", "When it was judged, in UTC."),
+        Column("tried", "VARCHAR[]", "On the `readable` row of a refused load, the fingerprint of each of the parts."),
     ),
     day="day",
 )
@@ -134,6 +135,14 @@ class FailedCheck(NamedTuple):
     part: str | None
     blocking: bool
     figures: str
+    passed: bool
+    """True for a slot that was only refused along with others."""
+    tried: str | None
+    checked_at: datetime
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.blocking and self.check_name != DOWNLOADED
 
     @property
     def cause(self) -> str:
@@ -145,14 +154,15 @@ class Ledger:
 
     def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
-        self.has_pruned = False
+        self.last_prune = datetime.min
         for table_name, day, part, source, settings, code, upstream, *figures in loads:
             entry = Entry(Inputs(source, settings, code, upstream), *figures)
             self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
-            self.has_pruned |= entry.pruned_at is not None
+            if entry.pruned_at:
+                self.last_prune = max(self.last_prune, entry.pruned_at)
         self._histories: dict[str, tuple[list[date], list[str]]] = {}
-        self.failures = list(failures)
-        refusals = (each for each in self.failures if each.blocking and each.check_name != DOWNLOADED)
+        self._failures = list(failures)
+        refusals = (each for each in self._failures if each.is_refusal and not each.passed)
         self._refused = {(each.table_name, each.day, each.part) for each in refusals}
 
     @classmethod
@@ -163,10 +173,30 @@ class Ledger:
         failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
         return cls(loads, map(FailedCheck._make, failures))
 
-    @staticmethod
-    def any_pruned(db: Connection) -> bool:
-        loads = "select *, null::timestamp as pruned_at from meta.loads"  # As in loads.sql.
-        return bool(db.execute(f"select 1 from ({loads}) where pruned_at is not null limit 1").fetchall())
+    @property
+    def has_pruned(self) -> bool:
+        return self.last_prune > datetime.min
+
+    def copy(self) -> Ledger:
+        """Of the loads, to `expect` others in."""
+        copy = Ledger()
+        copy._entries.update({name: dict(days) for name, days in self._entries.items()})
+        return copy
+
+    def expect(self, tables: Iterable[Table], built: Mapping[Slot, Inputs]) -> None:
+        """Take these slots as built. The figures of those that change are not known yet."""
+        for table in tables:
+            days = self._entries[table.name]
+            if Slot(None) in built:
+                days = self._entries[table.name] = {None: days[None]} if None in days else {}
+            elif built:
+                days.pop(None, None)
+            for slot, inputs in built.items():
+                old = days.get(slot.day, {}).get(slot)
+                if not old or old.inputs != inputs or old.pruned_at:
+                    days[slot.day] = days.get(slot.day, {}) | {
+                        slot: Entry(inputs, -1, "{}", "", datetime.max, None, None)
+                    }
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:
         return self._entries[table.name].get(slot.day, {}).get(slot)
@@ -176,6 +206,14 @@ class Ledger:
         stored = self._entries[table.name]
         days = stored.values() if day is None else (stored.get(day, {}), stored.get(None, {}))
         return {slot: entry for each in days for slot, entry in each.items() if parts is None or slot.part in parts}
+
+    def has(self, table: Table) -> bool:
+        """Whether it was ever built."""
+        return bool(self._entries[table.name])
+
+    def stored_days(self, table: Table) -> set[date]:
+        """With rows or without."""
+        return set(filter(None, self._entries[table.name]))
 
     def has_day(self, table: Table, day: date) -> bool:
         """Whether the day is stored, with rows or without."""
@@ -199,6 +237,14 @@ class Ledger:
             (table.name, slot.day, part) in self._refused for table in tables for part in (slot.part, None)
         )
 
+    def failed_attempts(self, tables: Iterable[Table]) -> list[list[FailedCheck]]:
+        """The checks that failed when they were last judged, by the transaction that judged them."""
+        names, attempts = {table.name for table in tables}, defaultdict[datetime, list[FailedCheck]](list)
+        for each in self._failures:
+            if each.table_name in names:
+                attempts[each.checked_at].append(each)
+        return list(attempts.values())
+
     def history(self, table: Table, last: date = date.max) -> str:
         """Changes whenever one of the table's days up to `last` is built from something else."""
         if table.name not in self._histories:
@@ -211,12 +257,8 @@ class Ledger:
 
     def digest(self, tables: Iterable[Table]) -> str:
         """Changes whenever one of the tables is built from something else."""
-        loads = [
-            (table.name, str(slot.day), slot.part, *entry.inputs)
-            for table in tables
-            for slot, entry in self.entries(table).items()
-        ]
-        return digest(*map("\0".join, sorted(loads)))
+        entries = ((table.name, *each) for table in tables for each in self.entries(table).items())
+        return digest(*sorted(f"{name} {slot} {entry.inputs}" for name, slot, entry in entries))
 
 
 def digest(*texts: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import duckdb
 
@@ -59,7 +59,7 @@ def declare_views(db: Connection, tables: Iterable[Table]) -> list[Table]:
     """
     stored, made = stored_views(db), []
     for table in (each for each in tables if each.view and (each.day or each.name.lower() not in stored)):
-        with nullcontext() if table.day else suppress(BadData):
+        with suppress(BadData):
             create_view(db, table)
             made.append(table)
     return made

@@ -21,11 +21,9 @@ from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
-from cityflow_assets.warehouse.pruned import is_closed
 from cityflow_assets.warehouse.source import Handover, Receipt, Source, Unsettled
 
 if TYPE_CHECKING:
-    from cityflow_assets.publish.layout import CustomSection
     from cityflow_assets.warehouse.store import Store
 
 
@@ -96,6 +94,10 @@ class Step:
     """The dependencies that it reads only through a view."""
     reads_clock: bool = False
     """Its version has the date in it, so all its days are stale each day."""
+    is_editable: bool = False
+    """A user's model or report, whose tables change their shape only together with their rows."""
+    sources: tuple[str, ...] = ()
+    """The names of the tables, however far upstream, into which its deliveries are loaded."""
     origin: str = ""
     """A model's file. A model has no source to ask for a day, so it passes over the days that its feeds lack."""
 
@@ -168,30 +170,18 @@ class Step:
 
     def inputs(self, request: Request) -> dict[Slot, Inputs]:
         """Each slot that can be built now, and what it would be built from."""
-        inputs = self._all_inputs(request)
-        return {slot: each for slot, each in inputs.items() if not is_closed(self, request.ledger, slot)}
-
-    def outdated_closed_slots(self, request: Request) -> list[Slot]:
-        """Those that would be stale if their rows had not been pruned."""
-        return [
-            slot
-            for slot, inputs in self._all_inputs(request).items()
-            if is_closed(self, request.ledger, slot)
-            and not ((entry := request.ledger.entry(self.main, slot)) and entry.inputs == inputs)
-        ]
-
-    def _all_inputs(self, request: Request) -> dict[Slot, Inputs]:
-        contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), self.origin)
+        # The mark has a table that keeps rows built once after an upgrade, which notes the origins of its rows.
+        own = "kept " * any(table.keeps_rows for table in self.tables) + self.origin
+        contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), own)
         settings = as_json(self.setting_values(request.settings))
         return {
             slot: Inputs(content, settings, self.code, self._upstream_loads(request.ledger, slot))
             for slot, content in contents.items()
         }
 
-    def is_fresh(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
+    def is_stored(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
         entries = (ledger.entry(table, slot) for table in self.assets)
-        is_stored = all(entry and entry.inputs == inputs and not entry.pruned_at for entry in entries)
-        return is_stored and not ledger.refused(self.selects, slot)
+        return all(entry and entry.inputs == inputs and not entry.pruned_at for entry in entries)
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part
@@ -202,7 +192,7 @@ class Step:
             return [Slot(None)]
         if not self.deps:
             return [Slot(day) for day in request.days]
-        feed, feeds = self.day_feeds[0], (*self.day_feeds, *[self.main] * bool(self.origin))
+        feed, feeds = self.day_feeds[0], (*self.day_feeds, *[self.main] * self.is_editable)
         if not self.shares_parts_with(feed):
             return [Slot(day) for day in request.days if any(request.ledger.has_day(each, day) for each in feeds)]
         parts = request.chosen_parts or None
@@ -213,7 +203,7 @@ class Step:
         for table in self.deps:
             parts = [slot.part] if self.shares_parts_with(table) else None
             loads += ledger.entries(table, slot.day, parts).values()
-            if table.strategy == "append":  # It grows also when it is built again from the same inputs.
+            if table.keeps_rows:  # Its rows depend on its earlier inputs too.
                 histories.append(str(ledger.row_count(table, None if table in self.whole else slot.day)))
             if slot.day and (table in self.whole or self.lookback == inf):
                 histories.append(ledger.history(table, date.max if table in self.whole else slot.day))
@@ -248,8 +238,8 @@ class Pipeline:
     """Writers of further files in `published/`, by name. They take the place of a report's own CSV."""
     rule_rows: Table | None = None
     """For a pipeline in Python, the rows as a user's own rules see them."""
-    page: CustomSection | None = None
-    """Its section of the report page, if not the one that follows from its tables."""
+    page: Any = None
+    """Its `CustomSection` of the report page, if not the one that follows from its tables."""
 
     @property
     def tables(self) -> list[Table]:

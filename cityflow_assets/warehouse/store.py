@@ -1,7 +1,7 @@
 """What the writer needs from a storage back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import date
 from typing import TypeVar
@@ -10,13 +10,13 @@ import duckdb
 
 from cityflow_assets.errors import Transient
 from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.query import Connection, Query, quoted_table
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import create_view, stored_views
+from cityflow_assets.warehouse.schema import create_view, migrate, stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.strategies import delete_batch, replace_rows
 
@@ -30,6 +30,9 @@ class Conflict(Transient):
 
 class Store(ABC):
     """Every connection shows the tables under their declared names."""
+
+    shares_transactions = False
+    """Whether a transaction can go on to a step that reads what it has written."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -62,9 +65,21 @@ class Store(ABC):
     def last_change(self) -> object:
         """Cheap to ask for, and different after every commit."""
 
-    def views(self, db: Connection) -> Collection[str]:
-        """The names of those that are stored as views."""
-        return stored_views(db)
+    def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
+        """Inside a transaction, make these tables and views as they are declared, and writable on all their days."""
+        migrate(db, tables)
+        for table in (each for each in tables if each.view):
+            create_view(db, table)
+
+    def drop(self, db: Connection, names: Sequence[str]) -> None:
+        """Inside a transaction. Those that are not stored are passed over."""
+        views = stored_views(db)
+        for name in stored_columns(db).keys() & names:
+            db.execute(f"drop {'view' if name in views else 'table'} {quoted_table(name)}")
+
+    def make_writable(self, db: Connection, table: Table) -> None:
+        """For a staged table that is changed by statements other than those of `write_rows`."""
+        return
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
@@ -73,9 +88,6 @@ class Store(ABC):
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         """Put the rows in the place of the stored ones. Returns how many the batch must now hold, if that is known."""
         return replace_rows(build, table, incoming)
-
-    def write_view(self, db: Connection, table: Table) -> None:
-        create_view(db, table)
 
     def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
         delete_batch(db, table, batch)

@@ -23,19 +23,10 @@ def replace_rows(build: Build, table: Table, incoming: Query) -> int | None:
 
     # Unless its columns are inferred, the SELECT may read the very table that it replaces, so it runs first.
     incoming.run(db, inside="create or replace temp table staged_rows as ({})")
-    if table.day and batch.days:
-        outside = Query(f"select count(*) from staged_rows where ({batch.covers(table)}) is not true", **batch.values)
-        if count := outside.run(db).fetchall()[0][0]:
-            raise BadData(f"{count} rows for {table.name} lie outside the days being written, so none was stored.")
-    match table.strategy:
-        case "table":
-            db.execute(f"delete from {name}")
-        case "create+replace":
-            create_table(db, table, replace=True)
-        case "merge" | "delete+insert":
-            key = table.key if table.strategy == "merge" else (str(table.incremental_key),)
-            same = " and ".join(f"old.{each} is not distinct from new.{each}" for each in map(quoted, key))
-            Query(f"select old.rowid from {name} as old semi join staged_rows as new on {same}").delete(db, name)
+    if table.strategy == "table":
+        db.execute(f"delete from {name}")
+    else:
+        create_table(db, table, replace=True)
     Query("select * from staged_rows").insert(db, name)
     db.execute("drop table staged_rows")
     return None

@@ -53,7 +53,7 @@ def published_trips(home):
 
 def has_learnt_of_a_failure():
     with remembered(load_settings(), "trips") as memory:
-        return memory.failed
+        return memory.attempt and not memory.launched
 
 
 def process_of_started_run(instance):

@@ -159,7 +159,7 @@ def test_a_pause_counts_from_the_failure_and_grows_even_from_nothing(daemon, mon
 
     monkeypatch.setenv("CITYFLOW_RETRY_DELAY_SECONDS", "0")
     with remembered(load_settings(), "trips") as memory:
-        memory.launched, memory.setbacks = {}, 12
+        memory.launched, memory.setbacks = [], 12
     daemon.instance.report_run_failed(add_run(daemon, dg.DagsterRunStatus.STARTED))
     assert "a pause is over" in daemon.sense("trips_landing").skip_message
 

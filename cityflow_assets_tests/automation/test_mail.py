@@ -11,9 +11,9 @@ from cityflow_assets.automation import alerts, dispatch
 from cityflow_assets.automation.mail import send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.definitions import defs
+from cityflow_assets.engine.writer import Writer
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from cityflow_assets import Query, cityflow_defs, find_table, table_asset
-from cityflow_assets.changes import rows
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.explain import rows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.model.roles import figures_of
 from cityflow_assets.model.tables import Column, Table
@@ -54,7 +54,7 @@ def orders(folder, *lines, name="orders.csv", header="date,order_id,store,amount
 def test_a_data_folder_that_does_not_exist_gets_only_a_cache(backend, home, tmp_path):
     found = dry_run("retail", orders(tmp_path, f"{DAY},1,north,100"))
     assert found["tables"]["reports.store_totals"]["totals"]["amount"] == {"before": None, "after": "100.0000"}
-    assert causes(found, "raw.orders") == ["orders.csv brings new rows"]
+    assert causes(found, "raw.orders") == ["first build (orders.csv)"]
     assert {each.name for each in home.iterdir()} <= {"cache", "known-lakes"}
 
 
@@ -62,8 +62,8 @@ def test_a_corrected_file_is_followed_into_views(meters, monkeypatch):
     monkeypatch.setattr(rows, "ROWS_AT_ONCE", 1)
     land("meters", f"{DAY},c,7", f"{DAY},a,1", f"{NEXT_DAY},a,40")
     found = dry_run()
-    assert causes(found, "raw.meters") == ["rows.csv has changed"]
-    assert causes(found, "reports.by_key") == ["it depends on validated.meters"]
+    assert causes(found, "raw.meters") == ["file or its reading changed (rows.csv)"]
+    assert causes(found, "reports.by_key") == ["inputs changed (validated.meters)"]
     for table in ("raw.meters", "validated.meters", "reports.by_key", "reports.overall"):
         assert counts(found, table) == (1, 1, 1)
     assert found["tables"]["reports.overall"]["movers"] == [
@@ -76,7 +76,7 @@ def test_edited_sql_is_named_with_the_columns_that_it_changes(meters):
     edited = "select day, k, sum(v) * 1.5 as v_sum, max(v) as peak from validated.meters group by all"
     model("by_key", edited, day="day", key=["day", "k"])
     found = dry_run()
-    assert causes(found, "reports.by_key") == ["its SQL or columns have changed (models/by_key.sql)"]
+    assert causes(found, "reports.by_key") == ["SQL or code changed (models/by_key.sql)"]
     told = found["tables"]["reports.by_key"]
     assert (told["new_columns"], told["lost_columns"], told["changed"]) == (["peak"], ["readings"], 3)
     assert told["totals"]["v_sum"] == {"before": 7, "after": "10.5"}
@@ -135,7 +135,7 @@ def test_settings_are_named(monkeypatch):
     monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "1")
     monkeypatch.setenv("CITYFLOW_RETAIL__DATE_ORDER", "month-first")
     said = cityflow("run", "--dry-run")
-    assert "the setting max_trip_hours was 24.0 and is 1.0" in said and "[retail] sets date_order" in said
+    assert "max_trip_hours changed from 24.0 to 1.0" in said and "or its reading changed (orders.csv)" in said
     assert "Far Away, 2024-01-01, yellow: -1 trip\n" in said
     assert "Checks that would warn\n  Check reject_rate" in said
 
@@ -160,7 +160,7 @@ def test_downloads_are_not_kept(tmp_path, monkeypatch):
         monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
         monkeypatch.setenv("CITYFLOW_OFFLINE", "0")
         found = dry_run("trips", "--from", "2024-01-01", "--to", "2024-01-02")
-    assert causes(found, "raw.trips") == ["its yellow data has to be downloaded"]
+    assert causes(found, "raw.trips") == ["it has to be downloaded"]
     assert counts(found, "validated.trips") == (4, 0, 0)
 
 

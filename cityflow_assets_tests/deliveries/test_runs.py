@@ -10,7 +10,7 @@ import dagster as dg
 import pytest
 
 from cityflow_assets.automation.event_log_sync import sync
-from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
@@ -42,7 +42,8 @@ def status():
 def holds_check_passed():
     key = dg.AssetCheckKey(dg.AssetKey(["raw", "orders"]), "no_delivery_held")
     with open_instance(load_settings().dagster_home) as instance:
-        sync(instance, open_store(load_settings()), pipelines(load_settings())["retail"])
+        graph = load_graph(load_settings())
+        sync(instance, open_store(load_settings()), graph, graph.pipeline("retail").steps)
         return instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
 
 

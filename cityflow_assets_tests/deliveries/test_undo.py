@@ -8,11 +8,11 @@ from random import Random
 
 import pytest
 
-from cityflow_assets.automation.backlog import Backlog
 from cityflow_assets.automation.tlc import _next_months
-from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.defs.registry import load_graph, pipelines
 from cityflow_assets.deliveries.undoing import default_id, last_change
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
@@ -53,7 +53,7 @@ def amount():
 
 def assert_nothing_is_due(pipeline):
     assert not stale_tables()
-    assert not Backlog(pipelines(load_settings())[pipeline], load_settings()).launches([])
+    assert not whole_plan(load_graph(load_settings()), open_store(load_settings())).due
 
 
 def rebuilt_from_landing(home, monkeypatch):

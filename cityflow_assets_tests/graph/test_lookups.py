@@ -18,7 +18,7 @@ from cityflow_assets.errors import Mistake
 from cityflow_assets.graph.lookups import lookup_files, lookup_name, lookup_step
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.support import query
 
 CLEAN = "Code,Day,Rate\n007,1999-12-31,1.125\n12,2099-01-13,20.5\n"
@@ -52,7 +52,7 @@ def read(file):
 def write(step, **options):
     store = open_store(load_settings())
     store.declare(step.tables)
-    (outcome,) = Writer(store, "run", **options).write([step], [])
+    (outcome,) = write_steps(store, [step], **options)
     return outcome
 
 

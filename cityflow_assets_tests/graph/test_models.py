@@ -221,14 +221,6 @@ def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
     assert stale_tables() == {"reports.m", "reports.aged", "reports.r", "validated.b", "validated.rejected_b"}
 
 
-def test_a_reader_of_appended_rows_follows_a_full_refresh():
-    model("log", "select 1 as n", strategy="append")
-    model("entries", "select count(*) as n from reports.log")
-    build()
-    assert materialize("reports/log").success
-    assert stale_tables() == {"reports.entries"}
-
-
 def test_a_model_may_change_its_day_and_become_a_view_and_a_table_again(backend):
     land("a", "2024-01-31,x,1", "2024-02-01,y,2")
     for sql, header in [

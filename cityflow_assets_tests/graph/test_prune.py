@@ -228,7 +228,7 @@ RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount 
     ],
     ids=["whole", "running total", "daily to whole", "daily to view", "whole to daily", "renamed column"],
 )
-def test_a_model_that_would_lose_pruned_figures_asks_once(before, after, start_from):
+def test_a_model_that_would_lose_pruned_figures_needs_consent(before, after, start_from):
     start_from(two_months_of_orders)
     model("own", **before)
     build()
@@ -238,16 +238,12 @@ def test_a_model_that_would_lose_pruned_figures_asks_once(before, after, start_f
 
     model("own", **after)
     orders("next.csv", "02-02 4 8")
-    assert "--allow-empty" in cityflow("run", exit_code=1)
+    assert "allow_partial" in cityflow("run", "--allow-empty", exit_code=1)
     assert query("from reports.own order by all") == figures and value(TOTAL) == 15
-    assert "pruned" in cityflow("run", "--allow-empty")
+    (load_settings().home / "cityflow.toml").write_text('allow_partial = ["reports.own"]')
     orders("last.csv", "02-03 5 16")
     build()
     assert value("select max(order_date) from reports.own") == date(2024, 2, 3)
-    if after == {"sql": DAILY}:
-        prune("retail", "2024-02-02")
-        orders("again.csv", "02-04 6 32")
-        assert "--allow-empty" in build(fails=True)
 
 
 @slow
@@ -302,7 +298,7 @@ def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
 KILLED_AFTER = """
 import os
 from cityflow_assets.cli import main
-from cityflow_assets.graph.prune import Landing, Pruning
+from cityflow_assets.engine.prune import Landing, Pruning
 from cityflow_assets.warehouse import duckdb_file
 from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 

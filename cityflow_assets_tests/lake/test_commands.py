@@ -8,16 +8,16 @@ import duckdb
 import pytest
 from pyarrow.fs import FileSelector
 
-from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.cli.runner import build, hand_over
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.engine.execution import execute_directly
+from cityflow_assets.engine.runs import Failure, Run
 from cityflow_assets.errors import Transient
-from cityflow_assets.orchestration.driver import Driver, Failure
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
@@ -160,18 +160,17 @@ def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(
 
 def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):
     def plan():
-        def execute(runs):
+        def execute(graph, store, pipeline, options, runs):
             rounds.append([run.days[:1] for run in runs])
-            return ()
+            return execute_directly(graph, store, pipeline, options, runs)
 
-        planner, rounds = Planner(TRIPS, open_store(load_settings())), []
-        Driver(planner, planner.days(), at_once=True).drive(execute)
+        rounds = []
+        assert not build(load_settings(), "trips", hand_over(), execute, at_once=True)
         return rounds
 
     land_trips(daily_trips(days=(30, 31)))
     land_trips(daily_trips("2024-02"), "2024-02")
     assert plan() == [[[]], [[date(2024, 1, 30)], [date(2024, 2, 1)]], [[]]]
-    cityflow("run", "trips")
     assert plan() == []
     land_trips(daily_trips("2024-02", fare=11.0), "2024-02")
     assert [[date(2024, 2, 1)]] in plan()
@@ -194,20 +193,23 @@ def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
     ],
 )
 def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, folder_lake):
-    def execute(runs):
+    def execute(graph, store, pipeline, options, runs):
         for run in runs:
-            is_hit = bool(run.days) == bool(failure.days) and not driver.failures
+            is_first_of_its_kind = all(bool(each.days) != bool(run.days) for each in tried)
+            is_hit = is_first_of_its_kind and bool(run.days) == bool(failure.days)
+            tried.append(run)
+            if failure.asset or not is_hit:
+                spared_run = Run(run.days, [] if is_hit and run.days else run.steps[is_hit:])
+                list(execute_directly(graph, store, pipeline, options, [spared_run]))
             yield run, [failure] * is_hit
 
+    tried = []
     land_trips(daily_trips())
     land_trips(daily_trips("2024-02"), "2024-02")
-    planner = Planner(TRIPS, open_store(load_settings()))
-    driver = Driver(planner, planner.days(), at_once=True)
-    driver.drive(execute)
-    (february,) = (run for run in driver.attempted if date(2024, 2, 1) in run.days)
+    assert build(load_settings(), "trips", hand_over(), execute, at_once=True) == [failure.cause]
+    (february,) = (run for run in tried if date(2024, 2, 1) in run.days)
     built = {step.main.short_name for step in february.steps}
     assert {"trips", "zone_daily", "payment_daily"} - built == spared
-    assert driver.failures == [failure]
 
 
 @pytest.mark.parametrize("table", ["reports.zone_daily", "meta.loads"])

@@ -22,7 +22,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
-from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, value
 
@@ -132,7 +132,7 @@ def test_the_writer_builds_a_month_again_after_losing_it(folder_lake):
             write(date(2024, 1, 2), rivals.pop())
         return Query("select $first_day as day, 1 as units")
 
-    (outcome,) = Writer(store, "run").write([Step({KEPT: select})], [JANUARY])
+    (outcome,) = write_steps(store, [Step({KEPT: select})], [JANUARY])
     assert outcome.stored
     assert units() == [1, 9]
 
@@ -144,7 +144,7 @@ def test_a_select_sees_the_other_months_of_any_table_by_its_full_name(folder_lak
     write(JANUARY, 10, table=REJECTED)
     rejected = Step({REJECTED: Query("select $first_day as day, 100 as units")})
     total = "select $first_day as day, sum(units) as units from (from validated.kept union all from validated.rejected)"
-    list(Writer(store, "run").write([rejected, Step({KEPT: Query(total)}, (REJECTED,))], month_days(FEBRUARY)))
+    write_steps(store, [rejected, Step({KEPT: Query(total)}, (REJECTED,))], month_days(FEBRUARY))
     assert units() == [1, 111]
 
 
@@ -178,7 +178,7 @@ def test_a_session_sees_other_commits_and_nothing_of_a_failed_transaction(folder
             add(db, JANUARY, 9)
             raise ZeroDivisionError
         assert seen() == [(1,)]
-        list(Writer(worker(), "run").write([Step({KEPT: Query("select $first_day as day, 2 as units")})], [FEBRUARY]))
+        write_steps(worker(), [Step({KEPT: Query("select $first_day as day, 2 as units")})], [FEBRUARY])
         assert (seen(), store.ledger([KEPT]).row_count(KEPT)) == ([(1,), (2,)], 1)
         worker().declare([replace(KEPT, columns=(DAY, replace(UNITS, type="VARCHAR")))])
         assert seen() == [("1",), ("2",)]

@@ -5,10 +5,11 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-import duckdb
 import pytest
 
 from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query
 from cityflow_assets.publish import page, pieces, report_files
 from cityflow_assets.publish import publish as publishing
@@ -25,8 +26,9 @@ from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, mat
 REPORTS = [table for table in TRIPS.tables if table.is_published]
 
 
-def publish(*pipelines):
-    publishing.publish(open_store(load_settings()), pipelines or [TRIPS])
+def publish(pipeline=TRIPS, store=None):
+    graph = Graph({pipeline.name: pipeline}, dict.fromkeys(pipeline.steps, pipeline), {})
+    publishing.publish(store or open_store(load_settings()), graph)
 
 
 def stamps(home):
@@ -93,11 +95,11 @@ def test_a_failure_leaves_the_old_files_and_the_session_usable(fleet, monkeypatc
     (fleet / "published" / "tip_rates.csv").unlink()
     before, store = stamps(fleet), open_store(load_settings())
     with store.session():
-        with monkeypatch.context() as patch, pytest.raises(duckdb.Error):
+        with monkeypatch.context() as patch, pytest.raises(CityFlowError):
             patch.setattr(report_files, "write_csv", lambda db, *_: db.execute("select error('no')"))
-            publishing.publish(store, [TRIPS])
+            publish(store=store)
         assert stamps(fleet) == before
-        publishing.publish(store, [TRIPS])
+        publish(store=store)
     assert "tip_rates.csv" in stamps(fleet)
 
 

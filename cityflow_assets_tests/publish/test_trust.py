@@ -47,7 +47,7 @@ def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_fi
     cityflow("run", "trips", *[file] * as_file, "--dry-run", exit_code=1)
     assert published_page().read_bytes() == before
     cityflow("report")
-    assert not any(each.startswith("Failed") for each in notices())
+    assert any(each.startswith("Failed") for each in notices()) != as_file
     cityflow("run", "trips", *[file] * as_file, exit_code=1)
     notice = only_notice()
     assert notice.startswith("Failed Trips, yellow, 2024-01-01 to 2024-01-31.") and JANUARY in notice

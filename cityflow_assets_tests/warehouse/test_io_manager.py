@@ -14,7 +14,7 @@ from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.support import query, value
 from cityflow_assets_tests.warehouse.sales import COPY, SALES, evaluations, failure, load, run, sales, stored
 
@@ -81,8 +81,8 @@ def test_rows_that_cannot_be_stored_leave_the_old_ones(backend):
         (sales(("2024-01-31", "a", 5), ("2024-01-30", "a", 5)), "outside"),
         (sales(("2024-01-31", "a", 5), ("2024-03-30", "a", 5)), "outside"),
         (sales(("2024-01-31", "a", 5), (None, "a", 5)), "outside"),
-        (Query("select date '2024-01-31' as day, 'a' as shop, 'many' as units"), "many"),
-        (Query("select error('broken') as day"), "broken"),
+        (Query("select date '2024-01-31' as day, 'a' as shop, 'many' as units"), "Conversion Error"),
+        (Query("select error('broken') as day"), "Invalid Input Error"),
         ([1, 2], "list"),
     ]:
         assert cause in failure(load(rows, "2024-01-31"))
@@ -175,7 +175,7 @@ def test_ctrl_c_while_duckdb_calls_python_is_not_blamed_on_the_data(backend, row
     store.declare([SALES])
     step = Step({SALES: Query("from given", given=rows)})
     with pytest.raises(KeyboardInterrupt):
-        list(Writer(store, "run").write([step], [date(2024, 1, 1)]))
+        write_steps(store, [step], [date(2024, 1, 1)])
     assert query("from meta.check_results") == []
 
 

@@ -11,7 +11,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.source import Source
 from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.writer import Writer
+from cityflow_assets_tests.engine_runs import write_steps
 
 COLUMNS = (Column("day", "DATE", "Day."), Column("shop", "VARCHAR", "Shop."))
 MONDAYS = [date(2024, 1, 1) + timedelta(weeks=week) for week in range(12)]
@@ -36,7 +36,7 @@ def warnings(by_part=False, **shops):
     select = Query(ROWS, all_days=list(days), shops=list(names), counts=list(counts))
     store = open_store(load_settings())
     store.declare([table])
-    outcomes = list(Writer(store, "run").write([Step({table: select}, source=Shops(shops))], sorted(set(days))))
+    outcomes = write_steps(store, [Step({table: select}, source=Shops(shops))], sorted(set(days)))
     assert all(outcome.stored for outcome in outcomes)
     return {day: verdict.figures for each in outcomes for day, verdict in each.findings[0].failed.items()}
 

@@ -1,12 +1,17 @@
--- Checks that failed in the latest attempt at their table, day and part. A null part stands for all.
+-- Checks that failed in the latest attempt at their table, day and part, and the fingerprints that it tried.
+-- A null part stands for all.
 with failures as (
-    select * exclude (parts), unnest(coalesce(parts, [null])) as part
+    select
+        table_name, check_name, day, blocking, figures, passed, checked_at,
+        unnest(coalesce(parts, [null])) as part,
+        unnest(coalesce(tried, [null])) as tried
     from in_scope
     -- Nobody may want those days any more, so a failed download is forgotten after a week.
-    where not passed and (check_name != 'downloaded' or checked_at > now()::timestamp - interval 7 day)
+    where (not passed or in_scope.tried is not null)
+        and (check_name != 'downloaded' or checked_at > now()::timestamp - interval 7 day)
 )
 
-select table_name, check_name, day, part, blocking, figures
+select table_name, check_name, day, part, blocking, figures, passed, failures.tried, checked_at
 from failures
 anti join in_scope as later
     on later.table_name = failures.table_name

@@ -8,16 +8,18 @@ import duckdb
 import pytest
 
 from cityflow_assets.days import day_range
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips
+from cityflow_assets.engine.execution import Execution
+from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse import shared_rows_migration
 from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.writer import Writer
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
-from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, trip, value
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
 
 pytestmark = pytest.mark.usefixtures("any_correction")
 DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
@@ -32,11 +34,12 @@ def two_tables(monkeypatch):
 
 def build(step, days=DAYS, parts=()):
     """Just this step, as when only its assets are selected. Returns whether it was refused."""
-    store = open_store(load_settings())
-    TRIPS.receive(store, Handover())
+    store = open_store(load_settings(taxi_types=parts))
+    graph = load_graph(store.settings)
+    execution = Execution(graph, store, graph.pipeline("trips"), Run(days, [step]), Options(False), handover=Handover())
     with store.session():
-        store.declare(TRIPS.tables_needed)
-        return [bool(each.error) for each in Writer(store, "test", parts).write([step], days)]
+        execution.complete()
+    return [bool(execution.failures)]
 
 
 def random_trips(pick):
@@ -135,10 +138,9 @@ def test_a_migration_that_stops_half_way_loses_nothing_and_keeps_the_users_objec
             raise KeyboardInterrupt
 
     monkeypatch.setattr(shared_rows_migration, "_copy", copy_two_months)
-    with pytest.raises(KeyboardInterrupt):
-        load("trips")
+    cityflow("run", "trips", "--full-refresh", exit_code=130)
     assert snapshot() == earlier_warehouse
-    load("trips")
+    load("trips", "--full-refresh")
     assert snapshot() == earlier_warehouse and stored_rows() == 13
     assert query("from doubled, notes") == [(26, "mine")]
 

@@ -21,7 +21,6 @@ from cityflow_assets.model.query import Connection, Query, literal, quoted, quot
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.schema import (
@@ -64,6 +63,8 @@ class Draft(Store):
         super().__init__(settings)
         assert settings.draft
         self._db, self._exists, self._commits = db, exists, 0
+        self._reshaped: set[str] = set()
+        """In the open transaction."""
         self._tables, self._declared = {table.name.lower(): table for table in tables}, set[str]()
         ((self._catalog,),) = db.execute("select current_database()").fetchall()
         self._real_columns = stored_columns(db)
@@ -80,21 +81,9 @@ class Draft(Store):
     def last_change(self) -> object:
         return self._commits
 
-    def views(self, db: Connection) -> Collection[str]:
-        """In the draft itself, nearly every table is one."""
-        return {
-            *self._real_views,
-            *(name for name in self._declared if name in self._tables and self._tables[name].view),
-        }
-
     def real_name(self, table_name: str) -> str:
         """For SQL: the table as it is stored."""
         return f"{quoted(self._catalog)}.{quoted_table(table_name)}"
-
-    def in_real_terms(self, message: str) -> str:
-        """With the real landing folder's path in place of the draft's."""
-        landing = Landing(self.settings, "any")
-        return message.replace(str(landing.folder.parent), str(landing.real_folder.parent))
 
     def declare(self, tables: Sequence[Table]) -> None:
         new = [table for table in dict.fromkeys(tables) if table.name not in self._declared]
@@ -105,6 +94,18 @@ class Draft(Store):
         self._exists = True
         self._declared.update(table.name for table in new)
 
+    def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
+        for table in (each for each in tables if each.name not in self._declared | self._reshaped):
+            self._adopt(db, table)
+        for table in (each for each in tables if not each.view):
+            self.make_writable(db, table)
+        super().reshape(db, tables)
+        self._reshaped.update(table.name for table in tables)
+
+    def make_writable(self, db: Connection, table: Table) -> None:
+        if table.name.lower() in stored_views(db):
+            self._copy(db, table, f"from {table.sql_name}")
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._plain_errors(), closing(self._db.cursor()) as db:
@@ -113,17 +114,18 @@ class Draft(Store):
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
         with self.read() as db:
+            self._reshaped = set()
             db.begin()
             yield db
             db.commit()
+        self._declared |= self._reshaped
         self._commits += 1
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         db = build.db
-        if table.name.lower() not in stored_views(db):
-            return replace_rows(build, table, incoming)
         if not (table.strategy == "time_interval" and table.day and build.batch.days):
-            self._copy(db, table, f"from {table.sql_name}")
+            self.make_writable(db, table)
+        if table.name.lower() not in stored_views(db):
             return replace_rows(build, table, incoming)
         own = self._own_table(build, table)
         self._record_slots(db, table, build.batch)
@@ -201,12 +203,7 @@ class Draft(Store):
         if not table.inferred:
             kept = (each for each in table.columns if each.name in stored and not table.stored_once)
             return any(db.dtype(each.type) != db.dtype(stored[each.name]) for each in kept)
-        if not has_columns(table, stored):
-            return True
-        if not table.day or table.companion:
-            return False
-        rows = Query(f"select {quoted(table.day)} as day from {self.real_name(table.name)}")
-        return bool(Query.from_file(__file__, "unloaded_days", model_rows=rows, table_name=table.name).count(db))
+        return not has_columns(table, stored)
 
     def _copy(self, db: Connection, table: Table, select: str) -> None:
         """Turns the view into a table."""

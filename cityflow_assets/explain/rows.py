@@ -1,16 +1,16 @@
 """Compares a table's rows in a draft with the stored ones, by value."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from cityflow_assets.changes.totals import TableTotals, Total, as_stored, rounded
-from cityflow_assets.model.batch import Batch
+from cityflow_assets.engine.changes import Change, Sums, Total, rounded
+from cityflow_assets.model.batch import Batch, Slot
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.roles import PLACES, figures_of, is_average, is_number
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import Column, Table
 
 MOST_MOVERS = 10
 ROWS_AT_ONCE = 1_000_000
@@ -30,7 +30,7 @@ class Mover(NamedTuple):
 
 @dataclass(frozen=True)
 class TableChange:
-    totals: TableTotals
+    totals: Change
     added: int
     removed: int
     changed: int
@@ -43,7 +43,7 @@ class TableChange:
         return any((self.added, self.removed, self.changed, self.new_columns, self.lost_columns))
 
 
-def compare_rows(db: Connection, totals: TableTotals, real_name: str) -> TableChange:
+def compare_rows(db: Connection, totals: Change, real_name: str) -> TableChange:
     table = totals.table
     new = as_stored(db, table, table.sql_name)
     old = as_stored(db, table, real_name) if totals.rows_before else None
@@ -57,10 +57,41 @@ def compare_rows(db: Connection, totals: TableTotals, real_name: str) -> TableCh
     return TableChange(totals, *counts, movers, new_columns, lost_columns)
 
 
+def scanned_change(db: Connection, table: Table, days: Collection[date] | None, real_name: str | None) -> Change:
+    """For a table whose figures are not in the ledger. Without a `real_name`, it is new."""
+    days = set(filter(None, map(table.row_day, days))) if days and table.day and not table.keeps_rows else None
+
+    def sums(sql_name: str) -> dict[Slot, Sums]:
+        stored = as_stored(db, table, sql_name)
+        names, day = [each.name for each in figures_of(stored)], quoted(stored.day) if stored.day else "null::date"
+        figures = "".join(f", coalesce(sum({quoted(name)}), 0)" for name in names)
+        within = f"list_contains($days, {day})" if days and stored.day else "true"
+        scan = Query(
+            f"select {day}, count(*){figures} from {sql_name} where {within} group by 1", days=list(days or ())
+        )
+        return {
+            Slot(day): Sums(count, dict(zip(names, own, strict=True))) for day, count, *own in scan.run(db).fetchall()
+        }
+
+    return Change.between(table, days, sums(real_name) if real_name else {}, sums(table.sql_name))
+
+
+def as_stored(db: Connection, table: Table, sql_name: str) -> Table:
+    """The table with the columns that it has, which need not be those that are declared now."""
+    types = {name: kind for name, kind, *_ in db.execute(f"describe {sql_name}").fetchall()}
+    return replace(
+        Table(table.name, "", tuple(Column(name, kind, "") for name, kind in types.items())),
+        key=table.key if types.keys() >= set(table.key) else (),
+        day=table.day if types.get(str(table.day)) == "DATE" else None,
+        totals=tuple(name for name in table.totals if name in types),
+        sums=table.sums,
+    )
+
+
 @dataclass(frozen=True)
 class _Sides:
     db: Connection
-    totals: TableTotals
+    totals: Change
     new: Table
     old: Table | None
     real_name: str

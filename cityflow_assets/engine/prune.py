@@ -11,16 +11,16 @@ from functools import cached_property, partial
 from cityflow_assets.days import by_month, describe_days, month_days, month_of
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.retention import old_deliveries, old_files
+from cityflow_assets.engine.plan import State
+from cityflow_assets.engine.planning import whole_plan
+from cityflow_assets.engine.recording import record_removal
 from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.status import in_use
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.warehouse.history import record_pruning
 from cityflow_assets.warehouse.ledger import Ledger, now
-from cityflow_assets.warehouse.planner import Planner
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
@@ -83,21 +83,21 @@ class Pruning:
             read = names.intersection(map(full_name, report.sql.names)) if table.view and report.sql else ()
             if read and self._ledger.entries(table):
                 yield f"{table.name} is a view of {min(read)}, and would lose these days. Make it a stored table."
-        used = in_use(self.graph.pipelines.values(), self.store)
-        affected = self.graph.downstream(self.pipeline.steps, used.__contains__)
-        for pipeline in (each for each in self.graph.pipelines.values() if not affected.isdisjoint(each.steps)):
-            planner = Planner(pipeline, self.store, self._ledger)
-            for step, days in planner.stale([day for day in planner.days() if day < self.before]).items():
-                if step in self._readers or not set(step.tables).isdisjoint(self.tables):
-                    when = f" for {describe_days(filter(None, days))}" if step.daily else ""
-                    yield f"{step.main.name} is not up to date{when}. `cityflow run` builds it."
+        for step, plan in whole_plan(self.graph, self.store).steps.items():
+            unbuilt = plan.days(State.STALE, State.FAILED, State.BLOCKED)
+            days = {day for day in unbuilt if day and day < self.before}
+            if (days or (unbuilt and not step.daily)) and (
+                step in self._readers or not set(step.tables).isdisjoint(self.tables)
+            ):
+                when = f" for {describe_days(days)}" if days else ""
+                yield f"{step.main.name} is not up to date{when}. `cityflow run` builds it."
 
     def carry_out(self) -> None:
         source, landing = self.pipeline.source, self._journal.landing
         assert source
         if not (self.days or self.files):
             return
-        self.store.declare(self.pipeline.tables_needed)
+        self.store.declare(self.tables)
         source.close_days(self.store, self.days, self.before)
         for file in self.files:
             landing.delete(file.name)
@@ -109,7 +109,14 @@ class Pruning:
 
     def _drop_rows(self, days: Sequence[date]) -> None:
         with self.store.transaction(self.tables, days) as db:
-            record_pruning(db, self.pipeline.name, self.rows, Ledger.read(db, self.rows, days[0], days[-1]))
+            ledger = Ledger.read(db, self.rows, days[0], days[-1])
+            going = {
+                table: {
+                    slot: each for slot, each in ledger.entries(table).items() if each.row_count and not each.pruned_at
+                }
+                for table in self.rows
+            }
+            record_removal(db, self.pipeline.name, "pruned", going)
             for table in self.tables:
                 self.store.delete_rows(db, table, Batch(tuple(days)))
             marks = {"table_names": [table.name for table in self.rows], "pruned_at": now()}

@@ -9,13 +9,13 @@ from datetime import date
 from typing import Any
 
 from cityflow_assets.days import describe_days, month_days, month_of
+from cityflow_assets.engine.privacy import places_only, reads_private_rows
 from cityflow_assets.model.batch import WHOLE, Slot
 from cityflow_assets.model.checks import Check, HasRows, NoRowWhere, Verdict
 from cityflow_assets.model.query import Query, quoted, records
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Entry, add_up, summed_columns
-from cityflow_assets.warehouse.privacy import places_only, reads_private_rows
 from cityflow_assets.warehouse.steps import Build
 
 SAMPLE_SIZE = 5

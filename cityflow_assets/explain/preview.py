@@ -9,9 +9,9 @@ from decimal import Decimal
 from math import isfinite
 from typing import Any, NamedTuple
 
-from cityflow_assets.changes.rows import ROWS, Mover, TableChange
-from cityflow_assets.changes.totals import Number, TableTotals, Total
 from cityflow_assets.days import describe_days
+from cityflow_assets.engine.changes import Change, Number, Total
+from cityflow_assets.explain.rows import ROWS, Mover, TableChange
 
 Cells = Sequence[Any]
 MOVERS_SHOWN = 3
@@ -94,7 +94,7 @@ class Preview:
         return json.dumps(document, default=str, indent=2)
 
 
-def summary_cells(totals: TableTotals) -> Iterator[Cells]:
+def summary_cells(totals: Change) -> Iterator[Cells]:
     """A table's lines in the summary of a real run."""
     start: Cells = totals.table.name, totals.rows_before, totals.rows_after
     for total in totals.shown or [Total("", None, None)]:

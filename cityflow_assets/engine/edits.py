@@ -1,0 +1,39 @@
+"""An edit of a daily table cannot rebuild its sealed days, so it must leave their figures as they are."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from cityflow_assets.engine.plan import State, StepPlan
+from cityflow_assets.engine.planning import CONSENT
+from cityflow_assets.errors import BadData
+from cityflow_assets.model.query import Query, quoted
+from cityflow_assets.model.tables import Table
+from cityflow_assets.warehouse.schema import holds_values, stored_columns
+from cityflow_assets.warehouse.steps import Build
+
+
+def require_no_loss(build: Build, plan: StepPlan) -> None:
+    step, sealed = build.step, plan.days(State.SEALED)
+    if not sealed or step.main.name in build.settings.allow_partial:
+        return
+    kept = [slot.day for slot, each in build.ledger.entries(step.main).items() if each.row_count]
+    kept = [day for day in kept if day in sealed or not day]
+    for table in step.tables if kept else ():
+        if loss := "them as a daily table" if None in kept else _loss(build, table, kept):
+            raise BadData(
+                f"{table.name} has figures of pruned days, and would lose {loss}. {CONSENT.format(step.main.name)}."
+            )
+
+
+def _loss(build: Build, table: Table, days: Sequence[date | None]) -> str:
+    if table.view:
+        return "them as a view"
+    stored = stored_columns(build.db).get(table.name, {}) if table.inferred and not table.keeps_rows else {}
+    if stored and table.day not in stored:
+        return "them with another day column"
+    types = {each.name: each.type for each in table.columns}
+    rows = Query(f"from {table.sql_name} where list_contains($days, {quoted(str(table.day))})", days=days)
+    for name, kind in stored.items():
+        if name not in types or not holds_values(build.db, types[name], name, kind, rows):
+            return f"those in its column {name}"
+    return ""

@@ -1,0 +1,163 @@
+"""Takes the months of a run through its steps. A month that fails holds up no other, and a step only what reads it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+import duckdb
+
+from cityflow_assets.days import by_month, month_of
+from cityflow_assets.engine.audit import Finding
+from cityflow_assets.engine.load import Load, Outcome
+from cityflow_assets.engine.plan import Plan
+from cityflow_assets.engine.runs import Options
+from cityflow_assets.engine.workers import Workers
+from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient, Unreachable
+from cityflow_assets.warehouse.ledger import DOWNLOADED, READABLE
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
+
+
+@dataclass(frozen=True)
+class Writer:
+    store: Store
+    pipeline: Pipeline
+    plan: Plan
+    options: Options
+    run_id: str
+    workers: Workers
+    put: Callable[[Load], None]
+
+    def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
+        """Yields an outcome for each step and month, as it ends."""
+        done: list[Outcome] = []
+        for chain in self._chains(steps):
+            months, begun = self._months(chain[0], days), len(done)
+            are_independent = all(step.months_are_independent for step in chain)
+            widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
+            # A month that gets in another's way is left unfinished, and goes on in the last pass, alone.
+            for at_once in sorted(widths, reverse=True):
+                is_alone = min(at_once, len(months)) == 1
+                tasks = [partial(self._write_chain, chain, month, done, begun, alone=is_alone) for month in months]
+                downloads = at_once > 1 and any(step.source and step.source.fetches for step in chain)
+                yield from self.workers.run(tasks, at_once, ahead=int(downloads))
+
+    def audit(self, step: Step, days: Sequence[date]) -> Iterator[Finding]:
+        """Run the checks on the rows as they are stored, and record the verdicts."""
+        for month in by_month(days) if step.daily else [[]]:
+            with self.store.transaction((), month) as db:
+                findings = self._load(step, month).audit(db)
+            yield from findings
+
+    def _chains(self, steps: Sequence[Step]) -> list[list[Step]]:
+        """The steps that a month can go through by itself, and the others between them."""
+        chains: list[list[Step]] = []
+        for step in steps:
+            first = chains[-1][0] if chains else None
+            stands_alone = step.daily and any(self.plan.steps[each].is_edited for each in (step, first) if each)
+            if first and step.daily == first.daily and not (step.reads_other_days or stands_alone):
+                chains[-1].append(step)
+            else:
+                chains.append([step])
+        return chains
+
+    def _months(self, step: Step, days: Sequence[date]) -> list[list[date]]:
+        """An edit takes effect whole or not at all, so all its days count as one month."""
+        if step.daily and (own := self.plan.steps[step]).is_edited:
+            return [sorted({*days, *filter(None, own.due)})]
+        return by_month(days) if step.daily else [[]]
+
+    def _are_tied(self, days: Sequence[date]) -> bool:
+        """Whether two of these months could reach for the same day."""
+        ties, wanted = self.pipeline.tied_days(self.store.settings), set(days)
+        return any(month_of(min(tie)) != month_of(max(tie)) for tie in ties if not wanted.isdisjoint(tie))
+
+    def _load(self, step: Step, days: Sequence[date]) -> Load:
+        return Load(self.store, self.pipeline, self.plan, self.options, self.run_id, Outcome(step, days))
+
+    def _write_chain(
+        self, chain: Sequence[Step], days: Sequence[date], done: list[Outcome], begun: int, *, alone: bool
+    ) -> Iterator[Outcome]:
+        """`done` has the outcomes of all months so far. Those of this chain start at the index `begun`."""
+        # What is out of reach for one month is so for the next, and each try would take long.
+        errors = [each.error for each in done[begun:] if not isinstance(each.error, NotPublished)]
+        obstacles = [error for error in errors if isinstance(error, Transient)]
+        finished = [each.step for each in done[begun:] if each.days == days]
+        left = [step for step in chain if step not in finished]
+        groups = [left] if days and self.store.shares_transactions else [[step] for step in left]
+        try:
+            for steps in groups:
+                for outcome in self._write_together(steps, days, done, obstacles, alone=alone):
+                    done.append(outcome)
+                    yield outcome
+        except (duckdb.TransactionException, duckdb.OutOfMemoryException):
+            if alone:
+                raise
+
+    def _write_together(
+        self,
+        steps: Sequence[Step],
+        days: Sequence[date],
+        done: Sequence[Outcome],
+        obstacles: Sequence[Transient],
+        *,
+        alone: bool,
+    ) -> Iterator[Outcome]:
+        """In one transaction. DuckDB has no savepoints, so the steps before one that fails are written again."""
+        write = partial(self._write_together, days=days, done=done, obstacles=obstacles, alone=alone)
+        loads: list[Load] = []
+        try:
+            retry_on_conflict(partial(self._transact, steps, days, done, obstacles, loads))
+        except (CityFlowError, duckdb.OutOfMemoryException) as error:
+            if not (alone or isinstance(error, CityFlowError)):
+                raise
+            yield from write(steps[: len(loads) - 1])
+            yield self._refused(loads[-1], error)
+            yield from write(steps[len(loads) :])
+        else:
+            yield from (each.outcome for each in loads)
+
+    def _transact(
+        self,
+        steps: Sequence[Step],
+        days: Sequence[date],
+        done: Sequence[Outcome],
+        obstacles: Sequence[Transient],
+        loads: list[Load],
+    ) -> None:
+        """Fills `loads` as it goes, so that after an error the last of them is the one that failed."""
+        loads.clear()
+        with ExitStack() as transaction:
+            db = None
+            for step in steps:
+                loads.append(load := self._load(step, days))
+                if not load.outcome.has_inputs([*done, *(each.outcome for each in loads[:-1])]):
+                    continue
+                for obstacle in obstacles:
+                    if not isinstance(obstacle, Unreachable) or load.must_download():
+                        raise obstacle
+                # A step with a source comes first, so nothing is locked while it downloads.
+                if not step.source or load.provide():
+                    db = load.db = db or transaction.enter_context(self.workers.transaction(self.store, days))
+                    self.put(load)
+
+    def _refused(self, load: Load, error: Exception) -> Outcome:
+        outcome = load.outcome
+
+        outcome.stored = ()
+        outcome.error = (
+            error
+            if isinstance(error, CityFlowError)
+            else CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.")
+        )
+        check = DOWNLOADED if load.is_downloading else READABLE
+        if isinstance(error, BadData) or (load.is_downloading and not isinstance(error, Conflict)):
+            with suppress(Transient):
+                retry_on_conflict(partial(self._record_refusal, load, check))
+        return outcome
+
+    def _record_refusal(self, load: Load, check: str) -> None:
+        with self.workers.transaction(self.store, load.outcome.days) as db:
+            load.record_refusal(db, check)

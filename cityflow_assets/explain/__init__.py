@@ -1,0 +1,1 @@
+"""Displays of the plan and of what applying it has changed: status, history, trace and dry runs."""

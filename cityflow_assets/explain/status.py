@@ -1,0 +1,109 @@
+"""Where each pipeline stands, as the plan has it: coverage, gaps, stale days, failed checks and held deliveries."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cityflow_assets.days import day_range
+from cityflow_assets.engine.plan import Plan, State
+from cityflow_assets.engine.planning import whole_plan
+from cityflow_assets.errors import in_words
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.model.query import Query
+from cityflow_assets.publish.publish import outdated_files
+from cityflow_assets.warehouse.ledger import FailedCheck
+from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.store import Store
+
+MOST_NAMES = 8
+NOT_FRESH = (State.STALE, State.FAILED, State.BLOCKED)
+TROUBLES = ("stale_days", "stale_tables", "stale_files", "failed_checks", "held", "errors")
+"""The keys of a status that are empty while all is well."""
+
+
+def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
+    plan, gone = whole_plan(graph, store), _removed_models_and_lookups(store, graph)
+    outdated, statuses = outdated_files(store, graph, plan), {}
+    for name in dict.fromkeys([*graph.pipelines, *(each.pipeline for each in graph.broken), *gone]):
+        statuses[name] = status = _status(graph.pipelines.get(name) or Pipeline(name, "", ()), store, plan)
+        broken = (table for each in graph.broken if each.pipeline == name for table in each.tables)
+        status["stale_tables"] += [*broken, *gone.get(name, ())]
+        status["stale_files"] = outdated.get(name, [])
+        status["errors"] += graph.mistakes_by_pipeline.get(name, [])
+        status["errors"] += [
+            f"{table} has no file any more, so its stored rows are not kept up to date. `cityflow drop` removes them."
+            for table in gone.get(name, ())
+        ]
+    return statuses
+
+
+def is_all_well(statuses: Mapping[str, Mapping[str, Any]]) -> bool:
+    return not any(status[key] for status in statuses.values() for key in TROUBLES)
+
+
+def describe_files(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(map(repr, names[:MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
+
+
+def _removed_models_and_lookups(store: Store, graph: Graph) -> dict[str, list[str]]:
+    """By pipeline."""
+    if not store.exists():
+        return {}
+    with store.read() as db:
+        names = [name for (name,) in Query.from_file(__file__, "models_and_lookups").run(db).fetchall()]
+    known, gone = {*graph.tables, *(name for each in graph.broken for name in each.tables)}, dict[str, list[str]]()
+    for name in (name for name in names if name not in known):
+        gone.setdefault("lookups" if name.startswith("lookups.") else "models", []).append(name)
+    return gone
+
+
+def _status(pipeline: Pipeline, store: Store, plan: Plan) -> dict[str, Any]:
+    ledger, steps = plan.ledger, {step: plan.steps[step] for step in pipeline.steps}
+    with_rows = sorted(ledger.days(pipeline.intake.main)) if pipeline.source else []
+    span = day_range(with_rows[0], with_rows[-1]) if with_rows else []
+    failures = [each for own in steps.values() for each in own.failures]
+    unsettled = plan.unsettled.get(pipeline, Unsettled())
+    errors = [*unsettled.errors, *(in_words(error) for own in steps.values() for error in own.errors)]
+    return {
+        "is_in_use": bool(plan.days.get(pipeline) or with_rows or not pipeline.source),
+        "days_loaded": len(with_rows),
+        "first_day": span[0] if span else None,
+        "last_day": span[-1] if span else None,
+        "gaps": [day for day in span if not ledger.entries(pipeline.intake.main, day)],
+        "pruned_days": sorted(ledger.pruned(pipeline.intake.main)) if pipeline.source else [],
+        "pruned_remarks": list(plan.remarks(steps)),
+        "stale_days": sorted({day for own in steps.values() for day in own.days(*NOT_FRESH) if day}),
+        "stale_tables": [table.name for step, own in steps.items() if own.days(*NOT_FRESH) for table in step.tables],
+        "sealed_tables": [table.name for step, own in steps.items() if own.days(State.SEALED) for table in step.tables],
+        "blocked": [sentence for *_, sentence in plan.obstacles(steps)],
+        "failed_checks": _by_check(pipeline, (each for each in failures if each.blocking)),
+        "warnings": _by_check(pipeline, (each for each in failures if not each.blocking)),
+        "held": unsettled.held,
+        "doubtful_files": unsettled.remarks,
+        "errors": [each for each in dict.fromkeys(errors) if each not in unsettled.held],
+        "unread_files": [] if errors and not plan.days.get(pipeline) else pipeline.unread_files(store.settings),
+    }
+
+
+def _by_check(pipeline: Pipeline, failures: Iterable[FailedCheck]) -> list[dict[str, Any]]:
+    expects = {
+        (table.name, check.name): check.description
+        for step in pipeline.steps
+        for table in step.tables
+        for check in step.checks_of(table)
+    }
+    checks: dict[tuple[str, str], list[FailedCheck]] = {}
+    for each in sorted(failures, key=lambda each: (each.table_name, each.check_name, str(each.day))):
+        checks.setdefault((each.table_name, each.check_name), []).append(each)
+    return [
+        {
+            "table": table,
+            "check": check,
+            "expects": expects.get((table, check), "The rows can be built."),
+            "days": sorted({each.day for each in days if each.day}),
+            "figures": json.loads(days[0].figures),
+        }
+        for (table, check), days in checks.items()
+    ]

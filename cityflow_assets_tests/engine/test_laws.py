@@ -1,0 +1,161 @@
+"""An example of each way in which a law could break where two features meet."""
+
+import json
+
+import pytest
+
+from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
+from cityflow_assets_tests.support import cityflow, materialize, query, run_unpublished, value
+
+BY_DAY = "select day, sum(v) as v from validated.a group by all"
+POSITIVE = [{"name": "v", "non_negative": True}]
+
+
+def run(*arguments, fails=False):
+    return run_unpublished(*arguments, fails=fails)
+
+
+def rows(table):
+    return sorted(tuple(map(str, row)) for row in query(f"from {table}"))
+
+
+def columns(table):
+    return [name for name, *_ in query(f"describe {table}")]
+
+
+@pytest.fixture
+def two_months():
+    source("a")
+    land("a", "2024-01-05,x,100", "2024-02-05,y,5")
+
+
+def test_an_edit_takes_effect_whole_or_not_at_all(two_months, backend):
+    model("table", BY_DAY, day="day")
+    model("view", "select day, v from validated.a", day="day", view=True)
+    run()
+    before = rows("reports.table"), rows("reports.view")
+    checks = [{"name": "cost", "non_negative": True}]
+    model("table", "select day, 50 - sum(v) as cost from validated.a group by all", day="day", columns=checks)
+    model("view", "select day, 50 - v as cost from validated.a", day="day", view=True, columns=checks)
+    assert "An edit is stored whole" in run("--from", "2024-02-05", fails=True)
+    assert (rows("reports.table"), rows("reports.view")) == before and columns("reports.table") == ["day", "v"]
+
+    model("table", BY_DAY, day="day")
+    model("view", "select day, v as w from validated.a", day="day", view=True)
+    assert stale_tables() == {"reports.view"}
+    run("--to", "2024-01-05")
+    assert not stale_tables() and columns("reports.view") == ["day", "w"]
+
+
+def test_a_view_is_published_only_with_rows_that_have_passed(two_months, home):
+    model("view", "select day, v from validated.a", view=True, columns=POSITIVE)
+    cityflow("run")
+    land("a", "2024-03-05,z,-777", file="more.csv")
+    cityflow("run", exit_code=1)
+    published = (home / "published" / "view.csv").read_text()
+    assert "100" in published and "777" not in published and "-777" not in (home / "published/report.html").read_text()
+
+
+@pytest.mark.parametrize("broken", ["landing/b/rows.csv", "lookups/b.csv"])
+def test_an_input_that_has_never_loaded_is_not_empty(two_months, broken):
+    model("m", "select v from validated.a")
+    run()
+    source("b")
+    write("lookups/b.yaml", "key: [k]")
+    write(broken, 'day,k,v\n2024-01-05,"x,2' if "landing" in broken else "k\nx\nx")
+    other = "validated.b" if "landing" in broken else "lookups.b"
+    model("m", f"select a.v from validated.a as a join {other} using (k)")
+    assert "reports.m is not built, since" in run(fails=True)
+    assert not materialize("reports/m").success
+    assert value("select sum(v) from reports.m") == 105
+
+
+def test_a_pipeline_that_was_never_given_a_file_is_empty(two_months):
+    source("b")
+    model("m", "select v from validated.a union all select v from validated.b")
+    run()
+    assert value("select sum(v) from reports.m") == 105 and not stale_tables()
+
+
+def test_a_failed_month_stops_what_reads_it_until_it_is_taken_back():
+    source("a", "  checks: [{name: lucky, sql: select * from audited where v = 13}]\n")
+    model("daily", BY_DAY, day="day")
+    model("whole", "select sum(v) as v from validated.a")
+    land("a", "2024-01-05,x,100")
+    run()
+    land("a", "2024-02-05,y,13", file="bad.csv")
+    land("a", "2024-03-05,z,7", file="good.csv")
+    run(fails=True)
+    assert (value("select sum(v) from reports.daily"), value("from reports.whole")) == (107, 100)
+    assert "reports.whole" in stale_tables()
+    cityflow("status", "--check", exit_code=1)
+    (bad,) = (each["id"] for each in json.loads(cityflow("history", "--json")) if each["file"] == "bad.csv")
+    cityflow("undo", "a", bad)
+    assert value("from reports.whole") == 107
+    cityflow("status", "--check")
+
+
+@pytest.mark.parametrize("header", [{}, {"day": "day"}], ids=["whole", "daily"])
+def test_appended_rows_are_added_once(two_months, header):
+    model("log", "select day, k, v from validated.a", strategy="append", **header)
+    model("stamped", "select day, k, now() as seen_at from validated.a", strategy="append", **header)
+    run()
+    run("--full-refresh")
+    assert value("select count(*) from reports.stamped") == 2
+    land("a", "2024-01-05,x,100", "2024-01-05,late,1", "2024-02-05,y,6")
+    run()
+    assert value("select list(v order by v) from reports.log") == [1, 5, 6, 100]
+    model("log", "select day, k, v, v * 2 as twice from validated.a", strategy="append", **header)
+    run()
+    assert query("select v, twice from reports.log order by v") == [(1, 2), (5, None), (6, 12), (100, 200)]
+
+
+def test_an_undo_takes_out_what_its_delivery_brought_and_nothing_else(backend):
+    source("a")
+    latest = "select day, k, v from validated.a where day = (select max(day) from validated.a)"
+    model("appended", latest, strategy="append")
+    model("merged", latest, strategy="merge", key=["k"])
+    model("replaced", latest, strategy="delete+insert", incremental_key="day")
+    for number in (1, 2, 3, 4):
+        land("a", f"2024-01-0{number},k{number},{number}", file=f"{number}.csv")
+        run()
+    for delivery, left in ((2, [1, 3, 4]), (4, [1, 3])):
+        cityflow("undo", "a", delivery)
+        for table in ("appended", "merged", "replaced"):
+            assert value(f"select list(v order by v) from reports.{table}") == left
+
+
+def test_pruned_days_are_given_up_only_for_the_table_that_is_named(two_months, monkeypatch):
+    model("old", "select sum(v) as v from validated.a")
+    run()
+    cityflow("prune", "a", "--before", "2024-02-01", "--yes")
+    model("new", "select sum(v) as v from validated.a")
+    model("daily", BY_DAY, day="day")
+    model("of_daily", "select sum(v) as v from reports.daily")
+    land("a", "2024-02-06,z,2", file="more.csv")
+    said = run("--allow-empty", fails=True)
+    assert all(f'add "reports.{name}" to the setting allow_partial' in said for name in ("old", "new", "of_daily"))
+    monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", "reports.new")
+    run(fails=True)
+    assert [rows(f"reports.{name}") for name in ("old", "new", "of_daily")] == [[("105",)], [("7",)], []]
+
+
+def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_months, backend, home):
+    gone = model("gone", BY_DAY, day="day")
+    model("log", "select k, v from validated.a", strategy="append")
+    run()
+    land("a", "2024-01-05,x,101", "2024-02-05,y,5")
+    cityflow("run")
+    gone.unlink()
+    assert "cityflow drop" in cityflow("status", "--check", exit_code=1)
+    assert "source's rows" in cityflow("drop", "validated.a", "--yes", exit_code=1)
+    assert "has no model" in cityflow("drop", "meta.loads", "--yes", exit_code=1)
+    cityflow("drop", "log")
+    assert value("select sum(v) from reports.log") == 206
+    cityflow("drop", "log", "--yes")
+    cityflow("drop", "reports.gone", "--yes")
+    assert not query("from information_schema.tables where table_name in ('gone', 'log')")
+    assert not list((home / "published").glob("*.csv"))
+    cityflow("run")
+    assert value("select sum(v) from reports.log") == 106
+    cityflow("status", "--check")
