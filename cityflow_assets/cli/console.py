@@ -28,6 +28,10 @@ def show_log() -> None:
     log.addHandler(_CONSOLE)
 
 
+def hide_log() -> None:
+    log.removeHandler(_CONSOLE)
+
+
 def print_errors(messages: Iterable[str]) -> None:
     for message in messages:
         click.secho(f"Error: {printable_lines(message)}", err=True, fg="red")

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import click
 
-from cityflow_assets.cli.console import printable_lines
+from cityflow_assets.cli.console import hide_log, printable_lines
 from cityflow_assets.cli.options import load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
@@ -100,6 +100,7 @@ def worker(name: str) -> None:
     if not (settings.dagster_home / "dagster.yaml").exists():
         raise CityFlowError(f"Put the deployment's dagster.yaml in {settings.dagster_home}; see docs/deployment.md.")
     os.environ.update(DAGSTER_HOME=str(settings.dagster_home), CITYFLOW_LAKE__PUBLISH="false")
+    hide_log()  # Celery prints every line by itself.
     work(name)
 
 
