@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+INSTALL ?= $(VENV)/bin/pip install --quiet --disable-pip-version-check
 PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-slow test-all test-lowest lint docs
+.PHONY: demo install test test-slow test-daemon test-all test-lowest lint docs
 
 demo: install
 	$(VENV)/bin/cityflow demo
@@ -13,10 +14,12 @@ test: $(VENV)/.dev
 	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/.dev $(VENV)/duckdb-1.4
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not daemon'
 
-test-all: $(VENV)/.dev $(VENV)/duckdb-1.4
-	$(PYTEST)
+test-daemon: $(VENV)/.dev
+	$(VENV)/bin/pytest -m daemon
+
+test-all: test test-slow test-daemon
 
 # With the oldest releases that pyproject.toml allows. TESTS narrows it down.
 LOWEST = $(VENV)/lowest
@@ -42,14 +45,14 @@ $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 $(VENV)/duckdb-1.4: | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ 'duckdb==1.4.*'
+	$(INSTALL) --no-deps --target $@ 'duckdb==1.4.*'
 
 include lake.mk

@@ -22,5 +22,5 @@ cluster-servers:
 	fi
 
 $(VENV)/.cluster: $(VENV)/.dev
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev,cluster]'
+	$(INSTALL) --editable '.[dev,cluster]'
 	touch $@
