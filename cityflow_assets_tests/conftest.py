@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,10 +48,9 @@ def start_from(home, prepared_homes, tmp_path_factory):
     """Gives the data folder as a function leaves it. Each function runs once, and later tests get a copy."""
 
     def start(prepare):
+        assert "CITYFLOW_LAKE__URL" not in os.environ, "a lake lies outside the data folder"
         key = prepare, os.environ.get("CITYFLOW_LAKE__PUBLISH")
-        if "CITYFLOW_LAKE__URL" in os.environ:  # A lake lies outside the data folder.
-            prepare()
-        elif key in prepared_homes:
+        if key in prepared_homes:
             shutil.copytree(prepared_homes[key], home)
         else:
             prepare()
@@ -57,6 +58,15 @@ def start_from(home, prepared_homes, tmp_path_factory):
         return home
 
     return start
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A folder with the package as users install it, away from the checkout."""
+    target, project = tmp_path_factory.mktemp("site"), Path(__file__).parent.parent
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check", "--quiet"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", target, project], check=True)
+    return target
 
 
 @pytest.fixture

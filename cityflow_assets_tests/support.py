@@ -139,12 +139,16 @@ def clean_away(file):
         each.unlink()
 
 
-def wait_for(condition, seconds=120):
+def files_in(folder):
+    return {path for path in folder.rglob("*") if "__pycache__" not in path.parts}
+
+
+def wait_for(condition, seconds=120, pause=0.1):
     """Poll until the condition gives something. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
@@ -168,7 +172,7 @@ def running_ui(program=BIN / "cityflow", **options):
             return graphql(url, "{ assetNodes { id } }")["assetNodes"]
 
     try:
-        wait_for(has_assets)
+        wait_for(has_assets, pause=0.5)
         yield url
     finally:
         family = [process, *process.children(recursive=True)] if process.poll() is None else []
@@ -184,18 +188,31 @@ def graphql(url, text, **variables):
     return answer["data"]
 
 
+_browsers = []
+
+
 @contextmanager
-def browser_page(**options):
-    """A page in headless Chromium that can reach only loopback and local files."""
+def browser():
+    """Headless Chromium that can reach only loopback and local files. Blocks within the block share it."""
     import pytest
     from playwright.sync_api import sync_playwright
 
+    if _browsers:
+        yield _browsers[0]
+        return
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not chromium:
         pytest.skip("Chromium is not installed")
     arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=arguments) as browser,
-    ):
-        yield browser.new_page(**{"viewport": {"width": 1500, "height": 950}} | options)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=arguments) as new:
+        _browsers.append(new)
+        try:
+            yield new
+        finally:
+            _browsers.clear()
+
+
+@contextmanager
+def browser_page(**options):
+    with browser() as chromium, chromium.new_page(**{"viewport": {"width": 1500, "height": 950}} | options) as page:
+        yield page

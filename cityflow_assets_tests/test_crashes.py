@@ -1,3 +1,4 @@
+import pickle
 import random
 import resource
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.instance import open_instance
+from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, finish, query, spawn
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
@@ -21,16 +23,20 @@ def day_sums():
     return {(table, day): figures for table in TABLES for day, *figures in query(sums.format(table))}
 
 
-@pytest.fixture
-def reload(home, tmp_path):
-    """A stored month whose file has just been replaced, and each day's figures before and after."""
-    versions = []
+def store_a_month_and_replace_its_file():
+    home, versions = load_settings().home, []
     for seed in (2, 1):
-        file = write_month(tmp_path / str(seed), "yellow", date(2024, 1, 1), 150_000, seed)
+        file = write_month(home / f"version {seed}", "yellow", date(2024, 1, 1), 150_000, seed)
         cityflow("run", "trips", file)
         versions.append(day_sums())
-    shutil.copy(tmp_path / "2" / file.name, home / "landing" / "trips")
-    return versions[::-1]
+    shutil.copy(home / "version 2" / file.name, home / "landing" / "trips")
+    (home / "figures").write_bytes(pickle.dumps(versions[::-1]))
+
+
+@pytest.fixture
+def reload(start_from):
+    """A stored month whose file has just been replaced, and each day's figures before and after."""
+    return pickle.loads((start_from(store_a_month_and_replace_its_file) / "figures").read_bytes())
 
 
 def assert_whole_then_mended(old, new, home):

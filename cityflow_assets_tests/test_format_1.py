@@ -89,7 +89,7 @@ def test_status_names_green_trips_that_are_stored_as_yellow(released):
     assert "doubtful: yellow_tripdata_2024-01.parquet is stored, but would now be refused" in cityflow("status")
 
 
-def test_a_dry_run_foresees_the_first_run_and_migrates_nothing(released, backend, tmp_path, monkeypatch):
+def test_a_dry_run_foresees_the_first_run_and_migrates_nothing(released, tmp_path, monkeypatch):
     land_trips([*daily_trips(), trip(minutes=100)])
     file = write(tmp_path / "orders.csv", WITH_IDS, ["2024-01-01,1,north,100"])
     assert released("run", "trips").returncode == released("run", "retail", file).returncode == 0

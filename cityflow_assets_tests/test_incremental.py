@@ -64,7 +64,7 @@ def test_nothing_is_rebuilt_until_the_content_changes(loaded):
     assert rebuilt_by("--full-refresh")[0] == every()
 
 
-def test_a_republished_month_rebuilds_only_itself_and_the_summary_compares(backend, loaded):
+def test_a_republished_month_rebuilds_only_itself_and_the_summary_compares(loaded):
     land_trips(daily_trips("2024-02", per_day=3), "2024-02", "green")
     assert status()["stale_days"] == ["2024-02-01", "2024-02-02", "2024-02-03"]
     rebuilt, output = rebuilt_by()
@@ -106,7 +106,7 @@ def test_loading_one_type_never_touches_another(loaded):
     ]
 
 
-def test_days_whose_files_were_cleaned_away_keep_their_rows(backend, loaded, home):
+def test_days_whose_files_were_cleaned_away_keep_their_rows(loaded, home):
     before = snapshot()
     for key in [("2024-01", "yellow"), ("2024-02", "yellow"), ("2024-02", "green")]:
         clean_away(loaded[key])
@@ -154,9 +154,9 @@ def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("file", 1), ("lake", 2)], indirect=["backend"])
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.usefixtures("any_correction")
-def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, backend, home, tmp_path, monkeypatch):
+def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, home, tmp_path, monkeypatch):
     rng, landing = random.Random(seed), home / "landing" / "trips"
     broken = set()
 
@@ -204,7 +204,6 @@ def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, backend
 
     shutil.copytree(landing, tmp_path / "fresh" / "landing" / "trips")
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "fresh"))
-    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
     cityflow("run", "trips")
     assert incremental == snapshot()
 

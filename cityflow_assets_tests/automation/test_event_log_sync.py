@@ -91,8 +91,8 @@ def test_checks_without_partitions_judge_every_stored_day_and_the_next_run_mends
 
 def test_a_download_stands_for_the_days_that_were_asked_for_and_a_file_for_all(daemon, tlc, home):
     file = land_trips(daily_trips(days=range(1, 9)), folder=tlc.folder / "trip-data")
-    for day in ("2024-01-01", "2024-01-05"):
-        cityflow("run", "trips", "--from", day, "--to", day)
+    assert materialize("group:trips", "2024-01-01").success
+    cityflow("run", "trips", "--from", "2024-01-05", "--to", "2024-01-05")
     assert daemon.catch_up() == []
     (home / "warehouse.duckdb").unlink()
     cityflow("run", "trips")

@@ -17,7 +17,7 @@ from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 PASSWORD = "correct-horse"
 HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 

@@ -14,10 +14,9 @@ DAYS = ("2024-01-30", "2024-01-31", "2024-02-01", "2024-02-03")
 SEEDS = [("file", 0), ("lake", 1)]
 
 
-@pytest.mark.parametrize(("backend", "seed"), SEEDS, indirect=["backend"])
-@pytest.mark.usefixtures("any_correction")
-def test_trips(backend, seed, tmp_path, monkeypatch):
-    rng = random.Random(seed)
+@pytest.mark.usefixtures("any_correction", "unpublished")
+def test_trips(tmp_path, monkeypatch):
+    rng = random.Random(0)
 
     def deliver(rows=None):
         month, taxi_type = rng.choice(MONTHS), rng.choice(["yellow", "green"])

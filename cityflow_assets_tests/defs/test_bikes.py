@@ -14,6 +14,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
+pytestmark = pytest.mark.slow
 PLACES = {"5329.10": (40.645, -73.79), "007": (40.776, -73.875), "JC1": (40.72, -74.1), "": ("", "")}
 NEWER = "ride_id,started_at,ended_at,start_station_id,start_lat,start_lng,end_station_id,end_lat,end_lng"
 

@@ -11,6 +11,8 @@ from cityflow_assets_tests import servers
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, query, value
 
+pytestmark = pytest.mark.slow
+
 
 def answer(day, *users):
     return json.dumps([{"user": user, "date": str(day)} for user in users]).encode()

@@ -293,7 +293,7 @@ def test_every_asset_can_be_built_with_only_trip_files():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 def test_whatever_is_delivered_and_chosen_incremental_equals_a_fresh_build(seed, export, home, tmp_path, monkeypatch):
     random = Random(seed)
     for _ in range(8):

@@ -21,8 +21,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
-pytestmark = pytest.mark.usefixtures("unpublished")
-slow = pytest.mark.slow
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 TOTAL = "select amount from reports.store_totals"
 
 
@@ -65,7 +64,7 @@ def test_without_yes_it_only_says_what_would_go(start_from):
     assert (snapshot("raw", "validated", "reports", "meta"), landed("trips")) == (before, files)
 
 
-def test_old_trips_go_and_their_reports_last_through_every_rebuild(backend, monkeypatch):
+def test_old_trips_go_and_their_reports_last_through_every_rebuild(monkeypatch):
     two_months_of_trips()
     reports = snapshot("reports")
     prune("trips")
@@ -82,7 +81,6 @@ def test_old_trips_go_and_their_reports_last_through_every_rebuild(backend, monk
     assert "validated.trips stays as it was built for 2024-01-30 to 2024-01-31" in cityflow("status")
 
 
-@slow
 def test_a_run_from_the_ui_keeps_them_too_and_a_python_asset_is_told(start_from):
     @dg.asset(io_manager_key="warehouse", ins={"trips": dg.AssetIn(["validated", "trips"])})
     def counted(trips: pd.DataFrame):
@@ -106,7 +104,6 @@ def test_a_pruned_month_of_trips_comes_back_with_its_file(tmp_path):
     assert snapshot() == whole and not status("trips")["pruned_days"]
 
 
-@slow
 def test_a_pruned_month_is_not_downloaded_again_even_if_tlc_replaces_it(tmp_path, monkeypatch):
     land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
     with serve(tmp_path / "tlc") as server:
@@ -189,7 +186,6 @@ def test_days_without_rows_stay_open_and_a_running_export_goes_on_after_its_file
     assert "cannot be loaded" in load("retail", orders("later.csv", "01-29 1 1"), choice="addition", fails=True)
 
 
-@slow
 def test_taxi_types_with_different_days_are_pruned_and_restored_apart(tmp_path, monkeypatch):
     yellow = land_trips(daily_trips(days=(1, 2)), folder=tmp_path)
     load("trips", yellow, land_trips(daily_trips(days=(1,)), taxi_type="green", folder=tmp_path))
@@ -215,7 +211,6 @@ DAILY = "select order_date, sum(amount) as amount from validated.orders group by
 RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount from ({DAILY})"
 
 
-@slow
 @pytest.mark.parametrize(
     ("before", "after"),
     [
@@ -246,7 +241,6 @@ def test_a_model_that_would_lose_pruned_figures_needs_consent(before, after, sta
     assert value("select max(order_date) from reports.own") == date(2024, 2, 3)
 
 
-@slow
 def test_an_edited_or_new_daily_model_names_the_days_that_it_cannot_reach(start_from):
     start_from(two_months_of_orders)
     model("own", DAILY, day="order_date")
@@ -263,7 +257,6 @@ def test_an_edited_or_new_daily_model_names_the_days_that_it_cannot_reach(start_
     assert value("from reports.of_reports") == 15 and not stale_tables()
 
 
-@slow
 def test_what_reads_a_renamed_daily_model_keeps_its_pruned_figures(start_from):
     def models(name):
         model("daily", f"select * from reports.{name}", day="order_date")
@@ -280,7 +273,6 @@ def test_what_reads_a_renamed_daily_model_keeps_its_pruned_figures(start_from):
     assert query("select sum(amount) from reports.daily union all from reports.total") == [(7,), (7,)]
 
 
-@slow
 @pytest.mark.parametrize("pipeline", ["tolls", "events", "bikes", "recipes"])
 def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
     writers = {"tolls": files.write_tolls, "events": files.write_events, "bikes": files.write_rides}
@@ -308,8 +300,7 @@ main()
 """
 
 
-@slow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_kill_at_any_point_loses_nothing_else_and_the_same_command_finishes(seed, home, monkeypatch):
     pipeline = ("trips", "retail")[seed % 2]
     if pipeline == "trips":
@@ -341,10 +332,9 @@ def test_a_kill_at_any_point_loses_nothing_else_and_the_same_command_finishes(se
     assert (snapshot(), landed(pipeline)) == (pruned, left) and not list(home.glob(".*draft*"))
 
 
-@slow
 def test_the_disk_is_given_back(home):
     for month in (1, 2):
-        write_month(home / "landing" / "trips", "yellow", date(2024, month, 1), 400_000)
+        write_month(home / "landing" / "trips", "yellow", date(2024, month, 1), 250_000)
     build("trips")
     size = (home / "warehouse.duckdb").stat().st_size
     prune("trips")

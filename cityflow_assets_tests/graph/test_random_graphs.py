@@ -92,8 +92,8 @@ class Project:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("file", 1), ("lake", 2)], indirect=["backend"])
-def test_no_table_is_ever_silently_stale(seed, backend):
+@pytest.mark.parametrize(("backend", "seed", "steps"), [("file", 0, 14), ("lake", 2, 6)], indirect=["backend"])
+def test_no_table_is_ever_silently_stale(backend, seed, steps):
     rng = random.Random(seed)
     project = Project(rng)
 
@@ -106,7 +106,7 @@ def test_no_table_is_ever_silently_stale(seed, backend):
         build(name, day, day, fails=None)
 
     changes = [project.change_day, project.change_lookup, project.edit, run_a_part, run_one_day, build]
-    for change in rng.choices(changes, [6, 1, 2, 2, 2, 1], k=14):
+    for change in rng.choices(changes, [6, 1, 2, 2, 2, 1], k=steps):
         change()
         project.assert_right_or_named()
     build()

@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
@@ -32,7 +34,7 @@ def shared_landing(monkeypatch):
     monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
 
 
-def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(any_lake, tmp_path, monkeypatch):
+def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(s3_lake, tmp_path, monkeypatch):
     months = [write_month(tmp_path, kind, date(2024, 1, 1), 200) for kind in ("green", "fhvhv")]
     (orders := tmp_path / "orders.csv").write_text("order_id,order_date,store,amount\n1,2024-01-02,north,2.50\n")
     with monkeypatch.context() as alone:
@@ -107,7 +109,7 @@ def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landin
     assert f"s3://{s3_lake.bucket}/lake/landing/trips" in missing
 
 
-def test_a_shared_journal_gives_another_machine_the_same_figures(any_lake, shared_landing, home, tmp_path):
+def test_a_shared_journal_gives_another_machine_the_same_figures(s3_lake, shared_landing, home, tmp_path):
     for lines in (["05,1,north,1", "05,2,north,2", "06,3,north,4", "06,4,north,8"], ["06,3,north,4", "06,4,north,9"]):
         file = write(tmp_path / "a b.csv", WITH_IDS, [f"2024-01-{line}" for line in lines])
         assert bool(deliver(file)) == (len(lines) == 2)
@@ -212,30 +214,32 @@ def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, f
     assert {"trips", "zone_daily", "payment_daily"} - built == spared
 
 
-@pytest.mark.parametrize("table", ["reports.zone_daily", "meta.loads"])
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("x")], ids=["gone", "damaged"])
-def test_a_file_that_cannot_be_read_is_named_in_a_sentence(table, damage, folder_lake):
-    land_trips(daily_trips())
-    cityflow("run", "trips")
-    for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*"):
-        damage(file)
-    with pytest.raises(Transient, match=f"cannot be used: .*{table}/partition_month=2024-01"):
-        query(f"from {table}")
-
-
 @pytest.mark.usefixtures("published")
-@pytest.mark.parametrize("command", [["report"], ["run", "trips", "--full-refresh"]])
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("x")], ids=["gone", "damaged"])
-def test_a_file_that_cannot_be_read_is_not_taken_for_a_broken_view_or_bad_data(command, damage, folder_lake, home):
-    source = land_trips(daily_trips())
-    cityflow("run", "trips")
-    source.unlink()
-    shutil.rmtree(home / "published")
-    for table in ("raw.trips", "reports.zone_daily"):
-        for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*"):
+def test_a_file_that_cannot_be_read_is_named_and_not_taken_for_a_broken_view_or_bad_data(folder_lake):
+    def files_of(*tables):
+        return [file for table in tables for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*")]
+
+    @contextmanager
+    def damaged(damage, *tables):
+        whole = {file: file.read_bytes() for file in files_of(*tables)}
+        for file in whole:
             damage(file)
-    assert "cannot be used" in cityflow(*command, exit_code=1)
-    assert not query("from meta.check_results where not passed and blocking")
+        yield
+        for file, content in whole.items():
+            file.write_bytes(content)
+
+    source = land_trips(daily_trips())
+    load("trips")
+    source.unlink()
+    for damage in (Path.unlink, lambda file: file.write_text("x")):
+        for table in ("reports.zone_daily", "meta.loads"):
+            named = pytest.raises(Transient, match=f"cannot be used: .*{table}/partition_month=2024-01")
+            with damaged(damage, table), named:
+                query(f"from {table}")
+        with damaged(damage, "raw.trips", "reports.zone_daily"):
+            for command in (["report"], ["run", "trips", "--full-refresh"]):
+                assert "cannot be used" in cityflow(*command, exit_code=1)
+        assert not query("from meta.check_results where not passed and blocking")
 
 
 def test_a_backfill_fails_for_days_without_the_chosen_type_unless_allowed(folder_lake, shared_landing, tmp_path):

@@ -23,6 +23,7 @@ from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, units, worker, 
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow
 
+pytestmark = pytest.mark.slow
 MARK = "from-the-shell"
 EVERY_KIND_OF_REQUEST = """
 from cityflow_assets_tests.lake.test_store import *

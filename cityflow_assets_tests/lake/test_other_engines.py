@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -90,7 +89,7 @@ def trip_figures(read):
 
 
 def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_and_kills(
-    any_lake,
+    folder_lake,
     real_data,
     expected,  # noqa: F811
     tmp_path,
@@ -100,12 +99,6 @@ def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_a
         assert first == second
         return first
 
-    # The S3 server of the tests is slow, so it gets two months.
-    expected = {
-        name: each
-        for name, each in expected.items()
-        if isinstance(any_lake, Path) or "_2020-04" in name or "_2021-01" in name
-    }
     right = {
         name.split(".")[0]: +Counter(each, reported_trips=each["validated"], reported_amount=each["total_amount"])
         for name, each in expected.items()

@@ -26,6 +26,7 @@ from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, value
 
+pytestmark = pytest.mark.slow
 JANUARY, FEBRUARY = date(2024, 1, 1), date(2024, 2, 1)
 DAY, UNITS = Column("day", "DATE", "Day."), Column("units", "INTEGER", "Units.")
 KEPT = Table("validated.kept", "Kept.", (DAY, UNITS), day="day")

@@ -137,7 +137,7 @@ def test_files_of_one_name_are_told_apart():
 
 
 @pytest.mark.slow
-def test_a_zone_and_day_lead_to_their_trips_without_dagster(backend, home, monkeypatch):
+def test_a_zone_and_day_lead_to_their_trips_without_dagster(home, monkeypatch):
     trips = [trip(f"2024-01-0{day} 0{hour}:00", PULocationID=10 + hour % 2) for day in (1, 2) for hour in range(4)]
     run("trips", land_trips([*trips, trip("2024-01-02 09:00", -5), trip("2024-01-01 09:00", -5)], folder=home.parent))
     where, name = "pickup_location_id = 10 and trip_date = '2024-01-02'", "yellow_tripdata_2024-01.parquet"

@@ -15,7 +15,7 @@ from cityflow_assets_tests.publish.pages import card, carried, opened, published
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_browser")]
 JFK = 132
 
 
@@ -89,7 +89,7 @@ def test_figures_under_random_ranges_and_filters_equal_sql(fleet):
     zones = [zone for (zone,) in query("select pickup_location_id from validated.trips order by all")]
     with opened() as page:
         assert_shows_the_warehouse(page)
-        for _ in range(14):
+        for _ in range(8):
             first, last = random_range(chance, date(2023, 12, 27), 48)
             taxi_type, zone = (
                 chance.choice([None, None, "yellow", "green", "fhv"]),

@@ -11,7 +11,7 @@ from cityflow_assets_tests.publish.pages import card, opened, section, show, til
 from cityflow_assets_tests.publish.trips import load_fleet
 from cityflow_assets_tests.support import cityflow
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_browser")]
 
 STORES = [f"The Very Long Name of a Department Store in a Shopping Centre on the Ring Road, {end}" for end in "AB"]
 MARGIN_POINTS = 12 / 25.4 * 72

@@ -23,6 +23,7 @@ from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
 
+pytestmark = pytest.mark.slow
 REPORTS = [table for table in TRIPS.tables if table.is_published]
 
 
@@ -76,7 +77,6 @@ def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, name, harm)
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
 
 
-@pytest.mark.slow
 def test_a_program_that_holds_the_copy_open_blocks_nothing(fleet):
     holder = (
         "import duckdb, sys; db = duckdb.connect(sys.argv[1]); db.execute('delete from zone_daily'); print(); input()"
@@ -121,7 +121,6 @@ def test_publishing_reads_no_trips(fleet):
     assert carried() == before
 
 
-@pytest.mark.slow
 def test_publishing_month_by_month_gives_what_publishing_whole_does(home, monkeypatch, any_correction):
     def files():
         texts = {each.name: each.read_bytes() for each in (home / "published").glob("*.csv")}
@@ -145,7 +144,6 @@ def test_publishing_month_by_month_gives_what_publishing_whole_does(home, monkey
     assert files() == by_month
 
 
-@pytest.mark.slow
 def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     declare_things(fleet, size="item::int", totals=())
     load_things(fleet, "2024-01-01,7,1")

@@ -13,6 +13,7 @@ from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip
 
+pytestmark = pytest.mark.slow
 JANUARY = "yellow_tripdata_2024-01.parquet"
 
 
@@ -60,7 +61,6 @@ def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_fi
     assert not notices()
 
 
-@pytest.mark.slow
 def test_a_held_file_is_named_until_it_is_settled(january):
     land_trips(daily_trips(per_day=2))
     cityflow("report")
@@ -72,7 +72,6 @@ def test_a_held_file_is_named_until_it_is_settled(january):
     assert not notices()
 
 
-@pytest.mark.slow
 def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(january):
     land_trips([trip("2024-03-01 08:00", minutes=-5)], "2024-03")
     cityflow("run", "trips", exit_code=1)
@@ -84,7 +83,6 @@ def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(
     assert notices() == [notice]
 
 
-@pytest.mark.slow
 def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     land_trips(daily_trips(per_day=10, fare=11.0))
     assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
@@ -102,7 +100,6 @@ def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     assert "2024-02-01 to 2024-02-03" in (notice := only_notice()) and "A setting has changed" in notice
 
 
-@pytest.mark.slow
 def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_told(january, home, tmp_path):
     (orders := tmp_path / "orders.csv").write_text("colour,size\nred,1\n")
     cityflow("run", "retail", orders, exit_code=1)
@@ -117,7 +114,6 @@ def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_tol
     assert only_notice().startswith("Failed Models. models/mine.sql")
 
 
-@pytest.mark.slow
 def test_a_refused_file_stays_named_until_its_own_name_comes_or_it_is_dismissed(january, tmp_path):
     march, april = (tmp_path / f"yellow_tripdata_2024-0{month}.parquet" for month in (3, 4))
     for file in (march, april):
@@ -135,7 +131,6 @@ def test_a_refused_file_stays_named_until_its_own_name_comes_or_it_is_dismissed(
     assert not notices()
 
 
-@pytest.mark.slow
 def test_the_only_pipeline_is_named_with_its_refusal_and_its_mistake_but_without_values(home, tmp_path):
     (north := tmp_path / "north.csv").write_text("2024-01-01,Jane Doe,jane@example.com,5\n2024-01-02,Al,a@b.test,6\n")
     (south := tmp_path / "south.csv").write_text("order_date,store,amount\n2024-01-01,a,1\n")
@@ -179,7 +174,6 @@ def test_the_two_readings_of_a_value_are_told_to_the_user_but_not_on_the_page(te
     assert all(value in cause and value not in without_values(cause) for value in values)
 
 
-@pytest.mark.slow
 def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     def is_marked():
         text = published_page().read_text()
@@ -202,7 +196,6 @@ def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     assert not is_marked()
 
 
-@pytest.mark.slow
 def test_pruning_changes_neither_the_figures_nor_the_banner(home, tmp_path):
     write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
     (orders := tmp_path / "orders.csv").write_text("order_date,store,amount\n2024-01-01,a,1\n2024-01-01,a,x\n")

@@ -131,7 +131,7 @@ def test_an_empty_day_inside_a_range_fails_and_wipes_nothing():
     assert snapshot() == good
 
 
-def test_one_type_cannot_be_emptied_behind_another(backend):
+def test_one_type_cannot_be_emptied_behind_another():
     land_trips(daily_trips())
     land_trips(daily_trips(days=(1, 2)), taxi_type="green")
     load("trips")
@@ -141,7 +141,7 @@ def test_one_type_cannot_be_emptied_behind_another(backend):
 
 
 @pytest.mark.usefixtures("any_correction")
-def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended(backend):
+def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended():
     land_trips(daily_trips(days=[1]))
     load("trips")
     good = snapshot("validated", "reports")

@@ -27,7 +27,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 AT = {JFK: (-73.79, 40.645), LA_GUARDIA: (-73.875, 40.776), OUTSIDE: (-70.0, 39.0), None: (0.0, 0.0)}
 HEADERS = {
     2009: "vendor_name,Trip_Pickup_DateTime,Trip_Dropoff_DateTime,Trip_Distance,Start_Lon,Start_Lat,Rate_Code,"
@@ -127,8 +127,7 @@ def test_a_missing_coordinate_column_is_named(shapes):
         read("*")
 
 
-@pytest.mark.slow
-def test_coordinates_are_stored_beside_months_without_them(shapes, backend):
+def test_coordinates_are_stored_beside_months_without_them(shapes):
     def stored():
         with open_store(load_settings()).read() as db:
             return [row["pickup_longitude"] for row in records(Batch().rows(RAW_TRIPS).run(db))]

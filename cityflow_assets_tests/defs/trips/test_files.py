@@ -13,7 +13,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip, value
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 ROWS = [*daily_trips(days=(1, 2, 13), fare=10.5), trip("2023-12-31 23:59"), trip(None), trip(fare=-10.0)]
 NAME = "yellow_tripdata_2024-01"
 
@@ -74,25 +74,28 @@ def test_every_way_of_saving_a_month_gives_the_same_tables(way, start_from, tmp_
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("published")
 def test_a_whole_run_needs_no_plain_name_for_its_data_folder(start_from, tmp_path, monkeypatch):
     start_from(load_rows)
     clean = snapshot("validated", "reports")
     frame().to_csv(tmp_path / f"{NAME}.csv")
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "it's [another] home=1"))
-    cityflow("run", "trips", tmp_path / f"{NAME}.csv")
+    cityflow("run", "trips", tmp_path / f"{NAME}.csv", dagster=True)
     assert snapshot("validated", "reports") == clean
 
 
-@pytest.mark.parametrize("extra", ["file_row_number", "File_Row_Number", "filename", "source_row", "read_parquet"])
-def test_a_column_named_like_one_of_the_readers_is_only_unknown(extra):
-    land_trips([row | {extra: 0} for row in ROWS])
-    assert f"unknown columns, which are not loaded: {extra}" in load("trips")
+@pytest.mark.parametrize(
+    "extras", [("file_row_number", "filename", "source_row", "read_parquet"), ("File_Row_Number",)]
+)
+def test_columns_named_like_the_readers_own_are_only_unknown(extras):
+    land_trips([row | dict.fromkeys(extras, 0) for row in ROWS])
+    unknown = load("trips").partition("unknown columns, which are not loaded: ")[2].splitlines()[0]
+    assert all(extra in unknown for extra in extras)
     assert query("select source_row from raw.stray_trips order by 1") == [(7,), (8,)]
     assert query("select source_row from raw.trips order by 1") == [(row,) for row in (1, 2, 3, 4, 5, 6, 9)]
 
 
-def test_strays_are_stored_once_per_file_and_never_join_another_month(backend):
+def test_strays_are_stored_once_per_file_and_never_join_another_month():
     land_trips([*daily_trips("2023-12", days=[31])], "2023-12")
     land_trips(ROWS)
     for day in ("2024-01-01", "2024-01-02", "2023-12-31"):
@@ -158,7 +161,6 @@ def test_a_bad_file_is_named_with_its_cause_and_replaces_nothing(damage, cause, 
     assert snapshot() == good
 
 
-@pytest.mark.slow
 def test_a_first_file_that_cannot_be_loaded_goes_when_it_is_deleted(home):
     land_trips(daily_trips("2023-12"), "2023-12")
     garbled(path := land_trips(daily_trips()))
@@ -243,7 +245,6 @@ def test_a_month_that_is_not_landed_takes_the_types_in_use_elsewhere(tlc):
     assert "green_tripdata_2024-01" in load("trips", first="2024-01-01", last="2024-01-01", fails=True)
 
 
-@pytest.mark.slow
 def test_a_lookup_that_arrives_during_a_run_names_the_zones_of_older_months(tlc, monkeypatch):
     land_trips(daily_trips("2023-11"), "2023-11")
     monkeypatch.setenv("CITYFLOW_OFFLINE", "1")

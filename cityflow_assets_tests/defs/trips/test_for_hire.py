@@ -49,7 +49,7 @@ def test_fhv_rows_are_kept_without_money_or_dropoff_and_skew_no_average():
     ]
 
 
-def test_for_hire_months_join_stored_cab_months_without_touching_them(backend):
+def test_for_hire_months_join_stored_cab_months_without_touching_them():
     for month in ("2024-01", "2024-02"):
         land_trips(daily_trips(month, days=range(1, 32 if month == "2024-01" else 30)), month)
     load("trips")

@@ -35,25 +35,25 @@ def figures(name):
     )
 
 
-def test_every_expected_figure_in_one_warehouse_loaded_in_any_order(real_data, expected, backend):
+def test_every_expected_figure_in_one_warehouse_loaded_in_any_order(real_data, expected):
     files = [next(real_data.glob(f"tlc*/{name}")) for name in expected]
     random.Random(1).shuffle(files)
-    for file in files:
-        load("trips", file)
+    for start in range(3):
+        load("trips", *files[start::3])
     for name, answers in expected.items():
         assert dict.fromkeys(answers, 0) | figures(name) == answers, name
     assert "nothing to do" in cityflow("run", "trips")
 
 
-def test_single_days_equal_one_range_and_a_rerun_changes_nothing(real_data, tmp_path, monkeypatch):
+def test_days_in_any_order_equal_one_range_and_a_rerun_changes_nothing(real_data, tmp_path, monkeypatch):
     files = [real_data / "tlc" / "green_tripdata_2025-03.parquet", real_data / "tlc" / "taxi_zone_lookup.csv"]
     cityflow("run", "trips", *files)
     as_range = snapshot()
     assert materialize("group:trips", "2025-03-01", "2025-03-31").success
     assert snapshot() == as_range
     monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "by day"))
-    for day in random.Random(2).sample(range(1, 32), 31):
-        load("trips", *files, first=f"2025-03-{day:02}", last=f"2025-03-{day:02}")
+    for first, last in [(9, 9), (31, 31), (10, 30), (1, 1), (2, 8)]:  # The clocks change on the 9th.
+        load("trips", *files, first=f"2025-03-{first:02}", last=f"2025-03-{last:02}")
     assert snapshot() == as_range
 
 
@@ -75,10 +75,9 @@ def test_no_for_hire_row_vanishes(real_data, taxi_type):
     assert value("select sum(trip_count) from reports.zone_daily") == len(file.read_text().splitlines()) - 1
 
 
-@pytest.mark.parametrize("together", [True, False])
-def test_only_new_years_day_2021_and_the_blizzard_are_unusual(real_data, together):
+def test_only_new_years_day_2021_and_the_blizzard_are_unusual(real_data):
     files = sorted(real_data.glob("tlc/green_tripdata_*.parquet"))
-    for batch in [files] if together else [[file] for file in reversed(files)]:
+    for batch in (files[1::2], files[::2]):
         load("trips", *batch)
     warned = "select day::varchar from meta.check_results where check_name = 'usual_row_count' and not passed"
     assert sorted(query(warned)) == [("2021-01-01",), ("2022-01-29",)]

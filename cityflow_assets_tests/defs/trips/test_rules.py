@@ -23,7 +23,7 @@ def judge(rows, month="2024-01"):
     return [reason for (reason,) in query(reasons)]
 
 
-def test_the_first_rule_that_a_row_breaks_is_its_reason(backend):
+def test_the_first_rule_that_a_row_breaks_is_its_reason():
     cases = [
         (None, {}),
         (None, {"minutes": 0}),

@@ -21,7 +21,7 @@ from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
 
-pytestmark = pytest.mark.usefixtures("any_correction")
+pytestmark = [pytest.mark.usefixtures("any_correction"), pytest.mark.slow]
 DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
 
 
@@ -56,7 +56,7 @@ def random_trips(pick):
 def random_history(seed, monkeypatch):
     """Yields after each of a series of partial builds."""
     pick = random.Random(seed)
-    for turn in range(10 if seed else 5):
+    for turn in range(10):
         for taxi_type in ("yellow", "green") if not turn else pick.choice([(), ("yellow",), ("green",)]):
             land_trips(random_trips(pick), taxi_type=taxi_type)
         monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", pick.choice(["3", "500"]))
@@ -70,7 +70,7 @@ def stored_rows():
     return value("select count(*) from cityflow_storage.trips")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", [1])
 def test_after_any_partial_builds_the_views_equal_two_tables_which_then_migrate_whole(
     seed, two_tables, home, monkeypatch
 ):

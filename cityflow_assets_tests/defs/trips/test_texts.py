@@ -16,7 +16,7 @@ from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import land_trips, materialize, query, trip, value
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 TEXTS = "store_and_fwd_flag, request_source, unreadable_value"
 
 
@@ -28,7 +28,7 @@ def month_with(month, flags, sources=(None,), **columns):
     ]
 
 
-def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows(backend):
+def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows():
     land_trips([trip(store_and_fwd_flag="N")])
     load("trips")
     before, january = query("describe raw.trips"), query("from raw.trips")
@@ -41,8 +41,8 @@ def test_a_column_that_comes_later_changes_neither_the_types_nor_the_stored_rows
     assert query(f"select {TEXTS} from raw.trips where trip_date = '2024-02-01'") == [("*", "app", None)]
 
 
-@pytest.mark.parametrize(("backend", "seed"), [("file", 0), ("lake", 1)], indirect=["backend"])
-def test_months_that_load_side_by_side_keep_every_text(backend, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_months_that_load_side_by_side_keep_every_text(seed):
     pick, expected = random.Random(seed), []
     for month in ("2024-01", "2024-02", "2024-03", "2024-04"):
         flags = pick.choice([["N", "Y"], [None, "N"], ["n", " ", ""], ["*", "N", "it's"]])
