@@ -8,8 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.model.checks import Check
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import Check, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.schema import FORMAT

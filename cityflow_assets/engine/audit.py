@@ -11,12 +11,12 @@ from typing import Any
 from cityflow_assets.days import describe_days, month_days, month_of
 from cityflow_assets.engine.privacy import places_only, reads_private_rows
 from cityflow_assets.model.batch import WHOLE, Slot
-from cityflow_assets.model.checks import Check, HasRows, NoRowWhere, Verdict
+from cityflow_assets.model.checks import HasRows, NoRowWhere, RowCheck, UsualRows, Verdict
 from cityflow_assets.model.query import Query, quoted, records
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.model.tables import Check, Column, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import Entry, add_up, summed_columns
-from cityflow_assets.warehouse.steps import Build
+from cityflow_assets.warehouse.ledger import Entry, Ledger, add_up, summed_columns
+from cityflow_assets.warehouse.steps import Build, Step
 
 SAMPLE_SIZE = 5
 Measures = Mapping[str, Any]
@@ -53,6 +53,13 @@ class Finding:
         return f"Check {self.check.name} of {self.table.name} failed{where} ({figures}). It expects: {rule}{advice}"
 
 
+def unusual_days(step: Step, ledger: Ledger) -> Iterator[Finding]:
+    for table in step.tables:
+        for check in (each for each in step.checks_of(table) if isinstance(each, UsualRows)):
+            counts = ((slot.day, slot.part, each.row_count) for slot, each in ledger.entries(table).items() if slot.day)
+            yield Finding(table, check, check.unusual_days(counts), [])
+
+
 def measure(build: Build, table: Table) -> dict[Slot, Measures]:
     """Row counts, sums and rule violations for each day and part, in one scan."""
     rules = [check for check in build.step.checks_of(table) if isinstance(check, NoRowWhere)]
@@ -86,15 +93,13 @@ class Audit:
     def __init__(self, build: Build, table: Table, measured: Mapping[Table, Mapping[Slot, Measures]]) -> None:
         self.settings: Settings = build.settings
         self.allow_empty = build.allow_empty
-        self.parts = build.batch.parts
         self._build, self._table, self._measured = build, table, measured
-        self._offenders: dict[Check, Counter[date | None]] = {}
+        self._offenders: dict[RowCheck, Counter[date | None]] = {}
         self._upstream: dict[tuple[Table, date | None], Measures] = {}
-        self._rows_after_load: dict[date, dict[str, int]] = {}
         self._days: tuple[date | None, ...] = build.batch.days or (None,)
 
     def findings(self) -> Iterator[Finding]:
-        for check in self._build.step.checks_of(self._table):
+        for check in (each for each in self._build.step.checks_of(self._table) if isinstance(each, RowCheck)):
             verdicts = {day: check.judge(self, day) for day in self._days}
             failed = [day for day, verdict in verdicts.items() if not verdict.passed]
             yield Finding(self._table, check, verdicts, self._sample(check, failed) if failed else [])
@@ -119,16 +124,6 @@ class Audit:
         """Rows of requested parts that need no loading now."""
         entries = self._build.ledger.entries(self._table, day, self._build.chosen_parts or None)
         return sum(entry.row_count for slot, entry in entries.items() if slot.part not in self._build.batch.parts)
-
-    def rows_after_load(self, day: date, part: str | None) -> int:
-        """The rows of one part, or of all, that any day will have once this load is committed."""
-        if day not in self._rows_after_load:
-            rows = {slot.part: entry.row_count for slot, entry in self._build.ledger.entries(self._table, day).items()}
-            for each in self.parts if day in self._days else ():
-                rows[each] = self._measured[self._table].get(Slot(day, each), {}).get("row_count", 0)
-            self._rows_after_load[day] = rows
-        rows = self._rows_after_load[day]
-        return sum(rows.values()) if part is None else rows.get(part, 0)
 
     def rows_emptied(self, day: date | None) -> int:
         """Stored rows of the parts that this load would leave without any."""
@@ -164,7 +159,7 @@ class Audit:
         assert source, "Only a step with a source can be reconciled with it."
         return source.count(self._build, self._table, day)
 
-    def offender_count(self, check: Check, day: date | None) -> int:
+    def offender_count(self, check: RowCheck, day: date | None) -> int:
         if check not in self._offenders:
             offenders, day_column = self._offending_rows(check.offenders(self._table))
             counts = Query(f"select {day_column}, count(*) from offenders group by 1", offenders=offenders)
@@ -179,7 +174,7 @@ class Audit:
         dated = self._build.batch.days and any(column[0] == self._table.day for column in columns)
         return offenders, quoted(str(self._table.day)) if dated else "null::date"
 
-    def _sample(self, check: Check, days: list[date | None]) -> list[Mapping[str, Any]]:
+    def _sample(self, check: RowCheck, days: list[date | None]) -> list[Mapping[str, Any]]:
         if (shown := check.sample(self._table)) is None:
             return []
         offenders, day_column = self._offending_rows(shown)

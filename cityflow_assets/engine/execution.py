@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from uuid import uuid4
 
-from cityflow_assets.engine.audit import Finding
+from cityflow_assets.engine.audit import Finding, unusual_days
 from cityflow_assets.engine.load import Load, Outcome
 from cityflow_assets.engine.plan import Plan, Scope
 from cityflow_assets.engine.planning import make_plan
@@ -114,17 +114,24 @@ class Execution:
         for remark in plan.remarks(self.run.steps if self.handover else ()):  # An apply tells of them itself.
             log.warning("%s", remark)
         if self.loads_files:
+            intake = self.pipeline.intake
+            stored = {day for each in self.outcomes if each.step is intake for day in each.stored}
+            for each in unusual_days(intake, self.store.ledger(intake.tables)) if stored else ():
+                self._found(replace(each, verdicts={day: own for day, own in each.verdicts.items() if day in stored}))
             self.failures += map(Failure, plan.unsettled[self.pipeline].errors)
 
     def _note(self, outcome: Outcome) -> None:
         if outcome.error:
             self.fail(outcome.step, outcome.days, outcome.error)
-        self.findings += outcome.findings
         for finding in outcome.findings:
-            if finding.failed and not finding.blocks:
-                log.warning("%s", finding.describe())
+            self._found(finding)
         # Each month's ledger would otherwise stay in memory to the end.
         self.outcomes.append(replace(outcome, ledger=Ledger()))
+
+    def _found(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        if finding.failed and not finding.blocks:
+            log.warning("%s", finding.describe())
 
     def _with_progress(self, outcomes: Iterator[Outcome], steps: Sequence[Step]) -> Iterator[Outcome]:
         """The rows per second are those of the first daily table, which the others are made from."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import date
 from functools import cache
 
 import duckdb
@@ -18,7 +18,6 @@ from cityflow_assets.engine.runs import Options
 from cityflow_assets.errors import BadData, CityFlowError, Transient
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
-from cityflow_assets.model.checks import COMPARED_DAYS
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.engine import is_machine_trouble
@@ -261,8 +260,7 @@ def _span(*days: Sequence[date]) -> tuple[date, ...]:
 def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
     if not days or step.reads_other_days or (step.source and step.source.needs_whole_ledger):
         return ()
-    margin = timedelta(COMPARED_DAYS if step.source else 0)
-    return month_of(days[0]) - margin, next_month(days[-1]) + margin
+    return _span(days)
 
 
 @contextmanager

@@ -6,13 +6,15 @@ from datetime import date
 from functools import cache
 
 from cityflow_assets.days import FIRST_DAY, by_month, day_range, describe_days, today
+from cityflow_assets.engine.audit import unusual_days
 from cityflow_assets.engine.causes import why_stale
 from cityflow_assets.engine.plan import Marks, Plan, Scope, Standing, State, StepPlan
 from cityflow_assets.errors import in_words
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.checks import UsualRows
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, fingerprint
+from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
 from cityflow_assets.warehouse.source import TO_FETCH, Unsettled
 from cityflow_assets.warehouse.steps import Pipeline, Request, Step
 from cityflow_assets.warehouse.store import Store
@@ -119,10 +121,18 @@ class _Planner:
             {slot.day for slot in due},
             own_stops | stopped,
             self._gone(step, gone),
-            [each for each in failures if not each.passed],
+            self._with_unusual_days(step, [each for each in failures if not each.passed]),
             is_edited,
             list(errors.values()),
         )
+
+    def _with_unusual_days(self, step: Step, failures: Sequence[FailedCheck]) -> list[FailedCheck]:
+        """Earlier releases recorded that check's verdicts with each load."""
+        return [each for each in failures if each.check_name != UsualRows.name] + [
+            FailedCheck(found.table.name, found.check.name, day, own.figures.get("part"), False, as_json(own.figures))
+            for found in unusual_days(step, self.stored)
+            for day, own in found.verdicts.items()
+        ]
 
     def _plan_of(self, table: Table) -> StepPlan:
         """A `table_asset` may read another one, of which the graph knows nothing."""

@@ -18,8 +18,7 @@ from cityflow_assets.explain.preview import FailingCheck, Preview, Stale
 from cityflow_assets.explain.rows import TableChange, compare_rows, scanned_change
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
-from cityflow_assets.model.checks import Check
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import Check, Table
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.draft import Draft
 from cityflow_assets.warehouse.engine import is_machine_trouble

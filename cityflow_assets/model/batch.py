@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from cityflow_assets.days import clock_changes, day_range, month_of, next_month
 from cityflow_assets.model.query import Query, quoted
-
-if TYPE_CHECKING:
-    from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import Table
 
 WHOLE = ""
 """The only part of a table whose days are not split."""

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import lru_cache
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cityflow_assets.days import today
 from cityflow_assets.model.query import Query, quoted
-
-if TYPE_CHECKING:
-    from cityflow_assets.model.tables import Table
-    from cityflow_assets.warehouse.audit import Audit
+from cityflow_assets.model.tables import Check, Table
+from cityflow_assets.settings import Settings
 
 EMPTYING_ADVICE = "If the stored rows are meant to go, run with --allow-empty."
-COMPARED_DAYS = 28
-"""How far before and after a day `UsualRows` looks."""
+SAME_WEEKDAYS = [timedelta(weeks=weeks) for weeks in range(-4, 5) if weeks]
+"""Those that `UsualRows` compares a day with."""
 FEWEST_DAYS_TO_COMPARE = 3
 """With three, one odd day does not move the median."""
 FEWEST_ROWS_TO_COMPARE = 10
@@ -34,11 +34,24 @@ class Verdict:
     advice: str = ""
 
 
+class Audit(Protocol):
+    """What a check may ask about the rows that a transaction has written. `engine/audit.py` answers."""
+
+    settings: Settings
+    allow_empty: bool
+
+    def written(self, day: date | None, table: Table | None = None) -> Mapping[str, Any]: ...
+    def upstream(self, table: Table, day: date | None) -> Mapping[str, Any]: ...
+    def rows_kept(self, day: date | None) -> int: ...
+    def rows_emptied(self, day: date | None) -> int: ...
+    def accepted_as_empty(self, day: date | None) -> bool: ...
+    def source_rows(self, day: date | None) -> int: ...
+    def offender_count(self, check: RowCheck, day: date | None) -> int: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Check(ABC):
-    name: str
-    description: str
-    blocking: bool = field(default=True, kw_only=True)
+class RowCheck(Check, ABC):
+    """It judges the rows before they are committed."""
 
     @abstractmethod
     def judge(self, audit: Audit, day: date | None) -> Verdict: ...
@@ -53,7 +66,7 @@ class Check(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class NoRowWhere(Check):
+class NoRowWhere(RowCheck):
     """Counted in the one scan that measures the table, so it costs next to nothing."""
 
     condition: str
@@ -68,7 +81,7 @@ class NoRowWhere(Check):
 
 
 @dataclass(frozen=True, eq=False)
-class NoRowsFrom(Check):
+class NoRowsFrom(RowCheck):
     """Fails for each row that a SELECT returns. Without the day column, a row fails every day."""
 
     select: Query
@@ -108,7 +121,7 @@ class Unique(NoRowsFrom):
 
 
 @dataclass(frozen=True, eq=False)
-class HasRows(Check):
+class HasRows(RowCheck):
     name: str = "has_rows"
     description: str = "Each day has rows, and no stored rows are replaced by nothing."
     may_be_empty: bool = False
@@ -124,7 +137,10 @@ class HasRows(Check):
 
 @dataclass(frozen=True, eq=False)
 class UsualRows(Check):
-    """Usual is the median of the same weekday in the weeks around. Empty days are left to `HasRows`."""
+    """Usual is the median of the same weekday in the weeks around. Empty days are left to `HasRows`.
+
+    It judges the ledger as it stands, not a load, so the order in which the days arrive makes no difference.
+    """
 
     name: str = "usual_row_count"
     description: str = "A day has between half and twice the usual rows for its weekday."
@@ -132,25 +148,25 @@ class UsualRows(Check):
     by_part: bool = field(default=False, kw_only=True)
     """Compare each part by itself, rather than all parts of a day together."""
 
-    def judge(self, audit: Audit, day: date | None) -> Verdict:
-        unfinished = today()
-        if day is None or day >= unfinished:
-            return Verdict(True, {})
-        same_weekday = (day + timedelta(offset) for offset in range(-COMPARED_DAYS, COMPARED_DAYS + 1, 7) if offset)
-        others = [other for other in same_weekday if other < unfinished]
-        for part in audit.parts if self.by_part else (None,):
-            rows = audit.rows_after_load(day, part)
-            counts = [count for other in others if (count := audit.rows_after_load(other, part))]
-            if not rows or len(counts) < FEWEST_DAYS_TO_COMPARE:
-                continue
-            usual = median(counts)
-            if max(rows, usual) >= FEWEST_ROWS_TO_COMPARE and not usual / 2 <= rows <= usual * 2:
-                return Verdict(False, ({"part": part} if part else {}) | {"row_count": rows, "usual": round(usual)})
-        return Verdict(True, {})
+    def unusual_days(self, row_counts: Iterable[tuple[date, str, int]]) -> dict[date | None, Verdict]:
+        """Given the rows of each stored day and part."""
+        unfinished, parts = today(), defaultdict[str, Counter[date]](Counter)
+        for day, part, rows in row_counts:
+            if day < unfinished and rows:
+                parts[part if self.by_part else ""][day] += rows
+        found: dict[date, Verdict] = {}
+        for part, days in sorted(parts.items()):
+            for day, rows in days.items():
+                counts = [days[day + offset] for offset in SAME_WEEKDAYS if day + offset in days]
+                usual = median(counts) if len(counts) >= FEWEST_DAYS_TO_COMPARE else rows
+                if max(rows, usual) >= FEWEST_ROWS_TO_COMPARE and not usual / 2 <= rows <= usual * 2:
+                    figures = {"row_count": rows, "usual": round(usual)}
+                    found.setdefault(day, Verdict(False, {"part": part, **figures} if part else figures))
+        return dict(sorted(found.items()))
 
 
 @dataclass(frozen=True, eq=False)
-class KeepsRows(Check):
+class KeepsRows(RowCheck):
     """For a table downstream of a `HasRows(may_be_empty=True)` one, which has already warned of empty days."""
 
     rejected: Table = field(kw_only=True)
@@ -168,7 +184,7 @@ class KeepsRows(Check):
 
 
 @dataclass(frozen=True, eq=False)
-class MatchesSource(Check):
+class MatchesSource(RowCheck):
     name: str = "source_rows_reconcile"
     description: str = "As many rows are stored as a separate count finds in the source files."
 
@@ -178,7 +194,7 @@ class MatchesSource(Check):
 
 
 @dataclass(frozen=True, eq=False)
-class Reconciles(Check):
+class Reconciles(RowCheck):
     """Sums of this table, and of the table `plus` written with it, equal those recorded for `source`."""
 
     source: Table
@@ -199,7 +215,7 @@ class Reconciles(Check):
 
 
 @dataclass(frozen=True, eq=False)
-class RejectRate(Check):
+class RejectRate(RowCheck):
     source: Table = field(kw_only=True)
     name: str = "reject_rate"
     description: str = "A day's share of rejected rows is at most the max_reject_rate setting."
@@ -245,3 +261,12 @@ def unique(*columns: str, name: str = "values_unique") -> Check:
     whole = " and ".join(f"{quoted(column)} is not null" for column in columns)
     repeats = Query(f"select {key}, count(*) as repeats from audited where {whole} group by {key} having count(*) > 1")
     return Unique(name, f"No two rows share {', '.join(columns)}.", repeats, columns)
+
+
+@lru_cache(maxsize=1024)
+def checks_of(table: Table) -> tuple[Check, ...]:
+    """Those that it declares, after those of its key."""
+    if not table.key:
+        return table.checks
+    repeats = () if table.key_is_sequence else (unique(*table.key, name="keys_unique"),)
+    return (not_null(*table.key, name="keys_not_null"), *repeats, *table.checks)

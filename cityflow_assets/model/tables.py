@@ -6,14 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
 from typing import Literal
 
 from cityflow_assets.days import month_of
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.checks import Check, not_null, unique
 from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.stored_once import StoredOnce
 
 Strategy = Literal["time_interval", "table", "create+replace", "append", "merge", "delete+insert"]
 WHOLE_TABLE_STRATEGIES = ("table", "create+replace")
@@ -33,6 +30,15 @@ class Column:
     """A DuckDB method. Naming one spares a large table the trial of them all."""
     on_demand: bool = False
     """Most loads have no values for it. Nulls take time to write, so a store may leave it out until one has."""
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """As a table declares it. The kinds of check are in `checks.py`."""
+
+    name: str
+    description: str
+    blocking: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +158,31 @@ class Table:
             return None
         return month_of(day) if self.monthly else day
 
-    @cached_property
-    def all_checks(self) -> tuple[Check, ...]:
-        if not self.key:
-            return self.checks
-        repeats = () if self.key_is_sequence else (unique(*self.key, name="keys_unique"),)
-        return (not_null(*self.key, name="keys_not_null"), *repeats, *self.checks)
+
+@dataclass(frozen=True, eq=False)
+class StoredOnce:
+    """A raw and a validated table, which a store may keep as one set of rows.
+
+    The validated rows are the raw rows that are not rejected, extended and then cleaned.
+    """
+
+    raw: Table
+    rejected: Table
+    validated: Table
+    extended: Query
+    """Adds to the raw rows the columns that only validated rows have. They are stored along with the raw row."""
+    cleaned: Query
+    """Changes values of `extended_rows`. It has no parameters, since it is part of a view."""
+
+    @property
+    def added_columns(self) -> list[Column]:
+        return [each for each in self.validated.columns if each.name not in self.raw.column_names]
+
+    @property
+    def validated_rows(self) -> Query:
+        """For a store that keeps them in a table of their own."""
+        key = ", ".join(map(quoted, self.raw.key))
+        return Query(
+            f"select {self.validated.column_list} from cleaned_rows anti join {self.rejected.alias} using ({key})",
+            cleaned_rows=self.cleaned.given(extended_rows=self.extended),
+        )

@@ -11,8 +11,8 @@ from cityflow_assets.days import describe_days
 from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.plan import Plan, State
-from cityflow_assets.model.checks import Check, Verdict
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.checks import Verdict
+from cityflow_assets.model.tables import Check, Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.warehouse.source import Unsettled

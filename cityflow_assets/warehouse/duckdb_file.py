@@ -15,8 +15,7 @@ from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.model.stored_once import StoredOnce
-from cityflow_assets.model.tables import Table
+from cityflow_assets.model.tables import StoredOnce, Table
 from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_full
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES

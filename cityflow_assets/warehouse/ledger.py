@@ -135,10 +135,10 @@ class FailedCheck(NamedTuple):
     part: str | None
     blocking: bool
     figures: str
-    passed: bool
+    passed: bool = False
     """True for a slot that was only refused along with others."""
-    tried: str | None
-    checked_at: datetime
+    tried: str | None = None
+    checked_at: datetime = datetime.min
 
     @property
     def is_refusal(self) -> bool:

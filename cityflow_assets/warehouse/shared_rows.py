@@ -11,8 +11,7 @@ from typing import Literal
 
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.stored_once import StoredOnce
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.model.tables import Column, StoredOnce, Table
 from cityflow_assets.warehouse.schema import as_declared, create_view, migrate, stored_columns, stored_views
 from cityflow_assets.warehouse.strategies import delete_batch
 

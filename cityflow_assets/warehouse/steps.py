@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch, Slot
-from cityflow_assets.model.checks import Check, Unique
+from cityflow_assets.model.checks import Unique, checks_of
 from cityflow_assets.model.query import Connection, Query, Rows
-from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Table
+from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Check, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
 from cityflow_assets.warehouse.source import Handover, Receipt, Source, Unsettled
@@ -160,7 +160,7 @@ class Step:
         return any(isinstance(check, Unique) and check.spans_days(table) for check in self.checks_of(table))
 
     def checks_of(self, table: Table) -> tuple[Check, ...]:
-        return (*table.all_checks, *self.checks.get(table, ()))
+        return (*checks_of(table), *self.checks.get(table, ()))
 
     def reads(self, other: Step) -> bool:
         return not set(other.tables).isdisjoint(self.deps)

@@ -69,7 +69,7 @@ def test_a_failed_day_fails_its_check_until_it_is_mended_and_fails_no_other_run(
     assert not materialize("group:trips", "2024-01-02").success
     assert materialize("group:trips", "2024-01-03").success
     assert verdict(daemon, "raw/trips", "has_rows").metadata["failed_days"].value == "2024-01-02"
-    assert "2024-01-02" in verdict(daemon, "reports/zone_daily", "is_loaded").description
+    assert verdict(daemon, "reports/zone_daily", "is_loaded").passed  # No file has trips on that day.
     land_trips(daily_trips())
     assert materialize("group:trips", "2024-01-02").success
     assert verdict(daemon, "raw/trips", "has_rows").passed and verdict(daemon, "reports/zone_daily", "is_loaded").passed

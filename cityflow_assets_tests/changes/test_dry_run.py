@@ -5,7 +5,6 @@ import shutil
 import signal
 
 import dagster as dg
-import duckdb
 import pyarrow as pa
 import pytest
 
@@ -252,11 +251,7 @@ def test_in_dagster_assets_of_your_own_are_not_materialized_either(meters):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
-def test_a_real_run_compares_the_columns_that_are_no_declared_totals(meters, home, is_from_an_earlier_release):
-    if is_from_an_earlier_release:
-        with duckdb.connect(home / "warehouse.duckdb") as db:
-            db.execute("update meta.loads set totals = '{}'")
+def test_a_real_run_compares_the_columns_that_are_no_declared_totals(meters):
     model("by_key", BY_KEY.replace("count(*)", "count(*) * 100"), day="day", key=["day", "k"])
     assert ["readings", "3", "300"] in [line.split() for line in cityflow("run").splitlines()]
 
@@ -270,7 +265,7 @@ def test_it_foresees_what_a_run_does_with_pruned_days():
     build()
     cityflow("prune", "trips", "--before", "2024-02-01", "--yes")
     model("fares", "select sum(fare_amount) as fares from validated.trips", view=True)
-    assert "would lose them as a view" in predict_and_run()["errors"][0]
+    assert "allow_partial" in predict_and_run()["errors"][0]
     model("fares", "select sum(fare_amount) as fares from validated.trips")
     assert counts(predict_and_run("trips", original), "validated.trips") == (6, 0, 0)
 

@@ -269,7 +269,7 @@ def test_what_reads_a_renamed_daily_model_keeps_its_pruned_figures(start_from):
     prune("retail")
     file.unlink()
     models("new")
-    assert "reports.total keeps its figures" in build(fails=True)
+    assert "reports.total is not built" in build(fails=True)
     assert query("select sum(amount) from reports.daily union all from reports.total") == [(7,), (7,)]
 
 
@@ -282,7 +282,7 @@ def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
     build(pipeline)
     reports, raw = snapshot("reports"), load_graph(load_settings()).pipelines[pipeline].intake.main
     prune(pipeline)
-    cityflow("run", pipeline, "--full-refresh", exit_code=int(pipeline == "bikes"))  # taxi_vs_bike asks.
+    cityflow("run", pipeline, "--full-refresh")
     assert snapshot("reports") == reports
     assert value(f"select min({raw.day}) from {raw.name}") == date(2024, 2, 1)
 

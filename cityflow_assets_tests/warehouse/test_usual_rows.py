@@ -3,6 +3,7 @@ from datetime import date, timedelta
 import pytest
 
 from cityflow_assets.days import day_range, month_days
+from cityflow_assets.engine.audit import unusual_days
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.checks import UsualRows
 from cityflow_assets.model.query import Query
@@ -38,7 +39,8 @@ def warnings(by_part=False, **shops):
     store.declare([table])
     outcomes = write_steps(store, [Step({table: select}, source=Shops(shops))], sorted(set(days)))
     assert all(outcome.stored for outcome in outcomes)
-    return {day: verdict.figures for each in outcomes for day, verdict in each.findings[0].failed.items()}
+    (finding,) = unusual_days(outcomes[0].step, store.ledger([table]))
+    return {day: verdict.figures for day, verdict in finding.failed.items()}
 
 
 def mondays(*counts):
@@ -64,6 +66,12 @@ def test_a_day_is_compared_with_stored_days_up_to_four_weeks_away():
     warnings(north=mondays(*[100] * 5))
     assert not warnings(north={MONDAYS[7]: 5})
     assert list(warnings(north={MONDAYS[6]: 5})) == [MONDAYS[6]]
+
+
+def test_the_order_of_arrival_makes_no_difference():
+    days = mondays(100, 100, 5, 100, 400, 400, 400, 400, 400)
+    *_, one_by_one = (warnings(north={day: rows}) for day, rows in days.items())
+    assert one_by_one == warnings(north=days) and MONDAYS[2] in one_by_one
 
 
 def test_a_corrected_day_is_judged_by_its_new_rows():

@@ -1,6 +1,7 @@
 """TLC's own files against figures worked out independently. These run when CITYFLOW_REAL_DATA is set."""
 
 import csv
+import json
 import random
 from decimal import Decimal
 
@@ -79,5 +80,5 @@ def test_only_new_years_day_2021_and_the_blizzard_are_unusual(real_data):
     files = sorted(real_data.glob("tlc/green_tripdata_*.parquet"))
     for batch in (files[1::2], files[::2]):
         load("trips", *batch)
-    warned = "select day::varchar from meta.check_results where check_name = 'usual_row_count' and not passed"
-    assert sorted(query(warned)) == [("2021-01-01",), ("2022-01-29",)]
+    warnings = json.loads(cityflow("status", "--json"))["trips"]["warnings"]
+    assert [each["days"] for each in warnings if each["check"] == "usual_row_count"] == [["2021-01-01", "2022-01-29"]]
