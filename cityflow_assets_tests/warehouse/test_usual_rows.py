@@ -65,7 +65,7 @@ def test_too_few_days_or_rows_give_no_warning(counts):
 def test_a_day_is_compared_with_stored_days_up_to_four_weeks_away():
     warnings(north=mondays(*[100] * 5))
     assert not warnings(north={MONDAYS[7]: 5})
-    assert list(warnings(north={MONDAYS[6]: 5})) == [MONDAYS[6]]
+    assert list(warnings(north={MONDAYS[6]: 5, MONDAYS[7]: 0})) == [MONDAYS[6]]
 
 
 def test_the_order_of_arrival_makes_no_difference():

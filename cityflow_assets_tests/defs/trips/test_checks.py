@@ -8,6 +8,7 @@ import pytest
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.defs.trips.tables import REJECTED_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
@@ -45,9 +46,9 @@ def with_fault(table, fault):
         replace(step, selects={**step.selects, table: spoiled(step.selects[table])}) if table in step.tables else step
         for step in TRIPS.steps
     ]
-    return dg.Definitions(
-        [pipeline_assets(replace(TRIPS, steps=tuple(steps)))], resources={"warehouse": WarehouseIOManager()}
-    )
+    trips = replace(TRIPS, steps=tuple(steps))
+    assets = pipeline_assets(Graph({}, {}, {}).with_pipeline(trips), trips)
+    return dg.Definitions([assets], resources={"warehouse": WarehouseIOManager()})
 
 
 BLOCKING = [
