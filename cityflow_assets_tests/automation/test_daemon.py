@@ -1,8 +1,8 @@
 """`cityflow ui` as a whole: Dagster's real daemon, web server and run processes."""
 
+import os
 import signal
 from contextlib import suppress
-from datetime import date
 
 import dagster as dg
 import duckdb
@@ -11,30 +11,23 @@ import pytest
 import requests
 
 from cityflow_assets.automation.memory import remembered
-from cityflow_assets.days import month_days
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import (
-    browser_page,
     cityflow,
     daily_trips,
+    files_in,
     finish,
     free_port,
     graphql,
     land_trips,
     running_ui,
     spawn,
-    value,
     wait_for,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
 Status = dg.DagsterRunStatus
-BACKFILL = """mutation($parameters: LaunchBackfillParams!) {
-  launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
-PARTITIONS = """{ assetNodes(group: {groupName: "trips", repositoryName: "__repository__",
-  repositoryLocationName: "cityflow_assets.definitions"}) {
-  assetKey { path } partitionStats { numMaterialized numFailed } } }"""
 
 
 @pytest.fixture
@@ -62,13 +55,16 @@ def process_of_started_run(instance):
     return None
 
 
-def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, monkeypatch):
+def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, installed, monkeypatch):
     monkeypatch.setenv("CITYFLOW_AUTOMATION__POLL_TLC", "1")
     land_trips(daily_trips(days=(30, 31)))
     land_trips(daily_trips("2024-02"), "2024-02").write_bytes(b"not Parquet")
     land_trips(daily_trips("2024-03", days=range(1, 32)), "2024-03", folder=tlc.folder / "trip-data")
-    with running_ui():
-        wait_for(lambda: published_trips(home) == 4 + 62, 240)
+    package = files_in(installed)
+    with running_ui(installed / "bin" / "cityflow", cwd=home, env=os.environ | {"PYTHONPATH": str(installed)}) as url:
+        groups = {node["groupName"] for node in graphql(url, "{ assetNodes { groupName } }")["assetNodes"]}
+        assert groups == {"trips", "retail", "tolls", "events", "bikes", "recipes"}
+        wait_for(lambda: published_trips(home) == 4 + 62, 240, pause=1)
         (mail,) = wait_for(lambda: inbox.about("raw/trips failed for 2024-02-01 to 2024-02-29"))
         assert "yellow_tripdata_2024-02.parquet" in mail
         # A file that changes before the sensor has seen its run end counts as a first mishap, and the kill as a second.
@@ -77,54 +73,13 @@ def test_walk_away_and_find_the_warehouse_right(instance, inbox, tlc, home, monk
         land_trips(daily_trips("2024-02"), "2024-02")
         wait_for(lambda: not instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])))
         wait_for(lambda: process_of_started_run(instance)).kill()
-        wait_for(lambda: published_trips(home) == 4 + 62 + 6)
+        wait_for(lambda: published_trips(home) == 4 + 62 + 6, pause=1)
         (mail,) = wait_for(lambda: inbox.about("trips failed for 2024-02-01 to 2024-02-03"))
         assert "raw/trips" in mail
         assert "killed" in mail
     assert len(inbox) == instance.get_runs_count(dg.RunsFilter(statuses=[Status.FAILURE])) == 2
     assert len((home / "ui.log").read_text().splitlines()) == 1
-
-
-def ended_backfills(instance, count):
-    """Their states, oldest first, once that many have ended."""
-
-    def endings():
-        ended = [each.status.value for each in instance.get_backfills() if each.status.value != "REQUESTED"]
-        return len(ended) == count and ended[::-1]
-
-    return wait_for(endings, 240)
-
-
-def test_backfills_and_jobs_from_the_ui(instance, monkeypatch):
-    monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
-    year = []
-    for first in (date(2023, month, 1) for month in range(1, 13)):
-        year += (days := month_days(first))
-        land_trips(daily_trips(f"{first:%Y-%m}", [day.day for day in days], per_day=1), f"{first:%Y-%m}")
-
-    with running_ui() as url:
-        keys = [node["assetKey"] for node in graphql(url, PARTITIONS)["assetNodes"]]
-        graphql(url, BACKFILL, parameters={"assetSelection": keys, "partitionNames": list(map(str, year))})
-        assert ended_backfills(instance, 1) == ["COMPLETED_SUCCESS"]
-        # Dagster makes a run each of the lookups, the days that need none, the reports, and the views.
-        assert len(instance.get_runs()) == 4
-        stats = [node["partitionStats"] for node in graphql(url, PARTITIONS)["assetNodes"]]
-        assert {(each["numMaterialized"], each["numFailed"]) for each in stats if each} == {(365, 0)}
-        assert value("select sum(trip_count) from reports.zone_daily") == 365
-
-        land_trips(daily_trips(days=(1, 2, 3)))
-        with browser_page() as page:
-            page.set_default_timeout(90_000)
-            page.goto(f"{url}/locations/cityflow_assets.definitions/jobs/trips")
-            page.get_by_role("button", name="Materialize all").click()
-            page.get_by_text("Show all partitions").click()
-            partitions = page.get_by_role("dialog").get_by_role("textbox").first
-            partitions.fill("[2024-01-01...2024-01-03]")
-            partitions.press("Enter")
-            page.get_by_role("button", name="Launch backfill").click()
-            wait_for(lambda: len(instance.get_backfills()) == 2)
-        assert ended_backfills(instance, 2) == ["COMPLETED_SUCCESS"] * 2
-        assert value("select sum(trip_count) from reports.zone_daily") == 371
+    assert files_in(installed) == package
 
 
 def living(processes):
@@ -158,5 +113,5 @@ def test_every_process_ends_with_the_command_even_in_a_run(instance, tlc, home, 
     with pytest.raises(requests.ConnectionError):
         requests.get(f"http://127.0.0.1:{port}", timeout=10)
     tlc.resume.set()
-    cityflow("run", "trips")
+    cityflow("run", "trips", dagster=True)
     assert all(run.is_finished for run in instance.get_runs())

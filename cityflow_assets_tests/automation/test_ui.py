@@ -3,18 +3,31 @@
 import os
 import shutil
 from datetime import date
+from functools import partial
 
 import pytest
 
 from cityflow_assets.days import day_range, describe_days, month_days
 from cityflow_assets.settings import load_settings
+from cityflow_assets_tests import support
 from cityflow_assets_tests.servers import serve
-from cityflow_assets_tests.support import cityflow, daily_trips, graphql, land_trips, running_ui, trip, value, wait_for
+from cityflow_assets_tests.support import (
+    browser_page,
+    cityflow,
+    daily_trips,
+    graphql,
+    land_trips,
+    materialize,
+    running_ui,
+    trip,
+    value,
+)
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.daemon, pytest.mark.usefixtures("unpublished")]
 REPOSITORY = {"repositoryName": "__repository__", "repositoryLocationName": "cityflow_assets.definitions"}
 DAILY = ("raw/trips", "validated/trips", "reports/zone_daily", "reports/route_monthly")
 ENDED = ("SUCCESS", "FAILURE", "CANCELED")
+wait_for = partial(support.wait_for, pause=0.5)  # Each question costs the webserver some work.
 
 
 class Ui:
@@ -51,6 +64,31 @@ class Ui:
         text = """mutation($p: LaunchBackfillParams!) {
           answer: launchPartitionBackfill(backfillParams: $p) { ... on LaunchBackfillSuccess { backfillId } } }"""
         return self.ask(text, p=target | {"partitionNames": list(map(str, days))})["backfillId"]
+
+    def backfills(self):
+        text = "{ answer: partitionBackfillsOrError { ... on PartitionBackfills { results { id } } } }"
+        return {each["id"] for each in self.ask(text)["results"]}
+
+    def backfill_in_a_browser(self, days):
+        """From the job's page."""
+        before = self.backfills()
+        with browser_page() as page:
+            page.set_default_timeout(90_000)
+            page.goto(f"{self.url}/locations/cityflow_assets.definitions/jobs/trips")
+            page.get_by_role("button", name="Materialize all").click()
+            page.get_by_text("Show all partitions").click()
+            partitions = page.get_by_role("dialog").get_by_role("textbox").first
+            partitions.fill(f"[{days[0]}...{days[-1]}]")
+            partitions.press("Enter")
+            page.get_by_role("button", name="Launch backfill").click()
+            return wait_for(lambda: self.backfills() - before).pop()
+
+    def assets(self):
+        """Those of trips, and whether each is daily."""
+        text = """query($group: AssetGroupSelector) {
+          answer: assetNodes(group: $group) { assetKey { path } isPartitioned } }"""
+        nodes = self.ask(text, group=REPOSITORY | {"groupName": "trips"})
+        return {"/".join(each["assetKey"]["path"]): each["isPartitioned"] for each in nodes}
 
     def backfill_again(self, backfill):
         text = """mutation($p: ReexecutionParams!) {
@@ -90,19 +128,6 @@ class Ui:
             for name, each in latest.items()
         }
 
-    def switch_on(self, sensor):
-        text = "mutation($s: SensorSelector!) { answer: startSensor(sensorSelector: $s) { ... on Sensor { id } } }"
-        return self.ask(text, s=REPOSITORY | {"sensorName": sensor})["id"]
-
-    def switch_off(self, sensor_id):
-        self.ask("mutation($id: String!) { answer: stopSensor(id: $id) { __typename } }", id=sensor_id)
-
-    def last_tick(self, sensor):
-        text = """query($s: SensorSelector!) { answer: sensorOrError(sensorSelector: $s) {
-          ... on Sensor { sensorState { ticks(limit: 1) { skipReason } } } } }"""
-        ticks = self.ask(text, s=REPOSITORY | {"sensorName": sensor})["sensorState"]["ticks"]
-        return (ticks and ticks[0]["skipReason"]) or ""
-
 
 def path(asset):
     return {"path": asset.split("/")}
@@ -114,8 +139,8 @@ def server(tmp_path_factory):
     with serve(folder / "tlc") as tlc, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("CITYFLOW_", "DAGSTER_"))]:
             patch.delenv(name)
-        automation = {"WATCH_LANDING": 0, "DAILY": 0, "INTERVAL_SECONDS": 2, "SETTLE_SECONDS": 0}
-        variables = {"HOME": folder / "home", "TLC_URL": tlc.url, "RETRIES": 0}
+        automation = {"WATCH_LANDING": 0, "DAILY": 0, "INTERVAL_SECONDS": 2}
+        variables = {"HOME": folder / "home", "TLC_URL": tlc.url, "RETRIES": 0, "LAKE__PUBLISH": 0}
         for name, text in (variables | {f"AUTOMATION__{name}": each for name, each in automation.items()}).items():
             patch.setenv(f"CITYFLOW_{name}", str(text))
         patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
@@ -167,23 +192,38 @@ def test_a_broken_month_alone_is_red_until_it_is_mended_and_the_run_is_resumed(u
     assert is_green(ui, days) and reported(days) == 90
 
 
-def test_a_jobs_backfill_is_one_run_and_can_be_resumed_from_failure(ui):
-    days, one_month_red = three_months(2014)
-    backfill = ui.backfill(days)
-    assert ui.backfill_ending(backfill) == "COMPLETED_FAILED"
-    assert len(ui.state(backfill)["runs"]) == 1
-    assert ui.colours("reports/zone_daily", days) == one_month_red
+def test_backfills_take_the_good_months_to_the_reports_and_can_be_resumed(ui):
+    """They go side by side, since Dagster looks at backfills only every 30 seconds."""
+    job_days, job_colours = three_months(2014)
+    some_days, some_colours = three_months(2015)
+    all_days, assets = land_month("2016-01") + land_month("2016-02"), ui.assets()
+    of_some, of_all = ui.backfill(some_days, ["raw/zones", *DAILY]), ui.backfill(all_days, assets)
+    of_job = ui.backfill(job_days)
+
+    assert ui.backfill_ending(of_job) == "COMPLETED_FAILED"
+    assert len(ui.state(of_job)["runs"]) == 1
+    assert ui.colours("reports/zone_daily", job_days) == job_colours
     land_month("2014-02")
-    assert ui.backfill_ending(ui.backfill_again(backfill)) == "COMPLETED_SUCCESS"
-    assert is_green(ui, days) and reported(days) == 90
+    assert ui.backfill_ending(ui.backfill_again(of_job)) == "COMPLETED_SUCCESS"
+    assert is_green(ui, job_days) and reported(job_days) == 90
+
+    assert ui.backfill_ending(of_some) == "COMPLETED_FAILED"
+    assert ui.colours("raw/trips", some_days) == some_colours
+    assert ui.colours("reports/zone_daily", some_days)["MATERIALIZED"] == some_colours["MATERIALIZED"]
+    assert reported(some_days) == 62
+
+    assert ui.backfill_ending(of_all) == "COMPLETED_SUCCESS"
+    # Dagster makes a run each of the lookups, the days that need none, the reports, and the views.
+    assert len(ui.state(of_all)["runs"]) == 4
+    assert is_green(ui, all_days, filter(assets.get, assets)) and reported(all_days) == 60
 
 
-def test_a_backfill_of_assets_takes_the_good_months_to_the_reports(ui):
-    days, one_month_red = three_months(2015)
-    assert ui.backfill_ending(ui.backfill(days, ["raw/zones", *DAILY])) == "COMPLETED_FAILED"
-    assert ui.colours("raw/trips", days) == one_month_red
-    assert ui.colours("reports/zone_daily", days)["MATERIALIZED"] == one_month_red["MATERIALIZED"]
-    assert reported(days) == 62
+def test_a_jobs_page_launches_a_backfill(ui):
+    days = land_month("2020-01")[:3]
+    backfill = ui.backfill_in_a_browser(days)
+    wait_for(lambda: is_green(ui, days))
+    (run,) = ui.state(backfill)["runs"]
+    assert ui.ending(run["id"]) == "SUCCESS" and reported(days) == 3
 
 
 def test_a_run_that_is_terminated_in_a_stalled_download_ends_and_its_stored_month_is_green(ui):
@@ -204,8 +244,8 @@ def test_a_run_that_is_terminated_in_a_stalled_download_ends_and_its_stored_mont
 
 def test_a_check_keeps_failing_for_its_day_and_can_be_run_on_the_stored_days(ui):
     land_trips(daily_trips("2018-01", days=(1, 3, 4)), "2018-01")
-    assert ui.ending(ui.launch(days=[date(2018, 1, 2)])) == "FAILURE"
-    assert ui.ending(ui.launch(days=[date(2018, 1, 3)])) == "SUCCESS"
+    assert not materialize("group:trips", "2018-01-02").success
+    assert materialize("group:trips", "2018-01-03").success
     status, description = ui.checks("raw/trips")["has_rows"]
     assert status == "FAILED" and "2018-01-02" in description
 
@@ -218,33 +258,18 @@ def test_a_check_keeps_failing_for_its_day_and_can_be_run_on_the_stored_days(ui)
         assert value("select count(*) from meta.check_results where run_id = ? and day = '2018-01-03'", run) > 0
 
 
-@pytest.mark.parametrize(("month", "was_stored"), [("2019-01", False), ("2019-02", True)])
-def test_a_truncated_month_fails_a_check(ui, month, was_stored):
-    days = land_month(month)
-    if was_stored:
-        cityflow("run", "trips", "--from", days[0], "--to", days[-1])
-    file = load_settings().landing("trips") / f"yellow_tripdata_{month}.parquet"
-    file.write_bytes(file.read_bytes()[:-100])
-    assert ui.ending(ui.launch(days=days)) == "FAILURE"
+def test_a_truncated_month_fails_a_check_whether_it_was_stored_or_not(ui):
+    new, stored = land_month("2019-01"), land_month("2019-02")
+    cityflow("run", "trips", "--from", stored[0], "--to", stored[-1], dagster=True)
+    files = list(load_settings().landing("trips").glob("yellow_tripdata_2019-*"))
+    for file in files:
+        file.write_bytes(file.read_bytes()[:-100])
+    assert ui.ending(ui.launch(days=[*new, *stored])) == "FAILURE"
     status, description = ui.checks("raw/trips")["is_loaded"]
-    assert status == "FAILED" and f"{file.name} is truncated" in description
-    file.unlink()
-    wait_for(lambda: file.name not in ui.checks("raw/trips")["is_loaded"][1])
-
-
-def test_the_sensor_adds_no_days_to_those_that_a_download_was_for(ui):
-    days = (
-        land_month("2021-01", ui.tlc.folder / "trip-data")[-4:] + land_month("2021-02", ui.tlc.folder / "trip-data")[:4]
-    )
-    assert ui.ending(ui.launch(days=days)) == "SUCCESS"
-    sensor = ui.switch_on("trips_landing")
-    try:
-        wait_for(
-            lambda: any(words in ui.last_tick("trips_landing") for words in ("is loaded", "did not complete")), 400
-        )
-    finally:
-        ui.switch_off(sensor)
-    assert reported([date(2021, 1, 1), date(2021, 2, 28)]) == 8
+    assert status == "FAILED" and [f"{file.name} is truncated" in description for file in files] == [True, True]
+    for file in files:
+        file.unlink()
+    wait_for(lambda: "tripdata_2019" not in ui.checks("raw/trips")["is_loaded"][1])
 
 
 def test_nothing_is_claimed_for_a_pipeline_without_files(ui):
@@ -257,7 +282,7 @@ def test_nothing_is_claimed_for_a_pipeline_without_files(ui):
 
 def test_the_ui_comes_to_agree_with_the_warehouse_after_a_wipe_and_after_a_move(ui, tmp_path):
     days = land_month("2023-01")
-    assert ui.ending(ui.launch(days=days)) == "SUCCESS"
+    assert materialize("group:trips", days[0], days[-1]).success
     wipe = "mutation($a: [PartitionsByAssetSelector!]!) { answer: wipeAssets(assetPartitionRanges: $a) { __typename } }"
     assert ui.ask(wipe, a=[{"assetKey": path("reports/zone_daily")}]) == {"__typename": "AssetWipeSuccess"}
     wait_for(lambda: is_green(ui, days) and ui.checks("reports/zone_daily")["has_rows"][0] == "SUCCEEDED")

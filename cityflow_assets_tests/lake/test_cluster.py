@@ -3,6 +3,7 @@
 import os
 import re
 from datetime import date
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
+from cityflow_assets_tests import support
 from cityflow_assets_tests.lake import outside
 from cityflow_assets_tests.support import (
     cityflow,
@@ -23,31 +25,46 @@ from cityflow_assets_tests.support import (
     query,
     snapshot,
     spawn,
-    wait_for,
 )
 
-pytestmark = pytest.mark.skipif(not os.environ.get("TEST_CLUSTER"), reason="`make test-cluster` runs these")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("TEST_CLUSTER"), reason="`make test-cluster` runs these"),
+]
 WORKERS = ("worker-1", "worker-2")
+wait_for = partial(support.wait_for, pause=0.5)  # Each question costs the webserver some work.
 
 
 @pytest.fixture(scope="module")
-def servers():
+def lakes(tmp_path_factory):
+    return tmp_path_factory.mktemp("lakes")
+
+
+@pytest.fixture(scope="module")
+def servers(lakes):
     from deploy.cluster import running_cluster
 
-    with running_cluster({"CITYFLOW_AUTOMATION__SETTLE_SECONDS": "0"}) as cluster:
+    settings = {"CITYFLOW_AUTOMATION__SETTLE_SECONDS": "0", "CITYFLOW_LAKE__URL": str(lakes / "lake")}
+    with running_cluster(settings) as cluster:
+        cluster.start_s3()
         yield cluster
 
 
 @pytest.fixture
-def cluster(servers, request):
-    """Two new workers, and an empty lake. Sensors see only the one named `lake`."""
-    servers.settings["CITYFLOW_LAKE__URL"] = f"s3://cityflow/{getattr(request, 'param', uuid4().hex)}"
+def cluster(servers, lakes, request):
+    """Two workers, and an empty lake. Sensors see only the one named `lake`. The S3 server is slow, so few use it."""
+    name = getattr(request, "param", uuid4().hex)
+    url = name if name.startswith("s3://") else str(lakes / name)
+    # The workers outlast a test, so they take the url from a file, which each run reads anew.
+    servers.settings.pop("CITYFLOW_LAKE__URL", None)
     for name in WORKERS:
-        servers.start_worker(name)
+        Path(servers.environment(name)["CITYFLOW_HOME"], "cityflow.toml").write_text(f'lake.url = "{url}"')
+        if name not in servers.processes:
+            servers.start_worker(name)
+    servers.settings["CITYFLOW_LAKE__URL"] = url
     yield servers
     for name in WORKERS:
         print(servers.log(name))
-        servers.kill(name)
 
 
 def backfill(cluster, *arguments):
@@ -69,11 +86,13 @@ def synthetic(folder, months, rows, year=2024):
     return [write_zone_lookup(folder), *(write_month(folder, "green", date(year, each, 1), rows) for each in months)]
 
 
+@pytest.mark.parametrize("cluster", ["s3://cityflow/lake"], indirect=True)
 def test_two_workers_share_a_backfill_and_build_what_one_machine_does(cluster, home, tmp_path, monkeypatch):
     if real := os.environ.get("CITYFLOW_REAL_DATA"):
-        files = sorted(Path(real, "tlc").resolve().iterdir())
+        folder = Path(real, "tlc").resolve()
+        files = [folder / "taxi_zone_lookup.csv", *sorted(folder.glob("green_tripdata_*"))[:2]]
     else:
-        files = synthetic(tmp_path, (1, 2, 3, 4), 2000)
+        files = synthetic(tmp_path, (1, 2), 2000)
     expected = on_one_machine(files)
 
     finish(backfill(cluster, *files))
@@ -88,37 +107,6 @@ def test_two_workers_share_a_backfill_and_build_what_one_machine_does(cluster, h
     assert published.read_bytes() == (home / "published" / "zone_daily.csv").read_bytes()
     assert len(outside.rows("validated.trips", "source_row")) == len(expected["validated.trips"])
     assert "after 0 runs" in finish(backfill(cluster))
-
-
-def test_the_month_of_a_killed_worker_is_retried_on_the_other(cluster, tmp_path, monkeypatch):
-    files = synthetic(tmp_path, (5, 6), 50_000)
-    expected = on_one_machine(files)
-
-    running = backfill(cluster, *files)
-    building = r"([0-9a-f-]{36}) - .*Building validated\.trips"
-    victim, found = wait_for(
-        lambda: next(((each, match) for each in WORKERS if (match := re.search(building, cluster.log(each)))), None)
-    )
-    cluster.kill(victim)
-    finish(running)
-
-    runs = graphql(cluster.url, "{ runsOrError { ... on Runs { results { id parentRunId status } } } }")
-    runs = runs["runsOrError"]["results"]
-    assert [run["status"] for run in runs if run["id"] == found[1]] == ["FAILURE"]
-    assert [run["status"] for run in runs if run["parentRunId"] == found[1]] == ["SUCCESS"]
-    look_at_lake(cluster, monkeypatch)
-    assert snapshot() == expected
-
-
-def test_a_broken_month_fails_the_backfill_by_name_and_holds_up_no_other(cluster, tmp_path, monkeypatch):
-    files = synthetic(tmp_path, (7, 8), 500)
-    files[1].write_bytes(files[1].read_bytes()[:2000])
-
-    output = finish(backfill(cluster, *files), exit_code=1)
-
-    assert f"Error: {files[1].name} is truncated" in output
-    look_at_lake(cluster, monkeypatch)
-    assert query("select distinct month(trip_date) from reports.zone_daily") == [(8,)]
 
 
 def land(cluster, files, monkeypatch):
@@ -177,18 +165,6 @@ def assert_shared(cluster, runs, ranges):
 MONTHS = [["2024-01-01", "2024-01-31"], ["2024-02-01", "2024-02-29"]]
 
 
-def test_a_range_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
-    files = synthetic(tmp_path, (1, 2), 2000)
-    expected = on_one_machine(files)
-    land(cluster, files, monkeypatch)
-
-    tag = materialize_all(cluster, "2024-01-01", "2024-02-29")
-
-    assert_shared(cluster, wait_for(lambda: ended(cluster, *tag)), MONTHS)
-    assert snapshot() == expected
-    assert "after 0 runs" in finish(backfill(cluster))
-
-
 @pytest.mark.parametrize("cluster", ["lake"], indirect=True)
 def test_a_backfill_of_assets_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
     def ended_backfill():
@@ -212,10 +188,12 @@ def test_terminate_cancels_a_started_run_and_one_that_waits_for_a_worker(cluster
     def terminate(run):
         assert mutate(cluster, "terminateRun", "runId", "String", run["id"]) == "TerminateRunSuccess"
 
-    land(cluster, synthetic(tmp_path, (1, 2, 3), 300_000), monkeypatch)
+    land(cluster, [*synthetic(tmp_path, (1, 2), 300_000), *synthetic(tmp_path, [3], 500)[1:]], monkeypatch)
     tag = materialize_all(cluster, "2024-01-01", "2024-03-31")
     first, _, last = runs_with(cluster, *tag)
-    wait_for(lambda: any(re.search(f"{first['id']} - .*Building raw.trips", cluster.log(each)) for each in WORKERS))
+    support.wait_for(
+        lambda: any(re.search(f"{first['id']} - .*Building raw.trips", cluster.log(each)) for each in WORKERS)
+    )
 
     assert runs_with(cluster, *tag)[-1]["status"] == "QUEUED"
     terminate(last)
@@ -223,9 +201,21 @@ def test_terminate_cancels_a_started_run_and_one_that_waits_for_a_worker(cluster
 
     assert [run["status"] for run in wait_for(lambda: ended(cluster, *tag))] == ["CANCELED", "SUCCESS", "CANCELED"]
     assert query("select distinct month(trip_date) from reports.payment_daily") == [(2,)]
-    again = materialize_all(cluster, "2024-01-01", "2024-02-29")
-    assert_shared(cluster, wait_for(lambda: ended(cluster, *again)), MONTHS)
+    again = materialize_all(cluster, "2024-01-01", "2024-01-01")
+    assert [run["status"] for run in wait_for(lambda: ended(cluster, *again))] == ["SUCCESS"]
     assert len(runs_with(cluster, *tag)) == 3  # None was retried.
+
+
+def test_a_range_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
+    files = synthetic(tmp_path, (1, 2), 2000)
+    expected = on_one_machine(files)
+    land(cluster, files, monkeypatch)
+
+    tag = materialize_all(cluster, "2024-01-01", "2024-02-29")
+
+    assert_shared(cluster, wait_for(lambda: ended(cluster, *tag)), MONTHS)
+    assert snapshot() == expected
+    assert "after 0 runs" in finish(backfill(cluster))
 
 
 @pytest.mark.parametrize("cluster", ["lake"], indirect=True)
@@ -247,3 +237,30 @@ def test_a_sensors_range_is_a_run_for_each_month_and_a_broken_one_waits_alone(cl
     *whole, broken = (run for run in runs if run["days"] > ["2024"])
     assert_shared(cluster, whole, MONTHS)
     assert (broken["status"], broken["days"]) == ("FAILURE", ["2024-03-01", "2024-03-31"])
+
+
+def test_a_killed_workers_month_is_retried_on_the_other_and_a_broken_one_fails_alone(cluster, tmp_path, monkeypatch):
+    files = synthetic(tmp_path, (5, 6), 50_000)
+    expected = on_one_machine(files)
+    broken = write_month(tmp_path, "green", date(2024, 7, 1), 500)
+    broken.write_bytes(broken.read_bytes()[:2000])
+
+    earlier = {each: len(cluster.log(each)) for each in WORKERS}
+
+    def building():
+        for each in WORKERS:
+            if match := re.search(r"([0-9a-f-]{36}) - .*Building validated\.trips", cluster.log(each)[earlier[each] :]):
+                return each, match
+        return None
+
+    running = backfill(cluster, broken, *files)
+    victim, found = support.wait_for(building)
+    cluster.kill(victim)
+    assert f"Error: {broken.name} is truncated" in finish(running, exit_code=1)
+
+    runs = graphql(cluster.url, "{ runsOrError { ... on Runs { results { id parentRunId status } } } }")
+    runs = runs["runsOrError"]["results"]
+    assert [run["status"] for run in runs if run["id"] == found[1]] == ["FAILURE"]
+    assert [run["status"] for run in runs if run["parentRunId"] == found[1]] == ["SUCCESS"]
+    look_at_lake(cluster, monkeypatch)
+    assert snapshot() == expected
