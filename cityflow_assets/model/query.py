@@ -78,7 +78,7 @@ class Query:
         for macro in MACROS:
             if _has_word(sql, macro):
                 db.execute(Query.from_file(__file__, macro).sql)
-        statement, *more = db.extract_statements(sql)
+        statement, *more = _statements(sql)
         if more:
             raise duckdb.ParserException("A query must be a single statement.")
         for name, frame in frames.items():
@@ -171,6 +171,12 @@ def empty_database() -> Connection:
 
 
 _parsers_database = cache(empty_database)
+
+
+@lru_cache(maxsize=512)
+def _statements(sql: str) -> list[duckdb.Statement]:
+    """Each month repeats the same statements, and parsing is a tenth of what a small one costs."""
+    return parser().extract_statements(sql)
 
 
 @lru_cache(maxsize=1024)
