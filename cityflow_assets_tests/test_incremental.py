@@ -22,7 +22,7 @@ from cityflow_assets_tests.support import (
     value,
 )
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 MONTHS, TYPES = ("2024-01", "2024-02"), ("yellow", "green")
 
 
@@ -153,7 +153,6 @@ def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch
     assert query("select count(*), count(distinct source_row) from validated.trips") == [(62, 62)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.usefixtures("any_correction")
 def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, home, tmp_path, monkeypatch):
@@ -208,7 +207,6 @@ def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, home, t
     assert incremental == snapshot()
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("published")
 def test_concurrent_runs_all_succeed_and_equal_a_serial_one(home, tmp_path, monkeypatch):
     for month in ("2024-01", "2024-03"):

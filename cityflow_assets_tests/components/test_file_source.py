@@ -58,6 +58,7 @@ def sizes():
     return value("select list(item || size order by item, size) from reports.sizes")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attributes", "after_rerun"),
     [
@@ -83,6 +84,7 @@ def test_a_strategy_on_a_first_run_a_rerun_and_a_failure(declare, build, attribu
     assert sizes() == after_rerun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on_size", "attributes", "check"),
     [
@@ -271,6 +273,7 @@ def test_only_files_that_match_the_path_are_read_in_the_declared_format(declare,
     assert "does not match *.dat.gz" in cityflow("run", "things", landing / "notes.md", exit_code=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attributes", "cause"),
     [
@@ -291,6 +294,7 @@ def test_a_select_may_end_in_a_semicolon_and_a_comment(declare, build):
     assert sizes() == ["a1"]
 
 
+@pytest.mark.slow
 def test_a_broken_export_holds_up_no_other_pipeline(declare, run, home):
     declare(exports={"x.csv": {"sql": "select weight from validated.things"}})
     run("2024-01-31,a,1", exit_code=1)

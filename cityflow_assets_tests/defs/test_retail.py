@@ -26,7 +26,7 @@ from cityflow_assets_tests.support import (
     value,
 )
 
-pytestmark = pytest.mark.usefixtures("unpublished")
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 HEADER = "order_id,store,amount,date"
 UNDATED = "order_id,store,amount"
 
@@ -70,7 +70,6 @@ def test_totals_are_published_sorted_rounded_and_safe(export, home):
     assert query("select order_count from reports.store_totals order by store") == [(2,), (1,), (1,)]
 
 
-@pytest.mark.slow
 def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landing, home, monkeypatch):
     file = export("orders.csv", "1,north,5", header=UNDATED)
     with monkeypatch.context() as earlier:
@@ -267,7 +266,6 @@ def test_a_file_name_need_not_be_utf8(export, landing):
     assert query("select source_file from raw.orders order by 1") == [(r"caf\xe9.csv",), (r"zo\xeb.csv",)]
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("published")
 def test_two_runs_at_once_both_succeed_and_store_each_row_once(export, landing, home):
     export("a.csv", "1,north,1,2024-01-31", "2,north,2,2024-02-01", folder=landing)
@@ -285,14 +283,12 @@ def test_status_writes_nothing_to_the_warehouse(export, landing, home):
     assert not (home / "warehouse.duckdb").exists()
 
 
-@pytest.mark.slow
 def test_every_asset_can_be_built_with_only_trip_files():
     land_trips(daily_trips())
     assert materialize("*", "2024-01-01", "2024-01-02").success
     assert totals() == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0])
 def test_whatever_is_delivered_and_chosen_incremental_equals_a_fresh_build(seed, export, home, tmp_path, monkeypatch):
     random = Random(seed)

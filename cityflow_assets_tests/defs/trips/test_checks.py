@@ -59,7 +59,6 @@ BLOCKING = [
     for check in step.checks_of(table)
     if check.blocking
 ]
-ONE_OF_EACH_KIND = {check.name: table for table, check in BLOCKING}
 
 
 def fill_every_table():
@@ -67,6 +66,7 @@ def fill_every_table():
     load("trips")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "check"),
     [
@@ -74,7 +74,6 @@ def fill_every_table():
             table,
             check,
             id=f"{table.name}-{check.name}",
-            marks=() if ONE_OF_EACH_KIND[check.name] is table else pytest.mark.slow,
         )
         for table, check in BLOCKING
     ],
