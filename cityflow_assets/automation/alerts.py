@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
 from cityflow_assets.days import describe_days
-from cityflow_assets.deliveries.limits import IS_HELD
+from cityflow_assets.deliveries.messages import IS_HELD
 from cityflow_assets.engine.runs import Failure
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE

@@ -226,7 +226,13 @@ def _last_attempts(instance: dg.DagsterInstance, key: str) -> list[dg.RunRecord]
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:
     states = {}
     lookups = [LandedFile(file.name, file.parent, settings.cache) for file in lookup_files(settings.home / "lookups")]
-    for file in lookups if pipeline.name == "lookups" else Landing(settings, pipeline.name).files():
+    for file in (
+        lookups
+        if pipeline.name == "lookups"
+        else pipeline.source.listing(settings).files.values()
+        if pipeline.source
+        else ()
+    ):
         with suppress(FileNotFoundError):
             states[file.name] = file.state
     return states

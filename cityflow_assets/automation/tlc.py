@@ -7,10 +7,12 @@ import dagster as dg
 from cityflow_assets.automation.backlog import Launch
 from cityflow_assets.automation.dispatch import Tick, run_request
 from cityflow_assets.days import month_days, month_of, next_month, today
-from cityflow_assets.defs.trips.downloads import new_intake, replaced_at_tlc
+from cityflow_assets.defs.trips.downloads import replaced_at_tlc
 from cityflow_assets.defs.trips.names import month_name, url_of
-from cityflow_assets.defs.trips.sources import landed_subjects, taken_back_subjects
+from cityflow_assets.defs.trips.sources import months_in_use
 from cityflow_assets.defs.trips.trip_file import parse_name
+from cityflow_assets.defs.trips.versions import TlcVersions
+from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.errors import Transient
 from cityflow_assets.settings import Settings
@@ -33,7 +35,8 @@ def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) ->
         return dg.SkipReason(str(error))
     if not wanted:
         return dg.SkipReason("Load a first month; the ones after it will follow.")
-    replaced = replaced_at_tlc(new_intake(open_store(settings), Handover())) if asks_for_versions else ()
+    versions = TlcVersions(settings, Handover(), Stored([trips.intake.main], open_store(settings)))
+    replaced = replaced_at_tlc(versions) if asks_for_versions else ()
     new_versions = list(filter(None, map(parse_name, replaced)))
     # The key lets a download that failed be tried again the next day, and no sooner.
     return [
@@ -48,13 +51,9 @@ def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) ->
 
 
 def _next_months(trips: Pipeline, settings: Settings) -> list[tuple[date, str]]:
-    raw = trips.intake.main
-    held = {(month_of(slot.day), slot.part) for slot in open_store(settings).ledger([raw]).entries(raw) if slot.day}
-    held |= landed_subjects(settings)
-    # A taxi type whose files have all been taken back is no longer in use.
-    in_use = {taxi_type for _, taxi_type in held - taken_back_subjects(settings)}
+    held = months_in_use(settings, open_store(settings).ledger([trips.intake.main]))
     # A file that is named for a month still to come must not stop the polling.
-    if not (held := {each for each in held if each[0] <= today() and each[1] in in_use}):
+    if not (held := {each for each in held if each[0] <= today()}):
         return []
     newest = max(held)[0]
     # A type that was dropped long ago is not caught up on, since that would be history.

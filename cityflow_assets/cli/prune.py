@@ -20,7 +20,7 @@ def prune(pipeline: str, before: date, yes: bool) -> None:
     """Drop old raw and validated rows and their files for good, keep their reports, and give the disk back."""
     from cityflow_assets.days import require_partitions
     from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.deliveries.intake import deliveries_lock
+    from cityflow_assets.deliveries.review import deliveries_lock
     from cityflow_assets.engine.prune import Pruning
     from cityflow_assets.errors import CityFlowError
     from cityflow_assets.publish.publish import publish
@@ -51,7 +51,7 @@ def prune(pipeline: str, before: date, yes: bool) -> None:
 
 def _describe(pruning: "Pruning", verb: str) -> None:
     from cityflow_assets.days import describe_days
-    from cityflow_assets.deliveries.limits import counted
+    from cityflow_assets.deliveries.messages import counted
 
     name = pruning.pipeline.name
     if pruning.before != pruning.asked_day:

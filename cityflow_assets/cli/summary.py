@@ -9,7 +9,7 @@ import click
 
 from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
 from cityflow_assets.days import describe_days, month_of
-from cityflow_assets.deliveries.limits import counted
+from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.engine.apply import Apply, Turn
 from cityflow_assets.engine.changes import change_of
 from cityflow_assets.explain.preview import Preview, summary_cells

@@ -43,7 +43,7 @@ def trace(table: str, where: str, figures: tuple[str, ...], everything: bool, as
 
 
 def _print(found: "Trace", most: int) -> None:
-    from cityflow_assets.deliveries.limits import counted
+    from cityflow_assets.deliveries.messages import counted
 
     shown = f", the first {len(found.first_rows)}" * (found.row_count > len(found.first_rows))
     click.echo(f"{counted(found.row_count, 'row')} of {found.table}{shown}:\n")

@@ -1,122 +1,33 @@
-"""A pipeline's deliveries, as `landing/<pipeline>/.deliveries/` keeps them: a line each, and a copy of each file."""
+"""`landing/<pipeline>/.deliveries/`: a list of events that is only appended to, and a copy of each delivered file."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, get_args
 from uuid import uuid4
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import TypeAdapter
+from pydantic.alias_generators import to_snake
 
 from cityflow_assets.days import today
+from cityflow_assets.deliveries import upgrade
+from cityflow_assets.deliveries.events import COUNTED, Arrived, JournalEvent, ReadAs, Revision, TakenBack, Verdict
+from cityflow_assets.deliveries.standing import Delivery, Standing
 from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing, digest_of
-from cityflow_assets.warehouse.history import Event
-from cityflow_assets.warehouse.source import Choice
+from cityflow_assets.warehouse.store import Conflict
 
 FOLDER = ".deliveries"
 JOURNAL = f"{FOLDER}/journal.jsonl"
-
-Reading = Literal[Choice, "repeat", "held"]
-COUNTED = ("addition", "correction", "update")
-"""The readings under which a delivery's rows are loaded."""
-Decider = Literal["rules", "user", "setting", "warehouse"]
-
-
-@dataclass(frozen=True)
-class Revision:
-    """A later decision that changed which of a delivery's rows count, with what held until then."""
-
-    __pydantic_config__ = ConfigDict(extra="forbid")
-
-    id: int
-    """From the same sequence as the deliveries' numbers."""
-    decided_at: datetime
-    was: Reading
-    was_decided_by: Decider
-    replaced: tuple[int, ...] = ()
-    undoes: int | None = None
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """One line of the journal. A new field makes earlier releases refuse the journal."""
-
-    __pydantic_config__ = ConfigDict(extra="forbid")
-
-    number: int
-    name: str
-    digest: str
-    """The hash of the file's bytes; empty if only its stored rows are known."""
-    landed_at: datetime
-    """In UTC."""
-    filing_day: date
-    """The day for its rows if neither they nor its path have a date."""
-    reading: Reading = "held"
-    decided_by: Decider = "rules"
-    """`warehouse` means that its rows were found stored, and taken as they were."""
-    in_folder: bool = False
-    """Whether it is the version that was last seen in the landing folder under its name."""
-    row_count: int = 0
-    first_day: date | None = None
-    last_day: date | None = None
-    overlaps: tuple[int, ...] = ()
-    """The earlier deliveries that it repeats, corrects or might correct."""
-    replaces: Mapping[int, int] = field(default_factory=dict)
-    """By delivery, how many of its rows this one takes out."""
-    replaced_lines: tuple[str, ...] = ()
-    """The files that list those rows. A delivery that is replaced whole needs no list."""
-    tied_days: tuple[date, ...] = ()
-    """Days between which it may have moved rows, and which are therefore built in one transaction."""
-    sought_key: tuple[str, ...] = ()
-    """With `key_spans_days`: the columns by which its rows have been sought on other days."""
-    moved_rows: int = 0
-    """How many of the rows that it replaces were found in that way."""
-    only_day: date | None = None
-    """For an endpoint's answer, the day that it was asked for. Its other rows belong to other answers."""
-    server_version: tuple[int | None, str] | None = None
-    """For a download, its size and ETag."""
-    asked_days: tuple[date, ...] = ()
-    """For a download of which only some days were asked for, those. The others are not loaded until they are."""
-    remark: str = ""
-    """Why it is held, or why its stored rows may be wrong."""
-    figures: Mapping[str, str] = field(default_factory=dict)
-    """While it is held: the figures now, and the figures after each `--as` option."""
-    basis: str = ""
-    """While it is held: a digest of the rules and loaded deliveries. When that changes, it is judged again."""
-    revisions: tuple[Revision, ...] = ()
-
-    @property
-    def events(self) -> list[Event]:
-        """Its arrival and its revisions, each with the reading that followed."""
-        moments = [(self.number, self.landed_at, None), *((r.id, r.decided_at, r.undoes) for r in self.revisions)]
-        results = [*((each.was, each.replaced) for each in self.revisions), (self.reading, tuple(self.replaces))]
-        return [
-            Event(number, time, self.number, self.name, reading, undoes, replaces)
-            for (number, time, undoes), (reading, replaces) in zip(moments, results, strict=True)
-        ]
-
-    def counted_at(self, event_id: int) -> bool:
-        return next((each.read_as for each in reversed(self.events) if each.id <= event_id), None) in COUNTED
-
-    @property
-    def counts(self) -> bool:
-        return self.reading in COUNTED
-
-    @property
-    def base_name(self) -> str:
-        return self.name.rpartition("/")[2]
-
-    def spans(self, other: "Delivery") -> bool:
-        """Whether the other's days all lie between this one's first and last."""
-        if not (other.first_day and other.last_day):
-            return True
-        return (self.first_day or date.max) <= other.first_day and other.last_day <= (self.last_day or date.min)
+FORMAT_1_VERSIONS = ".superseded"
+"""Where format 1 put a file when another of its name arrived."""
+KINDS = {to_snake(kind.__name__): kind for kind in get_args(JournalEvent)}
 
 
 @dataclass(frozen=True)
@@ -149,65 +60,68 @@ class DeliveredFile(LandedFile):
         return self._found if isinstance(self._found, Path) else self._found.path
 
 
-class Journal:
+class Journal(Standing):
     """A working copy. Nothing in the landing folder changes before `keep_files` and `save`."""
 
     def __init__(self, landing: Landing) -> None:
         self.landing = landing
-        self._text = landing.read(JOURNAL)
+        self._saved = self._text = landing.read(JOURNAL)
         try:
-            self._saved = _parsed(self._text)
-        except ValidationError:
+            if not self._saved or self._saved.startswith(b'{"number"'):
+                self._text = upgrade.upgraded(self._saved, landing.read(upgrade.PRUNED))
+            vars(self).update({name: copy(value) for name, value in vars(_folded(self._text)).items()})
+        except (ValueError, KeyError, AttributeError, TypeError):
             raise CityFlowError(
                 f"{landing.folder}/{JOURNAL} is damaged, or a newer CityFlow wrote it; restore it, or upgrade."
             ) from None
-        self._deliveries = {each.number: each for each in self._saved}
-        self._by_base_name: dict[str, dict[int, None]] = defaultdict(dict)
-        for each in self._saved:
-            self._by_base_name[each.base_name][each.number] = None
-        self._last = max(map(_last_moment, self._saved), default=(0, datetime.min))
+        self.changed: list[int] = []
+        """The deliveries whose standing rows may have changed since it was read, in order."""
+        self._new_events: list[JournalEvent] = []
         self._offered: dict[str, Path] = {}
         self._new_lists: dict[str, Path] = {}
 
-    def __iter__(self) -> Iterator[Delivery]:
-        """In the order in which they took effect."""
-        return iter(list(self._deliveries.values()))
+    def append(self, event: JournalEvent) -> None:
+        self._new_events.append(event)
+        self.apply(event)
 
-    def __len__(self) -> int:
-        return len(self._deliveries)
-
-    def __getitem__(self, number: int) -> Delivery:
-        return self._deliveries[number]
-
-    def get(self, number: int) -> Delivery | None:
-        return self._deliveries.get(number)
-
-    def namesakes(self, name: str) -> list[Delivery]:
-        """The deliveries with the same file name, in any folder."""
-        return [self[number] for number in self._by_base_name.get(name.rpartition("/")[2], ())]
-
-    def draft(self, name: str, digest: str) -> Delivery:
-        """The next delivery, which is not in the journal yet."""
+    def draft(self, name: str, digest: str, filing_day: date | None = None) -> Delivery:
+        """The next delivery, which is not in the journal until a verdict on it is."""
         number, now = self._next_moment()
-        return Delivery(number, name, digest, now, today())
+        return Delivery(number, name, digest, now, filing_day or today())
 
-    def revised(self, before: Delivery, after: Delivery, undoes: int | None) -> Delivery:
-        """`after`, with the record of what it was before."""
-        revision = Revision(*self._next_moment(), before.reading, before.decided_by, tuple(before.replaces), undoes)
-        return replace(after, revisions=(*before.revisions, revision))
+    def record(self, delivery: Delivery, verdict: Verdict, undoes: int | None = None) -> Delivery:
+        number, revision = delivery.number, None
+        if not (before := self.get(number)):
+            self.append(Arrived(*(getattr(delivery, each.name) for each in fields(Arrived))))
+        elif before.counts or verdict.reading in COUNTED:
+            is_changed = (before.reading, before.verdict.replaced.rows) != (verdict.reading, verdict.replaced.rows)
+            revision = Revision(*self._next_moment(), undoes) if is_changed else None
+        if before and verdict.reading == "mistake":
+            self.append(TakenBack(number, verdict.decided_by, revision))
+        else:
+            self.append(ReadAs(number, verdict, revision))
+        return self[number]
+
+    def _decide(self, delivery: Delivery, verdict: Verdict, revision: Revision | None) -> None:
+        super()._decide(delivery, verdict, revision)
+        self.changed += [delivery.number, *delivery.replaces, *verdict.replaced.rows]
+
+    @contextmanager
+    def without(self, delivery: Delivery) -> Iterator[None]:
+        """As if it did not count, so that it can be judged again."""
+        if not delivery.counts:
+            yield
+            return
+        try:
+            self._decide(delivery, Verdict("mistake"), None)
+            yield
+        finally:
+            self._decide(delivery, delivery.verdict, None)
 
     def _next_moment(self) -> tuple[int, datetime]:
-        number, time = self._last
+        number, time = self.last_moment
         # Stored rows are traced to their delivery by this time, so it is unique even if the clock steps back.
         return number + 1, max(datetime.now(UTC).replace(tzinfo=None), time + timedelta(microseconds=1))
-
-    def put(self, delivery: Delivery) -> None:
-        """Add or change a line. A held or set-aside delivery that is now loaded moves to the end of the order."""
-        number, namesakes = delivery.number, self._by_base_name[delivery.base_name]
-        if delivery.counts and (before := self.get(number)) and not before.counts:
-            del self._deliveries[number], namesakes[number]
-        self._deliveries[number], namesakes[number] = delivery, None
-        self._last = max(self._last, _last_moment(delivery))
 
     def offer(self, digest: str, path: Path) -> None:
         """Register the path of a file with this digest, to be read until the journal has its own copy."""
@@ -215,10 +129,8 @@ class Journal:
 
     def file(self, delivery: Delivery) -> DeliveredFile:
         def locate() -> Path | LandedFile | None:
-            if offered := self._offered.get(delivery.digest):
-                return offered
-            if kept := self.landing.get(kept_name(delivery.digest, delivery.name)):
-                return kept
+            if found := self._offered.get(delivery.digest) or self.landing.get(kept_name(delivery)):
+                return found
             landed = self.landing.get(delivery.name)
             return landed if landed and landed.digest == delivery.digest else None
 
@@ -226,11 +138,11 @@ class Journal:
 
     def kept_at(self, delivery: Delivery) -> str | None:
         """Where the copy of its file is, without fetching it from a bucket."""
-        name = kept_name(delivery.digest, delivery.name)
+        name = kept_name(delivery)
         return f"{self.landing.folder}/{name}" if delivery.digest and self.landing.get(name) else None
 
     def new_list(self) -> Path:
-        """A path to write replaced lines to. Its name goes into `replaced_lines`."""
+        """A path to write a list of replaced rows to. Its name goes into a verdict."""
         path = Path(self._drafts.name, f"{uuid4().hex}.parquet")
         self._new_lists[path.name] = path
         return path
@@ -238,47 +150,59 @@ class Journal:
     def list_path(self, name: str) -> Path | None:
         if name in self._new_lists:
             return self._new_lists[name]
-        return file.path if (file := self.landing.get(list_name(name))) else None
+        return file.path if (file := self.landing.get(_list_name(name))) else None
 
-    def keep(self, path: Path, name: str, digest: str) -> None:
-        """Copy a file in, since the one in the folder may be overwritten or deleted."""
+    def keep(self, delivery: Delivery, path: Path) -> None:
+        """Copy its file in, since the one in the folder may be overwritten or deleted."""
 
         def verify(copy: Path) -> None:
-            if digest_of(copy) != digest:
-                raise Transient(f"{name} changed while it was being read; run again.")
+            if digest_of(copy) != delivery.digest:
+                self.file(delivery).forget()
+                raise Transient(f"{delivery.name} changed while it was being read; run again.")
 
-        if not self.landing.get(kept := kept_name(digest, name)):
+        if not self.landing.get(kept := kept_name(delivery)):
             self.landing.put(path, kept, verify)
 
     def keep_files(self) -> None:
-        """Copy into `.deliveries/` the new files, and the new lists of replaced lines, that the journal refers to."""
+        """Copy in the new files and lists that the journal refers to."""
         for each in self if self._offered or self._new_lists else ():
-            if each.digest in self._offered and (each.counts or each.reading == "held"):
-                try:
-                    self.keep(self._offered[each.digest], each.name, each.digest)
-                except Transient:
-                    self.file(each).forget()
-                    raise
-            for name in self._new_lists.keys() & set(each.replaced_lines):
-                self.landing.put(self._new_lists[name], list_name(name))
+            if each.digest in self._offered and (each.counts or each.reading == "held") and not each.is_pruned:
+                self.keep(each, self._offered[each.digest])
+            for name in self._new_lists.keys() & _lists_of(each):
+                self.landing.put(self._new_lists[name], _list_name(name))
 
-    def save(self) -> bool:
-        """Returns False, and saves nothing, if another machine has changed the journal since it was read."""
-        if (lines := tuple(self)) == self._saved:
-            return True
-        text = b"".join(_CODEC.dump_json(each, exclude_defaults=True) + b"\n" for each in lines)
-        if not self.landing.swap(JOURNAL, self._text, text):
-            return False
-        self._text, self._saved = text, lines
-        return True
+    def save(self) -> None:
+        if not self._new_events:
+            return
+        text = self._text.rstrip(b"\n") + b"\n" * bool(self._text) + b"".join(map(_line_of, self._new_events))
+        if not self.landing.swap(JOURNAL, self._saved, text):
+            raise Conflict(f"Other machines keep changing {self.landing.folder}; run again.")
+        self._saved, self._text, self._new_events = text, text, []
+
+    def older_than(self, day: date) -> list[Delivery]:
+        """A held one is still to be decided on, and one with a later row is needed whole."""
+        return [each for each in self if each.reading != "held" and each.last_day and each.last_day < day]
+
+    def files_older_than(self, day: date) -> list[LandedFile]:
+        """The landed files, kept copies and lists that only the older deliveries need, and that may be deleted."""
+        landing, old = self.landing, {each.number: each for each in self.older_than(day)}
+        names = {kept_name(each) for each in old.values() if each.digest}
+        names -= {kept_name(each) for each in self if each.number not in old}
+        for each in old.values():
+            names.update(map(_list_name, _lists_of(each) if old.keys() >= set(each.replaces) else ()))
+        # The folder may have a newer file under a delivery's name.
+        landed = ((each, landing.get(each.name)) for each in old.values() if self.is_in_folder(each))
+        digests = {each.digest for each in old.values()}
+        files = (
+            *(file for each, file in landed if file and file.digest == each.digest),
+            *filter(None, map(landing.get, sorted(names))),
+            *(file for file in landing.listing(FORMAT_1_VERSIONS)[0] if file.digest in digests),
+        )
+        return [file for file in files if landing.owns(file.name)]
 
     @cached_property
     def _drafts(self) -> TemporaryDirectory[str]:
         return TemporaryDirectory(prefix="cityflow-")
-
-
-def tied_days(pipeline: str, settings: Settings) -> list[tuple[date, ...]]:
-    return [each.tied_days for each in Journal(Landing(settings, pipeline)) if each.tied_days]
 
 
 def copy_landing(source: Landing, target: Landing) -> None:
@@ -288,25 +212,39 @@ def copy_landing(source: Landing, target: Landing) -> None:
         target.put(file.path, file.name)
 
 
-def _last_moment(delivery: Delivery) -> tuple[int, datetime]:
-    last = delivery.revisions[-1] if delivery.revisions else None
-    return (last.id, last.decided_at) if last else (delivery.number, delivery.landed_at)
+def kept_name(delivery: Delivery) -> str:
+    # The copy keeps the file's name, since the reader takes the format from it.
+    return f"{FOLDER}/{delivery.digest}/{PurePosixPath(delivery.name).name}"
 
 
-def list_name(name: str) -> str:
+def _list_name(name: str) -> str:
     return f"{FOLDER}/replaced/{name}"
 
 
-def kept_name(digest: str, name: str) -> str:
-    # The copy keeps the file's name, since the reader takes the format from it.
-    return f"{FOLDER}/{digest}/{PurePosixPath(name).name}"
+def _lists_of(delivery: Delivery) -> tuple[str, ...]:
+    return delivery.verdict.replaced.lines + delivery.verdict.replaced.values
 
 
-_CODEC = TypeAdapter(Delivery)
-# A run reads the journal several times, and nearly all its lines stay the same.
-_parsed_line = lru_cache(maxsize=2**15)(_CODEC.validate_json)
+@cache
+def _codec(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(KINDS[kind])
+
+
+def _line_of(event: JournalEvent) -> bytes:
+    kind = to_snake(type(event).__name__)
+    return b'{"%s":%s}\n' % (kind.encode(), _codec(kind).dump_json(event, exclude_defaults=True))
+
+
+# A run reads the journal several times, and its lines stay the same.
+@lru_cache(maxsize=2**16)
+def _event_in(line: bytes) -> JournalEvent:
+    ((kind, content),) = json.loads(line).items()
+    return _codec(kind).validate_python(content)
 
 
 @lru_cache(maxsize=8)
-def _parsed(text: bytes) -> tuple[Delivery, ...]:
-    return tuple(map(_parsed_line, filter(bytes.strip, text.splitlines())))
+def _folded(text: bytes) -> Standing:
+    standing = Standing()
+    for line in filter(bytes.strip, text.splitlines()):
+        standing.apply(_event_in(line))
+    return standing

@@ -1,18 +1,12 @@
-"""Which corrections are too large to take without asking, and the message for a held delivery."""
+"""Which corrections are too large to take without asking."""
 
-import shlex
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.settings.deliveries import CorrectionLimits
 
-NOW = "now"
-IS_HELD = "is held, and changes nothing"
-MOST_NAMES = 3
 PIECE_BYTES = 2**20
 
 
@@ -46,46 +40,9 @@ class Change:
         return ""
 
 
-def held(delivery: Delivery, cause: str, figures: Mapping[str, str]) -> Delivery:
-    return replace(delivery, reading="held", remark=cause, figures=figures)
-
-
 def is_start_of(whole: Path, start: Path) -> bool:
     """Whether `start` is a truncated copy of `whole`. Comparing bytes also finds a cut inside the last value."""
     if start.stat().st_size >= whole.stat().st_size:
         return False
     with whole.open("rb") as longer, start.open("rb") as shorter:
         return all(piece == longer.read(len(piece)) for piece in iter(lambda: shorter.read(PIECE_BYTES), b""))
-
-
-def describe_figures(row_count: int, totals: Mapping[str, Any]) -> str:
-    sums = (
-        f"{name} {total:,.2f}" if isinstance(total, Decimal | float) else f"{name} {total:,}"
-        for name, total in totals.items()
-    )
-    return ", ".join([counted(row_count, "row"), *sums])
-
-
-def describe_names(deliveries: Iterable[Delivery]) -> str:
-    names = list(dict.fromkeys(each.name for each in deliveries))
-    return ", ".join(names[:MOST_NAMES]) + (f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else "")
-
-
-def describe_ids(deliveries: Iterable[Delivery]) -> str:
-    """With their ids, which tell the versions of a file apart."""
-    return describe_names(replace(each, name=f"{each.name} ({each.number})") for each in deliveries)
-
-
-def describe_hold(pipeline: str, delivery: Delivery, path: Path) -> str:
-    """The cause, then the figures under each reading with the command that chooses it."""
-    command = f"cityflow run {pipeline} {shlex.quote(str(path))} --as"
-    figures = {**delivery.figures, "mistake": "the same as now"}
-    lines = [f"{delivery.name} {IS_HELD}: {delivery.remark}.", f"  Now: {figures.pop(NOW)}."]
-    for options, text in figures.items():
-        reading = options.split()[0]
-        lines += [f"  As {'an' if reading[0] in 'au' else 'a'} {reading}: {text}.", f"    {command} {options}"]
-    return "\n".join(lines)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.sources.draft_landing import DraftLanding
+from cityflow_assets.sources.landing import LandedFile
 
 
 class Refusal(NamedTuple):
@@ -24,13 +25,17 @@ class Refusal(NamedTuple):
 
 
 def remember_refusals(
-    journal: Journal, unreadable: Mapping[str, str], given: Mapping[str, Path], refused: Mapping[str, str]
+    journal: Journal,
+    folder: Mapping[str, LandedFile],
+    unreadable: Mapping[str, str],
+    given: Mapping[str, Path],
+    refused: Mapping[str, str],
 ) -> None:
     """`unreadable` has the cause for files in the folder, and `refused` for some of those `given`; all are by name."""
     if isinstance(landing := journal.landing, DraftLanding):
         return  # A dry run shares the cache, and has refused nothing.
-    causes = refused_in_folder(journal) | dict(unreadable)
-    landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := landing.get(name))}
+    causes = refused_in_folder(journal, folder) | dict(unreadable)
+    landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := folder.get(name))}
     tried_again = [*given, *(path.absolute().as_posix() for path in given.values())]
     refusals = [each for each in refused_when_given(journal) if not any(map(each.is_of, tried_again))]
     latest = max((each.number for each in journal), default=0)
@@ -40,11 +45,10 @@ def remember_refusals(
         landing.remember("refusals", now)
 
 
-def refused_in_folder(journal: Journal) -> dict[str, str]:
+def refused_in_folder(journal: Journal, folder: Mapping[str, LandedFile]) -> dict[str, str]:
     """The cause by name, for the files that have not changed since."""
-    landing = journal.landing
-    known = landing.remembered("refusals").get("landed", {}).items()
-    return {name: cause for name, (state, cause) in known if (file := landing.get(name)) and list(file.state) == state}
+    known = journal.landing.remembered("refusals").get("landed", {}).items()
+    return {name: cause for name, (state, cause) in known if (file := folder.get(name)) and list(file.state) == state}
 
 
 def refused_when_given(journal: Journal) -> list[Refusal]:

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 
 from cityflow_assets.days import by_month, describe_days, month_days, month_of
 from cityflow_assets.deliveries.journal import Journal
-from cityflow_assets.deliveries.retention import old_deliveries, old_files
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.engine.recording import record_removal
@@ -67,7 +66,7 @@ class Pruning:
 
     @cached_property
     def files(self) -> list[LandedFile]:
-        return [file for file in old_files(self._journal, self.before) if self._journal.landing.owns(file.name)]
+        return self._journal.files_older_than(self.before)
 
     def whole_readers(self) -> list[Table]:
         """The stored tables that read more than their own days of what goes."""
@@ -93,16 +92,12 @@ class Pruning:
                 yield f"{step.main.name} is not up to date{when}. `cityflow run` builds it."
 
     def carry_out(self) -> None:
-        source, landing = self.pipeline.source, self._journal.landing
+        source = self.pipeline.source
         assert source
         if not (self.days or self.files):
             return
         self.store.declare(self.tables)
         source.close_days(self.store, self.days, self.before)
-        for file in self.files:
-            landing.delete(file.name)
-        for delivery in old_deliveries(self._journal, self.before):
-            self._journal.file(delivery).forget()
         with self.store.session():
             for days in by_month(self.days):
                 retry_on_conflict(partial(self._drop_rows, month_days(days[0]) if self._goes_by_month else days))

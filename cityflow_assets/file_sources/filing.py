@@ -11,7 +11,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from cityflow_assets.days import FIRST_DAY, today
-from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.deliveries.events import Extent
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.model.query import Query, literal_path, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.ledger import as_query
@@ -87,6 +88,8 @@ class Filed:
     contents: Contents
     version: str
     today: date
+    lists: tuple[str, ...] = ()
+    """Those with the lines that are left out."""
     rows: dict[date, int] = field(init=False, default_factory=dict)
     """The number of rows on each day. It is 0 for a day whose rows have all been replaced."""
     dated_days: set[date] = field(init=False)
@@ -112,6 +115,10 @@ class Filed:
     @property
     def row_count(self) -> int:
         return sum(self.rows.values())
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.row_count, min(self.stamps, default=None), max(self.stamps, default=None))
 
     @property
     def day_of_file(self) -> date:

@@ -1,131 +1,89 @@
 """The rows of a file source that no later delivery has replaced, by day, worked out from the landing folder."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cityflow_assets.days import today
-from cityflow_assets.deliveries.journal import Delivery, Journal
-from cityflow_assets.deliveries.retention import closed_in
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Contents, Filed, filed_rows, select_marked
 from cityflow_assets.file_sources.parsing import layout_of
+from cityflow_assets.file_sources.rows import FileRows
 from cityflow_assets.files import replacing
-from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
+from cityflow_assets.model.query import Query, parquet_rows, quoted
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, currency_clash
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.export import copy
 from cityflow_assets.warehouse.store import Conflict
 
-if TYPE_CHECKING:
-    from cityflow_assets.file_sources.source import LandedRows
-
-StoredRows = Callable[[], AbstractContextManager[Connection | None]]
-"""Opens the warehouse, if the raw table is there."""
-
 
 class Holdings:
-    def __init__(
-        self, source: LandedRows, settings: Settings, journal: Journal, stored: StoredRows, earlier: Holdings | None
-    ) -> None:
-        """`earlier` serves as a cache: deliveries that have not changed since are not read again."""
+    """It follows its journal as that changes."""
+
+    def __init__(self, source: FileRows, settings: Settings, journal: Journal, stored: Stored) -> None:
         self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
         self.version, self.today = source.version(settings), today()
-        self.closed = closed_in(journal.landing)
-        self.filed: dict[int, Filed] = {}
-        """By number, the loaded deliveries that no single later delivery has replaced whole."""
-        self.by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
-        self._by_currency: dict[str, dict[int, str]] = defaultdict(dict)
-        self._replacers: dict[int, dict[int, Delivery]] = defaultdict(dict)
+        self._filed: dict[int, Filed] = {}
+        self._by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
         self._index, self._unsaved = journal.landing.remembered("contents"), dict[str, Any]()
-        is_usable = earlier and (earlier.version, earlier.today) == (self.version, self.today)
-        self._known: dict[int, tuple[str, Filed]] = dict(earlier._known) if earlier and is_usable else {}
-        for delivery in journal:
-            for number in delivery.replaces:
-                self._replacers[number][delivery.number] = delivery
-        for delivery in journal:
-            self._add(delivery)
+        self._changes_seen = len(journal.changed)
+        self._refresh(each.number for each in journal)
         self.remember()
 
-    def update(self, before: Delivery | None, after: Delivery) -> None:
-        """Bring the rows up to date after a line of the journal has changed from `before` to `after`."""
-        for number in before.replaces if before else ():
-            del self._replacers[number][after.number]
-        for number in after.replaces:
-            self._replacers[number][after.number] = after
-        self._refresh({after.number, *after.replaces, *(before.replaces if before else ())})
+    @property
+    def filed(self) -> dict[int, Filed]:
+        """By number, the deliveries that stand."""
+        self._follow_journal()
+        return self._filed
 
-    @contextmanager
-    def without_rows_replaced_by(self, delivery: Delivery) -> Iterator[None]:
-        """For a delivery that is being judged, and so replaces nothing in the journal."""
-        for number in delivery.replaces:
-            self._replacers[number][delivery.number] = delivery
-        try:
-            self._refresh(delivery.replaces)
-            yield
-        finally:
-            for number in delivery.replaces:
-                del self._replacers[number][delivery.number]
-            self._refresh(delivery.replaces)
-
-    def is_replaced_whole(self, delivery: Delivery) -> bool:
-        return any(each.replaces[delivery.number] >= delivery.row_count for each in self.replacers(delivery.number))
-
-    def _refresh(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            for day in self.filed.pop(number).stamps if number in self.filed else ():
-                del self.by_day[day][number]
-            for names in self._by_currency.values():
-                names.pop(number, None)
-            self._add(self.journal[number])
+    def on(self, day: date) -> dict[int, Filed]:
+        self._follow_journal()
+        return self._by_day.get(day, {})
 
     def remember(self) -> None:
         if self._unsaved:
             self._index, self._unsaved = self._index | self._unsaved, {}
             self.journal.landing.remember("contents", self._index)
 
-    def replacers(self, number: int) -> list[Delivery]:
-        return list(self._replacers.get(number, {}).values())
+    def read(self, delivery: Delivery) -> Filed:
+        """All the rows of a delivery's file. Raises BadData."""
+        return Filed(delivery, self._file_contents(delivery, ()), self.version, self.today)
 
-    def read(self, delivery: Delivery, *, whole: bool = False) -> Filed:
-        """Read a delivery's file, without its replaced rows unless `whole`. Raises BadData."""
-        file = self.journal.file(delivery)
-        lists = [] if whole else self._list_paths([delivery.number])
-
-        def count_or_error() -> Contents:
-            try:
-                parsed = self.source.rows_of(file, self.settings)
-            except BadData as error:
-                if self.source.transform:
-                    # A user's function may fail for reasons outside the file, so the error is not cached.
-                    raise
-                return Contents(False, (), error=str(error))
-            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
-            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)
-
+    def less(self, delivery: Delivery, lists: Sequence[str]) -> Filed:
+        """Without the listed lines. If the file is gone or unreadable, its rows are read from the raw table."""
+        key = f"{delivery.number} {delivery.digest or delivery.landed_at} {delivery.name}"
+        signature = " ".join([self.version, *sorted(lists)])
+        known_signature, *known = self._index.get(key, [""])
+        if known_signature == signature:
+            return Filed(delivery, Contents(*known), self.version, self.today, tuple(lists))
         try:
-            contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
-        except (BadData, PermissionError) as error:
-            contents = Contents(False, (), error=str(error))
-        if cause := contents.error:
-            raise BadData(cause if delivery.base_name in cause else f"{delivery.name}: {cause}")
-        return Filed(delivery, contents, self.version, self.today)
+            has_lists = all(map(self.journal.list_path, lists))
+            contents = self._file_contents(delivery, lists) if has_lists else self._stored_contents(delivery, lists)
+        except FileNotFoundError:
+            contents = self._stored_contents(delivery, lists)
+        except BadData as error:
+            contents = self._stored_contents(delivery, lists)._replace(error=str(error))
+        if not contents.from_warehouse or (contents.counts and not (contents.error and self.source.transform)):
+            self._unsaved[key] = [signature, *contents]
+        return Filed(delivery, contents, self.version, self.today, tuple(lists))
+
+    def lists_of(self, number: int) -> tuple[str, ...]:
+        """Those with the lines that other deliveries replace in this one."""
+        return tuple(name for each in self.journal.replacers(number) for name in each.verdict.replaced.lines)
 
     def require_one_currency(self, new: Filed | None = None, replaced: Collection[int] = ()) -> None:
         """`new` is a delivery that would be added, in place of those `replaced`."""
-        files = {
-            currency: name
-            for currency, names in self._by_currency.items()
-            if (name := next((name for number, name in names.items() if number not in replaced), None))
-        }
-        if new and new.contents.currency:
-            files.setdefault(new.contents.currency, new.delivery.name)
+        files: dict[str, str] = {}
+        for each in (*self.filed.values(), *filter(None, [new])) if self.source.spec.one_currency else ():
+            if each.contents.currency and each.stamps and each.delivery.number not in replaced:
+                files.setdefault(each.contents.currency, each.delivery.name)
         if len(files) > 1:
             clash = currency_clash(files, layout_of(self.source.spec, self.settings))
             raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
@@ -143,60 +101,70 @@ class Holdings:
                 f"was renamed, add it to the column's aliases {place}. If files may lack it, add optional: true there."
             )
 
-    def read_or_recover(self, delivery: Delivery) -> Filed:
-        """Read a delivery from its file. If that is gone or unreadable, read its rows from the raw table."""
-        return Filed(delivery, self._contents(delivery, self._signature(delivery)), self.version, self.today)
-
     def rows(self, days: Iterable[tuple[Filed, date]], *, whole: bool = False) -> Query:
         """These deliveries' rows on these days, as the raw table has them, with `source_delivery`."""
         days = list(days)
         filed = {each.delivery.number: each for each, _ in days}
         paths = {number: self._typed_rows(each) for number, each in filed.items()}
-        from_files = [number for number, each in filed.items() if not each.contents.from_warehouse]
-        if not whole and not all(map(self.journal.list_path, self._list_names(from_files))):
+        lists = [] if whole else sorted({name for each in filed.values() for name in each.lists})
+        needed = {name for each in filed.values() if not each.contents.from_warehouse for name in each.lists}
+        if not all(map(self.journal.list_path, needed.intersection(lists))):
             raise self._missing_file("A list of replaced lines")
-        lists = [] if whole else self._list_paths(filed)
-        return filed_rows(self.source.table, self.source.row_day, paths, days, lists)
+        return filed_rows(self.source.table, self.source.row_day, paths, days, self._paths(lists))
 
-    def _add(self, delivery: Delivery) -> None:
-        if not delivery.counts or self.closed.covers(delivery) or self.is_replaced_whole(delivery):
-            return
-        signature = self._signature(delivery)
-        known_signature, filed = self._known.get(delivery.number, ("", None))
-        if not (filed and known_signature == signature and filed.delivery is delivery):
-            filed = self.read_or_recover(delivery)
-            if filed.rows or not filed.contents.from_warehouse:
-                self._known[delivery.number] = signature, filed
-        self.filed[delivery.number] = filed
-        if filed.contents.currency and filed.stamps:
-            self._by_currency[filed.contents.currency][delivery.number] = delivery.name
-        for day in filed.stamps:
-            self.by_day[day][delivery.number] = filed
+    def _follow_journal(self) -> None:
+        if changed := self.journal.changed[self._changes_seen :]:
+            self._changes_seen += len(changed)
+            self._refresh(dict.fromkeys(changed))
 
-    def _signature(self, delivery: Delivery) -> str:
-        """Changes when the file would be parsed differently, or when other lines of it are replaced."""
-        return " ".join([self.version, *self._list_names([delivery.number])])
+    def _refresh(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            for day in self._filed.pop(number).stamps if number in self._filed else ():
+                del self._by_day[day][number]
+            if self.journal.stands(delivery := self.journal[number]):
+                filed = self._filed[number] = self._known_or_read(delivery)
+                for day in filed.stamps:
+                    self._by_day[day][number] = filed
 
-    def _contents(self, delivery: Delivery, signature: str) -> Contents:
-        key = f"{delivery.number} {delivery.digest or delivery.landed_at} {delivery.name}"
-        known_signature, *known = self._index.get(key, [""])
-        if known_signature == signature:
-            return Contents(*known)
+    def _known_or_read(self, delivery: Delivery) -> Filed:
+        lists, known = self.lists_of(delivery.number), self.source.last_filed.get(delivery.number)
+        if known and (known.delivery, known.version, known.today, known.lists) == (
+            delivery,
+            self.version,
+            self.today,
+            lists,
+        ):
+            return known
+        filed = self.less(delivery, lists)
+        if not filed.contents.from_warehouse:
+            self.source.last_filed[delivery.number] = filed
+        return filed
+
+    def _file_contents(self, delivery: Delivery, lists: Sequence[str]) -> Contents:
+        file = self.journal.file(delivery)
+
+        def count_or_error() -> Contents:
+            try:
+                parsed = self.source.rows_of(file, self.settings)
+            except BadData as error:
+                if self.source.transform:
+                    # A user's function may fail for reasons outside the file, so the error is not cached.
+                    raise
+                return Contents(False, (), error=str(error))
+            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
+            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)
+
         try:
-            has_lists = all(map(self.journal.list_path, self._list_names([delivery.number])))
-            contents = self.read(delivery).contents if has_lists else self._stored_contents(delivery)
-        except FileNotFoundError:
-            contents = self._stored_contents(delivery)
-        except BadData as error:
-            contents = self._stored_contents(delivery)._replace(error=str(error))
-        if not contents.from_warehouse or (contents.counts and not (contents.error and self.source.transform)):
-            self._unsaved[key] = [signature, *contents]
+            contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
+        except (BadData, PermissionError) as error:
+            contents = Contents(False, (), error=str(error))
+        if cause := contents.error:
+            raise BadData(cause if delivery.name.rpartition("/")[2] in cause else f"{delivery.name}: {cause}")
         return contents
 
-    def _stored_contents(self, delivery: Delivery) -> Contents:
+    def _stored_contents(self, delivery: Delivery, lists: Sequence[str]) -> Contents:
         path = self._stored_rows(delivery)
-        counts = self._counts(delivery, path, "stored_day", self._list_paths([delivery.number])) if path else ()
-        return Contents(True, counts, from_warehouse=True)
+        return Contents(True, self._counts(delivery, path, "stored_day", lists) if path else (), from_warehouse=True)
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
         """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
@@ -212,7 +180,7 @@ class Holdings:
             name=delivery.name,
             landed_at=delivery.landed_at,
         )
-        with self._stored() as db:
+        with self._stored.raw_rows() as db:
             if db is None or not own.run(db, inside="select 1 from ({}) limit 1").fetchall():
                 return None
             with replacing(target, durable=False) as draft:
@@ -233,20 +201,18 @@ class Holdings:
 
     def _missing_file(self, what: str) -> Conflict:
         """The cache refers to a file that has been deleted. Clear the cache, and return the error to raise."""
-        self.source.forget(self.settings)
+        self.source.last_filed.clear()
+        self.journal.landing.remember("contents", {})
         return Conflict(f"{what} has gone from {self.journal.landing.folder}; run again.")
 
-    def _list_names(self, numbers: Iterable[int]) -> list[str]:
-        return sorted({name for number in numbers for each in self.replacers(number) for name in each.replaced_lines})
+    def _paths(self, lists: Iterable[str]) -> list[Path]:
+        return list(filter(None, map(self.journal.list_path, lists)))
 
-    def _list_paths(self, numbers: Iterable[int]) -> list[Path]:
-        return [path for name in self._list_names(numbers) if (path := self.journal.list_path(name))]
-
-    def _counts(self, delivery: Delivery, path: Path, row_day: str, lists: list[Path]) -> list[Any]:
+    def _counts(self, delivery: Delivery, path: Path, row_day: str, lists: Sequence[str]) -> list[Any]:
         rows = Query("select *, $number as source_delivery from file_rows", file_rows=parquet_rows(path))
         counts = (
             f"select source_member, {row_day}::varchar, count(*) filter (not is_replaced),"
             " coalesce(sum(source_row) filter (not is_replaced), 0) from marked group by all order by all"
         )
         with scratch() as db:
-            return select_marked(rows.given(number=delivery.number), lists, counts).run(db).fetchall()
+            return select_marked(rows.given(number=delivery.number), self._paths(lists), counts).run(db).fetchall()

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from cityflow_assets.errors import BadData
-from cityflow_assets.file_sources.comparison import workspace
 from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.row_values import RowValues
 from cityflow_assets.model.query import Query
@@ -15,10 +14,14 @@ def require_agreeing_members(values: RowValues, filed: Filed, reading: str | Non
     if max(members_by_day.values(), default=0) < 2:
         return
     has_ids = values.profile(filed).has_ids
-    if (reading in ("correction", "update") or not values.totals) if has_ids else reading == "addition":
+    if (
+        (reading in ("correction", "update") or values.spec.version or not values.totals)
+        if has_ids
+        else reading == "addition"
+    ):
         return
     rows = values.as_delivered(filed, with_ids=has_ids)
-    with workspace(values) as db:
+    with values.workspace() as db:
         found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
         pairs = found.run(db).fetchall()
     if pairs:

@@ -66,6 +66,7 @@ def _require_named_columns(spec: SourceSpec, written: Document) -> None:
         ("date", [spec.date]),
         ("key", spec.key),
         ("scope", [spec.scope]),
+        ("version", [spec.version]),
         ("totals", spec.totals),
     ):
         for name in (name for name in names if name and name not in types):
@@ -75,6 +76,8 @@ def _require_named_columns(spec: SourceSpec, written: Document) -> None:
         raise Mistake(written.at("date").place, f"date must name a DATE or TIMESTAMP column, and {spec.date} is none.")
     if spec.day in types and (spec.day != spec.date or types[spec.day] != "DATE"):
         raise Mistake(written.at("day").place, f"{spec.day} is the partition column; give `day` another name.")
+    if spec.version and (not spec.key or spec.version in spec.key):
+        raise Mistake(written.at("version").place, f"version needs a key without {spec.version}.")
     if spec.key_spans_days and (fault := _why_key_cannot_span_days(spec)):
         raise Mistake(written.at("key_spans_days").place, f"key_spans_days {fault}.")
 

@@ -1,33 +1,34 @@
 """Judges a delivery that reaches into pruned days. Their figures can no longer change, so it must not ask them to."""
 
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from cityflow_assets.days import describe_days
-from cityflow_assets.deliveries.journal import Delivery
-from cityflow_assets.deliveries.limits import NOW, counted, held
-from cityflow_assets.deliveries.retention import PRUNED_KEYS
+from cityflow_assets.deliveries.events import COUNTED, Question, Verdict
+from cityflow_assets.deliveries.journal import FOLDER
+from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.holdings import Holdings
-from cityflow_assets.file_sources.row_values import key_digests
+from cityflow_assets.file_sources.keys import key_digests
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.export import copy
-from cityflow_assets.warehouse.source import Choice
+from cityflow_assets.warehouse.source import Declared
+
+PRUNED_KEYS = f"{FOLDER}/pruned-keys"
 
 
-def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date, set[str]]:
+def day_digests(db: Connection, spec: SourceSpec, raw_rows: Query) -> dict[date, tuple[str, ...]]:
     values = ", ".join(quoted(column.name) for column in spec.columns)
     hashed = f"select {quoted(spec.day)} as day, source_file, hash({values}) as row_hash from raw_rows"
     digests = Query.from_file(__file__, "day_digests", hashed_rows=Query(hashed, raw_rows=raw_rows))
-    return {day: set(each) for day, each in digests.run(db).fetchall()}
+    return {day: tuple(sorted(set(each))) for day, each in digests.run(db).fetchall()}
 
 
 def keep_keys(db: Connection, spec: SourceSpec, raw_rows: Query, landing: Landing) -> None:
@@ -37,66 +38,56 @@ def keep_keys(db: Connection, spec: SourceSpec, raw_rows: Query, landing: Landin
         landing.put(file, f"{PRUNED_KEYS}/{file.name}")
 
 
-def pruned_twin(holdings: Holdings, delivery: Delivery) -> Delivery | None:
-    """A pruned delivery with the same name and bytes, so that a file that is sent again is no surprise."""
-    pruned = (each for each in holdings.journal.namesakes(delivery.name) if holdings.closed.covers(each))
-    return next(
-        (each for each in pruned if each.counts and (each.name, each.digest) == (delivery.name, delivery.digest)), None
-    )
-
-
-def with_pruned_days_in_mind(holdings: Holdings, filed: Filed, verdict: Delivery, choice: Choice | None) -> Delivery:
-    if not verdict.counts:
+def with_pruned_days_in_mind(
+    holdings: Holdings, new: Filed, verdict: Verdict, declared: Declared, *, only_adds: bool
+) -> Verdict:
+    closed, name = holdings.journal.pruned_days, new.delivery.name
+    if not (closed and verdict.reading in COUNTED):
         return verdict
-    others = sum(rows for day, rows in filed.rows.items() if day not in holdings.closed.days)
-    if cause := _added_rows(holdings, filed, choice):
+    others = sum(rows for day, rows in new.rows.items() if day not in closed)
+    left = set(verdict.replaced.tied_days).difference(new.stamps)
+    if days := _days_with_added_rows(holdings, new, is_addition=declared.reading == "addition"):
+        rows = counted(sum(new.rows[day] for day in days), "row")
+        cause = f"it has {rows} on {describe_days(days)}, which are pruned and take no more rows"
         loadable = f"its {counted(others, 'other row')}"
-    elif days := describe_days(_days_that_lose_rows(holdings, filed, verdict)):
-        cause = f"it would take rows from {days}, which are pruned"
-        loadable = f"its {counted(others, 'row')} of other days, while those on {days} still count too"
+    elif days := closed.keys() & (left if only_adds else left | _days_left_by_keys(holdings, new)):
+        cause = f"it would take rows from {describe_days(days)}, which are pruned"
+        loadable = f"its {counted(others, 'row')} of other days, while those on {describe_days(days)} still count too"
     else:
         return verdict
-    if not choice:
-        unrelated = replace(verdict, replaces={}, replaced_lines=(), tied_days=(), moved_rows=0)
-        return held(unrelated, cause, {NOW: "none of its rows"} | ({verdict.reading: loadable} if others else {}))
+    if not any(declared):
+        question = Question(describe_days(days), "none of its rows", {verdict.reading: loadable} if others else {})
+        return Verdict("held", verdict.extent, verdict.overlaps, remark=cause, question=question)
     if not others:
-        raise BadData(f"{verdict.name} cannot be loaded: {cause}.")
-    log.warning("%s changes only the days that are not pruned, although %s.", verdict.name, cause)
+        raise BadData(f"{name} cannot be loaded: {cause}.")
+    log.warning("%s changes only the days that are not pruned, although %s.", name, cause)
     return verdict
 
 
-def _added_rows(holdings: Holdings, filed: Filed, choice: Choice | None) -> str:
-    """Empty if it has no rows on pruned days, or only repeats those that they had."""
-    closed = holdings.closed.days
-    if reached := sorted(filed.stamps.keys() & closed):
-        with scratch() as db:
-            own = day_digests(db, holdings.source.spec, holdings.rows([(filed, day) for day in reached], whole=True))
-        if changed := [day for day in reached if choice == "addition" or not own[day] <= closed[day]]:
-            rows = counted(sum(filed.rows[day] for day in changed), "row")
-            return f"it has {rows} on {describe_days(changed)}, which are pruned and take no more rows"
-    return ""
-
-
-def _days_that_lose_rows(holdings: Holdings, filed: Filed, verdict: Delivery) -> set[date]:
-    days = set(verdict.tied_days).difference(filed.stamps)
-    only_adds = (verdict.reading, verdict.decided_by) == ("addition", "setting")
-    if holdings.source.spec.key_spans_days and not only_adds:
-        days |= _days_left_by_keys(holdings, filed)
-    return days.intersection(holdings.closed.days)
+def _days_with_added_rows(holdings: Holdings, new: Filed, *, is_addition: bool) -> set[date]:
+    """The pruned days on which it does more than repeat the rows that they had."""
+    closed = holdings.journal.pruned_days
+    if not (reached := new.stamps.keys() & closed) or is_addition:
+        return reached
+    with scratch() as db:
+        own = day_digests(db, holdings.source.spec, holdings.rows([(new, day) for day in reached], whole=True))
+    return {day for day in reached if not set(own[day]) <= set(closed[day])}
 
 
 def _days_left_by_keys(holdings: Holdings, filed: Filed) -> set[date]:
     spec, lists = holdings.source.spec, holdings.journal.landing.listing(PRUNED_KEYS)[0]
-    if not (lists and filed.stamps):
+    if not (spec.key_spans_days and lists and filed.stamps):
         return set()
     new = key_digests(spec, holdings.rows([(filed, day) for day in filed.stamps], whole=True))
     leaving = Query.from_file(
         __file__, "leaving_keys", new_keys=new, pruned_keys=parquet_rows(*(each.path for each in lists))
     )
-    open_days = holdings.by_day.keys() - holdings.closed.days.keys()
+    closed = holdings.journal.pruned_days
     with scratch() as db:
         any_leave = leaving.run(db, inside="create temp table leaving as ({})").fetchall()[0][0]
-        if any_leave and (stored := [(each, day) for day in open_days for each in holdings.by_day[day].values()]):
+        if any_leave and (
+            stored := [(each, day) for each in holdings.filed.values() for day in each.stamps if day not in closed]
+        ):
             # The user has already chosen to have these on both days.
             doubled = "delete from leaving where key_digest in (select key_digest from ({}))"
             key_digests(spec, holdings.rows(stored)).run(db, inside=doubled)

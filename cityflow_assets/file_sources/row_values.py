@@ -1,8 +1,11 @@
 """Hashes each row's day, scope, id and other values. Two rows are the same if these hashes are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import duckdb
@@ -10,20 +13,24 @@ import duckdb
 from cityflow_assets.errors import BadData
 from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.holdings import Holdings
+from cityflow_assets.file_sources.keys import comparable, has_whole_key, scope_and_id
 from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.spec import FileColumnSpec, SourceSpec
-from cityflow_assets.model.query import Query, literal_path, parquet_rows, quoted
-from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.model.query import Connection, Query, literal_path, parquet_rows, quoted, records
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field
+from cityflow_assets.warehouse.engine import connect, scratch
 from cityflow_assets.warehouse.ledger import digest
 
+sql = partial(Query.from_file, __file__)
 FEW_ROWS = 1000
+SKETCH_ROWS = 32
 
 
 class Profile(NamedTuple):
     """A cached summary of a delivery. Two profiles often show that no row is shared, which saves a full comparison."""
 
     scopes: frozenset[int]
+    shape: int
+    """The same for the same number of rows on each day and in each scope."""
     has_ids: bool
     """Whether most of its first rows have an id."""
     ids: frozenset[int] | None
@@ -40,53 +47,114 @@ class Profile(NamedTuple):
         return bool(may_share and self.scopes & other.scopes)
 
 
-def has_whole_key(spec: SourceSpec) -> str:
-    """The SQL condition for a row whose key identifies it."""
-    conditions = [
-        f"is_id({quoted(each.name)})"
-        if each.name != spec.scope and each.type.upper() in ("VARCHAR", "BIGINT")
-        else f"{quoted(each.name)} is not null"
-        for each in spec.columns
-        if each.name in spec.key
-    ]
-    return " and ".join(conditions) or "false"
+class Sketch(NamedTuple):
+    """A sample of a delivery's rows that have ids. It is small, since those of all deliveries are kept in one file."""
 
-
-def key_of(spec: SourceSpec) -> str:
-    """The SQL for a row's key, as one value."""
-    return f"row({', '.join(_comparable(each) for each in spec.columns if each.name in spec.key)})"
-
-
-def key_digests(spec: SourceSpec, rows: Query) -> Query:
-    """Each readable row's day, and a digest of its scope and id.
-
-    It lasts across DuckDB's releases, and when `ignore_case` or the order of the columns changes.
-    """
-    scope, key = _scope_and_id(spec, sorted(spec.columns, key=lambda each: each.name))
-    parts = ", ".join(f"coalesce(lower({each}::varchar), '')" for each in (*scope, *key))
-    return Query(
-        f"select {quoted(spec.day)} as day, md5_number_lower(array_to_string([{parts}], chr(31))) as key_digest"
-        f" from keyed_rows where problem is null and {has_whole_key(spec)}",
-        keyed_rows=rows,
-    )
+    marks: Sequence[int]
+    """The smallest hashes of scope, id and values, so that two samples pick the same rows."""
+    days: Sequence[str]
+    """The day of each."""
+    least_id: str
+    greatest_id: str
 
 
 class RowValues:
     def __init__(self, holdings: Holdings) -> None:
         self.holdings, self.spec = holdings, holdings.source.spec
         self.totals = tuple(self.spec.totals)
-        self._version = digest(holdings.version, self._hashed(Query("from filed"), with_ids=True).text)
+        # DuckDB's hashes may differ between its releases.
+        self._version = digest(
+            holdings.version, duckdb.__version__, self._hashed(Query("from filed"), with_ids=True).text
+        )
         self._profiles: dict[tuple[str, str, int], Profile] = {}
+        self._sketches: dict[str, Any] = {}
+        self._has_new_sketches = False
+
+    @contextmanager
+    def workspace(self) -> Iterator[Connection]:
+        """A temporary database that spills to disk at the memory limit. Each cursor has its own temporary tables."""
+        settings = self.holdings.settings
+        settings.cache.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".spill-", dir=settings.cache) as folder, connect(settings) as db:
+            yield db.execute("set temp_directory = ?", [folder]).execute("set global preserve_insertion_order = false")
 
     def profile(self, filed: Filed) -> Profile:
         """It covers all the delivery's rows, replaced or not."""
         delivery = filed.delivery
         key = delivery.name, delivery.digest, delivery.number * filed.contents.from_warehouse
         if key not in self._profiles:
-            scopes, has_ids, *few = self._fact("profile", filed, few_rows=FEW_ROWS)
+            scopes, shape, has_ids, *few = self._fact(
+                "profile", filed, few_rows=FEW_ROWS, is_dated=filed.contents.dated
+            )
             ids, values = (None if each is None else frozenset(each) - {None} for each in few)
-            self._profiles[key] = Profile(frozenset(scopes or ()), has_ids, ids, values)
+            self._profiles[key] = Profile(frozenset(scopes or ()), shape, has_ids, ids, values)
         return self._profiles[key]
+
+    def have_same_shape(self, one: Filed, other: Filed) -> bool:
+        is_alike = len(one.rows) > 1 and one.rows.keys() == other.rows.keys()
+        return is_alike and self.profile(one).shape == self.profile(other).shape
+
+    def differ_only_in_ids(self, new: Filed, earlier: Filed) -> bool:
+        """Happens when a spreadsheet cuts ids of over 15 digits. Files whose rows are all equal can match by chance."""
+        own, theirs = self.profile(new), self.profile(earlier)
+        return (
+            new.row_count == earlier.delivery.row_count
+            and own.has_ids
+            and theirs.has_ids
+            and (own.values is None or len(own.values) > 1)
+            and own.values == theirs.values
+            and not (own.ids and theirs.ids and 2 * len(own.ids & theirs.ids) > len(theirs.ids))
+            and new.rows.keys() == earlier.rows.keys()
+            and self.rows_hash(new, with_ids=False) == self.rows_hash(earlier, with_ids=False)
+            and self.rows_hash(new) != self.rows_hash(earlier)
+        )
+
+    def sketch(self, filed: Filed) -> Sketch:
+        delivery = filed.delivery
+        key = f"{delivery.digest or delivery.landed_at} {delivery.name} {delivery.filing_day}"
+        self._sketches = self._sketches or dict(
+            self.holdings.journal.landing.remembered("sketches").get(self._version, {})
+        )
+        if key not in self._sketches:
+            id_text = (
+                f"lpad(concat_ws(' ', {', '.join(scope_and_id(self.spec, self.spec.columns)[1])}), 40, ' ') as id_text"
+            )
+            hashed = self._hashed(self._rows([filed], whole=True), with_ids=True, more_columns=[id_text])
+            with scratch() as db:
+                self._sketches[key] = sql("sketch", hashed=hashed, size=SKETCH_ROWS).run(db).fetchall()[0]
+            self._has_new_sketches = True
+        return Sketch(*self._sketches[key])
+
+    def remember(self) -> None:
+        self.holdings.remember()
+        if self._has_new_sketches:
+            self.holdings.journal.landing.remember("sketches", {self._version: self._sketches})
+
+    def sums(self, deliveries: Sequence[Filed]) -> dict[str, Any]:
+        """The count and totals of their readable rows."""
+        if not (deliveries := [each for each in deliveries if each.stamps]):
+            return dict.fromkeys(["row_count", *self.totals], 0)
+        with scratch() as db:
+            sums = Query("select sum(columns('^total_')) from hashed", hashed=self.keyed(deliveries))
+            return self.with_total_names(records(sums.run(db))[0])
+
+    def with_total_names(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        named = {name: row[f"total_{index}"] or 0 for index, name in enumerate(self.totals)}
+        return {"row_count": row["total_rows"] or 0, **named}
+
+    def brought_back(self, db: Connection, new: Filed, fresh: Query) -> int:
+        """How many of a delivery's `fresh` rows are ones that a correction has replaced."""
+        journal, first, last = self.holdings.journal, min(new.stamps), max(new.stamps)
+        names = [
+            name
+            for each in journal
+            for name in each.verdict.replaced.values
+            if min(days := each.days) <= last and first <= max(days)
+        ]
+        if not (paths := list(filter(None, map(journal.list_path, names)))):
+            return 0
+        found = "select count(*) from fresh_rows semi join corrected using (fingerprint)"
+        return Query(found, fresh_rows=fresh, corrected=parquet_rows(*paths)).run(db).fetchall()[0][0]
 
     def rows_hash(self, filed: Filed, *, with_ids: bool = True) -> int:
         """The same for the same rows in any order. An undated file's day is no part of it."""
@@ -94,7 +162,7 @@ class RowValues:
 
     def _fact(self, name: str, filed: Filed, **values: object) -> Sequence[Any]:
         """The one row of a query over all of a delivery's rows, cached with its file."""
-        delivery, query = filed.delivery, Query.from_file(__file__, name, **values)
+        delivery, query = filed.delivery, sql(name, **values)
 
         def measure() -> Sequence[Any]:
             hashed = self._hashed(self._rows([filed], whole=True), with_ids=True)
@@ -102,30 +170,52 @@ class RowValues:
                 return query.given(hashed=hashed).run(db).fetchall()[0]
 
         stored = str(delivery.number * filed.contents.from_warehouse)
-        # DuckDB's hashes may differ between its releases.
-        version = digest(self._version, duckdb.__version__, query.sql, stored, str(delivery.only_day))
+        version = digest(self._version, query.sql, stored, str(delivery.only_day))
         return self.holdings.journal.file(delivery).fact(name, version, measure)
+
+    def keyed(self, deliveries: Sequence[Filed]) -> Query:
+        """The hashed rows that are left of them, with their ids."""
+        return self._hashed(self._rows(deliveries, whole=False), with_ids=True)
 
     def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool) -> tuple[Query, bool]:
         """The hashed rows, and whether times of day are hashed too: only without ids, and if all files have times."""
         rows = self._rows(deliveries, whole=whole)
-        times = [] if with_ids else self._times(deliveries)
-        if not times:
+        if with_ids or not (times := self._times(deliveries)):
             return self._hashed(rows, with_ids=with_ids), False
-        timed = Query.from_file(
-            __file__,
-            "timed_rows",
-            untimed=rows,
-            times=Query(
-                f"select *, file_index, {quoted(str(self.spec.date))}::time as time_of_day"
-                " from read_parquet($time_files, hive_partitioning = false)",
-                time_files=[literal_path(path) for path, _ in times],
-            ),
-            numbers=[each.delivery.number for each in deliveries],
-            # A spreadsheet drops the seconds when it saves a file.
-            seconds_per_step=1 if all(has_seconds for _, has_seconds in times) else 60,
-        )
-        return self._hashed(timed, with_ids=False, more_values=["time_of_day"]), True
+        # A spreadsheet drops the seconds when it saves a file.
+        step = 1 if all(has_seconds for _, has_seconds in times) else 60
+        paths = {each.delivery.number: path for each, (path, _) in zip(deliveries, times, strict=True)}
+        timed = _beside(rows, paths, f"epoch({quoted(str(self.spec.date))}::time)::integer // {step}")
+        return self._hashed(timed, with_ids=False, more_values=["side_value"]), True
+
+    def versioned(self, deliveries: Sequence[Filed]) -> Query | None:
+        """As `keyed`, with each row's `version`. None if the first delivery has none."""
+        rows, version = self._rows(deliveries, whole=False), quoted(self.spec.version or "side_value")
+        if not self.spec.version:
+            if not self._export_versions(deliveries[0]):
+                return None
+            paths = {each.delivery.number: path for each in deliveries if (path := self._export_versions(each))}
+            rows = _beside(rows, paths, "version")
+        return self._hashed(rows, with_ids=True, more_columns=[f"{version} as version"])
+
+    def has_versions(self, filed: Filed) -> bool:
+        if not (rows := self.versioned([filed])):
+            return False
+        with scratch() as db:
+            return bool(
+                rows.run(db, inside="from ({}) where id is not null and version is not null limit 1").fetchall()
+            )
+
+    def _export_versions(self, filed: Filed) -> Path | None:
+        """The file with just the column that its known export names as its `version`."""
+        layout, file = layout_of(self.spec, self.holdings.settings), self.holdings.journal.file(filed.delivery)
+        with suppress(BadData, FileNotFoundError):
+            for export in (each for each in layout.layouts if each.version and not filed.contents.from_warehouse):
+                if export.name in file.staged(layout)[1]["layouts"]:
+                    fields = [Field("version", "TIMESTAMP", header=export.version)]
+                    alone = replace(layout, fields=fields, layouts=[], date_field=None, currency_field=None)
+                    return file.staged(alone, "versions")[0]
+        return None
 
     def as_delivered(self, filed: Filed, *, with_ids: bool) -> Query:
         """All of a delivery's hashed rows, where those that give way to a later member still count."""
@@ -138,12 +228,14 @@ class RowValues:
         days = [(each, day) for each in deliveries for day in (each.rows if whole else each.stamps)]
         return self.holdings.rows(days, whole=whole)
 
-    def _hashed(self, rows: Query, *, with_ids: bool, more_values: Sequence[str] = ()) -> Query:
+    def _hashed(
+        self, rows: Query, *, with_ids: bool, more_values: Sequence[str] = (), more_columns: Sequence[str] = ()
+    ) -> Query:
         spec = self.spec
-        scope, key = _scope_and_id(spec, spec.columns)
+        scope, key = scope_and_id(spec, spec.columns)
         values = [
             # A row that is moved to another day keeps its time.
-            f"{quoted(each.name)}::time" if each.name == spec.date else _comparable(each)
+            f"{quoted(each.name)}::time" if each.name == spec.date else comparable(each)
             for each in spec.columns
             if (each.name in spec.totals or not each.computed)
             and each.name != spec.scope
@@ -159,6 +251,7 @@ class RowValues:
             f"({is_counted} or starts_with(problem, $not_counted) is true)::tinyint as total_rows",
             *(f"if({is_counted}, {quoted(name)}, null) as total_{index}" for index, name in enumerate(self.totals)),
             "source_delivery, source_member, source_line, source_row",
+            *more_columns,
         ]
         named = Query(f"select {', '.join(columns)} from filed", filed=rows, not_counted=NOT_COUNTED)
         return Query.from_file(__file__, "hashed_rows", named=named)
@@ -190,14 +283,8 @@ class RowValues:
         return times
 
 
-def _scope_and_id(spec: SourceSpec, columns: Sequence[FileColumnSpec]) -> tuple[list[str], list[str]]:
-    scope = [_comparable(each) for each in columns if each.name == spec.scope]
-    return scope, [_comparable(each, is_id=True) for each in columns if each.name in set(spec.key) - {spec.scope}]
-
-
-def _comparable(column: FileColumnSpec, *, is_id: bool = False) -> str:
-    value = f"lower({quoted(column.name)})" if column.ignore_case else quoted(column.name)
-    if is_id and column.type.upper() == "VARCHAR":
-        # A spreadsheet saves the id 007 as 7, and pandas as 7.0.
-        return f"ltrim(if(ends_with({value}, '.0'), {value}[:-3], {value}), '0')"
-    return value
+def _beside(rows: Query, paths: Mapping[int, Path], value: str) -> Query:
+    """The rows, with a `side_value` from another reading of their deliveries' files."""
+    files = list(map(literal_path, paths.values()))
+    read = f"select *, file_index, {value} as side_value from read_parquet($side_files, hive_partitioning = false)"
+    return sql("rows_beside", main_rows=rows, side_rows=Query(read, side_files=files), numbers=list(paths))

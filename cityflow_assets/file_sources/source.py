@@ -1,113 +1,51 @@
 """A landing folder as the source of a raw table. Each file name is a part of its days."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
-from fnmatch import fnmatchcase
-from functools import partial
 from itertools import pairwise, starmap
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-import duckdb
-
 from cityflow_assets.days import day_range
-from cityflow_assets.deliveries.events import Events
-from cityflow_assets.deliveries.intake import receive
-from cityflow_assets.deliveries.journal import Journal, tied_days
-from cityflow_assets.deliveries.retention import close, closed_in
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.source import Delivered
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.file_sources.filing import Filed, Stamp
-from cityflow_assets.file_sources.holdings import Holdings, StoredRows
-from cityflow_assets.file_sources.intake import RowIntake
-from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of, read, transformed
+from cityflow_assets.file_sources.holdings import Holdings
+from cityflow_assets.file_sources.judge import RowJudge
 from cityflow_assets.file_sources.pruned_days import day_digests, keep_keys
-from cityflow_assets.file_sources.references import PythonIn
-from cityflow_assets.file_sources.row_values import has_whole_key, key_of
+from cityflow_assets.file_sources.rows import FileRows
 from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.file_sources.validation import last_of_each_key
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
-from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
+from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.history import Event
-from cityflow_assets.warehouse.ledger import Ledger, digest
-from cityflow_assets.warehouse.source import Handover, Receipt, Source, Unsettled
+from cityflow_assets.warehouse.ledger import Ledger
+from cityflow_assets.warehouse.source import Handover
 from cityflow_assets.warehouse.steps import Build, Request
 from cityflow_assets.warehouse.store import Store
 
-READER_VERSION = "4"
-"""Raise it when the same file would give other rows."""
 NO_ROWS = "no rows"
 LONGEST_PAUSE = timedelta(days=62)
 """The days of a longer one are not stored as empty days, or one mistyped year would bring thousands."""
 
 
-class LandedRows(Source):
+class LandedRows(FileRows, Delivered[RowJudge]):
     """A subclass, named as `source` in a spec, can override `parse`, `version` and `fetch`."""
 
     needs_whole_ledger = False
 
     def __init__(self, spec: SourceSpec, folder: Path, table: Table) -> None:
-        self.spec, self.table = spec, table
-        self.transform = PythonIn(folder, spec.transform) if spec.transform else None
-        self.code = digest(READER_VERSION, self.transform.version if self.transform else "", str(spec.date))
-        if spec.source and not (subclass := PythonIn(folder, spec.source)).is_shipped:
-            self.code = digest(self.code, subclass.version)
-        if spec.key_spans_days:
-            # Which row of a key a file keeps depends on the key and on the rules.
-            key = key_of(spec), has_whole_key(spec), str(spec.key_spans_rows)
-            self.code = digest(self.code, *key, *spec.rules.values())
-        self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
-        self._reviews: WeakKeyDictionary[Ledger, RowIntake] = WeakKeyDictionary()
+        FileRows.__init__(self, spec, folder, table)
+        Delivered.__init__(self, spec.name, table)
         self._loading: WeakKeyDictionary[Ledger, Holdings] = WeakKeyDictionary()
-        self._latest: Holdings | None = None
-        layout_of(spec)
-        if not self.transform and not spec.source and any(column.computed for column in spec.columns):
-            raise CityFlowError("A computed column needs a transform.")
 
-    def version(self, settings: Settings) -> str:
-        """Changes whenever `parse` may give other rows for the same file."""
-        types = (each.type + " optional" * each.optional for each in self.spec.columns)
-        return digest(self.code, repr(layout_of(self.spec, settings)), *types)
-
-    def parse(self, file: LandedFile, settings: Settings) -> Parsed:
-        computed_date = any(each.computed and each.name == self.spec.date for each in self.spec.columns)
-        parsed = read(file, layout_of(self.spec, settings), None if computed_date else self.spec.date)
-        if not self.transform:
-            return parsed
-        rows = partial(transformed, parsed.path, file.name, self.spec, self.transform)
-        path = derived(file, self.spec, self.version(settings), rows)
-        return replace(parsed, path=path, dated=parsed.dated or computed_date)
-
-    def rows_of(self, file: LandedFile, settings: Settings) -> Parsed:
-        """The parsed file. With `key_spans_days`, the rows that give way to a later one have that as their problem."""
-        parsed, spec = self.parse(file, settings), self.spec
-        if not spec.key_spans_days:
-            return parsed
-        file_rows = parquet_rows(parsed.path)
-        day = "" if spec.day == spec.date else f"{self.row_day} as {quoted(spec.day)},"
-        as_raw = f"select *, {day} $source_file as source_file, null::timestamp as landed_at from file_rows"
-        rows = partial(
-            last_of_each_key, spec, self.table, file_rows, Query(as_raw, file_rows=file_rows, source_file=file.name)
-        )
-        version = digest(self.code, self.version(settings))
-        return replace(parsed, path=derived(file, spec, version, rows, "last_of_key"))
-
-    def landing(self, settings: Settings) -> Landing:
-        return Landing(settings, self.spec.name)
-
-    def matches(self, name: str) -> bool:
-        return any(fnmatchcase(each.lower(), self.spec.path.lower()) for each in (name, name.rpartition("/")[2]))
-
-    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
-        return [file.name for file in self.landing(settings).files() if not self.matches(file.name)]
-
-    def receive(self, store: Store, handover: Handover) -> Receipt:
-        return receive(self.spec.name, store.settings, partial(self._review, store, handover))
+    def judge(self, settings: Settings, handover: Handover, stored: Stored) -> RowJudge:
+        return RowJudge(self, settings, handover, stored)
 
     def provide(self, request: Request) -> None:
         """A subclass's `fetch` may simply put files into the landing folder."""
@@ -122,55 +60,34 @@ class LandedRows(Source):
                 self.receive(request.store, Handover())
 
     def open_days(self, request: Request) -> list[date]:
-        closed = closed_in(self.landing(request.settings))
-        return [day for day in request.days if day not in closed.days]
+        pruned = Journal(self.landing(request.settings)).pruned_days
+        return [day for day in request.days if day not in pruned]
 
-    def close_days(self, store: Store, days: Sequence[date], before: date) -> None:
-        digests: dict[date, set[str]] = {}
-        if days:
-            with store.read() as db:
-                digests = day_digests(db, self.spec, rows := Batch(tuple(days)).rows(self.table))
-                if self.spec.key_spans_days:
-                    keep_keys(db, self.spec, rows, self.landing(store.settings))
-        close(self.landing(store.settings), digests, before)
-
-    def intake(self, store: Store, handover: Handover) -> RowIntake:
-        return RowIntake(self, store.settings, partial(self._stored_rows, store), handover)
-
-    def holdings(self, settings: Settings, journal: Journal, stored: StoredRows) -> Holdings:
-        earlier = (
-            self._latest if self._latest and self._latest.journal.landing.folder == journal.landing.folder else None
-        )
-        self._latest = Holdings(self, settings, journal, stored, earlier)
-        return self._latest
-
-    def forget(self, settings: Settings) -> None:
-        self._latest = None
-        self.landing(settings).remember("contents", {})
+    def remains_of(self, store: Store, days: Sequence[date]) -> dict[date, tuple[str, ...]]:
+        """A day may come from many files. Once some of them are gone, it cannot be put together again."""
+        with store.read() as db:
+            rows = Batch(tuple(days)).rows(self.table)
+            if self.spec.key_spans_days:
+                keep_keys(db, self.spec, rows, self.landing(store.settings))
+            return day_digests(db, self.spec, rows)
 
     def standing(self, request: Request | Build) -> Holdings:
         """A transaction loads only what is recorded. A plan also counts the files that the next run will take in."""
         if isinstance(request, Request) and request.db is None:
-            return self._reviewed(request).holdings
+            return self.reviewed(request.settings, request.ledger, request.store).judge.holdings
         if request.ledger not in self._loading:
-            journal = Journal(self.landing(request.settings))
-            self._loading[request.ledger] = self.holdings(request.settings, journal, partial(nullcontext, request.db))
+            journal, stored = Journal(self.landing(request.settings)), Stored([self.table], db=request.db)
+            self._loading[request.ledger] = Holdings(self, request.settings, journal, stored)
         return self._loading[request.ledger]
-
-    def unsettled(self, request: Request) -> Unsettled:
-        return self._reviewed(request).unsettled()
-
-    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
-        return tied_days(self.spec.name, settings)
 
     def days(self, request: Request) -> Collection[date]:
         holdings = self.standing(request)
-        days = {day for day, filed in holdings.by_day.items() if filed} | request.ledger.days(self.table)
+        days = {day for each in holdings.filed.values() for day in each.stamps} | request.ledger.days(self.table)
         if not days:
             # Files that hold just a header stand for a day without rows.
             days = {each.day_of_file for each in holdings.filed.values()}
         pauses = ((before, after) for before, after in pairwise(sorted(days)) if after - before <= LONGEST_PAUSE)
-        return days.union(*starmap(day_range, pauses)).difference(holdings.closed.days)
+        return days.union(*starmap(day_range, pauses)).difference(holdings.journal.pruned_days)
 
     def has_nothing(self, request: Request) -> bool:
         journal = Journal(self.landing(request.settings))
@@ -180,9 +97,9 @@ class LandedRows(Source):
         holdings = self.standing(request)
         holdings.require_one_currency()
         contents: dict[Slot, str] = {}
-        for day in (day for day in request.days if day not in holdings.closed.days):
+        for day in (day for day in request.days if day not in holdings.journal.pruned_days):
             stamps: dict[Slot, list[str]] = {}
-            for _, filed in sorted(holdings.by_day.get(day, {}).items()):
+            for _, filed in sorted(holdings.on(day).items()):
                 stamps.setdefault(Slot(day, filed.delivery.name), []).append(filed.stamps[day])
             stored = request.ledger.entries(self.table, day)
             contents |= dict.fromkeys(stored or ([] if stamps else [Slot(day)]), NO_ROWS)
@@ -201,15 +118,14 @@ class LandedRows(Source):
     def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
         if slot.part == WHOLE:
             return []
-        stored = build.ledger.entry(self.table, slot)
+        stored, holdings = build.ledger.entry(self.table, slot), self.standing(build)
         before, after = (
             set() if each == NO_ROWS else {(stamp.landed_at, stamp.rows) for stamp in Stamp.parse(each)}
             for each in (stored.inputs.source if stored and stored.row_count else NO_ROWS, content)
         )
-        holdings = self.standing(build)
-        events = build.notes.get("events") or build.notes.setdefault("events", Events(holdings.journal))
-        changed = filter(None, (events.by_arrival.get(landed_at) for landed_at, _ in before ^ after))
-        return [each._replace(read_with=holdings.version) for each in events.behind(changed, slot.day, stored)]
+        journal = holdings.journal
+        changed = [journal[journal.by_arrival[time]] for time, _ in before ^ after if time in journal.by_arrival]
+        return [each._replace(read_with=holdings.version) for each in journal.events_behind(changed, slot.day, stored)]
 
     def count(self, build: Build, table: Table, day: date | None) -> int:
         assert day
@@ -233,36 +149,12 @@ class LandedRows(Source):
 
     def _filed(self, build: Build, day: date) -> list[Filed]:
         parts = build.notes.get("parts") or build.notes.setdefault("parts", set(build.batch.parts))
-        return [each for each in self.standing(build).by_day.get(day, {}).values() if each.delivery.name in parts]
-
-    def _reviewed(self, request: Request) -> RowIntake:
-        if request.ledger not in self._reviews:
-            has_rows = request.ledger.row_count(self.table) > 0
-            self._reviews[request.ledger] = self._review(request.store, Handover(), may_have_rows=has_rows)
-        return self._reviews[request.ledger]
-
-    def _review(self, store: Store, handover: Handover, *, may_have_rows: bool = True) -> RowIntake:
-        intake = self.intake(store, handover)
-        if may_have_rows:
-            intake.adopt_stored_rows()
-        intake.review()
-        return intake
+        return [each for each in self.standing(build).on(day).values() if each.delivery.name in parts]
 
     def _require_record(self, journal: Journal, slot: Slot, stored_source: str) -> None:
         """Or an older copy of the landing folder would take newer rows away."""
-        recorded = {each.landed_at for each in journal.namesakes(slot.part)}
-        if any(stamp.landed_at not in recorded for stamp in Stamp.parse(stored_source)):
+        if any(stamp.landed_at not in journal.by_arrival for stamp in Stamp.parse(stored_source)):
             raise CityFlowError(
                 f"{self.table.name} has rows of {slot.part} that {journal.landing.folder} has no record of. Restore a "
                 "newer copy of that folder, or move the warehouse away to build it anew from this one."
             )
-
-    @contextmanager
-    def _stored_rows(self, store: Store) -> Iterator[Connection | None]:
-        with store.read() if store.exists() else nullcontext() as db:
-            try:
-                if db:
-                    db.execute(f"from {self.table.sql_name} limit 0")
-            except duckdb.CatalogException:
-                db = None
-            yield db

@@ -88,6 +88,8 @@ class SourceSpec(TableSpec, ReadingRules, DeliveryRules):
     key_spans_rows: bool = False
     key_spans_days: bool = False
     scope: Name | None = None
+    version: Name | None = None
+    inbox: str | None = None
     rules: dict[str, str] = {}
     transform: str | None = None
     source: str | None = None

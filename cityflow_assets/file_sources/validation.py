@@ -5,7 +5,7 @@ from datetime import date
 
 import duckdb
 
-from cityflow_assets.file_sources.row_values import has_whole_key, key_of
+from cityflow_assets.file_sources.keys import has_whole_key, key_of
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.model.query import Connection, Query, literal, quoted
 from cityflow_assets.model.tables import Table
@@ -16,25 +16,28 @@ ROW = "source_file, landed_at, source_row"
 
 def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table) -> Step:
     judged = _judged(spec, raw)
-    replaced = Query.from_file(
-        __file__, "superseded_rows" if spec.key_spans_rows else "repeated_rows", keyed=_keyed(spec, judged)
-    )
+    keyed, name = _keyed(spec, judged), "superseded_rows" if spec.key_spans_rows else "repeated_rows"
+    replaced = Query.from_file(__file__, "lesser_versions" if spec.version else name, keyed=keyed)
     broken = f"select {rejected.column_list} from judged where reason is not null"
     replaced_too = f"{broken} union all select {rejected.column_list} from {raw.alias} join replaced using ({ROW})"
 
     def rejected_rows(build: Build) -> Query:
-        days = _days_with_several_exports(build, raw) if spec.key_spans_rows else list(build.batch.days)
+        is_rare = spec.key_spans_rows and not spec.version
+        days = _days_with_several_exports(build, raw) if is_rare else list(build.batch.days)
         sql = replaced_too if spec.key and days else broken
-        return Query(sql, judged=judged, replaced=replaced.given(searched_days=days))
+        return Query(sql, judged=judged, replaced=replaced.given(searched_days=days, spans_rows=spec.key_spans_rows))
 
     kept = f"select {validated.column_list} from {raw.alias} anti join {rejected.alias} using ({ROW})"
-    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=replaced.text)
+    version = replaced.text + " by member" * bool(spec.version and spec.key_spans_rows)
+    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=version)
 
 
 def last_of_each_key(spec: SourceSpec, raw: Table, file_rows: Query, as_raw: Query, db: Connection) -> Query:
     """For `key_spans_days`. Validation sees a month at a time, so the keys are compared when the file is read."""
     rules = {reason: broken for reason, broken in spec.rules.items() if _needs_only(as_raw, broken, db)}
     keyed = _keyed(spec, _judged(spec.model_copy(update={"rules": rules}), raw).given(**{raw.alias: as_raw}))
+    if not spec.version:
+        keyed = Query("select *, 0 as key_version from unversioned", unversioned=keyed)
     return Query.from_file(
         __file__, "last_of_each_key", keyed=keyed, file_rows=file_rows, spans_rows=spec.key_spans_rows
     )
@@ -63,8 +66,9 @@ def first_broken_rule(rules: Mapping[str, str]) -> str:
 
 def _keyed(spec: SourceSpec, judged: Query) -> Query:
     """The rows that break no rule and have a whole key."""
+    version = f", {quoted(spec.version)} as key_version" if spec.version else ""
     return Query(
-        f"select {quoted(spec.day)} as key_day, {key_of(spec)} as key_values, source_member, {ROW}"
+        f"select {quoted(spec.day)} as key_day, {key_of(spec)} as key_values, source_member, {ROW}{version}"
         f" from judged where reason is null and {has_whole_key(spec)}",
         judged=judged,
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 
-from cityflow_assets.deliveries.journal import Delivery, Journal
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.graph.lookups import LookupFile
 from cityflow_assets.lineage.workspace import Workspace
 from cityflow_assets.model.batch import Slot
@@ -111,7 +112,7 @@ class Places:
 
     @cached_property
     def _by_digest(self) -> dict[str, Delivery]:
-        return {each.digest: each for each in self.journal if each.counts or each.revisions}
+        return {each.digest: each for each in self.journal if each.counts or each.earlier_verdict}
 
     def _in_lookup(self, table: Table, source: LookupFile, rows: Query) -> Query:
         entry, lines = self.ledger.entry(table, Slot(None)), "null::varchar as member, null::bigint as line from found"

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any
 
-from cityflow_assets.deliveries.journal import COUNTED, Delivery, Journal
-from cityflow_assets.deliveries.limits import counted
+from cityflow_assets.deliveries.events import COUNTED
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.messages import counted
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.causes import FIRST_BUILD, NEW_INPUTS, SOURCE_CHANGED
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.catalog import no_rows
@@ -110,9 +112,9 @@ def _journal_lines(store: Store, pipeline: str, groups: dict[tuple[Any, ...], li
 
 def _why_no_change(delivery: Delivery, event: Event) -> str:
     if event.read_as == "held":
-        return delivery.remark
+        return delivery.verdict.remark
     if event.read_as == "repeat":
-        return f"the same rows as {', '.join(map(str, delivery.overlaps)) or 'were stored'}"
+        return f"the same rows as {', '.join(map(str, delivery.verdict.overlaps)) or 'were stored'}"
     if event.read_as not in COUNTED:
         return NOT_RECORDED if event.id != delivery.number else "never loaded"
     return f"{counted(delivery.row_count, 'row')} in the file; " * bool(delivery.first_day) + NOT_RECORDED

@@ -28,7 +28,7 @@ from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.draft import open_draft
 from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
 from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.source import Choice, Handover
+from cityflow_assets.warehouse.source import Choice, Declared, Handover
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
@@ -106,7 +106,7 @@ class Warehouse(dg.IOManager):
         handover = Handover(
             first=run.days[0] if run.days else None,
             last=run.days[-1] if run.days else None,
-            choices=cast(dict[str, Choice], config.read_as),
+            choices={name: Declared(cast(Choice, choice)) for name, choice in config.read_as.items()},
             allow_empty=config.allow_empty,
             asks_server=config.download and not config.undo,
             undo=config.undo.get(pipeline.name),

@@ -1,15 +1,15 @@
 """What a pipeline's landing folder and journal say about its stored rows. No file is parsed for this."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import date
 from functools import cached_property
 
 from cityflow_assets.days import FIRST_DAY, day_range, month_days, month_of, next_month, today
-from cityflow_assets.deliveries.journal import Delivery, Journal
-from cityflow_assets.deliveries.limits import describe_names
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.messages import describe_names
 from cityflow_assets.deliveries.refusals import refused_in_folder, refused_when_given
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.publish.marks import UNDATED, first_day
 from cityflow_assets.publish.notices import Notice
 from cityflow_assets.settings import Settings
@@ -26,19 +26,23 @@ class Arrivals:
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self.pipeline, self.settings = pipeline, settings
         self.journal = Journal(Landing(settings, pipeline.name))
-        self._folder = {text_of(file.name): file for file in self.journal.landing.files()}
+        self._folder = pipeline.source.listing(settings).files if pipeline.source else {}
 
     @cached_property
     def waiting(self) -> dict[str, object]:
         """The files in the folder that a run would read, but that the journal lacks, each with its size and times."""
-        known = {each.name: each.digest for each in self.journal if each.in_folder and each.name in self._folder}
+        known = {
+            name: self.journal[number].digest for name, number in self.journal.in_folder.items() if name in self._folder
+        }
         digests = self.journal.landing.digests({name: self._folder[name] for name in known}, {})
         new = [name for name in self._folder if name not in known or digests.get(name) != known[name]]
         unread = set(map(text_of, self.pipeline.unread_files(self.settings))) if new else set()
         return {name: self._folder[name].state for name in new if name not in unread}
 
     def notices(self, loaded_months: Collection[str]) -> Iterator[Notice]:
-        refused = {name: cause for name, cause in refused_in_folder(self.journal).items() if name in self.waiting}
+        refused = {
+            name: cause for name, cause in refused_in_folder(self.journal, self._folder).items() if name in self.waiting
+        }
         for name, cause in refused.items():
             yield self._about(Notice("failed", cause, name), self.journal.namesakes(name)[-1:])
         for name, _, cause, _ in refused_when_given(self.journal):
@@ -46,9 +50,11 @@ class Arrivals:
             yield self._about(notice, self.journal.namesakes(name)[-1:])
         for each in self.journal:
             if each.reading == "held":
-                yield self._about(Notice("held", f"It changes nothing until it is settled: {each.remark}."), [each])
-            elif each.remark and each.counts:
-                yield self._about(Notice("warning", f"It {each.remark}."), [each])
+                yield self._about(
+                    Notice("held", f"It changes nothing until it is settled: {each.verdict.remark}."), [each]
+                )
+            elif each.verdict.remark and each.counts:
+                yield self._about(Notice("warning", f"It {each.verdict.remark}."), [each])
         unloaded = [
             each.name
             for each in self._standing
@@ -67,11 +73,7 @@ class Arrivals:
 
     @cached_property
     def _standing(self) -> list[Delivery]:
-        """Those that count, and that no later one has replaced whole."""
-        counted, replaced = [each for each in self.journal if each.counts], Counter[int]()
-        for each in counted:
-            replaced.update(each.replaces)
-        return [each for each in counted if not 0 < replaced[each.number] >= each.row_count]
+        return [each for each in self.journal if each.counts and not self.journal.successors(each)]
 
     def _about(self, notice: Notice, deliveries: Collection[Delivery]) -> Notice:
         files = notice.files or describe_names(deliveries)

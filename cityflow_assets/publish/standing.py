@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.plan import Plan
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.errors import in_words

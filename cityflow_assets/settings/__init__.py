@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 
 from cityflow_assets.errors import CityFlowError, Place
 from cityflow_assets.settings.automation import Automation, Mail
-from cityflow_assets.settings.lake import Lake
+from cityflow_assets.settings.lake import Lake, S3Access
 from cityflow_assets.settings.pipelines import Files, PipelineSections
 from cityflow_assets.settings.section import comma_separated
 
@@ -65,6 +65,7 @@ class Settings(BaseSettings, PipelineSections):
     automation: Automation = Automation()
     mail: Mail = Mail()
     lake: Lake = Lake()
+    inboxes: S3Access = S3Access()
     sources: dict[str, Files] = {}
     """How your own sources' files are read, by name. `[meters]` is short for `[sources.meters]`."""
 

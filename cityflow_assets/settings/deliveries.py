@@ -7,6 +7,11 @@ from pydantic import Field
 from cityflow_assets.settings.section import SettingsSection
 
 
+class Inbox(SettingsSection):
+    inbox: str | None = None
+    """A folder or `s3://bucket/prefix` that is [read for deliveries](deliveries.md#an-inbox), and never written."""
+
+
 class CorrectionLimits(SettingsSection):
     max_lost_share: float = Field(default=0.02, ge=0, le=1)
     """A correction is held if it takes away more than this share of the rows that it replaces. At 1, none is."""

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, SecretStr
 
-from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules
+from cityflow_assets.settings.deliveries import CorrectionLimits, DeliveryRules, Inbox
 from cityflow_assets.settings.lake import S3Access
 from cityflow_assets.settings.reading import FileReading, ReadingRules
 from cityflow_assets.settings.section import SettingsSection
@@ -13,11 +13,11 @@ class OwnRules(SettingsSection):
     """[Rules of your own](models.md#rules-of-your-own): from a reason to the SQL condition that rejects a row."""
 
 
-class Trips(OwnRules, CorrectionLimits):
+class Trips(OwnRules, Inbox, CorrectionLimits):
     pass
 
 
-class Files(OwnRules, FileReading, DeliveryRules):
+class Files(OwnRules, Inbox, FileReading, DeliveryRules):
     pass
 
 
@@ -26,7 +26,7 @@ class Retail(Files):
     """The store of rows that name none. Unset: such rows are rejected, unless a known export has a name for them."""
 
 
-class Tolls(OwnRules, ReadingRules, DeliveryRules):
+class Tolls(OwnRules, Inbox, ReadingRules, DeliveryRules):
     """Its files have no headers to name."""
 
 

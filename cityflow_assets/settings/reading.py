@@ -54,6 +54,8 @@ class KnownExport(SettingsSection):
     columns: dict[str, str | list[str]] = {}
     defaults: dict[str, str] = {}
     skip: list[Skip] = []
+    # It changes no row, so it stays out of the layout's fingerprint.
+    version: str | None = Field(default=None, repr=False)
     utc: bool = False
     date_order: DateOrder | None = None
     received: str | None = None

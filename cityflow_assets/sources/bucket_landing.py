@@ -61,20 +61,19 @@ class BucketFile(LandedFile):
 
 class BucketLanding(Landing):
     def __init__(self, settings: Settings, pipeline: str) -> None:
-        self._bucket, self._prefix = Bucket(settings), f"landing/{pipeline}"
+        self._bucket, self._prefix = Bucket(str(settings.lake.url), settings.lake), f"landing/{pipeline}"
         self._root = f"{self._bucket.root}/{self._prefix}"
         self.cache = settings.cache / pipeline
         self.folder = cast(Path, _Address(self._root))
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
-        found = map(self._landed_file, self._list_below(f"{self._root}/{within}".rstrip("/")))
-        files = (file for file in found if is_data(file.name.removeprefix(within)))
+        files = _files_below(self._bucket, self._prefix, within, self)
         return sorted(files, key=lambda file: Path(file.name)), []
 
     def get(self, name: str) -> LandedFile | None:
         with self._bucket.reaching():
             info = self._bucket.filesystem.get_file_info(f"{self._root}/{name}")
-        return self._landed_file(info) if info.is_file else None
+        return _file(self._bucket, self._root, info, self) if info.is_file else None
 
     def read(self, name: str) -> bytes:
         return self._bucket.read(f"{self._prefix}/{name}")
@@ -111,12 +110,24 @@ class BucketLanding(Landing):
         time.sleep(0 if is_alone else random.uniform(0, CLAIM_SECONDS / 5))
         return False
 
-    def _list_below(self, folder: str) -> list[Any]:
-        with self._bucket.reaching():
-            found = self._bucket.filesystem.get_file_info(FileSelector(folder, True, recursive=True))
-        return [info for info in found if info.is_file]
 
-    def _landed_file(self, info: Any) -> BucketFile:
-        name = info.path.removeprefix(f"{self._root}/")
-        key = f"{self._prefix}/{name}"
-        return BucketFile(name, self.folder, self.cache, self._bucket, key, info.size, info.mtime.timestamp())
+def files_in_inbox(url: str, settings: Settings, landing: Landing) -> list[LandedFile]:
+    """Arrow's client asks for one page of the listing after another."""
+    name, _, prefix = url.removeprefix("s3://").strip("/").partition("/")
+    bucket = Bucket(f"s3://{name}", settings.inboxes, "inboxes", "inbox")
+    if not (files := _files_below(bucket, prefix, "", landing)):
+        bucket.require_place()
+    return files
+
+
+def _files_below(bucket: Bucket, prefix: str, within: str, landing: Landing) -> list[LandedFile]:
+    root = f"{bucket.root}/{prefix}".rstrip("/")
+    with bucket.reaching():
+        found = bucket.filesystem.get_file_info(FileSelector(f"{root}/{within}".rstrip("/"), True, recursive=True))
+    files = (_file(bucket, root, info, landing) for info in found if info.is_file)
+    return [file for file in files if is_data(file.name.removeprefix(within))]
+
+
+def _file(bucket: Bucket, root: str, info: Any, landing: Landing) -> BucketFile:
+    name, key = info.path.removeprefix(f"{root}/"), info.path.removeprefix(f"{bucket.root}/")
+    return BucketFile(name, landing.folder, landing.cache, bucket, key, info.size, info.mtime.timestamp())

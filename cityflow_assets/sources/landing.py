@@ -8,7 +8,7 @@ import stat
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+INBOX = "inbox/"
 QUICK_TO_HASH_BYTES = 2**18
 CLOCK_TICK_SECONDS = 2
 """A file that changed as recently as this can change again and keep its times."""
@@ -42,6 +43,8 @@ class LandedFile:
     """The path within the landing folder."""
     folder: Path
     cache_folder: Path
+    prefix: str = field(default="", kw_only=True)
+    """The start of its name that is no part of its path."""
 
     @cached_property
     def cache(self) -> Path:
@@ -55,7 +58,7 @@ class LandedFile:
     @property
     def path(self) -> Path:
         """Where this machine can read it."""
-        return self.folder / self.name
+        return self.folder / self.name.removeprefix(self.prefix)
 
     @cached_property
     def digest(self) -> str:
@@ -76,7 +79,8 @@ class LandedFile:
     @property
     def state(self) -> tuple[int, float, float]:
         """Its size, mtime and ctime, for watching a folder without reading its files."""
-        now = os.stat(f"{self.folder}/{self.name}")  # noqa: PTH116 - a Path for each of thousands of files is slow
+        # A Path for each of thousands of files is slow.
+        now = os.stat(f"{self.folder}/{self.name.removeprefix(self.prefix)}")  # noqa: PTH116
         return now.st_size, now.st_mtime, now.st_ctime
 
     def fact(self, name: str, version: str, compute: Callable[[], Any]) -> Any:
@@ -146,30 +150,7 @@ class Landing:
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
         """The files in the folder and below, less hidden and unfinished ones; and why any part cannot be listed."""
-        files: list[LandedFile] = []
-        troubles: list[str] = []
-
-        def walk(folder: Path, prefix: str, above: set[Path]) -> None:
-            if (real := folder.resolve()) in above:  # A link back to a folder that is being listed.
-                return
-            try:
-                entries = sorted(os.scandir(folder), key=attrgetter("name"))
-            except OSError as error:
-                troubles.append(f"The folder {folder} cannot be read: {error.strerror}.")
-                return
-            for entry in (each for each in entries if is_data(each.name)):
-                try:
-                    if entry.is_file():
-                        files.append(LandedFile(prefix + entry.name, self.folder, self.cache))
-                    elif stat.S_ISDIR(entry.stat().st_mode):
-                        walk(Path(entry.path), f"{prefix}{entry.name}/", {*above, real})
-                except OSError as error:
-                    if entry.is_symlink():
-                        troubles.append(f"The link {entry.path} cannot be followed: {error.strerror}.")
-
-        if os.path.lexists(self.folder / within):
-            walk(self.folder / within, within and f"{within}/", set())
-        return files, troubles
+        return files_below(self.folder, within, self.cache) if os.path.lexists(self.folder / within) else ([], [])
 
     def get(self, name: str) -> LandedFile | None:
         return LandedFile(name, self.folder, self.cache) if (self.folder / name).is_file() else None
@@ -246,6 +227,32 @@ class Landing:
 
 
 _from_json = lru_cache(maxsize=4)(json.loads)
+
+
+def files_below(root: Path, within: str, cache: Path) -> tuple[list[LandedFile], list[str]]:
+    files: list[LandedFile] = []
+    troubles: list[str] = []
+
+    def walk(folder: Path, prefix: str, above: set[Path]) -> None:
+        if (real := folder.resolve()) in above:  # A link back to a folder that is being listed.
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=attrgetter("name"))
+        except OSError as error:
+            troubles.append(f"The folder {folder} cannot be read: {error.strerror}.")
+            return
+        for entry in (each for each in entries if is_data(each.name)):
+            try:
+                if entry.is_file():
+                    files.append(LandedFile(prefix + entry.name, root, cache))
+                elif stat.S_ISDIR(entry.stat().st_mode):
+                    walk(Path(entry.path), f"{prefix}{entry.name}/", {*above, real})
+            except OSError as error:
+                if entry.is_symlink():
+                    troubles.append(f"The link {entry.path} cannot be followed: {error.strerror}.")
+
+    walk(root / within, within and f"{within}/", set())
+    return files, troubles
 
 
 def is_data(name: str) -> bool:

@@ -16,6 +16,7 @@ from uuid import uuid4
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
+from cityflow_assets.settings.lake import S3Access
 from cityflow_assets.sources.s3 import S3
 from cityflow_assets.sources.shell import without_shell_options
 
@@ -25,6 +26,7 @@ UNUSED_SECONDS = 6 * 3600
 
 
 class Objects(ABC):
+    role = "lake"
     url: str
     root: str
     """The lake's path in `filesystem`."""
@@ -97,7 +99,7 @@ class Objects(ABC):
         text, _, xml = re.sub(r"\x1b\[\d+m", "", message).partition("<")
         deepest = [cause for each in text.split("↳") if (cause := " ".join(each.split()).rstrip(":. "))][-1:]
         causes = ", ".join([*deepest, *re.findall(r"<Code>(\w+)</Code>", xml)])
-        return Transient(f"The lake at {self.url} cannot be used: {causes}.")
+        return Transient(f"The {self.role} at {self.url} cannot be used: {causes}.")
 
 
 class Folder(Objects):
@@ -124,10 +126,10 @@ class Folder(Objects):
 
 
 class Bucket(Objects):
-    def __init__(self, settings: Settings) -> None:
-        self.url = str(settings.lake.url).rstrip("/")
+    def __init__(self, url: str, access: S3Access, section: str = "lake", role: str = "lake") -> None:
+        self.url, self.role = url.rstrip("/"), role
         self.root = self.url.removeprefix("s3://")
-        self._s3 = S3(settings.lake, "lake")
+        self._s3 = S3(access, section)
 
     @property
     def delta_options(self) -> dict[str, str]:
@@ -203,4 +205,4 @@ def lake_folder(settings: Settings) -> Path:
 
 
 def open_objects(settings: Settings) -> Objects:
-    return Bucket(settings) if settings.lake.is_s3 else Folder(lake_folder(settings))
+    return Bucket(str(settings.lake.url), settings.lake) if settings.lake.is_s3 else Folder(lake_folder(settings))

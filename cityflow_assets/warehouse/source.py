@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.inbox import Listing
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.history import Event
@@ -22,6 +23,16 @@ Choice = Literal["addition", "correction", "update", "mistake"]
 """How a user can have a delivery read."""
 TO_FETCH = "to fetch"
 """How the content of a slot begins if its source has yet to download it."""
+
+
+class Declared(NamedTuple):
+    """What a user says that a file means."""
+
+    reading: Choice | None = None
+    replaces: tuple[int, ...] = ()
+    """The deliveries whose place it takes, whole."""
+    days: tuple[date, date] | None = None
+    """The first and the last of the days that a correction speaks for."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +46,27 @@ class Handover:
     """For new files that tell no day."""
     choice: Choice | None = None
     """How to read the files."""
-    choices: Mapping[str, Choice] = field(default_factory=dict)
+    choices: Mapping[str, Declared] = field(default_factory=dict)
     """How to read files in the folder and held deliveries, by name."""
     allow_empty: bool = False
     asks_server: bool = False
     """Ask whether the downloads for these days have been replaced."""
     undo: int | None = None
     """The id of a delivery to take back, or of a decision to reverse."""
+    replaces: tuple[int, ...] = ()
+    """The deliveries whose place the file takes."""
+
+    def declared(self, name: str | None = None) -> Declared:
+        """For the FILEs, or for the file of this name in the folder."""
+        if name is not None:
+            return self.choices.get(name, Declared())
+        days = (self.first, self.last) if self.choice == "correction" and self.first and self.last else None
+        return Declared(self.choice, self.replaces, days)
 
     @property
     def lets_days_go(self) -> bool:
         """Beside a choice, `allow_empty` is for the chosen files, and must settle no other."""
-        return self.allow_empty and not (self.choice or self.choices)
+        return self.allow_empty and not (self.choice or self.choices or self.replaces)
 
 
 @dataclass(frozen=True)
@@ -146,6 +166,10 @@ class Source(ABC):
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
         """Sets of days between which a correction may have moved rows."""
         return ()
+
+    def listing(self, settings: Settings) -> Listing:
+        """The files that have arrived. None is read for this."""
+        return Listing({}, [])
 
     def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
         """The landed files that no run reads, because of their names."""

@@ -128,7 +128,7 @@ def test_a_source_declares_its_scope_and_how_its_deliveries_are_read(declare, tm
         return deliver(write(tmp_path / "things.csv", "day,item,size", [line]), pipeline="things")
 
     declare(scope="item", totals=["size"])
-    assert give("2024-01-01,a,1") == give("2024-01-01,b,10") == give("2024-01-01,b,11") == ""
+    assert give("2024-01-01,a,1") == give("2024-01-01,b,11") == ""
     assert "is held" in give("2024-01-01,a,5")
     declare(scope="item", totals=["size"], read_as="addition")
     assert standing("size", "things") == {(1,): 1, (11,): 1, (5,): 1}

@@ -79,7 +79,7 @@ def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landin
     os.utime(landing / "orders.csv")
     assert "nothing to do" in cityflow("run", "retail", file, shutil.copy(file, file.with_name("copy.csv")))
 
-    cityflow("run", "retail", file, "--from", "2024-01-06")
+    cityflow("run", "retail", file, "--from", "2024-01-06", "--as", "addition")
     assert by_day() == {"2024-01-05": 5, "2024-01-06": 5}
 
     export("orders.csv", "1,north,6", header=UNDATED)
@@ -104,10 +104,10 @@ def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landin
 @pytest.mark.parametrize("day", [date(2024, 1, 5), date(2024, 1, 6)])
 def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(export, monkeypatch, day):
     pretend_today_is(monkeypatch, date(2024, 1, 6))
-    file = export("orders.csv", ",north,5", header=UNDATED)
+    file = export("orders.csv", "1,north,5", header=UNDATED)
     load("retail", file, first=day)
     load("retail", file)
-    export("orders.csv", ",north,6", header=UNDATED)
+    export("orders.csv", "1,north,6", header=UNDATED)
     load("retail", file, first=day if day.day == 5 else None)
     assert by_day() == {str(day): 6}
     cityflow("run", "retail", export("orders.csv", header=UNDATED), "--from", day, "--allow-empty")
@@ -115,18 +115,18 @@ def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(
 
 
 def test_a_copy_does_not_bring_back_corrected_rows(export):
-    load("retail", export("a.csv", ",north,1,2024-01-01"))
-    assert "same rows as a.csv" in load("retail", export("a (1).csv", ",north,1,2024-01-01"))
-    load("retail", export("a.csv", ",north,1.5,2024-01-01"))
-    load("retail", export("a (1).csv", ",north,1,2024-01-01"))
+    load("retail", export("a.csv", "1,north,1,2024-01-01"))
+    assert "same rows as a.csv" in load("retail", export("a (1).csv", "1,north,1,2024-01-01"))
+    load("retail", export("a.csv", "1,north,1.5,2024-01-01"))
+    load("retail", export("a (1).csv", "1,north,1,2024-01-01"))
     assert totals() == {"north": 1.5}
 
 
 def test_a_renamed_file_counts_once_and_can_be_corrected_under_its_new_name(export, landing):
-    load("retail", export("a.csv", ",north,6,2024-01-01"))
+    load("retail", export("a.csv", "1,north,6,2024-01-01"))
     (landing / "a.csv").rename(landing / "z.csv")
     assert "nothing to do" in cityflow("run", "retail")
-    load("retail", export("z.csv", ",north,8,2024-01-01"))
+    load("retail", export("z.csv", "1,north,8,2024-01-01"))
     assert totals() == {"north": 8}
 
 
@@ -134,7 +134,7 @@ def test_an_archive_of_members_named_by_day_can_be_corrected(tmp_path):
     for amount in (2, 3):
         with zipfile.ZipFile(tmp_path / "week.zip", "w") as archive:
             for day in ("2024-01-01", "2024-01-02"):
-                archive.writestr(f"{day}.csv", f"store,amount\nnorth,{amount}\n")
+                archive.writestr(f"{day}.csv", f"order_id,store,amount\n1,north,{amount}\n")
         load("retail", tmp_path / "week.zip")
     assert by_day() == {"2024-01-01": 3, "2024-01-02": 3}
 

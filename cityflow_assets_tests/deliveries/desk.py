@@ -28,14 +28,12 @@ def deliver(*files, pipeline="retail", **options):
 
 def intake(pipeline="retail"):
     settings = load_settings()
-    reviewed = pipelines(settings)[pipeline].source.intake(open_store(settings), Handover())
-    reviewed.review()
-    return reviewed
+    return pipelines(settings)[pipeline].source.review(open_store(settings)).of_everything()
 
 
 def standing(columns, pipeline="retail"):
     """The readable rows that count, as a multiset."""
-    holdings = intake(pipeline).holdings
+    holdings = intake(pipeline).judge.holdings
     if not (days := [(filed, day) for filed in holdings.filed.values() for day in filed.stamps]):
         return Counter()
     with scratch() as db:

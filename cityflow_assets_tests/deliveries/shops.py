@@ -114,3 +114,13 @@ def trade(seed, days):
             for step in (lambda shop=shop, day=day: shop.close(day), *afterwards):
                 export = step()
                 yield export, Counter((sale.day, sale.store, sale.amount) for each in shops for sale in each.sales)
+
+
+def ordinary_month(seed):
+    """Yields a month's exports of one shop for each routine, half of them without ids; and the shops."""
+    random = Random(seed)
+    with_ids = random.sample([True, True, False, False], len(ROUTINES))
+    shops = list(map(Shop, ("north", "south", "east", "west"), [random] * len(ROUTINES), ROUTINES, with_ids))
+    for day in (START + timedelta(offset) for offset in range(30)):
+        for shop in random.sample(shops, len(shops)):
+            yield shop.close(day), shops

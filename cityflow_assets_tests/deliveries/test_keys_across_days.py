@@ -157,7 +157,7 @@ def test_the_lines_of_a_key_move_together_and_within_their_scope(file):
 @pytest.mark.parametrize(
     ("rows", "told"),
     [
-        ("02-01,1,50", ["from 5.00 to 50.00", "Now: 1 row, amount 5.", "addition: 2 rows, amount 55."]),
+        ("02-01,1,50", ["from 5.00 to 50.00", "Now: 2 rows, amount 11.", "addition: 3 rows, amount 61."]),
         ("02-01,1,x 02-01,3,1 02-01,4,1", ["unreadable rows in place of 1 good row"]),
         ("02-01,1,5 01-01,2,7", ["other values", "Now: 2 rows, amount 11.", "correction: 2 rows, amount 12."]),
     ],
@@ -169,6 +169,12 @@ def test_a_held_file_moves_nothing_until_it_is_settled(file, rows, told):
     assert standing() == "01-01,1,5 01-01,2,6"
     assert not give(held, choice="update")
     assert "01-01,1,5" not in standing()
+
+
+def test_a_duplicate_does_not_count_when_its_row_is_repeated_by_another_file(file):
+    declare(key_spans_days=False)
+    assert not give(file("a: 01-01,1,5 01-01,1,6 01-01,2,1 01-01,3,2 01-01,4,3"), file("b: 01-01,1,6 01-01,5,4"))
+    assert standing() == "01-01,1,6 01-01,2,1 01-01,3,2 01-01,4,3 01-01,5,4"
 
 
 def test_reading_the_earlier_file_again_does_not_lose_the_row(file):
@@ -188,12 +194,12 @@ def test_a_lost_journal_moves_no_row_back(file, home):
 
 def test_turning_it_on_moves_stored_rows_and_turning_it_off_says_what_stays(file):
     declare(key_spans_days=False)
-    load("jobs", file("a: 01-31,1,5 01-31,2,6 02-01,2,6"), moving := file("b: 02-02,1,5"))
+    load("jobs", file("a: 01-31,1,5 01-31,2,6 02-01,2,6"), moving := file("b: 02-02,1,6"))
     both = stored()
-    assert both == "01-31,1,5 01-31,2,6 02-01,2,6 02-02,1,5"
+    assert both == "01-31,1,5 01-31,2,6 02-01,2,6 02-02,1,6"
     declare()
     load("jobs")
-    assert stored() == "02-01,2,6 02-02,1,5"
+    assert stored() == "02-01,2,6 02-02,1,6"
     declare(key_spans_days=False)
     assert "b.csv moved 1 row" in "".join(desk.intake("jobs").unsettled().remarks)
     load("jobs", moving, choice="update")

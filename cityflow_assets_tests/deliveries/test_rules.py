@@ -11,19 +11,6 @@ from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver
 from cityflow_assets_tests.support import cityflow, value
 
 
-@pytest.fixture
-def give(tmp_path):
-    def hand_over(text, **options):
-        """`name: day,[id,]store,amount ...`, with days of January 2024 or as MM-DD."""
-        name, _, body = text.partition(":")
-        rows = [line.split(",", 1) for line in body.split()]
-        lines = [f"2024-{day if '-' in day else f'01-{day:0>2}'},{rest}" for day, rest in rows]
-        header = WITHOUT_IDS if lines and lines[0].count(",") == 2 else WITH_IDS
-        return deliver(write(tmp_path / "exports" / name, header, lines), **options)
-
-    return hand_over
-
-
 def many(day, first_id, count, amount=10, store="n"):
     return " ".join(f"{day},{first_id + each},{store},{amount}" for each in range(count))
 
@@ -54,10 +41,14 @@ ROUTINES = {
         ["1.csv: 1,1,n,1", "2.csv: 2,2,n,2 2,3,n,4 2,4,n,8", "all.csv: 1,1,n,1 2,2,n,2 2,3,n,5 2,4,n,8 3,5,n,16"],
         32,
     ),
-    "a correction by name": (["o.csv: 5,n,100", "o.csv: 5,n,110"], 110),
+    "a correction by name and ids": (["o.csv: 5,1,n,100", "o.csv: 5,1,n,110"], 110),
     "a correction by rows": (["v1.csv: 5,1,n,100 5,2,n,1 5,3,n,2", "v2.csv: 5,1,n,70 5,2,n,1 5,3,n,2"], 73),
-    "a correction undone": (["o.csv: 5,n,100", "o.csv: 5,n,110", "o.csv: 5,n,100"], 100),
-    "an old copy after a correction": (["o.csv: 5,n,100", "o.csv: 5,n,110", "copy.csv: 5,n,100"], 110),
+    "an old copy after a correction": (["o.csv: 5,1,n,100", "o.csv: 5,1,n,110", "copy.csv: 5,1,n,100"], 110),
+    "receipts numbered anew each day": (["a.csv: 5,1,n,100 5,2,n,5", "b.csv: 6,1,n,30 6,2,n,5"], 140),
+    "a store's correction, where another has a later day": (
+        ["o.csv: 5,n,10 5,n,20 5,n,40 6,s,80", "n.csv: 5,n,10 5,n,21 5,n,40"],
+        151,
+    ),
     "one store of a chain's file": (["o.csv: 5,n,10 5,n,20 5,n,40 5,s,80", "n.csv: 5,n,10 5,n,21 5,n,40"], 151),
     "one day of a month's file": (["o.csv: 4,n,1 5,n,10 5,n,20 5,n,40 6,n,2", "5.csv: 5,n,10 5,n,21 5,n,40"], 74),
     "a void": (["a.csv: 1,1,n,10 1,2,n,2 1,3,n,40", "b.csv: 1,1,n,10 1,3,n,40 2,4,n,1"], 51),
@@ -159,7 +150,7 @@ QUESTIONS = {
         {"correction": 240},
     ),
     "cents": ("o.csv: 5,1,n,1 5,2,n,2", "o.csv: 5,1,n,100 5,2,n,200", "from 3.00 to 300.00", {"correction": 300}),
-    "halved": ("o.csv: 5,n,10", "o.csv: 5,n,5", "from 10.00 to 5.00", {"correction": 5}),
+    "halved": ("o.csv: 5,1,n,10", "o.csv: 5,1,n,5", "from 10.00 to 5.00", {"correction": 5}),
     "cut at a line's end": (
         "o.csv: 5,1,n,10 5,2,n,20 6,3,n,1",
         "o.csv: 5,1,n,10 5,2,n,20",
@@ -214,6 +205,42 @@ QUESTIONS = {
         "by chance",
         {"addition": 45},
     ),
+    "two batches of one name": (
+        "o.csv: 5,n,100 5,n,20",
+        "o.csv: 5,n,50 5,n,35",
+        'set read_as = "correction"',
+        {"addition": 205, "correction": 85},
+    ),
+    "two batches of one name, from a short price list": (
+        "o.csv: 5,n,1 5,n,1 5,n,2 5,n,2 5,n,1 5,n,2 5,n,2 5,n,1",
+        "o.csv: 5,n,2 5,n,2 5,n,1 5,n,1 5,n,2 5,n,1 5,n,1 5,n,1 5,n,2 5,n,2",
+        "by chance",
+        {"addition": 27},
+    ),
+    "other amounts under another name": (
+        "net.csv: 5,n,10 5,n,20 6,n,30 6,s,40",
+        "gross.csv: 5,n,11 5,n,22 6,n,33 6,s,44",
+        "as many rows as net.csv on each day",
+        {"addition": 210, "correction": 110},
+    ),
+    "last week's export": (
+        "3.csv: 1,1,n,60 1,2,n,20 2,3,n,30 3,4,n,40",
+        "2.csv: 1,1,n,100 1,2,n,20 2,3,n,30",
+        "looks older than 3.csv",
+        {"correction": 190},
+    ),
+    "the same orders with another date": (
+        "a.csv: 5,A1,n,100 5,A2,n,5",
+        "b.csv: 05-01,A1,n,100 05-01,A2,n,5 05-01,A3,n,1",
+        "Days at stake: 2024-01-05, 2024-05-01.",
+        {"addition": 211, "correction": 106},
+    ),
+    "a few orders of a large file with another date": (
+        f"a.csv: {many(5, 1000, 300)} {many(6, 2000, 300)}",
+        "b.csv: 6,1007,n,10 6,1200,n,10",
+        "on other days",
+        {"addition": 6020, "correction": 6000},
+    ),
     "a day's file emptied": ("2024-01-05.csv: 5,1,n,1", "2024-01-05.csv:", "has no rows", {"correction": 0}),
 }
 
@@ -236,6 +263,14 @@ def test_anything_else_is_held_and_the_figures_that_it_shows_come_true(give, fir
     assert give(second, choice=choice) == ""
     assert total() == expected and not intake().unsettled().held
     assert give(second) == give(second, choice=choice) == "" and total() == expected
+
+
+@pytest.mark.parametrize("name", ["a.csv", "c.csv"])
+def test_an_export_from_before_a_correction_is_held(give, name):
+    give("a.csv: 5,1,n,72 5,2,n,5 5,3,n,4")
+    give("a.csv: 5,1,n,70 5,2,n,5 5,3,n,4")
+    assert "brings back the earlier values of 1 row" in give(old := f"{name}: 5,1,n,72 5,2,n,5 5,3,n,4 5,4,n,6")
+    assert total() == 79 and give(old, choice="correction") == "" and total() == 87
 
 
 def test_a_file_cut_within_its_last_value_is_held(tmp_path):
@@ -267,9 +302,9 @@ def test_a_week_without_ids_that_changes_one_of_its_daily_files_is_held(give):
     assert give(week, choice="correction") == "" and total() == 32
 
 
-@pytest.mark.parametrize("fixed", ["o.csv: 02-01,1,n,10 02-01,2,n,20", "o.csv: 31,1,north,10 31,2,north,20"])
+@pytest.mark.parametrize("fixed", ["o.csv: 02-01,n,10 02-01,n,20", "o.csv: 31,north,10 31,north,20"])
 def test_a_correction_of_a_whole_files_day_or_store_replaces_its_namesake(give, fixed):
-    give("o.csv: 31,1,n,10 31,2,n,20")
+    give("o.csv: 31,n,10 31,n,20")
     assert "corrects none" in give(fixed.replace("o.csv", "other.csv"), choice="correction")
     assert give(fixed, choice="correction") == "" and total() == 30
 
@@ -417,7 +452,7 @@ def test_an_undated_file_that_may_correct_an_earlier_days_is_held(undated, choic
 
 def test_a_file_in_another_currency_is_refused_unless_it_replaces_the_only_other(tmp_path, monkeypatch):
     def sold(name, day, amount):
-        return deliver(write(tmp_path / name, WITHOUT_IDS, [f"2024-01-0{day},n,{amount}"]))
+        return deliver(write(tmp_path / name, WITH_IDS, [f"2024-01-0{day},{day},n,{amount}"]))
 
     assert sold("a.csv", 5, "€10") == sold("a.csv", 5, "£11") == sold("b.csv", 6, "£1") == ""
     assert "c.csv cannot be loaded: money in" in sold("c.csv", 7, "€100") and total() == 12

@@ -11,6 +11,7 @@ import pytest
 
 from cityflow_assets.automation.event_log_sync import sync
 from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.instance import open_instance
 from cityflow_assets.settings import load_settings
@@ -84,7 +85,7 @@ def test_a_held_file_fails_every_run_until_it_leaves_the_folder(landing):
     write(landing / "sales.csv", WITH_IDS, SALES)
     cityflow("run", "retail")
     write(landing / "refunds.csv", WITH_IDS, REFUND)
-    assert len(status()["held"]) == 1 and len(intake().landing.read(".deliveries/journal.jsonl").splitlines()) == 1
+    assert len(status()["held"]) == 1 and b"refunds" not in (landing / JOURNAL).read_bytes()
     for _ in range(2):
         assert cityflow("run", "retail", exit_code=1).count("is held") == 1
     (landing / "refunds.csv").unlink()

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from cityflow_assets_tests.deliveries.desk import deliver, standing
-from cityflow_assets_tests.deliveries.shops import trade
+from cityflow_assets_tests.deliveries.shops import ordinary_month, trade
 from cityflow_assets_tests.support import cityflow, query, snapshot
 
 SALE = "order_date, lower(store), amount"
@@ -42,6 +42,14 @@ def test_each_delivery_ends_in_the_true_sales_or_is_held(seed, home, tmp_path, m
         assert standing(SALE) == truth, export
     move_to_a_shuffled_copy(home, tmp_path / "copy", seed, monkeypatch)
     assert standing(SALE) == truth
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MONTH_SEEDS", "1"))))
+def test_a_month_of_ordinary_routines_is_never_held_and_ends_in_its_true_sales(seed, tmp_path):
+    for export, shops in ordinary_month(seed):  # noqa: B007
+        assert deliver(arrives(export, tmp_path / "exports")) == ""
+    assert standing(SALE) == Counter((sale.day, sale.store, sale.amount) for each in shops for sale in each.sales)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cityflow_assets.defs.trips import downloads
-from cityflow_assets.defs.trips.sources import NO_MONTHS, recorded
+from cityflow_assets.defs.trips.versions import NO_MONTHS, TlcVersions
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources import download
@@ -46,9 +46,9 @@ def fares():
 def test_a_version_that_is_much_worse_is_held(rows, cause, tmp_path):
     give(land_trips(ROWS, folder=tmp_path))
     assert cause in give(land_trips(rows, folder=tmp_path))
-    assert [each.number for each in recorded(load_settings()).current().values()] == [1]
+    assert [each.number for each in TlcVersions(load_settings()).current().values()] == [1]
     assert give(tmp_path / f"{NAME}.parquet", choice="correction") == ""
-    assert [each.number for each in recorded(load_settings()).current().values()] == [2]
+    assert [each.number for each in TlcVersions(load_settings()).current().values()] == [2]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_download_that_is_taken_back_is_not_fetched_again_until_tlc_replaces_i
     tlc.publish(daily_trips(per_day=20, fare=11.0))
     load("trips", first="2024-01-01", last="2024-01-03")
     for expected in (600, None):
-        run("trips", undo=recorded(load_settings()).current()[date(2024, 1, 1), "yellow"].number)
+        run("trips", undo=TlcVersions(load_settings()).current()[date(2024, 1, 1), "yellow"].number)
         told = load("trips", first="2024-01-01", last="2024-01-03", fails=not expected)
         assert fares() == expected and tlc.asked().count("GET") == 2
     assert "was taken back, so its month has no trips" in told

@@ -19,6 +19,7 @@ from cityflow_assets.errors import Transient
 from cityflow_assets.settings import load_settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.source import Declared
 from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
@@ -123,7 +124,7 @@ def test_a_shared_journal_gives_another_machine_the_same_figures(s3_lake, shared
 def test_a_review_is_made_again_if_another_machine_has_changed_the_journal(any_lake, shared_landing, tmp_path):
     first, second = (write(tmp_path / f"{name}.csv", WITH_IDS, ["2024-01-05,1,north,1"]) for name in "ab")
     late = intake()
-    late.take(second, "b.csv", None)
+    late.take(second, "b.csv", Declared())
     assert deliver(first) == ""
     with pytest.raises(Conflict):
         late.commit()

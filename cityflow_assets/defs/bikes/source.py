@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cityflow_assets.days import FIRST_DAY, clock_changes, today
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
-from cityflow_assets.defs.trips.sources import fetch_zone_file, landing, zone_file
+from cityflow_assets.defs.trips.sources import fetch_zone_file, zone_file, zone_place
 from cityflow_assets.file_sources.parsing import Parsed, derived
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.model.query import Connection, Query, parquet_rows
@@ -29,7 +29,7 @@ class RideFiles(LandedRows):
         return digest(super().version(settings), shapes.digest if shapes else "", PLACING_VERSION, *queries)
 
     def fetch(self, request: Request) -> None:
-        if not zone_file(request.settings, ZONE_SHAPES) and any(map(self.standing(request).by_day.get, request.days)):
+        if not zone_file(request.settings, ZONE_SHAPES) and any(map(self.standing(request).on, request.days)):
             fetch_zone_file(request, ZONE_SHAPES)
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
@@ -37,7 +37,7 @@ class RideFiles(LandedRows):
         path = derived(file, self.spec, self.version(settings), partial(_zoned_rides, file, parsed.path, shapes))
         if path.stat().st_size > LARGE_BYTES:
             release_memory()
-        place = landing(settings).folder / ZONE_SHAPES
+        place = zone_place(settings, ZONE_SHAPES)
         unplaced = [] if shapes else [f"The zones of {file.name} are unknown (264) until the shapes are at {place}."]
         return replace(parsed, path=path, warnings=[*parsed.warnings, *unplaced])
 

@@ -6,14 +6,14 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
 
 from cityflow_assets.days import ONE_DAY, today
-from cityflow_assets.deliveries.intake import receive
+from cityflow_assets.deliveries.events import Fetched
+from cityflow_assets.deliveries.review import receive
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.file_sources.filing import Filed
-from cityflow_assets.file_sources.intake import RowIntake
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.source import TO_FETCH, Handover
+from cityflow_assets.warehouse.source import TO_FETCH, Declared
 from cityflow_assets.warehouse.steps import Request
 from cityflow_assets.warehouse.store import Store
 
@@ -42,11 +42,12 @@ class EventFiles(LandedRows):
     def _state(self, request: Request, day: date) -> str:
         """Whether a day is covered or has to be fetched. A day that was fetched before it ended is fetched again."""
         holdings = self.standing(request)
-        landed = holdings.by_day.get(day, {}).values()
+        landed = holdings.on(day).values()
+        answers = holdings.journal.namesakes(_answer_name(day))
         if (
             any(_covers(each, day) for each in landed if not each.delivery.name.startswith(FOLDER))
             or any(entry.inputs.source == FETCHED for entry in request.ledger.entries(self.table, day).values())
-            or any(each.only_day == day < each.filing_day for each in holdings.journal.namesakes(_answer_name(day)))
+            or any(each.fetched and each.only_day == day < each.fetched.on for each in answers)
         ):
             return FETCHED
         return NOT_ASKED if landed and request.settings.offline else f"{TO_FETCH} on {today()}"
@@ -55,25 +56,21 @@ class EventFiles(LandedRows):
         settings = store.settings
         settings.cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=settings.cache) as folder:
-            answer, asked_on = Path(folder, f"{day}.json"), today()
-
-            def review() -> RowIntake:
-                intake = self.intake(store, Handover())
-                intake.take(answer, _answer_name(day), None, only_day=day, filing_day=asked_on)
-                return intake
-
+            answer, name, fetched = Path(folder, f"{day}.json"), _answer_name(day), Fetched(0, today())
             # The server's days may start hours before or after ours. Only this day's rows count.
             _download(settings, day - ONE_DAY, day + 2 * ONE_DAY, answer)
-            intake = self.intake(store, Handover())
             try:
-                filed = intake.holdings.read(intake.offered(answer, _answer_name(day)), whole=True)
+                filed = self.review(store).judge.read(answer, name)
             except BadData as error:
                 raise BadData(f"The endpoint's answer was discarded: {error}") from None
             # No event is dated this day: the events may have no dates, or the server may return only `start_date`.
             if day not in filed.dated_days:
                 _download(settings, day, day + ONE_DAY, answer)
-            if turned_away := receive(self.spec.name, settings, review).turned_away:
-                raise BadData("\n".join(turned_away))
+            receipt = receive(
+                self.pipeline, settings, lambda: self.review(store).take(answer, name, Declared(), fetched, day)
+            )
+            if receipt.turned_away:
+                raise BadData("\n".join(receipt.turned_away))
 
 
 def _covers(filed: Filed, day: date) -> bool:

@@ -109,6 +109,7 @@ attributes:
       headers: [amazon-order-id, purchase-date, item-price]
       columns: {date: purchase-date, order_id: [amazon-order-id, order-id], store: sales-channel, amount: item-price}
       defaults: {store: Amazon}
+      version: last-updated-date
       utc: true
       skip:
         - {reason: the order was cancelled, header: order-status, when: [Cancelled, Canceled]}

@@ -4,24 +4,30 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
-from functools import cache, partial
+from functools import partial
 from math import inf
+from operator import attrgetter
 from pathlib import Path
 from threading import Lock
 
 import duckdb
 
-from cityflow_assets.defs.trips.intake import PIPELINE, TripIntake, part_of_month
-from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name, subject_of, url_of
+from cityflow_assets.days import month_days, today
+from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, month_name, subject_of, url_of
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import parse_name
-from cityflow_assets.deliveries.intake import receive
-from cityflow_assets.deliveries.journal import Delivery
+from cityflow_assets.defs.trips.versions import PIPELINE, TlcVersions
+from cityflow_assets.deliveries.events import Fetched
+from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.review import Review, receive
+from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.errors import BadData, CityFlowError, NotPublished
 from cityflow_assets.log import log
 from cityflow_assets.model.query import Query, parquet_rows
 from cityflow_assets.progress import progress_bar
+from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.locks import locked
 from cityflow_assets.warehouse.source import Handover, Receipt
@@ -33,10 +39,6 @@ _line = Lock()
 """One download at a time, so that a month is loaded while the next comes, rather than all arriving at the end."""
 
 
-def new_intake(store: Store, handover: Handover) -> TripIntake:
-    return TripIntake(store.settings, cache(partial(store.ledger, [RAW_TRIPS, ZONES])), handover, store)
-
-
 def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = (), *, patient: bool = True) -> Receipt:
     """Download a file and take it in, unless another process does so first.
 
@@ -44,19 +46,18 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
     """
     from cityflow_assets.sources.download import download
 
-    settings, known = store.settings, _last_download(new_intake(store, handover), name)
+    settings, known = store.settings, _last_download(TlcVersions(store.settings), name)
     target = (settings.draft or settings.cache) / PIPELINE / "downloads" / name
     with locked(settings.draft or settings.home, f"download of {name}"):
-        if _last_download(new_intake(store, handover), name) != known:
+        if _last_download(TlcVersions(store.settings), name) != known:
             return Receipt()
         with _line, _progress(name) as progress:
             version = download(url_of(settings, name), target, partial(_verify, name), progress, patient=patient)
 
-        def review() -> TripIntake:
-            intake = new_intake(store, handover)
-            asked = part_of_month(days) or intake.asked_days(subject_of(name))
-            intake.take(target, name, handover.choices.get(name), server_version=version, asked_days=asked)
-            return intake
+        def review() -> Review[TlcVersions]:
+            versions = TlcVersions(settings, handover, Stored([RAW_TRIPS, ZONES], store))
+            asked = _part_of_month(days) or asked_days(versions.current().get(subject_of(name)))
+            return Review(versions).take(target, name, handover.declared(name), Fetched(0, today(), version, asked))
 
         try:
             return receive(PIPELINE, settings, review)
@@ -64,29 +65,47 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
             target.unlink(missing_ok=True)
 
 
-def replaced_at_tlc(intake: TripIntake) -> Iterator[str]:
+def asked_days(delivery: Delivery | None) -> tuple[date, ...]:
+    """Empty if all are."""
+    return delivery.fetched.asked_days if delivery and delivery.fetched else ()
+
+
+def ask_for(settings: Settings, subject: Subject, days: Sequence[date]) -> None:
+    """Has these days of a downloaded month loaded too."""
+
+    def review() -> Review[TlcVersions]:
+        versions = TlcVersions(settings)
+        if (fetched := versions.current()[subject].fetched) and fetched.asked_days:
+            versions.journal.append(replace(fetched, asked_days=_part_of_month([*fetched.asked_days, *days])))
+        return Review(versions)
+
+    if (asked := asked_days(TlcVersions(settings).current().get(subject))) and not set(days) <= set(asked):
+        receive(PIPELINE, settings, review)
+
+
+def replaced_at_tlc(versions: TlcVersions) -> Iterator[str]:
     """The names of the downloaded months of which TLC now has another version. A failure to ask is only a warning.
 
     For a range of days, also those of the months whose file was the user's own, and has been taken back.
     """
-    if intake.settings.offline:
+    if versions.settings.offline:
         return
     # A month that the user has since corrected with a file of their own is left alone.
-    names = [each.name for each in intake.current().values() if each.server_version and parse_name(each.name)]
-    names = [name for name in names if not intake.is_pruned(name)]
-    taken_back = (month_name(*subject) for subject in intake.taken_back() if isinstance(subject, tuple))
-    for name in filter(intake.is_wanted, taken_back):
-        if _last_download(intake, name):
+    names = [each.name for each in versions.current().values() if each.fetched and parse_name(each.name)]
+    names = [name for name in names if not versions.is_pruned(name)]
+    taken_back = (month_name(*subject) for subject in versions.taken_back() if isinstance(subject, tuple))
+    for name in filter(versions.is_wanted, taken_back):
+        if _last_download(versions, name):
             names.append(name)
-        elif intake.handover.first and intake.handover.last:
+        elif versions.handover.first and versions.handover.last:
             yield name
-    for name in sorted(filter(intake.is_wanted, names), key=lambda name: name[-15:], reverse=True):
+    for name in sorted(filter(versions.is_wanted, names), key=lambda name: name[-15:], reverse=True):
         from cityflow_assets.sources.download import has_changed
 
-        last = _last_download(intake, name)
+        last = _last_download(versions, name)
         assert last and last.server_version
         try:
-            if has_changed(url_of(intake.settings, name), last.server_version):
+            if has_changed(url_of(versions.settings, name), last.server_version):
                 yield name
         except CityFlowError as error:
             log.warning("TLC could not be asked whether %s was replaced. %s", name, error)
@@ -94,9 +113,17 @@ def replaced_at_tlc(intake: TripIntake) -> Iterator[str]:
                 return
 
 
-def _last_download(intake: TripIntake, name: str) -> Delivery | None:
-    downloads = (each for each in intake.journal.namesakes(name) if each.server_version)
-    return max(downloads, key=lambda each: each.number, default=None)
+def _last_download(versions: TlcVersions, name: str) -> Fetched | None:
+    return max(
+        filter(None, (each.fetched for each in versions.journal.namesakes(name))),
+        key=attrgetter("delivery"),
+        default=None,
+    )
+
+
+def _part_of_month(days: Sequence[date]) -> tuple[date, ...]:
+    """The days, unless they are their whole month."""
+    return () if not days or set(days) >= set(month_days(days[0])) else tuple(sorted(set(days)))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import INBOX
 
 ZONE_LOOKUP = "taxi_zone_lookup.csv"
 ZONE_SHAPES = "taxi_zones.zip"
@@ -16,7 +17,8 @@ Subject: TypeAlias = tuple[date, str] | str
 
 @cache
 def subject_of(name: str) -> Subject | None:
-    return name if name in (ZONE_LOOKUP, ZONE_SHAPES) else parse_name(name)
+    base_name = name.rpartition("/")[2] if name.startswith(INBOX) else name
+    return base_name if base_name in (ZONE_LOOKUP, ZONE_SHAPES) else parse_name(name)
 
 
 def precedence(name: str) -> tuple[bool, bool, bool, str]:

@@ -1,21 +1,19 @@
-"""Where trips and zones come from: the landing folder, and TLC's server for what is not landed."""
+"""Where trips and zones come from: deliveries, and TLC's server for what has not been delivered."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from functools import partial
-from typing import cast
-from weakref import WeakKeyDictionary, ref
 
 from cityflow_assets.days import month_days, month_of
 from cityflow_assets.defs.trips import downloads
-from cityflow_assets.defs.trips.intake import PIPELINE, TAKEN_BACK, TripIntake
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name
 from cityflow_assets.defs.trips.tables import COMPANY, RAW_TRIPS, STRAY_TRIPS, ZONES
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
 from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
-from cityflow_assets.defs.trips.versions import zone_rows
-from cityflow_assets.deliveries.intake import receive
-from cityflow_assets.deliveries.journal import tied_days
+from cityflow_assets.defs.trips.versions import NO_MONTHS, PIPELINE, TlcVersions, zone_rows
+from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.review import Review
+from cityflow_assets.deliveries.source import EVERYTHING, Delivered
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Slot
@@ -29,128 +27,100 @@ from cityflow_assets.warehouse.source import TO_FETCH, Handover, Receipt, Source
 from cityflow_assets.warehouse.steps import Build, Request
 from cityflow_assets.warehouse.store import Store
 
-NO_MONTHS = Handover(first=date.max, last=date.min)
-
-_reviews: WeakKeyDictionary[Ledger, list[TripIntake]] = WeakKeyDictionary()
-
-
-def landing(settings: Settings) -> Landing:
-    return Landing(settings, PIPELINE)
+TAKEN_BACK = "taken back"
+"""The content of a slot whose only version has been taken back. It is stored empty."""
 
 
-def reviewed(settings: Settings, ledger: Ledger, days: Sequence[date] = ()) -> TripIntake:
-    """The landing folder as the next run will see it: the months of these days, or all."""
-    handover = Handover(first=month_of(days[0]), last=month_of(days[-1])) if days else Handover()
-    for intake in _reviews.setdefault(ledger, []):
-        if intake.handover in (handover, Handover()) and intake.settings.taxi_types == settings.taxi_types:
-            return intake
-    # The intake must not keep the ledger alive, whose end is what drops it from here.
-    intake = TripIntake(settings, cast(Callable[[], Ledger], ref(ledger)), handover)
-    intake.review()
-    _reviews[ledger].append(intake)
-    return intake
+class Month:
+    """The files of one month, as the next run will see them."""
+
+    def __init__(self, versions: TlcVersions, day: date) -> None:
+        files, month = versions.files(month_of(day)), month_of(day)
+        self.shapes = files.get(ZONE_SHAPES)
+        self.files = {each[1]: TripFile(file, *each) for each, file in files.items() if isinstance(each, tuple)}
+        """By taxi type."""
+        self.taken_back = {each[1] for each in versions.taken_back() if isinstance(each, tuple) and each[0] == month}
 
 
-def recorded(settings: Settings) -> TripIntake:
-    """The landing folder with no new file judged."""
-    return TripIntake(settings, Ledger, NO_MONTHS)
+class TripFiles(Delivered[TlcVersions]):
+    def __init__(self) -> None:
+        super().__init__(PIPELINE, RAW_TRIPS, ZONES)
 
-
-def zone_file(settings: Settings, name: str, ledger: Ledger | None = None) -> LandedFile | None:
-    """The current version of the zone lookup or shapes."""
-    intake = TripIntake(settings, lambda: ledger or Ledger(), NO_MONTHS)
-    intake.review()
-    return intake.file(name)
-
-
-def landed_subjects(settings: Settings) -> set[tuple[date, str]]:
-    """The months and taxi types that have a file or a delivery, by their names alone."""
-    intake = recorded(settings)
-    return set(filter(None, map(parse_name, (*intake.folder, *(each.name for each in intake.current().values())))))
-
-
-class TripFiles(Source):
-    def days(self, request: Request) -> Collection[date]:
-        days: set[date] = set()
-        intake = reviewed(request.settings, request.ledger)
-        for (month, taxi_type), file in intake.trip_files().items():
-            if taxi_type in (request.chosen_parts or [taxi_type]):
-                # A file that is unreadable or has no trips stands for its month, so that a run says what is wrong.
-                own = file.rows_by_day if file.is_readable and file.rows_by_day else month_days(month)
-                days.update(set(own).intersection(intake.asked_days((month, taxi_type)) or own))
-        return days
-
-    def contents(self, request: Request) -> dict[Slot, str]:
-        landed, wanted = self._types(request)
-        shapes = reviewed(request.settings, request.ledger, request.days).file(ZONE_SHAPES)
-        contents = {Slot(day, each): file.content(shapes) for each, file in landed.items() for day in request.days}
-        gone = (Slot(day, each) for each in _taken_back(request, request.days[0]) for day in request.days)
-        contents |= {slot: TAKEN_BACK for slot in gone if request.ledger.entry(RAW_TRIPS, slot)}
-        return contents | {Slot(day, each): TO_FETCH for each in wanted for day in request.days}
-
-    def chores(self, store: Store, handover: Handover) -> list[Callable[[], object]]:
-        return downloads.new_intake(store, handover).chores()
+    def judge(self, settings: Settings, handover: Handover, stored: Stored) -> TlcVersions:
+        return TlcVersions(settings, handover, stored)
 
     def receive(self, store: Store, handover: Handover) -> Receipt:
-        def review() -> TripIntake:
-            intake = downloads.new_intake(store, handover)
-            intake.review()
-            return intake
-
-        receipt = receive(PIPELINE, store.settings, review)
-        intake = downloads.new_intake(store, handover)
-        for name in (name for name in intake.folder if intake.why_unread(name) and intake.is_wanted(name)):
-            log.warning("%s in %s is not loaded: it %s.", name, intake.landing.folder, intake.why_unread(name))
-        for name in downloads.replaced_at_tlc(intake) if handover.asks_server else ():
-            if parse_name(name) in intake.current():
+        receipt = super().receive(store, handover)
+        for parsed in filter(None, (parse_name(file.name) for file in handover.files)):
+            downloads.ask_for(store.settings, parsed, month_days(parsed[0]))  # A FILE stands for its whole month.
+        versions = self.review(store, handover).judge
+        for name in (name for name in versions.folder if versions.why_unread(name) and versions.is_wanted(name)):
+            log.warning(
+                "%s in %s is not loaded: it %s.", name, versions.journal.landing.folder, versions.why_unread(name)
+            )
+        for name in downloads.replaced_at_tlc(versions) if handover.asks_server else ():
+            if parse_name(name) in versions.current():
                 log.info("TLC has replaced %s.", name)
             try:
                 receipt += downloads.fetch(store, name, handover)
             except CityFlowError as error:
                 log.warning("The earlier %s stays. %s", name, error)
         if handover.asks_server and handover.first and handover.last and not handover.allow_empty:
-            receipt += Receipt(downloads.new_intake(store, handover).emptied_months())
+            receipt += Receipt(_emptied_months(self.review(store, handover).judge))
         return receipt
 
     def unsettled(self, request: Request) -> Unsettled:
-        return reviewed(request.settings, request.ledger, request.days).unsettled()
+        return self._reviewed(request, request.days).unsettled()
 
-    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
-        return tied_days(PIPELINE, settings)
+    def days(self, request: Request) -> Collection[date]:
+        days: set[date] = set()
+        versions = self._reviewed(request, ()).judge
+        current = versions.current()
+        for subject, landed in versions.files().items():
+            if isinstance(subject, tuple) and subject[1] in (request.chosen_parts or subject[1:]):
+                # A file that is unreadable or has no trips stands for its month, so that a run says what is wrong.
+                file = TripFile(landed, *subject)
+                own = file.rows_by_day if file.is_readable and file.rows_by_day else month_days(subject[0])
+                days.update(set(own).intersection(downloads.asked_days(current.get(subject)) or own))
+        return days
+
+    def contents(self, request: Request) -> dict[Slot, str]:
+        month = self._month(request, request.days[0])
+        landed, wanted = self._types(request, month)
+        contents = {each: file.content(month.shapes) for each, file in landed.items()} | dict.fromkeys(wanted, TO_FETCH)
+        gone = (Slot(day, each) for each in month.taken_back for day in request.days)
+        return {
+            **{
+                slot: TAKEN_BACK
+                for slot in gone
+                if request.ledger.entry(RAW_TRIPS, slot) and slot.part in (request.chosen_parts or [slot.part])
+            },
+            **{Slot(day, each): content for each, content in contents.items() for day in request.days},
+        }
 
     def fetch(self, request: Request) -> None:
-        settings, month = request.settings, month_of(request.days[0])
-        landed, wanted = self._types(request)
-        for taxi_type in wanted:
-            name = month_name(month, taxi_type)
+        settings, first = request.settings, month_of(request.days[0])
+        landed, wanted = self._types(request, month := self._month(request, first))
+        for name in map(partial(month_name, first), wanted):
             if settings.offline:
-                raise CityFlowError(
-                    f"{name} is not in {landing(settings).folder}, and CITYFLOW_OFFLINE forbids downloading it."
-                )
+                folder = self.landing(settings).folder
+                raise CityFlowError(f"{name} is not in {folder}, and CITYFLOW_OFFLINE forbids downloading it.")
             if refused := downloads.fetch(request.store, name, NO_MONTHS, request.days).turned_away:
                 raise BadData("\n".join(refused))
-            _reviews.pop(request.ledger, None)
-        for subject in ((month, taxi_type) for taxi_type in landed):
-            asked = reviewed(settings, request.ledger, request.days).asked_days(subject)
-            if asked and not set(request.days) <= set(asked):
-                receive(PIPELINE, settings, partial(_asking_for, settings, subject, request.days))
-        for taxi_type in self._lacking(
-            request, self._stored_types(request) - {*landed, *wanted, *_taken_back(request, month)}
-        ):
-            if not request.chosen_parts:
-                log.warning(
-                    "%s is gone, so new days of its month get no %s trips.", month_name(month, taxi_type), taxi_type
-                )
-        for file in (self._types(request)[0] if wanted else landed).values():
+            self._reviews.pop(request.ledger, None)
+        for taxi_type in landed:
+            downloads.ask_for(settings, (first, taxi_type), request.days)
+        gone = self._stored_types(request) - {*landed, *wanted, *month.taken_back}
+        for taxi_type in () if request.chosen_parts else self._lacking(request, gone):
+            log.warning(
+                "%s is gone, so new days of its month get no %s trips.", month_name(first, taxi_type), taxi_type
+            )
+        for file in self._types(request, self._month(request, first))[0].values():
             if file.has_coordinates:
                 fetch_zone_file(request, ZONE_SHAPES)
             # An unreadable file fails in the transaction, where the failure is recorded against its type.
             for warning in file.warnings() if file.is_readable else ():
                 log.warning("%s", warning)
-
-    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
-        intake = recorded(settings)
-        return [file.name for name, file in intake.folder.items() if intake.why_unread(name)]
 
     def files(self, build: Build) -> list[str]:
         return [file.name for file in self._files(build)]
@@ -160,13 +130,16 @@ class TripFiles(Source):
 
     def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
         assert slot.day
-        intake, stored = reviewed(build.settings, build.ledger, [slot.day]), build.ledger.entry(RAW_TRIPS, slot)
-        return intake.events((month_of(slot.day), slot.part), slot.day, stored, content)
+        stored = build.ledger.entry(RAW_TRIPS, slot)
+        return self._reviewed(build, [slot.day]).judge.events(
+            month_name(slot.day, slot.part), slot.day, stored, content
+        )
 
     def rows_moved(self, build: Build, slot: Slot) -> bool:
         """An undo may leave a day as empty as it was before."""
         content = next((file.landed.digest for file in self._files(build) if file.taxi_type == slot.part), TAKEN_BACK)
-        return content == TAKEN_BACK or _ends_in_undo(self.events(build, slot, content))
+        events = self.events(build, slot, content)
+        return content == TAKEN_BACK or any(each.undoes or each.read_as == "mistake" for each in events[-1:])
 
     def columns_on_demand(self, build: Build) -> set[str]:
         company = [COMPANY.name] if set(FOR_HIRE) & set(build.batch.parts) else []
@@ -179,50 +152,49 @@ class TripFiles(Source):
         )
 
     def trips(self, build: Build) -> Query:
-        return self._select(build, "raw_trips")
+        return self._select(build, RAW_TRIPS, "raw_trips")
 
     def strays(self, build: Build) -> Query:
-        return self._select(build, "stray_trips")
+        return self._select(build, STRAY_TRIPS, "stray_trips")
 
-    def _select(self, build: Build, sql_name: str) -> Query:
+    def _select(self, build: Build, table: Table, sql_name: str) -> Query:
         if not self._files(build):
-            return Query(f"from {(STRAY_TRIPS if sql_name == 'stray_trips' else RAW_TRIPS).sql_name} limit 0")
+            return Query(f"from {table.sql_name} limit 0")
         # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
         build.db.execute("set session preserve_insertion_order = false")
-        shapes = reviewed(build.settings, build.ledger, build.batch.days).file(ZONE_SHAPES)
+        shapes = self._month(build, build.batch.days[0]).shapes
         files = {f"{file.taxi_type}_rows": file.rows_with_zones(shapes) for file in self._files(build)}
         file_rows = Query(" union all ".join(f"select * from {name}" for name in files), **files)
         return Query.from_file(__file__, sql_name, file_rows=file_rows)
 
+    def _reviewed(self, request: Request | Build, days: Sequence[date]) -> Review[TlcVersions]:
+        """Of the months of these days, or of all."""
+        months = Handover(first=month_of(days[0]), last=month_of(days[-1])) if days else EVERYTHING
+        return self.reviewed(request.settings, request.ledger, handover=months)
+
+    def _month(self, request: Request | Build, day: date) -> Month:
+        return Month(self._reviewed(request, [day]).judge, day)
+
     def _files(self, build: Build) -> list[TripFile]:
         if "trip_files" not in build.notes:
-            landed = _month_files(build.settings, build.ledger, build.batch.days[0])
-            if gone := set(build.batch.parts) - landed.keys() - _taken_back(build, build.batch.days[0]):
+            month = self._month(build, build.batch.days[0])
+            if gone := set(build.batch.parts) - month.files.keys() - month.taken_back:
                 raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
-            build.notes["trip_files"] = [landed[each] for each in build.batch.parts if each in landed]
+            build.notes["trip_files"] = [month.files[each] for each in build.batch.parts if each in month.files]
         return build.notes["trip_files"]
 
-    def _types(self, request: Request) -> tuple[dict[str, TripFile], list[str]]:
-        """The landed files that a request reads, and the types that it must download."""
-        landed = _month_files(request.settings, request.ledger, request.days[0])
-        types = (
-            set(request.chosen_parts)
-            or self._stored_types(request).union(landed)
-            or {
-                slot.part
-                for slot, each in request.ledger.entries(RAW_TRIPS).items()
-                if each.inputs.source != TAKEN_BACK
-            }.union(
-                taxi_type for _, taxi_type in landed_subjects(request.settings) - taken_back_subjects(request.settings)
-            )
-            or {"yellow"}
-        )
-        wanted = self._lacking(request, types - landed.keys() - _taken_back(request, request.days[0]))
+    def _types(self, request: Request, month: Month) -> tuple[dict[str, TripFile], list[str]]:
+        """The files that a request reads, and the types that it must download."""
+        types = set(request.chosen_parts) or self._stored_types(request).union(month.files)
+        if not types:
+            in_use = months_in_use(request.settings, request.ledger)
+            types = {taxi_type for _, taxi_type in in_use} or {"yellow"}
+        wanted = self._lacking(request, types - month.files.keys() - month.taken_back)
         # A type that nobody chose is not downloaded for days that are stored, nor insisted on offline.
         all_stored = all(request.ledger.entries(RAW_TRIPS, day) for day in request.days)
-        if not request.chosen_parts and (all_stored or (landed and request.settings.offline)):
+        if not request.chosen_parts and (all_stored or (month.files and request.settings.offline)):
             wanted = []
-        return {each: landed[each] for each in types if each in landed}, wanted
+        return {each: month.files[each] for each in types if each in month.files}, wanted
 
     def _stored_types(self, request: Request) -> set[str]:
         return {slot.part for day in month_days(request.days[0]) for slot in request.ledger.entries(RAW_TRIPS, day)}
@@ -233,13 +205,14 @@ class TripFiles(Source):
 
 
 class ZoneLookup(Source):
+    """Its deliveries are among those of trips."""
+
     def contents(self, request: Request) -> dict[Slot, str]:
         if file := zone_file(request.settings, ZONE_LOOKUP, request.ledger):
             return {Slot(None): file.digest}
-        if ZONE_LOOKUP in recorded(request.settings).taken_back():
+        if ZONE_LOOKUP in TlcVersions(request.settings).taken_back():
             return {Slot(None): TAKEN_BACK}
-        stored = request.ledger.entry(ZONES, Slot(None))
-        return {} if stored and stored.row_count else {Slot(None): TO_FETCH}
+        return {} if request.ledger.row_count(ZONES) else {Slot(None): TO_FETCH}
 
     def fetch(self, request: Request) -> None:
         if self.contents(request).get(Slot(None)) != TO_FETCH:
@@ -247,21 +220,30 @@ class ZoneLookup(Source):
         if fetch_zone_file(request, ZONE_LOOKUP):
             fetch_zone_file(request, ZONE_SHAPES)
         else:
-            place = landing(request.settings).folder / ZONE_LOOKUP
+            place = zone_place(request.settings, ZONE_LOOKUP)
             log.warning("There is no zone lookup, so zones show by id. To see their names, put it at %s.", place)
 
     def files(self, build: Build) -> list[str]:
         return [ZONE_LOOKUP]
 
     def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
-        return recorded(build.settings).events(ZONE_LOOKUP, None, build.ledger.entry(ZONES, slot), content)
+        return TlcVersions(build.settings).events(ZONE_LOOKUP, None, build.ledger.entry(ZONES, slot), content)
 
     def rows_moved(self, build: Build, slot: Slot) -> bool:
-        return ZONE_LOOKUP in recorded(build.settings).taken_back()
+        return ZONE_LOOKUP in TlcVersions(build.settings).taken_back()
 
     def select(self, build: Build) -> Query:
         file = zone_file(build.settings, ZONE_LOOKUP, build.ledger)
         return zone_rows(file) if file else Query("select * from raw.zones limit 0")
+
+
+def zone_file(settings: Settings, name: str, ledger: Ledger | None = None) -> LandedFile | None:
+    """The current version of the zone lookup or shapes."""
+    return Review(TlcVersions(settings, stored=Stored(known=ledger))).of_everything().judge.files().get(name)
+
+
+def zone_place(settings: Settings, name: str) -> str:
+    return str(Landing(settings, PIPELINE).folder / name)
 
 
 def fetch_zone_file(request: Request, name: str) -> bool:
@@ -274,28 +256,25 @@ def fetch_zone_file(request: Request, name: str) -> bool:
     return zone_file(request.settings, name) is not None
 
 
-def _ends_in_undo(events: Sequence[Event]) -> bool:
-    return any(each.undoes or each.read_as == "mistake" for each in events[-1:])
+def months_in_use(settings: Settings, ledger: Ledger) -> set[tuple[date, str]]:
+    """The months and taxi types that are stored or delivered. A type whose files have all been taken back has none."""
+    versions = TlcVersions(settings)
+    found = {(month_of(slot.day), slot.part) for slot in ledger.entries(RAW_TRIPS) if slot.day}
+    found.update(
+        filter(None, map(parse_name, (*versions.folder, *(each.name for each in versions.current().values()))))
+    )
+    types = {taxi_type for _, taxi_type in found - versions.taken_back().keys()}
+    return {each for each in found if each[1] in types}
 
 
-def taken_back_subjects(settings: Settings) -> set[tuple[date, str]]:
-    return {each for each in recorded(settings).taken_back() if isinstance(each, tuple)}
-
-
-def _taken_back(request: Request | Build, day: date) -> set[str]:
-    """The chosen taxi types whose file for this day's month has been taken back."""
-    subjects = reviewed(request.settings, request.ledger, [day]).taken_back()
-    types = {each[1] for each in subjects if isinstance(each, tuple) and each[0] == month_of(day)}
-    return types.intersection(request.chosen_parts or types)
-
-
-def _asking_for(settings: Settings, subject: tuple[date, str], days: Sequence[date]) -> TripIntake:
-    intake = recorded(settings)
-    intake.ask_for(subject, days)
-    return intake
-
-
-def _month_files(settings: Settings, ledger: Ledger, day: date) -> dict[str, TripFile]:
-    """By taxi type."""
-    files = reviewed(settings, ledger, [day]).trip_files(month_of(day))
-    return {taxi_type: file for (_, taxi_type), file in files.items()}
+def _emptied_months(versions: TlcVersions) -> list[str]:
+    """A message for each month of a requested range that an undo has left without any file."""
+    months = {
+        each[0] for each in versions.current() if isinstance(each, tuple) and versions.is_wanted(month_name(*each))
+    }
+    return [
+        f"{each.name} was taken back, so its month has no trips. "
+        f"`cityflow undo trips {each.events[-1].id}` restores it."
+        for subject, each in versions.taken_back().items()
+        if isinstance(subject, tuple) and subject[0] not in months and versions.is_wanted(each.name)
+    ]

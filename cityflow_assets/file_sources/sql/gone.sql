@@ -6,6 +6,14 @@ spans as (select scope, min(day) as first_day, max(day) as last_day from offered
 -- Only new rows on the shared days can replace a missing row on its own day. Searching just these is faster.
 near as (from fresh where day between $first_shared_day and $last_shared_day),
 
+-- A duplicate goes with the row that it gave way to, or it would count in its place.
+repeated as (
+    select hash(delivery, day, scope, id)
+    from on_shared_days
+    anti join unmatched using (delivery, source_row)
+    where $key_has_one_row and id is not null
+),
+
 found as (
     select
         unmatched.*,
@@ -20,7 +28,7 @@ found as (
             as turns_up
     from unmatched
     left join spans using (scope)
-    where delivery <> $new
+    where delivery <> $new and hash(delivery, day, scope, id) not in (from repeated)
 )
 
 select * replace (

@@ -16,7 +16,7 @@ placed as (
     window same_day as (partition by scope, id, day)
 )
 
-select * replace (hash(scope, id) as id)
+select * replace (hash(scope, id) as id), not is_new as is_taken
 from placed
 where if(is_new, stands and not is_on_both, not (stands and is_on_both))
 qualify bool_or(stands and not is_new) over (partition by placed.scope, placed.id)

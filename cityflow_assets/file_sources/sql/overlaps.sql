@@ -1,4 +1,4 @@
--- Compares the new delivery with each earlier one. `Overlap` explains the columns.
+-- Compares the new delivery with each earlier one. `Counts` explains the columns.
 with offered as (
     select day, scope, total_rows as offered_rows, day not in (select day from unmatched) as is_unchanged_day
     from cells
@@ -14,6 +14,7 @@ earlier as (
         sum(offered_rows) as offered,
         bool_or(is_unchanged_day) as has_unchanged_day,
         min(day) filter (offered_rows is not null) as first_shared_day,
+        max(day) filter (scope in (select scope from offered)) as last_day_in_scope,
         max(last_row) as final_row,
         min(first_row) filter (day = $first_day) as opening_first_row,
         max(last_row) filter (day = $first_day) as opening_last_row,
@@ -72,9 +73,10 @@ select
     shared,
     offered,
     first_shared_day,
+    last_day_in_scope,
     shared - coalesce(gone_shared, 0) as repeated,
     shared_without_id - coalesce(gone_without_id, 0) as repeated_without_id,
-    coalesce(columns(['gone', 'twins', 'changed', 'changed_here_only', 'mended', 'moved', 'beyond_span']), 0),
+    coalesce(columns(['gone', 'gone_without_id', 'twins', 'changed', 'changed_here_only', 'mended', 'moved', 'beyond_span']), 0),
     has_unchanged_day,
     coalesce(last_gone_row = final_row, false) as its_last_row_is_gone,
     coalesce(gone = final_row - first_gone_row + 1, false) as only_its_end_is_gone,

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
-from cityflow_assets.defs.trips.sources import reviewed, zone_file
+from cityflow_assets.defs.trips.sources import TripFiles, zone_file
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
+from cityflow_assets.defs.trips.trip_file import TripFile
 from cityflow_assets.demo import zones
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, NEWARK, OUTSIDE, UNKNOWN, write_zone_shapes
 from cityflow_assets.errors import BadData
@@ -58,7 +59,8 @@ def land(rows, name="yellow_tripdata_2009-01.csv", headers=HEADERS[2009]):
 
 
 def the_file():
-    (file,) = reviewed(load_settings(), Ledger()).trip_files().values()
+    files = TripFiles().reviewed(load_settings(), Ledger()).judge.files()
+    (file,) = (TripFile(file, *subject) for subject, file in files.items() if isinstance(subject, tuple))
     return file
 
 

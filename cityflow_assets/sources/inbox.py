@@ -1,0 +1,44 @@
+"""Where a pipeline's files arrive: its landing folder, and a folder or S3 prefix that is only ever read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.settings import Settings
+from cityflow_assets.settings.deliveries import Inbox
+from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, files_below, text_of
+
+
+class Listing(NamedTuple):
+    files: dict[str, LandedFile]
+    troubles: list[str]
+    """Why any part cannot be listed."""
+
+
+def arrivals(settings: Settings, pipeline: str, declared_inbox: str | None = None) -> Listing:
+    """An inbox's files are named as if it were the folder INBOX within the landing folder."""
+    landing, section = Landing(settings, pipeline), settings.section_of(pipeline)
+    files, troubles = landing.listing()
+    if inbox := (isinstance(section, Inbox) and section.inbox) or declared_inbox:
+        try:
+            found, more = _inbox_files(settings, landing, inbox)
+        except Transient as error:
+            found, more = [], [str(error)]
+        own = (file for file in files if file.name.startswith(INBOX))
+        more += [f"{file.name} in {landing.folder} could pass for a file of the inbox; move it." for file in own]
+        files = [file for file in files if not file.name.startswith(INBOX)]
+        files += [replace(file, name=INBOX + file.name, prefix=INBOX) for file in found]
+        troubles += more
+    return Listing({text_of(file.name): file for file in files}, troubles)
+
+
+def _inbox_files(settings: Settings, landing: Landing, inbox: str) -> tuple[list[LandedFile], list[str]]:
+    if inbox.startswith("s3://"):
+        from cityflow_assets.sources.bucket_landing import files_in_inbox
+
+        return files_in_inbox(inbox, settings, landing), []
+    folder = (settings.home / Path(inbox).expanduser()).resolve()
+    if folder.is_relative_to(settings.home / "landing") or settings.home.is_relative_to(folder):
+        raise CityFlowError(f"The inbox {folder} must lie outside {settings.home / 'landing'}, and not contain it.")
+    return files_below(folder, "", landing.cache)
