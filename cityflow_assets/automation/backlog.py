@@ -17,8 +17,8 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import TO_FETCH
-from cityflow_assets.warehouse.steps import Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH, Request
+from cityflow_assets.warehouse.steps import Step
 from cityflow_assets.warehouse.store import Store
 
 RECENT = timedelta(days=7)
@@ -128,6 +128,4 @@ class Backlog:
     def _contents(self, days: Sequence[date]) -> Mapping[Slot, str]:
         pipeline, parts = self.pipeline, self.pipeline.chosen_parts(self.settings)
         assert pipeline.source
-        return pipeline.source.contents(
-            Request(pipeline.intake, self._store, self.settings, self.plan.ledger, days, parts)
-        )
+        return pipeline.source.contents(Request(self._store, self.settings, self.plan.ledger, days, parts))

@@ -19,7 +19,6 @@ from cityflow_assets.engine.plan import State
 from cityflow_assets.errors import BadData, CityFlowError, Transient, in_words
 from cityflow_assets.explain.status import describe_files
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.instance.spreading import FIRST_DAY
 from cityflow_assets.log import log
 from cityflow_assets.orchestration.history import UNFINISHED, failures
@@ -28,10 +27,10 @@ from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Handover, Unsettled
+from cityflow_assets.warehouse.source import Handover, Survey
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
@@ -125,7 +124,8 @@ def _tick(
     if state == memory.idle_at and waits == memory.waits:
         return dg.SkipReason(memory.idle_reason)
     memory.idle_at, memory.trouble = state, None
-    pipeline.receive(store, Handover())
+    if pipeline.deliveries:
+        pipeline.deliveries.receive(store, Handover())
     basis = digest(settings_digest(settings), *(step.code for step in steps))
     backlog = Backlog(graph, steps, settings, memory.scheduled_day, retries=basis != memory.basis)
     launches, goal = backlog.launches()[:MOST_RUNS_AT_ONCE], digest(basis, backlog.goal)
@@ -135,7 +135,7 @@ def _tick(
         memory.launched, memory.launched_at = [uuid4().hex for _ in launches], time.time()
         memory.goal, memory.attempt, memory.idle_at = goal, attempt, ""
         return list(map(partial(run_request, pipeline), launches, memory.launched))
-    unsettled = backlog.plan.unsettled.get(pipeline, Unsettled())
+    unsettled = backlog.plan.unsettled.get(pipeline, Survey())
     errors = [*unsettled.errors, *unsettled.held, *map(str, graph.mistakes_in_the_way([pipeline.name], ()))]
     # Nothing else tells of a table that waits for consent, since no run is launched for it.
     errors += [sentence for *_, sentence in backlog.plan.obstacles(steps) if "allow_partial" in sentence]
@@ -154,7 +154,7 @@ def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: Fil
     """The files to wait for. A steady stream of whole files never settles, so it is waited for only so long."""
     now, settle = time.time(), settings.automation.settle_seconds
     new = recently_changed(settings, files)
-    names = sorted(new.difference(pipeline.unread_files(settings))) if new else []
+    names = sorted(new.difference(pipeline.listing(settings).unread)) if new else []
     if not (names and memory.arriving and set(memory.arriving) <= set(_marks(files))):
         memory.arriving_since = now if names else 0
     if now - memory.arriving_since >= MOST_SETTLINGS * settle:
@@ -174,7 +174,7 @@ def _why_idle(backlog: Backlog, waiting: Sequence[Launch], memory: Memory) -> st
         reasons.append(f"The load of {days} did not complete, and waits until {until}.")
     else:
         reasons += [sentence for *_, sentence in backlog.plan.obstacles(pipeline.steps)]
-    if unread := pipeline.unread_files(settings):
+    if unread := pipeline.listing(settings).unread:
         reasons.append(f"Not read: {describe_files(unread)}.")
     return " ".join(reasons) or "Everything that is landed is loaded."
 
@@ -225,16 +225,9 @@ def _last_attempts(instance: dg.DagsterInstance, key: str) -> list[dg.RunRecord]
 
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:
     states = {}
-    lookups = [LandedFile(file.name, file.parent, settings.cache) for file in lookup_files(settings.home / "lookups")]
-    for file in (
-        lookups
-        if pipeline.name == "lookups"
-        else pipeline.source.listing(settings).files.values()
-        if pipeline.source
-        else ()
-    ):
+    for name, file in pipeline.listing(settings).files.items():
         with suppress(FileNotFoundError):
-            states[file.name] = file.state
+            states[name] = file.state
     return states
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import click
 
 from cityflow_assets.cli.console import hide_log, printable_lines
-from cityflow_assets.cli.options import load_options
+from cityflow_assets.cli.options import LoadCommand, load_options
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake import require
 from cityflow_assets.log import log
@@ -48,7 +48,7 @@ def import_warehouse() -> None:
     click.echo(f"The warehouse is now in {store.log.objects.url}. {settings.warehouse} is unchanged.")
 
 
-@lake.command()
+@lake.command(cls=LoadCommand)
 @load_options
 @click.option("--dagster-url", default="http://127.0.0.1:3000", show_default=True, help="The Dagster webserver.")
 def backfill(
@@ -58,6 +58,7 @@ def backfill(
     last: date | None,
     taxi_types: str | None,
     choice: "Choice | None",
+    replaces: tuple[int, ...],
     full_refresh: bool,
     allow_empty: bool,
     dagster_url: str,
@@ -71,7 +72,7 @@ def backfill(
     settings = store.settings
     if not settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
-    handover = hand_over(files, first, last, choice, full_refresh=full_refresh, allow_empty=allow_empty)
+    handover = hand_over(files, first, last, choice, replaces, full_refresh=full_refresh, allow_empty=allow_empty)
     ended = []
 
     def execute(

@@ -7,6 +7,18 @@ from typing import Any
 
 import click
 
+REPLACES = "--replaces"
+
+
+class LoadCommand(click.Command):
+    """Lets several ids follow one `--replaces`, since click gives an option a fixed number of values."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for each in args:
+            spread += [REPLACES, each] if spread[-2:-1] == [REPLACES] and each.isdecimal() else [each]
+        return super().parse_args(ctx, spread)
+
 
 def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """`--from` and `--to`, which arrive as `first` and `last`."""
@@ -28,6 +40,13 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "choice",
             type=click.Choice(["addition", "correction", "update", "mistake"]),
             help="How to read FILES, which settles them if they are held.",
+        ),
+        click.option(
+            REPLACES,
+            type=click.IntRange(min=1),
+            multiple=True,
+            metavar="ID...",
+            help="The deliveries whose place FILE takes.",
         ),
         click.option("--full-refresh", is_flag=True, help="Rebuild the days even when nothing changed."),
         click.option("--allow-empty", is_flag=True, help="Let a day be stored empty, even in place of stored rows."),

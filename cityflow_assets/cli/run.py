@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cityflow_assets.cli.options import load_options
+from cityflow_assets.cli.options import LoadCommand, load_options
 from cityflow_assets.errors import CityFlowError
 
 if TYPE_CHECKING:
     from cityflow_assets.warehouse.source import Choice
 
 
-@click.command()
+@click.command(cls=LoadCommand)
 @load_options
 @click.option("--dry-run", is_flag=True, help="Say what the run would change, and keep nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run: print JSON.")
@@ -26,6 +26,7 @@ def run(
     last: date | None,
     taxi_types: str | None,
     choice: "Choice | None",
+    replaces: tuple[int, ...],
     full_refresh: bool,
     allow_empty: bool,
     dry_run: bool,
@@ -48,10 +49,10 @@ def run(
     overrides = {"taxi_types": taxi_types} if taxi_types else {}
     options = {"full_refresh": full_refresh, "allow_empty": allow_empty}
     if not dry_run:
-        handover = hand_over(files, first, last, choice, **options)
+        handover = hand_over(files, first, last, choice, replaces, **options)
         sys.exit(0 if run_pipeline(load_settings(**overrides), pipeline, handover, full_refresh=full_refresh) else 1)
     try:
-        handover = hand_over(files, first, last, choice, **options)
+        handover = hand_over(files, first, last, choice, replaces, **options)
         found = preview(load_settings(**overrides), pipeline, handover, full_refresh=full_refresh)
     except (CityFlowError, OSError) as error:
         found = Preview(errors=[str(error)])  # CI gets its document in any case.

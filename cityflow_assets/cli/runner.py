@@ -1,8 +1,8 @@
 """Carries out `cityflow run`: applies the plan through the Dagster jobs of every other interface, and publishes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from cityflow_assets.cli.summary import nothing_to_do, print_turn, turn_lines
 from cityflow_assets.days import require_partitions
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.engine.apply import Apply, Executor
+from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Options, Run
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.explain.dry_run import DryRun
@@ -29,22 +30,31 @@ from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.work_folder import remove_abandoned
 
-CHORES_AT_ONCE = 3
-"""More than two cores, since each also waits for the disk."""
-
 
 def hand_over(
     files: Sequence[Path] = (),
     first: date | None = None,
     last: date | None = None,
     choice: Choice | None = None,
+    replaces: Sequence[int] = (),
     *,
     full_refresh: bool = False,
     allow_empty: bool = False,
 ) -> Handover:
     require_partitions(first, last)
+    if replaces and choice == "mistake":
+        raise CityFlowError("A file cannot be a mistake and replace others.")
     asks_server = bool(first or last or full_refresh)
-    return Handover(files, first, last, first, choice, allow_empty=allow_empty, asks_server=asks_server)
+    return Handover(
+        files,
+        first,
+        last,
+        first,
+        choice,
+        allow_empty=allow_empty,
+        asks_server=asks_server,
+        replaces=tuple(dict.fromkeys(replaces)),
+    )
 
 
 def run_pipeline(settings: Settings, name: str | None, handover: Handover, *, full_refresh: bool = False) -> bool:
@@ -69,11 +79,10 @@ def build(
     remove_abandoned(drafts_folder(settings))
     with store.read_session():
         try:
-            apply = Apply(
-                graph, store, execute, graph.pipeline(name) if name else None, handover, full_refresh, at_once
-            )
-            if apply.target and apply.target.source:
-                _get_ahead(apply.target.source.chores(store, handover), runs_here=not at_once)
+            # New files mean that there will be a run, which here needs Dagster.
+            handover = handover if at_once else replace(handover, meanwhile=import_dagster)
+            apply = _apply(graph, store, execute, name, handover, full_refresh, at_once)
+            graph = apply.graph
             for turn in apply.turns():
                 print_turn(store, turn)
         except CityFlowError:
@@ -94,8 +103,9 @@ def preview(settings: Settings, name: str | None, handover: Handover, *, full_re
     """What `build` would do."""
     graph = load_graph(settings)
     with open_draft(open_store(settings), graph.tables.values()) as draft:
-        dry_run, notes = DryRun(draft, graph), list[str]()
-        apply = Apply(graph, draft, dry_run.execute, graph.pipeline(name) if name else None, handover, full_refresh)
+        apply, notes = _apply(graph, draft, execute_directly, name, handover, full_refresh), list[str]()
+        dry_run = DryRun(draft, apply.graph)
+        apply.execute = dry_run.execute
         with dry_run.listening():
             try:
                 for turn in apply.turns():
@@ -107,17 +117,21 @@ def preview(settings: Settings, name: str | None, handover: Handover, *, full_re
             return dry_run.preview(apply.errors, notes)
 
 
-def _get_ahead(chores: Sequence[Callable[[], object]], *, runs_here: bool) -> None:
-    """New files mean that there will be a run. If it is here, they are looked at only while Dagster is imported."""
-    pool = ThreadPoolExecutor(1 if runs_here else CHORES_AT_ONCE)
-    try:
-        pending = list(map(pool.submit, chores))  # One that fails is tried again by the load, which reports it.
-        if pending and runs_here:
-            import_dagster()
-        else:
-            wait(pending)
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _apply(
+    graph: Graph,
+    store: Store,
+    execute: Executor,
+    name: str | None,
+    handover: Handover,
+    full_refresh: bool,
+    at_once: bool = False,
+) -> Apply:
+    """A lookup has the columns of the version that stands, so a decision on one comes before the graph."""
+    target, turned_away = graph.pipeline(name) if name else None, []
+    if target and target.deliveries and not target.source:
+        turned_away, handover = target.deliveries.receive(store, handover), Handover(allow_empty=handover.allow_empty)
+        target = (graph := load_graph(store.settings)).pipeline(target.name)
+    return Apply(graph, store, execute, target, handover, full_refresh, at_once, _errors=turned_away)
 
 
 def execute_in_dagster(

@@ -27,7 +27,7 @@ def undo(pipeline: str, wanted: int | None) -> None:
 
     settings = load_settings()
     graph, landing = load_graph(settings), Landing(settings, pipeline)
-    if not graph.pipeline(pipeline).source:
+    if not graph.pipeline(pipeline).deliveries:
         raise CityFlowError(f"{pipeline} has no deliveries. Put the earlier file back, and `cityflow run` rebuilds.")
     wanted = wanted or default_id(pipeline, Journal(landing), landing.remembered(UNFINISHED).get("id"))
     landing.remember(UNFINISHED, {"id": wanted})

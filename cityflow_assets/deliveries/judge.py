@@ -1,7 +1,7 @@
 """What the intake asks about one pipeline's files. There are two kinds: whole versions, and rows compared by value."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +17,10 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.inbox import Listing, arrivals
-from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.sources.inbox import arrivals
+from cityflow_assets.sources.landing import LandedFile, Landing, Listing
 from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
-from cityflow_assets.warehouse.source import Declared, Handover
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.source import Declared, Handover, Readable
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Stored:
 
     tables: Sequence[Table] = ()
     """The raw table comes first."""
-    store: Store | None = None
+    store: Readable | None = None
     known: Ledger | None = None
     db: Connection | None = None
 
@@ -87,7 +86,7 @@ class Judge(ABC):
         return arrivals(self.settings, self.pipeline, self._inbox)
 
     @property
-    def folder(self) -> dict[str, LandedFile]:
+    def folder(self) -> Mapping[str, LandedFile]:
         return self.listing.files
 
     def given_files(self) -> Iterator[tuple[Path, str]]:

@@ -24,7 +24,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import digest_of, is_data
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.source import Declared, Receipt, Unsettled
+from cityflow_assets.warehouse.source import Declared, Survey
 from cityflow_assets.warehouse.store import retry_on_conflict
 
 J = TypeVar("J", bound=Judge)
@@ -86,7 +86,8 @@ class Review(Generic[J]):
                 self._refused[name] = str(error)
         return self
 
-    def commit(self) -> Receipt:
+    def commit(self) -> list[str]:
+        """Returns why FILEs and downloads were refused or held."""
         judge, journal = self.judge, self.journal
         journal.keep_files()
         # Files land before the journal is saved. Otherwise, after a kill, the old file would pass for a new delivery.
@@ -104,14 +105,14 @@ class Review(Generic[J]):
                 each.digest == replaced.digest for each in filter(journal.stands, journal.namesakes(replaced.name))
             ):
                 journal.file(replaced).forget()
-        return Receipt(self._turned_away)
+        return self._turned_away
 
-    def unsettled(self) -> Unsettled:
+    def survey(self) -> Survey:
         judge, holds = self.judge, self._holds()
         errors, remarks = judge.faults()
         in_folder = [each for each in holds if self.journal.is_in_folder(each) and judge.is_wanted(each.name)]
         remarked = (each for each in self.journal if each.verdict.remark and each.reading != "held")
-        return Unsettled(
+        return Survey(
             errors=[*judge.listing.troubles, *errors, *map(self._describe, in_folder)],
             held=list(map(self._describe, holds)),
             remarks=[
@@ -280,7 +281,7 @@ def deliveries_lock(pipeline: str, settings: Settings) -> AbstractContextManager
     return locked(settings.draft or settings.home, f"{pipeline} deliveries")
 
 
-def receive(pipeline: str, settings: Settings, review: Callable[[], Review[J]]) -> Receipt:
+def receive(pipeline: str, settings: Settings, review: Callable[[], Review[J]]) -> list[str]:
     """Review and commit. If another machine commits first, review again."""
     with deliveries_lock(pipeline, settings):
         return retry_on_conflict(lambda: review().commit())

@@ -17,8 +17,8 @@ from cityflow_assets.deliveries.events import (
     TakenBack,
     Verdict,
 )
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Entry
+from cityflow_assets.warehouse.source import Event
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from cityflow_assets.deliveries.judge import Judge
 from cityflow_assets.deliveries.messages import describe_ids
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.warehouse.history import Event
-from cityflow_assets.warehouse.source import Choice, Declared
+from cityflow_assets.warehouse.source import Choice, Declared, Event
 
 
 def last_change(journal: Journal) -> Event | None:

@@ -16,9 +16,8 @@ from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.errors import BadData
 from cityflow_assets.settings.deliveries import CorrectionLimits
 from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Entry, add_up
-from cityflow_assets.warehouse.source import Declared
+from cityflow_assets.warehouse.source import Declared, Event
 
 S = TypeVar("S", bound=Hashable)
 ByDay = Mapping[date | None, Mapping[str, float]]
@@ -36,7 +35,7 @@ class Versions(Judge, Generic[S]):
         """What a file of this name is a version of."""
 
     @abstractmethod
-    def extent(self, file: LandedFile) -> Extent:
+    def extent(self, file: DeliveredFile) -> Extent:
         """Raises BadData."""
 
     def figures(self, delivery: Delivery, *, is_new: bool) -> ByDay:

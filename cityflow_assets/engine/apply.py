@@ -78,7 +78,7 @@ class Apply:
     def turns(self) -> Iterator[Turn]:
         """Builds the targets, what depends on them, and the inputs that this needs. Yields each turn as it ends."""
         graph, target, handover = self.graph, self.target, self.handover
-        if not (target and target.source) and (handover.files or handover.choice):
+        if not (target and target.deliveries) and (handover.files or any(handover.declared())):
             raise CityFlowError(f"{target.name if target else 'A run of everything'} takes no FILE and no --as.")
         if target:
             self._receive(target, handover)
@@ -87,7 +87,7 @@ class Apply:
         changing, done = {step for each in targets for step in each.steps}, set[Step]()
         while wanted := graph.needed_for(affected := graph.downstream(changing, is_active), is_active) - done:
             for pipeline, steps in graph.in_turns(wanted):
-                if pipeline is not target and pipeline.source and pipeline.intake in steps:
+                if pipeline is not target and pipeline.takes_files_for(steps):
                     self._receive(pipeline, Handover())
                 turn = self._turn(pipeline, steps, is_target=pipeline in targets)
                 changing.update(turn.attempted)
@@ -103,7 +103,7 @@ class Apply:
         return self.store.ledger([pipeline.intake.main]) if pipeline.source else Ledger()
 
     def _receive(self, pipeline: Pipeline, handover: Handover) -> None:
-        self._errors += pipeline.receive(self.store, handover).turned_away
+        self._errors += pipeline.deliveries.receive(self.store, handover) if pipeline.deliveries else ()
 
     def _turn(self, pipeline: Pipeline, steps: Sequence[Step], *, is_target: bool) -> Turn:
         turn, is_forced = Turn(pipeline, steps), self.full_refresh and is_target
@@ -111,7 +111,7 @@ class Apply:
         scope = Scope(steps, self._days(pipeline) if is_target else {}, pipeline.steps, retries=True)
         scope = replace(scope, forced=steps if is_forced else (), done=done, given_up=given_up)
         turn.plans.append(make_plan(self.graph, self.store, scope))
-        if pipeline is self.target and pipeline in turn.plans[0].unsettled:
+        if pipeline is self.target and pipeline.source and pipeline in turn.plans[0].unsettled:
             self._require_something_to_load(turn)
         while runs := self._next_runs(turn):
             options = Options(only_stale=not is_forced, allow_empty=self.handover.allow_empty)
@@ -165,7 +165,12 @@ class Apply:
             self._errors += [sentence for *_, sentence in plan.obstacles(turn.steps)]
         for remark in plan.remarks(turn.steps):
             log.warning("%s", remark)
-        if pipeline is self.target and pipeline in plan.unsettled and not (self._errors or self.handover.undo):
+        if (
+            pipeline is self.target
+            and pipeline.source
+            and pipeline in plan.unsettled
+            and not (self._errors or self.handover.undo)
+        ):
             self._errors += self._days_not_stored(turn)
         if self.at_once and plan.due and not turn.failures:
             self._errors.append(

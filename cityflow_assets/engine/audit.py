@@ -79,7 +79,7 @@ def measure(build: Build, table: Table) -> dict[Slot, Measures]:
 def _summed(build: Build, table: Table) -> list[tuple[str, Column]]:
     """Less the columns for which the build's files have no values."""
     columns, source = summed_columns(table), build.step.source
-    filled = source.columns_on_demand(build) if source else table.column_names
+    filled = build.columns_on_demand if source else table.column_names
     return [(name, each) for name, each in columns.items() if not each.on_demand or each.name in filled]
 
 
@@ -134,7 +134,7 @@ class Audit:
             for slot, entry in entries.items()
             if entry.row_count
             and Slot(self._table.row_day(day), slot.part) not in now
-            and not (source.rows_moved(self._build, slot) if source else self._feed_is_empty(day, [slot.part]))
+            and not (self._build.origin(slot).may_be_emptied if source else self._feed_is_empty(day, [slot.part]))
         )
 
     def accepted_as_empty(self, day: date | None) -> bool:
@@ -144,7 +144,7 @@ class Audit:
         return (
             _all_empty(build.ledger.entries(self._table, day))
             or self._feed_is_empty(day, list(build.chosen_parts) or None)
-            or bool(source and stored and all(source.rows_moved(build, slot) for slot in stored))
+            or bool(source and stored and all(build.origin(slot).may_be_emptied for slot in stored))
         )
 
     def _feed_is_empty(self, day: date | None, parts: list[str] | None) -> bool:
@@ -155,9 +155,9 @@ class Audit:
         )
 
     def source_rows(self, day: date | None) -> int:
-        source = self._build.step.source
-        assert source, "Only a step with a source can be reconciled with it."
-        return source.count(self._build, self._table, day)
+        return sum(
+            each.row_counts.get(self._table.name, 0) for slot, each in self._build.origins.items() if slot.day == day
+        )
 
     def offender_count(self, check: RowCheck, day: date | None) -> int:
         if check not in self._offenders:

@@ -49,7 +49,7 @@ class Execution:
 
     @property
     def loads_files(self) -> bool:
-        return bool(self.pipeline.source) and self.pipeline.intake in self.run.steps
+        return self.pipeline.takes_files_for(self.run.steps)
 
     def write(self, audited: Sequence[Step] = ()) -> Iterator[Outcome]:
         """Yields each month of each step as it ends, and then judges the `audited` steps' stored rows."""
@@ -82,8 +82,8 @@ class Execution:
         steps, days = self.run.steps, self.run.days
         if not days and (daily := [step.main.name for step in steps if step.daily]):
             raise CityFlowError(f"{daily[0]} is built by day: choose the partitions.")
-        if self.handover and self.loads_files:
-            self.failures += map(Failure, self.pipeline.receive(self.store, self.handover).turned_away)
+        if self.handover and self.loads_files and self.pipeline.deliveries:
+            self.failures += map(Failure, self.pipeline.deliveries.receive(self.store, self.handover))
         elif self.handover and self.handover.undo:
             raise CityFlowError(UNDO_NEEDS_RAW)
         plan = self.first_plan = self.plan(retries=True)
@@ -113,11 +113,12 @@ class Execution:
             self.fail(step, sorted(filter(None, days)), CityFlowError(sentence))
         for remark in plan.remarks(self.run.steps if self.handover else ()):  # An apply tells of them itself.
             log.warning("%s", remark)
-        if self.loads_files:
+        if self.loads_files and self.pipeline.source:
             intake = self.pipeline.intake
             stored = {day for each in self.outcomes if each.step is intake for day in each.stored}
             for each in unusual_days(intake, self.store.ledger(intake.tables)) if stored else ():
                 self._found(replace(each, verdicts={day: own for day, own in each.verdicts.items() if day in stored}))
+        if self.loads_files:
             self.failures += map(Failure, plan.unsettled[self.pipeline].errors)
 
     def _note(self, outcome: Outcome) -> None:

@@ -22,8 +22,8 @@ from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json
-from cityflow_assets.warehouse.source import TO_FETCH
-from cityflow_assets.warehouse.steps import Build, Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH, Request
+from cityflow_assets.warehouse.steps import Build, Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.strategies import incoming_rows
 
@@ -95,9 +95,9 @@ class Load:
         """Has the source download what it lacks. Returns whether there is anything to load."""
         assert self.step.source
         request, self.is_downloading = self._request(None), True
-        self.step.source.provide(request)
+        has_deliveries = self.step.source.provide(request)
         self.is_downloading = False
-        return self.options.allow_empty or not self.step.source.has_nothing(request)
+        return self.options.allow_empty or has_deliveries
 
     def write(self) -> None:
         """What is due is decided again here, so that it is true of the rows that are then read."""
@@ -141,7 +141,7 @@ class Load:
             settings = settings.model_copy(update={"offline": True})
         tables, span = (*step.deps, *step.tables), () if self.plan.is_edited else _ledger_span(step, days)
         ledger = Ledger.read(db, tables, *span) if db else self.store.ledger(tables, *span)
-        return Request(step, self.store, settings, ledger, days, self.pipeline.chosen_parts(settings), db)
+        return Request(self.store, settings, ledger, days, self.pipeline.chosen_parts(settings), db)
 
     def _with_tied_days(self, db: Connection) -> Sequence[date]:
         """Adds the days that must change together with these, or a moved row would be there twice or not at all."""
@@ -203,9 +203,9 @@ class Load:
     def _build(self, db: Connection, request: Request, slots: Sequence[Slot]) -> Build:
         days = tuple(sorted({slot.day for slot in slots if slot.day}))
         batch = Batch(days, tuple(sorted({slot.part for slot in slots})) or (WHOLE,), self.step.main.part)
-        return Build(
-            self.step, request.settings, request.ledger, batch, db, request.chosen_parts, self.options.allow_empty
-        )
+        source, own = self.step.source, replace(request, days=days, chosen_parts=batch.parts)
+        options = request.chosen_parts, self.options.allow_empty, source.origins(own) if source else {}
+        return Build(self.step, request.settings, request.ledger, batch, db, *options)
 
     def _write_slots(self, build: Build) -> None:
         step, db, due, outcome = self.step, build.db, self._due, self.outcome
@@ -270,7 +270,7 @@ def _blaming_the_data(build: Build, table: Table) -> Iterator[None]:
     except duckdb.Error as error:
         if is_machine_trouble(error):
             raise
-        files = ", ".join(build.step.source.files(build)) if build.step.source else ""
+        files = ", ".join(sorted({each.file for each in build.origins.values() if each.file}))
         origin = f" from {files}" if files else ""
         raise BadData(f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}") from error
 

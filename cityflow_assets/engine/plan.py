@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cityflow_assets.days import describe_days
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.warehouse.ledger import FailedCheck, Ledger
-from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.source import Survey
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
 Work = Mapping[Step, Collection[date | None]]
@@ -92,7 +92,7 @@ class Plan:
     """Inputs first."""
     days: Mapping[Pipeline, Sequence[date]]
     """Those that were planned."""
-    unsettled: Mapping[Pipeline, Unsettled]
+    unsettled: Mapping[Pipeline, Survey]
     """Of each source that is in the scope."""
 
     @property

@@ -15,8 +15,8 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.checks import UsualRows
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
-from cityflow_assets.warehouse.source import TO_FETCH, Unsettled
-from cityflow_assets.warehouse.steps import Pipeline, Request, Step
+from cityflow_assets.warehouse.source import TO_FETCH, Request, Survey
+from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store
 
 ALL = Slot(None)
@@ -50,11 +50,11 @@ def source_days(
     pipeline: Pipeline, store: Store, ledger: Ledger, first: date | None = None, last: date | None = None
 ) -> list[date]:
     """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
-    assert pipeline.source
+    assert pipeline.deliveries
     if first and last:
         return day_range(first, last)
     parts = pipeline.chosen_parts(store.settings)
-    known = set(pipeline.source.days(Request(pipeline.intake, store, store.settings, ledger, [], parts)))
+    known = set(pipeline.deliveries.survey(Request(store, store.settings, ledger, (), parts)).days)
     # Downstream tables too, since they may still hold a day that raw has given up.
     known = known.union(*(ledger.days(step.main, parts or None) for step in pipeline.steps if step.main.day))
     within = sorted(day for day in known if (first or FIRST_DAY) <= day <= (last or today()))
@@ -63,12 +63,16 @@ def source_days(
 
 def _survey(
     pipeline: Pipeline, store: Store, ledger: Ledger, asked: Collection[date] | None
-) -> tuple[list[date], Unsettled]:
+) -> tuple[list[date], Survey]:
     try:
+        assert pipeline.deliveries
         days = source_days(pipeline, store, ledger) if asked is None else sorted(asked)
-        return days, pipeline.unsettled(store, ledger, () if asked is None else days)
+        request = Request(
+            store, store.settings, ledger, () if asked is None else days, pipeline.chosen_parts(store.settings)
+        )
+        return days, pipeline.deliveries.survey(request)
     except Exception as error:  # Whatever a file does to its reader, the other pipelines are still planned.
-        return sorted(asked or ()), Unsettled(errors=[in_words(error)])
+        return sorted(asked or ()), Survey(errors=[in_words(error)])
 
 
 class _Planner:
@@ -86,13 +90,13 @@ class _Planner:
         for step in steps:
             self.plans |= dict.fromkeys((table.name for table in step.tables), self._plan_step(step))
         pipelines = {self.graph.steps[step] for step in self.scope.steps if step.daily}
-        sources = {each: self._survey(each) for each in pipelines if each.source}
+        receiving = (each for each in self.graph.pipelines.values() if each.takes_files_for(self.scope.steps))
         return Plan(
             self.stored,
             self.wanted,
             {step: self.plans[step.main.name] for step in steps},
-            {each: days for each, (days, _) in sources.items()},
-            {each: unsettled for each, (_, unsettled) in sources.items() if each.intake in self.scope.steps},
+            {each: self._survey(each)[0] for each in pipelines if each.source},
+            {each: self._survey(each)[1] for each in receiving},
         )
 
     def _plan_step(self, step: Step) -> StepPlan:
@@ -168,7 +172,7 @@ class _Planner:
         inputs, errors = dict[Slot, Inputs](), dict[Slot, Exception]()
         for month in by_month(filter(None, days)) if step.daily else [[]] * bool(days):
             try:
-                inputs |= step.inputs(Request(step, self.store, settings, ledger, month, parts))
+                inputs |= step.inputs(Request(self.store, settings, ledger, month, parts))
             except Exception as error:  # As in `_survey`.
                 errors |= dict.fromkeys(map(Slot, month or (None,)), error)
         return inputs, errors

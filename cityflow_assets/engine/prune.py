@@ -92,12 +92,11 @@ class Pruning:
                 yield f"{step.main.name} is not up to date{when}. `cityflow run` builds it."
 
     def carry_out(self) -> None:
-        source = self.pipeline.source
-        assert source
+        assert self.pipeline.deliveries
         if not (self.days or self.files):
             return
         self.store.declare(self.tables)
-        source.close_days(self.store, self.days, self.before)
+        self.pipeline.deliveries.prune(self.store, self.days, self.before)
         with self.store.session():
             for days in by_month(self.days):
                 retry_on_conflict(partial(self._drop_rows, month_days(days[0]) if self._goes_by_month else days))

@@ -13,7 +13,6 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.roles import is_average
 from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import (
     CHECK_RESULTS,
     HISTORY,
@@ -28,6 +27,7 @@ from cityflow_assets.warehouse.ledger import (
     now,
     record_loads,
 )
+from cityflow_assets.warehouse.source import Event
 from cityflow_assets.warehouse.steps import Build, Step
 
 DELIVERY = "delivery"
@@ -100,7 +100,7 @@ def record_history(build: Build, due: Mapping[Slot, Inputs], after: Ledger, pipe
     """A row for each table and cause."""
     step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str], list[Slot]](list)
     for slot, inputs in due.items():
-        events = tuple(step.source.events(build, slot, inputs.source)) if step.source else ()
+        events = tuple(build.origin(slot).events)
         groups[events, DELIVERY if events else why_stale(step, slot, build.ledger, inputs)].append(slot)
     rows = []
     for (events, cause), slots in groups.items():
@@ -133,7 +133,7 @@ def _source_file(build: Build, slot: Slot) -> str | None:
     """The one file that a slot's rows come from. A table that has its feed's parts has its files too."""
     step = build.step
     if step.source:
-        return step.source.file_of(build, slot)
+        return build.origin(slot).file
     feeds = filter(step.shares_parts_with, step.day_feeds[:1])
     return next((entry.source_file for feed in feeds if (entry := build.ledger.entry(feed, slot))), None)
 

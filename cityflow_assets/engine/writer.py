@@ -41,7 +41,7 @@ class Writer:
             for at_once in sorted(widths, reverse=True):
                 is_alone = min(at_once, len(months)) == 1
                 tasks = [partial(self._write_chain, chain, month, done, begun, alone=is_alone) for month in months]
-                downloads = at_once > 1 and any(step.source and step.source.fetches for step in chain)
+                downloads = at_once > 1 and any(step.source and step.source.downloads for step in chain)
                 yield from self.workers.run(tasks, at_once, ahead=int(downloads))
 
     def audit(self, step: Step, days: Sequence[date]) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query
 from cityflow_assets.publish.publish import outdated_files
 from cityflow_assets.warehouse.ledger import FailedCheck
-from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.source import Survey
 from cityflow_assets.warehouse.steps import Pipeline
 from cityflow_assets.warehouse.store import Store
 
@@ -64,7 +64,7 @@ def _status(pipeline: Pipeline, store: Store, plan: Plan) -> dict[str, Any]:
     with_rows = sorted(ledger.days(pipeline.intake.main)) if pipeline.source else []
     span = day_range(with_rows[0], with_rows[-1]) if with_rows else []
     failures = [each for own in steps.values() for each in own.failures]
-    unsettled = plan.unsettled.get(pipeline, Unsettled())
+    unsettled = plan.unsettled.get(pipeline, Survey())
     errors = [*unsettled.errors, *(in_words(error) for own in steps.values() for error in own.errors)]
     return {
         "is_in_use": bool(plan.days.get(pipeline) or with_rows or not pipeline.source),
@@ -83,7 +83,7 @@ def _status(pipeline: Pipeline, store: Store, plan: Plan) -> dict[str, Any]:
         "held": unsettled.held,
         "doubtful_files": unsettled.remarks,
         "errors": [each for each in dict.fromkeys(errors) if each not in unsettled.held],
-        "unread_files": [] if errors and not plan.days.get(pipeline) else pipeline.unread_files(store.settings),
+        "unread_files": [] if errors and not plan.days.get(pipeline) else pipeline.listing(store.settings).unread,
     }
 
 

@@ -52,7 +52,9 @@ def source_pipeline(spec: SourceSpec, written: Document, folder: Path, own_check
         Step({raw: source.select}, source=source, version=source.code),
         validation_step(spec, raw, rejected, validated),
     )
-    return Pipeline(spec.name, spec.description, steps, rejected=rejected, lag=timedelta(spec.lag_days))
+    return Pipeline(
+        spec.name, spec.description, steps, rejected=rejected, lag=timedelta(spec.lag_days), deliveries=source
+    )
 
 
 def _require_named_columns(spec: SourceSpec, written: Document) -> None:

@@ -1,8 +1,9 @@
 """A landing folder as the source of a raw table. Each file name is a part of its days."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import pairwise, starmap
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -10,9 +11,9 @@ from weakref import WeakKeyDictionary
 from cityflow_assets.days import day_range
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.judge import Stored
-from cityflow_assets.deliveries.source import Delivered
+from cityflow_assets.deliveries.source import Deliveries
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.file_sources.filing import Filed, Stamp
+from cityflow_assets.file_sources.filing import Stamp
 from cityflow_assets.file_sources.holdings import Holdings
 from cityflow_assets.file_sources.judge import RowJudge
 from cityflow_assets.file_sources.pruned_days import day_digests, keep_keys
@@ -23,47 +24,51 @@ from cityflow_assets.model.batch import WHOLE, Batch, Slot
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.steps import Build, Request
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.source import Handover, Origin, Readable, Request, Source, Survey
+from cityflow_assets.warehouse.steps import Build
 
 NO_ROWS = "no rows"
 LONGEST_PAUSE = timedelta(days=62)
 """The days of a longer one are not stored as empty days, or one mistyped year would bring thousands."""
 
 
-class LandedRows(FileRows, Delivered[RowJudge]):
+class LandedRows(FileRows, Deliveries[RowJudge], Source):
     """A subclass, named as `source` in a spec, can override `parse`, `version` and `fetch`."""
 
     needs_whole_ledger = False
 
     def __init__(self, spec: SourceSpec, folder: Path, table: Table) -> None:
         FileRows.__init__(self, spec, folder, table)
-        Delivered.__init__(self, spec.name, table)
+        Deliveries.__init__(self, spec.name, table)
         self._loading: WeakKeyDictionary[Ledger, Holdings] = WeakKeyDictionary()
+        self.downloads = type(self).fetch is not LandedRows.fetch
 
     def judge(self, settings: Settings, handover: Handover, stored: Stored) -> RowJudge:
         return RowJudge(self, settings, handover, stored)
 
-    def provide(self, request: Request) -> None:
-        """A subclass's `fetch` may simply put files into the landing folder."""
+    def fetch(self, request: Request) -> None:
+        """Gets the request's days. It may simply put files into the landing folder."""
 
+    def provide(self, request: Request) -> bool:
         def states() -> dict[str, object]:
             return {file.name: file.state for file in self.landing(request.settings).files()}
 
-        if self.fetches and (days := self.open_days(request)):
+        if self.downloads and (days := self.open_days(request)):
             before = states()
             self.fetch(replace(request, days=days))
             if states() != before:
                 self.receive(request.store, Handover())
+        return (
+            any(each.counts for each in Journal(self.landing(request.settings)))
+            or request.ledger.row_count(self.table) > 0
+        )
 
     def open_days(self, request: Request) -> list[date]:
         pruned = Journal(self.landing(request.settings)).pruned_days
         return [day for day in request.days if day not in pruned]
 
-    def remains_of(self, store: Store, days: Sequence[date]) -> dict[date, tuple[str, ...]]:
+    def remains_of(self, store: Readable, days: Sequence[date]) -> dict[date, tuple[str, ...]]:
         """A day may come from many files. Once some of them are gone, it cannot be put together again."""
         with store.read() as db:
             rows = Batch(tuple(days)).rows(self.table)
@@ -80,7 +85,10 @@ class LandedRows(FileRows, Delivered[RowJudge]):
             self._loading[request.ledger] = Holdings(self, request.settings, journal, stored)
         return self._loading[request.ledger]
 
-    def days(self, request: Request) -> Collection[date]:
+    def survey(self, request: Request) -> Survey:
+        return replace(super().survey(request), days=request.days or self._days(request))
+
+    def _days(self, request: Request) -> Collection[date]:
         holdings = self.standing(request)
         days = {day for each in holdings.filed.values() for day in each.stamps} | request.ledger.days(self.table)
         if not days:
@@ -88,10 +96,6 @@ class LandedRows(FileRows, Delivered[RowJudge]):
             days = {each.day_of_file for each in holdings.filed.values()}
         pauses = ((before, after) for before, after in pairwise(sorted(days)) if after - before <= LONGEST_PAUSE)
         return days.union(*starmap(day_range, pauses)).difference(holdings.journal.pruned_days)
-
-    def has_nothing(self, request: Request) -> bool:
-        journal = Journal(self.landing(request.settings))
-        return not (any(each.counts for each in journal) or request.ledger.row_count(self.table))
 
     def contents(self, request: Request) -> dict[Slot, str]:
         holdings = self.standing(request)
@@ -109,34 +113,32 @@ class LandedRows(FileRows, Delivered[RowJudge]):
                     self._require_record(holdings.journal, slot, entry.inputs.source)
         return contents
 
-    def files(self, build: Build) -> list[str]:
-        return [part for part in build.batch.parts if part != WHOLE]
-
-    def file_of(self, build: Build, slot: Slot) -> str | None:
-        return slot.part or None
-
-    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
-        if slot.part == WHOLE:
-            return []
-        stored, holdings = build.ledger.entry(self.table, slot), self.standing(build)
-        before, after = (
-            set() if each == NO_ROWS else {(stamp.landed_at, stamp.rows) for stamp in Stamp.parse(each)}
-            for each in (stored.inputs.source if stored and stored.row_count else NO_ROWS, content)
-        )
-        journal = holdings.journal
-        changed = [journal[journal.by_arrival[time]] for time, _ in before ^ after if time in journal.by_arrival]
-        return [each._replace(read_with=holdings.version) for each in journal.events_behind(changed, slot.day, stored)]
-
-    def count(self, build: Build, table: Table, day: date | None) -> int:
-        assert day
-        return sum(filed.rows[day] for filed in self._filed(build, day))
-
-    def rows_moved(self, build: Build, slot: Slot) -> bool:
-        # Only a recorded delivery takes rows away, and that was judged when it arrived.
-        return True
+    def origins(self, request: Request) -> dict[Slot, Origin]:
+        holdings, parts, origins = self.standing(request), set(request.chosen_parts), {}
+        journal, rows = holdings.journal, Counter[Slot]()
+        for day in request.days:
+            for filed in holdings.on(day).values():
+                rows[Slot(day, filed.delivery.name)] += filed.rows[day]
+        for slot, content in self.contents(request).items():
+            if slot.part in parts and slot.part != WHOLE:
+                stored = request.ledger.entry(self.table, slot)
+                differing = _stamps(stored.inputs.source if stored and stored.row_count else NO_ROWS) ^ _stamps(content)
+                changed = [journal[journal.by_arrival[time]] for time, _ in differing if time in journal.by_arrival]
+                events = [
+                    each._replace(read_with=holdings.version)
+                    for each in journal.events_behind(changed, slot.day, stored)
+                ]
+                # Only a recorded delivery takes rows away, and that was judged when it arrived.
+                origins[slot] = Origin(slot.part, events, {self.table.name: rows[slot]}, may_be_emptied=True)
+            elif slot.part in parts:
+                origins[slot] = Origin(may_be_emptied=True)
+        return origins
 
     def select(self, build: Build) -> Query:
-        days = [(filed, day) for day in build.batch.days for filed in self._filed(build, day)]
+        holdings, parts = self.standing(build), set(build.batch.parts)
+        days = [
+            (each, day) for day in build.batch.days for each in holdings.on(day).values() if each.delivery.name in parts
+        ]
         if not days:
             return Query(f"select * from {self.table.sql_name} limit 0")
         for filed, day in days:
@@ -145,11 +147,7 @@ class LandedRows(FileRows, Delivered[RowJudge]):
                     log.info("%s", note)
                 for warning in filed.contents.warnings:
                     log.warning("%s", warning)
-        return Query("select * exclude (source_delivery) from delivered", delivered=self.standing(build).rows(days))
-
-    def _filed(self, build: Build, day: date) -> list[Filed]:
-        parts = build.notes.get("parts") or build.notes.setdefault("parts", set(build.batch.parts))
-        return [each for each in self.standing(build).on(day).values() if each.delivery.name in parts]
+        return Query("select * exclude (source_delivery) from delivered", delivered=holdings.rows(days))
 
     def _require_record(self, journal: Journal, slot: Slot, stored_source: str) -> None:
         """Or an older copy of the landing folder would take newer rows away."""
@@ -158,3 +156,7 @@ class LandedRows(FileRows, Delivered[RowJudge]):
                 f"{self.table.name} has rows of {slot.part} that {journal.landing.folder} has no record of. Restore a "
                 "newer copy of that folder, or move the warehouse away to build it anew from this one."
             )
+
+
+def _stamps(content: str) -> set[tuple[datetime, str]]:
+    return set() if content == NO_ROWS else {(stamp.landed_at, stamp.rows) for stamp in Stamp.parse(content)}

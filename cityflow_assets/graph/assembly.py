@@ -15,7 +15,7 @@ from cityflow_assets.file_sources.pipeline import source_pipeline, table_names, 
 from cityflow_assets.file_sources.spec import SourceSpec, read_source
 from cityflow_assets.graph.catalog import AUDITED, Catalog, day_values, full_name
 from cityflow_assets.graph.graph import Broken, Graph
-from cityflow_assets.graph.lookups import lookup_name, lookup_step
+from cityflow_assets.graph.lookups import PIPELINE, Lookups, lookup_name, lookup_step
 from cityflow_assets.graph.report_steps import ReportSteps
 from cityflow_assets.graph.reports import Report, checks_in, read_model, read_report, sql_in, table_name
 from cityflow_assets.model.query import Query
@@ -27,7 +27,7 @@ from cityflow_assets.warehouse.engine import is_interruption
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
 MODELS = Pipeline("models", "Your own reports, from the SQL files in models/.", ())
-LOOKUPS = Pipeline("lookups", "The undated tables in lookups/.", ())
+LOOKUPS = Pipeline(PIPELINE, "The undated tables in lookups/.", (), deliveries=Lookups(PIPELINE))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,9 @@
 import re
 import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
@@ -11,6 +13,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from cityflow_assets.days import NEW_YORK
+from cityflow_assets.deliveries.events import Extent
+from cityflow_assets.deliveries.journal import DeliveredFile
+from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.review import Review
+from cityflow_assets.deliveries.source import Deliveries
+from cityflow_assets.deliveries.standing import Delivery
+from cityflow_assets.deliveries.versions import Versions
 from cityflow_assets.errors import BadData, CityFlowError, Mistake, Place
 from cityflow_assets.file_sources.declared import column_of, declared_checks
 from cityflow_assets.file_sources.documents import Document, suggestion, text_of
@@ -29,13 +38,17 @@ from cityflow_assets.model.checks import HasRows
 from cityflow_assets.model.query import Query, parquet_rows, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
+from cityflow_assets.settings.deliveries import CorrectionLimits
 from cityflow_assets.settings.reading import DateOrder, Encoding, known_zone
-from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
+from cityflow_assets.sources.landing import LandedFile, Listing, digest_of, is_data
+from cityflow_assets.sources.landing import text_of as text_of_name
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
+from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Source
-from cityflow_assets.warehouse.steps import Build, Request, Step
+from cityflow_assets.warehouse.source import Handover, Origin, Request, Source
+from cityflow_assets.warehouse.steps import Build, Step
 
+PIPELINE = "lookups"
 READING_VERSION = "1"
 """Raise it when the same file would give other columns or rows."""
 NOT_DATA = re.compile(r".*(\.(ya?ml|md|sql|bak|orig|swp)|[~#])|(readme|licen[cs]e)(\.(txt|rst))?", re.IGNORECASE)
@@ -67,30 +80,80 @@ def lookup_name(file: Path) -> str:
     return f"lookups.{name if name[:1].isalpha() else f'lookup_{name}'}"
 
 
+class LookupVersions(Versions[str]):
+    """A lookup is edited by hand, so a new version is held only if it loses over half its rows."""
+
+    limits = CorrectionLimits(max_lost_share=0.5, max_lost_rows=0, max_total_factor=inf)
+    only: str | None = None
+    """The one file to look at, if not all."""
+
+    @cached_property
+    def listing(self) -> Listing:
+        files, cache = lookup_files(self.settings.home / PIPELINE), self.journal.landing.cache
+        return Listing({text_of_name(file.name): LandedFile(file.name, file.parent, cache) for file in files})
+
+    def subject_of(self, name: str) -> str:
+        return name
+
+    def is_wanted(self, name: str) -> bool:
+        return self.only in (None, name)
+
+    def why_unread(self, name: str) -> str:
+        return "" if name in self.folder else f"is not in {self.settings.home / PIPELINE}; put it there"
+
+    def may_place(self, name: str) -> bool:
+        return False
+
+    def extent(self, file: DeliveredFile) -> Extent:
+        try:
+            return Extent(LookupFile(self.folder[file.name].path, file).read()["row_count"])
+        except Mistake as error:
+            raise BadData(str(error)) from None
+
+    def obstacle(self, delivery: Delivery) -> str:
+        is_only_one = sum(each.counts for each in self.journal.namesakes(delivery.name)) == 1
+        return "it has no earlier version; delete the file" if is_only_one else super().obstacle(delivery)
+
+    def faults(self) -> tuple[list[str], list[str]]:
+        """A file that cannot be read is a mistake of its table."""
+        return [], []
+
+
+class Lookups(Deliveries[LookupVersions]):
+    def judge(self, settings: Settings, handover: Handover, stored: Stored) -> LookupVersions:
+        return LookupVersions(PIPELINE, settings, handover, stored)
+
+
 def lookup_step(file: Path, settings: Settings) -> Step:
-    """Reads the file unless it is cached. The step stores the rows that the file has now."""
-    declaration = _declaration_of(file)
-    text = text_of(declaration) if declaration.exists() else ""
-    document = Document.parse(text, Place(declaration, 1))
-    spec = document.as_model(LookupSpec)
-    layout = OpenLayout(
-        **spec.model_dump(include=LookupSpec.model_fields.keys() - {*TableSpec.model_fields, "columns"}),
-        declared_in=declaration.name,
-    )
-    landed = LandedFile(file.name, file.parent, settings.cache / "lookups")
-    source = LookupFile(landed, layout, _declared_types(spec, document))
+    """Reads the file unless it is cached. The step stores the version that stands now."""
     try:
+        source = LookupFile(file, _standing_version(file, settings))
         columns = source.columns()
     except OSError as error:
         if str(error.filename) != str(file):
             raise
         raise Mistake(Place(file), f"It cannot be read: {error.strerror}.") from None
+    spec, document, text = source.spec, source.document, source.declaration
     checks = checks_in(spec, document, file.parent)
     check_sql = [each.text for each in checks]
     table = _table(file, spec, document, columns, check_sql)
     for check, sql in zip(spec.checks, checks, strict=True):
         Catalog().bind(sql, f"The check {check.name}", [table], audited=table)
     return Step({table: source.select}, source=source, daily=False, version=digest(source.version, text, *check_sql))
+
+
+def _standing_version(file: Path, settings: Settings) -> DeliveredFile:
+    """A component's lookups are part of its code, and no deliveries."""
+    versions = LookupVersions(PIPELINE, settings, Handover(), Stored())
+    name = versions.only = text_of_name(file.name)
+    if file.parent == settings.home / PIPELINE and name in versions.folder:
+        current = Review(versions).of_everything().judge.current().get(name)
+        if current and name not in versions.unreadable:
+            if not (standing := versions.at_hand(current)):
+                raise Mistake(Place(file), "It is held or taken back, and the copy of its earlier version is gone.")
+            return standing
+    versions.journal.offer(content := digest_of(file), file)
+    return versions.journal.file(versions.journal.draft(name, content))
 
 
 def _declaration_of(file: Path) -> Path:
@@ -137,26 +200,32 @@ def _table(
     )
 
 
-@dataclass(frozen=True)
 class LookupFile(Source):
-    """One version of a file: that whose digest was first asked for."""
+    """One version of the file at `path`, read as its YAML says."""
 
-    file: LandedFile
-    layout: OpenLayout
-    declared_types: Mapping[str, str]
-
-    @property
-    def version(self) -> str:
-        return digest(READING_VERSION, repr(self.layout), repr(self.declared_types))
+    def __init__(self, path: Path, file: DeliveredFile) -> None:
+        self.path, self.file, yaml = path, file, _declaration_of(path)
+        self.declaration = text_of(yaml) if yaml.exists() else ""
+        self.document = Document.parse(self.declaration, Place(yaml, 1))
+        self.spec = self.document.as_model(LookupSpec)
+        reading = self.spec.model_dump(include=LookupSpec.model_fields.keys() - {*TableSpec.model_fields, "columns"})
+        self.layout = OpenLayout(**reading, declared_in=yaml.name)
+        self.declared_types = _declared_types(self.spec, self.document)
+        self.version = digest(READING_VERSION, repr(self.layout), repr(self.declared_types))
 
     def contents(self, request: Request) -> Mapping[Slot, str]:
         return {Slot(None): self.file.digest}
 
-    def files(self, build: Build) -> Collection[str]:
-        return [self.file.name]
+    def origins(self, request: Request) -> Mapping[Slot, Origin]:
+        versions = LookupVersions(PIPELINE, request.settings, Handover(), Stored())
+        stored = request.ledger.entry(Table(lookup_name(self.path), "", ()), slot := Slot(None))
+        return {slot: Origin(self.file.name, versions.events(self.file.name, None, stored, self.file.digest))}
+
+    def read(self) -> dict[str, Any]:
+        return self.file.fact("table", self.version, self._read)
 
     def columns(self) -> list[InferredColumn]:
-        return [InferredColumn(*each) for each in self.file.fact("typed_columns", self.version, self._read)["columns"]]
+        return [InferredColumn(*each) for each in self.read()["columns"]]
 
     def select(self, build: Build) -> Query:
         staged, columns = self._staged()
@@ -175,11 +244,11 @@ class LookupFile(Source):
     def _staged(self) -> tuple[Query, dict[str, str]]:
         """The parsed file, and for each of the table's columns its name there, both quoted."""
         try:
-            read = self.file.fact("typed_columns", self.version, self._read)
+            read = self.read()
             if not (self.file.cache_folder / read["rows"]).exists():
                 read = self._read()
         except (Mistake, FileNotFoundError) as error:
-            raise BadData(f"{self.file.path} changed or went after it was read; run again.") from error
+            raise BadData(f"{self.path} changed or went after it was read; run again.") from error
         names = [name for name, *_ in read["columns"]]
         columns = {quoted(name): quoted(_staged_name(name, names)) for name in names}
         return parquet_rows(self.file.cache_folder / read["rows"]), columns
@@ -188,10 +257,10 @@ class LookupFile(Source):
         """From a copy with the digest, since the file itself may be saved again at any moment."""
         self.file.cache_folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".copy-", dir=self.file.cache_folder) as folder:
-            copy = replace(self.file, folder=Path(folder))
+            copy = replace(self.file, locate=lambda: Path(folder, self.path.name))
             shutil.copyfile(self.file.path, copy.path)
             if digest_of(copy.path) != self.file.digest:
-                raise Mistake(Place(self.file.path), "It changed while it was being read; run again.")
+                raise Mistake(Place(self.path), "It changed while it was being read; run again.")
             try:
                 columns = [
                     each._replace(type=self.declared_types.get(each.name, each.type))
@@ -201,9 +270,10 @@ class LookupFile(Source):
                 fields = [Field(_staged_name(name, names), kind, header=header) for name, header, kind in columns]
                 rows, _ = copy.staged(replace(self.layout, fields=fields))
             except BadData as error:
-                raise Mistake(Place(self.file.path), str(error)) from None
-        require_readable(rows, self.file.path)
-        return {"columns": columns, "rows": rows.name}
+                raise Mistake(Place(self.path), str(error)) from None
+        require_readable(rows, self.path)
+        with scratch() as db:
+            return {"columns": columns, "rows": rows.name, "row_count": parquet_rows(rows).count(db)}
 
 
 def _staged_name(name: str, names: Collection[str]) -> str:

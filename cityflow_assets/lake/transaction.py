@@ -88,8 +88,8 @@ class Transaction:
         """Write the rows straight to Parquet, and show the files as the table. Returns the number of rows."""
         shape, (month,), parts = self._shapes[table.name], self.opened[table].months or (), build.batch.parts
         given = set(column_types(self.db, incoming))
-        if source := build.step.source:
-            given -= {each.name for each in table.columns if each.on_demand} - set(source.columns_on_demand(build))
+        if build.step.source:
+            given -= {each.name for each in table.columns if each.on_demand} - build.columns_on_demand
         filled = shape._replace(columns={name: type for name, type in shape.columns.items() if name in given})
         typed = Query(f"select {filled.typed_sql} from incoming_rows", incoming_rows=incoming)
         files, total = self._written.setdefault(table, {}), 0

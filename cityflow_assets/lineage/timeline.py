@@ -16,9 +16,9 @@ from cityflow_assets.graph.catalog import no_rows
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query, records
 from cityflow_assets.sources.landing import Landing
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import HISTORY, add_up, totals_in
 from cityflow_assets.warehouse.schema import stored_columns
+from cityflow_assets.warehouse.source import Event
 from cityflow_assets.warehouse.store import Store
 
 Change = Mapping[str, Any]
@@ -52,6 +52,7 @@ def timeline(graph: Graph, store: Store, name: str | None, *, everything: bool) 
     """Oldest first. Unless `everything`, without the builds of a source's tables that only follow from another line."""
     owners = {table.name: pipeline.name for step, pipeline in graph.steps.items() for table in step.tables}
     sources = [each.name for each in graph.pipelines.values() if each.source]
+    journals = [each.name for each in graph.pipelines.values() if each.deliveries]
     groups: dict[tuple[Any, ...], list[Change]] = defaultdict(list)
     for change in _with_later_readings_as_rebuilds(_changes(store)):
         pipeline = change["pipeline"] or owners.get(change["table_name"], "")
@@ -64,7 +65,7 @@ def timeline(graph: Graph, store: Store, name: str | None, *, everything: bool) 
         *(each for each, _ in groups),
     }:
         raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(graph.pipelines)}.")
-    lines = [line for each in sources if name in (None, each) for line in _journal_lines(store, each, groups)]
+    lines = [line for each in journals if name in (None, each) for line in _journal_lines(store, each, groups)]
     intakes = {graph.pipelines[each].intake.main.name for each in sources}
     for (pipeline, _), changes in groups.items():
         line = _summed(pipeline, changes)

@@ -1,7 +1,7 @@
 """The IO manager. Every asset's rows go into the warehouse through it, and come out of it again."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from functools import partial
 from typing import Any, cast, get_args
@@ -49,6 +49,12 @@ class WarehouseIOManager(DuckDBIOManager):
     read_as: dict[str, str] = Field(
         default={}, description="From a new or held file's name to addition, correction, update or mistake."
     )
+    replaces: dict[str, list[int]] = Field(
+        default={}, description="From a new or held file's name to the ids of the deliveries whose place it takes."
+    )
+    speaks_for: dict[str, list[str]] = Field(
+        default={}, description="From a new or held correction's name to the first and last day that it speaks for."
+    )
     undo: dict[str, int] = Field(default={}, description="From a pipeline's name to an id that `cityflow undo` takes.")
 
     @staticmethod
@@ -75,6 +81,25 @@ class WarehouseIOManager(DuckDBIOManager):
             finally:
                 warehouse.workers.stop()
 
+    def declared(self) -> dict[str, Declared]:
+        if unknown := set(self.read_as.values()) - set(get_args(Choice)):
+            message = f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}."
+            raise dg.Failure(message, allow_retries=False)
+        found = {}
+        for name in {*self.read_as, *self.replaces, *self.speaks_for}:
+            reading, days = self.read_as.get(name), None
+            if name in self.speaks_for:
+                with suppress(ValueError):
+                    first, last = map(date.fromisoformat, self.speaks_for[name])
+                    days = (first, last) if first <= last and reading in (None, "correction") else None
+                if not days:
+                    message = f"speaks_for needs a first and a last day for {name}, which is read as a correction."
+                    raise dg.Failure(message, allow_retries=False)
+            found[name] = Declared(
+                cast(Choice | None, "correction" if days else reading), tuple(self.replaces.get(name, ())), days
+            )
+        return found
+
     def settings(self) -> Settings:
         return load_settings()
 
@@ -96,9 +121,6 @@ class Warehouse(dg.IOManager):
 
     def execution(self, context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline, run: Run) -> Execution:
         config, self.workers = self.config, Workers()
-        if unknown := set(config.read_as.values()) - set(get_args(Choice)):
-            message = f"read_as has {unknown.pop()!r}; choose from {', '.join(get_args(Choice))}."
-            raise dg.Failure(message, allow_retries=False)
         if others := config.undo.keys() - {node.name.removesuffix("_assets") for node in context.job_def.nodes}:
             raise dg.Failure(f"undo names {min(others)}, which is no pipeline of this run.", allow_retries=False)
         if pipeline.name in config.undo and not config.receive:
@@ -106,7 +128,7 @@ class Warehouse(dg.IOManager):
         handover = Handover(
             first=run.days[0] if run.days else None,
             last=run.days[-1] if run.days else None,
-            choices={name: Declared(cast(Choice, choice)) for name, choice in config.read_as.items()},
+            choices=config.declared(),
             allow_empty=config.allow_empty,
             asks_server=config.download and not config.undo,
             undo=config.undo.get(pipeline.name),
@@ -118,7 +140,8 @@ class Warehouse(dg.IOManager):
     def require_files(self, context: dg.AssetExecutionContext, execution: Execution) -> None:
         """A command that names only one pipeline fails if that has no files. The UI would show this as red days."""
         is_command = self.config.receive and not context.run.remote_job_origin and len(context.job_def.nodes) == 1
-        has_nothing = execution.loads_files and not any(each.stored and each.days for each in execution.outcomes)
+        reads_days = execution.pipeline.source and execution.loads_files
+        has_nothing = reads_days and not any(each.stored and each.days for each in execution.outcomes)
         if is_command and has_nothing and not (self.config.undo or execution.failures):
             folder = self.store.settings.landing(execution.pipeline.name)
             raise CityFlowError(f"There is nothing to load: put files in {folder}.")

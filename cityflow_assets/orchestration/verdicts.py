@@ -15,7 +15,7 @@ from cityflow_assets.model.checks import Verdict
 from cityflow_assets.model.tables import Check, Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
 from cityflow_assets.secrecy import without_values
-from cityflow_assets.warehouse.source import Unsettled
+from cityflow_assets.warehouse.source import Survey
 from cityflow_assets.warehouse.steps import Pipeline, Step
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
@@ -42,7 +42,7 @@ class Verdicts:
     """A run adds its findings, which have sample rows, and the days that it was asked for and left unbuilt."""
 
     def __init__(self, plan: Plan, pipeline: Pipeline, execution: Execution | None = None) -> None:
-        self._plan, self._unsettled = plan, plan.unsettled.get(pipeline, Unsettled())
+        self._plan, self._unsettled = plan, plan.unsettled.get(pipeline, Survey())
         self._findings = execution.findings if execution else ()
         self._unbuilt = execution.outcomes if execution and execution.failures else ()
 

@@ -13,7 +13,7 @@ from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.publish.marks import UNDATED, first_day
 from cityflow_assets.publish.notices import Notice
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Landing, text_of
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.steps import Pipeline
 
 NOT_LOADED = "It has arrived, but no run has loaded it yet."
@@ -26,7 +26,7 @@ class Arrivals:
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self.pipeline, self.settings = pipeline, settings
         self.journal = Journal(Landing(settings, pipeline.name))
-        self._folder = pipeline.source.listing(settings).files if pipeline.source else {}
+        self._folder, _, self._unread = pipeline.listing(settings)
 
     @cached_property
     def waiting(self) -> dict[str, object]:
@@ -36,7 +36,7 @@ class Arrivals:
         }
         digests = self.journal.landing.digests({name: self._folder[name] for name in known}, {})
         new = [name for name in self._folder if name not in known or digests.get(name) != known[name]]
-        unread = set(map(text_of, self.pipeline.unread_files(self.settings))) if new else set()
+        unread = set(self._unread)
         return {name: self._folder[name].state for name in new if name not in unread}
 
     def notices(self, loaded_months: Collection[str]) -> Iterator[Notice]:

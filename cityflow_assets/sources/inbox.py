@@ -2,18 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import Inbox
-from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, files_below, text_of
-
-
-class Listing(NamedTuple):
-    files: dict[str, LandedFile]
-    troubles: list[str]
-    """Why any part cannot be listed."""
+from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, Listing, files_below, text_of
 
 
 def arrivals(settings: Settings, pipeline: str, declared_inbox: str | None = None) -> Listing:

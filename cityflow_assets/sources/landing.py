@@ -6,14 +6,14 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import xxhash
@@ -121,6 +121,14 @@ class LandedFile:
             with replacing(file, durable=False) as draft:
                 draft.write_text(json.dumps([key, value]))
             return value
+
+
+class Listing(NamedTuple):
+    files: Mapping[str, LandedFile]
+    troubles: Sequence[str] = ()
+    """Why any part cannot be listed."""
+    unread: Sequence[str] = ()
+    """The files that no run reads, because of their names."""
 
 
 class Landing:

@@ -143,7 +143,7 @@ class Draft(Store):
         db, source, name = build.db, build.step.source, f"rewritten.{table.alias}"
         filled = {
             *stored_columns(db).get(name, ()),
-            *(source.columns_on_demand(build) if source else table.column_names),
+            *(build.columns_on_demand if source else table.column_names),
         }
         columns = tuple(
             replace(each, compression=each.compression.replace("bitpacking", "uncompressed"))

@@ -65,8 +65,8 @@ class DuckDBFile(Store):
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         if not (shared := _shared_rows(build.db, table)):
             return super().write_rows(build, table, incoming)
-        if source := build.step.source:
-            return shared.write_raw(build.batch, incoming, source.columns_on_demand(build))
+        if build.step.source:
+            return shared.write_raw(build.batch, incoming, build.columns_on_demand)
         shared.mark_rejected(build.batch)
         return None
 

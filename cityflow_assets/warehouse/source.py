@@ -1,23 +1,19 @@
-"""What a step asks of the source of its rows, and what a run hands over to that source."""
-
-from __future__ import annotations
+"""What the engine asks of a step's source and of a pipeline's intake, and what a run hands over to them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from cityflow_assets.model.batch import Slot
+from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.inbox import Listing
-
-if TYPE_CHECKING:
-    from cityflow_assets.warehouse.history import Event
-    from cityflow_assets.warehouse.steps import Build, Request
-    from cityflow_assets.warehouse.store import Store
+from cityflow_assets.sources.landing import Listing
+from cityflow_assets.warehouse.ledger import Ledger
 
 Choice = Literal["addition", "correction", "update", "mistake"]
 """How a user can have a delivery read."""
@@ -55,6 +51,8 @@ class Handover:
     """The id of a delivery to take back, or of a decision to reverse."""
     replaces: tuple[int, ...] = ()
     """The deliveries whose place the file takes."""
+    meanwhile: Callable[[], object] | None = field(default=None, compare=False)
+    """Other work of the caller's, to be done while large new files are first looked at."""
 
     def declared(self, name: str | None = None) -> Declared:
         """For the FILEs, or for the file of this name in the folder."""
@@ -69,23 +67,69 @@ class Handover:
         return self.allow_empty and not (self.choice or self.choices or self.replaces)
 
 
+class Readable(Protocol):
+    """A store, as far as a source may use it."""
+
+    settings: Settings
+
+    def exists(self) -> bool: ...
+
+    def read(self) -> AbstractContextManager[Connection]: ...
+
+    def ledger(self, tables: Iterable[Table]) -> Ledger: ...
+
+
 @dataclass(frozen=True)
-class Receipt:
-    """What came of a handover."""
+class Request:
+    """The days that are wanted from a source, and what is known about them."""
 
-    turned_away: Sequence[str] = ()
-    """Why FILEs and downloads were refused or held."""
+    store: Readable
+    settings: Settings
+    ledger: Ledger
+    days: Sequence[date] = ()
+    chosen_parts: tuple[str, ...] = ()
+    """Empty unless some are chosen."""
+    db: Connection | None = None
+    """The transaction, once there is one."""
 
-    def __add__(self, other: Receipt) -> Receipt:
-        return Receipt([*self.turned_away, *other.turned_away])
+
+class Event(NamedTuple):
+    """The arrival of a delivery, or a later decision on it."""
+
+    id: int
+    decided_at: datetime
+    delivery: int
+    file: str
+    read_as: str
+    undoes: int | None = None
+    replaces: tuple[int, ...] = ()
+    read_with: str | None = None
+    """A digest of the settings and code that read the file, where they can move its rows to other days."""
 
 
 @dataclass(frozen=True)
-class Unsettled:
-    """What only the user can put right, as messages. None of it belongs to a day."""
+class Origin:
+    """What a slot is read from."""
 
+    file: str | None = None
+    events: Sequence[Event] = ()
+    """The deliveries and decisions through which it differs from the stored slot, the latest last."""
+    row_counts: Mapping[str, int] = field(default_factory=dict)
+    """By table, the rows that it should have, for the `MatchesSource` check."""
+    columns_on_demand: Collection[str] = ()
+    """The `on_demand` columns for which it may bring values."""
+    may_be_emptied: bool = False
+    """Whether it is right for it to lose all its stored rows."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A pipeline's files as the next run will see them."""
+
+    days: Collection[date] = ()
+    """Those that were asked for, or else those to build when the user names none."""
     errors: Sequence[str] = ()
-    """Unreadable and held files in the landing folder. They fail a run, after it has loaded the rest."""
+    """Unreadable and held files in the folder. They fail a run, after it has loaded the rest."""
     held: Sequence[str] = ()
     """Every held delivery, wherever it came from."""
     remarks: Sequence[str] = ()
@@ -97,80 +141,40 @@ class Source(ABC):
 
     needs_whole_ledger = True
     """Otherwise a month is built with the ledger of just the weeks around it."""
+    downloads = False
 
     @abstractmethod
     def contents(self, request: Request) -> Mapping[Slot, str]:
-        """A digest of what each slot would be read from. Stored slots that are left out keep their rows."""
+        """A digest of what each slot of a month would be read from. Stored slots that are left out keep their rows."""
 
-    def days(self, request: Request) -> Collection[date]:
-        """The days to build when the user names none."""
-        return ()
+    def provide(self, request: Request) -> bool:
+        """Downloads what the request lacks, with the warehouse unlocked. False if nothing was ever delivered."""
+        return True
 
-    def has_nothing(self, request: Request) -> bool:
-        """Whether nothing was ever delivered. A run then stores nothing, rather than days without rows."""
-        return False
+    def origins(self, request: Request) -> Mapping[Slot, Origin]:
+        """Of the slots that a transaction is about to write."""
+        return {}
 
-    def chores(self, store: Store, handover: Handover) -> Sequence[Callable[[], object]]:
-        """Work on new files that `receive` and the load will then find done."""
-        return ()
 
-    def receive(self, store: Store, handover: Handover) -> Receipt:
-        """Record the new files as deliveries."""
-        return Receipt()
+class Intake(ABC):
+    """Where a pipeline's files arrive, and become deliveries."""
 
-    def fetch(self, request: Request) -> None:
-        """Download or prepare what the request needs. The warehouse is not locked meanwhile."""
-        return
-
-    def provide(self, request: Request) -> None:
-        """Fetch, and make ready for the load whatever that brings."""
-        self.fetch(request)
-
-    @property
-    def fetches(self) -> bool:
-        return type(self).fetch is not Source.fetch
-
-    def files(self, build: Build) -> Collection[str]:
-        """The names of the files that a build reads, for error messages."""
-        return ()
-
-    def file_of(self, build: Build, slot: Slot) -> str | None:
-        """The name of the file that a slot is read from, if it is just one."""
-        files = list(self.files(build))
-        return files[0] if len(files) == 1 else None
-
-    def events(self, build: Build, slot: Slot, content: str) -> Sequence[Event]:
-        """The deliveries and decisions through which a slot's content differs from the stored one, the latest last."""
-        return ()
-
-    def columns_on_demand(self, build: Build) -> Collection[str]:
-        """The `on_demand` columns for which a build may bring values."""
-        return ()
-
-    def count(self, build: Build, table: Table, day: date | None) -> int:
-        """The rows that the table should have on a day, for the `MatchesSource` check."""
-        raise NotImplementedError
-
-    def rows_moved(self, build: Build, slot: Slot) -> bool:
-        """Whether a stored slot that is now empty has only lost its rows to other days."""
-        return False
-
-    def unsettled(self, request: Request) -> Unsettled:
-        """As far as it bears on the request's days, if it has any."""
-        return Unsettled()
-
-    def close_days(self, store: Store, days: Sequence[date], before: date) -> None:
-        """Told that these days' rows are about to be pruned, and the files that end before `before`."""
-        return
-
-    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
-        """Sets of days between which a correction may have moved rows."""
-        return ()
-
+    @abstractmethod
     def listing(self, settings: Settings) -> Listing:
-        """The files that have arrived. None is read for this."""
-        return Listing({}, [])
+        """No file is read for this."""
 
-    def unread(self, settings: Settings, chosen_parts: Collection[str]) -> list[str]:
-        """The landed files that no run reads, because of their names."""
-        return []
+    @abstractmethod
+    def survey(self, request: Request) -> Survey:
+        """As far as it bears on the request's days, if it has any. It changes nothing."""
+
+    @abstractmethod
+    def receive(self, store: Readable, handover: Handover) -> list[str]:
+        """Records the new files as deliveries. Returns why FILEs and downloads were refused or held."""
+
+    @abstractmethod
+    def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
+        """Sets of days between which a recorded correction may have moved rows."""
+
+    @abstractmethod
+    def prune(self, store: Readable, days: Sequence[date], before: date) -> None:
+        """Deletes the files that end before `before`. The rows of these days go next."""

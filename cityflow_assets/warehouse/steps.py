@@ -12,7 +12,7 @@ from functools import cached_property
 from math import inf
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.model.batch import Batch, Slot
@@ -20,27 +20,9 @@ from cityflow_assets.model.checks import Unique, checks_of
 from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Check, Table
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import Listing
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
-from cityflow_assets.warehouse.source import Handover, Receipt, Source, Unsettled
-
-if TYPE_CHECKING:
-    from cityflow_assets.warehouse.store import Store
-
-
-@dataclass(frozen=True)
-class Request:
-    """The days of one month that are wanted from a step, and what is known about them."""
-
-    step: Step
-    store: Store
-    settings: Settings
-    ledger: Ledger
-    days: Sequence[date]
-    """Empty for an unpartitioned step."""
-    chosen_parts: tuple[str, ...] = ()
-    """Empty unless the user chose some."""
-    db: Connection | None = None
-    """The transaction, once there is one."""
+from cityflow_assets.warehouse.source import Intake, Origin, Request, Source
 
 
 @dataclass(frozen=True)
@@ -54,8 +36,17 @@ class Build:
     db: Connection
     chosen_parts: tuple[str, ...] = ()
     allow_empty: bool = False
+    origins: Mapping[Slot, Origin] = field(default_factory=dict)
+    """Of a step with a source."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What the step's source or one of its `Select` functions has worked out for the others."""
+
+    def origin(self, slot: Slot) -> Origin:
+        return self.origins.get(slot) or Origin()
+
+    @property
+    def columns_on_demand(self) -> set[str]:
+        return {name for each in self.origins.values() for name in each.columns_on_demand}
 
     def bind(self, query: Query, *, whole_month: bool = False) -> Query:
         """Give a query the batch's values, the step's settings, and each table's rows under its names."""
@@ -240,6 +231,7 @@ class Pipeline:
     """For a pipeline in Python, the rows as a user's own rules see them."""
     page: Any = None
     """Its `CustomSection` of the report page, if not the one that follows from its tables."""
+    deliveries: Intake | None = None
 
     @property
     def tables(self) -> list[Table]:
@@ -260,20 +252,16 @@ class Pipeline:
         """None for a pipeline that reads no landing folder."""
         return next((step.source for step in self.steps if step.daily and step.source), None)
 
-    def receive(self, store: Store, handover: Handover) -> Receipt:
-        return self.source.receive(store, handover) if self.source else Receipt()
-
-    def unsettled(self, store: Store, ledger: Ledger, days: Sequence[date] = ()) -> Unsettled:
-        if not self.source:
-            return Unsettled()
-        parts = self.chosen_parts(store.settings)
-        return self.source.unsettled(Request(self.intake, store, store.settings, ledger, days, parts))
+    def takes_files_for(self, steps: Collection[Step]) -> bool:
+        """Whether building these steps begins with taking in its new files."""
+        readers = [self.intake] if self.source else self.steps
+        return self.deliveries is not None and any(each in steps for each in readers)
 
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
-        return self.source.tied_days(settings) if self.source else ()
+        return self.deliveries.tied_days(settings) if self.deliveries and self.source else ()
 
-    def unread_files(self, settings: Settings) -> list[str]:
-        return self.source.unread(settings, self.chosen_parts(settings)) if self.source else []
+    def listing(self, settings: Settings) -> Listing:
+        return self.deliveries.listing(settings) if self.deliveries else Listing({})
 
     def chosen_parts(self, settings: Settings) -> tuple[str, ...]:
         return tuple(sorted(set(getattr(settings, self.parts_setting)))) if self.parts_setting else ()

@@ -113,12 +113,13 @@ def test_days_that_a_successful_run_leaves_stale_do_not_loop(daemon):
 
 @pytest.mark.parametrize(("mishaps", "endings"), [(1, [True]), (2, [False, True])])
 def test_a_transient_failure_is_retried_in_the_run_and_then_by_the_sensor(daemon, monkeypatch, mishaps, endings):
-    def fetch(self, request):
+    def provide(self, request):
         if next(left, None):
             raise Transient("Busy.")
+        return True
 
     left = iter([True] * mishaps)
-    monkeypatch.setattr(TripFiles, "fetch", fetch)
+    monkeypatch.setattr(TripFiles, "provide", provide)
     monkeypatch.setenv("CITYFLOW_RETRY_DELAY_SECONDS", "0")
     land_trips(daily_trips())
     assert daemon.catch_up() == endings

@@ -22,8 +22,8 @@ def deliver(*files, pipeline="retail", **options):
     """Returns why files were refused or held, in one text."""
     settings = load_settings()
     declared, store = pipelines(settings)[pipeline], open_store(settings)
-    turned_away = declared.receive(store, Handover(tuple(map(Path, files)), **options)).turned_away
-    return "\n".join([*turned_away, *(() if files else intake(pipeline).unsettled().errors)])
+    turned_away = declared.deliveries.receive(store, Handover(tuple(map(Path, files)), **options))
+    return "\n".join([*turned_away, *(() if files else intake(pipeline).survey().errors)])
 
 
 def intake(pipeline="retail"):

@@ -7,9 +7,9 @@ from itertools import permutations
 import pytest
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets_tests.deliveries.desk import deliver, intake, standing, total, write
+from cityflow_assets_tests.deliveries.desk import WITHOUT_IDS, deliver, intake, standing, total, write
 from cityflow_assets_tests.graph import folder
-from cityflow_assets_tests.support import cityflow, query
+from cityflow_assets_tests.support import cityflow, materialize, query
 
 
 def days(first, last):
@@ -66,7 +66,29 @@ def test_what_cannot_be_replaced_is_refused(give, tmp_path):
 def test_replaces_settles_the_only_hold(give):
     give("o.csv: 5,n,1")
     assert "is held" in give("o.csv: 5,n,8")
-    assert deliver(replaces=(1,)) == "" and total() == 8 and not intake().unsettled().held
+    assert deliver(replaces=(1,)) == "" and total() == 8 and not intake().survey().held
+
+
+def test_the_command_takes_several_ids_and_a_range(tmp_path, unpublished):
+    a, b, c, d = (write(tmp_path / f"{day}.csv", WITHOUT_IDS, [f"2024-01-0{day},n,{day}"]) for day in (1, 2, 4, 8))
+    cityflow("run", "retail", a, b)
+    cityflow("run", "retail", "--replaces", 1, 2, c)
+    assert query("select amount from reports.store_totals") == [(4,)]
+    cityflow("run", "retail", d, "--as", "correction", "--from", "2024-01-04", "--to", "2024-01-08")
+    assert query("select amount from reports.store_totals") == [(8,)]
+
+
+@pytest.mark.slow
+def test_so_does_run_config(give, home, unpublished):
+    give("a.csv: 5,n,1")
+    give("b.csv: 6,n,2")
+    for day, name in ((5, "c.csv"), (7, "d.csv")):
+        write(home / "landing" / "retail" / name, WITHOUT_IDS, [f"2024-01-0{day},n,{day}"])
+    span = "2024-01-05", "2024-01-07"
+    assert not materialize("group:retail", *span, speaks_for={"d.csv": ["2024-01-06"]}).success
+    config = {"replaces": {"c.csv": [1]}, "speaks_for": {"d.csv": ["2024-01-06", "2024-01-07"]}}
+    assert materialize("group:retail", *span, **config).success
+    assert query("select amount from reports.store_totals") == [(12,)]
 
 
 def versioned(more=""):

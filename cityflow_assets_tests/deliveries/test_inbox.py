@@ -43,7 +43,7 @@ def test_one_that_is_gone_is_an_error_and_keeps_its_rows_and_holds(share):
     write(share / "refund.csv", WITH_IDS, ["2024-01-05,1,north,-30"])
     deliver()
     shutil.rmtree(share)
-    assert f"{share} cannot be read" in deliver() and total() == 100 and len(intake().unsettled().held) == 1
+    assert f"{share} cannot be read" in deliver() and total() == 100 and len(intake().survey().held) == 1
 
 
 def test_one_within_the_landing_folder_is_refused(home, monkeypatch):

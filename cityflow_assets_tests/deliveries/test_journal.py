@@ -50,7 +50,7 @@ def test_an_earlier_journal_leads_to_the_same_rows_holds_and_undos(commit, tmp_p
     arguments = first, refund, fix, wrong, f"{wrong}=mistake", f"{refund}=addition", held
     assert old(*arguments, script=DELIVER).returncode == 0
     assert [each.name for each in intake().journal if each.counts] == ["a.csv", "b.csv", "d.csv"] and total() == 122
-    (hold,) = intake().unsettled().held
+    (hold,) = intake().survey().held
     assert "e.csv is held" in hold and "Days at stake: 2024-01-05" in hold
     assert deliver(wrong) == deliver(undo=3) == deliver(held, choice="addition") == "" and total() == 113
     assert "a newer CityFlow wrote it" in old(first, script=DELIVER).stderr

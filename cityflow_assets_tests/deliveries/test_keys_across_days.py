@@ -201,9 +201,9 @@ def test_turning_it_on_moves_stored_rows_and_turning_it_off_says_what_stays(file
     load("jobs")
     assert stored() == "02-01,2,6 02-02,1,6"
     declare(key_spans_days=False)
-    assert "b.csv moved 1 row" in "".join(desk.intake("jobs").unsettled().remarks)
+    assert "b.csv moved 1 row" in "".join(desk.intake("jobs").survey().remarks)
     load("jobs", moving, choice="update")
-    assert (stored(), desk.intake("jobs").unsettled().remarks) == (both, [])
+    assert (stored(), desk.intake("jobs").survey().remarks) == (both, [])
 
 
 def test_turning_it_on_fails_where_a_move_breaks_a_limit(file):

@@ -261,7 +261,7 @@ def test_anything_else_is_held_and_the_figures_that_it_shows_come_true(give, fir
     shown = next(line for line in message.splitlines() if f" {choice}: " in line)
     assert f"--as {choice}" in message and (f"amount {expected:,.2f}" in shown or "0 rows" in shown)
     assert give(second, choice=choice) == ""
-    assert total() == expected and not intake().unsettled().held
+    assert total() == expected and not intake().survey().held
     assert give(second) == give(second, choice=choice) == "" and total() == expected
 
 
@@ -283,15 +283,15 @@ def test_a_file_cut_within_its_last_value_is_held(tmp_path):
 def test_a_hold_outlasts_the_next_export_of_its_name_but_not_its_own_mended_version(give):
     give("o.csv: 5,1,n,1 5,2,n,2")
     assert give("o.csv: 5,1,n,100 5,2,n,200")
-    assert give("o.csv: 6,3,n,4") == "" and len(intake().unsettled().held) == 1
-    assert give("o.csv: 5,1,n,1 5,2,n,3") == "" and not intake().unsettled().held
+    assert give("o.csv: 6,3,n,4") == "" and len(intake().survey().held) == 1
+    assert give("o.csv: 5,1,n,1 5,2,n,3") == "" and not intake().survey().held
     assert total() == 8
 
 
 def test_a_hold_with_rows_of_its_own_outlasts_a_correction_of_its_name(give):
     give("o.csv: 5,1,n,100 5,2,n,50")
     assert give("o.csv: 5,1,n,-30")
-    assert give("o.csv: 5,1,n,100 5,2,n,50 5,3,n,5") == "" and len(intake().unsettled().held) == 1
+    assert give("o.csv: 5,1,n,100 5,2,n,50 5,3,n,5") == "" and len(intake().survey().held) == 1
 
 
 def test_a_week_without_ids_that_changes_one_of_its_daily_files_is_held(give):
@@ -349,7 +349,7 @@ def test_an_archive_whose_members_leave_a_question_is_refused(header, members, c
 def test_a_mistake_drops_a_hold_and_takes_back_a_loaded_file(give):
     give("a.csv: 5,1,n,10 5,2,n,20 5,3,n,40")
     assert give("b.csv: 5,1,n,1")
-    assert give("b.csv: 5,1,n,1", choice="mistake") == "" and not intake().unsettled().held
+    assert give("b.csv: 5,1,n,1", choice="mistake") == "" and not intake().survey().held
     fix = "c.csv: 5,1,n,11 5,2,n,20 5,3,n,40"
     give(fix)
     assert give(fix, choice="mistake") == "" and total() == 70
@@ -386,7 +386,7 @@ def test_a_setting_settles_what_is_held_and_what_is_to_come(give, monkeypatch, r
         assert bool(give(f"2.csv: {day},1,n,30 {day},2,n,15")) == (day == 5)
         monkeypatch.setenv("CITYFLOW_RETAIL__READ_AS", reading)
     assert give("again.csv: 6,2,n,15 6,1,n,30") == ""
-    assert total() == 2 * expected and not intake().unsettled().held
+    assert total() == 2 * expected and not intake().survey().held
 
 
 def test_the_limits_are_settings_and_hold_also_under_read_as(give, monkeypatch):
@@ -403,7 +403,7 @@ def test_a_hold_is_not_let_through_over_a_newer_correction(give, monkeypatch):
     give("c.csv: 5,1,n,2 5,2,n,2 5,3,n,4")
     monkeypatch.setenv("CITYFLOW_RETAIL__MAX_TOTAL_FACTOR", "inf")
     deliver()
-    assert total() == 8 and "older than c.csv" in intake().unsettled().held[0]
+    assert total() == 8 and "older than c.csv" in intake().survey().held[0]
 
 
 def test_as_without_a_file_settles_the_only_hold(give):

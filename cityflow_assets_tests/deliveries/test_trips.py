@@ -197,4 +197,4 @@ def test_two_downloads_at_once_fetch_the_file_once(tlc):
         both = [pool.submit(downloads.fetch, open_store(load_settings()), f"{NAME}.parquet", NO_MONTHS) for _ in "ab"]
         tlc.resume.wait(0.5)
         tlc.resume.set()
-    assert not any(each.result().turned_away for each in both) and tlc.asked() == ["GET"]
+    assert not any(each.result() for each in both) and tlc.asked() == ["GET"]

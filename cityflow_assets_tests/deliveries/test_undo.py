@@ -239,7 +239,7 @@ def test_tlc_is_not_polled_for_a_taxi_type_whose_only_file_was_taken_back(home):
     trips = pipelines(settings)["trips"]
     files = [land_trips(daily_trips(), taxi_type=each, folder=home.parent) for each in ("yellow", "green")]
     for handover in (Handover(files), Handover(undo=2)):
-        trips.receive(open_store(settings), handover)
+        trips.deliveries.receive(open_store(settings), handover)
     assert _next_months(trips, settings) == [(date(2024, 2, 1), "yellow")]
 
 

@@ -19,7 +19,8 @@ from cityflow_assets.graph.lookups import lookup_files, lookup_name, lookup_step
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.engine_runs import write_steps
-from cityflow_assets_tests.support import query
+from cityflow_assets_tests.graph.folder import model
+from cityflow_assets_tests.support import cityflow, query
 
 CLEAN = "Code,Day,Rate\n007,1999-12-31,1.125\n12,2099-01-13,20.5\n"
 TYPES = {"code": "VARCHAR", "day": "DATE", "rate": "DECIMAL(18,3)"}
@@ -304,3 +305,45 @@ def test_noaa_daily_weather(save, real_data, backend):
     assert query("select count(*), min(date), sum(prcp) from lookups.weather") == [
         (len(days), date(2009, 1, 1), sum(Decimal(day["PRCP"] or 0) for day in days))
     ]
+
+
+def numbers(count):
+    return "".join(f"{line}\n" for line in ("n", *range(count)))
+
+
+def test_a_lookup_that_loses_over_half_its_rows_is_held_and_each_version_can_be_undone(save, unpublished):
+    def count():
+        return query("select count(*), (select n from reports.counted) from lookups.things")[0]
+
+    model("counted", "select count(*) as n from lookups.things")
+    for rows in (20, 10):
+        save(numbers(rows))
+        cityflow("run")
+    file = save(numbers(4))
+    assert "take away 6 of the 10 rows" in cityflow("run", exit_code=1) and count() == (10, 10)
+    assert f"cityflow run lookups {file} --as correction" in cityflow("status")
+    assert "lookups.things" in cityflow("run", "lookups", file, "--as", "correction", "--dry-run")
+    cityflow("run", "lookups", file, "--as", "correction")
+    assert count() == (4, 4)
+    cityflow("undo", "lookups")
+    assert "nothing to do" in cityflow("run") and count() == (10, 10) and file.read_text() == numbers(4)
+    changes = [
+        (each["id"], each["read_as"], each["row_change"])
+        for each in json.loads(cityflow("history", "lookups", "--json"))
+    ]
+    assert changes == [
+        (1, "addition", 20),
+        (2, "correction", -10),
+        (3, "held", None),
+        (4, "correction", -6),
+        (5, "mistake", 6),
+    ]
+
+
+def test_an_undo_brings_back_a_lookups_columns_and_its_first_version_stays(save, unpublished):
+    for text in ("a\n1\n", "b,c\n2,3\n"):
+        save(text)
+        cityflow("run", "lookups")
+    cityflow("undo", "lookups")
+    assert query("select a from lookups.things") == [(1,)]
+    assert "no earlier version" in cityflow("undo", "lookups", 1, exit_code=1)

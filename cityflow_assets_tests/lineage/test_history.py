@@ -60,10 +60,10 @@ def test_a_rebuild_names_its_cause():
         model("rated", f"select name, rate * {factor} as fare from lookups.rates", totals=["fare"])
         run()
     assert brief(history(), "table", "cause", "file", "total_changes") == [
-        ("lookups.rates", "first build", "rates.csv", {}),
+        ("lookups.rates", "delivery", "rates.csv", {}),
         ("reports.rated", "first build", None, {"fare": 2}),
         ("reports.rated", "SQL or code changed", None, {"fare": 4}),
-        ("lookups.rates", "file or its reading changed", "rates.csv", {}),
+        ("lookups.rates", "delivery", "rates.csv", {}),
         ("reports.rated", "inputs changed", None, {"fare": 9}),
     ]
     assert len(history("lookups")) == 2

@@ -15,7 +15,7 @@ from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones, zones_at
 from cityflow_assets.warehouse.engine import release_memory
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Request
+from cityflow_assets.warehouse.source import Request
 
 LARGE_BYTES = 2**25
 QUERIES = ("cleaned_rides", "stations", "undocked_positions", "placed_rides", "unplaced_rides", "zoned_rides")

@@ -13,9 +13,7 @@ from cityflow_assets.file_sources.filing import Filed
 from cityflow_assets.file_sources.source import LandedRows
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.source import TO_FETCH, Declared
-from cityflow_assets.warehouse.steps import Request
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.source import TO_FETCH, Declared, Readable, Request
 
 FOLDER = "endpoint/"
 FETCHED = "fetched"
@@ -52,7 +50,7 @@ class EventFiles(LandedRows):
             return FETCHED
         return NOT_ASKED if landed and request.settings.offline else f"{TO_FETCH} on {today()}"
 
-    def _fetch_day(self, store: Store, day: date) -> None:
+    def _fetch_day(self, store: Readable, day: date) -> None:
         settings = store.settings
         settings.cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=settings.cache) as folder:
@@ -66,11 +64,11 @@ class EventFiles(LandedRows):
             # No event is dated this day: the events may have no dates, or the server may return only `start_date`.
             if day not in filed.dated_days:
                 _download(settings, day, day + ONE_DAY, answer)
-            receipt = receive(
+            turned_away = receive(
                 self.pipeline, settings, lambda: self.review(store).take(answer, name, Declared(), fetched, day)
             )
-            if receipt.turned_away:
-                raise BadData("\n".join(receipt.turned_away))
+            if turned_away:
+                raise BadData("\n".join(turned_away))
 
 
 def _covers(filed: Filed, day: date) -> bool:

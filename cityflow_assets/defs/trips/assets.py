@@ -140,6 +140,7 @@ TRIPS = Pipeline(
     lag=timedelta(days=100),
     rule_rows=replace(RAW_TRIPS, columns=(*RAW_TRIPS.columns, DURATION)),
     page=TRIPS_SECTION,
+    deliveries=trip_files,
 )
 
 

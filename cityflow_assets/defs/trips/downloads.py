@@ -30,8 +30,7 @@ from cityflow_assets.progress import progress_bar
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.source import Handover, Receipt
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.source import Handover, Readable
 
 PROGRESS_SECONDS = 2
 
@@ -39,8 +38,10 @@ _line = Lock()
 """One download at a time, so that a month is loaded while the next comes, rather than all arriving at the end."""
 
 
-def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = (), *, patient: bool = True) -> Receipt:
-    """Download a file and take it in, unless another process does so first.
+def fetch(
+    store: Readable, name: str, handover: Handover, days: Sequence[date] = (), *, patient: bool = True
+) -> list[str]:
+    """Download a file and take it in, unless another process does so first. Returns why it is refused or held.
 
     `days` are those that are wanted of a month. An impatient download tries once.
     """
@@ -50,7 +51,7 @@ def fetch(store: Store, name: str, handover: Handover, days: Sequence[date] = ()
     target = (settings.draft or settings.cache) / PIPELINE / "downloads" / name
     with locked(settings.draft or settings.home, f"download of {name}"):
         if _last_download(TlcVersions(store.settings), name) != known:
-            return Receipt()
+            return []
         with _line, _progress(name) as progress:
             version = download(url_of(settings, name), target, partial(_verify, name), progress, patient=patient)
 

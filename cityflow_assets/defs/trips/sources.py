@@ -1,6 +1,7 @@
 """Where trips and zones come from: deliveries, and TLC's server for what has not been delivered."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -13,7 +14,7 @@ from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
 from cityflow_assets.defs.trips.versions import NO_MONTHS, PIPELINE, TlcVersions, zone_rows
 from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.review import Review
-from cityflow_assets.deliveries.source import EVERYTHING, Delivered
+from cityflow_assets.deliveries.source import EVERYTHING, Deliveries
 from cityflow_assets.errors import BadData, CityFlowError
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Slot
@@ -21,11 +22,9 @@ from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import LandedFile, Landing
-from cityflow_assets.warehouse.history import Event
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import TO_FETCH, Handover, Receipt, Source, Unsettled
-from cityflow_assets.warehouse.steps import Build, Request
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.warehouse.source import TO_FETCH, Handover, Origin, Readable, Request, Source, Survey
+from cityflow_assets.warehouse.steps import Build
 
 TAKEN_BACK = "taken back"
 """The content of a slot whose only version has been taken back. It is stored empty."""
@@ -42,15 +41,17 @@ class Month:
         self.taken_back = {each[1] for each in versions.taken_back() if isinstance(each, tuple) and each[0] == month}
 
 
-class TripFiles(Delivered[TlcVersions]):
+class TripFiles(Deliveries[TlcVersions], Source):
+    downloads = True
+
     def __init__(self) -> None:
         super().__init__(PIPELINE, RAW_TRIPS, ZONES)
 
     def judge(self, settings: Settings, handover: Handover, stored: Stored) -> TlcVersions:
         return TlcVersions(settings, handover, stored)
 
-    def receive(self, store: Store, handover: Handover) -> Receipt:
-        receipt = super().receive(store, handover)
+    def receive(self, store: Readable, handover: Handover) -> list[str]:
+        turned_away = super().receive(store, handover)
         for parsed in filter(None, (parse_name(file.name) for file in handover.files)):
             downloads.ask_for(store.settings, parsed, month_days(parsed[0]))  # A FILE stands for its whole month.
         versions = self.review(store, handover).judge
@@ -62,17 +63,17 @@ class TripFiles(Delivered[TlcVersions]):
             if parse_name(name) in versions.current():
                 log.info("TLC has replaced %s.", name)
             try:
-                receipt += downloads.fetch(store, name, handover)
+                turned_away += downloads.fetch(store, name, handover)
             except CityFlowError as error:
                 log.warning("The earlier %s stays. %s", name, error)
         if handover.asks_server and handover.first and handover.last and not handover.allow_empty:
-            receipt += Receipt(_emptied_months(self.review(store, handover).judge))
-        return receipt
+            turned_away += _emptied_months(self.review(store, handover).judge)
+        return turned_away
 
-    def unsettled(self, request: Request) -> Unsettled:
-        return self._reviewed(request, request.days).unsettled()
+    def survey(self, request: Request) -> Survey:
+        return replace(self._reviewed(request, request.days).survey(), days=request.days or self._days(request))
 
-    def days(self, request: Request) -> Collection[date]:
+    def _days(self, request: Request) -> Collection[date]:
         days: set[date] = set()
         versions = self._reviewed(request, ()).judge
         current = versions.current()
@@ -98,14 +99,14 @@ class TripFiles(Delivered[TlcVersions]):
             **{Slot(day, each): content for each, content in contents.items() for day in request.days},
         }
 
-    def fetch(self, request: Request) -> None:
+    def provide(self, request: Request) -> bool:
         settings, first = request.settings, month_of(request.days[0])
         landed, wanted = self._types(request, month := self._month(request, first))
         for name in map(partial(month_name, first), wanted):
             if settings.offline:
                 folder = self.landing(settings).folder
                 raise CityFlowError(f"{name} is not in {folder}, and CITYFLOW_OFFLINE forbids downloading it.")
-            if refused := downloads.fetch(request.store, name, NO_MONTHS, request.days).turned_away:
+            if refused := downloads.fetch(request.store, name, NO_MONTHS, request.days):
                 raise BadData("\n".join(refused))
             self._reviews.pop(request.ledger, None)
         for taxi_type in landed:
@@ -121,35 +122,24 @@ class TripFiles(Delivered[TlcVersions]):
             # An unreadable file fails in the transaction, where the failure is recorded against its type.
             for warning in file.warnings() if file.is_readable else ():
                 log.warning("%s", warning)
+        return True
 
-    def files(self, build: Build) -> list[str]:
-        return [file.name for file in self._files(build)]
-
-    def file_of(self, build: Build, slot: Slot) -> str | None:
-        return next((file.name for file in self._files(build) if file.taxi_type == slot.part), None)
-
-    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
-        assert slot.day
-        stored = build.ledger.entry(RAW_TRIPS, slot)
-        return self._reviewed(build, [slot.day]).judge.events(
-            month_name(slot.day, slot.part), slot.day, stored, content
-        )
-
-    def rows_moved(self, build: Build, slot: Slot) -> bool:
-        """An undo may leave a day as empty as it was before."""
-        content = next((file.landed.digest for file in self._files(build) if file.taxi_type == slot.part), TAKEN_BACK)
-        events = self.events(build, slot, content)
-        return content == TAKEN_BACK or any(each.undoes or each.read_as == "mistake" for each in events[-1:])
-
-    def columns_on_demand(self, build: Build) -> set[str]:
-        company = [COMPANY.name] if set(FOR_HIRE) & set(build.batch.parts) else []
-        return set(company).union(*(file.columns_on_demand for file in self._files(build)))
-
-    def count(self, build: Build, table: Table, day: date | None) -> int:
-        assert day
-        return sum(
-            file.stray_count if table is STRAY_TRIPS else file.rows_by_day.get(day, 0) for file in self._files(build)
-        )
+    def origins(self, request: Request) -> dict[Slot, Origin]:
+        origins, files = {}, self._files(request, request.days[0], request.chosen_parts)
+        versions = self._reviewed(request, request.days[:1]).judge
+        for slot in (Slot(day, part) for part in request.chosen_parts for day in request.days):
+            assert slot.day
+            file, columns = files.get(slot.part), [COMPANY.name] * (slot.part in FOR_HIRE)
+            name, stored = month_name(slot.day, slot.part), request.ledger.entry(RAW_TRIPS, slot)
+            events = versions.events(name, slot.day, stored, file.landed.digest if file else TAKEN_BACK)
+            if not file:
+                origins[slot] = Origin(None, events, {}, columns, may_be_emptied=True)
+                continue
+            rows = {RAW_TRIPS.name: file.rows_by_day.get(slot.day, 0), STRAY_TRIPS.name: file.stray_count}
+            # An undo may leave a day as empty as it was before.
+            is_undone = any(each.undoes or each.read_as == "mistake" for each in events[-1:])
+            origins[slot] = Origin(file.name, events, rows, columns + file.columns_on_demand, is_undone)
+        return origins
 
     def trips(self, build: Build) -> Query:
         return self._select(build, RAW_TRIPS, "raw_trips")
@@ -158,12 +148,12 @@ class TripFiles(Delivered[TlcVersions]):
         return self._select(build, STRAY_TRIPS, "stray_trips")
 
     def _select(self, build: Build, table: Table, sql_name: str) -> Query:
-        if not self._files(build):
+        if not (landed := self._files(build, build.batch.days[0], build.batch.parts)):
             return Query(f"from {table.sql_name} limit 0")
         # To keep the order of rows this wide, which source_row tells anyway, DuckDB would use only one or two threads.
         build.db.execute("set session preserve_insertion_order = false")
         shapes = self._month(build, build.batch.days[0]).shapes
-        files = {f"{file.taxi_type}_rows": file.rows_with_zones(shapes) for file in self._files(build)}
+        files = {f"{file.taxi_type}_rows": file.rows_with_zones(shapes) for file in landed.values()}
         file_rows = Query(" union all ".join(f"select * from {name}" for name in files), **files)
         return Query.from_file(__file__, sql_name, file_rows=file_rows)
 
@@ -175,13 +165,11 @@ class TripFiles(Delivered[TlcVersions]):
     def _month(self, request: Request | Build, day: date) -> Month:
         return Month(self._reviewed(request, [day]).judge, day)
 
-    def _files(self, build: Build) -> list[TripFile]:
-        if "trip_files" not in build.notes:
-            month = self._month(build, build.batch.days[0])
-            if gone := set(build.batch.parts) - month.files.keys() - month.taken_back:
-                raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
-            build.notes["trip_files"] = [month.files[each] for each in build.batch.parts if each in month.files]
-        return build.notes["trip_files"]
+    def _files(self, request: Request | Build, day: date, taxi_types: Collection[str]) -> dict[str, TripFile]:
+        month = self._month(request, day)
+        if gone := set(taxi_types) - month.files.keys() - month.taken_back:
+            raise BadData(f"The {', '.join(gone)} file was removed while it was being loaded.")
+        return {each: month.files[each] for each in taxi_types if each in month.files}
 
     def _types(self, request: Request, month: Month) -> tuple[dict[str, TripFile], list[str]]:
         """The files that a request reads, and the types that it must download."""
@@ -207,6 +195,8 @@ class TripFiles(Delivered[TlcVersions]):
 class ZoneLookup(Source):
     """Its deliveries are among those of trips."""
 
+    downloads = True
+
     def contents(self, request: Request) -> dict[Slot, str]:
         if file := zone_file(request.settings, ZONE_LOOKUP, request.ledger):
             return {Slot(None): file.digest}
@@ -214,23 +204,22 @@ class ZoneLookup(Source):
             return {Slot(None): TAKEN_BACK}
         return {} if request.ledger.row_count(ZONES) else {Slot(None): TO_FETCH}
 
-    def fetch(self, request: Request) -> None:
+    def provide(self, request: Request) -> bool:
         if self.contents(request).get(Slot(None)) != TO_FETCH:
-            return
+            return True
         if fetch_zone_file(request, ZONE_LOOKUP):
             fetch_zone_file(request, ZONE_SHAPES)
         else:
             place = zone_place(request.settings, ZONE_LOOKUP)
             log.warning("There is no zone lookup, so zones show by id. To see their names, put it at %s.", place)
+        return True
 
-    def files(self, build: Build) -> list[str]:
-        return [ZONE_LOOKUP]
-
-    def events(self, build: Build, slot: Slot, content: str) -> list[Event]:
-        return TlcVersions(build.settings).events(ZONE_LOOKUP, None, build.ledger.entry(ZONES, slot), content)
-
-    def rows_moved(self, build: Build, slot: Slot) -> bool:
-        return ZONE_LOOKUP in TlcVersions(build.settings).taken_back()
+    def origins(self, request: Request) -> dict[Slot, Origin]:
+        versions, slot = TlcVersions(request.settings), Slot(None)
+        events = versions.events(
+            ZONE_LOOKUP, None, request.ledger.entry(ZONES, slot), self.contents(request).get(slot, "")
+        )
+        return {slot: Origin(ZONE_LOOKUP, events, may_be_emptied=ZONE_LOOKUP in versions.taken_back())}
 
     def select(self, build: Build) -> Query:
         file = zone_file(build.settings, ZONE_LOOKUP, build.ledger)
