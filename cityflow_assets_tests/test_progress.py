@@ -8,8 +8,7 @@ import pytest
 
 from cityflow_assets import progress
 from cityflow_assets.cli.console import show_log
-from cityflow_assets.cli.runner import hand_over, run_pipeline
-from cityflow_assets.settings import load_settings
+from cityflow_assets.cli.runner import Order, run_pipeline
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import daily_trips, land_trips
 
@@ -27,7 +26,7 @@ def test_a_terminal_gets_bars_and_anything_else_lines(is_terminal, monkeypatch, 
     file = land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
     with serve(tmp_path / "tlc") as server:
         monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
-        assert run_pipeline(load_settings(), "trips", hand_over((), date(2024, 1, 1), date(2024, 1, 3)))
+        assert run_pipeline(Order("trips", first=date(2024, 1, 1), last=date(2024, 1, 3)))
     shown = screen.getvalue()
     assert ("rows/s" in shown, f"\r{file.name}" in shown, "Building" not in shown) == (is_terminal,) * 3
     assert "There is no zone lookup" in shown

@@ -1,30 +1,40 @@
-"""The `cityflow` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+"""The `cityflow` command."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from cityflow_assets.cli.check import check
 from cityflow_assets.cli.console import printable_lines, show_log
-from cityflow_assets.cli.demo import demo
-from cityflow_assets.cli.drop import drop
-from cityflow_assets.cli.history import history
-from cityflow_assets.cli.lake import lake
-from cityflow_assets.cli.new import new
-from cityflow_assets.cli.prune import prune
-from cityflow_assets.cli.query import query
-from cityflow_assets.cli.report import report
-from cityflow_assets.cli.run import run
-from cityflow_assets.cli.status import status
-from cityflow_assets.cli.trace import trace
-from cityflow_assets.cli.ui import ui
-from cityflow_assets.cli.undo import undo
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.startup import spare_the_garbage_collector
 
+COMMANDS = {
+    "check": "Find the mistakes in your own files, and run your tests.",
+    "demo": "Run every pipeline on synthetic data.",
+    "drop": "Drop the table of a model or a report.",
+    "history": "List deliveries and rebuilds.",
+    "lake": "Keep the tables in a shared folder or S3.",
+    "new": "Write a source for files like FILE.",
+    "prune": "Drop old raw and validated rows, and keep their reports.",
+    "query": "Run a SELECT on the warehouse.",
+    "report": "Refresh the report page, or write the reports to a file.",
+    "run": "Land files, and build what is missing or stale.",
+    "status": "Show what is loaded, stale, failed or held.",
+    "trace": "Show the files and lines behind a table's rows.",
+    "ui": "Start the Dagster UI and daemon.",
+    "undo": "Take a delivery back.",
+}
+"""Each is in the module of its name, which is imported only when it is called, so that all start quickly."""
+
 
 class Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        spare_the_garbage_collector()
+        return name, name and getattr(import_module(f"{__name__}.{name}"), name), rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -39,11 +49,10 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, check, status, history, trace, undo, prune, drop, query, report, new, ui, demo, lake],
+    commands=[click.Command(name, short_help=text) for name, text in COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cityflow")
 def main() -> None:
     """Daily files into reports you can trust. All state is in CITYFLOW_HOME (default ./data)."""
     show_log()
-    spare_the_garbage_collector()

@@ -5,15 +5,14 @@ import sys
 import click
 
 from cityflow_assets.cli.console import printable_lines
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.graph.model_tests import run_tests
+from cityflow_assets.settings import load_settings
 
 
 @click.command()
 def check() -> None:
     """Find the mistakes in your models, lookups, sources and rules, and run your tests. It needs no data."""
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.graph.model_tests import run_tests
-    from cityflow_assets.settings import load_settings
-
     graph = load_graph(load_settings())
     verdicts = list(run_tests(graph))
     mistakes = [*graph.mistakes, *filter(None, verdicts)]

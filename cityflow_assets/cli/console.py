@@ -46,11 +46,13 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, thousands: bool = False) -> None:
-    """Aligned columns, numbers to the right. Nothing is cut, so that the output can be searched."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], *, thousands: bool = False, right: str | None = None
+) -> None:
+    """Numbers, and the column named `right`, are aligned to the right. Nothing is cut, so that it can be searched."""
     rows = list(rows)
     cells = [[_cell(value, thousands) for value in row] for row in (header, *rows)]
-    numeric = [any(_is_number(row[index]) for row in rows) for index in range(len(header))]
+    numeric = [name == right or any(_is_number(row[index]) for row in rows) for index, name in enumerate(header)]
     click.echo("\n".join(aligned_lines(lambda: cells, numeric)))
 
 

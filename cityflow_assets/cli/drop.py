@@ -2,21 +2,18 @@
 
 import click
 
+from cityflow_assets.cli.options import open_folder
+from cityflow_assets.engine.drop import Dropping
+from cityflow_assets.graph.reports import table_name
+from cityflow_assets.publish.publish import publish
+
 
 @click.command()
 @click.argument("table")
 @click.option("--yes", is_flag=True, help="Do it. Without this, only say what would go.")
 def drop(table: str, yes: bool) -> None:
     """Drop the table and the published files of a model or a report. If it is still defined, a run builds it anew."""
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.engine.drop import Dropping
-    from cityflow_assets.graph.reports import table_name
-    from cityflow_assets.publish.publish import publish
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.stores import open_store
-
-    settings = load_settings()
-    store, graph = open_store(settings), load_graph(settings)
+    store, graph = open_folder()
     dropping = Dropping(store, graph, table_name(table.lower()))
     names = ", ".join(each.name for each in dropping.tables)
     if not yes:

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from datetime import date
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
 
@@ -11,15 +9,25 @@ import click
 
 from cityflow_assets.cli.console import hide_log, printable_lines
 from cityflow_assets.cli.options import LoadCommand, load_options
+from cityflow_assets.cli.runner import Order, build
+from cityflow_assets.defs.registry import pipelines
+from cityflow_assets.deliveries.journal import copy_landing
+from cityflow_assets.engine.runs import Failure, Options, Run
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.lake import require
 from cityflow_assets.log import log
+from cityflow_assets.orchestration.deployment import Deployment, describe
+from cityflow_assets.orchestration.launch import command_config
+from cityflow_assets.settings import load_settings
+from cityflow_assets.sources.landing import Landing
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.warehouse.store import Store
 
-if TYPE_CHECKING:
-    from cityflow_assets.engine.runs import Options, Run
+if TYPE_CHECKING:  # It needs the lake extra.
     from cityflow_assets.lake.store import LakeStore
-    from cityflow_assets.warehouse.source import Choice
-    from cityflow_assets.warehouse.steps import Pipeline
 
 
 @click.group()
@@ -30,11 +38,6 @@ def lake() -> None:
 @lake.command("import")
 def import_warehouse() -> None:
     """Copy this data folder's warehouse into the lake, and with shared_landing its landing files too."""
-    from cityflow_assets.defs.registry import pipelines
-    from cityflow_assets.deliveries.journal import copy_landing
-    from cityflow_assets.sources.landing import Landing
-    from cityflow_assets.warehouse.duckdb_file import DuckDBFile
-
     store = _open_lake()
     settings, declared = store.settings, pipelines(store.settings)
     alone = settings.model_copy(update={"lake": settings.lake.model_construct()})
@@ -51,42 +54,25 @@ def import_warehouse() -> None:
 @lake.command(cls=LoadCommand)
 @load_options
 @click.option("--dagster-url", default="http://127.0.0.1:3000", show_default=True, help="The Dagster webserver.")
-def backfill(
-    pipeline: str | None,
-    files: tuple[Path, ...],
-    first: date | None,
-    last: date | None,
-    taxi_types: str | None,
-    choice: "Choice | None",
-    replaces: tuple[int, ...],
-    full_refresh: bool,
-    allow_empty: bool,
-    dagster_url: str,
-) -> None:
+def backfill(dagster_url: str, **order: Any) -> None:
     """Land FILES, have the workers build what is missing or stale, a run per month, then publish here."""
-    from cityflow_assets.cli.runner import build, hand_over
-    from cityflow_assets.orchestration.deployment import Deployment, describe
-    from cityflow_assets.orchestration.launch import command_config
-
-    store = _open_lake(**({"taxi_types": taxi_types} if taxi_types else {}))
-    settings = store.settings
-    if not settings.lake.shared_landing:
+    lake_store = _open_lake()
+    if not lake_store.settings.lake.shared_landing:
         raise CityFlowError("Workers must see the landing files: set shared_landing = true under [lake].")
-    handover = hand_over(files, first, last, choice, replaces, full_refresh=full_refresh, allow_empty=allow_empty)
     ended = []
 
     def execute(
-        graph: Any, store: Any, pipeline: "Pipeline", options: "Options", runs: Sequence["Run"]
-    ) -> Iterator[Any]:
-        config = command_config(options, settings)
+        graph: Graph, store: Store, pipeline: Pipeline, options: Options, runs: Sequence[Run]
+    ) -> Iterator[tuple[Run, Sequence[Failure]]]:
+        config = command_config(options, store.settings)
         for run, failures in Deployment(dagster_url.rstrip("/")).execute(pipeline.name, config, runs):
             click.echo(f"{describe(run)}: " + (printable_lines("\n".join(each.cause for each in failures)) or "built"))
             ended.append(run)
             yield run, failures
 
-    if errors := build(settings, pipeline, handover, execute, full_refresh=full_refresh, at_once=True):
+    if errors := build(Order(**order), execute, at_once=True):
         raise CityFlowError(printable_lines("\n".join(errors)))
-    store.vacuum(settings.lake.keep_hours)
+    lake_store.vacuum(lake_store.settings.lake.keep_hours)
     click.echo(f"Up to date, after {len(ended)} runs.")
 
 
@@ -112,11 +98,8 @@ def vacuum() -> None:
     click.echo(f"Deleted {store.vacuum(store.settings.lake.keep_hours):,} files.")
 
 
-def _open_lake(**overrides: Any) -> "LakeStore":
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.stores import open_store
-
-    settings = load_settings(**overrides)
+def _open_lake() -> "LakeStore":
+    settings = load_settings()
     if not settings.lake.url:
         raise CityFlowError("Say where the lake is: set url under [lake] in cityflow.toml, or CITYFLOW_LAKE__URL.")
     return cast("LakeStore", open_store(settings))

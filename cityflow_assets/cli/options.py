@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""What several commands share: options, and the opening of the data folder."""
 
 from collections.abc import Callable
 from datetime import date
@@ -7,7 +7,18 @@ from typing import Any
 
 import click
 
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.settings import load_settings
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.store import Store
+
 REPLACES = "--replaces"
+
+
+def open_folder(**overrides: Any) -> tuple[Store, Graph]:
+    settings = load_settings(**overrides)
+    return open_store(settings), load_graph(settings)
 
 
 class LoadCommand(click.Command):
@@ -29,7 +40,7 @@ def day_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """What to load, for `run` and `lake backfill`."""
+    """The fields of an `Order`, for `run` and `lake backfill`."""
     decorators = (
         click.argument("pipeline", required=False),
         click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path)),

@@ -1,15 +1,17 @@
 """`cityflow prune`."""
 
 from datetime import date
-from typing import TYPE_CHECKING
 
 import click
 
 from cityflow_assets.cli.console import print_table, printable_lines
-from cityflow_assets.cli.options import parse_day
-
-if TYPE_CHECKING:
-    from cityflow_assets.engine.prune import Pruning
+from cityflow_assets.cli.options import open_folder, parse_day
+from cityflow_assets.days import describe_days, require_partitions
+from cityflow_assets.deliveries.messages import counted
+from cityflow_assets.deliveries.review import deliveries_lock
+from cityflow_assets.engine.prune import Pruning
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.publish.publish import publish
 
 
 @click.command()
@@ -18,22 +20,12 @@ if TYPE_CHECKING:
 @click.option("--yes", is_flag=True, help="Do it. Without this, only say what would go.")
 def prune(pipeline: str, before: date, yes: bool) -> None:
     """Drop old raw and validated rows and their files for good, keep their reports, and give the disk back."""
-    from cityflow_assets.days import require_partitions
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.deliveries.review import deliveries_lock
-    from cityflow_assets.engine.prune import Pruning
-    from cityflow_assets.errors import CityFlowError
-    from cityflow_assets.publish.publish import publish
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.stores import open_store
-
-    settings = load_settings(taxi_types=())  # All are pruned, so all must be up to date.
-    store, graph = open_store(settings), load_graph(settings)
+    store, graph = open_folder(taxi_types=())  # All are pruned, so all must be up to date.
     if not (target := graph.pipeline(pipeline)).source:
         raise CityFlowError(f"{pipeline} has no raw rows to prune.")
     require_partitions(before, None)
     # No file may be taken in between the look at what is up to date and the deletion.
-    with deliveries_lock(pipeline, settings):
+    with deliveries_lock(pipeline, store.settings):
         pruning = Pruning(store, graph, target, before)
         if obstacles := list(pruning.obstacles()):
             raise CityFlowError(
@@ -49,10 +41,7 @@ def prune(pipeline: str, before: date, yes: bool) -> None:
         publish(store, graph)
 
 
-def _describe(pruning: "Pruning", verb: str) -> None:
-    from cityflow_assets.days import describe_days
-    from cityflow_assets.deliveries.messages import counted
-
+def _describe(pruning: Pruning, verb: str) -> None:
     name = pruning.pipeline.name
     if pruning.before != pruning.asked_day:
         click.echo(f"{name} is pruned by whole months, so the first day to stay is {pruning.before}.")

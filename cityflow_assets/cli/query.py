@@ -1,8 +1,28 @@
-"""`cityflow query`."""
+"""`cityflow query`. Rows go to a file first, so that a slow reader never holds the warehouse."""
 
+import csv
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
+import duckdb
+
+from cityflow_assets.cli.console import aligned_lines, printable
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.files import replacing
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.stores import open_store
+from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types, copy, write_csv, write_json, write_parquet
+from cityflow_assets.warehouse.workbook import write_xlsx
+
+WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet, "xlsx": write_xlsx}
+# A PIVOT is parsed as several statements in one.
+SELECTS = ("SELECT", "MULTI")
 
 
 @click.command()
@@ -10,16 +30,79 @@ import click
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "json", "parquet", "xlsx"]),
+    type=click.Choice(["table", *WRITERS]),
     help="Default: table, or what the output file's name ends in.",
 )
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write a file instead.")
 def query(sql: str, form: str | None, output: Path | None) -> None:
     """Run a SELECT on the warehouse, read-only, and print or save its rows."""
-    from cityflow_assets.cli.answer import print_answer, save_answer
-    from cityflow_assets.settings import load_settings
+    settings = load_settings()
+    if not output:
+        _print(settings, sql, form or "table")
+        return
+    if (form := form or output.suffix.lower().removeprefix(".")) not in WRITERS:
+        raise CityFlowError("Name the file .csv, .json, .parquet or .xlsx, or give one of those as --format.")
+    with saving(settings, output) as draft, _selecting(settings, sql) as (db, rows):
+        WRITERS[form](db, rows, draft)
 
-    if output:
-        save_answer(load_settings(), sql, form or output.suffix.lower().removeprefix("."), output)
+
+@contextmanager
+def saving(settings: Settings, output: Path) -> Iterator[Path]:
+    """Yields a path to write. What is written there reaches the user's `output` only on success."""
+    if output.resolve() == settings.warehouse or output.resolve().is_relative_to(settings.home / "landing"):
+        raise CityFlowError(f"{output} is the warehouse or in its landing folder; choose another place.")
+    if output.is_symlink() or (output.exists() and not output.is_file()):
+        # A rename would put a plain file in the place of the link, pipe or device.
+        with TemporaryDirectory(prefix="cityflow-") as folder:
+            yield (spool := Path(folder) / "answer")
+            with spool.open("rb") as answer, output.open("wb") as file:
+                shutil.copyfileobj(answer, file)
     else:
-        print_answer(load_settings(), sql, form or "table")
+        with replacing(output) as draft:
+            yield draft
+
+
+def _print(settings: Settings, sql: str, form: str) -> None:
+    if form in ("parquet", "xlsx"):
+        raise CityFlowError(f"The format {form} is written to a file: add --output FILE.")
+    with TemporaryDirectory(prefix="cityflow-") as folder:
+        spool = Path(folder) / "answer"
+        if form == "table":
+            _print_table(settings, sql, spool)
+        else:
+            with _selecting(settings, sql) as (db, rows):
+                WRITERS[form](db, rows, spool)
+            with spool.open("rb") as answer:
+                shutil.copyfileobj(answer, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def _print_table(settings: Settings, sql: str, spool: Path) -> None:
+    with _selecting(settings, sql) as (db, rows):
+        types = column_types(db, rows)
+        copy(db, rows, spool, "format csv, header, force_quote *")
+    csv.field_size_limit(2**31 - 1)
+
+    def cells() -> Iterator[list[str]]:
+        with spool.open(encoding="utf-8", newline="") as file:
+            # In a result of one column, a null is an empty line, which csv reads as no cells.
+            yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
+
+    numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
+    for line in aligned_lines(cells, numeric):
+        sys.stdout.buffer.write(f"{line}\n".encode())
+
+
+@contextmanager
+def _selecting(settings: Settings, sql: str) -> Iterator[tuple[Connection, Query]]:
+    """The query is only ever run as a subquery, where DuckDB allows nothing that writes."""
+    try:
+        with open_store(settings).read() as db:
+            statements = db.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type.name not in SELECTS:
+                raise CityFlowError("cityflow query is read-only: give it one SELECT, DESCRIBE, SHOW or SUMMARIZE.")
+            yield db, Query(f"select * from (\n{Query(sql).sql}\n)")
+    except duckdb.Error as error:
+        # After an empty line DuckDB quotes the statement, which here is not the one that the user wrote.
+        cause = " ".join(str(error).split("\n\n")[0].split())
+        raise CityFlowError(printable(cause)) from error

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 import click
 
 from cityflow_assets.cli.console import print_errors
+from cityflow_assets.cli.options import open_folder
 from cityflow_assets.cli.summary import nothing_to_do, print_turn, turn_lines
 from cityflow_assets.days import require_partitions
 from cityflow_assets.defs.registry import load_graph
@@ -21,9 +22,7 @@ from cityflow_assets.explain.preview import Preview
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.launch import TOLD_IN_FULL, command_config, run_arguments
 from cityflow_assets.publish.publish import publish_after_run
-from cityflow_assets.settings import Settings
 from cityflow_assets.startup import import_dagster
-from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.draft import drafts_folder, open_draft
 from cityflow_assets.warehouse.source import Choice, Handover
 from cityflow_assets.warehouse.steps import Pipeline
@@ -31,57 +30,62 @@ from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.work_folder import remove_abandoned
 
 
-def hand_over(
-    files: Sequence[Path] = (),
-    first: date | None = None,
-    last: date | None = None,
-    choice: Choice | None = None,
-    replaces: Sequence[int] = (),
-    *,
-    full_refresh: bool = False,
-    allow_empty: bool = False,
-) -> Handover:
-    require_partitions(first, last)
-    if replaces and choice == "mistake":
-        raise CityFlowError("A file cannot be a mistake and replace others.")
-    asks_server = bool(first or last or full_refresh)
-    return Handover(
-        files,
-        first,
-        last,
-        first,
-        choice,
-        allow_empty=allow_empty,
-        asks_server=asks_server,
-        replaces=tuple(dict.fromkeys(replaces)),
-    )
+@dataclass(frozen=True)
+class Order:
+    """What a command asks to be built: a pipeline with what depends on it, or else everything."""
+
+    pipeline: str | None = None
+    files: Sequence[Path] = ()
+    first: date | None = None
+    last: date | None = None
+    taxi_types: str | None = None
+    choice: Choice | None = None
+    replaces: Sequence[int] = ()
+    full_refresh: bool = False
+    allow_empty: bool = False
+    undo: int | None = None
+
+    def __post_init__(self) -> None:
+        require_partitions(self.first, self.last)
+        if self.replaces and self.choice == "mistake":
+            raise CityFlowError("A file cannot be a mistake and replace others.")
+
+    def open_folder(self) -> tuple[Store, Graph]:
+        return open_folder(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
+
+    @property
+    def handover(self) -> Handover:
+        return Handover(
+            self.files,
+            self.first,
+            self.last,
+            filing_day=self.first,
+            choice=self.choice,
+            allow_empty=self.allow_empty,
+            asks_server=bool(self.first or self.last or self.full_refresh),
+            undo=self.undo,
+            replaces=tuple(dict.fromkeys(self.replaces)),
+        )
 
 
-def run_pipeline(settings: Settings, name: str | None, handover: Handover, *, full_refresh: bool = False) -> bool:
+def run_pipeline(order: Order) -> bool:
     """Returns whether every requested day is stored and has passed its blocking checks."""
-    print_errors(errors := build(settings, name, handover, execute_in_dagster, full_refresh=full_refresh))
+    print_errors(errors := build(order, execute_in_dagster))
     return not errors
 
 
-def build(
-    settings: Settings,
-    name: str | None,
-    handover: Handover,
-    execute: Executor,
-    *,
-    full_refresh: bool = False,
-    at_once: bool = False,
-) -> list[str]:
-    """Takes in the files, and builds a pipeline with what depends on it, or else everything. Returns the errors."""
-    graph, store = load_graph(settings), open_store(settings)
+def build(order: Order, execute: Executor, *, at_once: bool = False) -> list[str]:
+    """Takes in the files, builds and publishes. Returns the errors."""
+    store, graph = order.open_folder()
+    settings = store.settings
     if settings.lake.shared_landing:
         store.exists()  # Refuses a lake that has gone missing, before a file is landed in its place.
     remove_abandoned(drafts_folder(settings))
     with store.read_session():
         try:
             # New files mean that there will be a run, which here needs Dagster.
-            handover = handover if at_once else replace(handover, meanwhile=import_dagster)
-            apply = _apply(graph, store, execute, name, handover, full_refresh, at_once)
+            handover = replace(order.handover, meanwhile=None if at_once else import_dagster)
+            apply = _apply(order, handover, graph, store, execute, at_once=at_once)
             graph = apply.graph
             for turn in apply.turns():
                 print_turn(store, turn)
@@ -99,11 +103,11 @@ def build(
     return apply.errors
 
 
-def preview(settings: Settings, name: str | None, handover: Handover, *, full_refresh: bool) -> Preview:
+def preview(order: Order) -> Preview:
     """What `build` would do."""
-    graph = load_graph(settings)
-    with open_draft(open_store(settings), graph.tables.values()) as draft:
-        apply, notes = _apply(graph, draft, execute_directly, name, handover, full_refresh), list[str]()
+    store, graph = order.open_folder()
+    with open_draft(store, graph.tables.values()) as draft:
+        apply, notes = _apply(order, order.handover, graph, draft, execute_directly), list[str]()
         dry_run = DryRun(draft, apply.graph)
         apply.execute = dry_run.execute
         with dry_run.listening():
@@ -118,20 +122,14 @@ def preview(settings: Settings, name: str | None, handover: Handover, *, full_re
 
 
 def _apply(
-    graph: Graph,
-    store: Store,
-    execute: Executor,
-    name: str | None,
-    handover: Handover,
-    full_refresh: bool,
-    at_once: bool = False,
+    order: Order, handover: Handover, graph: Graph, store: Store, execute: Executor, *, at_once: bool = False
 ) -> Apply:
     """A lookup has the columns of the version that stands, so a decision on one comes before the graph."""
-    target, turned_away = graph.pipeline(name) if name else None, []
+    target, turned_away = graph.pipeline(order.pipeline) if order.pipeline else None, []
     if target and target.deliveries and not target.source:
         turned_away, handover = target.deliveries.receive(store, handover), Handover(allow_empty=handover.allow_empty)
         target = (graph := load_graph(store.settings)).pipeline(target.name)
-    return Apply(graph, store, execute, target, handover, full_refresh, at_once, _errors=turned_away)
+    return Apply(graph, store, execute, target, handover, order.full_refresh, at_once, _errors=turned_away)
 
 
 def execute_in_dagster(

@@ -7,6 +7,9 @@ from typing import Any
 import click
 
 from cityflow_assets.cli.console import print_table, printable
+from cityflow_assets.cli.options import open_folder
+from cityflow_assets.days import describe_days
+from cityflow_assets.explain.status import describe_files, is_all_well, pipeline_statuses
 
 
 @click.command()
@@ -15,13 +18,7 @@ from cityflow_assets.cli.console import print_table, printable
 @click.option("--check", is_flag=True, help="Exit with 1 if anything is stale, failed or held.")
 def status(as_json: bool, output_format: str, check: bool) -> None:
     """Show each pipeline's days loaded, gaps, what is stale, failed checks and held deliveries."""
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.explain.status import is_all_well, pipeline_statuses
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.stores import open_store
-
-    settings = load_settings()
-    statuses = pipeline_statuses(open_store(settings), load_graph(settings))
+    statuses = pipeline_statuses(*open_folder())
     if as_json or output_format == "json":
         click.echo(json.dumps(statuses, default=str, indent=2))
     else:
@@ -50,9 +47,6 @@ def _print(statuses: dict[str, dict[str, Any]]) -> None:
 
 
 def _details(status: dict[str, Any]) -> list[str]:
-    from cityflow_assets.days import describe_days
-    from cityflow_assets.explain.status import describe_files
-
     lines = [
         f"{label}: {describe_days(status[key])}"
         for label, key in (("gaps", "gaps"), ("pruned", "pruned_days"), ("missing or stale", "stale_days"))

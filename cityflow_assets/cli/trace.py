@@ -4,15 +4,16 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
 from cityflow_assets.cli.console import print_table, printable
-
-if TYPE_CHECKING:
-    from cityflow_assets.lineage.places import Place
-    from cityflow_assets.lineage.trace import Trace
+from cityflow_assets.cli.options import open_folder
+from cityflow_assets.days import describe_days
+from cityflow_assets.deliveries.messages import counted
+from cityflow_assets.lineage import trace as lineage
+from cityflow_assets.lineage.places import Place
+from cityflow_assets.lineage.trace import Trace
 
 MOST_RANGES, MOST_PLACES = 12, 30
 
@@ -25,13 +26,8 @@ MOST_RANGES, MOST_PLACES = 12, 30
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every file and line.")
 def trace(table: str, where: str, figures: tuple[str, ...], everything: bool, as_json: bool) -> None:
     """Show the files and lines behind rows of TABLE, and the rejected rows with the same day and key."""
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.lineage import trace as lineage
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.stores import open_store
-
-    settings, most_ranges = load_settings(), 2**31 if everything or as_json else MOST_RANGES
-    found = lineage.trace(load_graph(settings), open_store(settings), table, where, figures, most_ranges)
+    store, graph = open_folder()
+    found = lineage.trace(graph, store, table, where, figures, 2**31 if everything or as_json else MOST_RANGES)
     if not found.row_count:
         cause = f"No row of {found.table} has {where}." if where != "true" else f"{found.table} has no rows."
         hint = [f"Its rows may have been rejected: trace {each.table}." for each in found.rejected]
@@ -42,9 +38,7 @@ def trace(table: str, where: str, figures: tuple[str, ...], everything: bool, as
         _print(found, sys.maxsize if everything else MOST_PLACES)
 
 
-def _print(found: "Trace", most: int) -> None:
-    from cityflow_assets.deliveries.messages import counted
-
+def _print(found: Trace, most: int) -> None:
     shown = f", the first {len(found.first_rows)}" * (found.row_count > len(found.first_rows))
     click.echo(f"{counted(found.row_count, 'row')} of {found.table}{shown}:\n")
     print_table(list(found.first_rows[0]), (list(row.values()) for row in found.first_rows))
@@ -64,9 +58,7 @@ def _print(found: "Trace", most: int) -> None:
             click.echo(printable(f"  {delivery}: {copy}"))
 
 
-def _print_places(places: Sequence["Place"], most: int) -> None:
-    from cityflow_assets.days import describe_days
-
+def _print_places(places: Sequence[Place], most: int) -> None:
     if not places:
         return
     header = ["table", "file", "id", "days", "rows", "at", *["reason"] * any(each.reason for each in places)]
@@ -79,11 +71,11 @@ def _print_places(places: Sequence["Place"], most: int) -> None:
         click.echo(f"and {len(places) - most:,} more, which --all lists")
 
 
-def _file(place: "Place") -> str:
+def _file(place: Place) -> str:
     return " ".join(filter(None, [place.file or "not recorded", place.member]))
 
 
-def _lines(place: "Place") -> str:
+def _lines(place: Place) -> str:
     if not place.lines:
         return ""
     ranges = [str(first) if first == last else f"{first}-{last}" for first, last in place.lines]

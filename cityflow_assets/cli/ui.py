@@ -3,9 +3,14 @@
 import socket
 
 import click
+from filelock import FileLock, Timeout
 
+from cityflow_assets.automation.service import serve
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.errors import CityFlowError
+from cityflow_assets.instance import prepare
 from cityflow_assets.log import log
+from cityflow_assets.settings import load_settings
 
 LOOPBACK = "127.0.0.1"
 
@@ -14,13 +19,6 @@ LOOPBACK = "127.0.0.1"
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
 def ui(port: int) -> None:
     """Start the Dagster UI and daemon on loopback, on this data folder."""
-    from filelock import FileLock, Timeout
-
-    from cityflow_assets.automation.service import serve
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.instance import prepare
-    from cityflow_assets.settings import load_settings
-
     settings = load_settings()
     graph = load_graph(settings)
     for mistake in graph.mistakes:

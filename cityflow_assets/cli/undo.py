@@ -4,6 +4,14 @@ import sys
 
 import click
 
+from cityflow_assets.cli.runner import Order, run_pipeline
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.undoing import default_id
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.settings import load_settings
+from cityflow_assets.sources.landing import Landing
+
 UNFINISHED = "unfinished_undo"
 """The cache file that names an undo until its run has succeeded."""
 
@@ -16,21 +24,12 @@ def undo(pipeline: str, wanted: int | None) -> None:
 
     ID is from `cityflow history`, by default the last one that changed rows. An undo has an ID too, and can be undone.
     """
-    from cityflow_assets.cli.runner import run_pipeline
-    from cityflow_assets.defs.registry import load_graph
-    from cityflow_assets.deliveries.journal import Journal
-    from cityflow_assets.deliveries.undoing import default_id
-    from cityflow_assets.errors import CityFlowError
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.sources.landing import Landing
-    from cityflow_assets.warehouse.source import Handover
-
     settings = load_settings()
     graph, landing = load_graph(settings), Landing(settings, pipeline)
     if not graph.pipeline(pipeline).deliveries:
         raise CityFlowError(f"{pipeline} has no deliveries. Put the earlier file back, and `cityflow run` rebuilds.")
     wanted = wanted or default_id(pipeline, Journal(landing), landing.remembered(UNFINISHED).get("id"))
     landing.remember(UNFINISHED, {"id": wanted})
-    if not run_pipeline(settings, pipeline, Handover(undo=wanted)):
+    if not run_pipeline(Order(pipeline, undo=wanted)):
         sys.exit(1)
     landing.remember(UNFINISHED, {})

@@ -15,21 +15,20 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.checks import UsualRows
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
-from cityflow_assets.warehouse.source import TO_FETCH, Request, Survey
+from cityflow_assets.warehouse.source import TO_FETCH, Readable, Request, Survey
 from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
 
 ALL = Slot(None)
 CONSENT = 'To build it from the rows that are left, add "{}" to the setting allow_partial'
 
 
-def make_plan(graph: Graph, store: Store, scope: Scope, ledger: Ledger | None = None) -> Plan:
+def make_plan(graph: Graph, store: Readable, scope: Scope, ledger: Ledger | None = None) -> Plan:
     steps = graph.upstream([*scope.steps, *scope.watched])
     ledger = ledger or store.ledger(table for step in steps for table in (*step.deps, *step.tables))
     return _Planner(graph, store, scope, ledger).plan(steps)
 
 
-def whole_plan(graph: Graph, store: Store) -> Plan:
+def whole_plan(graph: Graph, store: Readable) -> Plan:
     """How everything stands. Of a pipeline that is not in use, only what another reads is wanted."""
     ledger = store.ledger(graph.tables.values())
     used = {each for each in graph.pipelines.values() if is_in_use(each, store, ledger)}
@@ -38,7 +37,7 @@ def whole_plan(graph: Graph, store: Store) -> Plan:
     return make_plan(graph, store, scope, ledger)
 
 
-def is_in_use(pipeline: Pipeline, store: Store, ledger: Ledger) -> bool:
+def is_in_use(pipeline: Pipeline, store: Readable, ledger: Ledger) -> bool:
     """A source is not in use until it has a file or stored days."""
     if not pipeline.source or ledger.entries(pipeline.intake.main):
         return True
@@ -47,7 +46,7 @@ def is_in_use(pipeline: Pipeline, store: Store, ledger: Ledger) -> bool:
 
 
 def source_days(
-    pipeline: Pipeline, store: Store, ledger: Ledger, first: date | None = None, last: date | None = None
+    pipeline: Pipeline, store: Readable, ledger: Ledger, first: date | None = None, last: date | None = None
 ) -> list[date]:
     """The days that `--from` and `--to` ask for. An open end goes as far as the data does."""
     assert pipeline.deliveries
@@ -62,7 +61,7 @@ def source_days(
 
 
 def _survey(
-    pipeline: Pipeline, store: Store, ledger: Ledger, asked: Collection[date] | None
+    pipeline: Pipeline, store: Readable, ledger: Ledger, asked: Collection[date] | None
 ) -> tuple[list[date], Survey]:
     try:
         assert pipeline.deliveries
@@ -76,7 +75,7 @@ def _survey(
 
 
 class _Planner:
-    def __init__(self, graph: Graph, store: Store, scope: Scope, stored: Ledger) -> None:
+    def __init__(self, graph: Graph, store: Readable, scope: Scope, stored: Ledger) -> None:
         self.graph, self.store, self.scope, self.stored = graph, store, scope, stored
         self.wanted = stored.copy()
         """As it will be once all that is due has been built."""

@@ -9,7 +9,8 @@ from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.errors import in_words
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Query
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.publish import outdated_files
 from cityflow_assets.warehouse.ledger import FailedCheck
 from cityflow_assets.warehouse.source import Survey
@@ -23,8 +24,12 @@ TROUBLES = ("stale_days", "stale_tables", "stale_files", "failed_checks", "held"
 
 
 def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
-    plan, gone = whole_plan(graph, store), _removed_models_and_lookups(store, graph)
-    outdated, statuses = outdated_files(store, graph, plan), {}
+    plan, gone, outdated, statuses = whole_plan(graph, store), {}, {}, {}
+    if store.exists():
+        with store.read() as db:
+            gone = _removed_models_and_lookups(db, graph)
+            if store.settings.lake.publish:
+                outdated = dict(outdated_files(Publication(db, store.settings, graph, plan)))
     for name in dict.fromkeys([*graph.pipelines, *(each.pipeline for each in graph.broken), *gone]):
         statuses[name] = status = _status(graph.pipelines.get(name) or Pipeline(name, "", ()), store, plan)
         broken = (table for each in graph.broken if each.pipeline == name for table in each.tables)
@@ -47,12 +52,9 @@ def describe_files(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
 
 
-def _removed_models_and_lookups(store: Store, graph: Graph) -> dict[str, list[str]]:
+def _removed_models_and_lookups(db: Connection, graph: Graph) -> dict[str, list[str]]:
     """By pipeline."""
-    if not store.exists():
-        return {}
-    with store.read() as db:
-        names = [name for (name,) in Query.from_file(__file__, "models_and_lookups").run(db).fetchall()]
+    names = [name for (name,) in Query.from_file(__file__, "models_and_lookups").run(db).fetchall()]
     known, gone = {*graph.tables, *(name for each in graph.broken for name in each.tables)}, dict[str, list[str]]()
     for name in (name for name in names if name not in known):
         gone.setdefault("lookups" if name.startswith("lookups.") else "models", []).append(name)

@@ -4,33 +4,17 @@ import base64
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
-from typing import Any, NamedTuple
+from datetime import date
+from typing import Any
 
-from cityflow_assets.days import month_of, next_month
+from cityflow_assets.days import month_days, month_of, next_month
 from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.publish.marks import UNDATED, first_day, last_day
+from cityflow_assets.publish.marks import UNDATED, first_day
+from cityflow_assets.publish.period import Period
 from cityflow_assets.warehouse.export import decimal_places
 
 COMPRESSION_LEVEL = 3
 """Higher ones take several times as long on digits, and gain little."""
-
-
-class Period(NamedTuple):
-    first: date | None = None
-    last: date | None = None
-
-    def rows(self, rows: Query, day: str = "day", grain: str = "day") -> Query:
-        """Those in the period; a row of a week or month is dated by its first day, which may lie before the period."""
-        if not any(self):
-            return rows
-        first, last = self.first or date.min, self.last or date.max
-        return Query(
-            f"select * from all_days where {quoted(day)}::date between $period_first and $period_last",
-            all_days=rows,
-            period_first={"month": month_of(first), "week": first - timedelta(first.weekday())}.get(grain, first),
-            period_last=last,
-        )
 
 
 @dataclass(frozen=True)
@@ -54,20 +38,20 @@ class Fact:
             *(_exact_sum(name, kind) for name, kind in self.measures.items()),
         ]
         names = [f"c{index}" for index in range(len(columns))]
-        within = "where day between $first_day and $last_day and strftime(month, '%Y-%m') in $months" * bool(months)
+        within, span = "true", {}
+        if months:
+            within = "day between $first_day and $last_day and strftime(month, '%Y-%m') in $months"
+            span = {"first_day": first_day(months[0]), "last_day": month_days(first_day(months[-1]))[-1]}
         # Labels first, since equal neighbours compress well.
         order = ", ".join(["month", *names[1 : len(self.labels) + 1], names[0]])
         sums = Query(
             f"select if(isfinite(day), date_trunc('month', day), null) as month,"
             f" {', '.join(f'{column} as {name}' for column, name in zip(columns, names, strict=True))}"
-            f" from fact_rows {within} group by all order by {order}",
+            f" from fact_rows where {within} group by all order by {order}",
             fact_rows=rows,
             daily_from=self.daily_from,
-            **(
-                {"first_day": first_day(months[0]), "last_day": last_day(months[-1]), "months": months}
-                if months
-                else {}
-            ),
+            months=months,
+            **span,
         )
         lists = ", ".join(f"list({name})" for name in names)
         packed = f"select strftime(month, '%Y-%m'), json_array({lists})::varchar from ({{}}) group by month order by 1"

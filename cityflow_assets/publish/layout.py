@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
-from cityflow_assets.publish.facts import Period
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
+from cityflow_assets.publish.period import Period
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.steps import Pipeline
 
@@ -73,6 +74,7 @@ class Material:
 
     db: Connection
     settings: Settings
+    graph: Graph
     period: Period
     marks: Marks
     versions: Mapping[Table, str]
@@ -81,7 +83,7 @@ class Material:
 
 class CustomSection(NamedTuple):
     section: Callable[[Material, Pipeline], Section | None]
-    version: Callable[[Settings], str]
+    version: Callable[[Settings], str] = lambda settings: ""
     """Changes with whatever the section depends on, other than the warehouse."""
     is_synthetic: Callable[[Material], bool] = lambda material: False
     """Whether any of its stored rows were generated."""

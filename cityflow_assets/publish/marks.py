@@ -1,11 +1,8 @@
 """For each table and month, a text that changes with every load of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any
 
-from cityflow_assets.days import month_days
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.ledger import digest
@@ -15,15 +12,15 @@ UNDATED = ""
 
 
 class Marks:
-    def __init__(self, rows: Iterable[Sequence[Any]]) -> None:
+    """DuckDB sums them up, which takes far less time than going through the plan's ledger."""
+
+    def __init__(self, db: Connection) -> None:
         self._texts: dict[str, dict[str, str]] = defaultdict(dict)
         self._row_counts: dict[str, dict[str, int]] = defaultdict(dict)
-        for table_name, month, text, row_count in rows:
-            self._texts[table_name][month], self._row_counts[table_name][month] = text, row_count
-
-    @classmethod
-    def of_loads(cls, db: Connection) -> "Marks":
-        return cls(Query.from_file(__file__, "load_marks").run(db).fetchall())
+        self._loaded_at: dict[str, str] = defaultdict(str)
+        for name, month, text, row_count, loaded_at in Query.from_file(__file__, "load_marks").run(db).fetchall():
+            self._texts[name][month], self._row_counts[name][month] = text, row_count
+            self._loaded_at[name] = max(self._loaded_at[name], loaded_at)
 
     def __bool__(self) -> bool:
         return any(self._texts.values())
@@ -41,10 +38,10 @@ class Marks:
     def row_counts(self, table: Table) -> dict[str, int]:
         return self._row_counts[table.name]
 
+    def loaded_at(self, *tables: Table) -> str:
+        """The minute of their latest load, in UTC."""
+        return max((self._loaded_at[table.name] for table in tables), default="")
+
 
 def first_day(month: str) -> date:
     return date.fromisoformat(f"{month}-01")
-
-
-def last_day(month: str) -> date:
-    return month_days(first_day(month))[-1]

@@ -1,19 +1,25 @@
 """`report.html`: one file with its data, styles and scripts inside, so that it works offline."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.standing import Delivery
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.publish.layout import CustomSection, Material, words
 from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.sections import NO_SECTION, TABLES_SECTION, declaration, declared_section
-from cityflow_assets.publish.standing import Standing
+from cityflow_assets.publish.period import ALL_DAYS, Period
+from cityflow_assets.publish.publication import Publication
+from cityflow_assets.publish.sections import DECLARED_SECTION, NO_SECTION, TABLES_SECTION, declaration
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
+MOST_DELIVERIES = 5
 WEB = Path(__file__).parent / "web"
 CODE = (".py", ".sql", ".html", ".css", ".js")
 SCRIPTS = (
@@ -40,87 +46,104 @@ SCRIPTS = (
 """They share one scope, and each uses those before it."""
 
 
-def code_version() -> str:
-    return digest(*(file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE))
+class Latest(NamedTuple):
+    """How recent a pipeline is."""
+
+    pipeline: str
+    last_day: str
+    loaded_at: str
+    """In UTC."""
+    deliveries: list[Delivery]
+    """Newest first."""
 
 
-def version(settings: Settings, pipelines: Sequence[Pipeline]) -> str:
-    """Of all that the sections depend on, other than the warehouse and this package's code."""
-    custom = (own.version(settings) for each in pipelines if (own := _custom(each)))
-    declared = (text for each in pipelines for text in (each.description, *map(declaration, each.tables)))
-    return digest(str(settings.synthetic), *custom, *declared)
+class Page:
+    def __init__(self, publication: Publication, period: Period = ALL_DAYS) -> None:
+        self.publication, self.period, settings = publication, period, publication.settings
+        self.sections = {each: _kind_of_section(each) for each in publication.ready}
+        names = dict.fromkeys([*(each.name for each in publication.pipelines), *publication.graph.mistakes_by_pipeline])
+        self.left_out = [name for name in names if name not in {each.name for each in publication.ready}]
+        self.latest = [each for each in self._latest() if each.loaded_at or each.deliveries]
+        self.code = digest(*(file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE))
+        memo = Memo(settings.cache / "page" / "sections.json", self.code, is_for_reference=any(period))
+        self.material = Material(
+            publication.db, settings, publication.graph, period, publication.marks, publication.versions, memo
+        )
+
+    def version(self) -> str:
+        publication, settings = self.publication, self.publication.settings
+        return digest(
+            self.code,
+            ascii((settings.synthetic, publication.notices, self.latest, self.left_out)),
+            *(kind.version(settings) for kind in self.sections.values()),
+            *(text for each in self.sections for text in (each.description, *map(declaration, each.tables))),
+            *publication.versions.values(),
+        )
+
+    def synthetic_banner(self, place: str) -> str:
+        """Empty if no row was generated."""
+        if self.publication.settings.synthetic:
+            return f"Everything {place} was generated; none of it happened."
+        names = [each.name for each in self.publication.pipelines if _kind_of_section(each).is_synthetic(self.material)]
+        return f"Some or all of the {' and '.join(names)} {place} were generated." if names else ""
+
+    def write(self, path: Path) -> None:
+        notices, settings, made_at = self.publication.notices, self.publication.settings, datetime.now(UTC)
+        troubles = [each for each in notices if each.kind != "warning"]
+        report = {
+            "madeAt": made_at.isoformat(timespec="seconds"),
+            "period": [day and str(day) for day in self.period],
+            "sections": [
+                {**section, "name": each.name, "title": words(each.name), "description": each.description}
+                for each, kind in self.sections.items()
+                if (section := kind.section(self.material, each))
+            ],
+            "reads": dict(self._pipelines_read()),
+            "troubles": [
+                {"section": each.pipeline, "kind": each.kind, "part": each.part, "spans": each.spans}
+                for each in troubles
+            ],
+        }
+        html = _template(settings).render(
+            report=report,
+            made_at=made_at,
+            period=self.period,
+            left_out=self.left_out,
+            latest=self.latest,
+            troubles=troubles,
+            warnings=[each for each in notices if each.kind == "warning"],
+            all_synthetic=settings.synthetic,
+            banner=self.synthetic_banner("on this page"),
+            words=words,
+            styles=(WEB / "report.css").read_text("utf-8"),
+            scripts="\n".join((WEB / "scripts" / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
+        )
+        # A file's name need not be valid text.
+        path.write_text(html, "utf-8", errors="replace")
+        self.material.memo.save()
+
+    def _latest(self) -> Iterator[Latest]:
+        publication = self.publication
+        for pipeline in publication.graph.pipelines.values():
+            deliveries = []
+            with suppress(CityFlowError, OSError):  # A notice tells of a journal that cannot be read.
+                journal = Journal(Landing(publication.settings, pipeline.name)) if pipeline.deliveries else ()
+                deliveries = sorted(journal, key=lambda each: -each.number)[:MOST_DELIVERIES]
+            loaded_at = publication.marks.loaded_at(*pipeline.tables)
+            yield Latest(pipeline.name, publication.last_day(pipeline), loaded_at, deliveries)
+
+    def _pipelines_read(self) -> Iterator[tuple[str, list[str]]]:
+        """By table, the other pipelines that it is built from, directly or not."""
+        graph, behind = self.publication.graph, dict[str, set[str]]()
+        for step, pipeline in graph.steps.items():
+            names = {pipeline.name}.union(*(behind.get(table.name, ()) for table in step.deps))
+            behind |= dict.fromkeys((table.name for table in step.tables), names)
+            if step.main in self.publication.versions and (others := sorted(names - {pipeline.name})):
+                yield from ((table.name, others) for table in step.tables)
 
 
-def sections_memo(settings: Settings, code: str, *, is_for_reference: bool) -> Memo:
-    return Memo(settings.cache / "page" / "sections.json", code, is_for_reference=is_for_reference)
-
-
-def synthetic_banner(material: Material, pipelines: Collection[Pipeline], place: str) -> str:
-    """Empty if no row was generated."""
-    if material.settings.synthetic:
-        return f"Everything {place} was generated; none of it happened."
-    names = [each.name for each in pipelines if (own := _custom(each)) and own.is_synthetic(material)]
-    return f"Some or all of the {' and '.join(names)} {place} were generated." if names else ""
-
-
-def write_page(
-    material: Material,
-    pipelines: Sequence[Pipeline],
-    loaded: Collection[Pipeline],
-    left_out: Sequence[str],
-    standings: Mapping[str, Standing],
-    path: Path,
-) -> None:
-    sections = [
-        {**section, "name": each.name, "title": words(each.name), "description": each.description}
-        for each in pipelines
-        if (section := (own.section if (own := _custom(each)) else declared_section)(material, each))
-    ]
-    notices = [(name, each) for name, standing in standings.items() for each in standing.notices]
-    troubles = [(name, each) for name, each in notices if each.kind != "warning"]
-    made_at = datetime.now(UTC)
-    report = {
-        "madeAt": made_at.isoformat(timespec="seconds"),
-        "period": [day and str(day) for day in material.period],
-        "sections": sections,
-        "reads": _pipelines_read(loaded),
-        "troubles": [
-            {"section": name, "kind": each.kind, "part": each.part, "spans": each.spans} for name, each in troubles
-        ],
-    }
-    html = _template(material.settings).render(
-        report=report,
-        made_at=made_at,
-        period=material.period,
-        left_out=left_out,
-        standings=standings,
-        troubles=troubles,
-        warnings=[(name, each) for name, each in notices if each.kind == "warning"],
-        all_synthetic=material.settings.synthetic,
-        banner=synthetic_banner(material, pipelines, "on this page"),
-        words=words,
-        styles=(WEB / "report.css").read_text("utf-8"),
-        scripts="\n".join((WEB / "scripts" / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
-    )
-    # A file's name need not be valid text.
-    path.write_text(html, "utf-8", errors="replace")
-
-
-def _custom(pipeline: Pipeline) -> CustomSection | None:
-    return pipeline.page or {"models": TABLES_SECTION, "lookups": NO_SECTION}.get(pipeline.name)
-
-
-def _pipelines_read(pipelines: Collection[Pipeline]) -> dict[str, list[str]]:
-    """By table, the other pipelines that it is built from, directly or not."""
-    writers = {table.name: (each.name, step) for each in pipelines for step in each.steps for table in step.tables}
-
-    @cache
-    def behind(name: str) -> set[str]:
-        owner, step = writers[name]
-        inputs = {table.name for table in step.deps if table not in step.tables} & writers.keys()
-        return {owner}.union(*map(behind, inputs))
-
-    return {name: sorted(others) for name, (owner, _) in writers.items() if (others := behind(name) - {owner})}
+def _kind_of_section(pipeline: Pipeline) -> CustomSection:
+    return pipeline.page or {"models": TABLES_SECTION, "lookups": NO_SECTION}.get(pipeline.name, DECLARED_SECTION)
 
 
 def _template(settings: Settings) -> Any:

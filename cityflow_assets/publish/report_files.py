@@ -2,39 +2,91 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cache, partial
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from cityflow_assets.model.query import Connection, quoted
+from cityflow_assets.days import next_month
+from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.manifest import Manifest
-from cityflow_assets.publish.pieces import Pieces, in_order
-from cityflow_assets.warehouse.export import path_literal, write_csv
+from cityflow_assets.publish.marks import UNDATED, first_day
+from cityflow_assets.publish.publication import Publication
+from cityflow_assets.warehouse.export import column_types, path_literal, write_csv
+from cityflow_assets.warehouse.ledger import digest
 
 REPORTS_DATABASE = "reports.duckdb"
+LARGE_ROWS = 200_000
 
 
 def csv_name(table: Table) -> str:
     return f"{table.short_name}.csv"
 
 
+def in_order(table: Table, condition: str = "true", **values: Any) -> Query:
+    # A model whose rebuild has failed may not have the columns of its new key.
+    order = ", ".join(map(quoted, () if table.inferred else table.key)) or "all"
+    return Query(f"select * from {table.sql_name} where {condition} order by {order}", **values)
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Of a large report in date order, so that a new day does not cost the whole history. Any other has none."""
+
+    column: str = ""
+    marks: Mapping[str, str] = field(default_factory=dict)
+    """In order, by each piece's last month, a text that changes with its rows."""
+
+    def __bool__(self) -> bool:
+        return bool(self.marks)
+
+    def kept(self, old_marks: Mapping[str, str]) -> int:
+        """How many pieces at the start are as they were."""
+        pairs = zip(self.marks.items(), old_marks.items(), strict=False)
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+    def start(self, index: int) -> date:
+        return next_month(first_day(list(self.marks)[index - 1])) if index else date.min
+
+    def rows(self, table: Table, first: int, end: int) -> Query:
+        within = f"{quoted(self.column)} >= $start and {quoted(self.column)} < $end"
+        return in_order(table, within, start=self.start(first), end=self.start(end))
+
+
+def _pieces(publication: Publication, table: Table) -> Pieces:
+    """A piece for each month of the latest year, and for each year before it."""
+    db, marks = publication.db, publication.marks
+    step = next(each for each in publication.plan.steps if table in each.tables)
+    is_by_day = table.key[:1] == (table.day,) and table.strategy == "time_interval" and not table.inferred
+    column, sources = (table.month_by, step.deps) if table.view else (table.day if is_by_day else None, (table,))
+    if not column or all(sum(marks.row_counts(each).values()) < LARGE_ROWS for each in sources):
+        return Pieces()
+    if UNDATED in (months := marks.by_month(*sources)):
+        return Pieces()
+    views = db.execute("select sql from duckdb_views() where schema_name = 'reports' order by view_name").fetchall()
+    shape = str((table.key, column_types(db, in_order(table)), views if table.view else ""))
+    latest_year = max(months)[:4]
+    pieces = (list(own) for _, own in groupby(months, lambda month: month if month >= latest_year else month[:4]))
+    return Pieces(column, {own[-1]: digest(shape, *(f"{month} {months[month]}" for month in own)) for own in pieces})
+
+
 @contextmanager
 def publishing_reports(
-    db: Connection,
-    manifest: Manifest,
-    reports: Mapping[Table, str],
-    pieces_of: Callable[[Table], Pieces],
-    known: Collection[Table],
-    taken: Collection[str],
+    publication: Publication, manifest: Manifest, known: Collection[Table], taken: Collection[str]
 ) -> Iterator[None]:
     """None replaces its old file unless all can be written. The block runs while the last of them are.
 
     The database's other tables stay if they are `known`. `taken` names the CSV files that exports write.
     """
+    db, reports = publication.db, publication.reports(*publication.ready)
+    pieces_of = cache(partial(_pieces, publication))
     before = manifest.version(REPORTS_DATABASE) or {}
     by_name = {table.name: version for table, version in reports.items()}
     versions = {table.name: version for table in known if (version := by_name.get(table.name, before.get(table.name)))}
@@ -46,12 +98,8 @@ def publishing_reports(
             if (name := csv_name(table)) not in taken and manifest.version(name) != version:
                 old, new = manifest.contents(name), dict[str, Any]()
                 draft = drafts.enter_context(manifest.writing(name, version, new))
-                files = manifest.folder / name, draft
-                exports.append(
-                    others.submit(
-                        _write_csv, drafts.enter_context(db.cursor()), table, pieces_of(table), *files, old, new
-                    )
-                )
+                cursor, old_file = drafts.enter_context(db.cursor()), manifest.folder / name
+                exports.append(others.submit(_write_csv, cursor, table, pieces_of(table), old_file, draft, old, new))
         if outdated := versions != before:
             marks = dict(manifest.contents(REPORTS_DATABASE))
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, marks))

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from cityflow_assets.model.query import Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
-from cityflow_assets.publish.dating import dating_of
 from cityflow_assets.publish.facts import Fact, daily_from
-from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Material, Section, words
-from cityflow_assets.publish.listings import listing
+from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Listing, Material, Section, words
+from cityflow_assets.publish.period import DATE_TYPES, dating_of, with_declared_day
 from cityflow_assets.sources.reader.layout import NOT_COUNTED
 from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
 MOST_LABELS, MOST_DAILY_ROWS = 1000, 60_000
+MOST_LISTED_ROWS, MOST_CHARACTERS = 1000, 200
 OTHERS = "(all others)"
 """The label of the rows beyond the largest. `web/scripts/facts.js` knows it too."""
 LAYERS = ("meta", "raw", "validated", "reports")
@@ -25,7 +25,7 @@ LAYERS = ("meta", "raw", "validated", "reports")
 sql = partial(Query.from_file, __file__)
 
 
-def declared_section(material: Material, pipeline: Pipeline) -> Section | None:
+def _declared_section(material: Material, pipeline: Pipeline) -> Section | None:
     key = _key(material, pipeline.tables)
     return material.memo.get(pipeline.name, key, partial(_source_section, material, pipeline))
 
@@ -41,7 +41,7 @@ def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
     ranked = {each.ranking: each for each in sorted(dated, key=lambda each: (bool(each.day), each is main))}
     section = _summed(material, main, list(ranked.values()))
     section["listings"] = [
-        listing(material, each, _stored_types(material, each))
+        _listing(material, each)
         for each in tables
         if each.is_published and not each.ranking and (each is not main or not each.totals)
     ]
@@ -74,18 +74,19 @@ def _models_section(material: Material, pipeline: Pipeline) -> Section | None:
     )
 
 
-TABLES_SECTION = CustomSection(_models_section, lambda settings: "")
-NO_SECTION = CustomSection(lambda *_: None, lambda settings: "")
+DECLARED_SECTION = CustomSection(_declared_section)
+TABLES_SECTION = CustomSection(_models_section)
+NO_SECTION = CustomSection(lambda *_: None)
 
 
 def _model(material: Material, table: Table) -> Section:
-    types = _stored_types(material, table)
+    table, types = with_declared_day(table, material.graph), _stored_types(material, table)
     # After a rebuild that failed, the stored table may lack the columns that are declared now.
     is_usable = {table.day, *(table.ranking or ())} <= {None, *types} and all(
         NUMBER_TYPE.fullmatch(types.get(name, "")) for name in (*table.totals, *(table.ranking or ())[1:])
     )
     main, ranked = (table if is_usable and table.totals else None), [table] * bool(is_usable and table.ranking)
-    section, rows = _summed(material, main, ranked), listing(material, table, types)
+    section, rows = _summed(material, main, ranked), _listing(material, table)
     for each in (*section["figures"], *section["charts"]):
         each["note"] = f"From {table.name}. {each.get('note', '')}".strip()
     if section["charts"]:
@@ -158,6 +159,39 @@ def _fact(
         fact = replace(fact, daily_from=daily_from(row_counts, MOST_DAILY_ROWS, material.period))
     shown = replace(fact, labels=labels, measures=dict(zip(numbers, fact.measures.values(), strict=True)))
     return shown.with_blocks(fact.blocks(db, material.period)) | {"table": table.name}
+
+
+def _listing(material: Material, table: Table) -> Listing:
+    """For numbers that are not declared to add up: the rows as they are, with a chart if the first column is a key."""
+    types = _stored_types(material, table)
+    columns = [(name, _kind(kind)) for name, kind in types.items()]
+    rows, dating = Query(f"select * from {table.sql_name}"), dating_of(material.db, table, types)
+    rows, day = (material.period.rows(rows, *dating), dating.column) if dating else (rows, None)
+    texts = ", ".join(f"left({quoted(name)}::varchar, {MOST_CHARACTERS})" for name in types)
+    order = ", ".join([f"{quoted(day)} desc" if day else "", *map(quoted, types)]).removeprefix(", ")
+    first = f"select {texts} from (select * from listed order by {order} limit {MOST_LISTED_ROWS + 1})"
+    found = [list(row) for row in Query(first, listed=rows).run(material.db).fetchall()]
+    note, plotted = table.description, []
+    if len(found) > MOST_LISTED_ROWS:
+        part = f"the {'latest' if day else 'first'} {MOST_LISTED_ROWS:,} of its {rows.count(material.db):,} rows"
+        note += f" The page has only {part}; all are in {table.short_name}.csv."
+    elif 1 < len(found) == len({row[0] for row in found}):
+        figures = {name for name, kind in columns[1:] if kind == "number" and not f"_{name}".endswith("_id")}
+        plotted = [index for index, name in enumerate(types) if name in figures]
+    return Listing(
+        title=words(table.short_name),
+        note=note,
+        columns=columns,
+        rows=found[:MOST_LISTED_ROWS],
+        day=list(types).index(day) if day else None,
+        grain=dating.grain if dating else "day",
+        table=table.name,
+        plotted=plotted,
+    )
+
+
+def _kind(kind: str) -> Literal["number", "date", "text"]:
+    return "number" if NUMBER_TYPE.fullmatch(kind) else "date" if kind in DATE_TYPES else "text"
 
 
 def _quality(pipeline: Pipeline, rejected: Table) -> Fact:

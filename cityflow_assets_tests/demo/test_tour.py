@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from cityflow_assets.cli import tour
+from cityflow_assets.cli import demo
 from cityflow_assets.days import ONE_DAY, month_of, today
 from cityflow_assets_tests.support import cityflow, value
 
@@ -23,7 +23,7 @@ def test_the_demo_runs_every_pipeline_apart_from_the_users_data_and_settings(hom
     assert "synthetic" in (home / "demo/published/report.html").read_text().lower()
     assert [path.name for path in home.iterdir()] == ["demo"] and not (tmp_path / "real").exists()
     assert os.environ["CITYFLOW_HOME"] == str(home)
-    monkeypatch.setattr(tour, "today", lambda: today() + timedelta(40))
+    monkeypatch.setattr(demo, "today", lambda: today() + timedelta(40))
     assert cityflow("demo").count("nothing to do") == 6
 
     monkeypatch.setenv("CITYFLOW_HOME", str(home / "demo"))

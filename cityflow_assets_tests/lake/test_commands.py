@@ -9,7 +9,7 @@ import duckdb
 import pytest
 from pyarrow.fs import FileSelector
 
-from cityflow_assets.cli.runner import build, hand_over
+from cityflow_assets.cli.runner import Order, build
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
@@ -168,7 +168,7 @@ def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake
             return execute_directly(graph, store, pipeline, options, runs)
 
         rounds = []
-        assert not build(load_settings(), "trips", hand_over(), execute, at_once=True)
+        assert not build(Order("trips"), execute, at_once=True)
         return rounds
 
     land_trips(daily_trips(days=(30, 31)))
@@ -209,7 +209,7 @@ def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, f
     tried = []
     land_trips(daily_trips())
     land_trips(daily_trips("2024-02"), "2024-02")
-    assert build(load_settings(), "trips", hand_over(), execute, at_once=True) == [failure.cause]
+    assert build(Order("trips"), execute, at_once=True) == [failure.cause]
     (february,) = (run for run in tried if date(2024, 2, 1) in run.days)
     built = {step.main.short_name for step in february.steps}
     assert {"trips", "zone_daily", "payment_daily"} - built == spared

@@ -11,14 +11,14 @@ from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query
-from cityflow_assets.publish import page, pieces, report_files
+from cityflow_assets.publish import page, report_files
 from cityflow_assets.publish import publish as publishing
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.export import write_csv
-from cityflow_assets_tests.publish.pages import carried, sheets
+from cityflow_assets_tests.publish.pages import carried, notices, sheets
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
@@ -127,7 +127,7 @@ def test_publishing_month_by_month_gives_what_publishing_whole_does(home, monkey
         return texts, [published(f"from {each.name}") for each in REPORTS], carried()
 
     with monkeypatch.context() as patch:
-        patch.setattr(pieces, "LARGE_ROWS", 1)
+        patch.setattr(report_files, "LARGE_ROWS", 1)
         for changes in (
             {"2023-02": 7.0, "2023-05": 9.0},
             {"2024-01": 9.0, "2024-06": 8.0},
@@ -149,11 +149,11 @@ def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     load_things(fleet, "2024-01-01,7,1")
     output = load_things(fleet, "2024-01-01,7,1", "2024-01-02,seven,1", exit_code=1)
     assert "reports.sizes cannot be built" in output and "Stack Trace" not in output
-    assert "The view reports.sizes cannot be published" in cityflow("run", "trips")
+    cityflow("run", "trips")
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
     assert published("select size from sizes") == [(7,)]
     assert "sizes.csv" in stamps(fleet)
-    assert "next successful run: things" in (fleet / "published" / "report.html").read_text()
+    assert any(each.startswith("Failed Things") and "reports.sizes cannot be built" in each for each in notices())
     assert "The sheet sizes is left out" in cityflow("report", "--output", fleet.parent / "all.xlsx")
     found = sheets(fleet.parent / "all.xlsx")
     assert "zone_daily" in found and "sizes" not in found and "seven" not in str(found[ABOUT])

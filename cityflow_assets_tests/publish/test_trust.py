@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 from cityflow_assets.demo.trips import write_month
+from cityflow_assets.publish.notices import NOT_LOADED
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.secrecy import WHERE_TO_LOOK, without_values
 from cityflow_assets.settings import load_settings
@@ -64,12 +65,32 @@ def test_a_truncated_reload_is_named_until_it_is_mended(january, tmp_path, as_fi
 def test_a_held_file_is_named_until_it_is_settled(january):
     land_trips(daily_trips(per_day=2))
     cityflow("report")
-    assert any(JANUARY in each and "no run has loaded it" in each for each in notices())
+    assert any(JANUARY in each and each.startswith("Held") for each in notices())
     assert not materialize("group:trips", "2024-01-01", "2024-01-03").success
     notice = only_notice()
     assert notice.startswith("Held Trips, yellow") and JANUARY in notice and "24 of the 30 rows" in notice
     cityflow("run", "trips", "--as", "correction")
     assert not notices()
+
+
+def test_the_page_has_a_notice_exactly_while_status_finds_trouble(january, home):
+    def told():
+        cityflow("report")
+        cityflow("status", "--check", exit_code=int(bool(notices())))
+        assert "Left out" not in published_page().read_text()
+        return notices()
+
+    march = land_trips(daily_trips("2024-03"), "2024-03")
+    assert told() == [f"Stale Trips, yellow, 2024-03-01 to 2024-03-03. {march.name}: {NOT_LOADED}"]
+    cityflow("run", "trips", "--to", "2024-03-02")
+    assert told() == [f"Stale Trips, yellow, 2024-03-03. {march.name}: {NOT_LOADED}"]
+    cityflow("run")
+    for name, text in {"lookups/rates.csv": "kind,rate\na,1\n", "models/top.sql": "from lookups.rates"}.items():
+        (home / name).parent.mkdir()
+        (home / name).write_text(text)
+    assert any("reports.top is not up to date: first build" in each for each in told())
+    cityflow("run")
+    assert not told()
 
 
 def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(january):
@@ -87,17 +108,20 @@ def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     land_trips(daily_trips(per_day=10, fare=11.0))
     assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
     assert [each.partition(". ")[0::2] for each in notices()] == [
-        ("Stale Trips, yellow, 2024-01-03", f"{JANUARY}: A delivery has changed these days since they were loaded."),
+        (
+            "Stale Trips, yellow, 2024-01-03",
+            f"{JANUARY}: raw.trips is not up to date: file or its reading changed ({JANUARY}).",
+        ),
         (
             "Stale Trips, yellow, 2024-01-01 to 2024-01-02",
-            f"{JANUARY}: validated.trips is older than what it is built from.",
+            f"{JANUARY}: validated.trips is not up to date: inputs changed (raw.trips).",
         ),
     ]
     cityflow("run", "trips")
     assert not notices()
     monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "5")
     cityflow("report")
-    assert "2024-02-01 to 2024-02-03" in (notice := only_notice()) and "A setting has changed" in notice
+    assert "2024-02-01 to 2024-02-03" in (notice := only_notice()) and "max_trip_hours changed from 24" in notice
 
 
 def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_told(january, home, tmp_path):

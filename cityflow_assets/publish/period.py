@@ -1,8 +1,12 @@
 """Which days a report's own rows are about, so that the page and the workbook limit them alike."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
+from cityflow_assets.days import month_of
+from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 
@@ -11,9 +15,34 @@ WIDE_GRAINS: tuple[Grain, ...] = ("month", "week")
 DATE_TYPES = ("DATE", "TIMESTAMP")
 
 
+class Period(NamedTuple):
+    first: date | None = None
+    last: date | None = None
+
+    def rows(self, rows: Query, day: str = "day", grain: str = "day") -> Query:
+        """Those in the period; a row of a week or month is dated by its first day, which may lie before the period."""
+        if not any(self):
+            return rows
+        first, last = self.first or date.min, self.last or date.max
+        return Query(
+            f"select * from all_days where {quoted(day)}::date between $period_first and $period_last",
+            all_days=rows,
+            period_first={"month": month_of(first), "week": first - timedelta(first.weekday())}.get(grain, first),
+            period_last=last,
+        )
+
+
+ALL_DAYS = Period()
+
+
 class Dating(NamedTuple):
     column: str
     grain: Grain
+
+
+def with_declared_day(table: Table, graph: Graph) -> Table:
+    """A report that cannot be built by day has no partitions, but its `day` still dates its rows."""
+    return replace(table, day=graph.reports[table].spec.day) if table in graph.reports and not table.day else table
 
 
 def dating_of(db: Connection, table: Table, types: Mapping[str, str]) -> Dating | None:

@@ -1,0 +1,128 @@
+"""What one view of the warehouse has to publish, and the version of each file."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import duckdb
+
+from cityflow_assets.engine.plan import Plan, State
+from cityflow_assets.engine.planning import whole_plan
+from cityflow_assets.errors import CityFlowError
+from cityflow_assets.graph.graph import Graph
+from cityflow_assets.model.query import Connection, Query
+from cityflow_assets.model.tables import Table
+from cityflow_assets.publish.marks import Marks
+from cityflow_assets.publish.notices import Notice, notices_of
+from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.warehouse.engine import is_machine_trouble
+from cityflow_assets.warehouse.ledger import Ledger, digest
+from cityflow_assets.warehouse.locks import locked
+from cityflow_assets.warehouse.schema import stored_columns
+from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.warehouse.store import Store
+
+
+class Publication:
+    def __init__(self, db: Connection, settings: Settings, graph: Graph, plan: Plan) -> None:
+        self.db, self.settings, self.graph, self.plan = db, settings, graph, plan
+        self.marks = Marks(db)
+        withheld = list(filter(self._is_withheld, plan.steps))
+        self.withheld = [table for step in withheld for table in step.tables if table in self.marks]
+        self.pipelines = [
+            replace(each, steps=tuple(step for step in each.steps if step not in withheld))
+            for each in graph.pipelines.values()
+            if any(map(plan.ledger.has, each.tables))
+        ]
+        """Those that have loaded, less the steps that are withheld, so that one model that fails holds up no other."""
+        self.versions = dict(self._versions())
+        """For each of their tables that was ever loaded, a text that changes whenever its rows may."""
+
+    @cached_property
+    def ready(self) -> list[Pipeline]:
+        """A pipeline that has gained tables or columns since its last run is published again after its next."""
+        stored = stored_columns(self.db)
+
+        def is_stored(table: Table) -> bool:
+            needed = () if table.inferred else (each.name for each in table.columns if not each.on_demand)
+            return table.name.lower() in stored and set(needed) <= set(stored[table.name.lower()])
+
+        return [each for each in self.pipelines if all(map(is_stored, each.tables))]
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        return notices_of(self.plan, self.graph, self.settings)
+
+    def reports(self, *pipelines: Pipeline) -> dict[Table, str]:
+        """With their versions."""
+        tables = (table for each in pipelines for table in each.tables if table.is_published)
+        return {table: self.versions[table] for table in tables if table in self.versions}
+
+    def export_version(self, pipeline: Pipeline, name: str) -> str | None:
+        """It covers the SQL and texts that the writer is bound to, and the tables of other pipelines that they name.
+
+        None if it names a table that is withheld.
+        """
+        arguments, own = getattr(pipeline.exports[name], "args", ()), pipeline.tables
+        recipe = [each if isinstance(each, Query) else Query(repr(each)) for each in arguments]
+        others = [table for table in (*self.versions, *self.withheld) if table not in own or table in self.withheld]
+        named = [table for table in others if any(each.mentions(table.name) for each in recipe)]
+        if any(table in self.withheld for table in named):
+            return None
+        versions = (self.versions[table] for table in (*own, *named) if table in self.versions)
+        return digest(*(each.text for each in recipe), *versions)
+
+    def last_day(self, pipeline: Pipeline) -> str:
+        """Of a source's last daily table with rows, since after a failure raw rows can be newer than the reports."""
+        days = (self.plan.ledger.days(table) for table in reversed(pipeline.tables) if table.day and pipeline.source)
+        return str(max(next(filter(None, days), ()), default=""))
+
+    def _is_withheld(self, step: Step) -> bool:
+        """A view shows new rows before its checks have seen them, and an edited table may lack its new columns."""
+        own = self.plan.steps[step]
+        is_unchecked = step.main.view and own.days(State.STALE, State.FAILED, State.BLOCKED)
+        return step.is_editable and bool(
+            is_unchecked or not self.plan.ledger.has(step.main) or (own.is_edited and not step.main.inferred)
+        )
+
+    def _versions(self) -> Iterator[tuple[Table, str]]:
+        for step in (step for each in self.pipelines for step in each.steps):
+            # A view shows new rows as soon as they are stored, whether or not its own step has run.
+            sources = (*step.deps, *step.tables) if step.main.view else step.tables
+            if loads := [self.marks.whole(table) for table in sources if table in self.marks]:
+                version = digest("" if step.main.inferred and not step.main.view else step.code, *loads)
+                yield from ((table, version) for table in step.tables)
+
+
+@contextmanager
+def open_publication(store: Store, graph: Graph) -> Iterator[Publication]:
+    # The plan is that of `cityflow status`, whichever taxi types this run was for.
+    settings = store.settings.model_copy(update={"taxi_types": load_settings().taxi_types})
+    # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
+    # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
+    with locked(settings.home, "published files"), store.read() as db:
+        try:
+            yield Publication(db, settings, graph, whole_plan(graph, _OpenStore(settings, db)))
+        except duckdb.Error as error:
+            if is_machine_trouble(error):
+                raise
+            cause = str(error).splitlines()[0]
+            raise CityFlowError(f"The reports are stored, but cannot be published: {cause}") from error
+
+
+@dataclass
+class _OpenStore:
+    """So that the plan and the figures come from one view of the warehouse."""
+
+    settings: Settings
+    db: Connection
+
+    def exists(self) -> bool:
+        return True
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self.db)
+
+    def ledger(self, tables: Iterable[Table]) -> Ledger:
+        return Ledger.read(self.db, tables)
