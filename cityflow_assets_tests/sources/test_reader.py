@@ -193,6 +193,8 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", CLEAN.encode("utf-16-le"), "is not text"),
         ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
         ("a.csv", CLEAN.encode() + b"2,%b,1\n" % (b"b" * 4000) * 30 + b"3,caf\xe9,1\n", "just one of UTF-8"),
+        ("a.csv", b"PK\3\4\x14\0\0\0\x08\0\xe9\xc4 zipped", "is not text"),
+        ("a.csv", b"PAR1\x15\4\x15\xe9\xc4 columns", "is not text"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),
@@ -258,7 +260,9 @@ def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
         assert read(tmp_path, content.encode(saved_in), named, columns="store")[1][0] == (name,)
 
 
-@pytest.mark.parametrize("content", ["store,amount\na,1\n", '{"store": "a", "amount": 1}\n'])
+@pytest.mark.parametrize(
+    "content", ["store,amount\na,1\n", '{"store": "a", "amount": 1}\n', '\ufeff [{"store": "a", "amount": 1}]']
+)
 def test_a_packed_file_without_an_inner_suffix(tmp_path, content):
     assert read(tmp_path, gzip.compress(content.encode()), name="17093.5f3a.gz")[1] == [(None, "a", 1)]
 

@@ -200,3 +200,30 @@ def test_amounts_survive_any_marks(tmp_path, amounts, marks, grouped):
 def test_moments_survive_any_spelling(tmp_path, moments, spelling):
     moments = [*moments, datetime(2024, 1, 31)]
     assert column(tmp_path, "TIMESTAMP", [moment.strftime(spelling) for moment in moments]) == moments
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "wider"),
+    [
+        ("DECIMAL(9,2)", "0.125", "DECIMAL(38,9)"),
+        ("DECIMAL(9,2)", "0,001", "DECIMAL(38,9)"),
+        ("DECIMAL(9,2)", "12345678.5", "DECIMAL(38,9)"),
+        ("DECIMAL(38,9)", "0.333333333333", "DECIMAL(38,12)"),
+        ("BIGINT", "7.50", "DECIMAL(38,9)"),
+        ("BIGINT", "7,50", "DECIMAL(38,9)"),
+    ],
+)
+def test_a_type_that_would_alter_a_number_is_refused_with_one_that_holds_it(tmp_path, kind, cell, wider):
+    with pytest.raises(BadData, match=r"line 3 has .* cannot hold") as refusal:
+        column(tmp_path, kind, ["5", cell], types_place="there")
+    assert f'type: "{wider}" there' in str(refusal.value)
+    assert column(tmp_path, wider, ["5", cell], types_place="there") == [5, Decimal(cell.replace(",", "."))]
+
+
+def test_a_type_is_wide_enough_for_binary_noise_and_for_thousands(tmp_path):
+    noisy = ["0.30000000000000004", "0.0999999999999943", "1234567.1000000001", "2.5000"]
+    expected = [Decimal(each) for each in ("0.3", "0.1", "1234567.1", "2.5")]
+    assert column(tmp_path, "DECIMAL(9,2)", noisy, types_place="there") == expected
+    assert column(tmp_path, "DECIMAL(9,2)", ["1.234", "2,5"], types_place="there") == [1234, 2.5]
+    with pytest.raises(BadData, match="can be read in two ways"):
+        column(tmp_path, "DECIMAL(9,2)", ["1.234"], types_place="there")

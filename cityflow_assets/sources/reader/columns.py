@@ -128,10 +128,7 @@ class ColumnReader:
         if any(first != second for first, second in pairs):
             self.ways_used.add(way)
         values = [pair[way] for pair in pairs]
-        problems = [
-            self.problem(spelling, pair[1 - way]) if pair[way] is None else None
-            for spelling, pair in zip(spellings, pairs, strict=True)
-        ]
+        problems = [self.problem(each, pair[way], pair[1 - way]) for each, pair in zip(spellings, pairs, strict=True)]
         places = pc.index_in(text, tally.field("values"))
         typed = pa.array(values, self.type).take(places)
         return typed, pa.array(problems, pa.string()).take(places) if any(problems) else None
@@ -149,8 +146,8 @@ class ColumnReader:
         self.votes[way] += count
         self.examples[way] = self.examples[way] or example
 
-    def problem(self, spelling: str, other_reading: Any) -> str | None:
-        if spelling.lower() in NULLS:
+    def problem(self, spelling: str, value: Any, other_reading: Any) -> str | None:
+        if value is not None or spelling.lower() in NULLS:
             return None
         self.unreadable = self.unreadable or spelling
         detail = "" if other_reading is None else f' with {self.setting} "{self.ways[self.way]}"'
@@ -275,11 +272,12 @@ class NumberColumn(ColumnReader):
         super().__init__(field, layout, way)
         self.favours_point, self.is_whole = favours_point, pa.types.is_integer(self.type)
         self.kind = "a whole number" if self.is_whole else "a number"
+        self.places = 0 if self.is_whole else getattr(self.type, "scale", 20)
+        self.surplus_decimals = re.compile(rf"[.,]\d{{{self.places + 1}}}|[eE]-")
 
     @property
     def plain(self) -> str:  # type: ignore[override]
-        places = getattr(self.type, "scale", 20)
-        fraction = "" if self.is_whole or not places else rf"([{self.ways[self.way]}]\d{{1,{places}}})?"
+        fraction = rf"([{self.ways[self.way]}]\d{{1,{self.places}}})?" if self.places else ""
         return rf"^-?\d{{1,18}}{fraction}$"
 
     def read_text(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
@@ -292,11 +290,21 @@ class NumberColumn(ColumnReader):
         problem = f"{self.needs_type(codes[0].as_py(), 'VARCHAR')}. If it is a number, add zero_padded: true there"
         return values, pc.if_else(pc.is_in(text, codes), problem, NO_TEXT if problems is None else problems)
 
-    def problem(self, spelling: str, other_reading: Any) -> str | None:
-        number = read_number(plainly(spelling))[self.way] if self.layout.types_place else None
-        if number is None or other_reading is not None or number.adjusted() >= 29:
-            return super().problem(spelling, other_reading)
-        return self.needs_type(spelling, '"DECIMAL(38,9)"')
+    def problem(self, spelling: str, value: Any, other_reading: Any) -> str | None:
+        may_be_altered = other_reading is None if value is None else self.surplus_decimals.search(spelling)
+        if self.layout.types_place and may_be_altered:
+            # Under a type for whole numbers no value shows the mark, so 7,50 is taken in the way that can read it.
+            readings = read_number(plainly(spelling))
+            number = readings[self.way] or readings[1 - self.way]
+            if number and number.adjusted() < 29 and not self.holds(number, value):
+                places = max(9, -int(number.as_tuple().exponent))
+                wider = f'"DECIMAL(38,{places})"' if max(0, number.adjusted() + 1) + places <= 38 else "DOUBLE"
+                return self.needs_type(cell_text(number), wider)
+        return super().problem(spelling, value, other_reading)
+
+    def holds(self, number: Decimal, value: Any) -> bool:
+        """Whether the value is the number, but for the error of binary arithmetic, as in 0.30000000000000004."""
+        return value is not None and math.isclose(number, value, rel_tol=1e-15, abs_tol=10.0 ** -(self.places + 6))
 
     def needs_type(self, spelling: str, wider: str) -> str:
         name, kind, place = self.field.name, self.field.type, self.layout.types_place

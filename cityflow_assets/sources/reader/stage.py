@@ -1,5 +1,6 @@
 """Reads one landed file into one typed Parquet file."""
 
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -137,7 +138,7 @@ class _Reading:
         format = self.layout.format or ("fixed" if has_spans else member.suffix[1:])
         if format not in READERS and (member.name or self.file_name).lower().endswith(".gz"):
             with member.path.open("rb") as file:
-                return "json" if file.read(1) in (b"{", b"[") else "csv"
+                return "json" if file.read(100).lstrip(BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")) else "csv"
         if format not in READERS:
             raise BadData(f"{name} is not named as a CSV, TSV, JSON, JSON Lines, Parquet, XLSX, XLS or ODS file.")
         return format

@@ -44,6 +44,7 @@ class TableTyping:
         self.holds_dates: dict[str, bool] = {}  # By unknown header.
         self.repeated_totals = RepeatedTotals(layout)
         self.counted_rows = self.skipped_totals = 0
+        self.too_narrow = ""
         if table.match:
             self.note(table.match)
         found = [field for field in layout.fields if field.name in self.found]
@@ -73,8 +74,9 @@ class TableTyping:
         if totals or mismatched:
             problems = pc.if_else(among(totals + mismatched, count), MISMATCH, problems)
         if unreadable and (row := pc.index(pc.starts_with(problems, NEEDS_TYPE), True).as_py()) >= 0:
-            cause = problems[row].as_py().removeprefix(NEEDS_TYPE)
-            raise BadData(f"In {self.table.name}, line {batch.lines[row]} has {cause}.")
+            self.too_narrow = (
+                self.too_narrow or f"line {batch.lines[row]} has {problems[row].as_py().removeprefix(NEEDS_TYPE)}"
+            )
         for field in (field for field in self.layout.fields if field.is_number):
             for why_not_counted in (self.other_currencies, self.repeated_totals.find):
                 if (reasons := why_not_counted(field, batch, values, problems)) is not None:
@@ -176,6 +178,8 @@ class TableTyping:
         """Refuses a table that cannot be trusted. False if early rows were misread, so the file must be read again."""
         is_right = False not in [column.settle(self.table.name) for column in self.columns.values()]
         self.ways |= {key: column.way for key, column in self.columns.items()}
+        if is_right and self.too_narrow:
+            raise BadData(f"In {self.table.name}, {self.too_narrow}.")
         for field in () if self.layout.is_open else self.layout.fields:
             self.require_values(field)
         for rivals in self.rivals.values() if is_right else ():

@@ -11,9 +11,9 @@ import chardet
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Layout, excerpt
 
-UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 WESTERN = "cp1252"
 CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *CODE_PAGES)
 LEAST_WESTERN_ODDS = 0.4
 """Against the likeliest code page. A lone Málaga is a little likelier to be Czech, but Москва is far from Western."""
 MAX_LINE_CHARS = 4 * 2**20
@@ -66,14 +66,13 @@ def _encoding(path: Path, name: str, layout: Layout) -> str:
     start, words = _sample(path)
     if not words:
         return layout.encoding or "utf-8"
-    candidates = (*UNICODE, *CODE_PAGES)
-    guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=candidates, compat_names=False)
-    odds = {str(each["encoding"]): each["confidence"] for each in guesses}
-    if (best := next(iter(odds))) in UNICODE or layout.encoding:
-        return best if best in UNICODE else str(layout.encoding)
-    if odds.get(WESTERN, 0) >= LEAST_WESTERN_ODDS * odds[best]:
-        return WESTERN
-    if not guesses[0]["encoding"]:
+    guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False)
+    best, odds = guesses[0]["encoding"], {each["encoding"]: each["confidence"] for each in guesses}
+    if best and best.startswith("utf"):
+        return best
+    if layout.encoding or odds.get(WESTERN, 0) >= LEAST_WESTERN_ODDS * odds[best]:
+        return layout.encoding or WESTERN
+    if not best:
         raise UnicodeError
     as_best, as_western = (excerpt(words.decode(each, "replace").strip()) for each in (best, WESTERN))
     remedy = layout.how_to_set("encoding", [best, WESTERN])
@@ -87,11 +86,7 @@ def _sample(path: Path) -> tuple[bytes, bytes]:
     """The file's first letters, and some of its words that are not ASCII. More ASCII would drown those out."""
     with path.open("rb") as file:
         block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
-        if block.startswith((b"PK\3\4", b"PAR1")):
-            raise UnicodeError
-        if b"\0" in block[:2]:  # UTF-16 without its mark, which only the setting can name.
-            return b"", b""
-        start = re.split(rb"[^ -~]", block[:16])[0]
+        start = re.split(rb"[\x80-\xff]", block[:16])[0]
         while block and block.isascii():
             block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
     words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
