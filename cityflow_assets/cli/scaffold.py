@@ -21,9 +21,9 @@ from cityflow_assets.file_sources.parsing import layout_of
 from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE, table_names
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.settings import Settings
+from cityflow_assets.sources.reader.header import UNNAMED
 from cityflow_assets.sources.reader.kinds import Survey, survey_columns
 from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
-from cityflow_assets.sources.reader.shape import UNNAMED
 from cityflow_assets.sources.reader.stage import stage
 
 RESERVED = {

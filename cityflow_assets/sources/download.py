@@ -1,13 +1,13 @@
 """Fetch a file over HTTP so that it lands whole and verified, or not at all."""
 
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import requests
-import tenacity
 
 from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Unreachable
 
@@ -110,22 +110,20 @@ class _BadStatus(Exception):
 
 
 def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T:
-    def diagnose(state: tenacity.RetryCallState) -> tuple[int, CityFlowError]:
-        return _diagnose(url, state.outcome.exception() if state.outcome else None)
-
-    # Raised outside any except block, so no traceback chains to requests' errors, which quote the URL.
-    def give_up(state: tenacity.RetryCallState) -> NoReturn:
-        raise diagnose(state)[1]
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type((requests.RequestException, _BadStatus)),
-        stop=lambda state: not patient or state.attempt_number >= diagnose(state)[0],
-        wait=tenacity.wait_exponential(FIRST_BACKOFF_SECONDS),
-        retry_error_callback=give_up,
-    )(attempt)
+    attempts = 0
+    while True:
+        try:
+            return attempt()
+        except (requests.RequestException, _BadStatus) as error:
+            most_attempts, failure = _diagnose(url, error)
+        attempts += 1
+        if not patient or attempts >= most_attempts:
+            # Raised outside the except block, so no traceback chains to requests' errors, which quote the URL.
+            raise failure
+        time.sleep(FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1))
 
 
-def _diagnose(url: str, error: BaseException | None) -> tuple[int, CityFlowError]:
+def _diagnose(url: str, error: Exception) -> tuple[int, CityFlowError]:
     """How many attempts to make after this error, and what to tell the user after the last."""
     match error:
         case ValueError():

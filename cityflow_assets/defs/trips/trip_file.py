@@ -31,7 +31,8 @@ from cityflow_assets.defs.trips.tlc_columns import (
 from cityflow_assets.errors import BadData
 from cityflow_assets.model.query import Query, literal_path, parquet_rows, quoted
 from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key, match_columns
+from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key
+from cityflow_assets.sources.reader.matching import match_columns
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
 

@@ -354,7 +354,9 @@ class NumberColumn(ColumnReader):
         return rounded if rounded.adjusted() < self.type.precision - self.type.scale else None
 
 
-def column_reader(field: Field, layout: Layout, favours_point: bool, is_utc: bool, way: int | None) -> ColumnReader:
+def column_reader(
+    field: Field, layout: Layout, favours_point: bool, is_utc: bool = False, way: int | None = None
+) -> ColumnReader:
     """`way` is the date order or decimal mark that an earlier pass over the file found."""
     if field.is_date:
         return DateColumn(field, layout, way, is_utc)

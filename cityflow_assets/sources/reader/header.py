@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from statistics import multimode
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.currencies import stated_currency
@@ -10,21 +10,25 @@ from cityflow_assets.sources.reader.dates import read_moment
 from cityflow_assets.sources.reader.layout import Layout, listed
 from cityflow_assets.sources.reader.matching import by_position, fields_named, match_table
 from cityflow_assets.sources.reader.numbers import read_number
-from cityflow_assets.sources.reader.shape import distinct_headers, header_by_shape
 from cityflow_assets.sources.reader.table import NULLS
 
 HEADER_SEARCH_ROWS = 100
 STARTS_WITH_FIGURE = r"\W*\d"
+FIGURE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+Z?)?")
+UNNAMED = re.compile(r"column \d+")
+MOST_TITLE_ROWS = 10
+
+Rows = Sequence[Sequence[str]]
 
 
 class Header:
     """Where each wanted header stands in a row of cells."""
 
-    def __init__(self, cells: Sequence[str], layout: Layout, name: str, above: Sequence[Sequence[str]] = ()) -> None:
+    def __init__(self, cells: Sequence[str], layout: Layout, name: str, above: Rows = ()) -> None:
         self.layout, self.name = layout, name
         self.match = match_table(self._headers(cells), layout, name) if layout.header else by_position(layout)
         if layout.currency_field:
-            self.match = replace(self.match, currency=stated_currency(above))
+            self.match.currency = stated_currency(above)
         self._place(cells)
         aliases = (alias for field in layout.fields for alias in field.headers)
         # A row with none of these cells cannot be a header.
@@ -34,7 +38,7 @@ class Header:
             raise BadData(f"{name} has rows of data above its header; move the header to the top.")
 
     def _headers(self, cells: Sequence[str]) -> Sequence[str]:
-        return distinct_headers(cells) if self.layout.is_open else cells
+        return _distinct_headers(cells) if self.layout.is_open else cells
 
     def _place(self, cells: Sequence[str]) -> None:
         self.cells, self._names = cells, _plain(cells)
@@ -108,13 +112,71 @@ def is_header(named: set[str], layout: Layout) -> bool:
     return has_needed(named, layout) and len(named) >= min(2, len(layout.fields))
 
 
-def find_header(rows: Sequence[Sequence[str]], layout: Layout) -> int:
+def find_header(rows: Rows, layout: Layout) -> int:
     """The index of the first row that is a header. If none is, that of the closest, whose cells the error lists."""
     if layout.is_open:
-        return header_by_shape(rows)
+        return _header_by_shape(rows)
     ranks: list[tuple[bool, int, int]] = []
     for cells in rows:
         if is_header(named := fields_named(cells, layout), layout):
             return len(ranks)
         ranks.append((has_needed(named, layout), len(named), min(2, sum(map(bool, cells)))))
     return ranks.index(max(ranks))
+
+
+def _distinct_headers(cells: Sequence[str]) -> list[str]:
+    """A header for each cell: an empty one is named by its position, and a repeated one is numbered."""
+    headers: dict[str, str] = {}
+    for position, cell in enumerate(cells, 1):
+        header = first = cell.strip().strip(' "\ufeff') or f"column {position}"
+        copies = 1
+        while header.lower() in headers:
+            copies += 1
+            header = f"{first} {copies}"
+        headers[header.lower()] = header
+    return list(headers.values())
+
+
+def _header_by_shape(rows: Rows) -> int:
+    """The index of the first row that is as wide as the table. In doubt it is the higher row, so that none is lost."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    used = [at for at, row in enumerate(rows) if any(row)]
+    if not used:
+        return 0
+    # Titles may outnumber the rows of a short table, and so may notes below it.
+    lengths = [len(rows[at]) for at in used]
+    is_one_column = max(*multimode(lengths), *multimode(lengths[len(lengths) // 2 :])) == 1
+    spread = [_extent(rows[at]) for at in used if _filled(rows[at]) > 1]
+    if is_one_column or not spread:
+        return used[0]
+    width = max(multimode(spread))
+    full = [at for at in used if _extent(rows[at]) >= width and _filled(rows[at]) >= min(2, width - 1)]
+    first = full[0]
+    if _stands_out(rows, first):
+        return first
+    if any(FIGURE.fullmatch(cell) or cell.endswith(":") for cell in rows[first]):
+        # It may be a title such as "Printed,2024-01-31".
+        for at in (at for at in full[1:MOST_TITLE_ROWS] if not any(rows[at - 1]) and _stands_out(rows, at)):
+            return at
+    above = rows[first - 1] if first else []
+    starts_with_figure = FIGURE.fullmatch(next(filter(None, rows[first])))
+    return first - 1 if _filled(above) > width / 2 or (any(above) and starts_with_figure) else first
+
+
+def _stands_out(rows: Rows, at: int) -> bool:
+    """Whether the row has no figure, and has a word above a column of figures."""
+    if any(map(FIGURE.fullmatch, rows[at])):
+        return False
+    for position, cell in enumerate(rows[at]):
+        below = [row[position] for row in rows[at + 1 :] if position < len(row) and row[position].lower() not in NULLS]
+        if cell.lower() not in NULLS and below and all(map(FIGURE.fullmatch, below)):
+            return True
+    return False
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _extent(row: Sequence[str]) -> int:
+    return max(position for position, cell in enumerate(row, 1) if cell)

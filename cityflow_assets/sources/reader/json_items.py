@@ -11,8 +11,8 @@ from typing import Any, TextIO
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.dates import is_recent_date
 from cityflow_assets.sources.reader.header import has_needed
-from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, listed, require_columns
-from cityflow_assets.sources.reader.matching import Match, match_headers
+from cityflow_assets.sources.reader.layout import Field, Layout, excerpt, header_key, listed
+from cityflow_assets.sources.reader.matching import Match, match_headers, require_columns
 from cityflow_assets.sources.reader.table import Row, SourceTable, TextBatch, batched, cell_text
 from cityflow_assets.sources.reader.text import MAX_LINE_CHARS, Lines, open_text
 

@@ -10,20 +10,22 @@ from dataclasses import dataclass, field
 from datetime import time
 from decimal import Decimal
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.days import FIRST_DAY, today
 from cityflow_assets.errors import BadData
+from cityflow_assets.sources.archives import unpack
 from cityflow_assets.sources.reader.columns import LEADING_ZERO, plainly
 from cityflow_assets.sources.reader.currencies import currency_of
 from cityflow_assets.sources.reader.dates import day_of_midnight, read_moment, with_year_first
+from cityflow_assets.sources.reader.header import UNNAMED
 from cityflow_assets.sources.reader.layout import DECIMAL_MARKS, OpenLayout, excerpt
 from cityflow_assets.sources.reader.numbers import read_number
-from cityflow_assets.sources.reader.shape import UNNAMED
-from cityflow_assets.sources.reader.stage import text_batches
-from cityflow_assets.sources.reader.table import NULLS
+from cityflow_assets.sources.reader.stage import read_tables
+from cityflow_assets.sources.reader.table import NULLS, SourceTable
 from cityflow_assets.sources.reader.totals import LABEL
 
 # The reader also takes +44, 1e5, (1) and RON95 for numbers. They are codes, unless their column has a value like this.
@@ -148,19 +150,26 @@ def survey_columns(
     columns: dict[str, Survey] = {}
     first_headers: set[str] = set()
     first_row: dict[str, pa.Array] = {}
-    for table, batch in text_batches(path, layout):
-        headers = batch.match.wanted if batch else table.match.wanted if table.match else []
-        if table.match and not batch:
-            named = {header for header in headers if not UNNAMED.fullmatch(header)}
-            if named != (first_headers := first_headers or named):
+
+    def survey(table: SourceTable) -> None:
+        def column(header: str) -> Survey:
+            return columns.setdefault(header, Survey(layout, table.favours_point, is_named_as_date(header)))
+
+        if table.match:
+            named = {header for header in table.match.wanted if not UNNAMED.fullmatch(header)}
+            if first_headers and named != first_headers:
                 remedy = layout.how_to_set("member", ["NAME"])
                 raise BadData(f"{table.name} has other columns than the table before it; {remedy} to choose one.")
-        holds_back = bool(batch and table.has_totals and not first_row)
-        for header in headers:
-            column = columns.setdefault(header, Survey(layout, table.favours_point, is_named_as_date(header)))
-            if batch:
-                column.add(batch.cells[header][holds_back:])
-                first_row |= {header: batch.cells[header][:1]} if holds_back else {}
+            first_headers.update(named)
+            columns.update({header: column(header) for header in table.match.wanted})
+        for batch in table.batches:
+            holds_back = table.has_totals and not first_row
+            for header, cells in batch.cells.items():
+                column(header).add(cells[holds_back:])
+                first_row.update({header: cells[:1]} if holds_back else {})
+
+    with TemporaryDirectory(prefix="cityflow-") as scratch:
+        read_tables(path.name, unpack(path, Path(scratch), layout.member), layout, survey)
     if not _are_units(first_row, columns):
         for header, cell in first_row.items():
             columns[header].add(cell)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, get_args
 
 from cityflow_assets.days import NEW_YORK
-from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings.reading import DateOrder, KnownExport
 
 FORMATS = ("csv", "tsv", "fixed", "json", "jsonl", "parquet", "xlsx")
@@ -160,48 +160,6 @@ def _alternatives(choices: Iterable[str]) -> str:
 def header_key(header: str) -> str:
     """A header without its case, padding and punctuation. `%` stays, as `Sales %` is not `Sales`."""
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", header).casefold())
-
-
-def match_columns(headers: Sequence[str], fields: Sequence[Field], file_name: str) -> dict[str, str]:
-    """The first header that could hold each field, by field name. Absent optional fields are left out."""
-    matched = {}
-    for field in fields:
-        if candidates := headers_among(headers, field.headers):
-            refuse_repeated(candidates[:1], headers, field, file_name)
-            matched[field.name] = candidates[0]
-    require_columns(matched, headers, Layout(fields), file_name)
-    return matched
-
-
-def headers_among(headers: Iterable[str], names: Sequence[str]) -> list[str]:
-    """The headers that spell one of the names, in the order of the names. An exact spelling goes first."""
-    keys = list(dict.fromkeys(filter(None, map(header_key, names))))
-    found = [header for header in headers if header_key(header) in keys]
-    return sorted(found, key=lambda header: (keys.index(header_key(header)), header not in names))
-
-
-def refuse_repeated(chosen: Iterable[str], headers: Sequence[str], field: Field, file_name: str) -> None:
-    for header in chosen:
-        if len(alike := headers_among(headers, [header])) > 1:
-            raise BadData(f"{file_name} has more than one column for {field.name}: {listed(alike)}.")
-
-
-def require_columns(found: Iterable[str], headers: Sequence[str], layout: Layout, file_name: str) -> None:
-    """Refuses a file that lacks a required field, or has none of the fields."""
-    present = set(found)
-    absent = [field for field in layout.fields if field.name not in present]
-    missing = [field for field in absent if field.needs_header] or ([] if present else absent)
-    if not missing:
-        return
-    message = (
-        f"{file_name} has no column for {', '.join(field.headers[0] for field in missing)}; "
-        f"its columns are {listed(headers) or 'not named'}."
-    )
-    if layout.columns_place:
-        message += f" Name the header with {layout.header_setting(missing[0], 'HEADER')}."
-    for field in (field for field in missing if field.default_setting):
-        message += f' If the file has no {field.name}, set {field.default_setting} = "NAME" {layout.settings_place}.'
-    raise BadData(message)
 
 
 def currency_clash(places: dict[str, str], layout: Layout) -> str:

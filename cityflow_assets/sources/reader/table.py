@@ -39,7 +39,7 @@ class SourceTable:
     name: str
     batches: Iterable[TextBatch]
     match: Match | None = None
-    sheet: str | None = None
+    member: str | None = None  # Its place in the file: the archive's member, and the sheet if several are read.
     skipped_sheets: list[str] = field(default_factory=list)
     has_totals: bool = True  # Whether the format is one in which people add a totals row.
     favours_point: bool = True  # Whether, in this format, the point of 1.234 is taken for a decimal mark.

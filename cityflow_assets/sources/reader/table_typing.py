@@ -11,18 +11,12 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.columns import NEEDS_TYPE, ColumnReader, arrow_type, column_reader
 from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.dates import is_recent_date
-from cityflow_assets.sources.reader.exports import is_local_time, skipped, with_mark
-from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key, listed
+from cityflow_assets.sources.reader.doubts import Rivals, refuse_garbled, refuse_quantities, unread_dates
+from cityflow_assets.sources.reader.exports import RepeatedTotals, is_local_time, skipped, with_mark
+from cityflow_assets.sources.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key
 from cityflow_assets.sources.reader.matching import Match
-from cityflow_assets.sources.reader.quantities import refuse_quantities
-from cityflow_assets.sources.reader.repeated_totals import RepeatedTotals
-from cityflow_assets.sources.reader.rivals import Rivals
 from cityflow_assets.sources.reader.table import NO_TEXT, SAMPLE_ROWS, SourceTable, TextBatch, among
 from cityflow_assets.sources.reader.totals import MISMATCH, Totals
-
-# What UTF-8 looks like in Windows-1252: an accented letter, a sign or two letters of another script.
-_TRAIL = "[\xa1-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"
-GARBLED = f"[a-z]Ã|[ÂÃÄÅ]{_TRAIL}|â{_TRAIL}{{2}}|([Î-ð]{_TRAIL}+){{2}}"
 
 
 class Findings:
@@ -38,35 +32,27 @@ class TableTyping:
         self.table, self.layout, self.ways, self.currencies = table, layout, findings.ways, currencies
         self.columns: dict[tuple[str, str], ColumnReader] = {}
         self.rivals: dict[tuple[str, str], Rivals] = {}
-        self.found: set[str] = set()
-        self.unknown: dict[str, None] = {}
-        self.layouts: dict[str, None] = {}
+        self.matches = [table.match] if table.match else []
         self.holds_dates: dict[str, bool] = {}  # By unknown header.
         self.repeated_totals = RepeatedTotals(layout)
         self.counted_rows = self.skipped_totals = 0
         self.too_narrow = ""
-        if table.match:
-            self.note(table.match)
-        found = [field for field in layout.fields if field.name in self.found]
+        found = [field for field in layout.fields if table.match and field.name in table.match.found]
         self.totals = Totals(found, layout, table.name, findings.totals_above) if table.has_totals else None
-
-    def note(self, match: Match) -> None:
-        self.found.update(match.headers, match.date_parts)
-        self.unknown |= dict.fromkeys(header.strip() for header in match.unknown)
-        if match.export:
-            self.layouts[match.export.name] = None
 
     def typed(self, batch: TextBatch, is_last: bool) -> list[pa.Array]:
         """The fields, lines and problems of the batch's rows, without its totals rows."""
-        self.note(batch.match)
+        if not self.table.match:
+            self.matches.append(batch.match)
         self.seek_dates(batch)
-        self.refuse_garbled(batch)
+        refuse_garbled(self.table, batch)
         if not self.columns and is_local_time(batch, self.layout.date_field):
             self.layout = replace(self.layout, time_zone="UTC")
         skips = [skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]
         read = {field.name: self.net(field, batch) for field in self.layout.sought}
         values = {name: typed for name, (typed, _) in read.items()}
-        self.check_quantities(batch, values)
+        if not self.counted_rows:
+            refuse_quantities(self.table, batch, values, self.layout)
         unreadable = [problems for _, problems in read.values() if problems is not None]
         problems = reduce(pc.coalesce, [batch.problems, *skips, *unreadable])
         count = len(problems)
@@ -104,7 +90,7 @@ class TableTyping:
 
     def read(self, field: Field, batch: TextBatch) -> tuple[pa.Array, pa.Array | None]:
         """Each row's value under the first of the field's headers that has one, and why it has none."""
-        if parts := batch.match.date_parts.get(field.name):
+        if field.name == self.layout.date_field and (parts := batch.match.date_parts):
             return self.column(field, parts[0], batch.match).read(_joined_date(*map(batch.cells.get, parts)))
         headers = batch.match.headers.get(field.name, [])
         read = [self.column(field, header, batch.match).read(batch.cells[header]) for header in headers]
@@ -146,33 +132,11 @@ class TableTyping:
             return values
         return values.fill_null(self.column(field, "", match).read(pa.array([default]))[0][0])
 
-    def check_quantities(self, batch: TextBatch, values: dict[str, pa.Array]) -> None:
-        """The table's first rows decide whether an amount beside a price is a quantity."""
-        for header, price in batch.match.prices.items() if not self.counted_rows else ():
-            field = batch.match.fields[header]
-            reader = column_reader(field, self.layout, self.table.favours_point, is_utc=False, way=None)
-            prices, _ = reader.read(batch.cells[price][:SAMPLE_ROWS])
-            sample = [values[field.name][:SAMPLE_ROWS], prices, batch.lines[:SAMPLE_ROWS]]
-            refuse_quantities(pa.table(sample, [header, price, "line"]), field, self.layout, self.table.name)
-
     def seek_dates(self, batch: TextBatch) -> None:
         for header in batch.match.may_hold_dates:
             if header not in self.holds_dates and (sample := batch.cells[header].drop_null()[:SAMPLE_ROWS]):
                 dates = sum(map(is_recent_date, sample.cast(pa.string()).to_pylist()))
                 self.holds_dates[header] = dates > len(sample) / 2
-
-    def refuse_garbled(self, batch: TextBatch) -> None:
-        """Refuses UTF-8 inside a Windows-1252 file. Café would be read as CafÃ©, and counted as another name."""
-        if self.table.encoding != "cp1252":
-            return
-        for cells in (batch.cells[header] for header in batch.match.fields):
-            if pc.all(pc.string_is_ascii(cells)).as_py():
-                continue
-            if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
-                raise BadData(
-                    f"{self.table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
-                    f"{excerpt(cells[row].as_py())}; save all of it in one encoding."
-                )
 
     def settle(self) -> bool:
         """Refuses a table that cannot be trusted. False if early rows were misread, so the file must be read again."""
@@ -184,8 +148,9 @@ class TableTyping:
             self.require_values(field)
         for rivals in self.rivals.values() if is_right else ():
             rivals.settle(self.table.name)
-        if self.layout.date_field not in self.found and any(self.holds_dates.values()):
-            raise self.unread_dates([header for header, holds in self.holds_dates.items() if holds])
+        dated = [header for header, holds in self.holds_dates.items() if holds]
+        if dated and not any(self.layout.date_field in match.found for match in self.matches):
+            raise unread_dates(self.table, dated, self.layout)
         return is_right and (not self.totals or self.totals.settle())
 
     def require_values(self, field: Field) -> None:
@@ -203,17 +168,6 @@ class TableTyping:
             setting = field.default_setting
             remedy = f'; set {setting} = "NAME" {self.layout.settings_place}' if setting else ""
             raise BadData(f"{self.table.name} has no values in the required column {field.name}{remedy}.")
-
-    def unread_dates(self, headers: list[str]) -> BadData:
-        field = next(field for field in self.layout.fields if field.name == self.layout.date_field)
-        remedy = f"Set {self.layout.header_setting(field, headers[0] if len(headers) == 1 else 'HEADER')}"
-        if not header_key(headers[0]):
-            remedy = f"Give that column the header {field.name}"
-        return BadData(
-            f"{self.table.name} has no column that is known to be the date, but has dates under {listed(headers)}. "
-            f"{remedy}, or, to file all its rows under one day, "
-            f"ignore_other_dates = true {self.layout.settings_place}."
-        )
 
 
 def _joined_date(*parts: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Opens a text file, whatever its line ends, and hands out its lines."""
+"""Text files: their encoding, their lines, and the fields of fixed-width lines."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ import chardet
 
 from cityflow_assets.errors import BadData
 from cityflow_assets.sources.reader.layout import Layout, excerpt
+from cityflow_assets.sources.reader.matching import by_position, fields_named
+from cityflow_assets.sources.reader.table import Row, SourceTable, batched
 
 WESTERN = "cp1252"
 CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5")
@@ -91,3 +93,30 @@ def _sample(path: Path) -> tuple[bytes, bytes]:
             block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
     words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
     return start and start + b" ", b"".join(word + b" " for word in words)
+
+
+def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
+    match = by_position(layout)
+    with open_text(path, name, layout) as file:
+        yield SourceTable(name, batched(_fixed_rows(Lines(file, name), layout), match), match, encoding=file.encoding)
+
+
+def _fixed_rows(lines: Lines, layout: Layout) -> Iterator[Row]:
+    spans = [slice(*field.span) for field in layout.fields if field.span]
+    # Editors strip trailing spaces, so a line need only reach its last required field.
+    shortest = max((f.span[0] + 1 for f in layout.fields if f.span and f.required), default=0)
+    headings: set[str] = set()
+    in_heading = layout.header
+    for line in lines:
+        text = line.rstrip()
+        if not text.strip("\x1a") or text in headings:
+            continue
+        cells = [text[span] for span in spans]
+        is_underline = in_heading and not text.strip("-=+| ")
+        is_first_without_digits = in_heading and not headings and not any(map(str.isdigit, text))
+        if in_heading and (fields_named(cells, layout) or is_underline or is_first_without_digits):
+            headings.add(text)
+            continue
+        in_heading = False
+        problem = f"the line ends after {len(text)} characters" if len(text) < shortest else None
+        yield lines.number, cells, problem, "\t".join(cells)
