@@ -161,7 +161,8 @@ def survey_columns(
                 remedy = layout.how_to_set("member", ["NAME"])
                 raise BadData(f"{table.name} has other columns than the table before it; {remedy} to choose one.")
             first_headers.update(named)
-            columns.update({header: column(header) for header in table.match.wanted})
+            for header in table.match.wanted:
+                column(header)  # A table with no rows has columns too.
         for batch in table.batches:
             holds_back = table.has_totals and not first_row
             for header, cells in batch.cells.items():

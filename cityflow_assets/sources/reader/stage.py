@@ -20,7 +20,6 @@ from cityflow_assets.sources.reader.currencies import Currencies
 from cityflow_assets.sources.reader.delimited import read_delimited
 from cityflow_assets.sources.reader.json_items import read_json
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Layout
-from cityflow_assets.sources.reader.matching import Match
 from cityflow_assets.sources.reader.parquet import read_parquet
 from cityflow_assets.sources.reader.table import SourceTable
 from cityflow_assets.sources.reader.table_typing import Findings, TableTyping
@@ -58,13 +57,26 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
     with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         members, draft = unpack(path, Path(scratch), layout.member), Path(scratch, "draft")
         findings: dict[int, Findings] = defaultdict(Findings)
-        while True:
-            with _writer(draft, layout) as writer:
-                reading = _Pass(writer, layout, findings, Currencies(layout, path.name))
-                unread = read_tables(path.name, members, layout, reading.write)
-            if not reading.misread:
-                draft.replace(target)
-                return reading.report(unread)
+        # If late rows show that early ones were misread, another pass follows.
+        while not (staged := _pass(path.name, members, layout, findings, draft)):
+            pass
+        draft.replace(target)
+        return staged
+
+
+def _pass(
+    name: str, members: list[Member], layout: Layout, findings: dict[int, Findings], draft: Path
+) -> Staged | None:
+    staged, currencies, are_right = Staged(), Currencies(layout, name), list[bool]()
+
+    def write(table: SourceTable) -> None:
+        typing = TableTyping(table, layout, findings[len(are_right)], currencies)
+        _write(table, typing, writer, staged)
+        are_right.append(typing.settle())
+
+    with _writer(draft, layout) as writer:
+        unread = read_tables(name, members, layout, write)
+    return replace(staged, skipped_parts=unread, currency=currencies.only_one) if all(are_right) else None
 
 
 def read_tables(file_name: str, members: list[Member], layout: Layout, use: Callable[[SourceTable], None]) -> list[str]:
@@ -124,44 +136,19 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-@dataclass
-class _Pass:
-    """One pass over a file. If late rows show that early ones were misread, another pass follows."""
-
-    writer: pq.ParquetWriter
-    layout: Layout
-    findings: dict[int, Findings]
-    currencies: Currencies
-    matches: list[Match] = field(default_factory=list)
-    tables: int = 0
-    rows: int = 0
-    skipped_totals: int = 0
-    has_times: bool = False
-    misread: bool = False
-
-    def write(self, table: SourceTable) -> None:
-        self.tables += 1
-        typing = TableTyping(table, self.layout, self.findings[self.tables], self.currencies)
-        batches = pairwise(chain(_ahead(iter(table.batches)), [None]))
-        typed = (typing.typed(batch, is_last=following is None) for batch, following in batches if batch)
-        for *fields, lines, problems in _ahead(typed):
-            members = pa.repeat(pa.scalar(table.member, pa.string()), len(lines))
-            numbers = pa.arange(self.rows + 1, self.rows + 1 + len(lines))
-            self.writer.write(pa.record_batch([*fields, members, numbers, lines, problems], schema=self.writer.schema))
-            self.rows += len(lines)
-        self.misread |= not typing.settle()
-        self.matches += typing.matches
-        self.skipped_totals += typing.skipped_totals
-        self.has_times |= any(column.has_times for column in typing.columns.values())
-
-    def report(self, unread: list[str]) -> Staged:
-        return Staged(
-            rows=self.rows,
-            found=[each.name for each in self.layout.fields if any(each.name in match.found for match in self.matches)],
-            unknown_columns=list(dict.fromkeys(header.strip() for match in self.matches for header in match.unknown)),
-            skipped_totals=self.skipped_totals,
-            skipped_parts=unread,
-            layouts=list(dict.fromkeys(match.export.name for match in self.matches if match.export)),
-            currency=self.currencies.only_one,
-            has_times=self.has_times,
-        )
+def _write(table: SourceTable, typing: TableTyping, writer: pq.ParquetWriter, staged: Staged) -> None:
+    """Writes the table's rows, and adds what it held to `staged`."""
+    batches = pairwise(chain(_ahead(iter(table.batches)), [None]))
+    typed = (typing.typed(batch, is_last=following is None) for batch, following in batches if batch)
+    for *fields, lines, problems in _ahead(typed):
+        members = pa.repeat(pa.scalar(table.member, pa.string()), len(lines))
+        numbers = pa.arange(staged.rows + 1, staged.rows + 1 + len(lines))
+        writer.write(pa.record_batch([*fields, members, numbers, lines, problems], schema=writer.schema))
+        staged.rows += len(lines)
+    for match in typing.matches:
+        staged.found = [each.name for each in typing.layout.fields if each.name in {*staged.found, *match.found}]
+        staged.unknown_columns = list(dict.fromkeys([*staged.unknown_columns, *map(str.strip, match.unknown)]))
+        if match.export and match.export.name not in staged.layouts:
+            staged.layouts.append(match.export.name)
+    staged.skipped_totals += typing.skipped_totals
+    staged.has_times |= any(column.has_times for column in typing.columns.values())
