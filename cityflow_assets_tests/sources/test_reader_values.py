@@ -227,3 +227,10 @@ def test_a_type_is_wide_enough_for_binary_noise_and_for_thousands(tmp_path):
     assert column(tmp_path, "DECIMAL(9,2)", ["1.234", "2,5"], types_place="there") == [1234, 2.5]
     with pytest.raises(BadData, match="can be read in two ways"):
         column(tmp_path, "DECIMAL(9,2)", ["1.234"], types_place="there")
+
+
+@pytest.mark.parametrize("cell", ["0.125", "007"])
+def test_a_number_is_not_altered_under_either_of_two_headers(tmp_path, cell):
+    layout = Layout([Field("value", "DECIMAL(9,2)", ("net",))], types_place="there")
+    with pytest.raises(BadData, match=f"line 2 has '{cell}'"):
+        read(tmp_path, f'{{"value": 5}}\n{{"net": "{cell}"}}\n', layout, "a.jsonl", "value")

@@ -57,9 +57,9 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
     with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         members, draft = unpack(path, Path(scratch), layout.member), Path(scratch, "draft")
         findings: dict[int, Findings] = defaultdict(Findings)
-        # If late rows show that early ones were misread, another pass follows.
-        while not (staged := _pass(path.name, members, layout, findings, draft)):
-            pass
+        staged = None
+        while not staged:
+            staged = _pass(path.name, members, layout, findings, draft)
         draft.replace(target)
         return staged
 
@@ -67,6 +67,7 @@ def stage(path: Path, layout: Layout, target: Path) -> Staged:
 def _pass(
     name: str, members: list[Member], layout: Layout, findings: dict[int, Findings], draft: Path
 ) -> Staged | None:
+    """None if late rows show that early ones were misread. The next pass then knows better, from `findings`."""
     staged, currencies, are_right = Staged(), Currencies(layout, name), list[bool]()
 
     def write(table: SourceTable) -> None:

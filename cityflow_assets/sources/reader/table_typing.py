@@ -59,10 +59,9 @@ class TableTyping:
         totals, mismatched = self.totals.find(batch, values, is_last) if self.totals else ([], [])
         if totals or mismatched:
             problems = pc.if_else(among(totals + mismatched, count), MISMATCH, problems)
-        if unreadable and (row := pc.index(pc.starts_with(problems, NEEDS_TYPE), True).as_py()) >= 0:
-            self.too_narrow = (
-                self.too_narrow or f"line {batch.lines[row]} has {problems[row].as_py().removeprefix(NEEDS_TYPE)}"
-            )
+        if unreadable and not self.too_narrow and (narrow := pc.starts_with(problems, NEEDS_TYPE)).true_count:
+            row = pc.index(narrow, True).as_py()
+            self.too_narrow = f"line {batch.lines[row]} has {problems[row].as_py().removeprefix(NEEDS_TYPE)}"
         for field in (field for field in self.layout.fields if field.is_number):
             for why_not_counted in (self.other_currencies, self.repeated_totals.find):
                 if (reasons := why_not_counted(field, batch, values, problems)) is not None:
@@ -101,8 +100,11 @@ class TableTyping:
                 new = Rivals(field, self.layout, (one, other), is_sparse=not self.table.match)
                 self.rivals.setdefault((one, other), new).compare(first, second, batch.lines)
         values = pc.coalesce(*(typed for typed, _ in read))
-        problems = [each for _, each in read if each is not None]
-        return values, pc.if_else(pc.is_null(values), pc.coalesce(*problems), NO_TEXT) if problems else None
+        if not (unreadable := [each for _, each in read if each is not None]):
+            return values, None
+        # Another header's value mends an unreadable one, but not one that the type would alter.
+        problems = pc.coalesce(*unreadable)
+        return values, pc.if_else(pc.or_(pc.is_null(values), pc.starts_with(problems, NEEDS_TYPE)), problems, NO_TEXT)
 
     def column(self, field: Field, header: str, match: Match) -> ColumnReader:
         if (key := (field.name, header)) not in self.columns:
