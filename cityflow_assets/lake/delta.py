@@ -1,11 +1,10 @@
 """One Delta Lake log in the lake, kept open from commit to commit."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from deltalake import CommitProperties, DeltaTable, Schema
-from deltalake.transaction import AddAction, create_table_with_add_actions
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from cityflow_assets.sources.objects import Objects
 
@@ -15,11 +14,13 @@ CONFIGURATION = {
     # Delta forgets a removal after this long, which is the most that `keep_hours` can be.
     "delta.deletedFileRetentionDuration": "interval 30 days",
 }
+NEXT_VERSION_ONLY = CommitProperties(max_commit_retries=0)
+"""Without retries of its own, a commit succeeds only on top of the very version that was read."""
 
 
 class DeltaLog:
-    def __init__(self, objects: Objects, folder: str) -> None:
-        self.objects, self.uri = objects, f"{objects.url}/{folder}"
+    def __init__(self, objects: Objects, folder: str, description: str) -> None:
+        self.objects, self.uri, self.description = objects, f"{objects.url}/{folder}", description
         self._delta: DeltaTable | None = None
         self._options: dict[str, str] | None = None
         self._last_commit: list[dict[str, Any]] = []
@@ -39,31 +40,23 @@ class DeltaLog:
         self._options, self._last_commit = options, self._newest()
         return self._delta
 
-    def create(
-        self, schema: Schema, partitions: list[str], files: Sequence[AddAction], *, name: str | None, description: str
-    ) -> None:
-        options = self.objects.delta_options
+    def create(self, schema: Schema, partitions: list[str], files: list[AddAction], name: str | None) -> None:
+        options, about = self.objects.delta_options, (name, self.description, CONFIGURATION)
         with self.objects.making_client():
             create_table_with_add_actions(
-                self.uri,
-                schema,
-                list(files),
-                "error",
-                partitions,
-                name,
-                description,
-                CONFIGURATION,
-                options,
-                commit_properties=next_version_only(),
+                self.uri, schema, files, "error", partitions, *about, options, commit_properties=NEXT_VERSION_ONLY
             )
 
     def _newest(self) -> list[dict[str, Any]]:
         return list(self._delta.history(1)) if self._delta else []
 
 
-def next_version_only(**notes: Any) -> CommitProperties:
-    """Without retries of its own, a commit succeeds only on top of the very version that was read."""
-    return CommitProperties(notes or None, max_commit_retries=0)
+def commit_actions(delta: DeltaTable, actions: list[AddAction | RemoveAction], schema: Schema | None = None) -> None:
+    """With a `schema`, they take the place of all its files."""
+    mode, partitions = "overwrite" if schema else "append", delta.metadata().partition_columns
+    delta.create_write_transaction(
+        actions, mode, schema or delta.schema(), partitions, commit_properties=NEXT_VERSION_ONLY
+    )
 
 
 def listed_files(delta: DeltaTable, *columns: str) -> list[tuple[Any, ...]]:
@@ -76,5 +69,5 @@ def removed_within(delta: DeltaTable, hours: int) -> set[str]:
     return ever - earlier
 
 
-def milliseconds_now() -> int:
+def now_ms() -> int:
     return int(time.time() * 1000)

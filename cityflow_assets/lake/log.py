@@ -20,14 +20,7 @@ from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.lake.delta import (
-    COMMIT_ATTEMPTS,
-    DeltaLog,
-    listed_files,
-    milliseconds_now,
-    next_version_only,
-    removed_within,
-)
+from cityflow_assets.lake.delta import COMMIT_ATTEMPTS, DeltaLog, commit_actions, listed_files, now_ms, removed_within
 from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.sources.objects import Objects
 from cityflow_assets.warehouse.ledger import digest
@@ -83,7 +76,7 @@ class Commit(NamedTuple):
 class Log:
     def __init__(self, objects: Objects, known: KnownLake) -> None:
         self.objects, self._known = objects, known
-        self._log, self._earlier_log = DeltaLog(objects, COMMITS), DeltaLog(objects, TABLES)
+        self._log, self._earlier_log = (DeltaLog(objects, each, DESCRIPTION) for each in (COMMITS, TABLES))
         self._delta: DeltaTable | None = None
         self._commit = Commit()
         self._lock = threading.RLock()
@@ -95,17 +88,6 @@ class Log:
 
     def files(self) -> Sequence[DataFile]:
         return self.latest().files
-
-    def changed_since(self, version: int) -> tuple[Commit, set[str] | None]:
-        """The latest commit, and the tables that were written after a version, or None if that is not known."""
-        with self._using():
-            commit = self.latest()
-            if not (self._delta and 0 <= version <= commit.version):
-                return commit, None
-            count = commit.version - version
-            notes = [each.get("tables") for each in self._delta.history(count)] if count else []
-        is_known = len(notes) == count and None not in notes
-        return commit, {name for names in notes for name in names or ()} if is_known else None
 
     def upload(self, file: Path, table_name: str, month: str, part: str) -> DataFile:
         """Move a file into the lake, under a new name. No reader sees it before a commit names it."""
@@ -121,12 +103,11 @@ class Log:
         Files of a failed commit are left to `vacuum`: a commit whose answer got lost may have succeeded.
         """
         replaced = [file for scope in scopes for file in scope.of(seen)]
-        now = milliseconds_now()
+        now = now_ms()
         actions: list[AddAction | RemoveAction] = [
             *map(_addition, added),
             *(RemoveAction(file.path, True, now, file.size, _partition(file)) for file in replaced),
         ]
-        properties = next_version_only(tables=sorted({scope.table_name for scope in scopes}))
         with self._using():
             for _ in range(COMMIT_ATTEMPTS):
                 latest = self.latest()
@@ -140,9 +121,7 @@ class Log:
                     continue
                 # This fails when another commit took the version first, most often for another month.
                 with suppress(CommitFailedError):
-                    self._delta.create_write_transaction(
-                        actions, "append", SCHEMA, PARTITIONS, commit_properties=properties
-                    )
+                    commit_actions(self._delta, actions)
                     return
         raise Conflict(f"Another run wrote the same month of the lake at {self.objects.url} first; run again.")
 
@@ -152,7 +131,7 @@ class Log:
             files = self.files()
             assert self._delta
             metadata = self._delta.metadata()
-            if metadata.name and milliseconds_now() - metadata.created_time < hours * 3_600_000:
+            if metadata.name and now_ms() - metadata.created_time < hours * 3_600_000:
                 return None
             return {file.path for file in files} | removed_within(self._delta, hours)
 
@@ -192,7 +171,7 @@ class Log:
         """Returns False if another process was first. A lake of an earlier format keeps its id, as the log's name."""
         name = _lake_id(self._delta) if self._delta else None
         try:
-            self._log.create(SCHEMA, PARTITIONS, list(map(_addition, files)), name=name, description=DESCRIPTION)
+            self._log.create(SCHEMA, PARTITIONS, list(map(_addition, files)), name)
         except DeltaError:
             if not self._log.latest():
                 raise
@@ -218,7 +197,7 @@ def _read(delta: DeltaTable, is_earlier: bool) -> Commit:
 
 
 def _addition(file: DataFile) -> AddAction:
-    return AddAction(file.path, file.size, _partition(file), milliseconds_now(), True, "{}")
+    return AddAction(file.path, file.size, _partition(file), now_ms(), True, "{}")
 
 
 def _partition(file: DataFile) -> dict[str, str | None]:

@@ -5,32 +5,26 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import date
-from pathlib import Path
 
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.known import KnownLake
-from cityflow_assets.lake.log import Log, Scope
-from cityflow_assets.lake.saving import save, save_catalog
+from cityflow_assets.lake.log import Log
+from cityflow_assets.lake.migration import copy_warehouse, upgrade
 from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.lake.table_logs import TableLogs
 from cityflow_assets.lake.transaction import Transaction
-from cityflow_assets.lake.upgrade import upgrade
-from cityflow_assets.lake.vacuum import vacuum
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.objects import open_objects
-from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
-from cityflow_assets.warehouse.shared_rows import STORAGE
+from cityflow_assets.warehouse.schema import stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
-from cityflow_assets.warehouse.work_folder import work_folder
 
 UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
 """How DuckDB reports that Arrow cannot reach the lake, or that one of the lake's files is gone or damaged."""
@@ -43,11 +37,11 @@ class LakeStore(Store):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.log = Log(open_objects(settings), KnownLake(settings))
-        self._cache = settings.cache / ".lake"
-        self._table_logs = TableLogs(self.log, self._cache / "ledger")
+        self._cache = settings.cache / ".lake" / "ledger"
+        self._table_logs = TableLogs(self.log, self._cache)
         self._transactions: dict[Connection, Transaction] = {}
-        self._idle: list[tuple[Snapshot, Path, ExitStack]] | None = None
-        """During a session, the snapshots that nobody is using, each with its folder and what closes it."""
+        self._idle: list[Snapshot] | None = None
+        """During a session, the snapshots that nobody is using."""
 
     def exists(self) -> bool:
         return bool(self.log.files())
@@ -56,11 +50,7 @@ class LakeStore(Store):
         return self.log.files()
 
     def declare(self, tables: Sequence[Table]) -> None:
-        def attempt() -> None:
-            with self.transaction((), ()) as db:
-                self._transactions[db].declare(tables)
-
-        retry_on_conflict(attempt)
+        super().declare(tables)
         self._table_logs.catch_up()
 
     def catch_up(self) -> None:
@@ -71,8 +61,8 @@ class LakeStore(Store):
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         self._transactions[db].stage(step, batch)
 
-    def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
-        self._transactions[db].reshape(tables)
+    def _migrate(self, db: Connection, tables: Sequence[Table], *, writable: bool) -> None:
+        self._transactions[db].migrate(tables, writable=writable)
 
     def drop(self, db: Connection, names: Sequence[str]) -> None:
         self._transactions[db].drop(names)
@@ -92,14 +82,14 @@ class LakeStore(Store):
             yield
         finally:
             self._idle = None
-            for *_, resources in idle:
-                resources.close()
+            for snapshot in idle:
+                snapshot.close()
 
     read_session = session
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        with self._snapshot() as (snapshot, _):
+        with self._snapshot() as snapshot:
             if not snapshot.files:
                 command = "lake import" if self.settings.warehouse.exists() else "run"
                 raise CityFlowError(f"There is no lake at {self.log.objects.url} yet; `cityflow {command}` makes one.")
@@ -108,17 +98,15 @@ class LakeStore(Store):
                 yield db
 
     def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
-        with self._snapshot() as (snapshot, _):
+        with self._snapshot() as snapshot:
             return Ledger.read(snapshot.db, tables, first, last) if snapshot.files else Ledger()
 
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
-        with self._writing() as (snapshot, folder), closing(snapshot.db.cursor()) as db:
+        with self._writing() as snapshot, closing(snapshot.db.cursor()) as db:
             snapshot.show_tables()
             db.begin()  # Never committed, so that the snapshot can be used again.
-            # `declare` passes over a view that cannot be made yet.
-            db.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
-            transaction = self._transactions[db] = Transaction(snapshot, db, folder)
+            transaction = self._transactions[db] = Transaction(snapshot, db)
             try:
                 for table in tables:
                     if not (table.view or table in META_TABLES):
@@ -133,7 +121,7 @@ class LakeStore(Store):
         """Delete the files that were superseded, or left by a killed run, longer ago than this."""
         retry_on_conflict(self._upgrade)
         with self._readable_errors():
-            return vacuum(self.log, self._table_logs, keep_hours) if self.exists() else 0
+            return self._table_logs.vacuum(keep_hours) if self.exists() else 0
 
     def require_empty(self) -> None:
         if any(not file.table_name.startswith("meta.") for file in self.log.files()):
@@ -144,40 +132,23 @@ class LakeStore(Store):
 
         Returns the views that do not work there, such as those that call a macro.
         """
-        if dotted := warehouse.execute("select schema_name from duckdb_schemas() where '.' in schema_name").fetchall():
-            raise CityFlowError(f"A lake cannot hold the schema {dotted[0][0]}: give it a name without a dot.")
-        splits = {table.name: split_columns(table) for table in (*META_TABLES, *declared)}
-        stored = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
-        # What the file stores once, behind views, are tables in a lake.
-        shared = {table.name for table in declared if table.stored_once} & views_in(warehouse).keys()
-        hidden = {
-            "meta.format",
-            *(name for (name,) in stored if shared and name.startswith(f"{STORAGE}.") and "origins_of" not in name),
-        }
-        names = sorted({name for (name,) in stored} - hidden | shared)
-        tables = [shape_in(warehouse, name, *splits.get(name, ())) for name in names]
-        with self._writing() as (snapshot, folder):
+        with self._writing() as snapshot:
             self.require_empty()
-            shapes: list[Shape] = [*tables, *(each for each in views_in(warehouse).values() if each.name not in shared)]
-            added = [file for shape in tables for file in save(warehouse, self.log, shape, Scope(shape.name), folder)]
-            added.append(save_catalog(warehouse, self.log, shapes, folder))
-            scopes = [Scope(name) for name in {*names, *(file.table_name for file in (*added, *snapshot.files))}]
-            self.log.commit(snapshot.files, scopes, added)
+            copy_warehouse(snapshot, warehouse, declared)
         with self.read() as db:
-            return sorted(views_in(warehouse).keys() - shared - views_in(db).keys())
+            return sorted(stored_views(warehouse).keys() - stored_columns(db).keys())
 
     def _upgrade(self) -> None:
         if self.log.latest().is_earlier_format:
-            with self._snapshot() as (snapshot, folder):
-                if snapshot.is_earlier_format:
-                    upgrade(snapshot, folder)
+            with self._snapshot() as snapshot:
+                upgrade(snapshot)
                 self._table_logs.catch_up()
 
     @contextmanager
-    def _writing(self) -> Iterator[tuple[Snapshot, Path]]:
+    def _writing(self) -> Iterator[Snapshot]:
         retry_on_conflict(self._upgrade)
-        with self._snapshot() as (snapshot, folder):
-            yield snapshot, folder
+        with self._snapshot() as snapshot:
+            yield snapshot
             try:
                 self._table_logs.catch_up()
             except CityFlowError as error:
@@ -185,33 +156,21 @@ class LakeStore(Store):
                 log.warning("Other engines do not see the latest rows until the next run. %s", error)
 
     @contextmanager
-    def _snapshot(self) -> Iterator[tuple[Snapshot, Path]]:
-        """The latest commit, and a folder for files that are needed only meanwhile."""
+    def _snapshot(self) -> Iterator[Snapshot]:
+        """Of the latest commit."""
         idle = self._idle
-        with self._readable_errors(), ExitStack() as resources:
-            snapshot, folder = self._idle_snapshot(resources) or self._new_snapshot(resources)
-            (folder / "files").mkdir()
-            yield snapshot, folder / "files"
-            shutil.rmtree(folder / "files")
-            if idle is not None and idle is self._idle:
-                idle.append((snapshot, folder, resources.pop_all()))
-
-    def _idle_snapshot(self, resources: ExitStack) -> tuple[Snapshot, Path] | None:
         try:
-            snapshot, folder, its_own = (self._idle or []).pop()
+            snapshot = (idle or []).pop()
         except IndexError:
-            return None
-        resources.enter_context(its_own)
-        if snapshot.advance():
-            return snapshot, folder
-        resources.close()
-        return None
-
-    def _new_snapshot(self, resources: ExitStack) -> tuple[Snapshot, Path]:
-        folder = resources.enter_context(work_folder(self._cache / "work"))
-        db = resources.enter_context(connect(self.settings))
-        db.execute("set temp_directory = ?", [str(folder / "spill")])
-        return Snapshot(db, self.log, self._cache / "ledger"), folder
+            snapshot = Snapshot(self.settings, self.log, self._cache)
+        with self._readable_errors(), ExitStack() as unless_kept:
+            unless_kept.callback(snapshot.close)
+            snapshot.advance()
+            yield snapshot
+            if idle is not None and idle is self._idle:
+                shutil.rmtree(snapshot.folder)
+                unless_kept.pop_all()
+                idle.append(snapshot)
 
     @contextmanager
     def _readable_errors(self) -> Iterator[None]:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from cityflow_assets.days import by_month, month_days
 from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
-from cityflow_assets.lake.log import CATALOG, Scope
-from cityflow_assets.lake.saving import save, save_catalog, write_file
+from cityflow_assets.lake.log import Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
 from cityflow_assets.lake.types import is_enum
 from cityflow_assets.model.batch import Batch
@@ -15,19 +14,20 @@ from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Table
 from cityflow_assets.warehouse.export import column_types
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import create_view, declare_views, forget_loads, has_columns, migrate
+from cityflow_assets.warehouse.schema import changes_rows, migrate, remove
 from cityflow_assets.warehouse.steps import Build, Step
 
 
 class Transaction:
-    def __init__(self, snapshot: Snapshot, db: Connection, folder: Path) -> None:
-        self.snapshot, self.db, self._folder = snapshot, db, folder
+    def __init__(self, snapshot: Snapshot, db: Connection) -> None:
+        self.snapshot, self.db = snapshot, db
         self._shapes = dict(snapshot.shapes)
         self._ledger_before = self._ledger_months()
         self.opened: dict[Table, Scope] = {}
         self._written: dict[Table, dict[tuple[str, str], Path]] = {}
         """The tables whose rows went straight to files, and the file of each month and part."""
-        self._without_files: list[str] = []
+        self._views: dict[str, Shape | None] = {}
+        """Those that may be made anew, as they were before."""
 
     def open(self, table: Table, scope: Scope, *, with_rows: bool = True) -> None:
         """Replace the view by a writable table. At the commit, its rows replace the files in `scope`."""
@@ -36,7 +36,7 @@ class Transaction:
             self.db.execute(f"drop view if exists {table.sql_name}")
             if not shape.view:
                 files = scope.of(self.snapshot.files) if with_rows else []
-                shape.create_table(self.db, self.snapshot.local(files, self._folder))
+                shape.create_table(self.db, self.snapshot.local(files))
 
     def scope(self, table: Table, days: Sequence[date], parts: Sequence[str] | None = None) -> Scope:
         shape = self._shapes.get(table.name)
@@ -56,7 +56,7 @@ class Transaction:
                 used = scope(table).of(files)
                 rest = [file for file in Scope(table.name).of(files) if file not in used]
                 declared = shape._replace(columns={each.name: each.type for each in table.columns} | shape.columns)
-                paths = dict(zip(used, self.snapshot.local(used, self._folder), strict=True))
+                paths = dict(zip(used, self.snapshot.local(used), strict=True))
                 parts = dict.fromkeys(file.part for file in used)
                 local = [declared.select([paths[file] for file in used if file.part == each], each) for each in parts]
                 lazy = declared.select_lazily(self.db, self.snapshot.log.objects, rest, scope(table).months or ())
@@ -98,75 +98,49 @@ class Transaction:
         # The last file takes all the rows that are left, so that the writer notices those of no part of the batch.
         for part, condition in zip(parts, [*is_part, f"({' or '.join(is_part) or 'false'}) is not true"], strict=True):
             rows = f"select {filled.stored_sql} from typed_rows where {condition}"
-            file, count = write_file(self.db, Query(rows, typed_rows=typed, **build.batch.values), self._folder)
+            file, count = self.snapshot.write_file(self.db, Query(rows, typed_rows=typed, **build.batch.values))
             if count:
                 files[month, part], total = file, total + count
         self.db.execute(f"drop table {table.sql_name}")
         shape.create_view(self.db, [shape.select([file]) for file in files.values()])
         return total
 
-    def declare(self, tables: Sequence[Table]) -> None:
+    def migrate(self, tables: Sequence[Table], *, writable: bool) -> None:
         """A new column changes only the catalog. A new type, or a new way to split the files, rewrites the table."""
-        stored = [table for table in dict.fromkeys(tables) if not table.view and table.name not in LEDGER]
-        self._forget_other_kinds(tables)
-        for table in stored:
+        for table in (each for each in tables if each.name not in LEDGER):
             shape = self._shapes.get(table.name)
-            rewrite = shape and ((shape.day, shape.part) != split_columns(table) or self._changes_type(shape, table))
-            self.open(table, Scope(table.name, None if rewrite else ()))
-        migrate(self.db, (*META_TABLES, *stored))
-        self._note_views(declare_views(self.db, tables))
-
-    def reshape(self, tables: Sequence[Table]) -> None:
-        self._forget_other_kinds(tables)
-        for table in (each for each in tables if not each.view):
-            self.open(table, Scope(table.name))
-        migrate(self.db, [table for table in tables if not table.view])
-        for view in (each for each in tables if each.view):
-            create_view(self.db, view)
-        self._note_views([table for table in tables if table.view])
+            if shape and bool(shape.view) != bool(table.view):
+                remove(self.db, table, "view")
+                self.drop([table.name])
+            if not table.view:
+                is_rewritten = writable or (shape and self._changes_files(shape, table))
+                self.open(table, Scope(table.name, None if is_rewritten else ()))
+        migrate(self.db, (*META_TABLES, *(table for table in tables if not table.view)))
+        views = views_in(self.db)
+        self._views |= {table.name: views.get(table.name) for table in tables if table.view}
 
     def drop(self, names: Sequence[str]) -> None:
-        self._without_files += [name for name in names if self._shapes.pop(name, None)]
-
-    def _forget_other_kinds(self, tables: Sequence[Table]) -> None:
-        for table in tables:
-            if (shape := self._shapes.get(table.name)) and bool(shape.view) != bool(table.view):
-                forget_loads(self.db, table)
-
-    def _note_views(self, tables: Sequence[Table]) -> None:
-        views = views_in(self.db)
-        was_table = {name for name, shape in self._shapes.items() if not shape.view}
-        self._without_files += [table.name for table in tables if table.name in was_table]
-        self._shapes |= {table.name: views[table.name] for table in tables}
+        self._shapes = {name: shape for name, shape in self._shapes.items() if name not in names}
 
     def commit(self) -> None:
-        log = self.snapshot.log
+        views = views_in(self.db) if self._views else {}
+        self._shapes |= {name: views[name] for name, before in self._views.items() if views.get(name) != before}
         for table in (*META_TABLES, *self.opened):
             self._shapes[table.name] = shape_in(self.db, table.name, *split_columns(table))
         changed = self._ledger_months() ^ self._ledger_before
         scopes = [scope for table, scope in self.opened.items() if table not in self._written]
         scopes += [Scope(name, {month for each, month, _ in changed if each == name}) for name in LEDGER]
-        added = [
-            file for each in scopes for file in save(self.db, log, self._shapes[each.table_name], each, self._folder)
-        ]
+        added = [file for each in scopes for file in self.snapshot.save(self.db, self._shapes[each.table_name], each)]
         for table, files in self._written.items():
             scopes.append(self.opened[table])
-            added += [log.upload(file, table.name, *place) for place, file in files.items()]
-        scopes += map(Scope, self._without_files)
-        if self._shapes != self.snapshot.shapes:
-            scopes.append(Scope(CATALOG))
-            added.append(save_catalog(self.db, log, list(self._shapes.values()), self._folder))
-        if added or any(scope.of(self.snapshot.files) for scope in scopes):
-            log.commit(self.snapshot.files, scopes, added)
+            added += [self.snapshot.log.upload(file, table.name, *place) for place, file in files.items()]
+        self.snapshot.commit(self._shapes, scopes, added)
 
-    def _changes_type(self, shape: Shape, table: Table) -> bool:
-        if table.inferred and table.strategy == "time_interval":
-            return not has_columns(table, shape.columns)
-        stored = [each for each in table.columns if each.name in shape.columns]
+    def _changes_files(self, shape: Shape, table: Table) -> bool:
         # The files hold an ENUM as text.
-        kept = [each for each in stored if not (each.type == "VARCHAR" and is_enum(shape.columns[each.name]))]
-        differs = any(self.db.dtype(column.type) != self.db.dtype(shape.columns[column.name]) for column in kept)
-        return differs and table.strategy != "create+replace"
+        texts = {each.name for each in table.columns if each.type == "VARCHAR"}
+        stored = {name: type for name, type in shape.columns.items() if not (name in texts and is_enum(type))}
+        return (shape.day, shape.part) != split_columns(table) or changes_rows(self.db, table, stored)
 
     def _ledger_months(self) -> set[tuple[str, str, int]]:
         """A digest of each month of the ledger. Only the months whose digest changes are uploaded."""

@@ -1,6 +1,10 @@
-"""DuckDB's types as Delta Lake has them. CityFlow's own readers cast each column back."""
+"""DuckDB's types, and a file's statistics, as Delta Lake has them. CityFlow's own readers cast each column back."""
 
+import json
 import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,6 +33,8 @@ WIDENED = {
     "TIMESTAMP_S": "TIMESTAMP",
     "TIMESTAMP_MS": "TIMESTAMP",
 }
+RANGED = ("byte", "short", "integer", "long", "date", "timestamp_ntz", "timestamp")
+"""Readers compare these exactly. A bound for a decimal, a float or free text could make one skip a row."""
 TEXT_BEFORE_FORMAT_3 = re.compile(r"\b(ENUM|U?HUGEINT|BIGNUM|BIT|UUID|INTERVAL|TIME WITH TIME ZONE|UNION)\b")
 
 
@@ -75,3 +81,34 @@ def _file_type(type: Any) -> FileType:
     if name.startswith("DECIMAL"):
         return FileType(name, name.lower())
     return FileType(name, DELTA_NAMES[name]) if name in DELTA_NAMES else FileType("VARCHAR", "string")
+
+
+def statistics(footer: Any, types: Mapping[str, str]) -> str:
+    """By these, a Delta reader skips a file. What its footer does not tell for every row group is left out."""
+    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+    least, greatest, nulls = {}, {}, {}
+    for index in range(footer.num_columns):
+        column = footer.schema.column(index)
+        if column.path != column.name or not (type := types.get(column.name)):
+            continue
+        chunks = [(group.column(index).statistics, group.num_rows) for group in groups]
+        if not all(chunk is not None and chunk.has_null_count for chunk, _ in chunks):
+            continue
+        nulls[column.name] = sum(chunk.null_count for chunk, _ in chunks)
+        filled, kind = [chunk for chunk, rows in chunks if chunk.null_count < rows], file_type(type).delta
+        if filled and (kind in RANGED or is_enum(type)) and all(chunk.has_min_max for chunk in filled):
+            with suppress(OverflowError, ValueError):  # A date outside the years 1 to 9999, such as infinity.
+                low, high = min(chunk.min for chunk in filled), max(chunk.max for chunk in filled)
+                least[column.name], greatest[column.name] = _bounds(low, high, kind)
+    return json.dumps({"numRecords": footer.num_rows, "minValues": least, "maxValues": greatest, "nullCount": nulls})
+
+
+def _bounds(low: Any, high: Any, kind: str) -> tuple[Any, Any]:
+    if kind == "date":
+        return low.isoformat(), high.isoformat()
+    if kind.startswith("timestamp"):
+        # Delta keeps milliseconds, so the upper bound is rounded up.
+        zone = "Z" if kind == "timestamp" else ""
+        ends = (low, high + timedelta(microseconds=999))
+        low, high = (each.replace(tzinfo=None).isoformat(timespec="milliseconds") + zone for each in ends)
+    return low, high

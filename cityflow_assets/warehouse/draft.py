@@ -23,21 +23,15 @@ from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.engine import connect
 from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import (
-    as_declared,
-    declare_views,
-    forget_loads,
-    has_columns,
-    migrate,
-    stored_columns,
-    stored_views,
-)
+from cityflow_assets.warehouse.schema import as_declared, changes_rows, migrate, remove, stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build
 from cityflow_assets.warehouse.store import Store
 from cityflow_assets.warehouse.strategies import replace_rows
 from cityflow_assets.warehouse.work_folder import work_folder
 
 SLOTS = "rewritten.slots"
+ADOPTED = "rewritten.adopted"
+"""The tables that are as declared. A table keeps them, so that a refused edit takes its entry with it."""
 LEDGER = {table.name for table in META_TABLES}
 
 
@@ -63,12 +57,9 @@ class Draft(Store):
         super().__init__(settings)
         assert settings.draft
         self._db, self._exists, self._commits = db, exists, 0
-        self._reshaped: set[str] = set()
-        """In the open transaction."""
-        self._tables, self._declared = {table.name.lower(): table for table in tables}, set[str]()
+        self._tables = {table.name.lower(): table for table in tables}
         ((self._catalog,),) = db.execute("select current_database()").fetchall()
-        self._real_columns = stored_columns(db)
-        self._real_views = dict(Query.from_file(__file__, "view_definitions").run(db).fetchall())
+        self._real_columns, self._real_views = stored_columns(db), stored_views(db)
         db.execute("set temp_directory = ?", [str(settings.draft / "spill")])
         file = literal(str(settings.draft / "draft.duckdb"))
         db.execute(f"attach {file} as draft (read_write, recovery_mode no_wal_writes)")
@@ -85,26 +76,22 @@ class Draft(Store):
         """For SQL: the table as it is stored."""
         return f"{quoted(self._catalog)}.{quoted_table(table_name)}"
 
-    def declare(self, tables: Sequence[Table]) -> None:
-        new = [table for table in dict.fromkeys(tables) if table.name not in self._declared]
-        with self.transaction((), ()) as db:
-            migrate(db, [table for table in new if not self._adopt(db, table)])
-        with self.read() as db:
-            declare_views(db, new)
+    def _migrate(self, db: Connection, tables: Sequence[Table], *, writable: bool) -> None:
         self._exists = True
-        self._declared.update(table.name for table in new)
-
-    def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
-        for table in (each for each in tables if each.name not in self._declared | self._reshaped):
-            self._adopt(db, table)
-        for table in (each for each in tables if not each.view):
-            self.make_writable(db, table)
-        super().reshape(db, tables)
-        self._reshaped.update(table.name for table in tables)
+        adopted = {name for (name,) in db.execute(f"from {ADOPTED}").fetchall()}
+        db.execute(f"insert into {ADOPTED} select unnest(?::varchar[])", [[table.name for table in tables]])
+        for table in tables:
+            if table.name.lower() in self._real_columns and table.name not in adopted:
+                self._adopt(db, table)
+            if writable and not table.view:
+                self.make_writable(db, table)
+        views = stored_views(db)
+        migrate(db, [table for table in tables if table.name.lower() not in views])
 
     def make_writable(self, db: Connection, table: Table) -> None:
         if table.name.lower() in stored_views(db):
-            self._copy(db, table, f"from {table.sql_name}")
+            db.execute(f"create table rewritten.copy as from {table.sql_name}; drop view {table.sql_name}")
+            db.execute(f"create table {table.sql_name} as from rewritten.copy; drop table rewritten.copy")
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -114,11 +101,9 @@ class Draft(Store):
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
         with self.read() as db:
-            self._reshaped = set()
             db.begin()
             yield db
             db.commit()
-        self._declared |= self._reshaped
         self._commits += 1
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
@@ -156,6 +141,7 @@ class Draft(Store):
 
     def _mirror(self, db: Connection) -> None:
         db.execute(f"create schema rewritten; create table {SLOTS} (table_name varchar, day date, part varchar)")
+        db.execute(f"create table {ADOPTED} (table_name varchar)")
         for schema in {name.partition(".")[0] for name in self._real_columns}:
             db.execute(f"create schema if not exists {quoted(schema)}")
         # A view that does not work in the real store is left out.
@@ -174,22 +160,16 @@ class Draft(Store):
             return bool(self._db.execute(f"describe from {self.real_name(view)}"))
         return False
 
-    def _adopt(self, db: Connection, table: Table) -> bool:
-        """Returns whether the table is now as declared. Otherwise it is as a migration would find it."""
-        name = table.name.lower()
-        if not (stored := self._real_columns.get(name)):
-            return False
+    def _adopt(self, db: Connection, table: Table) -> None:
+        """A view can show new columns, as null. For any other change, the table is copied and then migrated."""
         if self._changes_kind(table):
-            db.execute(f"drop view if exists {table.sql_name}")
-            forget_loads(db, table)
-            return False
-        if table.view:
-            return True
-        if self._needs_migration(db, table, stored):
-            self._copy(db, table, f"from {self.real_name(name)}")
-            return False
-        db.execute(f"create or replace view {table.sql_name} as {self._real_rows(table)}")
-        return True
+            remove(db, table, "view")
+        elif table.view:
+            return
+        elif not table.stored_once and changes_rows(db, table, self._real_columns[table.name.lower()]):
+            self.make_writable(db, table)
+        else:
+            db.execute(f"create or replace view {table.sql_name} as {self._real_rows(table)}")
 
     def _changes_kind(self, table: Table) -> bool:
         """From a table to a view, or back. A store may show a table as a view too, but not as one of other tables."""
@@ -197,18 +177,6 @@ class Draft(Store):
         if table.view or not definition:
             return bool(table.view) != bool(definition)
         return not self._tables.keys().isdisjoint(Sql(definition.partition(" AS ")[2], Place(Path())).names)
-
-    def _needs_migration(self, db: Connection, table: Table, stored: dict[str, str]) -> bool:
-        """Other than for new columns, which a view can show as null."""
-        if not table.inferred:
-            kept = (each for each in table.columns if each.name in stored and not table.stored_once)
-            return any(db.dtype(each.type) != db.dtype(stored[each.name]) for each in kept)
-        return not has_columns(table, stored)
-
-    def _copy(self, db: Connection, table: Table, select: str) -> None:
-        """Turns the view into a table."""
-        db.execute(f"create table rewritten.copy as {select}; drop view {table.sql_name}")
-        db.execute(f"create table {table.sql_name} as from rewritten.copy; drop table rewritten.copy")
 
     def _real_rows(self, table: Table) -> str:
         return f"select {as_declared(table, self._real_columns[table.name.lower()])} from {self.real_name(table.name)}"

@@ -20,14 +20,7 @@ from cityflow_assets.warehouse.engine import connect, copy_database, is_disk_ful
 from cityflow_assets.warehouse.lease import Lease
 from cityflow_assets.warehouse.ledger import META_TABLES
 from cityflow_assets.warehouse.locks import is_wanted, locked
-from cityflow_assets.warehouse.schema import (
-    FORMAT,
-    FORMAT_VERSION,
-    check_format,
-    declare_views,
-    migrate,
-    stored_columns,
-)
+from cityflow_assets.warehouse.schema import FORMAT, FORMAT_VERSION, check_format, migrate, stored_columns, stored_views
 from cityflow_assets.warehouse.shared_rows import SharedRows
 from cityflow_assets.warehouse.shared_rows_migration import take_over
 from cityflow_assets.warehouse.steps import Build, Step
@@ -48,15 +41,17 @@ class DuckDBFile(Store):
         return [file.stat().st_mtime_ns for file in sorted(self.settings.home.glob(f"{self.settings.warehouse.name}*"))]
 
     def declare(self, tables: Sequence[Table]) -> None:
+        for each in {table.stored_once for table in tables if table.stored_once}:
+            self._share_rows(each)
+        super().declare(tables)
+
+    def _migrate(self, db: Connection, tables: Sequence[Table], *, writable: bool) -> None:
         pairs = {table.stored_once for table in tables if table.stored_once}
-        shared = [each for each in pairs if self._share_rows(each)]
-        with self.transaction(tables, ()) as db:
-            migrate(db, (*META_TABLES, *(table for table in tables if table.stored_once not in shared)))
-            db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
-            for each in shared:
-                SharedRows(db, each).declare()
-        with self._use(read_only=False) as db:
-            declare_views(db, tables)
+        shared = [each for each in pairs if not _are_tables(db, each)]
+        migrate(db, (*META_TABLES, *(table for table in tables if table.stored_once not in shared)))
+        _raise_format(db)
+        for each in shared:
+            SharedRows(db, each).declare()
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         if not step.source and (shared := _shared_rows(db, step.main)):
@@ -92,18 +87,15 @@ class DuckDBFile(Store):
                 copy_database(db, draft)
                 shutil.copymode(path, draft)
 
-    def _share_rows(self, declared: StoredOnce) -> bool:
-        """Moves the rows of two ordinary tables into one. Returns whether they are to be views."""
+    def _share_rows(self, declared: StoredOnce) -> None:
+        """Moves the rows of two ordinary tables into one."""
         with self._use(read_only=False) as db:
-            shared = SharedRows(db, declared)
-            if shared.is_in_use or not stored_columns(db).keys() & {declared.raw.name, declared.validated.name}:
-                return True
-            # Earlier releases would take the views for leftovers, and drop them.
-            db.execute("update meta.format set version = $1", [FORMAT_VERSION])
-            if not take_over(shared):
-                return False
+            if not _are_tables(db, declared):
+                return
+            _raise_format(db)  # Earlier releases would take the views for leftovers, and drop them.
+            if not take_over(SharedRows(db, declared)):
+                return
         self._compact()
-        return True
 
     def reclaim_space(self) -> None:
         # Only closing the file frees replaced rows' space. That pauses other months' writes, so it is not done at once.
@@ -185,6 +177,15 @@ class DuckDBFile(Store):
             return db.execute("select max(version) from meta.format").fetchall()[0][0]
         except duckdb.CatalogException:
             raise CityFlowError(f"{self.settings.warehouse} was not made by CityFlow; move it away.") from None
+
+
+def _raise_format(db: Connection) -> None:
+    db.execute("update meta.format set version = $1 where version < $1", [FORMAT_VERSION])
+
+
+def _are_tables(db: Connection, declared: StoredOnce) -> bool:
+    """As before format 3."""
+    return bool((stored_columns(db).keys() - stored_views(db).keys()) & {declared.raw.name, declared.validated.name})
 
 
 def _shared_rows(db: Connection, table: Table) -> SharedRows | None:

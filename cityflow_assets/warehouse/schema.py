@@ -52,17 +52,14 @@ def create_view(db: Connection, table: Table) -> None:
         raise BadData(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
 
 
-def declare_views(db: Connection, tables: Iterable[Table]) -> list[Table]:
-    """Returns those that it makes. One without days gets new SQL in its own step, once its inputs have theirs.
-
-    A view that cannot be made yet is passed over, so any transaction around this must survive a failed statement.
-    """
-    stored, made = stored_views(db), []
+def declare_views(db: Connection, tables: Iterable[Table]) -> None:
+    """One without days gets new SQL in its own step, once its inputs have theirs."""
+    # A view that cannot be made yet is passed over, so the transaction must survive a failed statement.
+    db.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
+    stored = stored_views(db)
     for table in (each for each in tables if each.view and (each.day or each.name.lower() not in stored)):
         with suppress(BadData):
             create_view(db, table)
-            made.append(table)
-    return made
 
 
 def migrate(db: Connection, tables: Iterable[Table]) -> None:
@@ -71,8 +68,7 @@ def migrate(db: Connection, tables: Iterable[Table]) -> None:
     for table in dict.fromkeys(tables):
         name = table.name.lower()
         if name in stored and bool(table.view) != (name in views) and (table.inferred or _was_built(db, table)):
-            db.execute(f"drop {'table' if table.view else 'view'} {table.sql_name}")
-            forget_loads(db, table)
+            remove(db, table, "table" if table.view else "view")
             del stored[name]
         if table.view:
             continue
@@ -102,12 +98,17 @@ def stored_columns(db: Connection) -> dict[str, dict[str, str]]:
     return dict(stored)
 
 
-def stored_views(db: Connection) -> set[str]:
-    views = db.execute(
-        "select lower(schema_name || '.' || view_name) from duckdb_views()"
-        " where database_name = current_database() and not internal"
-    )
-    return {name for (name,) in views.fetchall()}
+def stored_views(db: Connection) -> dict[str, str]:
+    """The statement that makes each view, whose name is in lower case."""
+    return dict(Query.from_file(__file__, "view_definitions").run(db).fetchall())
+
+
+def changes_rows(db: Connection, table: Table, stored: Mapping[str, str]) -> bool:
+    """Whether `migrate` would do more to a table with these columns than add some."""
+    if table.inferred and table.strategy == "time_interval":
+        return not _has_columns(table, stored)
+    kept = (each for each in table.columns if each.name in stored and table.strategy != "create+replace")
+    return any(each.type != stored[each.name] and db.dtype(each.type) != db.dtype(stored[each.name]) for each in kept)
 
 
 def _was_built(db: Connection, table: Table) -> bool:
@@ -115,8 +116,9 @@ def _was_built(db: Connection, table: Table) -> bool:
     return bool(db.execute("select 1 from meta.check_results where table_name = ? limit 1", [table.name]).fetchall())
 
 
-def forget_loads(db: Connection, table: Table) -> None:
+def remove(db: Connection, table: Table, kind: str) -> None:
     """For a table that has become a view, or the other way round. It is stale until it is built."""
+    db.execute(f"drop {kind} if exists {table.sql_name}")
     db.execute("delete from meta.loads where table_name = ?", [table.name])
 
 
@@ -126,7 +128,7 @@ def holds_values(db: Connection, kind: str, column: str, own_type: str, rows: Qu
     return kind == own_type or not Query(f"from tried where {changed} limit 1", tried=rows).run(db).fetchall()
 
 
-def has_columns(table: Table, stored: Mapping[str, str]) -> bool:
+def _has_columns(table: Table, stored: Mapping[str, str]) -> bool:
     return list(stored.items()) == [(each.name, each.type) for each in table.columns]
 
 
@@ -140,7 +142,7 @@ def as_declared(table: Table, stored: Collection[str]) -> str:
 
 def _reshape(db: Connection, table: Table, stored: Mapping[str, str]) -> None:
     """Gives a daily model the columns that its SQL now has. Its days are stale, and keep what fits until rebuilt."""
-    if not has_columns(table, stored):
+    if not _has_columns(table, stored):
         db.execute(
             f"create or replace table {table.sql_name} as select {as_declared(table, stored)} from {table.sql_name}"
         )

@@ -16,7 +16,7 @@ from cityflow_assets.settings import Settings
 from cityflow_assets.warehouse.budget import budget_of
 from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import create_view, migrate, stored_columns, stored_views
+from cityflow_assets.warehouse.schema import create_view, declare_views, migrate, stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build, Step
 from cityflow_assets.warehouse.strategies import delete_batch, replace_rows
 
@@ -46,10 +46,6 @@ class Store(ABC):
         """Whether anything was ever declared."""
 
     @abstractmethod
-    def declare(self, tables: Sequence[Table]) -> None:
-        """Create or migrate these tables and views, and the store itself."""
-
-    @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
         """A read-only connection that sees whole commits only."""
 
@@ -65,11 +61,25 @@ class Store(ABC):
     def last_change(self) -> object:
         """Cheap to ask for, and different after every commit."""
 
+    def declare(self, tables: Sequence[Table]) -> None:
+        """Create or migrate these tables and views, and the store itself."""
+
+        def attempt() -> None:
+            with self.transaction((), ()) as db:
+                self._migrate(db, list(dict.fromkeys(tables)), writable=False)
+                declare_views(db, tables)
+
+        retry_on_conflict(attempt)
+
     def reshape(self, db: Connection, tables: Sequence[Table]) -> None:
         """Inside a transaction, make these tables and views as they are declared, and writable on all their days."""
-        migrate(db, tables)
+        self._migrate(db, tables, writable=True)
         for table in (each for each in tables if each.view):
             create_view(db, table)
+
+    def _migrate(self, db: Connection, tables: Sequence[Table], *, writable: bool) -> None:
+        """Unless the tables are to be `writable`, a store need fetch only the rows that this changes."""
+        migrate(db, tables)
 
     def drop(self, db: Connection, names: Sequence[str]) -> None:
         """Inside a transaction. Those that are not stored are passed over."""

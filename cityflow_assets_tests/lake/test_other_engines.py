@@ -34,8 +34,7 @@ from cityflow_assets.cli import main
 from cityflow_assets.lake.table_logs import TableLogs
 
 def advance_or_die(self, shape, *rest, advance=TableLogs._advance):
-    # A run begins by declaring all its tables, and that commit is let through.
-    if shape.name == fatal and "raw.zones" not in self._log.changed_since(self._log.latest().version - 1)[1]:
+    if shape.name == fatal:
         os._exit(9)
     return advance(self, shape, *rest)
 
@@ -230,6 +229,19 @@ def test_the_log_follows_a_new_column_a_new_type_a_new_strategy_and_a_view(any_l
     assert units() == query("from validated.kept") == []
 
 
+def test_a_dropped_table_is_gone_for_other_engines_too(folder_lake):
+    store = worker()
+    store.declare([KEPT])
+    write(JANUARY, 1, store)
+    with store.transaction((), ()) as db:
+        store.drop(db, [KEPT.name])
+    with pytest.raises(deltalake.exceptions.TableNotFoundError):
+        units()
+    store.declare([KEPT])
+    write(JANUARY, 2, store)
+    assert units() == [2]
+
+
 def test_a_replaced_table_keeps_its_id_and_never_lowers_its_protocol(folder_lake):
     seen = []
     for kind, strategy in [("BIGINT", "time_interval"), ("TIMESTAMP", "time_interval"), ("VARCHAR", "table")]:
@@ -263,7 +275,7 @@ def test_a_vacuum_keeps_what_a_tables_log_has_only_just_dropped(folder_lake, mon
     reader = outside.delta_table(KEPT.name)
     with monkeypatch.context() as killed_long_ago:
         killed_long_ago.setattr("cityflow_assets.lake.table_logs.TableLogs.catch_up", lambda self: None)
-        killed_long_ago.setattr("cityflow_assets.lake.log.milliseconds_now", lambda: int(time.time() - 7200) * 1000)
+        killed_long_ago.setattr("cityflow_assets.lake.log.now_ms", lambda: int(time.time() - 7200) * 1000)
         write(JANUARY, 2)
     for file in folder_lake.glob("tables/*/*/*.parquet"):
         os.utime(file, (0, 0))

@@ -301,6 +301,12 @@ def test_values_of_every_kind_of_type_come_back_whole(folder_lake):
     assert query("select columns(*)::varchar from raw.odd") == written
 
 
+def test_a_models_new_order_of_columns_is_kept(backend):
+    for columns in ((DAY, UNITS), (UNITS, DAY)):
+        worker().declare([replace(KEPT, columns=columns, inferred=True)])
+        assert [name for name, *_ in query("describe validated.kept")] == [each.name for each in columns]
+
+
 def test_a_new_strategy_keeps_every_row(folder_lake):
     worker().declare([replace(KEPT, strategy="table")])
     write(JANUARY, 1, table=replace(KEPT, strategy="table"))
@@ -312,7 +318,7 @@ def test_a_new_strategy_keeps_every_row(folder_lake):
 
 def test_a_newer_format_is_refused(folder_lake, monkeypatch):
     with monkeypatch.context() as newer:
-        for module in ("lake.saving", "warehouse.schema"):
+        for module in ("lake.snapshot", "warehouse.schema"):
             newer.setattr(f"cityflow_assets.{module}.FORMAT_VERSION", 99)
         worker().declare([KEPT])
     with pytest.raises(CityFlowError, match="format version 99"):

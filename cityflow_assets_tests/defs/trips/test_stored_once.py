@@ -14,8 +14,7 @@ from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse import shared_rows_migration
-from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+from cityflow_assets.warehouse import duckdb_file, shared_rows_migration
 from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
@@ -28,8 +27,14 @@ DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
 @pytest.fixture
 def two_tables(monkeypatch):
     """Switches to the layout of formats 1 and 2, and back."""
-    share = DuckDBFile._share_rows
-    return lambda wanted: monkeypatch.setattr(DuckDBFile, "_share_rows", (lambda *_: False) if wanted else share)
+    usual = {name: getattr(duckdb_file, name) for name in ("_are_tables", "take_over")}
+    earlier = {"_are_tables": lambda *_: True, "take_over": lambda *_: False}
+
+    def switch(wanted):
+        for name, function in (earlier if wanted else usual).items():
+            monkeypatch.setattr(duckdb_file, name, function)
+
+    return switch
 
 
 def build(step, days=DAYS, parts=()):
