@@ -21,8 +21,8 @@ REPORT_PAGE = "report.html"
 
 def publish_after_run(store: Store, graph: Graph, just_run: Collection[str] = ()) -> None:
     """Also after one that has failed, so that the page tells of it."""
+    store.catch_up()
     if store.exists() and store.settings.lake.publish:
-        store.catch_up()
         publish(store, graph, just_run)
 
 
