@@ -49,7 +49,7 @@ class Failure(NamedTuple):
         return self.asset.replace("/", ".") == step.main.name and not (days and set(days).isdisjoint(self.days))
 
 
-def runs_of(plan: Plan, pipeline: Pipeline, *, at_once: bool = False) -> list[Run]:
+def runs_of(plan: Plan, pipeline: Pipeline, *, at_once: bool = False, tried: Sequence[Step] = ()) -> list[Run]:
     """Of several runs, or of those that go `at_once`, none has a step that needs all the others to have ended."""
     if not (due := plan.due):
         return []
@@ -59,8 +59,8 @@ def runs_of(plan: Plan, pipeline: Pipeline, *, at_once: bool = False) -> list[Ru
     if len(runs) > MOST_EXACT_RUNS:
         runs = _spanning_runs(due, plan.days.get(pipeline, ()))
     runs = runs or [Run([], [])]
-    # A lookup that is still empty gets another chance whenever there is a run anyway.
-    empty = (step for step in pipeline.steps if step.source and not plan.ledger.row_count(step.main))
+    # A lookup that is still empty gets another chance whenever there is a run anyway, unless it was just `tried`.
+    empty = (step for step in pipeline.steps if step.source and not (step in tried or plan.ledger.row_count(step.main)))
     lookups = {*due, *(step for step in empty if pipeline.source and not plan.steps[step].stopped)}
     first = [step for step in pipeline.steps if step in lookups and not (step.daily or step.deps)]
     runs[0] = Run(runs[0].days, [*first, *runs[0].steps])
