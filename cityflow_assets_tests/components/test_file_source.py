@@ -64,8 +64,8 @@ def sizes():
     [
         ({"strategy": "table"}, ["a3", "c9"]),
         ({"strategy": "create+replace", "day": "day"}, ["a3", "c9"]),
-        ({"strategy": "append"}, ["a1", "a3", "b2", "c9", "c9"]),
-        ({"strategy": "append", "day": "day"}, ["a1", "a3", "b2", "c9", "c9"]),
+        ({"strategy": "append"}, ["a1", "a3", "b2", "c9"]),
+        ({"strategy": "append", "day": "day"}, ["a1", "a3", "b2", "c9"]),
         ({"strategy": "merge", "key": ["item"]}, ["a3", "b2", "c9"]),
         ({"strategy": "merge", "key": ["item"], "day": "day"}, ["a3", "b2", "c9"]),
         ({"strategy": "delete+insert", "incremental_key": "day"}, ["a3", "c9"]),
