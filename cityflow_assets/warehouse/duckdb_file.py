@@ -5,8 +5,10 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from datetime import date
 from functools import partial
+from pathlib import Path
 
 import duckdb
 
@@ -28,6 +30,7 @@ from cityflow_assets.warehouse.store import Store
 
 LOCK = "warehouse"
 RECLAIM_SECONDS = 15
+_LEASES: ContextVar[dict[Path, Lease]] = ContextVar("leases")
 
 
 class DuckDBFile(Store):
@@ -104,13 +107,24 @@ class DuckDBFile(Store):
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        wanted = partial(is_wanted, self.settings.home, LOCK)
-        self._lease = lease = Lease(partial(self._open, read_only=False), wanted)
+        with self.read_session():
+            assert self._lease
+            self._lease.allow_writes()
+            yield
+
+    @contextmanager
+    def read_session(self) -> Iterator[None]:
+        """A run that Dagster carries out for a command has a store of its own, which shares the command's lease."""
+        before, leases, path = self._lease, _LEASES.get({}), self.settings.warehouse
+        self._lease = leases.get(path) or Lease(self._open, partial(is_wanted, self.settings.home, LOCK))
+        _LEASES.set(leases | {path: self._lease})
         try:
             yield
         finally:
-            self._lease = None
-            lease.release()
+            _LEASES.set(leases)
+            if path not in leases:
+                self._lease.release()
+            self._lease = before
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -129,11 +143,13 @@ class DuckDBFile(Store):
 
     @contextmanager
     def _use(self, *, read_only: bool) -> Iterator[Connection]:
+        if self._lease and not read_only:
+            self._lease.allow_writes()
         with self._plain_errors(), self._lease.use() if self._lease else self._open(read_only=read_only) as db:
             yield db
 
     @contextmanager
-    def _open(self, *, read_only: bool) -> Iterator[Connection]:
+    def _open(self, read_only: bool) -> Iterator[Connection]:
         with locked(self.settings.home, LOCK):
             if not self.exists():
                 self._create()

@@ -15,12 +15,14 @@ IDLE_SECONDS = 0.5
 class Lease:
     """Opening and closing the file for each month would take longer than loading a small one."""
 
-    def __init__(self, opener: Callable[[], AbstractContextManager[Connection]], is_wanted: Callable[[], bool]) -> None:
+    def __init__(
+        self, opener: Callable[[bool], AbstractContextManager[Connection]], is_wanted: Callable[[], bool]
+    ) -> None:
         self._opener, self._is_wanted = opener, is_wanted
         self._changed = threading.Condition()
         self._held = ExitStack()
         self._db: Connection | None = None
-        self._ends_at, self._users = inf, 0
+        self._ends_at, self._users, self._is_read_only = inf, 0, True
         self._idle_timer = threading.Timer(0, self.release)
 
     @contextmanager
@@ -32,7 +34,7 @@ class Lease:
                     self._changed.wait()
                 self.release()
             if self._db is None:
-                self._db = self._held.enter_context(self._opener())
+                self._db = self._held.enter_context(self._opener(self._is_read_only))
                 self._ends_at = inf
             own = self._db.cursor()
             self._users += 1
@@ -51,6 +53,13 @@ class Lease:
                 self._idle_timer = threading.Timer(IDLE_SECONDS, self.release)
                 self._idle_timer.daemon = True
                 self._idle_timer.start()
+
+    def allow_writes(self) -> None:
+        """Until then the file is opened for reading, which other programs may do at the same time."""
+        with self._changed:
+            if self._is_read_only:
+                self._is_read_only = False
+                self.end_within(0)
 
     def end_within(self, seconds: float) -> None:
         """Make the first use after that many seconds close and reopen the file."""

@@ -119,7 +119,7 @@ class Store(ABC):
         return nullcontext()
 
     def read_session(self) -> AbstractContextManager[object]:
-        """Spans many reads, between which the store may keep what it has learnt, but no lock."""
+        """Spans many reads, between which the store may keep things open while nobody waits for them."""
         return nullcontext()
 
     def ledger(self, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
