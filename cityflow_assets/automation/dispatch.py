@@ -224,8 +224,10 @@ def _last_attempts(instance: dg.DagsterInstance, key: str) -> list[dg.RunRecord]
 
 
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:
-    states = {}
-    for name, file in pipeline.listing(settings).files.items():
+    """What cannot be listed is among them, so that an inbox that goes or comes back is a change."""
+    listing = pipeline.listing(settings)
+    states = dict.fromkeys(listing.troubles, (0, 0.0, 0.0))
+    for name, file in listing.files.items():
         with suppress(FileNotFoundError):
             states[name] = file.state
     return states

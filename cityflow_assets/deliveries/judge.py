@@ -18,7 +18,7 @@ from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.sources.inbox import arrivals
-from cityflow_assets.sources.landing import LandedFile, Landing, Listing
+from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, Listing
 from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
 from cityflow_assets.warehouse.source import Declared, Handover, Readable
 
@@ -99,7 +99,7 @@ class Judge(ABC):
 
     def may_place(self, name: str) -> bool:
         """Whether a FILE is put into the landing folder under this name."""
-        return self.journal.landing.owns(name)
+        return self.journal.landing.owns(name) and not name.startswith(INBOX)
 
     def catch_up(self) -> list[Delivery]:
         """Brings the journal in line with the warehouse and the rules. Returns the deliveries that this changes."""

@@ -186,12 +186,14 @@ class Review(Generic[J]):
         twin = next((each for each in twins if f"/{each.name}".endswith(f"/{name}")), None)
         if twin is None or twin.reading == "held":
             return twin
+        if twin.is_pruned:
+            return twin if declared == MISTAKE else None
         if declared.reading == "correction" or declared.replaces:
             # A version that has been replaced comes back as a new delivery.
             return None if any(each is not twin for each in self.journal.replacers(twin.number)) else twin
         if twin.reading == "mistake":
             return twin if declared.reading or twin.verdict.decided_by == "user" else None
-        return twin if declared.reading or (self.journal.is_in_folder(twin) and not twin.is_pruned) else None
+        return twin if declared.reading or self.journal.is_in_folder(twin) else None
 
     def _decide(
         self,

@@ -79,13 +79,13 @@ class Versions(Judge, Generic[S]):
 
     def is_read_as(self, delivery: Delivery, declared: Declared) -> bool:
         """A version that counts does so in only one way."""
-        return delivery.counts != (declared.reading == "mistake") and not delivery.is_pruned
+        return delivery.counts != (declared.reading == "mistake")
 
     def obstacle(self, delivery: Delivery) -> str:
         subject = self.subject_of(delivery.name)
         *earlier, current = (each for each in self.journal if each.counts and self.subject_of(each.name) == subject)
         if delivery.is_pruned:
-            return ""
+            return "its days are pruned"
         if current.number != delivery.number:
             return f"{describe_ids([current])} has replaced it"
         if earlier and not self.at_hand(earlier[-1]):

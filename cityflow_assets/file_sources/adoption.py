@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cityflow_assets.deliveries.events import Extent, Placed, Replaced, Verdict
+from cityflow_assets.deliveries.events import Extent, Placed, Pruned, Replaced, Verdict
 from cityflow_assets.deliveries.journal import FORMAT_1_VERSIONS
 from cityflow_assets.deliveries.judge import Judge
 from cityflow_assets.deliveries.messages import counted, describe_names
@@ -32,6 +32,8 @@ class Adoption:
 
     def adopt(self) -> None:
         journal = self.journal
+        if pruned := set(self.judge.stored.ledger.pruned(self.table)) - journal.pruned_days.keys():
+            journal.append(Pruned((), dict.fromkeys(sorted(pruned), ())))
         with self.judge.stored.raw_rows() as db:
             if not (db and (stored := self._stored_deliveries(db))):
                 return

@@ -148,7 +148,7 @@ class RowJudge(Judge):
         return errors, remarks
 
     def catch_up(self) -> list[Delivery]:
-        if not self.journal and self.stored.ledger.row_count(self.source.table):
+        if not self.journal and self.stored.ledger.has(self.source.table):
             Adoption(self, self.values, self._rules).adopt()
         loaded = [each.number for each in self.journal if each.counts and self._sought_key]
         return [self.journal[number] for place, number in enumerate(loaded) if self._moves_rows(number, loaded[:place])]

@@ -65,6 +65,8 @@ def test_pruned_trips_are_not_loaded_from_it_again(tmp_path, monkeypatch, unpubl
     cityflow("prune", "trips", "--before", "2024-02-01", "--yes")
     cityflow("run", "trips")
     assert value("select min(month(trip_date)) from raw.trips") == 2 and all(each.exists() for each in files)
+    cityflow("run", "trips", shutil.copy(files[0], tmp_path), "--as", "correction")
+    assert value("select min(month(trip_date)) from raw.trips") == 1
 
 
 def test_a_bucket_is_listed_in_pages_and_only_new_files_are_read(s3, monkeypatch):  # noqa: F811

@@ -1,5 +1,6 @@
 """The journal only grows, and those of earlier releases lead to the same rows."""
 
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -71,3 +72,14 @@ def test_a_folder_of_format_3_has_nothing_to_rebuild_and_its_pruned_days_stay_cl
     assert value(loads) == before and standing("day(day)", "m") == {(1,): 1}
     folder.land("m", "2024-01-31,b,2", file="late.csv")
     assert "which are pruned" in deliver(pipeline="m")
+
+
+def test_pruned_days_stay_closed_when_the_journal_is_lost(give, home, unpublished):
+    give("a.csv: 31,1,n,100")
+    give("b.csv: 02-01,2,n,5")
+    cityflow("run", "retail")
+    cityflow("prune", "retail", "--before", "2024-02-01", "--yes")
+    shutil.rmtree(home / "landing")
+    cityflow("run", "retail", "--full-refresh")
+    assert value("select sum(amount) from reports.store_daily") == 105
+    assert "which are pruned" in give("c.csv: 31,3,n,1")

@@ -322,6 +322,8 @@ def test_a_lookup_that_loses_over_half_its_rows_is_held_and_each_version_can_be_
     file = save(numbers(4))
     assert "take away 6 of the 10 rows" in cityflow("run", exit_code=1) and count() == (10, 10)
     assert f"cityflow run lookups {file} --as correction" in cityflow("status")
+    cityflow("report")
+    assert "take away 6 of the 10 rows" in (load_settings().published / "report.html").read_text()
     assert "lookups.things" in cityflow("run", "lookups", file, "--as", "correction", "--dry-run")
     cityflow("run", "lookups", file, "--as", "correction")
     assert count() == (4, 4)
