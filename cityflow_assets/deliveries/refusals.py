@@ -1,4 +1,4 @@
-"""Why files were refused. They get no line in the journal, so this is kept in the cache, for the report page."""
+"""Why FILEs and downloads were refused. They get no line in the journal, so the cache has this for the page."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.sources.draft_landing import DraftLanding
-from cityflow_assets.sources.landing import LandedFile
 
 
 class Refusal(NamedTuple):
-    """Of a FILE or a download."""
-
     name: str
     """That it would have landed under."""
     path: str
@@ -24,31 +21,16 @@ class Refusal(NamedTuple):
         return f"/{name}".endswith(f"/{self.name}")
 
 
-def remember_refusals(
-    journal: Journal,
-    folder: Mapping[str, LandedFile],
-    unreadable: Mapping[str, str],
-    given: Mapping[str, Path],
-    refused: Mapping[str, str],
-) -> None:
-    """`unreadable` has the cause for files in the folder, and `refused` for some of those `given`; all are by name."""
-    if isinstance(landing := journal.landing, DraftLanding):
-        return  # A dry run shares the cache, and has refused nothing.
-    causes = refused_in_folder(journal, folder) | dict(unreadable)
-    landed = {name: [list(file.state), cause] for name, cause in causes.items() if (file := folder.get(name))}
-    tried_again = [*given, *(path.absolute().as_posix() for path in given.values())]
-    refusals = [each for each in refused_when_given(journal) if not any(map(each.is_of, tried_again))]
+def remember_refusals(journal: Journal, given: Mapping[str, tuple[Path, str]]) -> None:
+    """`given` has the path of each file that was tried, by its name, and the cause if it was refused."""
+    if not given or isinstance(journal.landing, DraftLanding):  # A dry run shares the cache, and has refused nothing.
+        return
+    tried, known = [*given, *(path.absolute().as_posix() for path, _ in given.values())], refused_when_given(journal)
     latest = max((each.number for each in journal), default=0)
-    refusals += [Refusal(name, str(given[name].absolute()), cause, latest) for name, cause in refused.items()]
-    now = {"landed": landed, "refused": list(map(list, refusals))}
-    if now != {"landed": {}, "refused": []} | landing.remembered("refusals"):
-        landing.remember("refusals", now)
-
-
-def refused_in_folder(journal: Journal, folder: Mapping[str, LandedFile]) -> dict[str, str]:
-    """The cause by name, for the files that have not changed since."""
-    known = journal.landing.remembered("refusals").get("landed", {}).items()
-    return {name: cause for name, (state, cause) in known if (file := folder.get(name)) and list(file.state) == state}
+    refusals = [each for each in known if not any(map(each.is_of, tried))]
+    refusals += [Refusal(name, str(path.absolute()), cause, latest) for name, (path, cause) in given.items() if cause]
+    if refusals != known:
+        journal.landing.remember("refusals", {"refused": refusals})
 
 
 def refused_when_given(journal: Journal) -> list[Refusal]:

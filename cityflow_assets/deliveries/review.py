@@ -35,8 +35,7 @@ class Review(Generic[J]):
     def __init__(self, judge: J) -> None:
         self.judge, self.journal, self.handover = judge, judge.journal, judge.handover
         self._turned_away: list[str] = []
-        self._given: dict[str, Path] = {}
-        self._refused: dict[str, str] = {}
+        self._given: dict[str, tuple[Path, str]] = {}
         self._judged: set[int] = set()
         self._to_place: dict[str, Delivery] = {}
         self._news: list[tuple[int, str]] = []
@@ -61,7 +60,7 @@ class Review(Generic[J]):
         self, path: Path, name: str, declared: Declared, fetched: Fetched | None = None, day: date | None = None
     ) -> Self:
         """Judge a FILE or a download. `day` is the only one that an endpoint's answer speaks for."""
-        self._given[name] = path
+        self._given[name] = path, ""
         try:
             if not is_data(name):
                 raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
@@ -82,8 +81,7 @@ class Review(Generic[J]):
                 self._turned_away.append(self._describe(delivery, None if fetched else path))
         except (BadData, PermissionError) as error:
             self._turned_away.append(str(error))
-            if declared != MISTAKE:
-                self._refused[name] = str(error)
+            self._given[name] = path, "" if declared == MISTAKE else str(error)
         return self
 
     def commit(self) -> list[str]:
@@ -99,7 +97,7 @@ class Review(Generic[J]):
         judge.remember()
         for level, message in (each for each in self._news if each[1]):
             log.log(level, "%s", message)
-        remember_refusals(journal, judge.folder, judge.unreadable, self._given, self._refused)
+        remember_refusals(journal, self._given)
         for replaced in (journal[number] for each in self._judged for number in journal[each].replaces):
             if not any(
                 each.digest == replaced.digest for each in filter(journal.stands, journal.namesakes(replaced.name))
@@ -160,7 +158,7 @@ class Review(Generic[J]):
 
     def _settle_without_file(self, declared: Declared) -> None:
         refused = {each.name: Path(each.path) for each in refused_when_given(self.journal)}
-        if declared == MISTAKE and (gone := {name: path for name, path in refused.items() if not path.exists()}):
+        if declared == MISTAKE and (gone := {name: (path, "") for name, path in refused.items() if not path.exists()}):
             self._given |= gone
             self._warn(f"Refused and since gone, so set aside as a mistake: {', '.join(gone)}.")
         elif len(holds := self._holds()) == 1:

@@ -151,7 +151,7 @@ class Case:
             )
         if not spec.key_spans_days:
             is_open = may_be_redated and not self._is_exact and (declared.reading or not self.reading)
-            has_ids = spec.key and spec.date not in spec.key and self.new.stamps
+            has_ids = set(spec.key) - {spec.scope} and spec.date not in spec.key and self.new.stamps
             if not (is_open and has_ids and displacing.is_redated(values, self.new, self._earlier())):
                 return
         if not (found := displacing.moved(values, self.new, self._earlier())).involved:

@@ -116,9 +116,7 @@ class RowValues:
             self.holdings.journal.landing.remembered("sketches").get(self._version, {})
         )
         if key not in self._sketches:
-            id_text = (
-                f"lpad(concat_ws(' ', {', '.join(scope_and_id(self.spec, self.spec.columns)[1])}), 40, ' ') as id_text"
-            )
+            id_text = f"{scope_and_id(self.spec, self.spec.columns)[1][0]}::varchar as id_text"
             hashed = self._hashed(self._rows([filed], whole=True), with_ids=True, more_columns=[id_text])
             with scratch() as db:
                 self._sketches[key] = sql("sketch", hashed=hashed, size=SKETCH_ROWS).run(db).fetchall()[0]
