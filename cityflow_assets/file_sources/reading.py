@@ -182,7 +182,8 @@ def _doubts_about_correction(new: Measured, earlier: Overlap) -> Iterator[str]:
         yield f"it may have moved {counted(earlier.on_other_days, 'row')} of {name} from days that it lacks"
     if earlier.may_match_by_chance:
         yield f"most rows of {name} are in it too, but they have no ids and may match by chance"
-    changes_rows = earlier.repeated + earlier.moved < earlier.shared and not earlier.is_cut
+    adds_rows = new.fresh > earlier.turning_up and earlier.offered > earlier.repeated
+    changes_rows = (adds_rows or earlier.repeated + earlier.moved < earlier.shared) and not earlier.is_cut
     if changes_rows and new.first_day <= earlier.first_day and new.last_day < earlier.last_day_in_scope:
         yield f"it looks older than {name}, which it would change: it starts no later and ends earlier"
 

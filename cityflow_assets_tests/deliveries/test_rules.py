@@ -229,6 +229,12 @@ QUESTIONS = {
         "looks older than 3.csv",
         {"correction": 190},
     ),
+    "last week's export, with an order that has since been voided": (
+        "3.csv: 1,1,n,1 2,3,n,4 3,4,n,8",
+        "2.csv: 1,1,n,1 1,2,n,2 2,3,n,4",
+        "looks older than 3.csv",
+        {"correction": 15},
+    ),
     "the same orders with another date": (
         "a.csv: 5,A1,n,100 5,A2,n,5",
         "b.csv: 05-01,A1,n,100 05-01,A2,n,5 05-01,A3,n,1",
