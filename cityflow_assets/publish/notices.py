@@ -96,7 +96,7 @@ def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
         # In a source, what follows a failed or stale step is stale for the same reason.
         if pipeline.source and step is not pipeline.intake and not ledger.has(pipeline.intake.main):
             continue
-        for slot, (state, cause) in own.standings.items():
+        for slot, (state, cause) in sorted(own.standings.items(), key=lambda each: str(each[0].day) + each[0].part):
             follows = slot.day in told if slot.day else bool(told)
             if state in (State.STALE, State.BLOCKED) and cause != TO_DOWNLOAD and not follows:
                 is_new = step.source and slot.day and not ledger.entry(step.main, slot)
