@@ -94,6 +94,7 @@ def test_a_dry_run_foresees_the_first_run_and_migrates_nothing(released, tmp_pat
     file = write(tmp_path / "orders.csv", WITH_IDS, ["2024-01-01,1,north,100"])
     assert released("run", "trips").returncode == released("run", "retail", file).returncode == 0
     monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", "1")
-    assert counts(predict_and_run("trips"), "validated.trips") == (0, 1, 0)
+    # The real summary leaves out the earlier sums that this format did not record.
+    assert counts(predict_and_run("trips", same_summary=False), "validated.trips") == (0, 1, 0)
     write(file, WITH_IDS, ["2024-01-01,1,north,110"])
     assert counts(predict_and_run("retail", file), "reports.store_totals") == (0, 0, 1)

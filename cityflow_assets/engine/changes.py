@@ -74,10 +74,16 @@ class Change:
     @property
     def shown(self) -> Sequence[Total]:
         """The main total, and those that have moved. An average is shown only if nothing else tells of a change."""
-        moved = [each for each in self.totals if each.has_moved and self.rows_before]
+        known = (each for each in self.totals if each.before is not None or self.table.inferred)
+        moved = [each for each in known if each.has_moved and self.rows_before]
         telling = [each for each in moved if not is_average(self.table, each.column)] or moved
         main = [each for each in self.totals[:1] if not is_average(self.table, each.column)]
         return list(dict.fromkeys([*main, *telling]))
+
+    @property
+    def lacks_old_sums(self) -> bool:
+        """A column is new, or an earlier release did not record its sums."""
+        return bool(self.rows_before) and any(each.before is None for each in self.totals)
 
     @property
     def has_moved(self) -> bool:

@@ -110,9 +110,10 @@ class DryRun:
                 real_name, is_stored = self.store.real_name(table.name), self._before.has(step.main)
                 with self.store.read() as db:
                     try:
-                        # A companion's figures are not in the ledger.
-                        own = change_of(table, self._before, after)
-                        change = own or scanned_change(db, table, main.days, real_name if is_stored else None)
+                        change = change_of(table, self._before, after)
+                        # The ledger has no figures of a companion, and an earlier release recorded fewer.
+                        if not change or change.lacks_old_sums or is_stored != self._before.has(table):
+                            change = scanned_change(db, table, main.days, real_name if is_stored else None)
                         yield compare_rows(db, change, real_name)
                     except duckdb.Error as error:
                         if is_machine_trouble(error) or not table.view:

@@ -57,13 +57,14 @@ def stored_rows():
         return {name: records(db.execute(f"from {name}")) for (name,) in names}
 
 
-def predict_and_run(*arguments):
+def predict_and_run(*arguments, same_summary=True):
     """Returns what the dry run said, once the real run has borne it out."""
     found, before = dry_run(*arguments), stored_rows()
     summary = cityflow("run", *arguments, exit_code=found["exit_status"])
     for name, new in stored_rows().items():
         _require_true(name, found["tables"].get(name), before.get(name, []), new)
-    _require_same_summary(summary, found["tables"])
+    if same_summary:
+        _require_same_summary(summary, found["tables"])
     return found
 
 
