@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from cityflow_assets.files import replacing
 from cityflow_assets.startup import spare_the_garbage_collector
 
 if TYPE_CHECKING:
@@ -17,15 +18,9 @@ spare_the_garbage_collector()
 
 def prepare(folder: Path) -> None:
     """Make `folder` fit to be DAGSTER_HOME. A dagster.yaml that is already there is left alone."""
-    config = folder / "dagster.yaml"
-    if config.exists():
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with _setup_lock(folder):
-        if not config.exists():
-            draft = config.with_suffix(".draft")
+    if not (config := folder / "dagster.yaml").exists():
+        with replacing(config) as draft:
             draft.write_bytes(files(__name__).joinpath(config.name).read_bytes())
-            draft.replace(config)
 
 
 def open_instance(folder: Path) -> "DagsterInstance":
@@ -36,11 +31,7 @@ def open_instance(folder: Path) -> "DagsterInstance":
 
     prepare(folder)
     # A user's own dagster.yaml may name the stock storage, whose first start is not safe in company.
-    with _setup_lock(folder):
+    with FileLock(folder / "setup.lock"):
         # Dagster takes the file's path for a glob, and would not find it under a folder with brackets in its name.
         config = yaml.safe_load((folder / "dagster.yaml").read_bytes())
         return DagsterInstance.from_ref(InstanceRef.from_dir(str(folder.absolute()), overrides=config))
-
-
-def _setup_lock(folder: Path) -> FileLock:
-    return FileLock(folder / "setup.lock")

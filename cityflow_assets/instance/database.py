@@ -1,13 +1,14 @@
-"""The instance's SQLite files: created whole or not at all, and kept open between statements."""
+"""The instance's databases. An SQLite file is created whole or not at all, and kept open between statements."""
 
 import signal
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from threading import current_thread, main_thread
+from typing import Any
 
 import sqlalchemy as sa
 from alembic.runtime.migration import MigrationContext
@@ -16,6 +17,32 @@ from dagster._core.storage.runs.sqlite import sqlite_run_storage
 from dagster._core.storage.sql import get_alembic_config
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from filelock import FileLock
+
+
+class KnownSchema:
+    """Spares an event log or a run storage from inspecting its own tables again for every event and query.
+
+    Only what exists is remembered, since a migration may add the rest.
+    """
+
+    def has_table(self, table_name: str) -> bool:
+        return self._exists(table_name, lambda stock: stock.has_table(table_name))
+
+    def _has_asset_key_col_on_connection(self, conn: Any, column_name: str) -> bool:
+        name = f"asset_keys.{column_name}"
+        return self._exists(name, lambda stock: stock._has_asset_key_col_on_connection(conn, column_name))
+
+    def has_run_stats_index_cols(self) -> bool:
+        return self._exists("runs.start_time", lambda stock: stock.has_run_stats_index_cols())
+
+    def _exists(self, name: str, inspect: Callable[[Any], bool]) -> bool:
+        if name not in self._known and inspect(super()):
+            self._known.add(name)
+        return name in self._known
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set()
 
 
 def open_database(

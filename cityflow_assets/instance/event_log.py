@@ -19,7 +19,7 @@ from dagster._core.storage.event_log.migration import ASSET_DATA_MIGRATIONS, EVE
 from dagster._core.storage.event_log.schema import SqlEventLogStorageMetadata, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 
-from cityflow_assets.instance.database import interrupts_deferred, open_database
+from cityflow_assets.instance.database import KnownSchema, interrupts_deferred, open_database
 
 MAX_OPEN_RUNS = 4
 TAIL_INTERVAL_SECONDS = 0.25
@@ -27,7 +27,7 @@ TAIL_INTERVAL_SECONDS = 0.25
 INDEXED_EVENTS = {*ASSET_EVENTS, *ASSET_CHECK_EVENTS, *EVENT_TYPE_TO_PIPELINE_RUN_STATUS}
 
 
-class BatchingEventLog(SqliteEventLogStorage):
+class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
     def __init__(self, folder: Path) -> None:
         self._index = open_database(
             folder / f"{INDEX_SHARD_NAME}.db",
@@ -35,7 +35,6 @@ class BatchingEventLog(SqliteEventLogStorage):
             [*EVENT_LOG_DATA_MIGRATIONS, *ASSET_DATA_MIGRATIONS],
         )
         self._open_runs: dict[str, sa.Engine] = {}  # least recently used first
-        self._known_schema: set[tuple[str, str]] = set()
         self._tails: dict[tuple[str, EventHandlerFn], threading.Event] = {}
         super().__init__(str(folder))
 
@@ -84,18 +83,8 @@ class BatchingEventLog(SqliteEventLogStorage):
             self._open_runs.pop(next(iter(self._open_runs))).dispose()
 
     def has_table(self, table_name: str) -> bool:
-        return self._has_column(table_name, "id")
-
-    def _has_asset_key_col_on_connection(self, conn: sa.Connection, column_name: str) -> bool:
-        return self._has_column("asset_keys", column_name)
-
-    def _has_column(self, table: str, column: str) -> bool:
-        # Only what exists is remembered: a migration by another process may add the rest.
-        if (table, column) not in self._known_schema:
-            with self._index.connect() as index:
-                columns = index.exec_driver_sql("select name from pragma_table_info(?)", (table,))
-                self._known_schema.update((table, name) for name in columns.scalars())
-        return (table, column) in self._known_schema
+        """The stock method makes a url of the file's path, and so misreads some folders' names."""
+        return self._exists(table_name, lambda _: sa.inspect(self._index).has_table(table_name))
 
     def watch(self, run_id: str, cursor: str | None, callback: EventHandlerFn) -> None:
         """Poll for new events. The stock class waits for the file to change, as it does on closing."""

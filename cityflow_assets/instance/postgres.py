@@ -9,7 +9,7 @@ from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
 from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage
 from dagster_postgres.utils import get_token_provider_from_config, pg_url_from_config
 
-from cityflow_assets.instance.known_schema import KnownSchema
+from cityflow_assets.instance.database import KnownSchema
 
 
 class _Configured:

@@ -22,7 +22,8 @@ from deltalake.transaction import AddAction, RemoveAction
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.lake.delta import COMMIT_ATTEMPTS, DeltaLog, commit_actions, listed_files, now_ms, removed_within
 from cityflow_assets.lake.known import KnownLake
-from cityflow_assets.sources.objects import Objects
+from cityflow_assets.settings import Settings
+from cityflow_assets.sources.objects import open_objects
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.store import Conflict
 
@@ -74,9 +75,9 @@ class Commit(NamedTuple):
 
 
 class Log:
-    def __init__(self, objects: Objects, known: KnownLake) -> None:
-        self.objects, self._known = objects, known
-        self._log, self._earlier_log = (DeltaLog(objects, each, DESCRIPTION) for each in (COMMITS, TABLES))
+    def __init__(self, settings: Settings) -> None:
+        self.objects, self._known = open_objects(settings), KnownLake(settings)
+        self._log, self._earlier_log = (DeltaLog(self.objects, each, DESCRIPTION) for each in (COMMITS, TABLES))
         self._delta: DeltaTable | None = None
         self._commit = Commit()
         self._lock = threading.RLock()

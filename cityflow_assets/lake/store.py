@@ -9,7 +9,6 @@ from datetime import date
 import duckdb
 
 from cityflow_assets.errors import CityFlowError
-from cityflow_assets.lake.known import KnownLake
 from cityflow_assets.lake.log import Log
 from cityflow_assets.lake.migration import copy_warehouse, upgrade
 from cityflow_assets.lake.snapshot import Snapshot
@@ -20,7 +19,6 @@ from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.objects import open_objects
 from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
 from cityflow_assets.warehouse.schema import stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build, Step
@@ -36,7 +34,7 @@ class LakeStore(Store):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.log = Log(open_objects(settings), KnownLake(settings))
+        self.log = Log(settings)
         self._cache = settings.cache / ".lake" / "ledger"
         self._table_logs = TableLogs(self.log, self._cache)
         self._transactions: dict[Connection, Transaction] = {}

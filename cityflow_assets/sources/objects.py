@@ -17,8 +17,7 @@ from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.files import replacing
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.lake import S3Access
-from cityflow_assets.sources.s3 import S3
-from cityflow_assets.sources.shell import without_shell_options
+from cityflow_assets.sources.s3 import S3, without_shell_options
 
 CHUNK_BYTES = 8 * 2**20
 REQUESTS_AT_ONCE = 8

@@ -6,6 +6,8 @@ and one that calls Python while the process ends makes it crash.
 """
 
 import os
+import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,9 +16,28 @@ from urllib.parse import urlsplit
 
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings.lake import S3Access
-from cityflow_assets.sources.shell import without_shell_options
 
 USUAL_REGION = "us-east-1"
+# Delta's client takes each of its options from the environment, in any letter case and also without `AWS_`.
+CLIENT_OPTION = re.compile(
+    r"""
+    aws_\w+
+    | access_key_id | secret_access_key | (session_)?token | skip_signature | unsigned_payload
+    | role_\w+ | web_identity_token_file | container_(credentials|authorization)_\w+ | imdsv1_fallback
+    | (metadata_)?endpoint(_url(_\w+)?)? | (default_)?region | bucket(_name)? | use_dualstack_endpoint
+    | virtual_hosted_style_request | s3_express | request_payer | server_side_encryption | sse_\w+
+    | checksum_algorithm | conditional_put | copy_if_not_exists | disable_(tagging|bulk_delete|system_certificates)
+    | allow_(http|invalid_certificates) | proxy_(url|ca_certificate|excludes) | user_agent | default_content_type
+    | (connect_|read_|pool_idle_)?timeout | pool_max_idle_per_host | http[12]_\w+ | randomize_addresses
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+HARMLESS = ("AWS_CA_BUNDLE", "AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION")
+NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+SET_BY_DELTA = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
+"""Delta's client copies these options into the environment, where child processes would find them."""
+
+_one_at_a_time = threading.Lock()
 
 
 class Keys(NamedTuple):
@@ -129,3 +150,27 @@ def _proxy_for(url: str) -> str | None:
 
     proxy = select_proxy(url, get_environ_proxies(url))
     return proxy and prepend_scheme_if_needed(proxy, "http")
+
+
+@contextmanager
+def without_shell_options() -> Iterator[None]:
+    """Hide the shell's variables while a client is created, which is when it reads them.
+
+    No option can unset a session token. Only native code loses sight of the variables: `os.environ`, which other
+    threads read, stays as it is.
+    """
+    with _one_at_a_time:
+        names = [name for name in os.environ if CLIENT_OPTION.fullmatch(name) and name not in HARMLESS]
+        names += [*SET_BY_DELTA, NO_METADATA]
+        try:
+            for name in names:
+                os.unsetenv(name)
+            # A client would otherwise ask a cloud's metadata address for a region, even when it is given one.
+            os.putenv(NO_METADATA, "true")
+            yield
+        finally:
+            for name in names:
+                if name in os.environ:
+                    os.putenv(name, os.environ[name])
+                else:
+                    os.unsetenv(name)

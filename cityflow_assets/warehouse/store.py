@@ -13,8 +13,7 @@ from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted_table
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.budget import budget_of
-from cityflow_assets.warehouse.engine import is_disk_full, is_interruption
+from cityflow_assets.warehouse.engine import budget_of, is_disk_full, is_interruption
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.schema import create_view, declare_views, migrate, stored_columns, stored_views
 from cityflow_assets.warehouse.steps import Build, Step

@@ -6,8 +6,8 @@ import pytest
 
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse import budget
-from cityflow_assets.warehouse.budget import Budget, budget_of
+from cityflow_assets.warehouse import engine
+from cityflow_assets.warehouse.engine import Budget, budget_of
 from cityflow_assets_tests.support import BIN, query
 
 GB = 10**9
@@ -26,7 +26,7 @@ GB = 10**9
     ],
 )
 def test_the_budget_follows_the_machine(monkeypatch, cores, gigabytes, settings, threads, megabytes, months):
-    monkeypatch.setattr(budget, "_machine", lambda: Budget(cores, int(gigabytes * GB)))
+    monkeypatch.setattr(engine, "_machine", lambda: Budget(cores, int(gigabytes * GB)))
     found = budget_of(load_settings(**settings))
     assert (*found, found.months_at_once) == (threads, megabytes * 10**6, months)
 
