@@ -46,3 +46,8 @@ class Mistake(CityFlowError):
 
 def in_words(error: Exception) -> str:
     return str(error) if isinstance(error, CityFlowError | OSError) else f"{type(error).__name__}: {error}"
+
+
+def first_line(error: Exception) -> str:
+    """DuckDB goes on with the statement, and with hints for those who wrote it."""
+    return next(iter(str(error).splitlines()), "")

@@ -15,7 +15,7 @@ from cityflow_assets.engine.keeping import keep_rows
 from cityflow_assets.engine.plan import Plan, State, StepPlan
 from cityflow_assets.engine.recording import record_checks, record_history, record_slots
 from cityflow_assets.engine.runs import Options
-from cityflow_assets.errors import BadData, CityFlowError, Transient
+from cityflow_assets.errors import BadData, CityFlowError, Transient, first_line
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import WHOLE, Batch, Slot
 from cityflow_assets.model.query import Connection
@@ -272,7 +272,7 @@ def _blaming_the_data(build: Build, table: Table) -> Iterator[None]:
             raise
         files = ", ".join(sorted({each.file for each in build.origins.values() if each.file}))
         origin = f" from {files}" if files else ""
-        raise BadData(f"{table.name} cannot be built{origin}: {str(error).splitlines()[0]}") from error
+        raise BadData(f"{table.name} cannot be built{origin}: {first_line(error)}") from error
 
 
 def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -> Iterator[Finding]:

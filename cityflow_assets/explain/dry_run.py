@@ -14,6 +14,7 @@ from cityflow_assets.engine.changes import change_of
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Failure, Options, Run
+from cityflow_assets.errors import first_line
 from cityflow_assets.explain.preview import FailingCheck, Preview, Stale
 from cityflow_assets.explain.rows import TableChange, compare_rows, scanned_change
 from cityflow_assets.graph.graph import Graph
@@ -118,4 +119,4 @@ class DryRun:
                     except duckdb.Error as error:
                         if is_machine_trouble(error) or not table.view:
                             raise
-                        log.warning("The view %s cannot be compared: %s", table.name, str(error).splitlines()[0])
+                        log.warning("The view %s cannot be compared: %s", table.name, first_line(error))

@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.errors import BadData, CityFlowError, first_line
 from cityflow_assets.file_sources.spec import SourceSpec
 from cityflow_assets.files import replacing
 from cityflow_assets.model.query import Connection, Query, parquet_rows, quoted
@@ -119,7 +119,7 @@ def derived(
     except duckdb.Error as error:
         if is_machine_trouble(error):
             raise
-        raise BadData(f"The rows made from {file.name} do not fit: {str(error).splitlines()[0]}") from error
+        raise BadData(f"The rows made from {file.name} do not fit: {first_line(error)}") from error
     file.forget(f"{kind}.*.parquet", keep=target)
     return target
 

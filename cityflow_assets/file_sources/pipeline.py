@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError, Mistake
+from cityflow_assets.errors import CityFlowError, Mistake, first_line
 from cityflow_assets.file_sources.declared import column_of, declared_checks
 from cityflow_assets.file_sources.documents import Document, suggestion
 from cityflow_assets.file_sources.references import PythonIn
@@ -143,6 +143,6 @@ def write_export(name: str, rows: Query, title: str, db: Connection, path: Path)
     except duckdb.Error as error:
         if is_machine_trouble(error):
             raise
-        raise CityFlowError(f"The export {name} cannot be written: {str(error).splitlines()[0]}") from error
+        raise CityFlowError(f"The export {name} cannot be written: {first_line(error)}") from error
     if title:
         path.write_bytes(f"{title}\n".encode() + path.read_bytes())

@@ -9,7 +9,7 @@ import duckdb
 from pydantic import RootModel
 
 from cityflow_assets.days import FIRST_DAY
-from cityflow_assets.errors import Mistake
+from cityflow_assets.errors import Mistake, first_line
 from cityflow_assets.file_sources.documents import Document, suggestion
 from cityflow_assets.file_sources.spec import Spec
 from cityflow_assets.graph.catalog import full_name
@@ -52,7 +52,7 @@ def run_tests(graph: Graph) -> Iterator[Mistake | None]:
                 except Mistake as mistake:
                     yield mistake
                 except duckdb.Error as error:
-                    cause = str(error).splitlines()[0]
+                    cause = first_line(error)
                     yield Mistake(document.at(index).place, f"The test {test.name!r} cannot be run: {cause}")
 
 

@@ -17,7 +17,7 @@ from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.planning import CONSENT
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.engine.workers import Workers
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, first_line
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query, is_frame, quoted, quoted_table
@@ -250,4 +250,4 @@ def _as_failure(subject: str = "") -> Iterator[None]:
     except CityFlowError as error:
         raise dg.Failure(without_values(str(error)), allow_retries=False) from None
     except duckdb.Error as error:
-        raise dg.Failure(subject + without_values(str(error).splitlines()[0])) from None
+        raise dg.Failure(subject + without_values(first_line(error))) from None

@@ -16,7 +16,7 @@ import dagster as dg
 import duckdb
 
 from cityflow_assets.engine.privacy import places_only
-from cityflow_assets.errors import CityFlowError, Place
+from cityflow_assets.errors import CityFlowError, Place, first_line
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Connection, Query, quoted, records
@@ -123,7 +123,7 @@ def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
         # This may be the first query to work out all of a view's columns.
         if not table.view or is_machine_trouble(error):
             raise
-        raise CityFlowError(f"The view {table.name} cannot be read: {str(error).splitlines()[0]}") from error
+        raise CityFlowError(f"The view {table.name} cannot be read: {first_line(error)}") from error
     if table.is_private and found:
         places = places_only(found)
         return {"preview": markdown_table(places) if places else dg.MetadataValue.md(ROWS_NOT_SHOWN)}

@@ -9,7 +9,7 @@ import duckdb
 
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, first_line
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.model.tables import Table
@@ -107,7 +107,7 @@ def open_publication(store: Store, graph: Graph) -> Iterator[Publication]:
         except duckdb.Error as error:
             if is_machine_trouble(error):
                 raise
-            cause = str(error).splitlines()[0]
+            cause = first_line(error)
             raise CityFlowError(f"The reports are stored, but cannot be published: {cause}") from error
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.errors import CityFlowError, first_line
 from cityflow_assets.files import remove_drafts
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
@@ -35,7 +35,7 @@ def publish(store: Store, graph: Graph, just_run: Collection[str] = ()) -> None:
         try:
             errors = _refresh(publication)
         except (OSError, duckdb.IOException) as error:
-            cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+            cause = getattr(error, "strerror", None) or first_line(error)
             raise CityFlowError(
                 f"The reports are stored, but cannot be published to {folder} ({cause}); mend that and run again."
             ) from error

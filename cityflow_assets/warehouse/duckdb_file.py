@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.errors import CityFlowError, Transient, first_line
 from cityflow_assets.files import remove_drafts, replacing
 from cityflow_assets.log import log
 from cityflow_assets.model.batch import Batch
@@ -178,7 +178,7 @@ class DuckDBFile(Store):
                 if is_disk_full(error):
                     raise
                 if not re.search("Could not set lock|already open", str(error)):
-                    raise CityFlowError(f"{path} cannot be opened: {str(error).splitlines()[0]}") from error
+                    raise CityFlowError(f"{path} cannot be opened: {first_line(error)}") from error
                 holder = re.search(r"(\S+ )?\(PID \d+\)", str(error))
                 held = f"{path} is held open by {holder[0] if holder else 'another program'}"
                 if time.monotonic() >= deadline:

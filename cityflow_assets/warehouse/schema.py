@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import duckdb
 
-from cityflow_assets.errors import BadData, CityFlowError
+from cityflow_assets.errors import BadData, CityFlowError, first_line
 from cityflow_assets.model.query import Connection, Query, quoted
 from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.warehouse.engine import alter_table
@@ -49,7 +49,7 @@ def create_view(db: Connection, table: Table) -> None:
             f"create or replace view {table.sql_name} as select {columns} from (\n{table.view.as_one_statement}\n)"
         )
     except duckdb.ProgrammingError as error:
-        raise BadData(f"The view {table.name} cannot be made: {str(error).splitlines()[0]}") from error
+        raise BadData(f"The view {table.name} cannot be made: {first_line(error)}") from error
 
 
 def declare_views(db: Connection, tables: Iterable[Table]) -> None:

@@ -20,7 +20,7 @@ from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.limits import is_start_of
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.deliveries.versions import USABLE, ByDay, Versions
-from cityflow_assets.errors import BadData
+from cityflow_assets.errors import BadData, first_line
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Query, parquet_rows
 from cityflow_assets.model.tables import Table
@@ -193,7 +193,7 @@ def _count_zones(file: LandedFile) -> int:
             counts = zone_rows(file).run(db, inside="select count(*), count(distinct location_id) from ({})")
             ((rows, ids),) = counts.fetchall()
     except duckdb.InvalidInputException as error:
-        raise BadData(f"{file.name} cannot be read: {str(error).splitlines()[0].partition(': ')[2]}") from error
+        raise BadData(f"{file.name} cannot be read: {first_line(error).partition(': ')[2]}") from error
     if ids < rows:
         raise BadData(f"{file.name} has a zone without an id, or lists one twice.")
     return rows
@@ -212,4 +212,4 @@ def _read(file: TripFile, query: Query) -> list[Any]:
     except duckdb.Error as error:
         if is_machine_trouble(error):
             raise
-        raise BadData(f"{file.name} is corrupt: {str(error).splitlines()[0]}") from error
+        raise BadData(f"{file.name} is corrupt: {first_line(error)}") from error
