@@ -111,14 +111,14 @@ def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landin
 
 
 def test_a_shared_journal_gives_another_machine_the_same_figures(s3_lake, shared_landing, home, tmp_path):
-    for lines in (["05,1,north,1", "05,2,north,2", "06,3,north,4", "06,4,north,8"], ["06,3,north,4", "06,4,north,9"]):
+    for lines in (["05,1,north,1", "05,2,north,2", "06,3,north,4", "06,4,north,8"], ["06,3,north,4", "06,4,north,90"]):
         file = write(tmp_path / "a b.csv", WITH_IDS, [f"2024-01-{line}" for line in lines])
         assert bool(deliver(file)) == (len(lines) == 2)
     shutil.rmtree(home)
     assert deliver(choice="correction") == ""
     shutil.rmtree(home)
     cityflow("run", "retail")
-    assert value("select sum(amount) from reports.store_totals") == 16
+    assert value("select sum(amount) from reports.store_totals") == 97
 
 
 def test_a_review_is_made_again_if_another_machine_has_changed_the_journal(any_lake, shared_landing, tmp_path):
