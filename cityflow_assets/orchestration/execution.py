@@ -74,7 +74,7 @@ def _hand_to_io_manager(context: dg.AssetExecutionContext, warehouse: Warehouse,
         asset_key=asset_key(load.step.main),
         asset_partition_key_range=span,
         run_id=load.run_id,
-        instance=context.instance,
+        resources=context.resources,  # Or it would make a Dagster instance of its own.
     )
     warehouse.handle_output(output, load)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.period import ALL_DAYS, Period
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.sections import DECLARED_SECTION, NO_SECTION, TABLES_SECTION, declaration
-from cityflow_assets.settings import Settings
 from cityflow_assets.sources.landing import Landing
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
@@ -104,7 +104,7 @@ class Page:
                 for each in troubles
             ],
         }
-        html = _template(settings).render(
+        html = _template().render(
             report=report,
             made_at=made_at,
             period=self.period,
@@ -146,18 +146,18 @@ def _kind_of_section(pipeline: Pipeline) -> CustomSection:
     return pipeline.page or {"models": TABLES_SECTION, "lookups": NO_SECTION}.get(pipeline.name, DECLARED_SECTION)
 
 
-def _template(settings: Settings) -> Any:
+@cache
+def _template() -> Any:
     import jinja2
 
     # Compiling the template takes longer than filling it.
-    (folder := settings.cache / "page").mkdir(parents=True, exist_ok=True)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(WEB),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "sort_keys": False}
     return templates.get_template("report.html")
