@@ -27,7 +27,7 @@ from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.secrecy import without_values
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.source import Handover, Survey
@@ -98,7 +98,7 @@ def circumstances(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline
     return digest(
         repr((_marks(files), store.last_change(), today())),
         settings_digest(store.settings),
-        Landing(store.settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
+        open_landing(store.settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
         *(step.code for step in pipeline.steps),
         *instance.get_run_ids(limit=1),
     )

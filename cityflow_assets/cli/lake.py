@@ -20,7 +20,7 @@ from cityflow_assets.log import log
 from cityflow_assets.orchestration.deployment import Deployment, describe
 from cityflow_assets.orchestration.launch import command_config
 from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.duckdb_file import DuckDBFile
 from cityflow_assets.warehouse.steps import Pipeline
@@ -44,7 +44,7 @@ def import_warehouse() -> None:
     with DuckDBFile(alone).read() as warehouse:
         store.require_empty()
         for name in declared if settings.lake.shared_landing else ():
-            copy_landing(Landing(alone, name), Landing(settings, name))
+            copy_landing(open_landing(alone, name), open_landing(settings, name))
         broken = store.take_in(warehouse, [table for pipeline in declared.values() for table in pipeline.tables])
     for view in broken:
         log.warning("The view %s does not work in the lake, which holds only tables and views.", view)

@@ -10,7 +10,7 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.undoing import default_id
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 
 UNFINISHED = "unfinished_undo"
 """The cache file that names an undo until its run has succeeded."""
@@ -25,7 +25,7 @@ def undo(pipeline: str, wanted: int | None) -> None:
     ID is from `cityflow history`, by default the last one that changed rows. An undo has an ID too, and can be undone.
     """
     settings = load_settings()
-    graph, landing = load_graph(settings), Landing(settings, pipeline)
+    graph, landing = load_graph(settings), open_landing(settings, pipeline)
     if not graph.pipeline(pipeline).deliveries:
         raise CityFlowError(f"{pipeline} has no deliveries. Put the earlier file back, and `cityflow run` rebuilds.")
     wanted = wanted or default_id(pipeline, Journal(landing), landing.remembered(UNFINISHED).get("id"))

@@ -14,7 +14,8 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import lookup_files
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.landing import Landing, is_data
+from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.sources.landing import is_data
 from cityflow_assets.warehouse.steps import Pipeline
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
@@ -37,7 +38,7 @@ def load_graph(settings: Settings, more: Folders = Folders()) -> Graph:  # noqa:
     folders = Folders(sources, [home / "lookups", *more.lookups], [home / "models", *more.models])
     sections = [settings.section_of(name) for name in ("trips", *FILE_PIPELINES, *settings.sources)]
     files = _states([home / "pipelines", *more.sources, *folders.lookups, *folders.models])
-    decisions = Landing(settings, "lookups").read(JOURNAL) if lookup_files(home / "lookups") else b""
+    decisions = open_landing(settings, "lookups").read(JOURNAL) if lookup_files(home / "lookups") else b""
     key = files, decisions, tuple(repr(getattr(each, "rules", None)) for each in sections), today()
     if (graph := _last.get(key)) is None:
         graph = _assemble(settings, folders)

@@ -17,10 +17,10 @@ from cityflow_assets.errors import BadData
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.inbox import arrivals
-from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, Listing
+from cityflow_assets.sources.inbox import arrivals, open_landing
+from cityflow_assets.sources.landing import INBOX, LandedFile
 from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
-from cityflow_assets.warehouse.source import Declared, Handover, Readable
+from cityflow_assets.warehouse.source import Declared, Handover, Listing, Readable
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Judge(ABC):
         self, pipeline: str, settings: Settings, handover: Handover, stored: Stored, inbox: str | None = None
     ) -> None:
         self.pipeline, self.settings, self.handover, self.stored = pipeline, settings, handover, stored
-        self.journal = Journal(Landing(settings, pipeline))
+        self.journal = Journal(open_landing(settings, pipeline))
         self._inbox = inbox
         self.unreadable: dict[str, str] = {}
         """The cause for each file in the folder that cannot be read."""
@@ -82,7 +82,7 @@ class Judge(ABC):
         """Why a delivery that counts cannot be taken back; empty if it can."""
 
     @cached_property
-    def listing(self) -> Listing:
+    def listing(self) -> Listing[LandedFile]:
         return arrivals(self.settings, self.pipeline, self._inbox)
 
     @property

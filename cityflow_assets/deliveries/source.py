@@ -13,9 +13,10 @@ from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.review import J, Review, receive
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Landing, Listing
+from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.sources.landing import LandedFile, Landing
 from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import Handover, Intake, Readable, Request, Survey
+from cityflow_assets.warehouse.source import Handover, Intake, Listing, Readable, Request, Survey
 
 EVERYTHING = Handover()
 CHORES_AT_ONCE = 3
@@ -31,7 +32,7 @@ class Deliveries(Intake, Generic[J]):
     def judge(self, settings: Settings, handover: Handover, stored: Stored) -> J: ...
 
     def landing(self, settings: Settings) -> Landing:
-        return Landing(settings, self.pipeline)
+        return open_landing(settings, self.pipeline)
 
     def review(self, store: Readable, handover: Handover = EVERYTHING) -> Review[J]:
         """One that has looked at nothing yet."""
@@ -49,7 +50,7 @@ class Deliveries(Intake, Generic[J]):
         known.append(review := Review(judge).of_everything())
         return review
 
-    def listing(self, settings: Settings) -> Listing:
+    def listing(self, settings: Settings) -> Listing[LandedFile]:
         judge = self.judge(settings, EVERYTHING, Stored())
         return judge.listing._replace(unread=list(filter(judge.why_unread, judge.folder)))
 

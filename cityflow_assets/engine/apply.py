@@ -17,7 +17,7 @@ from cityflow_assets.engine.runs import Failure, Options, Run, monthly_rounds, r
 from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.source import Handover
 from cityflow_assets.warehouse.steps import Pipeline, Step
@@ -189,5 +189,5 @@ class Apply:
         return [f"{table.name} has no {' or '.join(parts)} rows on {describe_days(empty)}."]
 
     def _nothing_to_load(self, pipeline: Pipeline) -> str:
-        folder = Landing(self.store.settings, pipeline.name).folder
+        folder = open_landing(self.store.settings, pipeline.name).folder
         return f"There is nothing to load: give a file, or put files in {folder}. Downloads need --from and --to."

@@ -18,7 +18,8 @@ from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.batch import Batch
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
-from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.warehouse.ledger import Ledger, now
 from cityflow_assets.warehouse.steps import Pipeline, Step
 from cityflow_assets.warehouse.store import Store, retry_on_conflict
@@ -131,4 +132,4 @@ class Pruning:
 
     @cached_property
     def _journal(self) -> Journal:
-        return Journal(Landing(self.store.settings, self.pipeline.name))
+        return Journal(open_landing(self.store.settings, self.pipeline.name))

@@ -20,7 +20,7 @@ from cityflow_assets.explain.rows import TableChange, compare_rows, scanned_chan
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.log import log
 from cityflow_assets.model.tables import Check, Table
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.warehouse.draft import Draft
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.steps import Pipeline, Step
@@ -99,7 +99,7 @@ class DryRun:
 
     def _in_real_terms(self, message: str) -> str:
         """With the real landing folder's path in place of the draft's."""
-        landing = Landing(self.store.settings, "any")
+        landing = open_landing(self.store.settings, "any")
         return message.replace(str(landing.folder.parent), str(landing.real_folder.parent))
 
     def _changes(self) -> Iterator[TableChange]:

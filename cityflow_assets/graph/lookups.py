@@ -40,12 +40,12 @@ from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import CorrectionLimits
 from cityflow_assets.settings.reading import DateOrder, Encoding, known_zone
-from cityflow_assets.sources.landing import LandedFile, Listing, digest_of, is_data
+from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
 from cityflow_assets.sources.landing import text_of as text_of_name
 from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
 from cityflow_assets.warehouse.engine import scratch
 from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Handover, Origin, Request, Source
+from cityflow_assets.warehouse.source import Handover, Listing, Origin, Request, Source
 from cityflow_assets.warehouse.steps import Build, Step
 
 PIPELINE = "lookups"
@@ -88,7 +88,7 @@ class LookupVersions(Versions[str]):
     """The one file to look at, if not all."""
 
     @cached_property
-    def listing(self) -> Listing:
+    def listing(self) -> Listing[LandedFile]:
         files, cache = lookup_files(self.settings.home / PIPELINE), self.journal.landing.cache
         return Listing({text_of_name(file.name): LandedFile(file.name, file.parent, cache) for file in files})
 

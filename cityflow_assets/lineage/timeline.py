@@ -15,7 +15,7 @@ from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.catalog import no_rows
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.model.query import Query, records
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.warehouse.ledger import HISTORY, add_up, totals_in
 from cityflow_assets.warehouse.schema import stored_columns
 from cityflow_assets.warehouse.source import Event
@@ -98,7 +98,7 @@ def _journal_lines(store: Store, pipeline: str, groups: dict[tuple[Any, ...], li
     """Takes the changes that the journal's events have made out of `groups`."""
     own = (change for (name, _), changes in groups.items() if name == pipeline for change in changes)
     shared_with = {other: change["id"] for change in own for other in change["together_with"] or ()}
-    for delivery in Journal(Landing(store.settings, pipeline)):
+    for delivery in Journal(open_landing(store.settings, pipeline)):
         for event in delivery.events:
             if changes := groups.pop((pipeline, (event.id, event.decided_at)), None):
                 line = _summed(pipeline, changes)

@@ -31,7 +31,7 @@ from cityflow_assets.model.query import Query, quoted, records
 from cityflow_assets.model.sql_flow import flow_of
 from cityflow_assets.model.sql_tree import Sql
 from cityflow_assets.model.tables import Table
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.warehouse.engine import is_machine_trouble
 from cityflow_assets.warehouse.export import NUMBER_TYPE
 from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
@@ -280,7 +280,7 @@ class _Tracer:
             yield f"The rows of {table.name} for {describe_days(days)} are no longer stored.{origin}"
 
     def _places_of(self, pipeline: Pipeline) -> Places:
-        journal = Journal(Landing(self.store.settings, pipeline.name))
+        journal = Journal(open_landing(self.store.settings, pipeline.name))
         return Places(self.workspace, self.ledger, pipeline, journal, self._most_ranges)
 
 

@@ -15,7 +15,7 @@ from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.period import ALL_DAYS, Period
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.sections import DECLARED_SECTION, NO_SECTION, TABLES_SECTION, declaration
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.warehouse.ledger import digest
 from cityflow_assets.warehouse.steps import Pipeline
 
@@ -127,7 +127,7 @@ class Page:
         for pipeline in publication.graph.pipelines.values():
             deliveries = []
             with suppress(CityFlowError, OSError):  # A notice tells of a journal that cannot be read.
-                journal = Journal(Landing(publication.settings, pipeline.name)) if pipeline.deliveries else ()
+                journal = Journal(open_landing(publication.settings, pipeline.name)) if pipeline.deliveries else ()
                 deliveries = sorted(journal, key=lambda each: -each.number)[:MOST_DELIVERIES]
             loaded_at = publication.marks.loaded_at(*pipeline.tables)
             yield Latest(pipeline.name, publication.last_day(pipeline), loaded_at, deliveries)

@@ -9,8 +9,8 @@ from cityflow_assets.sources.landing import LandedFile, Landing
 class DraftLanding(Landing):
     """`folder` is in the draft, so that even what a source's own `fetch` puts there is not kept."""
 
-    def __init__(self, settings: Settings, pipeline: str) -> None:
-        self._real = Landing(settings.with_draft(None), pipeline)
+    def __init__(self, settings: Settings, pipeline: str, real: Landing) -> None:
+        self._real = real
         self.folder, self.cache = settings.landing(pipeline), self._real.cache
 
     @property

@@ -1,4 +1,4 @@
-"""Where a pipeline's files arrive: its landing folder, and a folder or S3 prefix that is only ever read."""
+"""Where a pipeline's files arrive: its landing folder, and an inbox that is only ever read."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +6,24 @@ from pathlib import Path
 from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.settings import Settings
 from cityflow_assets.settings.deliveries import Inbox
-from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, Listing, files_below, text_of
+from cityflow_assets.sources.draft_landing import DraftLanding
+from cityflow_assets.sources.landing import INBOX, LandedFile, Landing, files_below, text_of
+from cityflow_assets.warehouse.source import Listing
 
 
-def arrivals(settings: Settings, pipeline: str, declared_inbox: str | None = None) -> Listing:
+def open_landing(settings: Settings, pipeline: str) -> Landing:
+    if settings.draft:
+        return DraftLanding(settings, pipeline, open_landing(settings.with_draft(None), pipeline))
+    if settings.lake.shared_landing and settings.lake.is_s3:
+        from cityflow_assets.sources.bucket_landing import BucketLanding
+
+        return BucketLanding(settings, pipeline)
+    return Landing(settings, pipeline)
+
+
+def arrivals(settings: Settings, pipeline: str, declared_inbox: str | None = None) -> Listing[LandedFile]:
     """An inbox's files are named as if it were the folder INBOX within the landing folder."""
-    landing, section = Landing(settings, pipeline), settings.section_of(pipeline)
+    landing, section = open_landing(settings, pipeline), settings.section_of(pipeline)
     files, troubles = landing.listing()
     if inbox := (isinstance(section, Inbox) and section.inbox) or declared_inbox:
         try:

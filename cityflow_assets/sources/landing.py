@@ -6,14 +6,14 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import xxhash
@@ -123,26 +123,7 @@ class LandedFile:
             return value
 
 
-class Listing(NamedTuple):
-    files: Mapping[str, LandedFile]
-    troubles: Sequence[str] = ()
-    """Why any part cannot be listed."""
-    unread: Sequence[str] = ()
-    """The files that no run reads, because of their names."""
-
-
 class Landing:
-    def __new__(cls, settings: Settings, pipeline: str) -> "Landing":
-        if settings.draft:
-            from cityflow_assets.sources.draft_landing import DraftLanding
-
-            return super().__new__(DraftLanding)
-        if settings.lake.shared_landing and settings.lake.is_s3:
-            from cityflow_assets.sources.bucket_landing import BucketLanding
-
-            return super().__new__(BucketLanding)
-        return super().__new__(cls)
-
     def __init__(self, settings: Settings, pipeline: str) -> None:
         shared = settings.lake.shared_landing
         self.folder = lake_folder(settings) / "landing" / pipeline if shared else settings.landing(pipeline)

@@ -6,17 +6,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Connection
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Listing
 from cityflow_assets.warehouse.ledger import Ledger
 
 Choice = Literal["addition", "correction", "update", "mistake"]
 """How a user can have a delivery read."""
+F = TypeVar("F")
 TO_FETCH = "to fetch"
 """How the content of a slot begins if its source has yet to download it."""
 
@@ -136,6 +136,16 @@ class Survey:
     """Deliveries whose stored rows may be wrong or missing."""
 
 
+class Listing(NamedTuple, Generic[F]):
+    """The files that have arrived, by name."""
+
+    files: Mapping[str, F]
+    troubles: Sequence[str] = ()
+    """Why any part cannot be listed."""
+    unread: Sequence[str] = ()
+    """The files that no run reads, because of their names."""
+
+
 class Source(ABC):
     """Where a step's rows come from, when they come from outside the warehouse."""
 
@@ -160,7 +170,7 @@ class Intake(ABC):
     """Where a pipeline's files arrive, and become deliveries."""
 
     @abstractmethod
-    def listing(self, settings: Settings) -> Listing:
+    def listing(self, settings: Settings) -> Listing[Any]:
         """No file is read for this."""
 
     @abstractmethod

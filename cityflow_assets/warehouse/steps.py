@@ -20,9 +20,8 @@ from cityflow_assets.model.checks import Unique, checks_of
 from cityflow_assets.model.query import Connection, Query, Rows
 from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Check, Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import Listing
 from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
-from cityflow_assets.warehouse.source import Intake, Origin, Request, Source
+from cityflow_assets.warehouse.source import Intake, Listing, Origin, Request, Source
 
 
 @dataclass(frozen=True)
@@ -260,7 +259,7 @@ class Pipeline:
     def tied_days(self, settings: Settings) -> Sequence[Collection[date]]:
         return self.deliveries.tied_days(settings) if self.deliveries and self.source else ()
 
-    def listing(self, settings: Settings) -> Listing:
+    def listing(self, settings: Settings) -> Listing[Any]:
         return self.deliveries.listing(settings) if self.deliveries else Listing({})
 
     def chosen_parts(self, settings: Settings) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from cityflow_assets.days import day_range
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets_tests import support
 from cityflow_assets_tests.lake import outside
 from cityflow_assets_tests.support import (
@@ -112,7 +112,7 @@ def test_two_workers_share_a_backfill_and_build_what_one_machine_does(cluster, h
 def land(cluster, files, monkeypatch):
     look_at_lake(cluster, monkeypatch)
     for file in files:
-        Landing(load_settings(), "trips").put(file, file.name)
+        open_landing(load_settings(), "trips").put(file, file.name)
 
 
 def repository(cluster):

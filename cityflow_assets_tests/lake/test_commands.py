@@ -17,7 +17,7 @@ from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Run
 from cityflow_assets.errors import Transient
 from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.landing import Landing
+from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets.stores import open_store
 from cityflow_assets.warehouse.source import Declared
 from cityflow_assets.warehouse.store import Conflict
@@ -137,7 +137,7 @@ def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_
         raise KeyboardInterrupt
 
     (file := tmp_path / "rows.csv").write_text("1\n2\n")
-    landing = Landing(load_settings(), "shop")
+    landing = open_landing(load_settings(), "shop")
     monkeypatch.setattr(shutil, "copyfileobj", interrupted)
     with pytest.raises(KeyboardInterrupt):
         landing.put(file, file.name)
@@ -150,7 +150,7 @@ def test_an_upload_that_is_cut_short_lands_nothing(s3_lake, shared_landing, tmp_
 
 def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(s3_lake, shared_landing, tmp_path):
     (file := tmp_path / "rows").write_text("rows")
-    landing = Landing(load_settings(), "shop")
+    landing = open_landing(load_settings(), "shop")
     for name in ("a.csv", "b.csv"):
         landing.put(file, name)
     copy = landing.get("a.csv").path

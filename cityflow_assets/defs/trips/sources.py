@@ -21,7 +21,8 @@ from cityflow_assets.model.batch import Slot
 from cityflow_assets.model.query import Query
 from cityflow_assets.model.tables import Table
 from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile, Landing
+from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.sources.landing import LandedFile
 from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets.warehouse.source import TO_FETCH, Handover, Origin, Readable, Request, Source, Survey
 from cityflow_assets.warehouse.steps import Build
@@ -232,7 +233,7 @@ def zone_file(settings: Settings, name: str, ledger: Ledger | None = None) -> La
 
 
 def zone_place(settings: Settings, name: str) -> str:
-    return str(Landing(settings, PIPELINE).folder / name)
+    return str(open_landing(settings, PIPELINE).folder / name)
 
 
 def fetch_zone_file(request: Request, name: str) -> bool:
