@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.growth import YEAR, cold
 from benchmarks.harness import NO_NETWORK, USUAL_MONTH_ROWS, fresh_home, hardware, markdown_table, synthetic_months
-from cityflow_assets.days import day_range
+from cityflow_assets.core.days import day_range
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets_tests.support import graphql, running_ui
 

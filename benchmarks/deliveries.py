@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import Measurement
 from benchmarks.orders import CITYFLOW, FIRST
-from cityflow_assets.model.query import Query
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.store.connections import connect
 
 DAYS = 30
 LINES_A_DAY = 50

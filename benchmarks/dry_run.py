@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import Measurement
-from cityflow_assets.model.query import Query, parquet_rows
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.core.query import Query, parquet_rows
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.store.connections import connect
 
 CITYFLOW = harness.OWN_BIN / "cityflow"
 # One fare in a thousand differs from one `$version` to the next, on every day.

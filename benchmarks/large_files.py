@@ -20,13 +20,13 @@ import shapely
 from benchmarks import harness
 from benchmarks.harness import Measurement
 from benchmarks.orders import CITYFLOW, cells
-from cityflow_assets.days import month_days
+from cityflow_assets.core.days import month_days
+from cityflow_assets.core.query import Query, parquet_rows
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.defs.zones.zone_map import LON_LAT, STATE_PLANE_FEET
+from cityflow_assets.defs.zones.zone_shapes import shapes_by_zone
 from cityflow_assets.demo import trips, zones
-from cityflow_assets.model.query import Query, parquet_rows
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.zone_map import LON_LAT, STATE_PLANE_FEET
-from cityflow_assets.sources.zone_shapes import shapes_by_zone
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.store.connections import connect
 
 MONTH = date(2009, 1, 1)
 SPOTS_PER_ZONE = 9

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import Command, Measurement
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.demo import files, zones
-from cityflow_assets.model.query import Query
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.store.connections import connect
 
 FIRST = date(2024, 1, 1)
 CITYFLOW = harness.OWN_BIN / "cityflow"

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import NO_NETWORK, OWN_BIN, WORK, fresh_home, measure
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.store.connections import connect
 
 TABLES = ("raw.trips", "validated.trips", "validated.rejected_trips", "reports.zone_daily", "reports.payment_daily")
 MONTHS = (date(2024, 1, 1), date(2024, 2, 1))

@@ -23,11 +23,11 @@ from benchmarks.harness import (
     measure,
     synthetic_months,
 )
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.tlc_columns import TAXI_TYPES
 from cityflow_assets.demo.zones import write_zone_shapes
 from cityflow_assets.publish.publish import publish
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import browser_page
 

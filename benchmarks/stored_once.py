@@ -14,7 +14,7 @@ import duckdb
 from benchmarks import harness
 from benchmarks.growth import YEAR, cityflow
 from benchmarks.peers.contenders import CONTENDERS, Days
-from cityflow_assets.model.query import literal
+from cityflow_assets.core.query import literal
 
 MOVED_ROWS = 55
 SCANS = {

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import click
 
 from benchmarks import harness
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import MIN_ROWS
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from deploy.cluster import running_cluster
 

@@ -9,14 +9,14 @@ _MODULES = {
     "defs.registry": ("find_table",),
     "orchestration.assets": ("DAILY", "table_asset"),
     "stores": ("connect",),
-    "file_sources.source": ("LandedRows",),
-    "sources.reader.layout": ("Field", "Layout"),
-    "sources.reader.stage": ("stage",),
-    "warehouse.steps": ("Build",),
-    "model": ("checks",),
-    "model.query": ("Query",),
-    "model.tables": ("Column", "Table"),
-    "errors": ("BadData", "CityFlowError"),
+    "deliveries.rows.source": ("LandedRows",),
+    "reader.layout": ("Field", "Layout"),
+    "reader.stage": ("stage",),
+    "core.steps": ("Build",),
+    "core": ("checks",),
+    "core.query": ("Query",),
+    "core.tables": ("Column", "Table"),
+    "core.errors": ("BadData", "CityFlowError"),
 }
 __all__ = [name for names in _MODULES.values() for name in names]
 

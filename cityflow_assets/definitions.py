@@ -6,12 +6,12 @@ from functools import lru_cache
 import dagster as dg
 
 from cityflow_assets.automation.definitions import automation
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.resources import RESOURCES
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.assets import pipeline_assets, pipeline_job, require_no_mistakes
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.steps import Pipeline
 
 # The dagster CLI loads the definitions six times for one run.
 _assets = lru_cache(maxsize=32)(pipeline_assets)

@@ -2,11 +2,11 @@
 
 from contextlib import AbstractContextManager
 
+from cityflow_assets.core.query import Connection
+from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.lake import require
-from cityflow_assets.model.query import Connection
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.duckdb_file import DuckDBFile
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.duckdb_file import DuckDBFile
 
 
 def open_store(settings: Settings) -> Store:

@@ -1,9 +1,9 @@
 """Writes steps that no data folder declares, through the engine alone."""
 
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.warehouse.steps import Pipeline
 
 
 def execution_of(store, steps, days=(), parts_setting=None, **options):

@@ -19,10 +19,10 @@ import requests
 from click.testing import CliRunner
 
 from cityflow_assets.cli import main, runner
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.instance import open_instance
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 
 BIN = Path(sys.executable).parent

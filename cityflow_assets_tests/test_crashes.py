@@ -9,9 +9,9 @@ from datetime import date
 import dagster as dg
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.instance import open_instance
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, finish, query, spawn
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]

@@ -5,11 +5,11 @@ import re
 import pytest
 
 import cityflow_assets
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.instance import prepare
 from cityflow_assets.reference import pages
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import PROJECT, cityflow, daily_trips, finish, land_trips, materialize, spawn, value
 
 DAGSTER = ("dagster", "asset", "materialize", "-m", "cityflow_assets.definitions", "--select", "*")

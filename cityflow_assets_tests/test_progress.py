@@ -6,9 +6,9 @@ from datetime import date
 
 import pytest
 
-from cityflow_assets import progress
 from cityflow_assets.cli.console import show_log
 from cityflow_assets.cli.runner import Order, run_pipeline
+from cityflow_assets.core import progress
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import daily_trips, land_trips
 

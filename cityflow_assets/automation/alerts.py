@@ -14,14 +14,14 @@ from pydantic import BaseModel, ValidationError
 
 from cityflow_assets.automation.mail import Refused, send
 from cityflow_assets.automation.memory import recall
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.deliveries.messages import IS_HELD
 from cityflow_assets.engine.runs import Failure
-from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
 from cityflow_assets.orchestration.history import UNFINISHED, failures, root_cause
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.ledger import digest
 
 OCCASIONS = {
     "start": (dg.DagsterEventType.RUN_START, "started"),

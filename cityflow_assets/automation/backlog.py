@@ -8,18 +8,18 @@ from datetime import date, timedelta
 
 from pydantic import SecretStr
 
-from cityflow_assets.days import ONE_DAY, by_month, day_range, today
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.days import ONE_DAY, by_month, day_range, today
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import TO_FETCH, Request
+from cityflow_assets.core.steps import Step
 from cityflow_assets.engine.plan import Scope
 from cityflow_assets.engine.planning import make_plan
 from cityflow_assets.engine.runs import Run, runs_of
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.settings import Settings
+from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import TO_FETCH, Request
-from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Store
 
 RECENT = timedelta(days=7)
 """How far back the schedule makes up for days that it missed. Anything older is history."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import dagster as dg
 
-from cityflow_assets.days import NEW_YORK, ONE_DAY, today
+from cityflow_assets.core.days import NEW_YORK, ONE_DAY, today
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.instance.runs import fail_orphaned_runs
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.steps import Pipeline
 
 TLC_POLL_SECONDS = 3600
 

@@ -12,27 +12,27 @@ import dagster as dg
 
 from cityflow_assets.automation.backlog import Backlog, Launch, settings_digest
 from cityflow_assets.automation.memory import Memory, Trouble, remembered
-from cityflow_assets.days import describe_days, today
+from cityflow_assets.core.days import describe_days, today
+from cityflow_assets.core.errors import BadData, CityFlowError, Transient, in_words
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.log import log
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.source import Handover, Survey
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.plan import State
-from cityflow_assets.errors import BadData, CityFlowError, Transient, in_words
 from cityflow_assets.explain.status import describe_files
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.spreading import FIRST_DAY
-from cityflow_assets.log import log
 from cityflow_assets.orchestration.history import UNFINISHED, failures
 from cityflow_assets.orchestration.launch import run_arguments
 from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.publish.publish import publish_after_run
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Handover, Survey
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
 
 LAUNCH_TAG = "cityflow/launch"
 CREATION_SECONDS = 60

@@ -18,19 +18,19 @@ from cityflow_assets.automation.dispatch import (
     recently_changed,
     tick_settings,
 )
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.plan import Plan, Scope
 from cityflow_assets.engine.planning import make_plan
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
-from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration.metadata import asset_key, data_version, materializations
 from cityflow_assets.orchestration.verdicts import Verdicts
-from cityflow_assets.secrecy import without_values
+from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
 
 
 def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:

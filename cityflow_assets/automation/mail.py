@@ -6,9 +6,9 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from textwrap import shorten
 
-from cityflow_assets.errors import Transient
-from cityflow_assets.log import log
-from cityflow_assets.settings.automation import Mail
+from cityflow_assets.core.errors import Transient
+from cityflow_assets.core.log import log
+from cityflow_assets.core.settings.automation import Mail
 
 TIMEOUT_SECONDS = 10
 ANSWER_SECONDS = 25

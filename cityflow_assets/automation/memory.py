@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from cityflow_assets.files import replacing
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.locks import locked
+from cityflow_assets.core.files import replacing
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.store.locks import locked
 
 
 @dataclass

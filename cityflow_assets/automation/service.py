@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
 
 if TYPE_CHECKING:
-    from cityflow_assets.settings import Settings
+    from cityflow_assets.core.settings import Settings
 
 GRACE_SECONDS = 5
 

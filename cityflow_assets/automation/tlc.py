@@ -6,7 +6,11 @@ import dagster as dg
 
 from cityflow_assets.automation.backlog import Launch
 from cityflow_assets.automation.dispatch import Tick, run_request
-from cityflow_assets.days import month_days, month_of, next_month, today
+from cityflow_assets.core.days import month_days, month_of, next_month, today
+from cityflow_assets.core.errors import Transient
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Handover
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.defs.trips.downloads import replaced_at_tlc
 from cityflow_assets.defs.trips.names import month_name, url_of
 from cityflow_assets.defs.trips.sources import months_in_use
@@ -14,15 +18,11 @@ from cityflow_assets.defs.trips.trip_file import parse_name
 from cityflow_assets.defs.trips.versions import TlcVersions
 from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.engine.runs import Run
-from cityflow_assets.errors import Transient
-from cityflow_assets.settings import Settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.steps import Pipeline
 
 
 def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) -> Tick:
-    from cityflow_assets.sources.download import exists
+    from cityflow_assets.deliveries.landing.download import exists
 
     if settings.offline:
         return dg.SkipReason("CITYFLOW_OFFLINE forbids asking TLC.")

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from cityflow_assets.cli.console import printable_lines, show_log
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.startup import spare_the_garbage_collector
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.startup import spare_the_garbage_collector
 
 COMMANDS = {
     "check": "Find the mistakes in your own files, and run your tests.",

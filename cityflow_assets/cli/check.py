@@ -5,9 +5,9 @@ import sys
 import click
 
 from cityflow_assets.cli.console import printable_lines
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.graph.model_tests import run_tests
-from cityflow_assets.settings import load_settings
 
 
 @click.command()

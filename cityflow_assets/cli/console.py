@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from cityflow_assets.log import log
-from cityflow_assets.progress import clear_bars, has_bar
+from cityflow_assets.core.log import log
+from cityflow_assets.core.progress import clear_bars, has_bar
 
 
 class _Console(logging.Handler):

@@ -14,10 +14,10 @@ import click
 
 from cityflow_assets.cli.console import print_table
 from cityflow_assets.cli.runner import Order, run_pipeline
-from cityflow_assets.days import ONE_DAY, month_of, next_month, today
+from cityflow_assets.core.days import ONE_DAY, month_of, next_month, today
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.demo import files, trips, zones
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.settings import Settings, load_settings
 from cityflow_assets.stores import open_store
 
 SETTINGS = "# Made by `cityflow demo`.\nsynthetic = true\noffline = true\n"

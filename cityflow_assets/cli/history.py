@@ -8,7 +8,7 @@ import click
 
 from cityflow_assets.cli.console import print_table
 from cityflow_assets.cli.options import open_folder
-from cityflow_assets.lineage.timeline import Line, timeline
+from cityflow_assets.explain.history import Line, timeline
 
 HEADER = ("id", "when (UTC)", "pipeline", "file or table", "read as or cause", "days", "rows", "totals", "note")
 

@@ -10,21 +10,21 @@ import click
 from cityflow_assets.cli.console import hide_log, printable_lines
 from cityflow_assets.cli.options import LoadCommand, load_options
 from cityflow_assets.cli.runner import Order, build
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.log import log
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.defs.registry import pipelines
 from cityflow_assets.deliveries.journal import copy_landing
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.lake import require
-from cityflow_assets.log import log
 from cityflow_assets.orchestration.deployment import Deployment, describe
 from cityflow_assets.orchestration.launch import command_config
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.duckdb_file import DuckDBFile
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.duckdb_file import DuckDBFile
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store
 
 if TYPE_CHECKING:  # It needs the lake extra.
     from cityflow_assets.lake.store import LakeStore

@@ -20,8 +20,8 @@ import click
 def new(name: str, file: Path, date: str | None, no_date: bool, **reading: str | None) -> None:
     """Write pipelines/NAME/defs.yaml, a source for files like FILE."""
     from cityflow_assets.cli.scaffold import write_source
-    from cityflow_assets.settings import load_settings
-    from cityflow_assets.settings.reading import known_encoding
+    from cityflow_assets.core.settings import load_settings
+    from cityflow_assets.core.settings.reading import known_encoding
 
     if date and no_date:
         raise click.UsageError("Give either --date or --no-date.")

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.store import Store
 
 REPLACES = "--replaces"
 

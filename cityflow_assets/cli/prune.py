@@ -6,11 +6,11 @@ import click
 
 from cityflow_assets.cli.console import print_table, printable_lines
 from cityflow_assets.cli.options import open_folder, parse_day
-from cityflow_assets.days import describe_days, require_partitions
+from cityflow_assets.core.days import describe_days, require_partitions
+from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.deliveries.review import deliveries_lock
 from cityflow_assets.engine.prune import Pruning
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.publish.publish import publish
 
 

@@ -12,13 +12,13 @@ import click
 import duckdb
 
 from cityflow_assets.cli.console import aligned_lines, printable
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.files import replacing
-from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.files import replacing
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.store.export import NUMBER_TYPE, column_types, copy, write_csv, write_json, write_parquet
+from cityflow_assets.store.workbook import write_xlsx
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types, copy, write_csv, write_json, write_parquet
-from cityflow_assets.warehouse.workbook import write_xlsx
 
 WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet, "xlsx": write_xlsx}
 # A PIVOT is parsed as several statements in one.

@@ -8,7 +8,7 @@ import click
 
 from cityflow_assets.cli.options import day_options, open_folder
 from cityflow_assets.cli.query import saving
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.publish.page import Page
 from cityflow_assets.publish.period import Period
 from cityflow_assets.publish.publication import open_publication

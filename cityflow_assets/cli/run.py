@@ -8,7 +8,7 @@ import click
 from cityflow_assets.cli.options import LoadCommand, load_options
 from cityflow_assets.cli.runner import Order, preview, run_pipeline
 from cityflow_assets.cli.summary import print_preview
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.explain.preview import Preview
 
 

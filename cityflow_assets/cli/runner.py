@@ -11,23 +11,23 @@ import click
 from cityflow_assets.cli.console import print_errors
 from cityflow_assets.cli.options import open_folder
 from cityflow_assets.cli.summary import nothing_to_do, print_turn, turn_lines
-from cityflow_assets.days import require_partitions
+from cityflow_assets.core.days import require_partitions
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.source import Choice, Handover
+from cityflow_assets.core.startup import import_dagster
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.engine.apply import Apply, Executor
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.explain.dry_run import DryRun
 from cityflow_assets.explain.preview import Preview
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.launch import TOLD_IN_FULL, command_config, run_arguments
 from cityflow_assets.publish.publish import publish_after_run
-from cityflow_assets.startup import import_dagster
-from cityflow_assets.warehouse.draft import drafts_folder, open_draft
-from cityflow_assets.warehouse.source import Choice, Handover
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.work_folder import remove_abandoned
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.draft import drafts_folder, open_draft
+from cityflow_assets.store.work_folder import remove_abandoned
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from cityflow_assets.days import FIRST_DAY, today
+from cityflow_assets.core.days import FIRST_DAY, today
+from cityflow_assets.core.errors import CityFlowError, Mistake
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.errors import CityFlowError, Mistake
-from cityflow_assets.file_sources.inference import InferredColumn, column_names, free_name, require_readable, snake_case
-from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.pipeline import LANDED_AT, PROBLEM, REASON, TRACE, table_names
-from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.reader.header import UNNAMED
-from cityflow_assets.sources.reader.kinds import Survey, survey_columns
-from cityflow_assets.sources.reader.layout import Field, OpenLayout, header_key, listed
-from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.deliveries.rows.parsing import layout_of
+from cityflow_assets.deliveries.rows.spec import SourceSpec
+from cityflow_assets.graph.sources import LANDED_AT, PROBLEM, REASON, TRACE, table_names
+from cityflow_assets.reader.header import UNNAMED
+from cityflow_assets.reader.inference import InferredColumn, column_names, free_name, require_readable, snake_case
+from cityflow_assets.reader.kinds import Survey, survey_columns
+from cityflow_assets.reader.layout import Field, OpenLayout, header_key, listed
+from cityflow_assets.reader.stage import stage
 
 RESERVED = {
     *(column.name for column in (*TRACE, LANDED_AT, PROBLEM, REASON)),

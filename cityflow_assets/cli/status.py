@@ -8,7 +8,7 @@ import click
 
 from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.cli.options import open_folder
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
 from cityflow_assets.explain.status import describe_files, is_all_well, pipeline_statuses
 
 

@@ -8,17 +8,17 @@ from typing import Any, Literal
 import click
 
 from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
-from cityflow_assets.days import describe_days, month_of
+from cityflow_assets.core.days import describe_days, month_of
+from cityflow_assets.core.query import Connection, Query, quoted
+from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.engine.apply import Apply, Turn
 from cityflow_assets.engine.changes import change_of
 from cityflow_assets.explain.preview import Preview, summary_cells
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.causes import with_causes
-from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.reader.layout import NOT_COUNTED
+from cityflow_assets.store.base import Store
 
 MOST_CAUSES = 10
 

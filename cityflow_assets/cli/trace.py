@@ -9,11 +9,11 @@ import click
 
 from cityflow_assets.cli.console import print_table, printable
 from cityflow_assets.cli.options import open_folder
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
 from cityflow_assets.deliveries.messages import counted
-from cityflow_assets.lineage import trace as lineage
-from cityflow_assets.lineage.places import Place
-from cityflow_assets.lineage.trace import Trace
+from cityflow_assets.explain.trace import trace as lineage
+from cityflow_assets.explain.trace.places import Place
+from cityflow_assets.explain.trace.trace import Trace
 
 MOST_RANGES, MOST_PLACES = 12, 30
 

@@ -6,11 +6,11 @@ import click
 from filelock import FileLock, Timeout
 
 from cityflow_assets.automation.service import serve
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.log import log
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.instance import prepare
-from cityflow_assets.log import log
-from cityflow_assets.settings import load_settings
 
 LOOPBACK = "127.0.0.1"
 

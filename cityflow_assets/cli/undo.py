@@ -5,12 +5,12 @@ import sys
 import click
 
 from cityflow_assets.cli.runner import Order, run_pipeline
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.deliveries.undoing import default_id
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.inbox import open_landing
 
 UNFINISHED = "unfinished_undo"
 """The cache file that names an undo until its run has succeeded."""

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import dagster as dg
 
+from cityflow_assets.core.documents import Document
+from cityflow_assets.core.errors import Mistake
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import Folders, load_graph
 from cityflow_assets.defs.resources import RESOURCES
-from cityflow_assets.errors import Mistake
-from cityflow_assets.file_sources.documents import Document
-from cityflow_assets.file_sources.spec import SourceSpec
+from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets.orchestration.assets import pipeline_assets, pipeline_job, require_no_mistakes
-from cityflow_assets.settings import load_settings
 
 
 class _PartOfGraph(dg.Component):

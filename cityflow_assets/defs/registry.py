@@ -5,18 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cityflow_assets.days import today
+from cityflow_assets.core.days import today
+from cityflow_assets.core.errors import CityFlowError, Place
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips import assets as trips
 from cityflow_assets.deliveries.journal import JOURNAL
-from cityflow_assets.errors import CityFlowError, Place
+from cityflow_assets.deliveries.landing.arrivals import open_landing
+from cityflow_assets.deliveries.landing.folder import is_data
 from cityflow_assets.graph.assembly import Assembly
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import lookup_files
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.sources.landing import is_data
-from cityflow_assets.warehouse.steps import Pipeline
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
 

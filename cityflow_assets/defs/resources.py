@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import dagster as dg
 from pydantic import Field
 
+from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.runs import fail_orphaned_runs, hold_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse, WarehouseIOManager
 from cityflow_assets.publish.publish import publish_after_run
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
 
 
 class CityFlowIOManager(WarehouseIOManager):

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import ConfigDict
 
-from cityflow_assets.warehouse.source import Choice, Declared
+from cityflow_assets.core.source import Choice, Declared
 
 Reading = Literal[Choice, "repeat", "held"]
 COUNTED = ("addition", "correction", "update")

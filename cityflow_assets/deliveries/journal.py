@@ -15,13 +15,13 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
 
-from cityflow_assets.days import today
+from cityflow_assets.core.days import today
+from cityflow_assets.core.errors import CityFlowError, Transient
 from cityflow_assets.deliveries import upgrade
 from cityflow_assets.deliveries.events import COUNTED, Arrived, JournalEvent, ReadAs, Revision, TakenBack, Verdict
+from cityflow_assets.deliveries.landing.folder import LandedFile, Landing, digest_of
 from cityflow_assets.deliveries.standing import Delivery, Standing
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.sources.landing import LandedFile, Landing, digest_of
-from cityflow_assets.warehouse.store import Conflict
+from cityflow_assets.store.base import Conflict
 
 FOLDER = ".deliveries"
 JOURNAL = f"{FOLDER}/journal.jsonl"

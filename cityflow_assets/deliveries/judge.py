@@ -9,18 +9,18 @@ from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import Ledger, days_lacking_rows
+from cityflow_assets.core.query import Connection
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Declared, Handover, Listing, Readable
+from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.events import Verdict
 from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.landing.arrivals import arrivals, open_landing
+from cityflow_assets.deliveries.landing.folder import INBOX, LandedFile
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.query import Connection
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.inbox import arrivals, open_landing
-from cityflow_assets.sources.landing import INBOX, LandedFile
-from cityflow_assets.warehouse.ledger import Ledger, days_lacking_rows
-from cityflow_assets.warehouse.source import Declared, Handover, Listing, Readable
 
 
 @dataclass(frozen=True)

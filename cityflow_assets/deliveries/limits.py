@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cityflow_assets.core.settings.deliveries import CorrectionLimits
 from cityflow_assets.deliveries.messages import counted
-from cityflow_assets.settings.deliveries import CorrectionLimits
 
 PIECE_BYTES = 2**20
 

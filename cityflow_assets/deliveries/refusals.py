@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cityflow_assets.deliveries.journal import Journal
-from cityflow_assets.sources.draft_landing import DraftLanding
+from cityflow_assets.deliveries.landing.draft import DraftLanding
 
 
 class Refusal(NamedTuple):

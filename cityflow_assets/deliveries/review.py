@@ -12,20 +12,20 @@ from logging import WARNING
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.log import log
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Declared, Survey
 from cityflow_assets.deliveries import undoing
 from cityflow_assets.deliveries.events import COUNTED, Fetched, Placed, Verdict
 from cityflow_assets.deliveries.judge import Judge
+from cityflow_assets.deliveries.landing.folder import digest_of, is_data
 from cityflow_assets.deliveries.messages import describe_hold, describe_names, describe_verdict
 from cityflow_assets.deliveries.refusals import refused_when_given, remember_refusals
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.log import log
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import digest_of, is_data
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.source import Declared, Survey
-from cityflow_assets.warehouse.store import retry_on_conflict
+from cityflow_assets.store.base import retry_on_conflict
+from cityflow_assets.store.locks import locked
 
 J = TypeVar("J", bound=Judge)
 BY_RULES, MISTAKE = Declared(), Declared("mistake")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
+from cityflow_assets.core.ledger import Entry
+from cityflow_assets.core.source import Event
 from cityflow_assets.deliveries.events import (
     COUNTED,
     Arrived,
@@ -17,8 +19,6 @@ from cityflow_assets.deliveries.events import (
     TakenBack,
     Verdict,
 )
-from cityflow_assets.warehouse.ledger import Entry
-from cityflow_assets.warehouse.source import Event
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ import shlex
 from contextlib import suppress
 from typing import cast
 
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.core.source import Choice, Declared, Event
 from cityflow_assets.deliveries.events import COUNTED, Verdict
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.judge import Judge
 from cityflow_assets.deliveries.messages import describe_ids
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.warehouse.source import Choice, Declared, Event
 
 
 def last_change(journal: Journal) -> Event | None:

@@ -6,18 +6,18 @@ from contextlib import suppress
 from datetime import date
 from typing import Generic, TypeVar
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import Entry, add_up
+from cityflow_assets.core.settings.deliveries import CorrectionLimits
+from cityflow_assets.core.source import Declared, Event
 from cityflow_assets.deliveries.events import COUNTED, Extent, Question, Replaced, Verdict
 from cityflow_assets.deliveries.journal import DeliveredFile
 from cityflow_assets.deliveries.judge import Judge
+from cityflow_assets.deliveries.landing.folder import LandedFile
 from cityflow_assets.deliveries.limits import Change
 from cityflow_assets.deliveries.messages import describe_figures, describe_ids
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import BadData
-from cityflow_assets.settings.deliveries import CorrectionLimits
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.warehouse.ledger import Entry, add_up
-from cityflow_assets.warehouse.source import Declared, Event
 
 S = TypeVar("S", bound=Hashable)
 ByDay = Mapping[date | None, Mapping[str, float]]

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cityflow_assets.days import NEW_YORK
+from cityflow_assets.core.days import NEW_YORK
+from cityflow_assets.core.files import replacing
 from cityflow_assets.demo.zones import AIRPORTS, AREAS, JFK, LA_GUARDIA, OUTSIDE, UNKNOWN
-from cityflow_assets.files import replacing
 
 MIN_ROWS = 100  # Room for a good trip on every day and one fault of each kind.
 ROW_GROUP_ROWS = 2**20

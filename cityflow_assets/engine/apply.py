@@ -10,18 +10,18 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from cityflow_assets.days import FIRST_DAY, by_month, day_range, describe_days, today
+from cityflow_assets.core.days import FIRST_DAY, by_month, day_range, describe_days, today
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import Ledger
+from cityflow_assets.core.log import log
+from cityflow_assets.core.source import Handover
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.plan import Plan, Scope
 from cityflow_assets.engine.planning import is_in_use, make_plan, source_days
 from cityflow_assets.engine.runs import Failure, Options, Run, monthly_rounds, runs_of
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.log import log
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
 
 Executor = Callable[[Graph, Store, Pipeline, Options, Sequence[Run]], Iterable[tuple[Run, Sequence[Failure]]]]
 """Carries out runs, and yields each as it ends."""

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from cityflow_assets.days import describe_days, month_days, month_of
+from cityflow_assets.core.batch import WHOLE, Slot
+from cityflow_assets.core.checks import HasRows, NoRowWhere, RowCheck, UsualRows, Verdict
+from cityflow_assets.core.days import describe_days, month_days, month_of
+from cityflow_assets.core.ledger import Entry, Ledger, add_up, summed_columns
+from cityflow_assets.core.query import Query, quoted, records
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.tables import Check, Column, Table
 from cityflow_assets.engine.privacy import places_only, reads_private_rows
-from cityflow_assets.model.batch import WHOLE, Slot
-from cityflow_assets.model.checks import HasRows, NoRowWhere, RowCheck, UsualRows, Verdict
-from cityflow_assets.model.query import Query, quoted, records
-from cityflow_assets.model.tables import Check, Column, Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import Entry, Ledger, add_up, summed_columns
-from cityflow_assets.warehouse.steps import Build, Step
 
 SAMPLE_SIZE = 5
 Measures = Mapping[str, Any]

@@ -2,10 +2,10 @@
 
 import json
 
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.warehouse.ledger import Inputs, Ledger
-from cityflow_assets.warehouse.source import TO_FETCH
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.ledger import Inputs, Ledger
+from cityflow_assets.core.source import TO_FETCH
+from cityflow_assets.core.steps import Step
 
 FIRST_BUILD, NEW_INPUTS = "first build", "inputs changed"
 SOURCE_CHANGED, CODE_CHANGED = "file or its reading changed", "SQL or code changed"

@@ -11,10 +11,10 @@ from functools import reduce
 from math import isclose, isnan
 from typing import NamedTuple, TypeAlias
 
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.roles import is_average
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import Entry, Ledger
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.ledger import Entry, Ledger
+from cityflow_assets.core.roles import is_average
+from cityflow_assets.core.tables import Table
 
 Number: TypeAlias = int | float | Decimal
 

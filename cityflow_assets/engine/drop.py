@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import Ledger
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.keeping import origins_name
 from cityflow_assets.engine.recording import record_removal
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.schema import stored_columns
-from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.store.base import Store, retry_on_conflict
+from cityflow_assets.store.schema import stored_columns
 
 DROPPED = "dropped"
 

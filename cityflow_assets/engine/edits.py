@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from datetime import date
 
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.query import Query, quoted
+from cityflow_assets.core.steps import Build
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.plan import State, StepPlan
 from cityflow_assets.engine.planning import CONSENT
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.schema import holds_values, stored_columns
-from cityflow_assets.warehouse.steps import Build
+from cityflow_assets.store.schema import holds_values, stored_columns
 
 
 def require_no_loss(build: Build, plan: StepPlan) -> None:

@@ -8,6 +8,12 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from uuid import uuid4
 
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.ledger import Ledger
+from cityflow_assets.core.log import log
+from cityflow_assets.core.progress import progress_bar
+from cityflow_assets.core.source import Handover
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.audit import Finding, unusual_days
 from cityflow_assets.engine.load import Load, Outcome
 from cityflow_assets.engine.plan import Plan, Scope
@@ -15,14 +21,8 @@ from cityflow_assets.engine.planning import make_plan
 from cityflow_assets.engine.runs import Failure, Options, Run
 from cityflow_assets.engine.workers import Workers
 from cityflow_assets.engine.writer import Writer
-from cityflow_assets.errors import CityFlowError, Transient
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.log import log
-from cityflow_assets.progress import progress_bar
-from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import Handover
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
 
 UNDO_NEEDS_RAW = "undo needs the raw asset of a source among those selected, and receive: true."
 BAR_FORMAT = "{l_bar}{bar}| {remaining} left{postfix}"

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.warehouse.ledger import Inputs
-from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.steps import Build
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import Inputs
+from cityflow_assets.core.query import Query, quoted
+from cityflow_assets.core.steps import Build
+from cityflow_assets.core.tables import Column, Table
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.shared_rows import STORAGE
 
 ORIGIN = (
     Column("cityflow_is_current", "BOOLEAN", "Whether the latest build of its day returned the row."),

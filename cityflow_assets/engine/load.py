@@ -8,24 +8,24 @@ from functools import cache
 
 import duckdb
 
-from cityflow_assets.days import describe_days, month_of, next_month
+from cityflow_assets.core.batch import WHOLE, Batch, Slot
+from cityflow_assets.core.days import describe_days, month_of, next_month
+from cityflow_assets.core.errors import BadData, CityFlowError, Transient, first_line
+from cityflow_assets.core.ledger import Entry, Inputs, Ledger, as_json
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Connection
+from cityflow_assets.core.source import TO_FETCH, Request
+from cityflow_assets.core.steps import Build, Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import Audit, Finding, Measures, measure
 from cityflow_assets.engine.edits import require_no_loss
 from cityflow_assets.engine.keeping import keep_rows
 from cityflow_assets.engine.plan import Plan, State, StepPlan
 from cityflow_assets.engine.recording import record_checks, record_history, record_slots
 from cityflow_assets.engine.runs import Options
-from cityflow_assets.errors import BadData, CityFlowError, Transient, first_line
-from cityflow_assets.log import log
-from cityflow_assets.model.batch import WHOLE, Batch, Slot
-from cityflow_assets.model.query import Connection
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.ledger import Entry, Inputs, Ledger, as_json
-from cityflow_assets.warehouse.source import TO_FETCH, Request
-from cityflow_assets.warehouse.steps import Build, Pipeline, Step
-from cityflow_assets.warehouse.store import Store
-from cityflow_assets.warehouse.strategies import incoming_rows
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.strategies import incoming_rows
 
 
 @dataclass

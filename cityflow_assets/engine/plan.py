@@ -7,11 +7,11 @@ from datetime import date
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cityflow_assets.days import describe_days
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.warehouse.ledger import FailedCheck, Ledger
-from cityflow_assets.warehouse.source import Survey
-from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.ledger import FailedCheck, Ledger
+from cityflow_assets.core.source import Survey
+from cityflow_assets.core.steps import Pipeline, Step
 
 Work = Mapping[Step, Collection[date | None]]
 """Days by step. None stands for an unpartitioned step's only slot."""

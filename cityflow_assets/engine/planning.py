@@ -5,18 +5,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
 from functools import cache
 
-from cityflow_assets.days import FIRST_DAY, by_month, day_range, describe_days, today
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.checks import UsualRows
+from cityflow_assets.core.days import FIRST_DAY, by_month, day_range, describe_days, today
+from cityflow_assets.core.errors import in_words
+from cityflow_assets.core.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
+from cityflow_assets.core.source import TO_FETCH, Readable, Request, Survey
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import unusual_days
 from cityflow_assets.engine.causes import why_stale
 from cityflow_assets.engine.plan import Marks, Plan, Scope, Standing, State, StepPlan
-from cityflow_assets.errors import in_words
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.checks import UsualRows
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
-from cityflow_assets.warehouse.source import TO_FETCH, Readable, Request, Survey
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 ALL = Slot(None)
 CONSENT = 'To build it from the rows that are left, add "{}" to the setting allow_partial'

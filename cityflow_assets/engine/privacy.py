@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.tables import Table
 
 PLACE_COLUMNS = ("source_file", "source_member", "source_line", "source_row")
 

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
 
-from cityflow_assets.days import by_month, describe_days, month_days, month_of
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import by_month, describe_days, month_days, month_of
+from cityflow_assets.core.ledger import Ledger, now
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.landing.arrivals import open_landing
+from cityflow_assets.deliveries.landing.folder import LandedFile
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.engine.recording import record_removal
 from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.warehouse.ledger import Ledger, now
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.store.base import Store, retry_on_conflict
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from cityflow_assets.engine.audit import Finding, Measures
-from cityflow_assets.engine.causes import why_stale
-from cityflow_assets.engine.changes import Change, sums_of
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Connection
-from cityflow_assets.model.roles import is_average
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import (
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import (
     CHECK_RESULTS,
     HISTORY,
     READABLE,
@@ -27,8 +21,14 @@ from cityflow_assets.warehouse.ledger import (
     now,
     record_loads,
 )
-from cityflow_assets.warehouse.source import Event
-from cityflow_assets.warehouse.steps import Build, Step
+from cityflow_assets.core.query import Connection
+from cityflow_assets.core.roles import is_average
+from cityflow_assets.core.source import Event
+from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.tables import Table
+from cityflow_assets.engine.audit import Finding, Measures
+from cityflow_assets.engine.causes import why_stale
+from cityflow_assets.engine.changes import Change, sums_of
 
 DELIVERY = "delivery"
 

@@ -6,9 +6,9 @@ from datetime import date
 from itertools import groupby
 from typing import NamedTuple
 
-from cityflow_assets.days import by_month, day_range, stretches
+from cityflow_assets.core.days import by_month, day_range, stretches
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.plan import Plan, Work
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 MOST_EXACT_RUNS = 12
 """Past this, starting runs costs more than passing over the fresh days between the stale ones."""

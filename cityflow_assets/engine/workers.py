@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from cityflow_assets.model.query import Connection
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.core.query import Connection
+from cityflow_assets.store.base import Store
 
 GRACE_SECONDS = 1
 """For a thread outside a transaction. One that takes longer is waiting for a server or a lock, and is left behind."""

@@ -8,16 +8,16 @@ from functools import partial
 
 import duckdb
 
-from cityflow_assets.days import by_month, month_of
+from cityflow_assets.core.days import by_month, month_of
+from cityflow_assets.core.errors import BadData, CityFlowError, NotPublished, Transient, Unreachable
+from cityflow_assets.core.ledger import DOWNLOADED, READABLE
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.audit import Finding
 from cityflow_assets.engine.load import Load, Outcome
 from cityflow_assets.engine.plan import Plan
 from cityflow_assets.engine.runs import Options
 from cityflow_assets.engine.workers import Workers
-from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Transient, Unreachable
-from cityflow_assets.warehouse.ledger import DOWNLOADED, READABLE
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Conflict, Store, retry_on_conflict
+from cityflow_assets.store.base import Conflict, Store, retry_on_conflict
 
 
 @dataclass(frozen=True)

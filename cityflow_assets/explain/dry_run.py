@@ -9,22 +9,22 @@ from datetime import date
 
 import duckdb
 
+from cityflow_assets.core.errors import first_line
+from cityflow_assets.core.log import log
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Check, Table
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.audit import Finding
 from cityflow_assets.engine.changes import change_of
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.errors import first_line
+from cityflow_assets.explain.comparison import TableChange, compare_rows, scanned_change
 from cityflow_assets.explain.preview import FailingCheck, Preview, Stale
-from cityflow_assets.explain.rows import TableChange, compare_rows, scanned_change
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.log import log
-from cityflow_assets.model.tables import Check, Table
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.warehouse.draft import Draft
-from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.draft import Draft
 
 FORCED = "a rebuild was asked for"
 

@@ -9,9 +9,9 @@ from decimal import Decimal
 from math import isfinite
 from typing import Any, NamedTuple
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
 from cityflow_assets.engine.changes import Change, Number, Total
-from cityflow_assets.explain.rows import ROWS, Mover, TableChange
+from cityflow_assets.explain.comparison import ROWS, Mover, TableChange
 
 Cells = Sequence[Any]
 MOVERS_SHOWN = 3

@@ -4,18 +4,18 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cityflow_assets.days import day_range
+from cityflow_assets.core.days import day_range
+from cityflow_assets.core.errors import in_words
+from cityflow_assets.core.ledger import FailedCheck
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.source import Survey
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
-from cityflow_assets.errors import in_words
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Connection, Query
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.publish import outdated_files
-from cityflow_assets.warehouse.ledger import FailedCheck
-from cityflow_assets.warehouse.source import Survey
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
 
 MOST_NAMES = 8
 NOT_FRESH = (State.STALE, State.FAILED, State.BLOCKED)

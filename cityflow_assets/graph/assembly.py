@@ -8,23 +8,23 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from cityflow_assets.days import today
-from cityflow_assets.errors import CityFlowError, Mistake, Place
-from cityflow_assets.file_sources.documents import Document, suggestion
-from cityflow_assets.file_sources.pipeline import source_pipeline, table_names, write_export
-from cityflow_assets.file_sources.spec import SourceSpec, read_source
+from cityflow_assets.core.days import today
+from cityflow_assets.core.documents import Document, suggestion
+from cityflow_assets.core.errors import CityFlowError, Mistake, Place
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.sql_flow import flow_of
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
+from cityflow_assets.deliveries.rows.spec import SourceSpec, read_source
 from cityflow_assets.graph.catalog import AUDITED, Catalog, day_values, full_name
 from cityflow_assets.graph.graph import Broken, Graph
 from cityflow_assets.graph.lookups import PIPELINE, Lookups, lookup_name, lookup_step
 from cityflow_assets.graph.report_steps import ReportSteps
 from cityflow_assets.graph.reports import Report, checks_in, read_model, read_report, sql_in, table_name
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.sql_flow import flow_of
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import is_interruption
-from cityflow_assets.warehouse.steps import Pipeline, Step
+from cityflow_assets.graph.sources import source_pipeline, table_names, write_export
+from cityflow_assets.store.connections import is_interruption
 
 MODELS = Pipeline("models", "Your own reports, from the SQL files in models/.", ())
 LOOKUPS = Pipeline(PIPELINE, "The undated tables in lookups/.", (), deliveries=Lookups(PIPELINE))

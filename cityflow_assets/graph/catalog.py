@@ -10,14 +10,14 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.errors import Mistake, Place
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.checks import NoRowWhere
-from cityflow_assets.model.query import Connection, Query, empty_database, quoted, quoted_table
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.engine import STORAGE_VERSION
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.checks import NoRowWhere
+from cityflow_assets.core.errors import Mistake, Place
+from cityflow_assets.core.query import Connection, Query, empty_database, quoted, quoted_table
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Table
+from cityflow_assets.store.connections import STORAGE_VERSION
 
 AUDITED = "audited"
 """The name under which a check sees the rows that it judges."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cityflow_assets.errors import CityFlowError, Mistake
+from cityflow_assets.core.errors import CityFlowError, Mistake
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.reports import Report
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 
 @dataclass(frozen=True)

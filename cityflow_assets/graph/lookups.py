@@ -12,41 +12,41 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from cityflow_assets.days import NEW_YORK
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.checks import HasRows
+from cityflow_assets.core.days import NEW_YORK
+from cityflow_assets.core.documents import Document, suggestion, text_of
+from cityflow_assets.core.errors import BadData, CityFlowError, Mistake, Place
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Query, parquet_rows, quoted
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.settings.deliveries import CorrectionLimits
+from cityflow_assets.core.settings.reading import DateOrder, Encoding, known_zone
+from cityflow_assets.core.source import Handover, Listing, Origin, Request, Source
+from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.deliveries.events import Extent
+from cityflow_assets.deliveries.intake import Deliveries
 from cityflow_assets.deliveries.journal import DeliveredFile
 from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.landing.folder import LandedFile, digest_of, is_data
+from cityflow_assets.deliveries.landing.folder import text_of as text_of_name
 from cityflow_assets.deliveries.review import Review
-from cityflow_assets.deliveries.source import Deliveries
+from cityflow_assets.deliveries.rows.spec import ColumnSpec, TableSpec
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.deliveries.versions import Versions
-from cityflow_assets.errors import BadData, CityFlowError, Mistake, Place
-from cityflow_assets.file_sources.declared import column_of, declared_checks
-from cityflow_assets.file_sources.documents import Document, suggestion, text_of
-from cityflow_assets.file_sources.inference import (
+from cityflow_assets.graph.catalog import Catalog
+from cityflow_assets.graph.declared import column_of, declared_checks
+from cityflow_assets.graph.reports import checks_in
+from cityflow_assets.reader.inference import (
     InferredColumn,
     free_name,
     infer_columns,
     require_readable,
     snake_case,
 )
-from cityflow_assets.file_sources.spec import ColumnSpec, TableSpec
-from cityflow_assets.graph.catalog import Catalog
-from cityflow_assets.graph.reports import checks_in
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.checks import HasRows
-from cityflow_assets.model.query import Query, parquet_rows, quoted
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.settings.deliveries import CorrectionLimits
-from cityflow_assets.settings.reading import DateOrder, Encoding, known_zone
-from cityflow_assets.sources.landing import LandedFile, digest_of, is_data
-from cityflow_assets.sources.landing import text_of as text_of_name
-from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, OpenLayout
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Handover, Listing, Origin, Request, Source
-from cityflow_assets.warehouse.steps import Build, Step
+from cityflow_assets.reader.layout import TRACE_COLUMNS, Field, OpenLayout
+from cityflow_assets.store.connections import scratch
 
 PIPELINE = "lookups"
 READING_VERSION = "1"

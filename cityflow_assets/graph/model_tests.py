@@ -8,16 +8,16 @@ from typing import Any
 import duckdb
 from pydantic import RootModel
 
-from cityflow_assets.days import FIRST_DAY
-from cityflow_assets.errors import Mistake, first_line
-from cityflow_assets.file_sources.documents import Document, suggestion
-from cityflow_assets.file_sources.spec import Spec
+from cityflow_assets.core.days import FIRST_DAY
+from cityflow_assets.core.documents import Document, suggestion
+from cityflow_assets.core.errors import Mistake, first_line
+from cityflow_assets.core.ledger import as_json
+from cityflow_assets.core.query import Connection, Query, empty_database, quoted, records
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.tables import Table
+from cityflow_assets.deliveries.rows.spec import Spec
 from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Connection, Query, empty_database, quoted, records
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import as_json
 
 MOST_ROWS_SHOWN = 5
 

@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
-from cityflow_assets.days import today
-from cityflow_assets.errors import CityFlowError, Mistake
-from cityflow_assets.file_sources.declared import column_of, declared_checks
-from cityflow_assets.file_sources.documents import suggestion
-from cityflow_assets.file_sources.references import PythonIn
+from cityflow_assets.core.checks import Reconciles
+from cityflow_assets.core.days import today
+from cityflow_assets.core.documents import suggestion
+from cityflow_assets.core.errors import CityFlowError, Mistake
+from cityflow_assets.core.query import Query, quoted
+from cityflow_assets.core.sql_flow import Flow, flow_of
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.steps import Select, Step
+from cityflow_assets.core.tables import WHOLE_TABLE_STRATEGIES, Column, Table
+from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.graph.catalog import Catalog, day_values, full_name
+from cityflow_assets.graph.declared import column_of, declared_checks
 from cityflow_assets.graph.reports import Report
-from cityflow_assets.model.checks import Reconciles
-from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.sql_flow import Flow, flow_of
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import WHOLE_TABLE_STRATEGIES, Column, Table
-from cityflow_assets.warehouse.steps import Select, Step
 
 STORED_AS = {"HUGEINT": "BIGINT", "ENUM": "VARCHAR", '"NULL"': "INTEGER"}
 """A sum of whole numbers is a HUGEINT, which Parquet and BI tools cannot hold."""

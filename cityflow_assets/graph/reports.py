@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from cityflow_assets.errors import Mistake, Place
-from cityflow_assets.file_sources.documents import Document, text_of
-from cityflow_assets.file_sources.spec import ReportSpec, TableSpec
+from cityflow_assets.core.documents import Document, text_of
+from cityflow_assets.core.errors import Mistake, Place
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.deliveries.rows.spec import ReportSpec, TableSpec
 from cityflow_assets.graph.catalog import full_name
-from cityflow_assets.model.sql_tree import Sql
 
 HEADER = re.compile(r"\s*/\*\s*---[^\n]*\n(.*?)^\s*---\s*\*/", re.DOTALL | re.MULTILINE)
 NAME = re.compile(r"((raw|validated|reports)\.)?[a-z_][a-z0-9_]*")

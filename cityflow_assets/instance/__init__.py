@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from cityflow_assets.files import replacing
-from cityflow_assets.startup import spare_the_garbage_collector
+from cityflow_assets.core.files import replacing
+from cityflow_assets.core.startup import spare_the_garbage_collector
 
 if TYPE_CHECKING:
     from dagster import DagsterInstance

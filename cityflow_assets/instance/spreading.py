@@ -10,7 +10,7 @@ from dagster import DagsterRun, DagsterRunStatus, RunsFilter
 from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG as LAST_DAY
 from dagster._core.storage.tags import ASSET_PARTITION_RANGE_START_TAG as FIRST_DAY
 
-from cityflow_assets.days import by_month, day_range
+from cityflow_assets.core.days import by_month, day_range
 from cityflow_assets.instance.base import BatchingInstance
 
 SPREADS = "cityflow/spreads"

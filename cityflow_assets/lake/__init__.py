@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
 
 
 def require(module: str, extra: str) -> None:

@@ -9,14 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cityflow_assets.days import next_month
+from cityflow_assets.core.days import next_month
+from cityflow_assets.core.query import Connection, literal, literal_path, parquet_rows, quoted, quoted_table
+from cityflow_assets.core.tables import Table
 from cityflow_assets.lake.log import ALL, CATALOG, Commit, DataFile, Scope
 from cityflow_assets.lake.types import earlier_file_type, file_type, is_enum
-from cityflow_assets.model.query import Connection, literal, literal_path, parquet_rows, quoted, quoted_table
-from cityflow_assets.model.tables import Table
-from cityflow_assets.sources.objects import Objects
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.schema import check_format
+from cityflow_assets.store.connections import scratch
+from cityflow_assets.store.objects import Objects
+from cityflow_assets.store.schema import check_format
 
 DATASETS = "lake_files"
 """The schema of the Arrow datasets behind the tables, which keeps them out of `show tables`."""

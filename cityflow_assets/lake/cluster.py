@@ -11,11 +11,11 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from dagster_celery.tasks import create_execute_job_task
 from redis import RedisError
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.log import log
+from cityflow_assets.core.startup import import_dagster
 from cityflow_assets.instance.internals import CheckRunHealthResult, WorkerStatus, with_most_runs
 from cityflow_assets.instance.spreading import SpreadingInstance
-from cityflow_assets.log import log
-from cityflow_assets.startup import import_dagster
 
 ANSWER_SECONDS = 15
 PRESENT = "cityflow-worker-"

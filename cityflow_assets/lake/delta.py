@@ -6,7 +6,7 @@ from typing import Any
 from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from cityflow_assets.sources.objects import Objects
+from cityflow_assets.store.objects import Objects
 
 COMMIT_ATTEMPTS = 100
 CONFIGURATION = {

@@ -3,10 +3,10 @@
 import json
 import os
 
-from cityflow_assets.errors import Transient
-from cityflow_assets.files import replacing
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.core.errors import Transient
+from cityflow_assets.core.files import replacing
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.settings import Settings
 
 ANY_LAKE = ""
 """Stands for the id of a lake that was used before ids were recorded."""

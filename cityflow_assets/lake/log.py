@@ -19,13 +19,13 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.lake.delta import COMMIT_ATTEMPTS, DeltaLog, commit_actions, listed_files, now_ms, removed_within
 from cityflow_assets.lake.known import KnownLake
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.objects import open_objects
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.store import Conflict
+from cityflow_assets.store.base import Conflict
+from cityflow_assets.store.objects import open_objects
 
 TABLES = "tables"
 """Has a folder for each table. Before format 3, it was also where this log was."""

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import META_TABLES
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.tables import Table
 from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.log import MONTH, DataFile, Scope, table_folder
 from cityflow_assets.lake.snapshot import Snapshot
-from cityflow_assets.log import log
-from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT
-from cityflow_assets.warehouse.shared_rows import SharedRows
+from cityflow_assets.store.schema import FORMAT
+from cityflow_assets.store.shared_rows import SharedRows
 
 
 def copy_warehouse(snapshot: Snapshot, warehouse: Connection, declared: Sequence[Table]) -> None:

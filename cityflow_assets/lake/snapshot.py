@@ -10,18 +10,18 @@ from uuid import uuid4
 
 import duckdb
 
-from cityflow_assets.days import next_month
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.days import next_month
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import META_TABLES
+from cityflow_assets.core.query import Connection, Query, quoted
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.lake.catalog import Shape, read_catalog
 from cityflow_assets.lake.log import ALL, CATALOG, MONTH, Commit, DataFile, Log, Scope
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.objects import REQUESTS_AT_ONCE, remove_unused
-from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.export import copy
-from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import FORMAT_VERSION
-from cityflow_assets.warehouse.work_folder import work_folder
+from cityflow_assets.store.connections import connect
+from cityflow_assets.store.export import copy
+from cityflow_assets.store.objects import REQUESTS_AT_ONCE, remove_unused
+from cityflow_assets.store.schema import FORMAT_VERSION
+from cityflow_assets.store.work_folder import work_folder
 
 LEDGER = tuple(table.name for table in META_TABLES)
 # Parquet's second version would be smaller and quicker, but not every engine reads its encodings.

@@ -8,21 +8,21 @@ from datetime import date
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import META_TABLES, Ledger
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.lake.log import Log
 from cityflow_assets.lake.migration import copy_warehouse, upgrade
 from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.lake.table_logs import TableLogs
 from cityflow_assets.lake.transaction import Transaction
-from cityflow_assets.log import log
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import META_TABLES, Ledger
-from cityflow_assets.warehouse.schema import stored_columns, stored_views
-from cityflow_assets.warehouse.steps import Build, Step
-from cityflow_assets.warehouse.store import Store, retry_on_conflict
+from cityflow_assets.store.base import Store, retry_on_conflict
+from cityflow_assets.store.schema import stored_columns, stored_views
 
 UNREADABLE_FILE = re.compile(r"[\w ]+ Error: (.*(IOError: |\b[0-9a-f]{32}\.parquet).*)")
 """How DuckDB reports that Arrow cannot reach the lake, or that one of the lake's files is gone or damaged."""

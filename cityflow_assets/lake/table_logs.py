@@ -19,7 +19,8 @@ from deltalake import DeltaTable, Schema, TableFeatures
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
-from cityflow_assets.errors import CityFlowError, Transient
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.ledger import digest
 from cityflow_assets.lake.catalog import Shape, read_catalog
 from cityflow_assets.lake.delta import (
     COMMIT_ATTEMPTS,
@@ -32,8 +33,7 @@ from cityflow_assets.lake.delta import (
 )
 from cityflow_assets.lake.log import COMMITS, MONTH, OWN_PATH, TABLES, Commit, DataFile, Log, Scope, table_folder
 from cityflow_assets.lake.types import delta_struct, file_type, statistics
-from cityflow_assets.sources.objects import REQUESTS_AT_ONCE, Objects
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.store.objects import REQUESTS_AT_ONCE, Objects
 
 MARKER = f"{COMMITS}/listed"
 """Has a line for each table: its folder, and a digest of the columns and files that its log has reached."""

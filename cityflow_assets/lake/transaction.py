@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from cityflow_assets.days import by_month, month_days
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import by_month, month_days
+from cityflow_assets.core.ledger import META_TABLES
+from cityflow_assets.core.query import Connection, Query, quoted
+from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.lake.catalog import Shape, shape_in, split_columns, views_in
 from cityflow_assets.lake.log import Scope
 from cityflow_assets.lake.snapshot import LEDGER, Snapshot
 from cityflow_assets.lake.types import is_enum
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.export import column_types
-from cityflow_assets.warehouse.ledger import META_TABLES
-from cityflow_assets.warehouse.schema import changes_rows, migrate, remove
-from cityflow_assets.warehouse.steps import Build, Step
+from cityflow_assets.store.export import column_types
+from cityflow_assets.store.schema import changes_rows, migrate, remove
 
 
 class Transaction:

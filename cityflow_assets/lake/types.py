@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
-from cityflow_assets.model.query import parser, quoted
+from cityflow_assets.core.query import parser, quoted
 
 DELTA_NAMES = {
     "BOOLEAN": "boolean",

@@ -9,19 +9,19 @@ from typing import Any, get_type_hints
 
 import dagster as dg
 
-from cityflow_assets.days import FIRST_DAY, NEW_YORK
+from cityflow_assets.core.days import FIRST_DAY, NEW_YORK
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Query, Rows
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.model_tests import run_tests
 from cityflow_assets.instance.spreading import SPREADS
-from cityflow_assets.log import log
-from cityflow_assets.model.query import Query, Rows
-from cityflow_assets.model.tables import Table
 from cityflow_assets.orchestration import metadata
 from cityflow_assets.orchestration.execution import execute, requested_days
 from cityflow_assets.orchestration.io_manager import WAREHOUSE
 from cityflow_assets.orchestration.verdicts import check_specs
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.strategies import for_days
+from cityflow_assets.store.strategies import for_days
 
 DAILY = dg.DailyPartitionsDefinition(str(FIRST_DAY), timezone=NEW_YORK.key, end_offset=1)
 SHORTEST_LAG = timedelta(hours=1)

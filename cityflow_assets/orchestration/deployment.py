@@ -10,10 +10,10 @@ from uuid import uuid4
 
 import requests
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.log import log
 from cityflow_assets.engine.runs import Failure, Run
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.log import log
 from cityflow_assets.orchestration.launch import FAILURES, decode_failures, run_arguments
 
 WAVE_TAG = "cityflow/wave"

@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from cityflow_assets.days import by_month, day_range
+from cityflow_assets.core.days import by_month, day_range
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.runs import Failure, Run
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
@@ -20,8 +22,6 @@ from cityflow_assets.orchestration.launch import FAILURES, TOLD_IN_FULL, encode_
 from cityflow_assets.orchestration.metadata import asset_key, materializations
 from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.verdicts import Verdicts, check_specs
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", "dagster/backfill")
 

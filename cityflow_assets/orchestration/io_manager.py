@@ -11,26 +11,26 @@ import duckdb
 from dagster_duckdb import DuckDBIOManager
 from pydantic import Field
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.errors import CityFlowError, first_line
+from cityflow_assets.core.query import Query, is_frame, quoted, quoted_table
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.source import Choice, Declared, Handover
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.engine.execution import UNDO_NEEDS_RAW, Execution
 from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.planning import CONSENT
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.engine.workers import Workers
-from cityflow_assets.errors import CityFlowError, first_line
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query, is_frame, quoted, quoted_table
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.settings import Settings, load_settings
+from cityflow_assets.store.base import Store, retry_on_conflict
+from cityflow_assets.store.draft import open_draft
+from cityflow_assets.store.frames import WHOLE_TABLE, Partitions, write_frame
+from cityflow_assets.store.shared_rows import STORAGE
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.draft import open_draft
-from cityflow_assets.warehouse.frames import WHOLE_TABLE, Partitions, write_frame
-from cityflow_assets.warehouse.shared_rows import STORAGE
-from cityflow_assets.warehouse.source import Choice, Declared, Handover
-from cityflow_assets.warehouse.steps import Pipeline
-from cityflow_assets.warehouse.store import Store, retry_on_conflict
 
 WAREHOUSE = "warehouse"
 """Its resource key."""

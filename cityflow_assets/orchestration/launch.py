@@ -5,8 +5,8 @@ from contextvars import ContextVar
 from datetime import date
 from typing import Any
 
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.settings import Settings
 
 FAILURES = "failures"
 """The metadata in which a failed op lists them."""

@@ -15,17 +15,17 @@ from typing import Any
 import dagster as dg
 import duckdb
 
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.errors import CityFlowError, Place, first_line
+from cityflow_assets.core.ledger import Ledger, add_up, fingerprint
+from cityflow_assets.core.query import Connection, Query, quoted, records
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.privacy import places_only
-from cityflow_assets.errors import CityFlowError, Place, first_line
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Connection, Query, quoted, records
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.ledger import Ledger, add_up, fingerprint
-from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.connections import is_machine_trouble
 
 PREVIEW_ROWS = 10
 ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."

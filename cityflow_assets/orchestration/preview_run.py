@@ -6,16 +6,16 @@ from datetime import date
 
 import dagster as dg
 
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.steps import Step
 from cityflow_assets.engine.runs import Run
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.explain.dry_run import DryRun
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import run_selection
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.warehouse.draft import Draft
-from cityflow_assets.warehouse.steps import Step
+from cityflow_assets.store.draft import Draft
 
 
 def preview_run(context: dg.AssetExecutionContext, graph: Graph, days: Sequence[date]) -> None:

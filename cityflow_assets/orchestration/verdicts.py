@@ -7,16 +7,16 @@ from typing import Any
 
 import dagster as dg
 
-from cityflow_assets.days import describe_days
+from cityflow_assets.core.checks import Verdict
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.source import Survey
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Check, Table
 from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.plan import Plan, State
-from cityflow_assets.model.checks import Verdict
-from cityflow_assets.model.tables import Check, Table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key, markdown_table
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.warehouse.source import Survey
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
 LACKS_INPUT = "Its input could not be loaded."

@@ -1,6 +1,6 @@
 """Rejected rows are counted by cause, in a run's summary and on the report page."""
 
-from cityflow_assets.model.query import Query
+from cityflow_assets.core.query import Query
 
 
 def with_causes(rows: Query) -> Query:

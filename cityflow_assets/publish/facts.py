@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from cityflow_assets.days import month_days, month_of, next_month
-from cityflow_assets.model.query import Connection, Query, quoted
+from cityflow_assets.core.days import month_days, month_of, next_month
+from cityflow_assets.core.query import Connection, Query, quoted
 from cityflow_assets.publish.marks import UNDATED, first_day
 from cityflow_assets.publish.period import Period
-from cityflow_assets.warehouse.export import decimal_places
+from cityflow_assets.store.export import decimal_places
 
 COMPRESSION_LEVEL = 3
 """Higher ones take several times as long on digits, and gain little."""

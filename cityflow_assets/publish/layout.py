@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from cityflow_assets.core.query import Connection
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Connection
-from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.period import Period
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.steps import Pipeline
 
 QUALITY = "quality"
 """The fact with the label `cause` and the measures `read`, `kept`, `rejected` and `skipped`."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cityflow_assets.files import replacing
+from cityflow_assets.core.files import replacing
 
 
 class Manifest:

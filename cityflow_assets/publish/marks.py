@@ -3,9 +3,9 @@
 from collections import defaultdict
 from datetime import date
 
-from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.tables import Table
 
 UNDATED = ""
 """In place of a month, which is written as `2024-01`."""

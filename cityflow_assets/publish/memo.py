@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cityflow_assets.files import remove_drafts, replacing
+from cityflow_assets.core.files import remove_drafts, replacing
 
 
 class Memo:

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import Literal, NamedTuple
 
-from cityflow_assets.days import FIRST_DAY, day_range, describe_days, month_days, stretches, today
+from cityflow_assets.core.days import FIRST_DAY, day_range, describe_days, month_days, stretches, today
+from cityflow_assets.core.errors import in_words
+from cityflow_assets.core.ledger import FailedCheck
+from cityflow_assets.core.secrecy import without_values
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.deliveries.intake import Deliveries
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.messages import describe_names
 from cityflow_assets.deliveries.refusals import refused_when_given
-from cityflow_assets.deliveries.source import Deliveries
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.causes import TO_DOWNLOAD
 from cityflow_assets.engine.plan import Plan, State
-from cityflow_assets.errors import in_words
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.publish.layout import words
 from cityflow_assets.publish.marks import first_day
-from cityflow_assets.secrecy import without_values
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.ledger import FailedCheck
-from cityflow_assets.warehouse.steps import Pipeline, Step
 
 NOT_LOADED = "It has arrived, but no run has loaded it yet."
 TO_DISMISS = "To dismiss it: `cityflow run {} FILE --as mistake`, without FILE if the file is gone."

@@ -7,17 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.publish.layout import CustomSection, Material, words
 from cityflow_assets.publish.memo import Memo
 from cityflow_assets.publish.period import ALL_DAYS, Period
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.sections import DECLARED_SECTION, NO_SECTION, TABLES_SECTION, declaration
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Pipeline
 
 MOST_DELIVERIES = 5
 WEB = Path(__file__).parent / "web"

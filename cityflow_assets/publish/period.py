@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
-from cityflow_assets.days import month_of
+from cityflow_assets.core.days import month_of
+from cityflow_assets.core.query import Connection, Query, quoted
+from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.tables import Table
 
 Grain = Literal["day", "week", "month"]
 WIDE_GRAINS: tuple[Grain, ...] = ("month", "week")

@@ -7,21 +7,21 @@ from functools import cached_property
 
 import duckdb
 
+from cityflow_assets.core.errors import CityFlowError, first_line
+from cityflow_assets.core.ledger import Ledger, digest
+from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
-from cityflow_assets.errors import CityFlowError, first_line
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Connection, Query
-from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.marks import Marks
 from cityflow_assets.publish.notices import Notice, notices_of
-from cityflow_assets.settings import Settings, load_settings
-from cityflow_assets.warehouse.engine import is_machine_trouble
-from cityflow_assets.warehouse.ledger import Ledger, digest
-from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.schema import stored_columns
-from cityflow_assets.warehouse.steps import Pipeline, Step
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.locks import locked
+from cityflow_assets.store.schema import stored_columns
 
 
 class Publication:

@@ -5,16 +5,16 @@ from functools import partial
 
 import duckdb
 
-from cityflow_assets.errors import CityFlowError, first_line
-from cityflow_assets.files import remove_drafts
+from cityflow_assets.core.errors import CityFlowError, first_line
+from cityflow_assets.core.files import remove_drafts
+from cityflow_assets.core.log import log
+from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.log import log
-from cityflow_assets.model.tables import Table
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.page import Page
 from cityflow_assets.publish.publication import Publication, open_publication
 from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publishing_reports
-from cityflow_assets.warehouse.store import Store
+from cityflow_assets.store.base import Store
 
 REPORT_PAGE = "report.html"
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from cityflow_assets.days import next_month
-from cityflow_assets.model.query import Connection, Query, quoted
-from cityflow_assets.model.tables import Table
+from cityflow_assets.core.days import next_month
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Connection, Query, quoted
+from cityflow_assets.core.tables import Table
 from cityflow_assets.publish.manifest import Manifest
 from cityflow_assets.publish.marks import UNDATED, first_day
 from cityflow_assets.publish.publication import Publication
-from cityflow_assets.warehouse.export import column_types, path_literal, write_csv
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.store.export import column_types, path_literal, write_csv
 
 REPORTS_DATABASE = "reports.duckdb"
 LARGE_ROWS = 200_000

@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from cityflow_assets.model.query import Query, quoted
-from cityflow_assets.model.tables import Table
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Query, quoted
+from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.tables import Table
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.publish.facts import Fact, daily_from
 from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Listing, Material, Section, words
 from cityflow_assets.publish.period import DATE_TYPES, dating_of, with_declared_day
-from cityflow_assets.sources.reader.layout import NOT_COUNTED
-from cityflow_assets.warehouse.export import NUMBER_TYPE, column_types
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Pipeline
+from cityflow_assets.reader.layout import NOT_COUNTED
+from cityflow_assets.store.export import NUMBER_TYPE, column_types
 
 MOST_LABELS, MOST_DAILY_ROWS = 1000, 60_000
 MOST_LISTED_ROWS, MOST_CHARACTERS = 1000, 200

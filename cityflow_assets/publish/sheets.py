@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cityflow_assets.log import log
-from cityflow_assets.model.query import Query
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Query
 from cityflow_assets.publish.page import Page
 from cityflow_assets.publish.period import Period, dating_of, with_declared_day
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.report_files import in_order
-from cityflow_assets.warehouse.export import column_types
-from cityflow_assets.warehouse.workbook import write_workbook
+from cityflow_assets.store.export import column_types
+from cityflow_assets.store.workbook import write_workbook
 
 ABOUT = "About this workbook"
 

@@ -8,9 +8,9 @@ import dagster as dg
 import pytest
 from aiosmtpd.controller import Controller
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.instance import open_instance
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import free_port
 

@@ -11,8 +11,8 @@ import pytest
 import requests
 
 from cityflow_assets.automation.memory import remembered
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.instance import open_instance
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from cityflow_assets import DAILY, cityflow_defs
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, value
 

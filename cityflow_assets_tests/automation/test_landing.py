@@ -7,9 +7,9 @@ import pytest
 
 from cityflow_assets.automation import dispatch
 from cityflow_assets.automation.memory import remembered
+from cityflow_assets.core.errors import Transient
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.sources import TripFiles
-from cityflow_assets.errors import Transient
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]

@@ -10,10 +10,10 @@ from aiosmtpd.smtp import AuthResult
 from cityflow_assets.automation import alerts, dispatch
 from cityflow_assets.automation.mail import send
 from cityflow_assets.automation.memory import recall
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.engine.writer import Writer
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 
@@ -107,7 +107,7 @@ def test_a_failure_is_mailed_once_even_if_the_server_was_down(daemon, monkeypatc
 def test_only_unattended_runs_are_retried_and_each_occasion_is_mailed(daemon, inbox, tlc, monkeypatch, tags, retries):
     monkeypatch.setenv("CITYFLOW_MAIL__ON", "start,retry,failure")
     monkeypatch.setenv("CITYFLOW_RETRY_DELAY_SECONDS", "0")
-    monkeypatch.setattr("cityflow_assets.sources.download.FIRST_BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("cityflow_assets.deliveries.landing.download.FIRST_BACKOFF_SECONDS", 0)
     assert not materialize("raw/trips", "2024-01-01", "2024-01-02", tags=tags).success
     daemon.sense("mail")
     assert len(inbox.about("started for 2024-01-01 to 2024-01-02")) == 1

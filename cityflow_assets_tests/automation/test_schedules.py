@@ -4,10 +4,10 @@ from datetime import datetime, time, timedelta
 import dagster as dg
 import pytest
 
-from cityflow_assets.days import NEW_YORK, today
+from cityflow_assets.core.days import NEW_YORK, today
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]

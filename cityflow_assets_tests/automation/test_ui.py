@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 
-from cityflow_assets.days import day_range, describe_days, month_days
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.days import day_range, describe_days, month_days
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests import support
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import (

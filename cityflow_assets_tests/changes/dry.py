@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from cityflow_assets.cli import main
+from cityflow_assets.core.query import records
+from cityflow_assets.core.roles import PLACES
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import find_table
-from cityflow_assets.model.query import records
-from cityflow_assets.model.roles import PLACES
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import cityflow
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 
 from cityflow_assets import Query, cityflow_defs, find_table, table_asset
+from cityflow_assets.core.roles import figures_of
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.explain import rows
+from cityflow_assets.explain import comparison as rows
 from cityflow_assets.instance import open_instance
-from cityflow_assets.model.roles import figures_of
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests import pages
 from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
 from cityflow_assets_tests.graph.folder import build, land, model, source, write

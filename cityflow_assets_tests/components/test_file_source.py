@@ -5,10 +5,10 @@ from datetime import date
 import pytest
 import yaml
 
-from cityflow_assets.file_sources.filing import day_in_path
-from cityflow_assets.file_sources.source import LandedRows
-from cityflow_assets.model.query import Query
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.deliveries.rows.filing import day_in_path
+from cityflow_assets.deliveries.rows.source import LandedRows
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver, standing, write
 from cityflow_assets_tests.rows import load
@@ -135,7 +135,7 @@ def test_a_source_declares_its_scope_and_how_its_deliveries_are_read(declare, tm
 
 
 FETCHING = """
-from cityflow_assets.file_sources.source import LandedRows
+from cityflow_assets.deliveries.rows.source import LandedRows
 
 class Feed(LandedRows):
     def fetch(self, request):

@@ -4,11 +4,11 @@ import zipfile
 
 import pytest
 
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.bikes.source import sql
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, write_zone_lookup, write_zone_shapes
-from cityflow_assets.model.query import Query
-from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.engine import connect
+from cityflow_assets.store.connections import connect
 from cityflow_assets_tests.publish.pages import opened, rows, show
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve

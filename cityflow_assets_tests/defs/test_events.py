@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from cityflow_assets.days import NEW_YORK, today
+from cityflow_assets.core.days import NEW_YORK, today
 from cityflow_assets.defs.events import source
 from cityflow_assets_tests import servers
 from cityflow_assets_tests.rows import load

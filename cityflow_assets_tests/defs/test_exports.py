@@ -2,10 +2,10 @@
 
 import pytest
 
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.spec import SourceSpec
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.deliveries.rows.parsing import layout_of
+from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.sources.shipped import written
 from cityflow_assets_tests.sources.test_reader_exports import SHOPIFY

@@ -8,9 +8,9 @@ from random import Random
 import dagster as dg
 import pytest
 
-from cityflow_assets.days import today
+from cityflow_assets.core.days import today
 from cityflow_assets.deliveries import journal
-from cityflow_assets.file_sources import filing, holdings
+from cityflow_assets.deliveries.rows import filing, holdings
 from cityflow_assets_tests.deliveries.desk import total
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import (

@@ -3,11 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store.connections import scratch
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.source import Handover
 
 WITH_IDS, WITHOUT_IDS = "date,order_id,store,amount", "date,store,amount"
 

@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from cityflow_assets.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets_tests.deliveries.desk import WITHOUT_IDS, deliver, intake, standing, total, write
 from cityflow_assets_tests.graph import folder
 from cityflow_assets_tests.support import cityflow, materialize, query

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from cityflow_assets.automation.dispatch import file_states
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources import landing
-from cityflow_assets.sources.objects import Bucket
+from cityflow_assets.deliveries.landing import folder as landing
+from cityflow_assets.store.objects import Bucket
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.graph import folder
 from cityflow_assets_tests.s3_server import s3  # noqa: F401

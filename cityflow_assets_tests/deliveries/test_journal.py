@@ -15,9 +15,9 @@ DELIVER = """
 import sys
 from pathlib import Path
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Handover
+from cityflow_assets.core.steps import Handover
 
 settings = load_settings()
 for file, _, choice in (each.partition("=") for each in sys.argv[1:]):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries import desk
 from cityflow_assets_tests.graph import folder

@@ -1,7 +1,7 @@
 import pytest
 
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 
 
 @pytest.mark.parametrize("link", ["landing", "landing/retail", "landing/retail/share", "landing/retail/share/a.csv"])

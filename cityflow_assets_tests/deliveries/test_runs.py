@@ -10,12 +10,12 @@ import dagster as dg
 import pytest
 
 from cityflow_assets.automation.event_log_sync import sync
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.deliveries.journal import JOURNAL
-from cityflow_assets.file_sources.source import LandedRows
+from cityflow_assets.deliveries.landing import folder as landing_module
+from cityflow_assets.deliveries.rows.source import LandedRows
 from cityflow_assets.instance import open_instance
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources import landing as landing_module
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, total, write
 from cityflow_assets_tests.rows import load

@@ -7,11 +7,11 @@ from datetime import date
 import pandas as pd
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips import downloads
 from cityflow_assets.defs.trips.versions import NO_MONTHS, TlcVersions
+from cityflow_assets.deliveries.landing import download
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources import download
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in

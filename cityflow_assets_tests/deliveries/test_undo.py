@@ -9,14 +9,14 @@ from random import Random
 import pytest
 
 from cityflow_assets.automation.tlc import _next_months
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import load_graph, pipelines
 from cityflow_assets.deliveries.undoing import default_id, last_change
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.engine.planning import whole_plan
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.deliveries.desk import deliver, intake, standing, total
 from cityflow_assets_tests.deliveries.shops import trade
 from cityflow_assets_tests.deliveries.test_shops import SALE, arrives, move_to_a_shuffled_copy

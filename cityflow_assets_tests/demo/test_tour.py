@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from cityflow_assets.cli import demo
-from cityflow_assets.days import ONE_DAY, month_of, today
+from cityflow_assets.core.days import ONE_DAY, month_of, today
 from cityflow_assets_tests.support import cityflow, value
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 import duckdb
 import pytest
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests.graph.folder import model, write
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import cityflow, query, snapshot

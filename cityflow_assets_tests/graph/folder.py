@@ -3,8 +3,8 @@
 import json
 from textwrap import dedent
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow, flags, query, run_unpublished, value
 
 SOURCE = """\

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.errors import Mistake
+from cityflow_assets.core.errors import Mistake
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.graph.lookups import lookup_files, lookup_name, lookup_step
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.graph.folder import model

@@ -3,9 +3,9 @@ from decimal import Decimal
 
 import pytest
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.spec import read_source
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.deliveries.rows.parsing import layout_of
+from cityflow_assets.deliveries.rows.spec import read_source
 from cityflow_assets_tests.sources.test_reader import read
 from cityflow_assets_tests.support import cityflow, query
 

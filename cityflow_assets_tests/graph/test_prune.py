@@ -9,12 +9,12 @@ import dagster as dg
 import pandas as pd
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_shapes
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
 from cityflow_assets_tests.graph.folder import build, model, rebuilt, stale_tables
 from cityflow_assets_tests.rows import load
@@ -290,9 +290,10 @@ def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
 KILLED_AFTER = """
 import os
 from cityflow_assets.cli import main
-from cityflow_assets.engine.prune import Landing, Pruning
-from cityflow_assets.warehouse import duckdb_file
-from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+from cityflow_assets.deliveries.landing.folder import Landing
+from cityflow_assets.engine.prune import Pruning
+from cityflow_assets.store import duckdb_file
+from cityflow_assets.store.duckdb_file import DuckDBFile
 
 real = {0}
 {0} = lambda *given: (real(*given), os._exit(9))

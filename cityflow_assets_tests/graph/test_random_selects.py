@@ -9,13 +9,13 @@ from random import Random
 import duckdb
 import pytest
 
-from cityflow_assets.days import day_range
-from cityflow_assets.errors import Place
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query, empty_database
-from cityflow_assets.model.sql_flow import flow_of
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import day_range
+from cityflow_assets.core.errors import Place
+from cityflow_assets.core.query import Query, empty_database
+from cityflow_assets.core.sql_flow import flow_of
+from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets_tests.graph.selects import Selects
 
 SELECTS = int(os.environ.get("CITYFLOW_TEST_SELECTS", 1500))

@@ -4,11 +4,11 @@ from math import inf
 
 import pytest
 
+from cityflow_assets.core.errors import Place
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.defs.registry import FILE_PIPELINES, load_graph
-from cityflow_assets.errors import Place
 from cityflow_assets.graph.assembly import Assembly
-from cityflow_assets.model.sql_tree import Sql
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.graph.folder import mistakes, model, source, write
 from cityflow_assets_tests.support import PROJECT
 

@@ -9,11 +9,11 @@ from uuid import uuid4
 
 import pytest
 
-from cityflow_assets.days import day_range
+from cityflow_assets.core.days import day_range
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.inbox import open_landing
 from cityflow_assets_tests import support
 from cityflow_assets_tests.lake import outside
 from cityflow_assets_tests.support import (

@@ -10,17 +10,17 @@ import pytest
 from pyarrow.fs import FileSelector
 
 from cityflow_assets.cli.runner import Order, build
+from cityflow_assets.core.errors import Transient
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.source import Declared
+from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Run
-from cityflow_assets.errors import Transient
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources.inbox import open_landing
+from cityflow_assets.store.base import Conflict
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.source import Declared
-from cityflow_assets.warehouse.store import Conflict
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
 from cityflow_assets_tests.rows import load

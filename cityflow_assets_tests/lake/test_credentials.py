@@ -17,7 +17,7 @@ import pytest
 import trustme
 from werkzeug.serving import make_server
 
-from cityflow_assets.sources.s3 import without_shell_options
+from cityflow_assets.store.s3 import without_shell_options
 from cityflow_assets_tests.defs.test_recipes import recipes  # noqa: F401
 from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, units, worker, write
 from cityflow_assets_tests.rows import load

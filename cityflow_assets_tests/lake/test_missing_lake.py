@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pyarrow.fs import FileType
 
-from cityflow_assets.errors import Transient
+from cityflow_assets.core.errors import Transient
 from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, add, units, worker, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips
 

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from cityflow_assets import connect
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.warehouse.store import retry_on_conflict
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.tables import Column, Table
+from cityflow_assets.store.base import retry_on_conflict
 from cityflow_assets_tests.defs.trips.test_real_files import expected, figures  # noqa: F401
 from cityflow_assets_tests.lake import outside
 from cityflow_assets_tests.lake.outside import deltalake, pl

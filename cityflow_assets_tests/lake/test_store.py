@@ -13,15 +13,15 @@ import duckdb
 import pytest
 
 from cityflow_assets import connect
-from cityflow_assets.days import month_days
+from cityflow_assets.core.days import month_days
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, VALIDATED_TRIPS
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store.base import Conflict, retry_on_conflict
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Step
-from cityflow_assets.warehouse.store import Conflict, retry_on_conflict
 from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, value
@@ -318,7 +318,7 @@ def test_a_new_strategy_keeps_every_row(folder_lake):
 
 def test_a_newer_format_is_refused(folder_lake, monkeypatch):
     with monkeypatch.context() as newer:
-        for module in ("lake.snapshot", "warehouse.schema"):
+        for module in ("lake.snapshot", "store.schema"):
             newer.setattr(f"cityflow_assets.{module}.FORMAT_VERSION", 99)
         worker().declare([KEPT])
     with pytest.raises(CityFlowError, match="format version 99"):

@@ -15,8 +15,8 @@ from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, que
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 ODD_TABLES = """
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.tables import Column, Table
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 
 columns = [Column(f"c{index}", type, "") for index, type in enumerate(["HUGEINT", "UINTEGER", "TIME", "ENUM('a')[]"])]
@@ -29,7 +29,7 @@ with store.transaction(tables, ()) as db:
 KILLED = """
 import os, sys
 from cityflow_assets.lake import log, table_logs
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 
 setattr(*eval(sys.argv[1]), lambda *_: os._exit(9))

@@ -2,7 +2,7 @@
 
 import json
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
 from cityflow_assets_tests.support import cityflow, run_unpublished
 

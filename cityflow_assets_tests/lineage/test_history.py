@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.graph.folder import model, write

@@ -4,7 +4,7 @@
 
 import pytest
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.graph.folder import model, write
 from cityflow_assets_tests.lineage.commands import lines, orders, run, trace

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 
 @pytest.mark.parametrize("server_answers", [True, False])
 def test_a_month_that_cannot_be_downloaded_stops_no_landed_one(server_answers, monkeypatch, tmp_path):
-    monkeypatch.setattr("cityflow_assets.sources.download.FIRST_BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("cityflow_assets.deliveries.landing.download.FIRST_BACKOFF_SECONDS", 0)
     for month in ("2024-03", "2024-04"):
         land_trips(daily_trips(month), month)
     with serve(tmp_path / "tlc") as server:

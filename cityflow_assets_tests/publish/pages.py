@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import openpyxl
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests.support import browser_page
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cityflow_assets.model.query import Query
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.export import write_csv, write_json
+from cityflow_assets.core.query import Query
+from cityflow_assets.store.connections import scratch
+from cityflow_assets.store.export import write_csv, write_json
 
 
 def exported(rows, folder):

@@ -7,10 +7,10 @@ from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips import page as trips_page
 from cityflow_assets.demo.files import write_orders
 from cityflow_assets.publish import sections
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.publish.pages import card, carried, opened, published_page, rows, section, show, tiles
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value

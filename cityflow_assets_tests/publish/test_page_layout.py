@@ -6,7 +6,7 @@ from itertools import combinations
 import pypdfium2 as pdfium
 import pytest
 
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests.publish.pages import card, opened, section, show, tiles
 from cityflow_assets_tests.publish.trips import load_fleet
 from cityflow_assets_tests.support import cityflow

@@ -7,17 +7,17 @@ from functools import partial
 
 import pytest
 
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.assets import TRIPS
-from cityflow_assets.errors import CityFlowError
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Query
 from cityflow_assets.publish import page, report_files
 from cityflow_assets.publish import publish as publishing
 from cityflow_assets.publish.sheets import ABOUT
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store.connections import connect
+from cityflow_assets.store.export import write_csv
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.export import write_csv
 from cityflow_assets_tests.publish.pages import carried, notices, sheets
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.rows import load

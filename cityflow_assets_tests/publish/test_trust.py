@@ -5,11 +5,11 @@ from datetime import date
 
 import pytest
 
+from cityflow_assets.core.secrecy import WHERE_TO_LOOK, without_values
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.publish.notices import NOT_LOADED
 from cityflow_assets.publish.sheets import ABOUT
-from cityflow_assets.secrecy import WHERE_TO_LOOK, without_values
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip

@@ -3,11 +3,11 @@ from datetime import datetime, time
 import openpyxl
 import pytest
 
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.query import Query
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.query import Query
 from cityflow_assets.publish.sheets import ABOUT
-from cityflow_assets.warehouse import workbook
-from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.store import workbook
+from cityflow_assets.store.connections import scratch
 from cityflow_assets_tests.publish.pages import sheets
 from cityflow_assets_tests.support import cityflow, query, value
 

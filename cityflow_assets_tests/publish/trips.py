@@ -5,9 +5,9 @@ from datetime import date, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.support import cityflow
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import duckdb
 
 import cityflow_assets.defs
-from cityflow_assets.file_sources.parsing import layout_of
-from cityflow_assets.file_sources.spec import read_source
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.deliveries.rows.parsing import layout_of
+from cityflow_assets.deliveries.rows.spec import read_source
+from cityflow_assets.reader.stage import stage
 
 SHOWN = {
     "retail": "order_date, order_id, store, amount::double",

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources import archives
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.reader import archives
 from cityflow_assets_tests.sources.test_reader import CLEAN, EXPECTED, ORDERS, read, seeded
 
 DATA = CLEAN.encode()

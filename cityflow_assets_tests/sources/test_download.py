@@ -6,9 +6,9 @@ import traceback
 
 import pytest
 
-from cityflow_assets.errors import BadData, CityFlowError, NotPublished, Unreachable
-from cityflow_assets.sources import download as downloads
-from cityflow_assets.sources.download import download, exists, has_changed
+from cityflow_assets.core.errors import BadData, CityFlowError, NotPublished, Unreachable
+from cityflow_assets.deliveries.landing import download as downloads
+from cityflow_assets.deliveries.landing.download import download, exists, has_changed
 from cityflow_assets_tests.servers import serve
 
 BODY = b"PAR1" + random.Random(0).randbytes(3 * 2**20)
@@ -137,7 +137,7 @@ def test_a_folder_that_cannot_be_written_is_named(url, target):
 def test_a_killed_download_leaves_no_trace(server, url, target):
     server.script("stall")
     program = (
-        "import pathlib, sys; from cityflow_assets.sources.download import download;"
+        "import pathlib, sys; from cityflow_assets.deliveries.landing.download import download;"
         "download(sys.argv[1], pathlib.Path(sys.argv[2]), print, lambda done, total: done and print(done))"
     )
     with subprocess.Popen([sys.executable, "-uc", program, url, target], stdout=subprocess.PIPE) as process:

@@ -16,11 +16,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.sources.reader import delimited, json_items, text, workbook
-from cityflow_assets.sources.reader.layout import Field, Layout
-from cityflow_assets.sources.reader.matching import match_columns
-from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.reader import delimited, json_items, text, workbook
+from cityflow_assets.reader.layout import Field, Layout
+from cityflow_assets.reader.matching import match_columns
+from cityflow_assets.reader.stage import stage
 
 ORDERS = Layout(
     (
@@ -428,5 +428,5 @@ def test_a_mistaken_layout_is_refused(mistake):
 
 
 def test_the_layout_imports_nothing_heavy():
-    code = "import sys, cityflow_assets.sources.reader.matching; sys.exit('pyarrow' in sys.modules)"
+    code = "import sys, cityflow_assets.reader.matching; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

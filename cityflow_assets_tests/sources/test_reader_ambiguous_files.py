@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.errors import BadData
+from cityflow_assets.core.errors import BadData
 from cityflow_assets_tests.sources.shipped import orders, staged_rows, written
 from cityflow_assets_tests.sources.test_reader import blocks  # noqa: F401
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.reader.stage import stage
 from cityflow_assets_tests.sources.shipped import orders, shipped_layout, staged_rows, written
 
 SHOPIFY = [

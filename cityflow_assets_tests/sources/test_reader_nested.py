@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader import json_items
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.reader import json_items
 from cityflow_assets_tests.sources.shipped import staged_rows, written
 
 EVENT = {"user": "a", "date": "2024-03-01"}

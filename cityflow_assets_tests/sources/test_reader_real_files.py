@@ -7,9 +7,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout
-from cityflow_assets.sources.reader.stage import stage
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.reader.layout import Field, Layout
+from cityflow_assets.reader.stage import stage
 
 REAL_DATA = os.environ.get("CITYFLOW_REAL_DATA", "")
 pytestmark = pytest.mark.skipif(not REAL_DATA, reason="CITYFLOW_REAL_DATA is not set")

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources.reader.layout import Field, Layout
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.reader.layout import Field, Layout
 from cityflow_assets_tests.sources.test_reader import read, seeded
 
 MONEY = "DECIMAL(12,4)"

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 import xlwt
 
-from cityflow_assets.errors import BadData
+from cityflow_assets.core.errors import BadData
 from cityflow_assets_tests.sources.shipped import staged_rows
 
 # From B2. The store is merged over three rows, and the last total over two.

@@ -3,10 +3,10 @@ import pyproj
 import pytest
 import shapely
 
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.defs.zones.zone_map import NO_POSITION, OUTSIDE_ZONES, POINTS_WORTH_A_GRID, ZoneMap
+from cityflow_assets.defs.zones.zone_shapes import shapes_by_zone, zone_outlines, zone_polygons
 from cityflow_assets.demo.zones import write_zone_shapes
-from cityflow_assets.errors import BadData
-from cityflow_assets.sources.zone_map import NO_POSITION, OUTSIDE_ZONES, POINTS_WORTH_A_GRID, ZoneMap
-from cityflow_assets.sources.zone_shapes import shapes_by_zone, zone_outlines, zone_polygons
 
 JFK, TIMES_SQUARE, ATLANTIC = (-73.7781, 40.6413), (-73.9855, 40.758), (-70.0, 39.0)
 

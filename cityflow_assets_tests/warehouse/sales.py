@@ -6,8 +6,8 @@ from datetime import date
 import dagster as dg
 import pyarrow as pa
 
-from cityflow_assets.model.checks import HasRows, non_negative
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.core.checks import HasRows, non_negative
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
 from cityflow_assets_tests.support import materialize, query

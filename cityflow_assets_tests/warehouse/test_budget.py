@@ -4,10 +4,10 @@ from datetime import date
 
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse import engine
-from cityflow_assets.warehouse.engine import Budget, budget_of
+from cityflow_assets.store import connections as engine
+from cityflow_assets.store.connections import Budget, budget_of
 from cityflow_assets_tests.support import BIN, query
 
 GB = 10**9

@@ -8,15 +8,15 @@ from datetime import date
 import duckdb
 import pytest
 
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.errors import CityFlowError
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store import duckdb_file, lease
+from cityflow_assets.store.connections import connect
+from cityflow_assets.store.locks import is_wanted, locked
+from cityflow_assets.store.schema import FORMAT_VERSION
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse import duckdb_file, lease
-from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.locks import is_wanted, locked
-from cityflow_assets.warehouse.schema import FORMAT_VERSION
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,
@@ -139,9 +139,9 @@ def test_an_idle_run_lets_go_of_the_file(home):
 
 WIDEN = """
 import os
-from cityflow_assets.settings import load_settings
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.core.tables import Column, Table
 
 store, number = open_store(load_settings()), Column("number", "INTEGER", "")
 store.declare([Table("raw.long", "", (number,))])

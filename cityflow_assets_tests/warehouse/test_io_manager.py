@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Column
 from cityflow_assets.orchestration.assets import table_asset
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.steps import Step
 from cityflow_assets_tests.engine_runs import write_steps
 from cityflow_assets_tests.support import query, value
 from cityflow_assets_tests.warehouse.sales import COPY, SALES, evaluations, failure, load, run, sales, stored

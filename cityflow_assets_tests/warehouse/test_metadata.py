@@ -2,11 +2,11 @@ import re
 from base64 import b64decode
 from xml.etree import ElementTree
 
-from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.orchestration.metadata import showcase
-from cityflow_assets.settings import load_settings
-from cityflow_assets.warehouse.engine import connect
-from cityflow_assets.warehouse.schema import create_table
+from cityflow_assets.store.connections import connect
+from cityflow_assets.store.schema import create_table
 
 COLUMNS = (Column("store", "VARCHAR", ""), Column("amount", "DOUBLE", ""))
 SALES = Table("reports.sales", "", COLUMNS, ranking=("store", "amount"))

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from cityflow_assets.core.checks import NoRowsFrom, non_negative
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.defs.trips.assets import TRIPS
-from cityflow_assets.model.checks import NoRowsFrom, non_negative
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column, Table
 from cityflow_assets.orchestration.assets import table_asset
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.graph.folder import land, model, source, write
 from cityflow_assets_tests.support import cityflow, materialize
 from cityflow_assets_tests.warehouse.sales import evaluations, failure, load

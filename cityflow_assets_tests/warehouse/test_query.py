@@ -1,7 +1,7 @@
 import pytest
 
-from cityflow_assets.model.query import Query, records
-from cityflow_assets.warehouse.engine import scratch
+from cityflow_assets.core.query import Query, records
+from cityflow_assets.store.connections import scratch
 
 
 @pytest.mark.parametrize("ending", ["", ";", " ;; ", "; -- it's done", " -- so;", "; /* it's; */ -- é\n;"])

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
-from cityflow_assets.settings import load_settings
 from cityflow_assets_tests.defs.trips import test_coordinates as early
 from cityflow_assets_tests.defs.trips.test_for_hire import dispatched, high_volume
 from cityflow_assets_tests.lineage.commands import lines, trace

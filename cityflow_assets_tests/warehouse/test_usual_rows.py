@@ -2,16 +2,16 @@ from datetime import date, timedelta
 
 import pytest
 
-from cityflow_assets.days import day_range, month_days
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.checks import UsualRows
+from cityflow_assets.core.days import day_range, month_days
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.source import Source
+from cityflow_assets.core.steps import Step
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.engine.audit import unusual_days
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.checks import UsualRows
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column, Table
-from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.source import Source
-from cityflow_assets.warehouse.steps import Step
 from cityflow_assets_tests.engine_runs import write_steps
 
 COLUMNS = (Column("day", "DATE", "Day."), Column("shop", "VARCHAR", "Shop."))
@@ -80,7 +80,7 @@ def test_a_corrected_day_is_judged_by_its_new_rows():
 
 
 def test_today_is_unfinished(monkeypatch):
-    monkeypatch.setattr("cityflow_assets.model.checks.today", lambda: MONDAYS[3])
+    monkeypatch.setattr("cityflow_assets.core.checks.today", lambda: MONDAYS[3])
     assert not warnings(north=dict.fromkeys(day_range(MONDAYS[0], MONDAYS[3]), 100) | {MONDAYS[3]: 5})
 
 

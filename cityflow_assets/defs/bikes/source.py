@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cityflow_assets.days import FIRST_DAY, clock_changes, today
+from cityflow_assets.core.days import FIRST_DAY, clock_changes, today
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Connection, Query, parquet_rows
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Request
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import fetch_zone_file, zone_file, zone_place
-from cityflow_assets.file_sources.parsing import Parsed, derived
-from cityflow_assets.file_sources.source import LandedRows
-from cityflow_assets.model.query import Connection, Query, parquet_rows
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones, zones_at
-from cityflow_assets.warehouse.engine import release_memory
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.source import Request
+from cityflow_assets.defs.zones.placing import PLACING_VERSION, with_row_zones, zones_at
+from cityflow_assets.deliveries.landing.folder import LandedFile
+from cityflow_assets.deliveries.rows.parsing import Parsed, derived
+from cityflow_assets.deliveries.rows.source import LandedRows
+from cityflow_assets.store.connections import release_memory
 
 LARGE_BYTES = 2**25
 QUERIES = ("cleaned_rides", "stations", "undocked_positions", "placed_rides", "unplaced_rides", "zoned_rides")

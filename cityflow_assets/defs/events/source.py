@@ -5,15 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
 
-from cityflow_assets.days import ONE_DAY, today
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.days import ONE_DAY, today
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import TO_FETCH, Declared, Readable, Request
 from cityflow_assets.deliveries.events import Fetched
 from cityflow_assets.deliveries.review import receive
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.file_sources.filing import Filed
-from cityflow_assets.file_sources.source import LandedRows
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.source import TO_FETCH, Declared, Readable, Request
+from cityflow_assets.deliveries.rows.filing import Filed
+from cityflow_assets.deliveries.rows.source import LandedRows
 
 FOLDER = "endpoint/"
 FETCHED = "fetched"
@@ -79,7 +79,7 @@ def _covers(filed: Filed, day: date) -> bool:
 
 
 def _download(settings: Settings, start: date, end: date, target: Path) -> None:
-    from cityflow_assets.sources.download import download
+    from cityflow_assets.deliveries.landing.download import download
 
     assert settings.events.url
     url = urlsplit(settings.events.url.get_secret_value())

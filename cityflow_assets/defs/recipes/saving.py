@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cityflow_assets.errors import CityFlowError, Transient
-from cityflow_assets.files import replacing
-from cityflow_assets.model.query import Query
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.s3 import S3
-from cityflow_assets.warehouse.steps import Build
+from cityflow_assets.core.errors import CityFlowError, Transient
+from cityflow_assets.core.files import replacing
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Build
+from cityflow_assets.store.s3 import S3
 
 
 def save_chunks(build: Build) -> Query:

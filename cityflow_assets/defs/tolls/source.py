@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cityflow_assets.errors import BadData
-from cityflow_assets.file_sources.parsing import Parsed, derived, layout_of
-from cityflow_assets.file_sources.source import LandedRows
-from cityflow_assets.model.query import Query, literal_path
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Query, literal_path
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.deliveries.landing.folder import LandedFile
+from cityflow_assets.deliveries.rows.parsing import Parsed, derived, layout_of
+from cityflow_assets.deliveries.rows.source import LandedRows
 
 _VEHICLE = ("row_id", "passed_at", "vehicle_number", "vehicle_type", "axle_count")
 PAYMENT_SPANS = {

@@ -11,6 +11,17 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from cityflow_assets.core.checks import (
+    HasRows,
+    MatchesSource,
+    Reconciles,
+    RejectRate,
+    UsualRows,
+    non_negative,
+    not_null,
+)
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.steps import Pipeline, Step, views
 from cityflow_assets.defs.trips import rules
 from cityflow_assets.defs.trips.page import TRIPS_SECTION
 from cityflow_assets.defs.trips.reports import (
@@ -37,17 +48,6 @@ from cityflow_assets.defs.trips.tables import (
     ZONES,
 )
 from cityflow_assets.defs.trips.trip_file import READER_VERSION
-from cityflow_assets.model.checks import (
-    HasRows,
-    MatchesSource,
-    Reconciles,
-    RejectRate,
-    UsualRows,
-    non_negative,
-    not_null,
-)
-from cityflow_assets.model.query import Query
-from cityflow_assets.warehouse.steps import Pipeline, Step, views
 
 sql = partial(Query.from_file, __file__)
 trip_files, zone_lookup = TripFiles(), ZoneLookup()

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Query
 from cityflow_assets.defs.trips.tlc_columns import COORDINATE_COLUMNS, MONEY
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.query import Query
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.sources.placing import PLACING_VERSION, with_row_zones
-from cityflow_assets.sources.reader.layout import Field, header_key
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.defs.zones.placing import PLACING_VERSION, with_row_zones
+from cityflow_assets.deliveries.landing.folder import LandedFile
+from cityflow_assets.reader.layout import Field, header_key
 
 EARLY_HEADERS = {
     "vendor_id": ("vendor_name",),

@@ -14,7 +14,13 @@ from threading import Lock
 
 import duckdb
 
-from cityflow_assets.days import month_days, today
+from cityflow_assets.core.days import month_days, today
+from cityflow_assets.core.errors import BadData, CityFlowError, NotPublished
+from cityflow_assets.core.log import log
+from cityflow_assets.core.progress import progress_bar
+from cityflow_assets.core.query import Query, parquet_rows
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Handover, Readable
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, month_name, subject_of, url_of
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import parse_name
@@ -23,14 +29,8 @@ from cityflow_assets.deliveries.events import Fetched
 from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.review import Review, receive
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.errors import BadData, CityFlowError, NotPublished
-from cityflow_assets.log import log
-from cityflow_assets.model.query import Query, parquet_rows
-from cityflow_assets.progress import progress_bar
-from cityflow_assets.settings import Settings
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.locks import locked
-from cityflow_assets.warehouse.source import Handover, Readable
+from cityflow_assets.store.connections import scratch
+from cityflow_assets.store.locks import locked
 
 PROGRESS_SECONDS = 2
 
@@ -45,7 +45,7 @@ def fetch(
 
     `days` are those that are wanted of a month. An impatient download tries once.
     """
-    from cityflow_assets.sources.download import download
+    from cityflow_assets.deliveries.landing.download import download
 
     settings, known = store.settings, _last_download(TlcVersions(store.settings), name)
     target = (settings.draft or settings.cache) / PIPELINE / "downloads" / name
@@ -101,7 +101,7 @@ def replaced_at_tlc(versions: TlcVersions) -> Iterator[str]:
         elif versions.handover.first and versions.handover.last:
             yield name
     for name in sorted(filter(versions.is_wanted, names), key=lambda name: name[-15:], reverse=True):
-        from cityflow_assets.sources.download import has_changed
+        from cityflow_assets.deliveries.landing.download import has_changed
 
         last = _last_download(versions, name)
         assert last and last.server_version

@@ -4,9 +4,9 @@ from datetime import date
 from functools import cache
 from typing import TypeAlias
 
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.defs.trips.trip_file import parse_name
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import INBOX
+from cityflow_assets.deliveries.landing.folder import INBOX
 
 ZONE_LOOKUP = "taxi_zone_lookup.csv"
 ZONE_SHAPES = "taxi_zones.zip"

@@ -5,21 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips import reports
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import zone_file
 from cityflow_assets.defs.trips.trip_file import SYNTHETIC
-from cityflow_assets.errors import BadData
-from cityflow_assets.log import log
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
+from cityflow_assets.defs.zones.zone_shapes import zone_outlines
 from cityflow_assets.publish.facts import Fact, daily_from
 from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Material, Section
 from cityflow_assets.publish.marks import first_day
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.zone_shapes import zone_outlines
-from cityflow_assets.warehouse.ledger import digest
-from cityflow_assets.warehouse.steps import Pipeline
 
 MAP_TOLERANCE_FEET = 100
 """About half a pixel, with the whole city in view."""

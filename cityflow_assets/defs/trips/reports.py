@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cityflow_assets.core.steps import Select
+from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips.tables import PAYMENT_TYPES, REJECTED_TRIPS, VALIDATED_TRIPS, ZONES
 from cityflow_assets.graph.catalog import Catalog
 from cityflow_assets.graph.report_steps import ReportSteps
 from cityflow_assets.graph.reports import read_model
-from cityflow_assets.model.tables import Table
-from cityflow_assets.warehouse.steps import Select
 
 INPUTS = (VALIDATED_TRIPS, REJECTED_TRIPS, ZONES, PAYMENT_TYPES)
 MONTHLY: dict[str, Any] = {"day": "month", "monthly": True, "strategy": "time_interval"}

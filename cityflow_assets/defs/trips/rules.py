@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.steps import Build
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, STORED_ONCE
-from cityflow_assets.file_sources.validation import first_broken_rule
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query
-from cityflow_assets.warehouse.steps import Build
+from cityflow_assets.deliveries.rows.validation import first_broken_rule
 
 ROWS_PER_SORT = 4_000_000
 """NumPy's memory, 4 bytes a row, is outside the memory_limit setting."""

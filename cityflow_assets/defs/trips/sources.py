@@ -5,27 +5,27 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 
-from cityflow_assets.days import month_days, month_of
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.days import month_days, month_of
+from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.core.ledger import Ledger
+from cityflow_assets.core.log import log
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import TO_FETCH, Handover, Origin, Readable, Request, Source, Survey
+from cityflow_assets.core.steps import Build
+from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips import downloads
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, month_name
 from cityflow_assets.defs.trips.tables import COMPANY, RAW_TRIPS, STRAY_TRIPS, ZONES
 from cityflow_assets.defs.trips.tlc_columns import FOR_HIRE
 from cityflow_assets.defs.trips.trip_file import TripFile, parse_name
 from cityflow_assets.defs.trips.versions import NO_MONTHS, PIPELINE, TlcVersions, zone_rows
+from cityflow_assets.deliveries.intake import EVERYTHING, Deliveries
 from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.landing.arrivals import open_landing
+from cityflow_assets.deliveries.landing.folder import LandedFile
 from cityflow_assets.deliveries.review import Review
-from cityflow_assets.deliveries.source import EVERYTHING, Deliveries
-from cityflow_assets.errors import BadData, CityFlowError
-from cityflow_assets.log import log
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.inbox import open_landing
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.warehouse.ledger import Ledger
-from cityflow_assets.warehouse.source import TO_FETCH, Handover, Origin, Readable, Request, Source, Survey
-from cityflow_assets.warehouse.steps import Build
 
 TAKEN_BACK = "taken back"
 """The content of a slot whose only version has been taken back. It is stored empty."""

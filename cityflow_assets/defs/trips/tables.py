@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+from cityflow_assets.core.query import Query
+from cityflow_assets.core.tables import Column, StoredOnce, Table, enum
 from cityflow_assets.defs.trips.tlc_columns import TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
-from cityflow_assets.model.query import Query
-from cityflow_assets.model.tables import Column, StoredOnce, Table, enum
 
 PAYMENT_NAMES = ("flex_fare", "credit_card", "cash", "no_charge", "dispute", "unknown", "voided_trip")
 """In the order of TLC's codes, from 0."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from cityflow_assets.model.tables import Column
-from cityflow_assets.settings import TaxiType
+from cityflow_assets.core.settings import TaxiType
+from cityflow_assets.core.tables import Column
 
 TAXI_TYPES: tuple[str, ...] = tuple(sorted(get_args(TaxiType)))
 CABS = ("yellow", "green")

@@ -11,7 +11,10 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.days import month_of
+from cityflow_assets.core.days import month_of
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.query import Query, literal_path, parquet_rows, quoted
 from cityflow_assets.defs.trips.coordinates import (
     COORDINATES_VERSION,
     early_fields,
@@ -28,13 +31,10 @@ from cityflow_assets.defs.trips.tlc_columns import (
     UNREADABLE,
     TlcColumn,
 )
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.query import Query, literal_path, parquet_rows, quoted
-from cityflow_assets.sources.landing import LandedFile
-from cityflow_assets.sources.reader.layout import TRACE_COLUMNS, Field, Layout, header_key
-from cityflow_assets.sources.reader.matching import match_columns
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.ledger import digest
+from cityflow_assets.deliveries.landing.folder import LandedFile
+from cityflow_assets.reader.layout import TRACE_COLUMNS, Field, Layout, header_key
+from cityflow_assets.reader.matching import match_columns
+from cityflow_assets.store.connections import scratch
 
 FILE_NAME = re.compile(
     rf"({'|'.join(TAXI_TYPES)})_tripdata_(20\d\d-(?:0[1-9]|1[0-2]))\.(parquet|csv|csv\.gz)", re.IGNORECASE

@@ -11,25 +11,25 @@ from typing import Any
 
 import duckdb
 
-from cityflow_assets.days import FIRST_DAY, month_days, month_of, next_month, today
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.days import FIRST_DAY, month_days, month_of, next_month, today
+from cityflow_assets.core.errors import BadData, first_line
+from cityflow_assets.core.ledger import Entry, digest
+from cityflow_assets.core.query import Query, parquet_rows
+from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Handover
+from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, month_name, precedence, subject_of
 from cityflow_assets.defs.trips.tables import MONEY_TOTALS, RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
 from cityflow_assets.deliveries.events import Extent
 from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.landing.folder import QUICK_TO_HASH_BYTES, LandedFile, digest_of
 from cityflow_assets.deliveries.limits import is_start_of
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.deliveries.versions import USABLE, ByDay, Versions
-from cityflow_assets.errors import BadData, first_line
-from cityflow_assets.model.batch import Slot
-from cityflow_assets.model.query import Query, parquet_rows
-from cityflow_assets.model.tables import Table
-from cityflow_assets.settings import Settings
-from cityflow_assets.sources.landing import QUICK_TO_HASH_BYTES, LandedFile, digest_of
-from cityflow_assets.sources.reader.layout import Field, Layout
-from cityflow_assets.warehouse.engine import is_machine_trouble, scratch
-from cityflow_assets.warehouse.ledger import Entry, digest
-from cityflow_assets.warehouse.source import Handover
+from cityflow_assets.reader.layout import Field, Layout
+from cityflow_assets.store.connections import is_machine_trouble, scratch
 
 PIPELINE = "trips"
 NO_MONTHS = Handover(first=date.max, last=date.min)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import dagster as dg
 import pytest
 
+from cityflow_assets.core.query import Query
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.defs.trips.tables import REJECTED_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.model.query import Query
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
-from cityflow_assets.warehouse.duckdb_file import DuckDBFile
+from cityflow_assets.store.duckdb_file import DuckDBFile
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 

@@ -10,20 +10,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import Ledger
+from cityflow_assets.core.query import Query, records
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import TripFiles, zone_file
 from cityflow_assets.defs.trips.tables import RAW_TRIPS
 from cityflow_assets.defs.trips.trip_file import TripFile
+from cityflow_assets.defs.zones import placing
 from cityflow_assets.demo import zones
 from cityflow_assets.demo.zones import JFK, LA_GUARDIA, NEWARK, OUTSIDE, UNKNOWN, write_zone_shapes
-from cityflow_assets.errors import BadData
-from cityflow_assets.model.batch import Batch
-from cityflow_assets.model.query import Query, records
-from cityflow_assets.settings import load_settings
-from cityflow_assets.sources import placing
+from cityflow_assets.store.connections import scratch
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse.engine import scratch
-from cityflow_assets.warehouse.ledger import Ledger
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cityflow_assets.deliveries.landing import download
 from cityflow_assets.demo.zones import write_zone_lookup
-from cityflow_assets.sources import download
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip, value

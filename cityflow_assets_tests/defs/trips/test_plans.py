@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
+from cityflow_assets.core.query import Query
 from cityflow_assets.defs.trips.rules import rejected_trips
 from cityflow_assets.defs.trips.tables import REJECTED_TRIPS
-from cityflow_assets.model.query import Query
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips

@@ -7,15 +7,15 @@ from datetime import date
 import duckdb
 import pytest
 
-from cityflow_assets.days import day_range
+from cityflow_assets.core.days import day_range
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
-from cityflow_assets.settings import load_settings
+from cityflow_assets.store import duckdb_file, shared_rows_migration
 from cityflow_assets.stores import open_store
-from cityflow_assets.warehouse import duckdb_file, shared_rows_migration
-from cityflow_assets.warehouse.source import Handover
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value

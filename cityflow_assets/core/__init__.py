@@ -1,0 +1,1 @@
+"""Tables, queries, checks, steps, the ledger and the settings, which all else is built on."""

@@ -1,0 +1,1 @@
+"""TLC's taxi zones, in which trips and rides are placed by their coordinates."""

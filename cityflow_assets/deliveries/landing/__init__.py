@@ -1,0 +1,1 @@
+"""The folders and buckets in which files arrive, and downloads into them."""

@@ -1,0 +1,1 @@
+"""A file source's deliveries, which are compared row by row."""

@@ -1,0 +1,1 @@
+"""`cityflow trace`: from a report's rows back to the lines of the files."""

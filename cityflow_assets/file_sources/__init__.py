@@ -1,1 +1,0 @@
-"""A pipeline from a `defs.yaml`: read files, compare them as deliveries, write tables."""

@@ -1,1 +1,0 @@
-"""Where stored rows came from: the history of a pipeline, and the files and lines behind a figure."""

@@ -1,1 +1,0 @@
-"""Downloads, archives and file readers. Nothing here imports Dagster."""

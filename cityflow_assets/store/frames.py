@@ -1,0 +1,114 @@
+"""Stores a DataFrame or an Arrow table for which no `Table` is declared. Its own columns make the table."""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.checks import EMPTYING_ADVICE
+from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.ledger import Inputs, load_row, record_loads
+from cityflow_assets.core.query import Connection, Query, records
+from cityflow_assets.core.tables import Column, Table
+from cityflow_assets.store.base import Store
+from cityflow_assets.store.schema import create_table, holds_values, migrate, stored_columns
+
+TYPE_FAMILIES = {
+    "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)",
+    "time without a zone": r"DATE|TIMESTAMP(_\w+)?",
+    "nested": r".*\]|(STRUCT|MAP)\(.*",
+}
+"""A column's type may change only within its family. Across them, values would sort or fall on days in another way."""
+
+
+class Partitions(NamedTuple):
+    """Those that are being written."""
+
+    condition: Query
+    """In SQL, for their rows."""
+    present: Query
+    """Selects the name of each that has rows in `scoped`."""
+
+
+WHOLE_TABLE = Partitions(Query("true"), Query("select 'the table' from scoped limit 1"))
+
+
+def write_frame(store: Store, name: str, frame: Any, partitions: Partitions, run_id: str, *, allow_empty: bool) -> int:
+    """In one transaction, replace the rows of the partitions. Returns the number of rows written."""
+    table, scope = Table(name, "", ()), partitions.condition
+    stored = Query(f"select * from {table.sql_name}")
+    scoped = Query(f"{stored.sql} where {scope.sql}", **scope.bindings)
+    incoming = Query("select * from frame_rows", frame_rows=_with_index(frame))
+
+    def with_rows(db: Connection) -> set[str]:
+        return {key for (key,) in partitions.present.given(scoped=scoped).run(db).fetchall()}
+
+    store.declare(())
+    if not (has_columns := len(getattr(frame, "columns", [None])) > 0):
+        with store.read() as db:
+            if name not in stored_columns(db):
+                return 0
+    with store.transaction([table], ()) as db:
+        is_stored = name in stored_columns(db)
+        before = with_rows(db) if is_stored else set()
+        if has_columns and not (is_stored and stored.count(db) > scoped.count(db)):
+            create_table(db, replace(table, columns=_columns(db, incoming)), replace=True)
+        else:
+            if has_columns:
+                migrate(db, [replace(table, columns=_columns_for_both(db, name, stored, incoming))])
+            scope.run(db, inside=f"delete from {table.sql_name} where {{}}")
+        written = incoming.insert(db, table.sql_name) if has_columns else 0
+        if outside := written - scoped.count(db):
+            raise BadData(f"{outside:,} rows for {name} lie outside the partitions being written, so none was stored.")
+        if (emptied := before - with_rows(db)) and not allow_empty:
+            raise BadData(f"The stored rows of {name} in {min(emptied)} would be replaced by none. {EMPTYING_ADVICE}")
+        figures = {"row_count": stored.count(db)}
+        record_loads(db, [load_row(table, Slot(None), Inputs(run_id, "", "", ""), figures, run_id)], any_stored=True)
+    return written
+
+
+def _with_index(frame: Any) -> Any:
+    """DuckDB does not see a DataFrame's index, which is where `groupby` puts its keys."""
+    levels = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name and name not in frame]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _columns(db: Connection, rows: Query) -> tuple[Column, ...]:
+    described = rows.run(db, inside="describe ({})").fetchall()
+    # A categorical column has other values each day, and one of only nulls has no type yet.
+    return tuple(
+        Column(name, "VARCHAR" if kind.startswith(("ENUM", '"NULL"')) else kind, "") for name, kind, *_ in described
+    )
+
+
+def _columns_with_values(db: Connection, rows: Query) -> dict[str, Column]:
+    (counts,) = records(rows.run(db, inside="select count(columns(*)) from ({})"))
+    return {each.name.lower(): each for each in _columns(db, rows) if counts[each.name]}
+
+
+def _columns_for_both(db: Connection, table_name: str, stored: Query, incoming: Query) -> tuple[Column, ...]:
+    """With types that hold the old values and the new, since an insert would round 1.5 to fit a whole number."""
+    columns = {each.name.lower(): each for rows in (incoming, stored) for each in _columns(db, rows)}
+    filled = _columns_with_values(db, stored)
+    for key, new in _columns_with_values(db, incoming).items():
+        old = columns[key]
+        if key not in filled:
+            columns[key] = replace(old, type=new.type)
+        elif old.type != new.type:
+            types = _shared_types(db, old.type, new.type)
+            fitting = (each for each in types if holds_values(db, each, new.name, new.type, incoming))
+            if not (kind := next((each for each in fitting if holds_values(db, each, key, old.type, stored)), None)):
+                raise BadData(
+                    f"{table_name}.{old.name} is stored as {old.type}, and now comes as {new.type}. "
+                    "Convert it in the asset, or write all stored partitions in one run."
+                )
+            columns[key] = replace(old, type=kind)
+    return tuple(columns.values())
+
+
+def _shared_types(db: Connection, old: str, new: str) -> list[str]:
+    """Those to try, the least change first."""
+    if not any(re.fullmatch(family, old) and re.fullmatch(family, new) for family in TYPE_FAMILIES.values()):
+        return []
+    (common,) = _columns(db, Query(f"select null::{old} union all select null::{new}"))
+    return [old, common.type, new]

@@ -1,1 +1,0 @@
-"""The DuckDB file, the ledger in it, and a draft of either store."""
