@@ -188,10 +188,10 @@ class RowValues:
 
     def versioned(self, deliveries: Sequence[Filed]) -> Query | None:
         """As `keyed`, with each row's `version`. None if the first delivery has none."""
+        if not (self.spec.version or self._export_versions(deliveries[0])):
+            return None
         rows, version = self._rows(deliveries, whole=False), quoted(self.spec.version or "side_value")
         if not self.spec.version:
-            if not self._export_versions(deliveries[0]):
-                return None
             paths = {each.delivery.number: path for each in deliveries if (path := self._export_versions(each))}
             rows = _beside(rows, paths, "version")
         return self._hashed(rows, with_ids=True, more_columns=[f"{version} as version"])
