@@ -11,13 +11,14 @@ from cityflow_assets_tests.graph import folder
 from cityflow_assets_tests.releases import release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, value
 
+# It runs in an earlier release, with the modules that that had.
 DELIVER = """
 import sys
 from pathlib import Path
 from cityflow_assets.defs.registry import pipelines
-from cityflow_assets.core.settings import load_settings
+from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
-from cityflow_assets.core.steps import Handover
+from cityflow_assets.warehouse.steps import Handover
 
 settings = load_settings()
 for file, _, choice in (each.partition("=") for each in sys.argv[1:]):

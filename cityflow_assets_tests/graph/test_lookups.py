@@ -267,7 +267,7 @@ def test_a_step_never_stores_another_version_of_its_file(save, home):
 def test_an_unchanged_file_needs_no_reader(save):
     step_of(file := save(CLEAN))
     program = (
-        "import pathlib, sys; from cityflow_assets.graph import lookups; from cityflow_assets import settings;"
+        "import pathlib, sys; from cityflow_assets.graph import lookups; from cityflow_assets.core import settings;"
         "lookups.lookup_step(pathlib.Path(sys.argv[1]), settings.load_settings());"
         "print({'pyarrow', 'pandas', 'dagster'} & set(sys.modules))"
     )
