@@ -99,7 +99,7 @@ def circumstances(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline
         repr((_marks(files), store.last_change(), today())),
         settings_digest(store.settings),
         open_landing(store.settings, pipeline.name).read(JOURNAL).decode(errors="replace"),
-        *(step.code for step in pipeline.steps),
+        *(step.code + step.rules for step in pipeline.steps),
         *instance.get_run_ids(limit=1),
     )
 
@@ -126,7 +126,7 @@ def _tick(
     memory.idle_at, memory.trouble = state, None
     if pipeline.deliveries:
         pipeline.deliveries.receive(store, Handover())
-    basis = digest(settings_digest(settings), *(step.code for step in steps))
+    basis = digest(settings_digest(settings), *(step.code + step.rules for step in steps))
     backlog = Backlog(graph, steps, settings, memory.scheduled_day, retries=basis != memory.basis)
     launches, goal = backlog.launches()[:MOST_RUNS_AT_ONCE], digest(basis, backlog.goal)
     attempt = digest(goal, *(f"{each.run.days} {[step.main.name for step in each.run.steps]}" for each in launches))
@@ -145,7 +145,7 @@ def _tick(
         with suppress(CityFlowError) if errors else nullcontext():
             publish_after_run(store, graph)
     if errors:
-        raise BadData("\n".join(dict.fromkeys(errors)))
+        raise BadData("\n".join(dict.fromkeys(map(without_values, errors))))
     memory.idle_reason = _why_idle(backlog, launches, memory)
     return dg.SkipReason(memory.idle_reason)
 

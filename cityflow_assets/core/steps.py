@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from cityflow_assets.core.batch import Batch, Slot
-from cityflow_assets.core.checks import Unique, checks_of
+from cityflow_assets.core.checks import RowCheck, Unique, checks_of
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
 from cityflow_assets.core.query import Connection, Query, Rows
@@ -82,6 +82,8 @@ class Step:
     """How many earlier days of the other dependencies each day reads. It may be infinite."""
     behind_views: frozenset[Table] = frozenset()
     """The dependencies that it reads only through a view."""
+    is_opaque: bool = False
+    """Nothing tells whether its Python would give the same rows again, so its version is new in each run."""
     reads_clock: bool = False
     """Its version has the date in it, so all its days are stale each day."""
     is_editable: bool = False
@@ -120,6 +122,17 @@ class Step:
         sql = (query.text for query in queries if isinstance(query, Query))
         columns = (f"{each.name} {each.type}" for table in self.tables for each in table.columns)
         return digest(self.version, *sql, *columns, *(total for table in self.tables for total in table.totals))
+
+    @cached_property
+    def rules(self) -> str:
+        """A digest of its checks."""
+        checks = ((table, check) for table in self.tables for check in self.checks_of(table))
+        queries = ((check, check.offenders(table) if isinstance(check, RowCheck) else None) for table, check in checks)
+        return digest(*(f"{each.name} {each.blocking} {each.description} {sql and sql.text}" for each, sql in queries))
+
+    def attempt_at(self, inputs: Inputs) -> str:
+        """A refusal is recorded with this digest, and holds as long as it is the same."""
+        return digest(*inputs._replace(code="" if self.is_opaque else inputs.code), self.rules)
 
     @property
     def day_feeds(self) -> tuple[Table, ...]:

@@ -19,21 +19,20 @@ def require_no_loss(build: Build, plan: StepPlan) -> None:
     kept = [slot.day for slot, each in build.ledger.entries(step.main).items() if each.row_count]
     kept = [day for day in kept if day in sealed or not day]
     for table in step.tables if kept else ():
-        if loss := "them as a daily table" if None in kept else _loss(build, table, kept):
-            raise BadData(
-                f"{table.name} has figures of pruned days, and would lose {loss}. {CONSENT.format(step.main.name)}."
-            )
+        if loss := "would lose them as a daily table" if None in kept else _loss(build, table, kept):
+            raise BadData(f"{table.name} has figures of pruned days, and {loss}. {CONSENT.format(step.main.name)}.")
 
 
 def _loss(build: Build, table: Table, days: Sequence[date | None]) -> str:
     if table.view:
-        return "them as a view"
+        return "would lose them as a view"
     stored = stored_columns(build.db).get(table.name, {}) if table.inferred and not table.keeps_rows else {}
     if stored and table.day not in stored:
-        return "them with another day column"
+        return "would lose them with another day column"
     types = {each.name: each.type for each in table.columns}
     rows = Query(f"from {table.sql_name} where list_contains($days, {quoted(str(table.day))})", days=days)
     for name, kind in stored.items():
         if name not in types or not holds_values(build.db, types[name], name, kind, rows):
-            return f"those in its column {name}"
-    return ""
+            return f"would lose those in its column {name}"
+    new = [name for name in types if stored and name not in stored]
+    return f"would have none in its new column {new[0]}" if new else ""

@@ -46,7 +46,7 @@ class Outcome:
     is_stopped: bool = False
     """It was not tried, since a step that it reads has failed."""
 
-    def has_inputs(self, done: Sequence["Outcome"]) -> bool:
+    def weigh_inputs(self, done: Sequence["Outcome"]) -> bool:
         """Whether the steps that it reads have come far enough in this run. Notes why not."""
         step, are_stored = self.step, dict[Step, bool]()
         for each in (each for each in done if self._reads_days_of(each) and step.reads(each.step)):
@@ -284,8 +284,5 @@ def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -
 def _refusal(build: Build, blocking: Sequence[Finding], unit: str) -> str:
     bystanders = set(build.batch.days).difference(*(finding.failed for finding in blocking))
     held_back = f" {unit} is stored whole or not at all, so {describe_days(bystanders)} stayed as before."
-    endings = [held_back if bystanders else "", *[""] * len(blocking)]
-    return "\n".join(
-        "\n  ".join([finding.describe() + ending, *map(as_json, finding.sample)])
-        for finding, ending in zip(blocking, endings, strict=False)
-    )
+    lines = [line for each in blocking for line in (each.describe(), *(f"  {as_json(row)}" for row in each.sample))]
+    return "\n".join([lines[0] + held_back * bool(bystanders), *lines[1:]])

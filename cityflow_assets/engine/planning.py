@@ -9,7 +9,7 @@ from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.checks import UsualRows
 from cityflow_assets.core.days import FIRST_DAY, by_month, day_range, describe_days, today
 from cityflow_assets.core.errors import in_words
-from cityflow_assets.core.ledger import FailedCheck, Inputs, Ledger, as_json, fingerprint
+from cityflow_assets.core.ledger import FailedCheck, Inputs, Ledger, as_json
 from cityflow_assets.core.source import TO_FETCH, Readable, Request, Survey
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
@@ -106,7 +106,8 @@ class _Planner:
         attempts = self.stored.failed_attempts(step.tables)
         refused = {each.day for attempt in attempts for each in attempt if each.is_refusal}
         inputs, errors = self._inputs(step, asked | refused)
-        failures = [each for attempt in attempts if _still_holds(step, attempt, inputs, errors) for each in attempt]
+        holding = (each for each in attempts if _still_holds(step, each, inputs, errors))
+        failures = [each for attempt in holding if not self._may_be_mended(step, attempt) for each in attempt]
         failed = _refused_slots(failures, inputs) | {slot: in_words(error) for slot, error in errors.items()}
         standings = {
             slot: standing
@@ -116,9 +117,15 @@ class _Planner:
         }
         if is_edited and (blocked := next((each for each in standings.values() if each.state is State.BLOCKED), None)):
             standings = {slot: each if each.state is State.SEALED else blocked for slot, each in standings.items()}
+        if is_edited and step in self.scope.steps and not (inputs or stopped) and self.stored.has(step.main):
+            standings[ALL] = Standing(
+                State.BLOCKED, "what it now reads has no days. `cityflow drop` removes its old rows"
+            )
         due = [slot for slot in (*inputs, *errors) if slot.day in asked and self._is_due(step, slot, standings)]
         self.wanted.expect(step.assets, {slot: inputs[slot] for slot in due if slot in inputs})
         own_stops = self._own_stops(step, standings.keys() - due, standings, asked)
+        if is_edited and not (due or own_stops or step.reads_clock or gone) and self.stored.has(step.main):
+            own_stops[ALL] = f"the edit of {step.main.name} has not been built"
         return StepPlan(
             standings | self._left_over(step, asked, inputs, errors, stopped, standings),
             {slot.day for slot in due},
@@ -136,6 +143,12 @@ class _Planner:
             for found in unusual_days(step, self.stored)
             for day, own in found.verdicts.items()
         ]
+
+    def _may_be_mended(self, step: Step, attempt: Sequence[FailedCheck]) -> bool:
+        """A key that holds across days can be refused for another day's rows, which may have changed since."""
+        if not (any(each.is_refusal for each in attempt) and any(map(step.has_key_across_days, step.tables))):
+            return False
+        return any(each.loaded_at > attempt[0].checked_at for each in self.stored.entries(step.main).values())
 
     def _plan_of(self, table: Table) -> StepPlan:
         """A `table_asset` may read another one, of which the graph knows nothing."""
@@ -181,13 +194,15 @@ class _Planner:
     ) -> Standing | None:
         entry = self.stored.entry(step.main, slot)
         is_current = inputs is not None and step.is_stored(self.stored, slot, inputs)
+        # Whatever its own file is called.
+        has_same_figures = bool(entry and inputs and entry.inputs[1:] == inputs[1:])
         if gone and _on_own_day(slot, gone):
-            if entry and entry.inputs == inputs:
+            if has_same_figures:
                 return Standing(State.SEALED)
             kept = "stays as it was built" if entry and entry.run_id else "has no rows"
             return Standing(State.SEALED, f"{kept} for {{days}}, which are pruned")
         if gone and step.main.name not in self.store.settings.allow_partial and (cause := _met(step, slot, gone)):
-            if is_current:
+            if has_same_figures:
                 return Standing(State.SEALED)
             return Standing(State.BLOCKED, f"{cause}. {CONSENT.format(step.main.name)}")
         # A view stores nothing, so it only needs its tables to have loaded.
@@ -304,7 +319,7 @@ def _still_holds(
     if not (refusals := [each for each in attempt if each.is_refusal and not each.passed]):
         return not any(each.is_refusal for each in attempt)
     if tried := {Slot(each.day, each.part or ""): each.tried for each in attempt if each.tried}:
-        return all(slot in inputs and fingerprint((inputs[slot],)) == own for slot, own in tried.items())
+        return all(slot in inputs and step.attempt_at(inputs[slot]) == own for slot, own in tried.items())
     # It failed before its fingerprint was known.
     landed = (slot for slot, each in inputs.items() if not each.source.startswith(TO_FETCH))
     at_hand = {(slot.day, part) for slot in (*landed, *errors) for part in (slot.part, None)}

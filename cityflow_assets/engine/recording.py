@@ -16,7 +16,6 @@ from cityflow_assets.core.ledger import (
     Ledger,
     as_json,
     as_query,
-    fingerprint,
     load_row,
     now,
     record_loads,
@@ -71,7 +70,7 @@ def record_checks(
         if inputs:
             parts.setdefault(slot.day, []).append(slot.part)
         if inputs and is_refused:
-            tried.setdefault(slot.day, []).append(fingerprint((inputs,)))
+            tried.setdefault(slot.day, []).append(step.attempt_at(inputs))
     cause = as_json({"cause": str(error)} if error else {})
     verdicts: list[tuple[Any, ...]] = [
         (step.main.name, failed_check, day, parts.get(day), error is None, True, cause, tried.get(day))

@@ -133,7 +133,7 @@ class Writer:
             db = None
             for step in steps:
                 loads.append(load := self._load(step, days))
-                if not load.outcome.has_inputs([*done, *(each.outcome for each in loads[:-1])]):
+                if not load.outcome.weigh_inputs([*done, *(each.outcome for each in loads[:-1])]):
                     continue
                 for obstacle in obstacles:
                     if not isinstance(obstacle, Unreachable) or load.must_download():

@@ -137,8 +137,13 @@ class ReportSteps:
 
     def _is_built_whole(self, report: Report, feeds: Collection[Table]) -> bool:
         """Where building by day has no days to go by, or could trip over a key that moves to another month."""
+        spec = report.spec
+        # Such a row would take the place of one on another day, which no later build of its own day could bring back.
+        if spec.strategy == "merge" and spec.day not in spec.key:
+            return True
+        if spec.strategy == "delete+insert" and spec.day != spec.incremental_key:
+            return True
         if report.origin:
-            spec = report.spec
             keys = [spec.key or [str(spec.day)], *([each.name] for each in spec.columns if each.unique)]
             return not feeds or any(spec.day not in key for key in keys)
         # A source's pipeline is run for its own days only.

@@ -80,7 +80,8 @@ def table_asset(
     annotation names. A parameter `context` gets Dagster's context. The asset is daily if the table has a day.
     """
     deps = dict(inputs or {})
-    step = Step({table: None}, tuple(deps.values()), daily=table.day is not None if daily is None else daily)
+    daily_first = tuple(sorted(deps.values(), key=lambda each: not each.day))
+    step = Step({table: None}, daily_first, daily=table.day is not None if daily is None else daily, is_opaque=True)
 
     def decorate(function: Callable[..., Rows]) -> dg.AssetsDefinition:
         hints, wants_context = get_type_hints(function), "context" in inspect.signature(function).parameters
@@ -104,7 +105,6 @@ def table_asset(
             if context.selected_asset_keys:  # Otherwise only checks are run, on the stored rows.
                 rows = function(**given, **({"context": context} if wants_context else {}))
                 select = for_days(rows, table, requested_days(context) if step.daily else [])
-                # Nothing tells whether the function would give the same rows again, so each run's are new.
                 with_rows = replace(step, selects={table: select}, version=context.run.run_id)
             pipeline, warehouse = Pipeline(group, "", (with_rows,)), getattr(context.resources, WAREHOUSE)
             graph = warehouse.config.graph(warehouse.store.settings).with_pipeline(pipeline)

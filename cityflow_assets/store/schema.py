@@ -157,7 +157,7 @@ def _change_type(db: Connection, table: Table, column: Column, stored_type: str)
         return
     name = quoted(column.name)
     if not holds_values(db, column.type, column.name, stored_type, Query(f"select * from {table.sql_name}")):
-        raise CityFlowError(
+        raise BadData(
             f"{table.name}.{column.name} is stored as {stored_type} with values that {column.type} cannot hold; "
             "declare a wider type, or a new column."
         )

@@ -6,8 +6,11 @@ import pytest
 
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
 from cityflow_assets_tests.support import cityflow, materialize, query, run_unpublished, value
+from cityflow_assets_tests.warehouse.sales import failure
 
 BY_DAY = "select day, sum(v) as v from validated.a group by all"
+ALL = "select day, k, v from validated.a"
+LATEST = f"{ALL} where day = (select max(day) from validated.a)"
 POSITIVE = [{"name": "v", "non_negative": True}]
 
 
@@ -112,10 +115,9 @@ def test_appended_rows_are_added_once(two_months, header):
 
 def test_an_undo_takes_out_what_its_delivery_brought_and_nothing_else(backend):
     source("a")
-    latest = "select day, k, v from validated.a where day = (select max(day) from validated.a)"
-    model("appended", latest, strategy="append")
-    model("merged", latest, strategy="merge", key=["k"])
-    model("replaced", latest, strategy="delete+insert", incremental_key="day")
+    model("appended", LATEST, strategy="append")
+    model("merged", LATEST, strategy="merge", key=["k"])
+    model("replaced", LATEST, strategy="delete+insert", incremental_key="day")
     for number in (1, 2, 3, 4):
         land("a", f"2024-01-0{number},k{number},{number}", file=f"{number}.csv")
         run()
@@ -159,3 +161,88 @@ def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_mo
     cityflow("run")
     assert value("select sum(v) from reports.log") == 106
     cityflow("status", "--check")
+
+
+def kept(table):
+    return value(f"select list(v order by v) from reports.{table}")
+
+
+def test_an_undo_or_an_edit_beside_another_change_drops_no_other_rows():
+    source("a")
+    model("log", LATEST, strategy="append")
+    for number in (1, 2, 3):
+        land("a", f"2024-01-0{number},k{number},{number}", file=f"{number}.csv")
+        run()
+    land("a", "2024-01-04,k4,4", file="4.csv")
+    cityflow("undo", "a", 1)
+    assert kept("log") == [2, 3, 4]
+    land("a", "2024-01-05,k5,5", file="5.csv")
+    model("log", f"{LATEST} -- The latest day.", strategy="append")
+    assert "Either the edit replaces them" in run(fails=True) and kept("log") == [2, 3, 4]
+
+
+def test_an_undo_after_a_prune_keeps_the_pruned_rows(two_months, monkeypatch):
+    model("log", ALL, strategy="append")
+    land("a", "2024-02-06,z,7", file="more.csv")
+    run()
+    cityflow("prune", "a", "--before", "2024-02-01", "--yes")
+    monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", "reports.log")
+    land("a", "2024-02-07,w,9", file="wrong.csv")
+    run()
+    cityflow("undo", "a")
+    assert kept("log") == [5, 7, 100]
+
+
+def test_an_old_undo_does_not_count_again_and_a_replaced_row_comes_back():
+    report = f"{{name: merged, day: day, key: [k], strategy: merge, sql: '{ALL}'}}"
+    source("a", f"  reports: [{report}]\n")
+    model("log", "select day, k as origin, v from validated.a", strategy="append", day="day")
+    land("a", "2024-01-01,x,1", "2024-01-02,y,2")
+    run()
+    land("a", "2024-01-03,x,3", file="wrong.csv")
+    run(fails=True)  # The key x is there twice.
+    cityflow("undo", "a")
+    assert kept("merged") == kept("log") == [1, 2]
+    land("a", "2024-01-01,x,10", "2024-01-02,y,20")
+    run()
+    assert (kept("log"), kept("merged")) == ([1, 2, 10, 20], [10, 20])
+
+
+def test_a_stamp_does_not_make_a_row_new_and_rows_of_unknown_origin_stop_an_edit(two_months):
+    model("u", ALL)
+    model("stamped", "select v, now() as seen_at from reports.u", strategy="append")
+    model("plain", ALL)
+    run()
+    model("u", f"{ALL} -- All rows.")
+    model("plain", "select day, k, v * 2 as v from validated.a", strategy="append")
+    assert "cityflow drop reports.plain" in run(fails=True)
+    assert kept("stamped") == kept("plain") == [5, 100]
+
+
+def test_an_edit_that_is_not_built_is_marked_and_stops_its_readers(two_months):
+    source("b")
+    model("m", BY_DAY)
+    model("d", BY_DAY, day="day")
+    model("reader", "select sum(v) as v from reports.d")
+    run()
+    model("m", "select day, v from validated.b", day="day")
+    model("d", "select day, sum(v) as v, count(*) as n from validated.a group by all", day="day")
+    assert "the edit of reports.d has not been built" in failure(materialize("reports/reader"))
+    assert "has no days" in run(fails=True) and stale_tables() == {"reports.m"}
+
+
+def test_a_new_column_needs_consent_where_sealed_days_would_lack_it(two_months):
+    model("d", BY_DAY, day="day")
+    run()
+    cityflow("prune", "a", "--before", "2024-02-01", "--yes")
+    model("d", "select day, sum(v) as v, sum(v) as w from validated.a group by all", day="day")
+    assert "none in its new column w" in run(fails=True) and columns("reports.d") == ["day", "v"]
+
+
+def test_a_refusal_ends_with_its_check():
+    source("a", "  checks: [{name: lucky, sql: select * from audited where v = 13}]\n")
+    land("a", "2024-01-05,x,13")
+    run(fails=True)
+    source("a")
+    status = json.loads(cityflow("status", "--json"))["a"]
+    assert not status["failed_checks"] and status["stale_days"] == ["2024-01-05"]

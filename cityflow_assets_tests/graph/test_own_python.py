@@ -54,7 +54,7 @@ def test_python_changes_with_the_files_beside_it_other_than_declarations(way):
 def test_a_module_alone_and_a_shipped_one_keep_their_versions(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
     assert PythonIn(tmp_path, "own:same").version == digest("own:same", OWN.encode().hex())
-    shipped, file = "cityflow_assets.core.days:today", PROJECT / "cityflow_assets/days.py"
+    shipped, file = "cityflow_assets.core.days:today", PROJECT / "cityflow_assets/core/days.py"
     assert PythonIn(tmp_path, shipped).version == digest(shipped, file.read_bytes().hex())
 
 

@@ -1,14 +1,16 @@
--- Those of these rows that the SELECT still returns are added again.
-create or replace temp table dropped_rows as
-select rowid as origin, row({columns}) as row_values
-from {origins}
-where {in_batch}
-    and (list_contains($taken_back::varchar[], cityflow_brought_by) or ($drops_current and cityflow_is_current));
-
+-- The rows that an undo or an edit takes away. Where several deliveries may have brought a row, it goes only if the
+-- last build still returned it.
 delete from {rows} where rowid in (
-    select rowid from {rows} semi join dropped_rows on row({columns}) is not distinct from row_values
-);
-
-delete from {origins} where rowid in (select origin from dropped_rows);
-
-drop table dropped_rows
+    select rowid
+    from {rows}
+    semi join (
+        select row({columns}) as cityflow_dropped
+        from {origins}
+        join since on {day} is not distinct from cityflow_day
+        where (len(cityflow_brought_by) > 0 and list_has_all(cityflow_taken_back, cityflow_brought_by))
+            or (cityflow_is_current and cityflow_has_one_cause)
+            or (cityflow_is_current and not cityflow_is_pruned and list_has_any(cityflow_taken_back, cityflow_brought_by))
+    ) on row({columns}) is not distinct from cityflow_dropped
+    anti join (select row({columns}) as cityflow_values from staged_rows)
+        on row({columns}) is not distinct from cityflow_values
+)
