@@ -14,6 +14,7 @@ from cityflow_assets_tests.support import daily_trips, land_trips
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_anything_else_lines(is_terminal, monkeypatch, tmp_path):
     class Screen(io.StringIO):
         def isatty(self):

@@ -1,6 +1,9 @@
+import pytest
+
 from cityflow_assets_tests.pages import run_commands, write_files
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch):
     monkeypatch.delenv("CITYFLOW_HOME")
     monkeypatch.chdir(tmp_path)

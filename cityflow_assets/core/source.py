@@ -134,6 +134,8 @@ class Survey:
     """Every held delivery, wherever it came from."""
     remarks: Sequence[str] = ()
     """Deliveries whose stored rows may be wrong or missing."""
+    refused: Sequence[str] = ()
+    """FILEs and downloads that failed the run that was given them, and have not come again since."""
 
 
 class Listing(NamedTuple, Generic[F]):

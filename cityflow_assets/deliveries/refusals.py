@@ -1,4 +1,4 @@
-"""Why FILEs and downloads were refused. They get no line in the journal, so the cache has this for the page."""
+"""Why FILEs and downloads were refused. They get no line in the journal, so the cache has this for the displays."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -117,6 +117,7 @@ class Review(Generic[J]):
                 *(f"{each.name} {each.verdict.remark}" for each in remarked if judge.is_wanted(each.name)),
                 *remarks,
             ],
+            refused=[each.cause for each in refused_when_given(self.journal)],
         )
 
     def _review_folder(self) -> None:

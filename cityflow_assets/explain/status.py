@@ -84,7 +84,7 @@ def _status(pipeline: Pipeline, store: Store, plan: Plan) -> dict[str, Any]:
         "warnings": _by_check(pipeline, (each for each in failures if not each.blocking)),
         "held": unsettled.held,
         "doubtful_files": unsettled.remarks,
-        "errors": [each for each in dict.fromkeys(errors) if each not in unsettled.held],
+        "errors": [each for each in dict.fromkeys([*errors, *unsettled.refused]) if each not in unsettled.held],
         "unread_files": [] if errors and not plan.days.get(pipeline) else pipeline.listing(store.settings).unread,
     }
 

@@ -125,6 +125,7 @@ def test_a_held_file_is_shown_where_it_is_and_is_not_held_afterwards(home, tmp_p
     assert counts(dry_run("retail", landed, "--as", "correction"), "reports.store_totals") == (0, 0, 1)
 
 
+@pytest.mark.slow
 def test_settings_are_named(monkeypatch):
     land_trips([*daily_trips(), trip(minutes=100, PULocationID=11)])
     write("landing/trips/taxi_zone_lookup.csv", "LocationID,Borough,Zone\n11,Queens,Far Away\n")

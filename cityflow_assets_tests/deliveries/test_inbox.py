@@ -27,6 +27,7 @@ def state(folder):
     return {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
 
 
+@pytest.mark.slow
 def test_it_is_loaded_watched_and_left_alone_by_a_choice_and_a_prune(share, unpublished):
     refund = write(share / "refund.csv", WITH_IDS, ["2024-01-05,1,north,-30"])
     write(share / "new.csv", WITH_IDS, ["2024-02-05,2,north,5"])
@@ -58,6 +59,7 @@ def test_a_source_can_declare_one(tmp_path):
     assert not deliver(pipeline="m") and [each.name for each in intake("m").journal] == ["inbox/a.csv"]
 
 
+@pytest.mark.slow
 def test_pruned_trips_are_not_loaded_from_it_again(tmp_path, monkeypatch, unpublished):
     monkeypatch.setenv("CITYFLOW_TRIPS__INBOX", str(tmp_path / "share"))
     files = [land_trips(daily_trips(month), month, folder=tmp_path / "share") for month in ("2024-01", "2024-02")]

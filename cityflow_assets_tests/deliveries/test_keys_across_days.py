@@ -104,6 +104,7 @@ def test_a_move_is_not_held(file, files, expected):
     assert standing() == expected
 
 
+@pytest.mark.slow
 def test_a_move_and_its_undoing_are_each_written_whole(backend, file, home, monkeypatch):
     declare(unique=True, reports=REPORT)
     load("jobs", file("a: 02-01,1,5 02-02,2,6"))
@@ -230,6 +231,7 @@ def test_a_key_that_cannot_span_days_is_refused(attributes, told):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_last_row_of_each_key_wins(seed, file, home, monkeypatch):
     declare(unique=True, read_as="update")
     chance, days, last = random.Random(seed), ["01-30", "01-31", "02-01", "02-02"], {}
@@ -251,6 +253,7 @@ def pruned_january(file, **attributes):
     cityflow("prune", "jobs", "--before", "2024-02-01", "--yes")
 
 
+@pytest.mark.slow
 def test_a_pruned_row_that_comes_again_with_another_date_is_held_until_the_user_chooses(backend, file):
     pruned_january(file)
     moved = file("c: 02-02,7,5 02-02,4,1")
@@ -264,6 +267,7 @@ def test_a_pruned_row_that_comes_again_with_another_date_is_held_until_the_user_
 
 
 @pytest.mark.parametrize("read_as", ["update", "correction"])
+@pytest.mark.slow
 def test_it_is_held_whatever_the_files_are_read_as(read_as, file):
     pruned_january(file, read_as=read_as)
     assert "those on 2024-01-30 still count too" in give(file("b: 02-01,3,7,north 02-02,7,5"))
@@ -279,6 +283,7 @@ def test_it_is_held_also_if_letter_case_is_ignored_only_after_the_prune(file, ho
 @pytest.mark.parametrize(
     "rows", ["02-02,4,1,north", "02-02,7,1,south", "01-30,007,5,north 01-31,A2,6,north 02-02,4,1,north"]
 )
+@pytest.mark.slow
 def test_pruned_keys_hold_no_file_that_leaves_them_where_they_are(rows, file):
     pruned_january(file, scope="shop", key="[shop, id]")
     assert not give(file(f"c: {rows}"))

@@ -53,6 +53,7 @@ def command_in(message, choice):
     return shlex.split(line)[1:]
 
 
+@pytest.mark.slow
 def test_a_held_file_fails_its_run_holds_up_no_other_and_is_settled_by_the_command_in_status(backend, tmp_path):
     load("retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
     before = snapshot()
@@ -68,6 +69,7 @@ def test_a_held_file_fails_its_run_holds_up_no_other_and_is_settled_by_the_comma
     assert stored() == 121 and not status()["held"] and holds_check_passed()
 
 
+@pytest.mark.slow
 def test_run_config_settles_a_held_file_of_the_folder(landing):
     write(landing / "sales.csv", WITH_IDS, SALES)
     assert materialize("group:retail", "2024-01-05").success
@@ -103,6 +105,7 @@ def test_a_move_to_another_month_is_whole_whatever_the_range(backend, span, tmp_
 
 @pytest.mark.parametrize("table", ["validated.sales", "reports.sales_daily"])
 @pytest.mark.parametrize("failing", ["month(day) = 2", "day = '2024-01-31' and total < 100"])
+@pytest.mark.slow
 def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, failing, tmp_path, home):
     def declare(check):
         amount = "amount" if table == "validated.sales" else "total"
@@ -132,6 +135,7 @@ def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, 
     assert by_day() == [(30, 5), (31, 6), (1, 100)]
 
 
+@pytest.mark.slow
 def test_a_move_is_whole_in_each_layer_when_dagster_builds_one_day(tmp_path, landing):
     load("retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
     write(landing / "o.csv", WITH_IDS, AFTER_MOVE)

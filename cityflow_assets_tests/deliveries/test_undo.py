@@ -66,6 +66,7 @@ def rebuilt_from_landing(home, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, SEEDS))])
+@pytest.mark.slow
 def test_any_deliveries_can_be_undone_in_reverse_and_those_undos_too(seed, home, tmp_path):
     def undo(wanted):
         deliver(undo=wanted)

@@ -99,6 +99,7 @@ def test_a_failed_month_stops_what_reads_it_until_it_is_taken_back():
 
 
 @pytest.mark.parametrize("header", [{}, {"day": "day"}], ids=["whole", "daily"])
+@pytest.mark.slow
 def test_appended_rows_are_added_once(two_months, header):
     model("log", "select day, k, v from validated.a", strategy="append", **header)
     model("stamped", "select day, k, now() as seen_at from validated.a", strategy="append", **header)
@@ -167,6 +168,7 @@ def kept(table):
     return value(f"select list(v order by v) from reports.{table}")
 
 
+@pytest.mark.slow
 def test_an_undo_or_an_edit_beside_another_change_drops_no_other_rows():
     source("a")
     model("log", LATEST, strategy="append")
@@ -181,6 +183,7 @@ def test_an_undo_or_an_edit_beside_another_change_drops_no_other_rows():
     assert "Either the edit replaces them" in run(fails=True) and kept("log") == [2, 3, 4]
 
 
+@pytest.mark.slow
 def test_an_undo_after_a_prune_keeps_the_pruned_rows(two_months, monkeypatch):
     model("log", ALL, strategy="append")
     land("a", "2024-02-06,z,7", file="more.csv")
@@ -193,6 +196,7 @@ def test_an_undo_after_a_prune_keeps_the_pruned_rows(two_months, monkeypatch):
     assert kept("log") == [5, 7, 100]
 
 
+@pytest.mark.slow
 def test_an_old_undo_does_not_count_again_and_a_replaced_row_comes_back():
     report = f"{{name: merged, day: day, key: [k], strategy: merge, sql: '{ALL}'}}"
     source("a", f"  reports: [{report}]\n")

@@ -72,6 +72,7 @@ def test_a_run_builds_the_stale_inputs_that_its_dependents_need_and_nothing_else
     assert stale_tables() == {"raw.c", "validated.c", "validated.rejected_c", "reports.of_c"}
 
 
+@pytest.mark.slow
 def test_sources_may_read_each_others_tables_in_any_order():
     for own, other in ("ab", "ba"):
         sql = f"select day, x.v * y.v as v from validated_{own} x join validated.{other} y using (day)"
@@ -118,6 +119,7 @@ def test_a_daily_model_of_a_view_follows_what_the_view_reads_on_other_days():
 
 
 @pytest.mark.parametrize("header", [{}, {"day": "day"}])
+@pytest.mark.slow
 def test_an_edit_changes_the_columns_and_a_failed_one_keeps_the_rows(header, backend, home):
     land("a", "2024-01-01,x,1", "2024-02-01,y,2")
     land("b", "2024-03-01,z,3")
@@ -221,6 +223,7 @@ def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
     assert stale_tables() == {"reports.m", "reports.aged", "reports.r", "validated.b", "validated.rejected_b"}
 
 
+@pytest.mark.slow
 def test_a_model_may_change_its_day_and_become_a_view_and_a_table_again(backend):
     land("a", "2024-01-31,x,1", "2024-02-01,y,2")
     for sql, header in [
@@ -273,6 +276,7 @@ def test_a_view_that_fails_on_new_rows_holds_up_no_other_models_file(home):
     assert [(home / f"published/{name}.csv").read_text() for name in ("total", "numbers")] == ["v\n3\n", "n\n1\n"]
 
 
+@pytest.mark.slow
 def test_own_rules_judge_the_trips_that_the_shipped_ones_keep():
     land_trips([trip(), trip(minutes=1, passenger_count=9.0), trip(minutes=5, fare=7.0), trip(minutes=5, fare=-7.0)])
     build()

@@ -69,6 +69,7 @@ def builds(db, text):
     return sum((built(db, sql, [each], reach.back) for each in days), Counter()), whole
 
 
+@pytest.mark.slow
 def test_a_build_by_day_equals_a_whole_one(db):
     with_rows = 0
     for seed in range(SELECTS):

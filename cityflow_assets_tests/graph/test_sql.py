@@ -277,6 +277,7 @@ def test_a_cycle_names_its_files_and_takes_only_its_readers_along():
     assert [table.name for table in graph.pipelines["models"].tables] == ["reports.fine"]
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_models_is_put_in_order():
     for number in range(400):
         model(f"m{number}", f"from reports.m{number + 1}" if number < 399 else "select 1 as n")

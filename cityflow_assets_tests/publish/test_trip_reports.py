@@ -92,6 +92,7 @@ def test_a_partly_loaded_week_or_month_says_so(fleet):
     ]
 
 
+@pytest.mark.slow
 def test_monthly_reports_follow_days_loaded_one_by_one():
     rows = [trip("2024-01-01 08:00"), trip("2024-01-02 08:00"), trip("2024-01-02 09:00", DOLocationID=132)]
     land_trips(rows)

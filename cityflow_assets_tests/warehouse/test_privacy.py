@@ -104,6 +104,7 @@ def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_re
     assert SECRET.encode() not in history()
 
 
+@pytest.mark.slow
 def test_the_value_in_an_error_is_shown_on_the_terminal_alone():
     model("cast", "select k::int as k from validated.a")
     source("a", "  reports: [{name: own, python: 'own:fail', columns: [{name: k}]}]\n")

@@ -68,6 +68,7 @@ def test_a_day_is_compared_with_stored_days_up_to_four_weeks_away():
     assert list(warnings(north={MONDAYS[6]: 5, MONDAYS[7]: 0})) == [MONDAYS[6]]
 
 
+@pytest.mark.slow
 def test_the_order_of_arrival_makes_no_difference():
     days = mondays(100, 100, 5, 100, 400, 400, 400, 400, 400)
     *_, one_by_one = (warnings(north={day: rows}) for day, rows in days.items())

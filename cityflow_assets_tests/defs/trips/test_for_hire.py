@@ -1,6 +1,8 @@
 from datetime import datetime
 from decimal import Decimal
 
+import pytest
+
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, value
 
@@ -49,6 +51,7 @@ def test_fhv_rows_are_kept_without_money_or_dropoff_and_skew_no_average():
     ]
 
 
+@pytest.mark.slow
 def test_for_hire_months_join_stored_cab_months_without_touching_them():
     for month in ("2024-01", "2024-02"):
         land_trips(daily_trips(month, days=range(1, 32 if month == "2024-01" else 30)), month)
