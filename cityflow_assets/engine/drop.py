@@ -31,12 +31,15 @@ class Dropping:
 
     @cached_property
     def tables(self) -> Sequence[Table]:
-        """Tables that are written together go together."""
+        """Tables that are written together go together, and with them the views that could no longer be read."""
         if self.step and self.step.main.schema in ("raw", "validated") and self.step.main not in self.graph.reports:
             raise CityFlowError(
                 f"{self.name} holds a source's rows. `cityflow prune` and `cityflow undo` take those out."
             )
-        tables = self.step.tables if self.step else [Table(self.name, "", ())]
+        tables = list(self.step.tables) if self.step else [Table(self.name, "", ())]
+        for step in self.graph.steps:
+            if step is not self.step and all(each.view for each in step.tables) and set(step.deps) & set(tables):
+                tables += step.tables
         with self.store.read() as db:
             is_own = self.name.startswith(("reports.", "lookups.")) or self.step
             if not (is_own and self.name in stored_columns(db)):

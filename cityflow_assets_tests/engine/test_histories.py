@@ -70,11 +70,27 @@ class History:
 
     def steps(self):
         actions = [self.add] * 3 + [self.correct, self.undo, self.edit] * 2 + [self.run, self.run_range, self.prune]
-        return [self.add, *self.pick.choices([*actions, self.land, self.drop], k=9), self.run]
+        routines = [self.add_under_one_name, self.send_redated, self.send_outdated]
+        return [self.add, *self.pick.choices([*actions, *routines, self.land, self.drop], k=10), self.run]
 
     def add(self):
         name, rows = self._new_file()
         self.command("run", "a", self._deliver(self.folder / name, rows))
+
+    def add_under_one_name(self):
+        name, rows = self._new_file()
+        self.command("run", "a", self._deliver(self.folder / name, rows).replace(self.folder / "sales.csv"))
+        self.earlier.clear()
+
+    def send_redated(self):
+        if rows := next((rows for rows in self.files.values() if self._is_open(rows)), None):
+            self._send_by_mistake([(self.free_days[0], k, v) for _, k, v in rows])
+
+    def send_outdated(self):
+        """An export that was taken before a correction, and arrives after it."""
+        before = self.correct()
+        if before and self._is_open(before) and len(before) > 1:
+            self._send_by_mistake(before[::-1])
 
     def land(self):
         """No run follows, so the tables are stale. A later one takes it in, which ends what can be undone here."""
@@ -85,7 +101,7 @@ class History:
     def correct(self):
         open_files = [name for name, rows in self.files.items() if self._is_open(rows) and name in self._ids()]
         if not open_files:
-            return
+            return None
         rows = self.files[name := self.pick.choice(open_files)]
         days = sorted({day for day, *_ in rows})
         changed = [(day, k, self._value()) for day, k, _ in rows]
@@ -95,6 +111,7 @@ class History:
         else:
             how = ["--as", "correction", *(["--from", days[0], "--to", days[0]] * (len(days) == 1))]
         self.command("run", "a", self._deliver(self.folder / name, changed), *how)
+        return rows
 
     def undo(self):
         if self.earlier and self._is_open(self.files[self.earlier[-1][0]]):
@@ -161,7 +178,8 @@ class History:
         if (load_settings().published / "report.html").exists():
             has_failed = any(each["failed_checks"] for each in statuses)
             kinds = {each["kind"] for each in carried()["troubles"]}
-            assert ("failed" in kinds) == has_failed and bool(kinds) == bool(stale), (kinds, stale)
+            assert ("held" in kinds) == any(each["held"] for each in statuses)
+            assert ("failed" in kinds) == has_failed and bool(kinds - {"held"}) == bool(stale), (kinds, stale)
 
     def _fresh_build(self, rows):
         """A table that cannot be built has no rows to compare with, so it has to be marked."""
@@ -194,6 +212,16 @@ class History:
     def _deliver(self, path, rows):
         self.earlier.append((path.name, self.files))
         self.files = self.files | {path.name: rows}
+        return self._save(path, rows)
+
+    def _send_by_mistake(self, rows):
+        """It must change no table, whether it is held or not."""
+        self.command("run", "a", path := self._save(self.folder / f"again{next(self.keys)}.csv", rows))
+        self.check()
+        if self.status()["a"]["held"]:
+            cityflow("run", "a", path, "--as", "mistake", exit_code=None)
+
+    def _save(self, path, rows):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("\n".join(["day,k,v", *(",".join(map(str, row)) for row in rows)]))
         return path

@@ -164,6 +164,17 @@ def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_mo
     cityflow("status", "--check")
 
 
+def test_drop_takes_along_the_views_that_could_no_longer_be_read(two_months):
+    model("base", BY_DAY, day="day")
+    model("near", "from reports.base", view=True)
+    model("far", "from reports.near", view=True)
+    run()
+    assert "reports.far" in cityflow("drop", "base", "--yes")
+    assert not query("from information_schema.tables where table_name in ('base', 'near', 'far')")
+    run()
+    assert query("from reports.far order by all") == query("from reports.base order by all") != []
+
+
 def kept(table):
     return value(f"select list(v order by v) from reports.{table}")
 

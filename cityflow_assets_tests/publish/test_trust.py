@@ -148,11 +148,13 @@ def test_a_refused_file_stays_named_until_its_own_name_comes_or_it_is_dismissed(
     first, second = notices()
     assert first.startswith(f"Failed Trips, yellow, 2024-03-01 to 2024-03-31. {march.name}")
     assert "`cityflow run trips FILE --as mistake`" in first
+    assert march.name in cityflow("status", "--check", exit_code=1)
     march.unlink()
     assert march.name in cityflow("run", "trips", "--as", "mistake")
     assert notices() == [second]
     cityflow("run", "trips", april, "--as", "mistake")
     assert not notices()
+    cityflow("status", "--check")
 
 
 def test_the_only_pipeline_is_named_with_its_refusal_and_its_mistake_but_without_values(home, tmp_path):
