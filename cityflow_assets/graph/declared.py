@@ -38,3 +38,9 @@ def declared_checks(spec: TableSpec, columns: Sequence[ColumnSpec], selects: Seq
             yield checks.accepted_values(column.name, column.accepted_values)
     for check, select in zip(spec.checks, selects, strict=True):
         yield checks.NoRowsFrom(check.name, check.description, Query(select), blocking=check.blocking)
+
+
+def checks_version(spec: TableSpec, columns: Sequence[ColumnSpec], selects: Sequence[str]) -> str:
+    """Part of a step's version, so that stored rows have to pass a new check too."""
+    named = (f"{each.name} {each.blocking}" for each in declared_checks(spec, columns, selects))
+    return "".join([*named, *selects, *(str(each.accepted_values) for each in columns if each.accepted_values)])

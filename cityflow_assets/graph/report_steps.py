@@ -15,7 +15,7 @@ from cityflow_assets.core.steps import Select, Step
 from cityflow_assets.core.tables import WHOLE_TABLE_STRATEGIES, Column, Table
 from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.graph.catalog import Catalog, day_values, full_name
-from cityflow_assets.graph.declared import column_of, declared_checks
+from cityflow_assets.graph.declared import checks_version, column_of, declared_checks
 from cityflow_assets.graph.reports import Report
 
 STORED_AS = {"HUGEINT": "BIGINT", "ENUM": "VARCHAR", '"NULL"': "INTEGER"}
@@ -64,6 +64,12 @@ class ReportSteps:
         reads_clock = not (adds_up or self.is_shipped) and any(each.sql and each.sql.uses_clock for each in reports)
         versions += [str(today())] * reads_clock
         versions += [last.spec.model_dump_json(exclude={"description", "ranking"})] * tables[-1].inferred
+        versions += [
+            checks_version(report.spec, report.spec.columns, [sql.text for sql in report.checks])
+            for report, each in made.items()
+            # A new version is an edit, which may cost a table that keeps rows those that only it has.
+            if not (self.is_shipped or each.table.inferred or each.table.keeps_rows)
+        ]
         feeds = [table for each in made.values() for table in each.feeds if table not in tables] or read[:1]
         return Step(
             selects,

@@ -18,7 +18,7 @@ from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.deliveries.rows.source import LandedRows
 from cityflow_assets.deliveries.rows.spec import FileColumnSpec, SourceSpec
 from cityflow_assets.deliveries.rows.validation import validation_step
-from cityflow_assets.graph.declared import column_of, declared_checks
+from cityflow_assets.graph.declared import checks_version, column_of, declared_checks
 from cityflow_assets.reader.layout import NOT_COUNTED
 from cityflow_assets.store.connections import is_machine_trouble
 from cityflow_assets.store.export import write_csv
@@ -50,7 +50,7 @@ def source_pipeline(spec: SourceSpec, written: Document, folder: Path, own_check
     source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
     steps = (
         Step({raw: source.select}, source=source, version=source.code),
-        validation_step(spec, raw, rejected, validated),
+        validation_step(spec, raw, rejected, validated, checks_version(spec, spec.columns, own_checks)),
     )
     return Pipeline(
         spec.name, spec.description, steps, rejected=rejected, lag=timedelta(spec.lag_days), deliveries=source

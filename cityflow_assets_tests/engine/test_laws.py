@@ -175,6 +175,19 @@ def test_drop_takes_along_the_views_that_could_no_longer_be_read(two_months):
     assert query("from reports.far order by all") == query("from reports.base order by all") != []
 
 
+@pytest.mark.parametrize("table", ["validated.a", "reports.listed"])
+def test_stored_rows_have_to_pass_a_new_check(table, two_months):
+    listed = (
+        "  reports:\n    - {name: listed, sql: 'select v from validated.a', columns: [{name: v, type: BIGINT}], %s}\n"
+    )
+    check = "checks: [{name: small, sql: 'from audited where v > 50'}]"
+    source("a", listed % "")
+    run()
+    source("a", listed % check if table == "reports.listed" else f"{listed % ''}  {check}\n")
+    assert table in stale_tables()
+    assert "small" in run(fails=True)
+
+
 def kept(table):
     return value(f"select list(v order by v) from reports.{table}")
 

@@ -14,7 +14,7 @@ from cityflow_assets.deliveries.rows.spec import SourceSpec
 ROW = "source_file, landed_at, source_row"
 
 
-def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table) -> Step:
+def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table, checks_version: str) -> Step:
     judged = _judged(spec, raw)
     keyed, name = _keyed(spec, judged), "superseded_rows" if spec.key_spans_rows else "repeated_rows"
     replaced = Query.from_file(__file__, "lesser_versions" if spec.version else name, keyed=keyed)
@@ -29,7 +29,7 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
 
     kept = f"select {validated.column_list} from {raw.alias} anti join {rejected.alias} using ({ROW})"
     version = replaced.text + " by member" * bool(spec.version and spec.key_spans_rows)
-    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=version)
+    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=version + checks_version)
 
 
 def last_of_each_key(spec: SourceSpec, raw: Table, file_rows: Query, as_raw: Query, db: Connection) -> Query:
