@@ -6,7 +6,7 @@ from datetime import date
 from functools import cache
 
 from cityflow_assets.core.batch import Slot
-from cityflow_assets.core.checks import UsualRows
+from cityflow_assets.core.checks import HasRows, UsualRows
 from cityflow_assets.core.days import FIRST_DAY, by_month, day_range, describe_days, today
 from cityflow_assets.core.errors import in_words
 from cityflow_assets.core.ledger import FailedCheck, Inputs, Ledger, as_json
@@ -151,8 +151,18 @@ class _Planner:
         return any(each.loaded_at > attempt[0].checked_at for each in self.stored.entries(step.main).values())
 
     def _plan_of(self, table: Table) -> StepPlan:
-        """A `table_asset` may read another one, of which the graph knows nothing."""
-        return self.plans.get(table.name) or StepPlan({}, (), {}, {}, (), is_edited=False)
+        """A `table_asset` may read another one, of which only the ledger knows."""
+        if table.name in self.plans:
+            return self.plans[table.name]
+        failures = (each for attempt in self.stored.failed_attempts([table]) for each in attempt)
+        failed = {
+            Slot(each.day): f"{table.name} has failed"
+            for each in failures
+            if each.is_refusal and not each.passed
+            # A day that was asked for in vain is nobody's input.
+            if each.check_name != HasRows.name or self.stored.entries(table, each.day)
+        }
+        return StepPlan({}, (), failed, {}, (), is_edited=False)
 
     def _asked_days(self, step: Step, is_edited: bool) -> set[date | None]:
         pipeline = self.graph.steps[step]

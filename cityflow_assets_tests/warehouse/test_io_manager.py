@@ -48,6 +48,21 @@ def test_a_downstream_asset_gets_its_days_in_the_form_that_it_asks_for(form):
     assert stored("reports.copy") == GOOD
 
 
+def test_a_later_run_builds_nothing_from_an_asset_that_has_failed():
+    whole = table_asset(replace(COPY, day=None), group="shop", inputs={"rows": SALES})(lambda rows: rows)
+
+    def builds_copy():
+        return run([table_asset(SALES, group="shop")(lambda: None), whole], None, selection="reports/copy").success
+
+    assert load(sales(GOOD[2]), "2024-02-01").success
+    assert not load(sales(*GOOD).slice(0, 0), "2024-02-02").success
+    assert builds_copy()
+    assert not load(sales(("2024-01-31", "a", -1)), "2024-01-31").success
+    assert not builds_copy()
+    assert load(sales(*GOOD), *RANGE).success
+    assert builds_copy() and stored("reports.copy") == GOOD
+
+
 def test_money_reaches_a_dataframe_exactly(backend):
     priced = replace(SALES, columns=(*SALES.columns, Column("price", "DECIMAL(18,4)", "Price.")))
     prices = []
