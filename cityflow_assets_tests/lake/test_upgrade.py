@@ -14,9 +14,10 @@ from cityflow_assets_tests.releases import FORMAT_1, FORMAT_2, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+# An earlier release runs this, so it has that release's module names.
 ODD_TABLES = """
-from cityflow_assets.core.tables import Column, Table
-from cityflow_assets.core.settings import load_settings
+from cityflow_assets.model.tables import Column, Table
+from cityflow_assets.settings import load_settings
 from cityflow_assets.stores import open_store
 
 columns = [Column(f"c{index}", type, "") for index, type in enumerate(["HUGEINT", "UINTEGER", "TIME", "ENUM('a')[]"])]
