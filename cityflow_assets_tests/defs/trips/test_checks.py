@@ -12,7 +12,6 @@ from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
-from cityflow_assets.store.duckdb_file import DuckDBFile
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
@@ -78,9 +77,9 @@ def fill_every_table():
         for table, check in BLOCKING
     ],
 )
-def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from, monkeypatch):
+def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, start_from, home, monkeypatch):
     if table is VALIDATED_TRIPS:  # Its SELECT runs only where it is a table of its own.
-        monkeypatch.setattr(DuckDBFile, "_share_rows", lambda *_: False)
+        monkeypatch.setenv("CITYFLOW_LAKE__URL", str(home / "lake"))
         fill_every_table()
     else:
         start_from(fill_every_table)
