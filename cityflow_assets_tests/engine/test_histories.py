@@ -26,6 +26,10 @@ attributes:
   columns: [{{name: day, type: DATE}}, {{name: k}}, {{name: v, type: BIGINT}}]
   checks: [{{name: lucky, sql: select * from audited where v = {UNLUCKY}}}]
 """
+WITHOUT_IDS = """\
+type: cityflow_assets.components.FileSource
+attributes: {name: b, date: day, totals: [v], columns: [{name: day, type: DATE}, {name: k}, {name: v, type: BIGINT}]}
+"""
 POSITIVE = {"columns": [{"name": "v", "non_negative": True}]}
 BY_DAY = {"day": "day"}
 VERSIONS = {
@@ -63,6 +67,7 @@ class History:
         """By name, the rows that stand. And those as they were before each delivery, with its file."""
         self.ever_stood, self.is_pruned, self.keys = set(), False, iter(range(10**6))
         write("pipelines/a/defs.yaml", SOURCE)
+        write("pipelines/b/defs.yaml", WITHOUT_IDS)
         for name in VERSIONS:
             self.edit(name, 0)
         for name, header in KEEPERS.items():
@@ -70,7 +75,7 @@ class History:
 
     def steps(self):
         actions = [self.add] * 3 + [self.correct, self.undo, self.edit] * 2 + [self.run, self.run_range, self.prune]
-        routines = [self.add_under_one_name, self.send_redated, self.send_outdated]
+        routines = [self.add_under_one_name, self.send_redated, self.send_outdated, self.send_twice, self.cut_lookup]
         return [self.add, *self.pick.choices([*actions, *routines, self.land, self.drop], k=10), self.run]
 
     def add(self):
@@ -92,6 +97,27 @@ class History:
         if before and self._is_open(before) and len(before) > 1:
             self._send_by_mistake(before[::-1])
 
+    def send_twice(self):
+        """Without ids: another batch under the same name, or the same one with other amounts under another name."""
+        number = next(self.keys)
+        rows = [(date(2023, 1, 1) + timedelta(2 * number + each % 2), f"shop {each}", 20 + each) for each in range(6)]
+        self.command("run", "b", self._save(self.folder / f"b{number}.csv", rows))
+        before = query("from validated.b order by all")
+        name, shop = self.pick.choice([(f"b{number}.csv", "other "), (f"again{number}.csv", "")])
+        path = self._save(self.folder / name, [(day, shop + k, v + 10) for day, k, v in rows])
+        assert self.command("run", "b", path) and self.status()["b"]["held"]
+        assert query("from validated.b order by all") == before != []
+        self.check()
+        cityflow("run", "b", path, "--as", "mistake", exit_code=None)
+
+    def cut_lookup(self):
+        lines = ["k,name", *(f"k{each},{next(self.keys)}" for each in range(20))]
+        for kept in (lines, lines[:3], lines):
+            write("lookups/names.csv", "\n".join(kept))
+            self.run()
+            assert query("select count(*) from lookups.names") == [(20,)]
+            assert bool(self.status()["lookups"]["held"]) == (kept != lines)
+
     def land(self):
         """No run follows, so the tables are stale. A later one takes it in, which ends what can be undone here."""
         name, rows = self._new_file()
@@ -108,8 +134,10 @@ class History:
         if self.pick.random() < 0.5:
             how = ["--replaces", self._ids()[name]]
             changed = changed[1:] or changed
+        elif len(days) == 1:
+            how, changed = ["--as", "correction", "--from", days[0], "--to", days[0]], changed[1:] or changed
         else:
-            how = ["--as", "correction", *(["--from", days[0], "--to", days[0]] * (len(days) == 1))]
+            how = ["--as", "correction"]
         self.command("run", "a", self._deliver(self.folder / name, changed), *how)
         return rows
 
