@@ -16,8 +16,8 @@ from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.source import Choice, Handover
 from cityflow_assets.core.startup import import_dagster
 from cityflow_assets.core.steps import Pipeline
-from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.engine.apply import Apply, Executor
+from cityflow_assets.defs.registry import apply_for
+from cityflow_assets.engine.apply import Executor
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Options, Run
 from cityflow_assets.explain.dry_run import DryRun
@@ -85,7 +85,9 @@ def build(order: Order, execute: Executor, *, at_once: bool = False) -> list[str
         try:
             # New files mean that there will be a run, which here needs Dagster.
             handover = replace(order.handover, meanwhile=None if at_once else import_dagster)
-            apply = _apply(order, handover, graph, store, execute, at_once=at_once)
+            apply = apply_for(
+                graph, store, execute, order.pipeline, handover, full_refresh=order.full_refresh, at_once=at_once
+            )
             graph = apply.graph
             for turn in apply.turns():
                 print_turn(store, turn)
@@ -107,8 +109,10 @@ def preview(order: Order) -> Preview:
     """What `build` would do."""
     store, graph = order.open_folder()
     with open_draft(store, graph.tables.values()) as draft:
-        apply, notes = _apply(order, order.handover, graph, draft, execute_directly), list[str]()
-        dry_run = DryRun(draft, apply.graph)
+        apply = apply_for(
+            graph, draft, execute_directly, order.pipeline, order.handover, full_refresh=order.full_refresh
+        )
+        dry_run, notes = DryRun(draft, apply.graph), list[str]()
         apply.execute = dry_run.execute
         with dry_run.listening():
             try:
@@ -119,17 +123,6 @@ def preview(order: Order) -> Preview:
             except (CityFlowError, OSError) as error:
                 return dry_run.preview([*(apply.errors if apply.ended else ()), str(error)], notes)
             return dry_run.preview(apply.errors, notes)
-
-
-def _apply(
-    order: Order, handover: Handover, graph: Graph, store: Store, execute: Executor, *, at_once: bool = False
-) -> Apply:
-    """A lookup has the columns of the version that stands, so a decision on one comes before the graph."""
-    target, turned_away = graph.pipeline(order.pipeline) if order.pipeline else None, []
-    if target and target.deliveries and not target.source:
-        turned_away, handover = target.deliveries.receive(store, handover), Handover(allow_empty=handover.allow_empty)
-        target = (graph := load_graph(store.settings)).pipeline(target.name)
-    return Apply(graph, store, execute, target, handover, order.full_refresh, at_once, _errors=turned_away)
 
 
 def execute_in_dagster(

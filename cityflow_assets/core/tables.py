@@ -9,7 +9,7 @@ from datetime import date
 from typing import Literal
 
 from cityflow_assets.core.days import month_of
-from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.errors import CityFlowError, Place
 from cityflow_assets.core.query import Query, quoted
 
 Strategy = Literal["time_interval", "table", "create+replace", "append", "merge", "delete+insert"]
@@ -85,6 +85,12 @@ class Table:
     """The columns that its SQL adds up or counts."""
     origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
     """For each column, those that it is worked out from."""
+    order: str = ""
+    """The terms of its SELECT's ORDER BY, over its own columns."""
+    sql: str = field(default="", repr=False)
+    """Its SELECT as it was written."""
+    place: Place | None = field(default=None, repr=False)
+    """Where it is declared, unless that is in Python."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^\W\d]\w*\.\w+", self.name):

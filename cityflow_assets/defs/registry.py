@@ -3,20 +3,23 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cityflow_assets.core.days import today
 from cityflow_assets.core.errors import CityFlowError, Place
 from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.source import Handover
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips import assets as trips
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.deliveries.landing.folder import is_data
+from cityflow_assets.engine.apply import Apply, Executor
 from cityflow_assets.graph.assembly import Assembly
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import lookup_files
+from cityflow_assets.store.base import Store
 
 FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
 
@@ -56,6 +59,17 @@ def find_table(name: str) -> Table:
     if not (table := load_graph(load_settings()).tables.get(name)):
         raise CityFlowError(f"No pipeline has a table {name}.")
     return table
+
+
+def apply_for(
+    graph: Graph, store: Store, execute: Executor, pipeline: str | None, handover: Handover, **options: Any
+) -> Apply:
+    """A lookup has the columns of the version that stands, so a decision on one comes before the graph."""
+    target, turned_away = graph.pipeline(pipeline) if pipeline else None, []
+    if target and target.deliveries and not target.source:
+        turned_away, handover = target.deliveries.receive(store, handover), Handover(allow_empty=handover.allow_empty)
+        target = (graph := load_graph(store.settings)).pipeline(target.name)
+    return Apply(graph, store, execute, target, handover, _errors=turned_away, **options)
 
 
 def _assemble(settings: Settings, folders: Folders) -> Graph:

@@ -10,6 +10,7 @@ from cityflow_assets.core.documents import suggestion
 from cityflow_assets.core.errors import CityFlowError, Mistake
 from cityflow_assets.core.query import Query, quoted
 from cityflow_assets.core.sql_flow import Flow, flow_of
+from cityflow_assets.core.sql_order import order_of
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.steps import Select, Step
 from cityflow_assets.core.tables import WHOLE_TABLE_STRATEGIES, Column, Table
@@ -136,7 +137,9 @@ class ReportSteps:
         table = self._table(report, columns, reads or list(self.source_tables[:1]), day)
         origins = {each.name: found.origins for each in columns if (found := flow.find([each.name]))}
         sums = frozenset(each.name for each in columns if (found := flow.find([each.name])) and found.is_sum)
-        table = replace(table, origins=origins, sums=sums)
+        # A shipped report's ORDER BY is only there to make its stored rows small.
+        order = "" if self.is_shipped else order_of(sql, table.column_names)
+        table = replace(table, origins=origins, sums=sums, order=order, sql=sql.text)
         for check, check_sql in zip(spec.checks, report.checks, strict=True) if not self.is_shipped else ():
             self.catalog.bind(check_sql, f"The check {check.name}", [*earlier, table], audited=table, **day_values())
         return _Made(table, reads, lookback, sorted(feeds, key=lambda each: each.name))
@@ -226,6 +229,7 @@ class ReportSteps:
                 companion=spec.helper,
                 ranking=spec.ranking,
                 inferred=is_inferred,
+                place=report.place(),
             )
         except CityFlowError as error:
             raise Mistake(report.place("strategy"), str(error)) from None

@@ -10,7 +10,7 @@ import duckdb
 
 from cityflow_assets.core import checks
 from cityflow_assets.core.documents import Document, suggestion
-from cityflow_assets.core.errors import CityFlowError, Mistake, first_line
+from cityflow_assets.core.errors import CityFlowError, Mistake, Place, first_line
 from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Column, Table
@@ -46,7 +46,7 @@ def table_names(spec: SourceSpec) -> tuple[str, str, str]:
 def source_pipeline(spec: SourceSpec, written: Document, folder: Path, own_checks: Sequence[str]) -> Pipeline:
     """Without its reports. `folder` holds the files that the spec names, and `own_checks` has its checks' SQL."""
     _require_named_columns(spec, written)
-    raw, rejected, validated = _source_tables(spec, own_checks)
+    raw, rejected, validated = _source_tables(spec, own_checks, written.place)
     source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
     steps = (
         Step({raw: source.select}, source=source, version=source.code),
@@ -92,11 +92,11 @@ def _why_key_cannot_span_days(spec: SourceSpec) -> str:
     return "cannot go with read_as: addition, which replaces no row" if spec.read_as == "addition" else ""
 
 
-def _source_tables(spec: SourceSpec, own_checks: Sequence[str]) -> tuple[Table, Table, Table]:
+def _source_tables(spec: SourceSpec, own_checks: Sequence[str], place: Place) -> tuple[Table, Table, Table]:
     raw_name, rejected_name, validated_name = table_names(spec)
     day = Column(spec.day, "DATE", "The day under which the row is filed.")
     columns = (day, *(_file_column(each, spec.key) for each in spec.columns if each.name != spec.day), *TRACE)
-    table = partial(Table, day=spec.day, time=spec.date, totals=tuple(spec.totals))
+    table = partial(Table, day=spec.day, time=spec.date, totals=tuple(spec.totals), place=place)
     raw = table(
         raw_name,
         f"Every row delivered to landing/{spec.name} that no later delivery has replaced, as it was read.",

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import duckdb
 
 from cityflow_assets.core.errors import CityFlowError, first_line
 from cityflow_assets.core.ledger import Ledger, digest
-from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.query import Connection, Query, quoted
 from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.sql_order import AS_STORED
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.plan import Plan, State
@@ -59,6 +61,17 @@ class Publication:
         tables = (table for each in pipelines for table in each.tables if table.is_published)
         return {table: self.versions[table] for table in tables if table in self.versions}
 
+    def order_of(self, table: Table) -> str:
+        """The terms by which its rows are published: its own ORDER BY, or else its key, or else all its columns."""
+        if not table.order:
+            return ", ".join(map(quoted, () if table.inferred else table.key)) or "all"
+        # Until an edit is built, the stored table may lack the columns of its new order.
+        is_edited = any(own.is_edited for step, own in self.plan.steps.items() if table in step.tables)
+        return AS_STORED if is_edited else f"{table.order}, {table.column_list}"
+
+    def rows(self, table: Table, condition: str = "true", **values: Any) -> Query:
+        return Query(f"select * from {table.sql_name} where {condition} order by {self.order_of(table)}", **values)
+
     def export_version(self, pipeline: Pipeline, name: str) -> str | None:
         """It covers the SQL and texts that the writer is bound to, and the tables of other pipelines that they name.
 
@@ -91,7 +104,8 @@ class Publication:
             # A view shows new rows as soon as they are stored, whether or not its own step has run.
             sources = (*step.deps, *step.tables) if step.main.view else step.tables
             if loads := [self.marks.whole(table) for table in sources if table in self.marks]:
-                version = digest("" if step.main.inferred and not step.main.view else step.code, *loads)
+                code = "" if step.main.inferred and not step.main.view else step.code
+                version = digest(code + "ordered" * bool(step.main.order), *loads)
                 yield from ((table, version) for table in step.tables)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -40,6 +40,8 @@ def in_order(table: Table, condition: str = "true", **values: Any) -> Query:
 class Pieces:
     """Of a large report in date order, so that a new day does not cost the whole history. Any other has none."""
 
+    table_rows: Callable[..., Query]
+    """In order, of all the table or of a condition."""
     column: str = ""
     marks: Mapping[str, str] = field(default_factory=dict)
     """In order, by each piece's last month, a text that changes with its rows."""
@@ -55,26 +57,27 @@ class Pieces:
     def start(self, index: int) -> date:
         return next_month(first_day(list(self.marks)[index - 1])) if index else date.min
 
-    def rows(self, table: Table, first: int, end: int) -> Query:
+    def rows(self, first: int, end: int) -> Query:
         within = f"{quoted(self.column)} >= $start and {quoted(self.column)} < $end"
-        return in_order(table, within, start=self.start(first), end=self.start(end))
+        return self.table_rows(within, start=self.start(first), end=self.start(end))
 
 
 def _pieces(publication: Publication, table: Table) -> Pieces:
     """A piece for each month of the latest year, and for each year before it."""
-    db, marks = publication.db, publication.marks
+    db, marks, rows = publication.db, publication.marks, partial(publication.rows, table)
     step = next(each for each in publication.plan.steps if table in each.tables)
     is_by_day = table.key[:1] == (table.day,) and table.strategy == "time_interval" and not table.inferred
     column, sources = (table.month_by, step.deps) if table.view else (table.day if is_by_day else None, (table,))
-    if not column or all(sum(marks.row_counts(each).values()) < LARGE_ROWS for each in sources):
-        return Pieces()
+    if table.order or not column or all(sum(marks.row_counts(each).values()) < LARGE_ROWS for each in sources):
+        return Pieces(rows)
     if UNDATED in (months := marks.by_month(*sources)):
-        return Pieces()
+        return Pieces(rows)
     views = db.execute("select sql from duckdb_views() where schema_name = 'reports' order by view_name").fetchall()
-    shape = str((table.key, column_types(db, in_order(table)), views if table.view else ""))
+    shape = str((table.key, column_types(db, rows()), views if table.view else ""))
     latest_year = max(months)[:4]
     pieces = (list(own) for _, own in groupby(months, lambda month: month if month >= latest_year else month[:4]))
-    return Pieces(column, {own[-1]: digest(shape, *(f"{month} {months[month]}" for month in own)) for own in pieces})
+    by_last_month = {own[-1]: digest(shape, *(f"{month} {months[month]}" for month in own)) for own in pieces}
+    return Pieces(rows, column, by_last_month)
 
 
 @contextmanager
@@ -99,7 +102,7 @@ def publishing_reports(
                 old, new = manifest.contents(name), dict[str, Any]()
                 draft = drafts.enter_context(manifest.writing(name, version, new))
                 cursor, old_file = drafts.enter_context(db.cursor()), manifest.folder / name
-                exports.append(others.submit(_write_csv, cursor, table, pieces_of(table), old_file, draft, old, new))
+                exports.append(others.submit(_write_csv, cursor, pieces_of(table), old_file, draft, old, new))
         if outdated := versions != before:
             marks = dict(manifest.contents(REPORTS_DATABASE))
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, marks))
@@ -115,13 +118,13 @@ def publishing_reports(
             Path(f"{target}.wal").unlink(missing_ok=True)
 
 
-def _write_csv(db: Connection, table: Table, pieces: Pieces, old_file: Path, path: Path, old: Any, new: Any) -> None:
+def _write_csv(db: Connection, pieces: Pieces, old_file: Path, path: Path, old: Any, new: Any) -> None:
     """`old` has the old file's marks, and where each piece of it ends. The same is put into `new` for this one."""
     if not pieces:
-        write_csv(db, in_order(table), path)
+        write_csv(db, pieces.table_rows(), path)
         return
     kept, piece = pieces.kept(old.get("marks", {})), path.with_name(f"{path.name}.piece")
-    write_csv(db, in_order(table, "false"), path)
+    write_csv(db, pieces.table_rows("false"), path)
     header_size, ends = path.stat().st_size, old.get("ends", [])[:kept]
     if kept:
         shutil.copyfile(old_file, path)
@@ -129,7 +132,7 @@ def _write_csv(db: Connection, table: Table, pieces: Pieces, old_file: Path, pat
     try:
         with path.open("ab") as file:
             for index in range(kept, len(pieces.marks)):
-                write_csv(db, pieces.rows(table, index, index + 1), piece)
+                write_csv(db, pieces.rows(index, index + 1), piece)
                 with piece.open("rb") as rows:
                     rows.seek(header_size)
                     shutil.copyfileobj(rows, file)
@@ -156,9 +159,9 @@ def _update_database(
             marks[table.name] = pieces.marks
             if kept:
                 db.execute(f"delete from {name} where {quoted(pieces.column)} >= ?", [pieces.start(kept)])
-                pieces.rows(table, kept, len(pieces.marks)).insert(db, name)
+                pieces.rows(kept, len(pieces.marks)).insert(db, name)
             else:
-                db.execute(f"create or replace table {name} as {in_order(table).sql}")
+                db.execute(f"create or replace table {name} as {pieces.table_rows().sql}")
 
 
 @contextmanager
