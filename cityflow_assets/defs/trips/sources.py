@@ -6,8 +6,8 @@ from datetime import date
 from functools import partial
 
 from cityflow_assets.core.batch import Slot
-from cityflow_assets.core.days import month_days, month_of
-from cityflow_assets.core.errors import BadData, CityFlowError
+from cityflow_assets.core.days import month_days, month_of, next_month, today
+from cityflow_assets.core.errors import BadData, CityFlowError, NotPublished
 from cityflow_assets.core.ledger import Ledger
 from cityflow_assets.core.log import log
 from cityflow_assets.core.query import Query
@@ -104,6 +104,8 @@ class TripFiles(Deliveries[TlcVersions], Source):
         settings, first = request.settings, month_of(request.days[0])
         landed, wanted = self._types(request, month := self._month(request, first))
         for name in map(partial(month_name, first), wanted):
+            if next_month(first) > today():
+                raise NotPublished(f"{name} is not out yet: TLC publishes a month about two months after its end.")
             if settings.offline:
                 folder = self.landing(settings).folder
                 raise CityFlowError(f"{name} is not in {folder}, and CITYFLOW_OFFLINE forbids downloading it.")

@@ -12,8 +12,8 @@ FOR_HIRE = ("fhvhv", "fhv")
 PRICED = (*CABS, "fhvhv")
 MONEY = "DECIMAL(9,2)"
 SELDOM_CHANGING = (
-    "trip_date", "rate_code_id", "mta_tax", "tolls_amount", "ehail_fee", "improvement_surcharge",
-    "congestion_surcharge", "airport_fee", "cbd_congestion_fee",
+    "trip_date", "taxi_type", "rate_code_id", "mta_tax", "tolls_amount", "ehail_fee", "improvement_surcharge",
+    "trip_type", "congestion_surcharge", "airport_fee", "cbd_congestion_fee",
 )  # fmt: skip
 
 
@@ -25,10 +25,7 @@ def compressed(*columns: Column) -> tuple[Column, ...]:
 def _compression(column: Column) -> str:
     if column.name in SELDOM_CHANGING:
         return "rle"
-    if column.name == "source_row":
-        return "bitpacking"
-    # Packing codes and amounts too would save a quarter of the file, for a twentieth more time.
-    return {"VARCHAR": "", "DOUBLE": "alp", "TIMESTAMP": "bitpacking"}.get(column.type, "uncompressed")
+    return {"VARCHAR": "", "DOUBLE": "alp"}.get(column.type, "bitpacking")
 
 
 @dataclass(frozen=True)
