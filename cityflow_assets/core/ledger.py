@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 from cityflow_assets.core.batch import Slot
@@ -155,9 +155,8 @@ class Ledger:
     def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
         self.last_prune = datetime.min
-        for table_name, day, part, source, settings, code, upstream, *figures in loads:
-            entry = Entry(Inputs(source, settings, code, upstream), *figures)
-            self._entries[table_name].setdefault(day, {})[Slot(day, part)] = entry
+        for table_name, slot, entry in map(_load_in, loads):
+            self._entries[table_name].setdefault(slot.day, {})[slot] = entry
             if entry.pruned_at:
                 self.last_prune = max(self.last_prune, entry.pruned_at)
         self._histories: dict[str, tuple[list[date], list[str]]] = {}
@@ -185,18 +184,24 @@ class Ledger:
 
     def expect(self, tables: Iterable[Table], built: Mapping[Slot, Inputs]) -> None:
         """Take these slots as built. The figures of those that change are not known yet."""
-        for table in tables:
-            days = self._entries[table.name]
-            if Slot(None) in built:
-                days = self._entries[table.name] = {None: days[None]} if None in days else {}
-            elif built:
-                days.pop(None, None)
-            for slot, inputs in built.items():
-                old = days.get(slot.day, {}).get(slot)
-                if not old or old.inputs != inputs or old.pruned_at:
-                    days[slot.day] = days.get(slot.day, {}) | {
-                        slot: Entry(inputs, -1, "{}", "", datetime.max, None, None)
-                    }
+        for table, (slot, inputs) in product(tables, built.items()):
+            old = self.entry(table, slot)
+            if not old or old.inputs != inputs or old.pruned_at:
+                self._put(table.name, slot, Entry(inputs, -1, "{}", "", datetime.max, None, None))
+
+    def with_loads(self, rows: Iterable[Mapping[str, Any]]) -> Ledger:
+        """The loads, as `record_loads` leaves them."""
+        after = self.copy()
+        for row in rows:
+            after._put(*_load_in(row.values()))
+        return after
+
+    def _put(self, table_name: str, slot: Slot, entry: Entry) -> None:
+        days = self._entries[table_name]
+        # A model may have been built by day, and now be built whole, or the other way round.
+        if (None in days) != (slot.day is None):
+            days.clear()
+        days[slot.day] = days.get(slot.day, {}) | {slot: entry}
 
     def entry(self, table: Table, slot: Slot) -> Entry | None:
         return self._entries[table.name].get(slot.day, {}).get(slot)
@@ -259,6 +264,11 @@ class Ledger:
         """Changes whenever one of the tables is built from something else."""
         entries = ((table.name, *each) for table in tables for each in self.entries(table).items())
         return digest(*sorted(f"{name} {slot} {entry.inputs}" for name, slot, entry in entries))
+
+
+def _load_in(row: Iterable[Any]) -> tuple[str, Slot, Entry]:
+    table_name, day, part, source, settings, code, upstream, *figures = row
+    return table_name, Slot(day, part), Entry(Inputs(source, settings, code, upstream), *figures)
 
 
 def digest(*texts: str) -> str:

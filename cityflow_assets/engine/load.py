@@ -21,7 +21,7 @@ from cityflow_assets.engine.audit import Audit, Finding, Measures, measure
 from cityflow_assets.engine.edits import require_no_loss
 from cityflow_assets.engine.keeping import keep_rows
 from cityflow_assets.engine.plan import Plan, State, StepPlan
-from cityflow_assets.engine.recording import record_checks, record_history, record_slots
+from cityflow_assets.engine.recording import record_checks, record_history, record_slots, replaces_loads
 from cityflow_assets.engine.runs import Options
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
@@ -38,7 +38,7 @@ class Outcome:
     stored: Sequence[date | None] = ()
     """The days that now hold what was asked for, and any that changed with them. None is an unpartitioned table."""
     ledger: Ledger = field(default_factory=Ledger)
-    """Of the stored days."""
+    """The loads of the stored days."""
     findings: Sequence[Finding] = ()
     error: CityFlowError | None = None
     lacks_input: bool = False
@@ -219,9 +219,9 @@ class Load:
         outcome.findings = list(_findings(build, measured))
         if blocking := [finding for finding in outcome.findings if finding.blocks]:
             raise BadData(_refusal(build, blocking, "An edit" if self.plan.is_edited else "A month"))
-        if record_slots(build, due, measured, self.run_id):
+        if replaces_loads(build, due):
             self.store.reclaim_space()
-        outcome.ledger = Ledger.read(db, step.assets, *_span(outcome.days, build.batch.days))
+        outcome.ledger = record_slots(build, due, measured, self.run_id)
         record_history(build, due, outcome.ledger, self.pipeline.name, self.run_id)
         record_checks(db, self.run_id, step, due, outcome.findings)
 
@@ -251,16 +251,11 @@ def _has_same_rows(stored: Entry | None, inputs: Inputs) -> bool:
     return stored is not None and (stored.inputs.source, stored.inputs.upstream) == (inputs.source, inputs.upstream)
 
 
-def _span(*days: Sequence[date]) -> tuple[date, ...]:
-    """The whole months that they lie in."""
-    every = [day for each in days for day in each]
-    return (month_of(min(every)), next_month(max(every))) if every else ()
-
-
 def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
+    """The whole months that the days lie in, unless the step needs all."""
     if not days or step.reads_other_days or (step.source and step.source.needs_whole_ledger):
         return ()
-    return _span(days)
+    return month_of(min(days)), next_month(max(days))
 
 
 @contextmanager

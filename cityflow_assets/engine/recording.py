@@ -34,8 +34,8 @@ DELIVERY = "delivery"
 
 def record_slots(
     build: Build, due: Mapping[Slot, Inputs], measured: Mapping[Table, Mapping[Slot, Measures]], run_id: str
-) -> bool:
-    """Returns whether any of them was stored before."""
+) -> Ledger:
+    """Returns the loads as they are now."""
     rows = [
         load_row(
             table,
@@ -48,9 +48,12 @@ def record_slots(
         for table in build.step.assets
         for slot, inputs in due.items()
     ]
-    any_stored = any(build.ledger.entries(table, slot.day, [slot.part]) for table in build.step.assets for slot in due)
-    record_loads(build.db, rows, any_stored=any_stored)
-    return any_stored
+    record_loads(build.db, rows, any_stored=replaces_loads(build, due))
+    return build.ledger.with_loads(rows)
+
+
+def replaces_loads(build: Build, due: Iterable[Slot]) -> bool:
+    return any(build.ledger.entries(table, slot.day, [slot.part]) for slot in due for table in build.step.assets)
 
 
 def record_checks(
