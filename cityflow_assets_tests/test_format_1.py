@@ -86,7 +86,7 @@ def test_status_names_green_trips_that_are_stored_as_yellow(released):
     green = land_trips(daily_trips(days=range(1, 32)), taxi_type="green")
     green.rename(green.with_name("yellow_tripdata_2024-01.parquet"))
     assert released("run", "trips").returncode == 0
-    assert "doubtful: yellow_tripdata_2024-01.parquet is stored, but would now be refused" in cityflow("status")
+    assert "yellow_tripdata_2024-01.parquet is stored, but would now be refused" in cityflow("status")
 
 
 def test_a_dry_run_foresees_the_first_run_and_migrates_nothing(released, tmp_path, monkeypatch):

@@ -54,14 +54,8 @@ def _details(status: dict[str, Any]) -> list[str]:
     ]
     for label, key in (("stale tables", "stale_tables"), ("published files out of date", "stale_files")):
         lines += [f"{label}: {', '.join(status[key])}"] * bool(status[key])
-    for label, key in (("failed", "failed_checks"), ("warning", "warnings")):
-        for check in status[key]:
-            days = f" on {describe_days(check['days'])}" if check["days"] else ""
-            cause = check["figures"].get("cause") or f"It expects: {check['expects']}"
-            lines.append(f"{label}: {check['check']} of {check['table']}{days}. {cause}")
-    lines += [*status["blocked"], *status["pruned_remarks"]]
     if status["unread_files"]:
         lines.append(f"not read: {describe_files(status['unread_files'])}")
-    lines += [line for message in status["held"] for line in f"held: {message}".split("\n")]
-    lines += [f"doubtful: {remark}" for remark in status["doubtful_files"]]
-    return lines + [f"error: {error}" for error in status["errors"]]
+    for each in status["notices"]:
+        lines += f"{each['kind']}: {'. '.join(filter(None, (each['subject'], each['text'])))}".split("\n")
+    return lines

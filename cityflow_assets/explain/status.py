@@ -2,63 +2,55 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from cityflow_assets.core.days import day_range
 from cityflow_assets.core.errors import in_words
 from cityflow_assets.core.ledger import FailedCheck
-from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.source import Survey
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
+from cityflow_assets.publish.notices import NO_FILE, notices_of, tables_without_a_file
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.publish import outdated_files
 from cityflow_assets.store.base import Store
 
 MOST_NAMES = 8
 NOT_FRESH = (State.STALE, State.FAILED, State.BLOCKED)
-TROUBLES = ("stale_days", "stale_tables", "stale_files", "failed_checks", "held", "errors")
-"""The keys of a status that are empty while all is well."""
 
 
 def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
-    plan, gone, outdated, statuses = whole_plan(graph, store), {}, {}, {}
-    if store.exists():
-        with store.read() as db:
-            gone = _removed_models_and_lookups(db, graph)
-            if store.settings.lake.publish:
-                outdated = dict(outdated_files(Publication(db, store.settings, graph, plan)))
-    for name in dict.fromkeys([*graph.pipelines, *(each.pipeline for each in graph.broken), *gone]):
+    plan, statuses = whole_plan(graph, store), {}
+    with store.read() if store.exists() else nullcontext() as db:
+        notices, gone = notices_of(plan, graph, store.settings, db), tables_without_a_file(db, graph)
+        is_published = store.settings.lake.publish
+        outdated = dict(outdated_files(Publication(db, store.settings, graph, plan))) if db and is_published else {}
+    for name in dict.fromkeys([*graph.pipelines, *(each.pipeline for each in notices)]):
         statuses[name] = status = _status(graph.pipelines.get(name) or Pipeline(name, "", ()), store, plan)
         broken = (table for each in graph.broken if each.pipeline == name for table in each.tables)
-        status["stale_tables"] += [*broken, *gone.get(name, ())]
+        removed = [table for table, pipeline in gone.items() if pipeline == name]
+        status["stale_tables"] += [*broken, *removed]
         status["stale_files"] = outdated.get(name, [])
-        status["errors"] += graph.mistakes_by_pipeline.get(name, [])
-        status["errors"] += [
-            f"{table} has no file any more, so its stored rows are not kept up to date. `cityflow drop` removes them."
-            for table in gone.get(name, ())
+        status["errors"] += [*graph.mistakes_by_pipeline.get(name, []), *map(NO_FILE.format, removed)]
+        status["notices"] = [
+            {"kind": each.kind, "subject": each.subject, "text": each.text} for each in notices if each.pipeline == name
         ]
     return statuses
 
 
 def is_all_well(statuses: Mapping[str, Mapping[str, Any]]) -> bool:
-    return not any(status[key] for status in statuses.values() for key in TROUBLES)
+    return not any(
+        status["stale_files"] or any(each["kind"] != "warning" for each in status["notices"])
+        for status in statuses.values()
+    )
 
 
 def describe_files(names: Sequence[str]) -> str:
     more = len(names) - MOST_NAMES
     return ", ".join(map(repr, names[:MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
-
-
-def _removed_models_and_lookups(db: Connection, graph: Graph) -> dict[str, list[str]]:
-    """By pipeline."""
-    names = [name for (name,) in Query.from_file(__file__, "models_and_lookups").run(db).fetchall()]
-    known, gone = {*graph.tables, *(name for each in graph.broken for name in each.tables)}, dict[str, list[str]]()
-    for name in (name for name in names if name not in known):
-        gone.setdefault("lookups" if name.startswith("lookups.") else "models", []).append(name)
-    return gone
 
 
 def _status(pipeline: Pipeline, store: Store, plan: Plan) -> dict[str, Any]:

@@ -28,6 +28,8 @@ class Fact:
     """Of `day`: day, week, month, or none if it is null throughout."""
     daily_from: date = date.min
     """Earlier days are summed by month, to keep the page small."""
+    since: date = date.min
+    """Earlier months are not carried at all, so another fact has to answer for them."""
 
     def blocks(self, db: Connection, period: Period, months: Sequence[str] = ()) -> dict[str, str]:
         """Of these months, or of all. A block is a JSON list of columns, compressed: day of month, labels, measures."""
@@ -64,6 +66,7 @@ class Fact:
             "measures": [[name, _places(kind)] for name, kind in self.measures.items()],
             "grain": self.grain,
             "dailyFrom": str(self.daily_from) if self.daily_from > date.min else None,
+            "since": str(self.since) if self.since > date.min else None,
             "blocks": {month: block for month, block in blocks.items() if block},
         }
 

@@ -15,6 +15,8 @@ from cityflow_assets.publish.period import Period
 
 QUALITY = "quality"
 """The fact with the label `cause` and the measures `read`, `kept`, `rejected` and `skipped`."""
+STRAYS = "strays"
+"""The fact with the measure `stray`: by month, the rows of files that belong to none of its days."""
 
 
 class Figure(TypedDict):
@@ -35,13 +37,19 @@ class Chart(Figure):
     """The label of its bars, cells or zones."""
 
 
+ColumnKind = Literal["number", "code", "date", "text"]
+"""A code, such as an id or a year, is sorted as a number but written as it is."""
+
+
 class Listing(TypedDict):
     """A table's own rows."""
 
     title: str
     note: str
-    columns: list[tuple[str, Literal["number", "date", "text"]]]
+    columns: list[tuple[str, ColumnKind]]
     rows: list[list[str | None]]
+    cut: str
+    """Which rows are left out, if any."""
     day: int | None
     """The column that follows the date control."""
     grain: str
@@ -51,6 +59,14 @@ class Listing(TypedDict):
     """The columns that can be drawn against the first."""
 
 
+class Grouping(TypedDict):
+    """A label that follows from another, as a borough does from a zone. Every fact with the other gets it too."""
+
+    of: str
+    values: dict[str, str]
+    otherwise: str
+
+
 class Section(TypedDict):
     facts: dict[str, Any]
     figures: list[Figure]
@@ -58,6 +74,7 @@ class Section(TypedDict):
     listings: list[Listing]
     filters: dict[str, str]
     """The labels that a click filters by, each with its title."""
+    groupings: NotRequired[dict[str, Grouping]]
     choice: NotRequired[str]
     """The filter whose values are all offered as buttons, and are stacked in charts."""
     calendar: NotRequired[str]
@@ -78,6 +95,7 @@ class Material:
     period: Period
     marks: Marks
     versions: Mapping[Table, str]
+    order_of: Callable[[Table], str]
     memo: Memo
 
 

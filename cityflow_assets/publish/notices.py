@@ -1,16 +1,20 @@
-"""What a reader should know before trusting a figure: what the plan has as failed, held or stale, and its warnings."""
+"""The plan in sentences: what has failed, is held or is stale. `status`, the page and the workbook all show these."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import date
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cityflow_assets.core.days import FIRST_DAY, day_range, describe_days, month_days, stretches, today
 from cityflow_assets.core.errors import in_words
 from cityflow_assets.core.ledger import FailedCheck
+from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Survey
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.deliveries.intake import Deliveries
 from cityflow_assets.deliveries.journal import Journal
@@ -24,9 +28,9 @@ from cityflow_assets.publish.layout import words
 from cityflow_assets.publish.marks import first_day
 
 NOT_LOADED = "It has arrived, but no run has loaded it yet."
+NO_FILE = "{} has no file any more, so its stored rows are not kept up to date. `cityflow drop` removes them."
 TO_DISMISS = "To dismiss it: `cityflow run {} FILE --as mistake`, without FILE if the file is gone."
 TRIP_FILE = re.compile(r"([a-z]+)_[^/]*_(20\d\d-(?:0[1-9]|1[0-2]))\.[^/]*$")
-"""It gives the taxi type and the month."""
 
 
 class Notice(NamedTuple):
@@ -40,44 +44,64 @@ class Notice(NamedTuple):
     remedy: str = ""
 
     @property
-    def heading(self) -> str:
-        return ", ".join(filter(None, (words(self.pipeline), self.part, describe_days(self.days, most=4))))
+    def subject(self) -> str:
+        """Within its pipeline."""
+        return ", ".join(filter(None, (self.part, describe_days(self.days, most=4))))
 
     @property
-    def needs_files(self) -> bool:
-        """Whether they have to be named before the cause."""
-        return not self.cause.startswith(self.files)
+    def heading(self) -> str:
+        return ", ".join(filter(None, (words(self.pipeline), self.subject)))
+
+    @property
+    def text(self) -> str:
+        files = f"{self.files}: " * (not self.cause.startswith(self.files))
+        return f"{files}{self.cause} {self.remedy}".strip()
 
     @property
     def spans(self) -> list[tuple[str, str]]:
         return [(str(run[0]), str(run[-1])) for run in stretches(self.days)]
 
 
-def notices_of(plan: Plan, graph: Graph, settings: Settings) -> list[Notice]:
+def notices_of(plan: Plan, graph: Graph, settings: Settings, db: Connection | None = None) -> list[Notice]:
+    """Troubles first. There is no `db` before the first run."""
     found = [each for pipeline in graph.pipelines.values() for each in _of_pipeline(pipeline, plan, settings)]
-    found += [Notice(name, "failed", cause) for name, causes in graph.mistakes_by_pipeline.items() for cause in causes]
-    # The page is mailed to people who have no use for this machine's paths.
-    return _merged(
-        each._replace(cause=without_values(each.cause.replace(f"{settings.home}/", "")).partition("\n")[0])
-        for each in found
-    )
+    mistakes = ((name, cause) for name, causes in graph.mistakes_by_pipeline.items() for cause in causes)
+    found += [Notice(name, "failed", cause) for name, cause in mistakes if not _is_told(cause, found)]
+    found += [Notice(name, "stale", NO_FILE.format(table)) for table, name in tables_without_a_file(db, graph).items()]
+    return sorted(found, key=lambda each: each.kind == "warning")
+
+
+def for_readers(notices: Iterable[Notice], settings: Settings) -> list[Notice]:
+    """The page and the workbook are mailed, so they get a cause's first line, less values and this machine's paths."""
+    return _merged(each._replace(cause=public_cause(each.cause, settings.home)) for each in notices)
+
+
+def public_cause(cause: str, home: Path) -> str:
+    return without_values(cause.replace(f"{home}/", "").partition("\n")[0])
+
+
+def tables_without_a_file(db: Connection | None, graph: Graph) -> dict[str, str]:
+    """The stored models and lookups that are no longer defined, each with its pipeline."""
+    stored = Query.from_file(__file__, "models_and_lookups").run(db).fetchall() if db else []
+    known = {*graph.tables, *(name for each in graph.broken for name in each.tables)}
+    return {name: "lookups" if name.startswith("lookups.") else "models" for (name,) in stored if name not in known}
 
 
 def _of_pipeline(pipeline: Pipeline, plan: Plan, settings: Settings) -> list[Notice]:
-    notices = _merged(_of_loads(pipeline, plan))
-    if not (pipeline in plan.unsettled and isinstance(pipeline.deliveries, Deliveries)):
-        return notices
-    try:
-        judge = pipeline.deliveries.reviewed(settings, plan.ledger).judge
-    except Exception as error:  # Whatever a file does to its reader, the reports are still published.
-        return _merged([*notices, Notice(pipeline.name, "failed", in_words(error))])
-    survey, names = plan.unsettled[pipeline], {cause: name for name, cause in judge.unreadable.items()}
-    errors = {cause: names.get(cause, "") for cause in survey.errors if cause not in survey.held}
-    of_files = _of_files(pipeline, judge.journal, errors)
-    return [
-        *(each._replace(files=_files_behind(each, judge.journal)) for each in notices),
-        *(each for each in of_files if not any(each.cause in told.cause for told in notices)),
-    ]
+    of_loads = _merged(_of_loads(pipeline, plan))
+    of_files = [each for each in _of_files(pipeline, plan) if not _is_told(each.cause, of_loads)]
+    if (of_loads or of_files) and pipeline in plan.unsettled and isinstance(pipeline.deliveries, Deliveries):
+        with suppress(Exception):  # If the files cannot be reviewed, the plan has the error.
+            judge = pipeline.deliveries.reviewed(settings, plan.ledger).judge
+            names = {cause: name for name, cause in judge.unreadable.items()}
+            names |= {each.cause: each.name for each in refused_when_given(judge.journal)}
+            of_loads = [each._replace(files=_files_behind(each, judge.journal)) for each in of_loads]
+            of_files = [_with_file(each, pipeline, judge.journal, names.get(each.cause)) for each in of_files]
+    return [*of_loads, *of_files]
+
+
+def _is_told(cause: str, notices: Iterable[Notice]) -> bool:
+    return any(cause in each.cause for each in notices)
 
 
 def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
@@ -86,23 +110,23 @@ def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
     has_parts, name, ledger = bool(pipeline.parts_setting), pipeline.name, plan.ledger
     told: set[date | None] = set()
     for step in pipeline.steps:
-        own, causes = plan.steps[step], dict[tuple[str, str, str], str]()
+        own, causes = plan.steps[step], dict[tuple[str, ...], str]()
         yield from (Notice(name, "failed", in_words(error)) for error in own.errors)
         for each in sorted(own.failures, key=lambda each: str(each.day)):
-            # The figures differ from day to day, so those of the first stand for all.
-            cause = causes.setdefault((each.table_name, each.check_name, each.cause), _why_failed(step, each))
             days, part = (each.day,) if each.day else (), (each.part or "") * has_parts
+            # The figures differ from day to day, so those of the first stand for all.
+            cause = causes.setdefault((each.table_name, each.check_name, each.cause, part), _why_failed(step, each))
             yield Notice(name, "failed" if each.blocking else "warning", cause, days, part)
         # In a source, what follows a failed or stale step is stale for the same reason.
-        if pipeline.source and step is not pipeline.intake and not ledger.has(pipeline.intake.main):
-            continue
         for slot, (state, cause) in sorted(own.standings.items(), key=lambda each: str(each[0].day) + each[0].part):
             follows = slot.day in told if slot.day else bool(told)
-            if state in (State.STALE, State.BLOCKED) and cause != TO_DOWNLOAD and not follows:
+            if state in (State.STALE, State.BLOCKED) and not follows:
                 is_new = step.source and slot.day and not ledger.entry(step.main, slot)
-                cause = NOT_LOADED if is_new else f"{step.title} is not up to date: {cause}."
-                yield Notice(name, "stale", cause, (slot.day,) if slot.day else (), slot.part * has_parts)
+                text = NOT_LOADED if is_new and cause != TO_DOWNLOAD else f"{step.title} is not up to date: {cause}."
+                text = f"{step.title} is not built, since {cause}." if state is State.BLOCKED else text
+                yield Notice(name, "stale", text, (slot.day,) if slot.day else (), slot.part * has_parts)
         told |= own.days(State.STALE, State.FAILED, State.BLOCKED) if pipeline.source else set()
+    yield from (Notice(name, "warning", remark) for remark in plan.remarks(pipeline.steps))
 
 
 def _why_failed(step: Step, failure: FailedCheck) -> str:
@@ -115,36 +139,36 @@ def _why_failed(step: Step, failure: FailedCheck) -> str:
     return f"The check {failure.check_name} of {failure.table_name} failed ({example}).{rule}"
 
 
-def _of_files(pipeline: Pipeline, journal: Journal, errors: dict[str, str]) -> Iterator[Notice]:
-    """`errors` has the name of the file, if any, for each cause."""
+def _of_files(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
+    name, survey = pipeline.name, plan.unsettled.get(pipeline, Survey())
+    errors = (each for each in dict.fromkeys(survey.errors) if each not in (*survey.held, *survey.refused))
+    yield from (Notice(name, "failed", cause) for cause in errors)
+    yield from (Notice(name, "failed", cause, remedy=TO_DISMISS.format(name)) for cause in survey.refused)
+    yield from (Notice(name, "held", cause) for cause in survey.held)
+    yield from (Notice(name, "warning", f"{remark.removesuffix('.')}.") for remark in survey.remarks)
 
-    def about(notice: Notice, file: str, versions: Sequence[Delivery]) -> Notice:
-        days, part = _days(versions[-1]) if versions else [], ""
-        if pipeline.parts_setting and (named := TRIP_FILE.search(file.lower())):
-            part = named[1]
-            days = days or [day for day in month_days(first_day(named[2])) if FIRST_DAY <= day <= today()]
-        return notice._replace(files=file, days=tuple(days), part=part)
 
-    name = pipeline.name
-    for cause, file in errors.items():
-        yield about(Notice(name, "failed", cause), file, journal.namesakes(file))
-    for file, _, cause, _ in refused_when_given(journal):
-        yield about(Notice(name, "failed", cause, remedy=TO_DISMISS.format(name)), file, journal.namesakes(file))
-    for each in journal:
-        if each.reading == "held":
-            cause = f"It changes nothing until it is settled: {each.verdict.remark}."
-            yield about(Notice(name, "held", cause), each.name, [each])
-        elif each.verdict.remark and each.counts:
-            yield about(Notice(name, "warning", f"It {each.verdict.remark}."), each.name, [each])
+def _with_file(notice: Notice, pipeline: Pipeline, journal: Journal, file: str | None) -> Notice:
+    """Adds the file's days and taxi type. If no file is given, it is the delivery that the cause begins with."""
+    file = file or next((each.name for each in journal if notice.cause.startswith(f"{each.name} ")), "")
+    versions = [each for each in journal.namesakes(file) if notice.kind != "held" or each.reading == "held"]
+    days, (part, month) = _days(versions[-1]) if versions else [], _type_and_month(file * bool(pipeline.parts_setting))
+    if month and not days:
+        days = [day for day in month_days(first_day(month)) if FIRST_DAY <= day <= today()]
+    return notice._replace(files=file, days=tuple(days), part=part)
 
 
 def _files_behind(notice: Notice, journal: Journal) -> str:
     """The deliveries that its days are built from, latest first."""
     days = set(notice.days)
     standing = [each for each in journal if each.counts and not journal.successors(each)]
-    return describe_names(
-        each for each in reversed(standing) if notice.part in each.name.lower() and not days.isdisjoint(_days(each))
-    )
+    own = (each for each in reversed(standing) if notice.part in ("", _type_and_month(each.name)[0]))
+    return describe_names(each for each in own if not days.isdisjoint(_days(each)))
+
+
+def _type_and_month(file: str) -> tuple[str, str]:
+    named = TRIP_FILE.search(file.lower())
+    return (named[1], named[2]) if named else ("", "")
 
 
 def _days(delivery: Delivery) -> list[date]:

@@ -1,13 +1,16 @@
 """`report.html`: one file with its data, styles and scripts inside, so that it works offline."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.files import replacing
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.deliveries.journal import Journal
@@ -15,9 +18,11 @@ from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.publish.layout import CustomSection, Material, words
 from cityflow_assets.publish.memo import Memo
+from cityflow_assets.publish.notices import for_readers, public_cause
 from cityflow_assets.publish.period import ALL_DAYS, Period
 from cityflow_assets.publish.publication import Publication
 from cityflow_assets.publish.sections import DECLARED_SECTION, NO_SECTION, TABLES_SECTION, declaration
+from cityflow_assets.store.locks import locked
 
 MOST_DELIVERIES = 5
 WEB = Path(__file__).parent / "web"
@@ -60,6 +65,7 @@ class Latest(NamedTuple):
 class Page:
     def __init__(self, publication: Publication, period: Period = ALL_DAYS) -> None:
         self.publication, self.period, settings = publication, period, publication.settings
+        self.notices = for_readers(publication.notices, settings)
         self.sections = {each: _kind_of_section(each) for each in publication.ready}
         names = dict.fromkeys([*(each.name for each in publication.pipelines), *publication.graph.mistakes_by_pipeline])
         self.left_out = [name for name in names if name not in {each.name for each in publication.ready}]
@@ -67,14 +73,21 @@ class Page:
         self.code = digest(*(file.read_text("utf-8") for file in sorted(WEB.parent.rglob("*")) if file.suffix in CODE))
         memo = Memo(settings.cache / "page" / "sections.json", self.code, is_for_reference=any(period))
         self.material = Material(
-            publication.db, settings, publication.graph, period, publication.marks, publication.versions, memo
+            publication.db,
+            settings,
+            publication.graph,
+            period,
+            publication.marks,
+            publication.versions,
+            publication.order_of,
+            memo,
         )
 
     def version(self) -> str:
         publication, settings = self.publication, self.publication.settings
         return digest(
             self.code,
-            ascii((settings.synthetic, publication.notices, self.latest, self.left_out)),
+            ascii((settings.synthetic, self.notices, self.latest, self.left_out)),
             *(kind.version(settings) for kind in self.sections.values()),
             *(text for each in self.sections for text in (each.description, *map(declaration, each.tables))),
             *publication.versions.values(),
@@ -88,10 +101,11 @@ class Page:
         return f"Some or all of the {' and '.join(names)} {place} were generated." if names else ""
 
     def write(self, path: Path) -> None:
-        notices, settings, made_at = self.publication.notices, self.publication.settings, datetime.now(UTC)
+        notices, settings, made_at = self.notices, self.publication.settings, datetime.now(UTC)
         troubles = [each for each in notices if each.kind != "warning"]
         report = {
             "madeAt": made_at.isoformat(timespec="seconds"),
+            "banner": self.synthetic_banner("in this file"),
             "period": [day and str(day) for day in self.period],
             "sections": [
                 {**section, "name": each.name, "title": words(each.name), "description": each.description}
@@ -140,6 +154,18 @@ class Page:
             behind |= dict.fromkeys((table.name for table in step.tables), names)
             if step.main in self.publication.versions and (others := sorted(names - {pipeline.name})):
                 yield from ((table.name, others) for table in step.tables)
+
+
+def tell_of_invalid_settings(home: Path, error: CityFlowError) -> None:
+    """Without settings there is no plan to make a page from, so the old page gets a notice, until the next run."""
+    file, cause = home / "published" / "report.html", escape(public_cause(str(error), home))
+    notice = f'<li class="notice failed"><b class="badge">Failed</b> <p><b>Settings.</b> {cause}</p></li>'
+    if not file.exists():
+        return
+    with suppress(OSError), locked(home, "published files"), replacing(file) as draft:
+        text = re.sub(r'<b class="sound">.*?</b>', "", file.read_text("utf-8"), count=1)
+        text = re.sub(r'(<ul id="settings">).*?(</ul>)', lambda old: old[1] + notice + old[2], text, count=1)
+        draft.write_text(text, "utf-8", errors="replace")
 
 
 def _kind_of_section(pipeline: Pipeline) -> CustomSection:

@@ -3,15 +3,26 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.query import Query, quoted
+from cityflow_assets.core.roles import figures_of
 from cityflow_assets.core.steps import Pipeline
-from cityflow_assets.core.tables import Table
+from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.publish.facts import Fact, daily_from
-from cityflow_assets.publish.layout import QUALITY, Chart, CustomSection, Figure, Listing, Material, Section, words
+from cityflow_assets.publish.layout import (
+    QUALITY,
+    Chart,
+    ColumnKind,
+    CustomSection,
+    Figure,
+    Listing,
+    Material,
+    Section,
+    words,
+)
 from cityflow_assets.publish.period import DATE_TYPES, dating_of, with_declared_day
 from cityflow_assets.reader.layout import NOT_COUNTED
 from cityflow_assets.store.export import NUMBER_TYPE, column_types
@@ -32,7 +43,11 @@ def _declared_section(material: Material, pipeline: Pipeline) -> Section | None:
 
 def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
     """Figures and days from the last daily table, a chart for each ranking, and the other reports as they are."""
-    tables = [each for each in pipeline.tables if each is not pipeline.rejected and not each.companion]
+    hidden = [
+        pipeline.rejected,
+        *(each for each in pipeline.tables if each.schema == "reports" and not each.is_published),
+    ]
+    tables = [each for each in pipeline.tables if each not in hidden and not each.companion]
     if not tables:
         return None
     main = max(reversed(tables), key=lambda table: (bool(table.day), LAYERS.index(table.schema)))
@@ -62,6 +77,7 @@ def _models_section(material: Material, pipeline: Pipeline) -> Section | None:
     parts: list[Section] = [
         material.memo.get(table.name, _key(material, [table]), partial(_model, material, table))
         for table in pipeline.tables
+        if table.is_published
     ]
     if not parts:
         return None
@@ -164,25 +180,26 @@ def _fact(
 def _listing(material: Material, table: Table) -> Listing:
     """For numbers that are not declared to add up: the rows as they are, with a chart if the first column is a key."""
     types = _stored_types(material, table)
-    columns = [(name, _kind(kind)) for name, kind in types.items()]
+    columns = _columns(table, types)
     rows, dating = Query(f"select * from {table.sql_name}"), dating_of(material.db, table, types)
     rows, day = (material.period.rows(rows, *dating), dating.column) if dating else (rows, None)
     texts = ", ".join(f"left({quoted(name)}::varchar, {MOST_CHARACTERS})" for name in types)
-    order = ", ".join([f"{quoted(day)} desc" if day else "", *map(quoted, types)]).removeprefix(", ")
+    latest_first = [f"{quoted(day)} desc"] if day and not table.order else []
+    order = material.order_of(table) if table.order else ", ".join([*latest_first, *map(quoted, types)])
     first = f"select {texts} from (select * from listed order by {order} limit {MOST_LISTED_ROWS + 1})"
     found = [list(row) for row in Query(first, listed=rows).run(material.db).fetchall()]
-    note, plotted = table.description, []
+    cut, plotted = "", []
     if len(found) > MOST_LISTED_ROWS:
-        part = f"the {'latest' if day else 'first'} {MOST_LISTED_ROWS:,} of its {rows.count(material.db):,} rows"
-        note += f" The page has only {part}; all are in {table.short_name}.csv."
+        part = f"{'latest' if latest_first else 'first'} {MOST_LISTED_ROWS:,} of its {rows.count(material.db):,} rows"
+        cut = f"The page has only the {part}; all are in {table.short_name}.csv."
     elif 1 < len(found) == len({row[0] for row in found}):
-        figures = {name for name, kind in columns[1:] if kind == "number" and not f"_{name}".endswith("_id")}
-        plotted = [index for index, name in enumerate(types) if name in figures]
+        plotted = [index for index, (_, kind) in enumerate(columns) if index and kind == "number"]
     return Listing(
         title=words(table.short_name),
-        note=note,
+        note=table.description,
         columns=columns,
         rows=found[:MOST_LISTED_ROWS],
+        cut=cut,
         day=list(types).index(day) if day else None,
         grain=dating.grain if dating else "day",
         table=table.name,
@@ -190,8 +207,18 @@ def _listing(material: Material, table: Table) -> Listing:
     )
 
 
-def _kind(kind: str) -> Literal["number", "date", "text"]:
-    return "number" if NUMBER_TYPE.fullmatch(kind) else "date" if kind in DATE_TYPES else "text"
+def _columns(table: Table, types: Mapping[str, str]) -> list[tuple[str, ColumnKind]]:
+    # To `figures_of`, a sum of whole numbers has to look like one of them.
+    stored = tuple(Column(name, kind.replace("HUGEINT", "BIGINT"), "") for name, kind in types.items())
+    key, totals = (tuple(name for name in names if name in types) for names in (table.key, table.totals))
+    figures = {each.name for each in figures_of(Table(table.name, "", stored, key, totals=totals, sums=table.sums))}
+
+    def kind_of(name: str) -> ColumnKind:
+        if NUMBER_TYPE.fullmatch(types[name]):
+            return "number" if name in figures else "code"
+        return "date" if types[name] in DATE_TYPES else "text"
+
+    return [(name, kind_of(name)) for name in types]
 
 
 def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
@@ -230,4 +257,4 @@ def _key(material: Material, tables: Iterable[Table]) -> str:
 
 def declaration(table: Table) -> str:
     """What the page takes from it."""
-    return str((table.name, table.day, table.totals, table.ranking, table.description))
+    return str((table.name, table.day, table.totals, table.ranking, table.description, table.order))

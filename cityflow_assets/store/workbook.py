@@ -22,7 +22,7 @@ ROWS_AT_ONCE = 10_000
 
 
 def write_workbook(db: Connection, sheets: Mapping[str, Query], path: Path, title: str = "") -> None:
-    """A sheet for each query. Rows that do not fit go on in a further sheet."""
+    """A sheet for each query, printed under the title. Rows that do not fit go on in a further sheet."""
     import xlsxwriter
 
     with TemporaryDirectory(prefix="cityflow-") as folder, path.open("wb") as file:
@@ -31,6 +31,8 @@ def write_workbook(db: Connection, sheets: Mapping[str, Query], path: Path, titl
         with book:
             for name, rows in sheets.items():
                 _write_sheets(book, db, name, rows)
+            for sheet in book.worksheets():
+                sheet.set_header(f"&L{title.replace('&', '&&')}&R&A")
 
 
 def write_xlsx(db: Connection, rows: Query, path: Path) -> None:

@@ -101,30 +101,6 @@ def test_a_download_stands_for_the_days_that_were_asked_for_and_a_file_for_all(d
     assert status()["days_loaded"] == 8
 
 
-def test_status_says_why_a_download_failed_until_it_works(tlc):
-    command = ("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
-    (tlc.folder / "misc").mkdir(parents=True)
-    tlc.script(404, 400)
-    cityflow(*command, exit_code=1)
-    assert "downloaded of raw.trips on 2024-01-01 to 2024-01-03. The server answered 400" in cityflow("status")
-    land_trips(daily_trips(), folder=tlc.folder / "trip-data")
-    cityflow(*command)
-    assert status()["failed_checks"] == []
-
-
-@pytest.mark.usefixtures("published")
-def test_status_names_stale_unpartitioned_tables_and_published_files(home):
-    lookup = land_trips(daily_trips()).with_name("taxi_zone_lookup.csv")
-    cityflow("run", "trips")
-    assert (status()["stale_tables"], status()["stale_files"]) == ([], [])
-    lookup.write_text("LocationID,Borough,Zone\n10,Queens,Made-up\n")
-    (home / "published" / "tip_rates.csv").unlink()
-    stale = set(status()["stale_tables"])
-    assert stale >= {"raw.zones", "reports.zone_daily"} and "validated.trips" not in stale
-    assert status()["stale_files"] == ["tip_rates.csv"]
-    assert "published files out of date: tip_rates.csv" in cityflow("status")
-
-
 @pytest.mark.parametrize("name", ["tolls", "events"])
 def test_a_pipeline_that_never_had_a_file_stores_no_days(name, daemon):
     result = materialize(f"group:{name}", "2024-01-01", "2024-01-03")

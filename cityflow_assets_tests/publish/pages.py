@@ -56,7 +56,16 @@ def card(within, title):
 
 
 def rows(within, title):
-    """What the card's CSV button gives, less the header; caught before it is saved, which is far quicker."""
+    """What the card's CSV button gives, less the header and the column About."""
+    return [row[:-1] for row in _saved(within, title)[1:]]
+
+
+def about(within, title):
+    return _saved(within, title)[1][-1]
+
+
+def _saved(within, title):
+    """Caught before it is saved, which is far quicker."""
     text = card(within, title).evaluate("""(card) => {
         const click = HTMLAnchorElement.prototype.click, create = URL.createObjectURL;
         let saved;
@@ -67,7 +76,11 @@ def rows(within, title):
         HTMLAnchorElement.prototype.click = click;
         return saved?.text() ?? "";
     }""")
-    return list(csv.reader(StringIO(text, newline="")))[1:]
+    return list(csv.reader(StringIO(text, newline="")))
+
+
+def gaps(within):
+    return within.locator(".gaps li").all_inner_texts()
 
 
 def sheets(file):

@@ -11,7 +11,7 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips import page as trips_page
 from cityflow_assets.demo.files import write_orders
 from cityflow_assets.publish import sections
-from cityflow_assets_tests.publish.pages import card, carried, opened, published_page, rows, section, show, tiles
+from cityflow_assets_tests.publish.pages import card, carried, gaps, opened, published_page, rows, section, show, tiles
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
@@ -22,10 +22,6 @@ JFK = 132
 def where(first=None, last=None, taxi_type=None, zone=None):
     conditions = {"trip_date >=": first, "trip_date <=": last, "taxi_type =": taxi_type, "pickup_location_id =": zone}
     return " and ".join(["true", *(f"{test} '{each}'" for test, each in conditions.items() if each)])
-
-
-def gaps(page):
-    return page.locator(".gaps li").all_inner_texts()
 
 
 def sums(found, column=-1):
@@ -56,7 +52,7 @@ def assert_shows_the_warehouse(page, first=None, last=None, taxi_type=None, zone
         "Average fare": absent if fare is None else f"${fare:,}",
         "Tip rate on cards": "not recorded" if tips is None else f"{tips:.1%}",
         "Rows rejected": f"{sum(reasons.values()):,}",
-        "Days with data": str(value(f"select count(distinct trip_date) {kept}")),
+        "Days with data": str(value(f"select count(distinct trip_date) {own}")),
     }
     assert ("Not filtered by pickup zone." in shown["Tip rate on cards"][-1]) == bool(zone)
     for title, number in {"Trips by": "count(*)", "Revenue by": "sum(total_amount)"}.items():
@@ -77,7 +73,8 @@ def assert_shows_the_warehouse(page, first=None, last=None, taxi_type=None, zone
     found = [float(trips) for *slot, trips in rows(trips, "Demand by hour") if slot == ["Wed", "18"]]
     assert found == ([] if evening is None else [pytest.approx(evening, abs=0.006)])
     assert {cause: int(count) for _, cause, count, _ in rows(page, "Rejected rows by cause")} == reasons
-    assert int(rows(page, "Rows read")[0][1]) == value(f"select count(*) from raw.trips where {all_zones}")
+    ((_, read, strays, *_),) = rows(page, "Rows read")
+    assert int(read) - int(strays) == value(f"select count(*) from raw.trips where {all_zones}")
 
 
 def random_range(chance, first, days):
@@ -271,9 +268,10 @@ def test_text_stays_text_in_the_page_and_its_csv(home, tmp_path):
         assert stores.locator("td").all_inner_texts() == ["=1+1", "-5.25", script, "2,000.02"]
         with page.expect_download() as download:
             stores.get_by_role("button", name="CSV").click()
-        assert download.value.suggested_filename == "retail_amount_by_store.csv"
-        lines = download.value.path().read_text("utf-8-sig").splitlines()
-        assert lines == ["Store,Amount", "'=1+1,-5.25", f"{script},2000.015"]
+        assert download.value.suggested_filename == "retail_amount_by_store_2024-01-01_to_2024-01-02.csv"
+        header, first, second = download.value.path().read_text("utf-8-sig").splitlines()
+        assert (header, second) == ("Store,Amount,About", f"{script},2000.015,")
+        assert first.startswith("'=1+1,-5.25,\"Retail: Amount by store, ")
 
 
 def test_a_number_that_is_not_finite_is_left_out(home):
@@ -315,7 +313,7 @@ def test_models_get_a_chart_or_a_table_and_say_what_they_do_not_follow(home):
         assert "trips by hour" in by_hour.inner_text() and "covers all days" in by_hour.inner_text()
         by_hour.get_by_role("combobox").select_option("fare")
         by_hour.get_by_role("application").press("End")
-        assert page.inner_text("#tip") == "1\nfare: 10.0"
+        assert page.inner_text("#tip") == "1\nfare: 10.00"
         assert rows(models, "By date") == [["2024-01-03", "10.00"], ["2024-01-02", "10.00"]]
         assert card(models, "Odd").locator("td").all_inner_texts() == ["<b>", "[1, 2]", "nan"]
         assert (tiles(models)["Month"][0], rows(models, "Month by label")) == ("4", [["yellow", "4"]])

@@ -26,6 +26,13 @@ OUTSIDE = """() => [...document.querySelectorAll('figure, dl > div')].flatMap((f
     return [...frame.querySelectorAll('*')].filter((each) => !scrolls(each) && (isOut(each) || isCut(each)));
 }).map((each) => each.outerHTML.slice(0, 100))"""
 
+SCROLLED = """(all) => all.map((each) => {
+    each.scrollTo(each.scrollWidth, 0);
+    const [own, last] = [each, each.querySelector('th:last-child')].map((one) => one.getBoundingClientRect());
+    const hint = getComputedStyle(each.parentElement, '::before').content;
+    return [each.scrollLeft > 1, hint.includes('Scroll sideways'), last.right <= own.right + 1];
+})"""
+
 
 def load_everything():
     home = load_settings().home
@@ -76,11 +83,14 @@ def test_nothing_is_cut_off_on_paper(paper, inches):
         assert sheet.render(scale=0.3).to_numpy().mean() > 200
 
 
-def test_a_phone_shows_whole_names_and_needs_no_sideways_scrolling():
+def test_a_phone_shows_whole_names_and_only_tables_scroll_sideways():
     with opened(viewport={"width": 340, "height": 700}, has_touch=True, is_mobile=True) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
         assert page.evaluate(OUTSIDE) == []
         assert card(page, "Amount by store").locator("li span:not(.amount)").all_inner_texts() == STORES
+        tables = page.locator(".rows").evaluate_all(SCROLLED)
+        assert sum(is_wide for is_wide, *_ in tables) >= 3
+        assert all(is_wide == says_so and shows_end for is_wide, says_so, shows_end in tables)
         jfk = page.locator("path[data-zone='132']")
         jfk.tap()
         assert page.inner_text("#tip").startswith("JFK Airport\nTrips: ") and "zone" not in page.url

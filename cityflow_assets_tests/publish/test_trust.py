@@ -1,5 +1,6 @@
 """What the page says of failed, held and stale loads, and of where its rows came from."""
 
+import json
 import shutil
 from datetime import date
 
@@ -12,6 +13,7 @@ from cityflow_assets.publish.notices import NOT_LOADED
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
+from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, materialize, trip
 
 pytestmark = pytest.mark.slow
@@ -76,7 +78,8 @@ def test_a_held_file_is_named_until_it_is_settled(january):
 def test_the_page_has_a_notice_exactly_while_status_finds_trouble(january, home):
     def told():
         cityflow("report")
-        cityflow("status", "--check", exit_code=int(bool(notices())))
+        status = cityflow("status", "--check", exit_code=int(bool(notices())))
+        assert all(each.partition(". ")[2] in status for each in notices())
         assert "Left out" not in published_page().read_text()
         return notices()
 
@@ -91,6 +94,28 @@ def test_the_page_has_a_notice_exactly_while_status_finds_trouble(january, home)
     assert any("reports.top is not up to date: first build" in each for each in told())
     cityflow("run")
     assert not told()
+
+
+def test_status_says_why_a_download_failed_until_it_works(tmp_path, monkeypatch):
+    command = ("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
+    with serve(tmp_path / "tlc") as tlc:
+        monkeypatch.setenv("CITYFLOW_TLC_URL", tlc.url)
+        monkeypatch.delenv("CITYFLOW_OFFLINE")
+        (tlc.folder / "misc").mkdir(parents=True)
+        tlc.script(404, 400)
+        cityflow(*command, exit_code=1)
+        assert "2024-01-01 to 2024-01-03. The server answered 400" in cityflow("status", "--check", exit_code=1)
+        land_trips(daily_trips(), folder=tlc.folder / "trip-data")
+        cityflow(*command)
+        cityflow("status", "--check")
+
+
+def test_status_names_stale_unpartitioned_tables_and_published_files(january, home):
+    (home / "published" / "tip_rates.csv").unlink()
+    assert "published files out of date: tip_rates.csv" in cityflow("status", "--check", exit_code=1)
+    january.with_name("taxi_zone_lookup.csv").write_text("LocationID,Borough,Zone\n10,Queens,Made-up\n")
+    stale = set(json.loads(cityflow("status", "--json"))["trips"]["stale_tables"])
+    assert stale >= {"raw.zones", "reports.zone_daily"} and "validated.trips" not in stale
 
 
 def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(january):
@@ -131,7 +156,7 @@ def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_tol
     orders.write_text("order_date,store,amount\n2024-01-01,a,1\n" + "2024-01-01,a,x\n" * 30)
     cityflow("run", "retail", orders)
     assert not notices()
-    assert "orders.csv</code>: The check reject_rate" in published_page().read_text()
+    assert "orders.csv: The check reject_rate" in published_page().read_text()
     (home / "models").mkdir()
     (home / "models" / "mine.sql").write_text("select nothing from validated.trips")
     cityflow("report")
@@ -203,10 +228,11 @@ def test_the_two_readings_of_a_value_are_told_to_the_user_but_not_on_the_page(te
 def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     def is_marked():
         text = published_page().read_text()
-        assert ("Synthetic data" in text) != ("Limousine" in text)
+        has_banner = 'class="synthetic"' in text
+        assert has_banner != ("Limousine" in text)
         cityflow("report", "--output", book := home.parent / "reports.xlsx")
-        assert ("Synthetic data" in dict(sheets(book)[ABOUT])) == ("Synthetic data" in text)
-        return "Synthetic data" in text
+        assert ("Synthetic data" in dict(sheets(book)[ABOUT])) == has_banner
+        return has_banner
 
     file = write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
     cityflow("run", "trips")
@@ -233,5 +259,6 @@ def test_pruning_changes_neither_the_figures_nor_the_banner(home, tmp_path):
     shutil.rmtree(home / "cache")
     published_page().unlink()
     cityflow("report")
+    before["sections"][0]["facts"]["strays"]["blocks"] = {}
     assert str(carried()) == str(before).replace("amount is not a number", "the rows are no longer stored")
-    assert "Synthetic data" in published_page().read_text() and not notices()
+    assert 'class="synthetic"' in published_page().read_text() and not notices()

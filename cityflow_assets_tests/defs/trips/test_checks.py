@@ -148,7 +148,7 @@ def test_raw_mirrors_a_day_that_then_fails_validation_until_it_is_mended():
     load("trips", fails=True)
     assert value("select count(*) from raw.trips") == 1
     assert snapshot("validated", "reports") == good
-    assert "failed: has_rows of validated.trips on 2024-01-01" in cityflow("status")
+    assert "failed: yellow, 2024-01-01. yellow_tripdata_2024-01.parquet: The check has_rows" in cityflow("status")
     load("trips", fails=True)
     land_trips(daily_trips(days=[1]))
     load("trips")
@@ -171,7 +171,7 @@ def test_a_failure_of_one_type_outlasts_a_load_of_another():
     cityflow("run", "trips", exit_code=1)
     cityflow("run", "trips", "--taxi-types", "green")
     assert "nothing to do" in cityflow("run", "trips", "--taxi-types", "green")
-    assert "failed: readable of raw.trips on 2024-01-01" in cityflow("status")
+    assert "failed: yellow, 2024-01-01 to " in cityflow("status")
 
 
 def test_a_failure_goes_when_its_file_does():

@@ -6,8 +6,29 @@ function memoryOf(key) {
   return cardMemories.get(key) ?? cardMemories.set(key, {}).get(key);
 }
 
-/** `draw` makes the chart; without it there is only the table. `key` names the card whatever its title is now. */
-function card(key, { title, note, caveats = [], table, draw, tools, isWide }) {
+/** A file leaves the page behind, so its name and its last column say what it holds. */
+function saveCard(name, { columns, rows }, remarks, { range, filters, doubts }) {
+  const days = range?.map(isoOf).join(" to ");
+  const about = [
+    `${name}, ${days ?? "all days"}.`,
+    report.banner && `Synthetic data. ${report.banner}`,
+    filters.map((each) => `${each}.`),
+    remarks,
+    doubts,
+    `From the CityFlow report of ${report.madeAt}.`,
+  ];
+  const text = present(about).join(" ");
+  download(
+    { columns: [...columns, textColumn("About")], rows: rows.map((row, index) => [...row, index ? null : text]) },
+    present([name, days, filters, report.banner && "synthetic"]).join(" "),
+  );
+}
+
+/**
+ * `draw` makes the chart; without it there is only the table. `holds` gives what `holdingsOf` does.
+ * `key` starts with the section's name, and names the card whatever its title is now.
+ */
+function card(key, { title, note, caveats = [], table, holds, draw, tools, isWide }) {
   const memory = memoryOf(key);
   const element = make("figure", { "aria-label": title });
   element.classList.toggle("wide", Boolean(isWide));
@@ -18,7 +39,8 @@ function card(key, { title, note, caveats = [], table, draw, tools, isWide }) {
       memory.isTable = !isTable;
       show();
     };
-    const save = () => download({ ...table, rows: sortedRows(table, memory) }, `${key.split(" ")[0]} ${title}`);
+    const name = `${capitalized(key.split(" ")[0])}: ${title}`;
+    const save = () => saveCard(name, { ...table, rows: sortedRows(table, memory) }, [note, caveats], holds());
     const buttons = hasRows && [
       tools,
       draw && make("button.quiet", { "aria-pressed": isTable, "data-key": `${key} table`, onclick: flip }, "Table"),

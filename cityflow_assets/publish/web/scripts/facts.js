@@ -26,11 +26,12 @@ class Fact {
   }
 
   /** Each column becomes one typed array. A label is kept as its number in a list, and a null measure as NaN. */
-  constructor({ labels, measures, grain, dailyFrom, table }, months, blocks) {
+  constructor({ labels, measures, grain, dailyFrom, since, table }, months, blocks) {
     this.table = table;
     this.grain = grain;
     this.isDated = grain !== "none";
     this.dailyFrom = grain === "month" ? Infinity : (dayOf(dailyFrom) ?? -Infinity);
+    this.since = dayOf(since) ?? -Infinity;
     const size = sum(blocks.map(([days]) => days.length));
     this.allRows = new Uint32Array(size);
     for (let row = 0; row < size; row++) this.allRows[row] = row;
@@ -63,6 +64,16 @@ class Fact {
         return [name, { places, values }];
       }),
     );
+  }
+
+  /** Adds a label whose values follow from those of another. */
+  addLabel(name, { of, values, otherwise }) {
+    if (!this.labels.has(of)) return;
+    const members = this.labels.get(of);
+    const groups = members.texts.map((text) => (Object.hasOwn(values, text) ? values[text] : otherwise));
+    const texts = [...new Set(groups)];
+    const codes = groups.map((each) => texts.indexOf(each));
+    this.labels.set(name, { texts, codes: members.codes.map((code) => codes[code]) });
   }
 
   /** The range that it can answer for: where it has only weeks or months, the whole of those that are asked for. */
@@ -130,9 +141,11 @@ class Fact {
     return this.sums(measure, scope)[0]?.[0] ?? null;
   }
 
-  /** The days that it has rows for. */
-  get ownDays() {
-    return (this.daySet ??= new Set(this.days));
+  /** The days that it has rows for, under some filters. */
+  daysWithRows(filters = []) {
+    const days = new Set();
+    for (const row of this.rowsIn(null, filters)) days.add(this.days[row]);
+    return days;
   }
 
   /** The first and last day that it has; empty if it has none. */

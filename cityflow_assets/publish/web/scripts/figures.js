@@ -57,9 +57,11 @@ function changeOf(figure, question, { fact, scope, format }) {
   const arrow = { "+": "▲ ", "-": "▼ " }[change[0]] ?? "";
   // A sum over fewer days, or over other taxi types, is not comparable.
   const { choice } = question.section;
+  const isNarrowed = question.narrowing.every(([label]) => fact.labels.has(label)) && question.narrowedFact(earlier);
+  const countedDays = (...own) => (isNarrowed ? question.ownDays(...own) : question.loadedDays(...own));
   const counts = (choice ? question.parts : [undefined]).map((part) => [
     part,
-    ...[range, earlier].map((each) => question.loadedDays(each, part).length),
+    ...[range, earlier].map((each) => countedDays(each, part).length),
   ]);
   const uneven = counts.filter(
     ([, now, then]) => question.hasCalendar && now !== then && (now < lengthOf(range) || then < lengthOf(earlier)),
@@ -98,15 +100,21 @@ function namedRanges(ranges) {
   ];
 }
 
+function troubleTexts({ troubles, range }) {
+  const kinds = new Set(troubles.filter((each) => lengthOf(overlap(each.range, range))).map(({ kind }) => kind));
+  return [...kinds].map((kind) => `${TROUBLES[kind]}.`);
+}
+
 function daysTile(question) {
-  const [count, all] = [question.loadedDays(question.range).length, lengthOf(question.range)];
-  const kinds = new Set(
-    question.troubles.filter(({ range }) => lengthOf(overlap(range, question.range))).map(({ kind }) => kind),
-  );
+  const { range, narrowing, section } = question;
+  const [count, loaded, all] = [question.ownDays(range).length, question.loadedDays(range).length, lengthOf(range)];
+  const chosen = narrowing.map(([label]) => section.filters[label].toLowerCase()).join(" and ");
   const doubts = [
-    count < all && `${whole(all - count)} missing.`,
+    chosen && !question.narrowedFact(range) && `These are the pipeline's days, not this ${chosen}'s.`,
+    loaded < all && `${whole(all - loaded)} missing.`,
+    count < loaded && `${whole(loaded - count)} without rows for this ${chosen}.`,
     lackingParts(question).length > 0 && "Some lack a type.",
-    [...kinds].map((kind) => `${TROUBLES[kind]}.`),
+    troubleTexts(question),
   ];
   return tile(
     "Days with data",
@@ -125,14 +133,30 @@ function lackingParts(question) {
   return lacking.filter(([, ranges]) => ranges.length);
 }
 
-/** Names the days that have no data. */
-function gapsNote(question) {
-  const gaps = [
+/** The days that have no data, as [what they lack, ranges]. */
+function gapsOf(question) {
+  const own = new Set(question.ownDays(question.range));
+  const chosen = question.narrowing.map(([label, value]) => question.nameOf(label, value)).join(", ");
+  return [
     ["Missing", missingRanges(question, question.choice)],
     ...lackingParts(question).map(([part, ranges]) => [`No ${part}`, ranges]),
-  ];
-  const lines = gaps
-    .filter(([, ranges]) => ranges.length)
-    .map(([title, ranges]) => make("li", {}, `${title}: `, namedRanges(ranges)));
+    [`No rows for ${chosen}`, stretches(question.loadedDays(question.range).filter((day) => !own.has(day)))],
+  ].filter(([, ranges]) => ranges.length);
+}
+
+function gapsNote(question) {
+  const lines = gapsOf(question).map(([title, ranges]) => make("li", {}, `${title}: `, namedRanges(ranges)));
   return lines.length > 0 && make("ul.gaps.caveat", {}, lines);
+}
+
+const gapsText = ([title, ranges]) => `${title}: ${ranges.map(rangeText).join(", ")}.`;
+
+/** For a saved table: its days, its filters less that on `ownLabel`, and sentences on what those days lack. */
+function holdingsOf(question, ownLabel) {
+  const { range, filters, hasCalendar } = question;
+  return {
+    range,
+    filters: [...filters].filter(([label]) => label !== ownLabel).map((each) => question.filterText(each)),
+    doubts: range ? [...(hasCalendar ? gapsOf(question).map(gapsText) : []), ...troubleTexts(question)] : [],
+  };
 }

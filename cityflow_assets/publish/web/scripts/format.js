@@ -11,6 +11,16 @@ const STYLES = {
 const signedPercent = numberFormat({ style: "percent", minimumFractionDigits: 1, signDisplay: "exceptZero" });
 const signedPoints = numberFormat({ minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "exceptZero" });
 
+const smallNumber = numberFormat({ maximumSignificantDigits: 3 });
+
+/** How to write a column's numbers, which come as text so that no digit is lost. */
+function formatOf(texts) {
+  const format = texts.every((text) => /^-?\d+$/.test(text ?? 0)) ? whole : twoPlaces;
+  const isSmall = (text) => Math.abs(text) < 1 && Number(text) !== Number(twoPlaces(text));
+  return (text) => (!Number.isFinite(Number(text)) ? text : isSmall(text) ? smallNumber(text) : format(text));
+}
+
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((total, number) => total + (number ?? 0), 0);
 const highest = (numbers) => numbers.reduce((most, number) => Math.max(most, number), -Infinity);

@@ -1,10 +1,16 @@
 // A table's own rows, which are never added up. Where its first column is a key, a number is drawn against it.
 
+const LONGEST_OPEN_GAP = 31;
+
 function listingCard(listing, question) {
   const { section, range, isOpen } = question;
   const key = `${section.name} ${listing.title} rows`;
-  const columns = listing.columns.map(([title, kind]) => ({ title, kind }));
-  const caveats = [];
+  const columns = listing.columns.map(([title, kind], index) => ({
+    title,
+    kind,
+    format: kind === "number" ? formatOf(listing.rows.map((row) => row[index])) : String,
+  }));
+  const caveats = present([listing.cut]);
   let { rows } = listing;
   if (!isOpen && listing.day === null) caveats.push("It has no day column, so it covers all days.");
   else if (!isOpen) {
@@ -27,7 +33,15 @@ function listingCard(listing, question) {
   }
   const byDay =
     !isOpen && range && listing.day !== null ? ` Rows whose ${columns[listing.day].title} is in these days.` : "";
+  const days = listing.day === null ? [] : rows.map((row) => dayOf(row[listing.day]?.slice(0, 10)));
+  const gaps = listing.cut ? [] : gapsBetween(days, listing.grain, isOpen ? null : range);
+  const span = spanOf(days, listing.grain);
   const content = {
+    holds: () => ({
+      range: listing.day === null ? null : isOpen ? span : range,
+      filters: [...question.filters].map((each) => question.filterText(each)),
+      doubts: gaps.length ? [gapsText(["No rows", gaps])] : [],
+    }),
     title: listing.title,
     note: listing.note + byDay,
     caveats,
@@ -46,31 +60,61 @@ function listingCard(listing, question) {
     options.length > 1 &&
     make("select", { "aria-label": `Number shown of ${listing.title}`, "data-key": name, onchange }, options);
   const draw = () => [
-    plotOf(key, columns, rows, plotted),
+    plotOf(key, columns, rows, plotted, listing.day === 0 ? gaps : [], listing.grain),
     legend([[`${columns[plotted].title} by ${columns[0].title}`, "var(--accent)"]]),
+    listing.day === 0 && gaps.length > 0 && make("div.caveat", {}, "No rows: ", namedRanges(gaps)),
   ];
   return card(key, { ...content, tools, draw, isWide: false });
 }
 
-/** Text is ranked. Dates and numbers stay in their order. */
-function plotOf(title, columns, rows, plotted) {
+/** From the first of some days to the last, in whole days, weeks or months. Null if there are none. */
+function spanOf(days, grain) {
+  const known = days.filter((day) => day !== null);
+  return known.length ? [GRAINS[grain](lowest(known))[0], GRAINS[grain](highest(known))[1]] : null;
+}
+
+/** The ranges in which none of the days falls: within `range`, or else between the first day and the last. */
+function gapsBetween(days, grain, range) {
+  const [first, last] = range ?? spanOf(days, grain) ?? [1, 0];
+  const held = [...new Set(days)].filter((day) => day !== null).sort((one, other) => one - other);
+  const starts = [first, ...held.map((day) => GRAINS[grain](day)[1] + 1)];
+  return starts.map((start, index) => [start, (held[index] ?? last + 1) - 1]).filter(lengthOf);
+}
+
+/** An empty slot for each day, week or month of a gap. One that would crowd out the data shrinks to a single slot. */
+function gapSlots([first, last], grain) {
+  const slot = (range, isGap) => ({
+    name: isoOf(range[0]),
+    tick: isGap ? "" : isoOf(range[0]),
+    values: [null],
+    isGap,
+    lines: () => [rangeText(range), "No data"],
+  });
+  const slots = [];
+  for (let day = first; day <= last && slots.length <= LONGEST_OPEN_GAP; day = GRAINS[grain](day)[1] + 1)
+    slots.push(slot(GRAINS[grain](day)));
+  return slots.length > LONGEST_OPEN_GAP ? [slot([first, last], true)] : slots;
+}
+
+/** Text is ranked. Dates and numbers go from the lowest up. */
+function plotOf(title, columns, rows, plotted, gaps, grain) {
+  const { format } = columns[plotted];
   const points = rows.map((row) => ({
     name: row[0] ?? "(none)",
     text: row[plotted],
     amount: Number(row[plotted] ?? NaN),
   }));
-  const finite = points.filter(({ amount }) => Number.isFinite(amount));
-  if (columns[0].kind === "text") {
-    const format = finite.every(({ amount }) => Number.isInteger(amount))
-      ? whole
-      : numberFormat({ maximumFractionDigits: 4 });
-    return barsOf(title, largestFirst(finite), { format });
-  }
-  if (columns[0].kind === "date") points.sort((one, other) => compareText(one.name, other.name));
-  const slots = points.map(({ name, text, amount }) => ({
-    tick: name,
-    values: [Number.isFinite(amount) ? amount : null],
-    lines: () => [name, `${columns[plotted].title}: ${text ?? "none"}`],
-  }));
-  return columnsOf(title, slots, ["var(--accent)"]);
+  if (columns[0].kind === "text")
+    return barsOf(title, largestFirst(points.filter(({ amount }) => Number.isFinite(amount))), { format });
+  const slots = [
+    ...points.map(({ name, text, amount }) => ({
+      name,
+      tick: name,
+      values: [Number.isFinite(amount) ? amount : null],
+      lines: () => [name, `${columns[plotted].title}: ${text === null ? "none" : format(text)}`],
+    })),
+    ...gaps.flatMap((gap) => gapSlots(gap, grain)),
+  ];
+  const compare = columns[0].kind === "date" ? compareText : (one, other) => one - other;
+  return columnsOf(title, slots.toSorted((one, other) => compare(one.name, other.name)), ["var(--accent)"]);
 }

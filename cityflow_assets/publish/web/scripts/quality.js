@@ -1,12 +1,27 @@
 // What became of the rows that were read.
 
-const FATES = { read: "Read", kept: "Kept", rejected: "Rejected", skipped: "Not counted" };
+const FATES = { read: "Read", stray: "Stray", kept: "Kept", rejected: "Rejected", skipped: "Not counted" };
 const twoPlacePercent = numberFormat({ style: "percent", minimumFractionDigits: 2 });
+
+/** A stray has no day, so it counts where all the loaded days of its file's month are chosen. */
+function straysOf(question, { filters }) {
+  const { strays } = question.section.facts;
+  const months = strays?.sums("stray", { filters, by: ["@day"] }) ?? [];
+  const shares = months.map(([day, count]) => {
+    const month = GRAINS.month(day);
+    const [chosen, loaded] = [overlap(month, question.range ?? month), month].map((each) => question.loadedDays(each));
+    return { count, isChosen: chosen.length > 0, isWhole: chosen.length === loaded.length };
+  });
+  const counts = (test) => sum(shares.filter((each) => each.isChosen && test(each)).map(({ count }) => count));
+  return { stray: counts(({ isWhole }) => isWhole), leftOut: counts(({ isWhole }) => !isWhole) };
+}
 
 function fatesOf(question) {
   const { fact, scope, caveats } = question.source({ facts: ["quality"], measure: "read" });
-  const counts = Object.fromEntries(Object.keys(FATES).map((fate) => [fate, fact.total(fate, scope) ?? 0]));
-  return { ...counts, caveats, share: counts.read ? counts.rejected / counts.read : null };
+  const counts = Object.fromEntries([...fact.measures.keys()].map((fate) => [fate, fact.total(fate, scope) ?? 0]));
+  const strays = straysOf(question, scope);
+  const read = counts.read + strays.stray;
+  return { ...counts, ...strays, read, caveats, share: read ? counts.rejected / read : null };
 }
 
 function rejectedTile(question) {
@@ -27,7 +42,7 @@ function qualityCards(sections) {
   const columns = [
     textColumn("Pipeline"),
     ...Object.values(FATES).map((title) => numberColumn(title, whole)),
-    numberColumn("Share", twoPlacePercent),
+    numberColumn("Share rejected", twoPlacePercent),
   ];
   const rows = questions.map((question, index) => [
     titleOf(question),
@@ -45,14 +60,31 @@ function qualityCards(sections) {
         .map(({ name, amount }) => [titleOf(question), name, amount, amount / fates[index].read]);
     }),
   );
+  const leftOut = sum(fates.map((each) => each.leftOut));
+  const holds = () => {
+    const all = questions.map((question) => holdingsOf(question));
+    const ends = all.flatMap(({ range }) => range ?? []);
+    return {
+      range: ends.length ? [lowest(ends), highest(ends)] : null,
+      filters: all.flatMap(({ filters }) => filters),
+      doubts: all.flatMap(({ doubts }, index) => doubts.map((each) => `${questions[index].section.title}: ${each}`)),
+    };
+  };
   return [
-    card("quality rows", { title: "Rows read, kept and rejected", caveats, table: { columns, rows } }),
+    card("quality rows", {
+      title: "Rows read, kept and rejected",
+      note: "Read is the sum of the next four. A stray is a trip whose pickup is missing or outside its file's month.",
+      caveats: present([caveats, leftOut > 0 && `Leaves out ${counted(leftOut, "stray")} of months that are partly chosen.`]),
+      table: { columns, rows },
+      holds,
+    }),
     card("quality causes", {
       title: "Rejected rows by cause",
       note:
         causes.some(([, cause]) => cause === "reversal") &&
         "A reversal is a refund; the charge that it cancels is reversed.",
       caveats,
+      holds,
       table: {
         columns: [
           textColumn("Pipeline"),

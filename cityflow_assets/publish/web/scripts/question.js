@@ -5,9 +5,11 @@ class Question {
   constructor(section, fact) {
     this.section = section;
     this.table = fact?.table;
+    this.facts = Object.values(section.facts).filter(({ table }) => table === (fact ?? section.facts[section.calendar])?.table);
     const isOwnCalendar = !section.calendar && fact?.grain === "day" && fact.dailyFrom === -Infinity;
     this.hasCalendar = Boolean(section.calendar || isOwnCalendar);
-    this.loaded = isOwnCalendar ? new Map([[undefined, fact.ownDays]]) : section.loaded;
+    this.loaded = isOwnCalendar ? new Map([[undefined, fact.daysWithRows()]]) : section.loaded;
+    this.ownDaysByPart = new Map();
     this.filters = view.filters(section);
     this.choice = this.filters.get(section.choice);
     const [first, last] = view.asked;
@@ -35,6 +37,35 @@ class Question {
     return days && range ? daysOf(overlap(range, this.section.span)).filter((day) => days.has(day)) : [];
   }
 
+  /** The filters other than the choice, such as a store. */
+  get narrowing() {
+    return [...this.filters].filter(([label]) => label !== this.section.choice);
+  }
+
+  /** The fact that tells which days of a range have rows under those filters, if any does. */
+  narrowedFact([first]) {
+    const { narrowing } = this;
+    const isDaily = (fact) => fact.grain === "day" && Math.max(first, this.section.span[0]) >= fact.dailyFrom;
+    const follows = (fact) => narrowing.every(([label]) => fact.labels.has(label)) && fact.since === -Infinity;
+    return narrowing.length ? this.facts.find((fact) => isDaily(fact) && follows(fact)) : undefined;
+  }
+
+  /** Those of the loaded days that have rows under the filters; all of them if no fact can tell. */
+  ownDays(range, part = this.choice) {
+    const [days, fact] = [this.loadedDays(range, part), this.narrowedFact(range)];
+    if (!fact) return days;
+    if (!this.ownDaysByPart.has(part)) {
+      const filters = part === undefined ? this.narrowing : [[this.section.choice, part], ...this.narrowing];
+      this.ownDaysByPart.set(part, fact.daysWithRows(filters));
+    }
+    return days.filter((day) => this.ownDaysByPart.get(part).has(day));
+  }
+
+  /** As in "Store: North". */
+  filterText([label, value]) {
+    return `${this.section.filters[label]}: ${this.nameOf(label, value)}`;
+  }
+
   /** The failed, held and stale loads of the section and of what the table is built from. */
   get troubles() {
     return this.troublesOf([this.section.name, ...(report.reads[this.table] ?? [])]);
@@ -54,9 +85,14 @@ class Question {
     const ignored = (fact) => [...filters.keys()].filter((label) => !fact.labels.has(label));
     const fact = facts
       .map((name) => this.section.facts[name])
+      .filter(({ since }) => !(this.range?.[0] < since))
       .reduce((best, each) => (ignored(each).length < ignored(best).length ? each : best));
     const range = this.range && fact.covered(this.range);
-    const caveats = ignored(fact).map((label) => `Not filtered by ${this.section.filters[label].toLowerCase()}.`);
+    const caveats = ignored(fact).map((label) => {
+      const later = facts.map((name) => this.section.facts[name]).find((each) => each.labels.has(label));
+      const remedy = later?.since > this.range?.[0] ? `, unless the days start in ${monthText(later.since)} or later` : "";
+      return `Not filtered by ${this.section.filters[label].toLowerCase()}${remedy}.`;
+    });
     if (!fact.isDated && !this.isOpen) caveats.push("It has no day column, so it covers all days.");
     else if (range && !this.isOpen && !isSameRange(range, this.range)) {
       const since = Number.isFinite(fact.dailyFrom) ? ` before ${monthText(fact.dailyFrom)}` : "";

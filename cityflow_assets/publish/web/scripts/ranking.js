@@ -48,7 +48,7 @@ function rankedBy(chart, question) {
   const sums = source.fact.sums(chart.measure, { ...source.scope, by: [chart.by] });
   const bars = largestFirst(sums.map(([value, amount]) => ({ value, amount, name: question.nameOf(chart.by, value) })));
   const choose = Object.hasOwn(section.filters, chart.by) ? (value) => view.toggle(section, chart.by, value) : null;
-  const heading = choose ? section.filters[chart.by] : chart.by[0].toUpperCase() + chart.by.slice(1);
+  const heading = choose ? section.filters[chart.by] : capitalized(chart.by);
   const table = {
     columns: [textColumn(heading), numberColumn(chart.unit, source.format)],
     rows: bars.map(({ name, amount }) => [name, amount]),

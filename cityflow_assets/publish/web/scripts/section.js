@@ -15,6 +15,8 @@ async function prepare(section) {
     Object.entries(section.facts).map(async ([name, packed]) => [name, await Fact.unpack(packed)]),
   );
   section.facts = Object.fromEntries(facts);
+  for (const [label, grouping] of Object.entries(section.groupings ?? {}))
+    for (const [, fact] of facts) fact.addLabel(label, grouping);
   section.loaded = new Map([[undefined, new Set()]]);
   const calendar = section.facts[section.calendar];
   const parts = section.choice ? [section.choice] : [];
@@ -43,7 +45,7 @@ async function prepare(section) {
 }
 
 function filterButtons(question) {
-  const { section, filters } = question;
+  const { section } = question;
   const chip = (key, isPressed, onclick, ...text) =>
     make("button.chip", { "data-key": key, "aria-pressed": isPressed, onclick }, text);
   const choose = (part) => () => view.set({ [`${section.name}.${section.choice}`]: part });
@@ -51,17 +53,15 @@ function filterButtons(question) {
   return make(
     "div.filters",
     { role: "group", "aria-label": `Filters of ${section.title}` },
-    [...filters]
-      .filter(([label]) => label !== section.choice)
-      .map(([label, value]) =>
-        chip(
-          label,
-          true,
-          () => view.toggle(section, label, value),
-          `${section.filters[label]}: ${question.nameOf(label, value)}`,
-          make("span.screen", { "aria-hidden": true }, " ✕"),
-        ),
+    question.narrowing.map(([label, value]) =>
+      chip(
+        label,
+        true,
+        () => view.toggle(section, label, value),
+        question.filterText([label, value]),
+        make("span.screen", { "aria-hidden": true }, " ✕"),
       ),
+    ),
     hasChoices &&
       make(
         "div",
@@ -104,8 +104,9 @@ function drawSection(section) {
     section.calendar && daysTile(question),
   ];
   const charts = section.charts.map((chart, index) => {
-    const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, about(chart)) };
-    return card(`${section.name} ${index}`, content);
+    const own = about(chart);
+    const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, own) };
+    return card(`${section.name} ${index}`, { ...content, holds: () => holdingsOf(own, chart.by) });
   });
   fill(
     section.element,

@@ -10,6 +10,25 @@ function redrawOnChange(names, draw) {
   });
 }
 
+/** A list of notices keeps to the chosen taxi type, and says how many others there are. */
+function filterNotices(list, sections) {
+  const all = [...list.querySelectorAll("li")];
+  const choiceOf = (name) => view.get(`${name}.${sections.find((each) => each.name === name)?.choice}`);
+  let drawn = all;
+  view.listeners.push(() => {
+    const own = all.filter(({ dataset: { pipeline, part } }) => !part || part === (choiceOf(pipeline) ?? part));
+    if (own.length === drawn.length && own.every((each, index) => each === drawn[index])) return;
+    drawn = own;
+    const [first, rest] = [own.slice(0, list.dataset.most), own.slice(list.dataset.most)];
+    fill(
+      list,
+      make("ul.notices", {}, first),
+      rest.length > 0 && make("details", {}, make("summary", {}, `${rest.length} more`), make("ul.notices", {}, rest)),
+      own.length < all.length && make("p.note", {}, `Not shown: ${all.length - own.length} about other taxi types.`),
+    );
+  });
+}
+
 function sayHowOld() {
   const days = Math.floor((Date.now() - Date.parse(report.madeAt)) / DAY_MILLISECONDS);
   if (days > 0) document.querySelector("time").after(make("span.screen", {}, `, ${counted(days, "day")} ago`));
@@ -35,6 +54,8 @@ async function start() {
     sections.map(({ name }) => name),
     () => fill(quality.querySelector(".cards"), paired(qualityCards(sections))),
   );
+  for (const list of document.querySelectorAll("[data-most]")) filterNotices(list, sections);
+  widthWatcher.observe(quality.querySelector(".long .rows"));
   const controls = document.getElementById("controls");
   controls.append(...dateControls(sections));
   controls.onsubmit = (event) => event.preventDefault();

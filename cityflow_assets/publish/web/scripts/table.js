@@ -1,6 +1,16 @@
 // A table is { columns: [{ title, kind, format }], rows }. It can be sorted, and saved as CSV.
 
 const ROWS_AT_FIRST = 50;
+const LONGEST_NAME = 150;
+const isNumeric = (kind) => kind === "number" || kind === "code";
+
+/** A phone shows no scroll bar, so a table that is too wide says that it scrolls. */
+const widthWatcher = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (!target.isConnected) widthWatcher.unobserve(target);
+    else target.parentElement.classList.toggle("scrolls", target.scrollWidth > target.clientWidth + 1);
+  }
+});
 
 /** `memory` keeps the order and the number of rows shown from one drawing to the next. */
 function tableOf({ columns, rows }, title, memory) {
@@ -45,6 +55,7 @@ function tableOf({ columns, rows }, title, memory) {
       rows.length > most && make("p.note", {}, `${whole(most)} of ${counted(rows.length, "row")}. `, more),
     );
     element.firstChild.scrollTo(scrollLeft, scrollTop);
+    widthWatcher.observe(element.firstChild);
   };
   draw();
   return element;
@@ -54,7 +65,7 @@ function tableOf({ columns, rows }, title, memory) {
 function sortedRows({ columns, rows }, { sortedBy, isDescending }) {
   const index = columns.findIndex(({ title }) => title === sortedBy);
   if (index < 0) return rows;
-  const compare = columns[index].kind === "number" ? (one, other) => one - other : compareText;
+  const compare = isNumeric(columns[index].kind) ? (one, other) => one - other : compareText;
   return rows.toSorted(({ [index]: one }, { [index]: other }) =>
     one === null || other === null ? (one === null) - (other === null) : compare(one, other) * (isDescending ? -1 : 1),
   );
@@ -64,7 +75,7 @@ function sortedRows({ columns, rows }, { sortedBy, isDescending }) {
 function csvOf({ columns, rows }) {
   const cell = (value, kind) => {
     const text = `${value ?? ""}`;
-    const isFormula = kind !== "number" && /^(?:\s*[=+\-@]|[\t\r])/.test(text) && !/^-\d+(\.\d+)?$/.test(text);
+    const isFormula = !isNumeric(kind) && /^(?:\s*[=+\-@]|[\t\r])/.test(text) && !/^-\d+(\.\d+)?$/.test(text);
     const safe = isFormula ? `'${text}` : text;
     return /[",;\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
@@ -78,7 +89,7 @@ function csvOf({ columns, rows }) {
 function download(table, name) {
   // Without the mark, Excel does not take the file for UTF-8.
   const href = URL.createObjectURL(new Blob(["\ufeff", csvOf(table)], { type: "text/csv" }));
-  make("a", { href, download: `${name.toLowerCase().replace(/[^\p{L}\p{N}-]+/gu, "_")}.csv` }).click();
+  make("a", { href, download: `${name.toLowerCase().replace(/[^\p{L}\p{N}-]+/gu, "_").slice(0, LONGEST_NAME)}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 

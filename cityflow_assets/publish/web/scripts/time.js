@@ -23,7 +23,7 @@ function bucketsOf(question, { fact, range, scope }, measure, grain, series) {
     const full = GRAINS[grain](day);
     const own = overlap(full, range);
     const flags = [...new Set(troubles.filter((each) => lengthOf(overlap(each.range, own))).map(({ kind }) => kind))];
-    buckets.set(full[0], { full, own, flags, loaded: question.loadedDays(own).length, values: series.map(() => null) });
+    buckets.set(full[0], { full, own, flags, loaded: question.ownDays(own).length, values: series.map(() => null) });
   }
   const scale = 10 ** (fact.measures.get(measure).places ?? 0);
   const add = scale > 1 ? (one, other) => Math.round((one + other) * scale) / scale : (one, other) => one + other;
