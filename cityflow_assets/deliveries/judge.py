@@ -110,7 +110,7 @@ class Judge(ABC):
         return []
 
     def look_ahead(self, deliveries: Sequence[Delivery]) -> None:
-        """The new files can be read in parallel here, before they are judged one by one."""
+        """The new files can be read together here, before they are judged one by one."""
         return
 
     def remember(self) -> None:

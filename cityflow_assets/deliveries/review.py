@@ -4,8 +4,8 @@ Reviewing changes nothing, so planning and `cityflow status` can see what a run 
 """
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import date
 from logging import WARNING
@@ -29,6 +29,7 @@ from cityflow_assets.store.locks import locked
 
 J = TypeVar("J", bound=Judge)
 BY_RULES, MISTAKE = Declared(), Declared("mistake")
+FILES_AT_ONCE = 256
 
 
 class Review(Generic[J]):
@@ -36,6 +37,7 @@ class Review(Generic[J]):
         self.judge, self.journal, self.handover = judge, judge.journal, judge.handover
         self._turned_away: list[str] = []
         self._given: dict[str, tuple[Path, str]] = {}
+        self._digests: dict[Path, str] = {}
         self._judged: set[int] = set()
         self._to_place: dict[str, Delivery] = {}
         self._news: list[tuple[int, str]] = []
@@ -50,7 +52,7 @@ class Review(Generic[J]):
         given = list(self.judge.given_files())
         if handover.replaces and len(given) > 1:
             raise CityFlowError("--replaces is for one FILE at a time.")
-        for path, name in given:
+        for path, name in self._looking_ahead(given):
             self.take(path, name, handover.declared())
         if any(handover.declared()) and not handover.files:
             self._settle_without_file(handover.declared())
@@ -66,7 +68,7 @@ class Review(Generic[J]):
                 raise BadData(f"{path} is named like a hidden or unfinished file; rename it.")
             if cause := self.judge.why_unread(name):
                 raise BadData(f"{path.name} {cause}.")
-            self.journal.offer(content := digest_of(path), path)
+            self.journal.offer(content := self._digest(path), path)
             twin = self._twin(name, content, declared)
             if twin and twin.reading != "held" and (not any(declared) or self.judge.is_read_as(twin, declared)):
                 delivery = twin
@@ -133,10 +135,8 @@ class Review(Generic[J]):
         digests = journal.landing.digests(read, judge.unreadable)
         known = {name: journal[number].digest for name, number in journal.in_folder.items()}
         new = sorted((folder[name].state[1], name) for name in digests if known.get(name) != digests[name])
-        for _, name in new:
-            journal.offer(digests[name], folder[name].path)
-        judge.look_ahead([journal.draft(name, digests[name]) for _, name in new])
-        for _, name in new:
+        self._digests |= {folder[name].path: digests[name] for _, name in new}
+        for _, name in self._looking_ahead([(folder[name].path, name) for _, name in new]):
             try:
                 draft = journal.draft(name, digests[name], self.handover.filing_day)
                 self._decide(draft, self.handover.declared(name), is_landed=True)
@@ -145,6 +145,20 @@ class Review(Generic[J]):
         for each in self._holds():
             if judge.is_wanted(each.name) and each.number not in self._judged and journal[each.number] is each:
                 self._review_hold(each)
+
+    def _looking_ahead(self, files: Sequence[tuple[Path, str]]) -> Iterator[tuple[Path, str]]:
+        """The files one by one, with the judge shown each group of them first."""
+        for start in range(0, len(files), FILES_AT_ONCE):
+            group, drafts = files[start : start + FILES_AT_ONCE], []
+            for path, name in (each for each in group if not self.judge.why_unread(each[1])):
+                with suppress(OSError):  # It comes up again when the file is judged.
+                    self.journal.offer(content := self._digest(path), path)
+                    drafts.append(self.journal.draft(name, content, self.handover.filing_day))
+            self.judge.look_ahead(drafts)
+            yield from group
+
+    def _digest(self, path: Path) -> str:
+        return self._digests.get(path) or self._digests.setdefault(path, digest_of(path))
 
     def _review_hold(self, delivery: Delivery) -> None:
         declared, basis = self.handover.declared(delivery.name), self._basis()

@@ -64,7 +64,8 @@ def _choose_separator(head: Sequence[str], layout: Layout) -> str:
         header = rows[find_header(rows, layout)]
         return len(fields_named(header, layout)), len(header)
 
-    return max((mark for mark in SEPARATORS if any(mark in line for line in head)), key=merit, default=",")
+    marks = [mark for mark in SEPARATORS if any(mark in line for line in head)] or [","]
+    return max(marks, key=merit) if len(marks) > 1 else marks[0]
 
 
 class _Parser:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from dataclasses import field as attribute
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, get_args
 
 from cityflow_assets.core.days import NEW_YORK
@@ -24,7 +24,11 @@ MOST_LISTED = 100
 
 
 class _Fingerprinted:
-    def __repr__(self: Any) -> str:
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self: Any) -> str:
         """Stored fingerprints hash this text. So an attribute with `repr=False` is in it only when it is set."""
         values = ((each, getattr(self, each.name)) for each in fields(self) if each.compare)
         shown = (f"{each.name}={value!r}" for each, value in values if each.repr or value != each.default)

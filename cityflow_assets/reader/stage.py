@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,6 +27,7 @@ from cityflow_assets.reader.text import read_fixed_width
 from cityflow_assets.reader.workbook import read_workbook
 
 T = TypeVar("T")
+LARGE_BYTES = 2**20
 
 READERS: dict[str, Callable[[Path, str, Layout], Iterator[SourceTable]]] = {
     **dict.fromkeys(("csv", "tsv", "txt"), read_delimited),
@@ -69,10 +70,11 @@ def _pass(
 ) -> Staged | None:
     """None if late rows show that early ones were misread. The next pass then knows better, from `findings`."""
     staged, currencies, are_right = Staged(), Currencies(layout, name), list[bool]()
+    is_large = any(member.path.stat().st_size > LARGE_BYTES for member in members)
 
     def write(table: SourceTable) -> None:
         typing = TableTyping(table, layout, findings[len(are_right)], currencies)
-        _write(table, typing, writer, staged)
+        _write(table, typing, writer, staged, in_threads=is_large)
         are_right.append(typing.settle())
 
     with _writer(draft, layout) as writer:
@@ -137,11 +139,14 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def _write(table: SourceTable, typing: TableTyping, writer: pq.ParquetWriter, staged: Staged) -> None:
+def _write(
+    table: SourceTable, typing: TableTyping, writer: pq.ParquetWriter, staged: Staged, *, in_threads: bool
+) -> None:
     """Writes the table's rows, and adds what it held to `staged`."""
-    batches = pairwise(chain(_ahead(iter(table.batches)), [None]))
+    ahead: Callable[[Iterator[Any]], Iterator[Any]] = _ahead if in_threads else iter
+    batches = pairwise(chain(ahead(iter(table.batches)), [None]))
     typed = (typing.typed(batch, is_last=following is None) for batch, following in batches if batch)
-    for *fields, lines, problems in _ahead(typed):
+    for *fields, lines, problems in ahead(typed):
         members = pa.repeat(pa.scalar(table.member, pa.string()), len(lines))
         numbers = pa.arange(staged.rows + 1, staged.rows + 1 + len(lines))
         writer.write(pa.record_batch([*fields, members, numbers, lines, problems], schema=writer.schema))

@@ -54,10 +54,7 @@ class Lines(Iterator[str]):
 @contextmanager
 def open_text(path: Path, name: str, layout: Layout) -> Iterator[TextIO]:
     with path.open(encoding=_encoding(path, name, layout)) as file:
-        opening = file.read(4096)
-        if opening.count("\0") > len(opening) / 3:
-            raise UnicodeError
-        if len(opening) < 4096 and not opening.strip():
+        if len(opening := file.read(4096)) < 4096 and not opening.strip():
             raise BadData(f"{name} is empty.")
         file.seek(0)
         yield file
@@ -66,7 +63,7 @@ def open_text(path: Path, name: str, layout: Layout) -> Iterator[TextIO]:
 def _encoding(path: Path, name: str, layout: Layout) -> str:
     """Unicode shows itself, so it is read even beside files that need the setting. Any other guess stops the run."""
     start, words = _sample(path)
-    if not words:
+    if not words and b"\0" not in start:
         return layout.encoding or "utf-8"
     guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False)
     best, odds = guesses[0]["encoding"], {each["encoding"]: each["confidence"] for each in guesses}

@@ -250,6 +250,7 @@ def _labels(batch: TextBatch) -> dict[int, str]:
     """By row, a label such as "Day total" in any of its cells."""
     if batch.whole_rows is None:
         return {}
-    rows = pc.indices_nonzero(pc.match_substring_regex(batch.whole_rows, LABEL_WORD))
+    if not (rows := pc.indices_nonzero(pc.match_substring_regex(batch.whole_rows, LABEL_WORD))):
+        return {}  # Compiling the next pattern takes as long as reading a small file.
     found = pc.extract_regex(batch.whole_rows.take(rows), LABELLED_ROW).to_pylist()
     return {row: each["label"] for row, each in zip(rows.to_pylist(), found, strict=True) if each}

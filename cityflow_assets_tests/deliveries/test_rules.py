@@ -476,3 +476,23 @@ def test_a_payment_that_a_later_export_has_as_refunded_stops_counting(tmp_path):
     assert "a.csv is read as Stripe payments" in cityflow("run", "retail", export("a.csv", "Paid"))
     assert "Warning" not in cityflow("run", "retail", export("b.csv", "Refunded"))
     assert value("select amount from reports.store_totals") == 4
+
+
+@pytest.mark.parametrize("is_landed", [True, False])
+def test_files_that_come_together_are_each_judged_by_their_own_rows(home, tmp_path, is_landed):
+    files = {
+        "a.csv": (WITH_IDS, "2024-01-05,1,n,1", "2024-01-05,2,n,2"),
+        "b_repeats.csv": (WITH_IDS, "2024-01-05,2,n,2.0", "2024-01-05,1,n,1.0"),
+        "c_unreadable.csv": ("what,ever", "1,2"),
+        "d_other_store.csv": (WITH_IDS, "2024-01-05,1,s,4", "2024-01-05,2,s,8"),
+        "e_empty.csv": (WITH_IDS,),
+        "f_redated.csv": (WITH_IDS, "2024-01-09,1,n,1", "2024-01-09,2,n,2"),
+        "g_undated_2024-01-07.csv": ("store,amount", "n,16"),
+        "h_grown.csv": (WITH_IDS, "2024-01-05,1,s,4", "2024-01-05,2,s,8", "2024-01-06,3,s,32"),
+    }
+    folder = home / "landing" / "retail" if is_landed else tmp_path / "given"
+    paths = [write(folder / name, header, lines) for name, (header, *lines) in files.items()]
+    assert "c_unreadable.csv has no column" in deliver(*([] if is_landed else paths))
+    readings = {each.name[0]: each.reading for each in intake().journal if each.reading != "repeat"}
+    assert readings == {**dict.fromkeys("adeg", "addition"), "f": "held", "h": "correction"}
+    assert total() == 63

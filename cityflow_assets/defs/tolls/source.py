@@ -8,7 +8,7 @@ from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.query import Query, literal_path
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.deliveries.landing.folder import LandedFile
-from cityflow_assets.deliveries.rows.parsing import Parsed, derived, layout_of
+from cityflow_assets.deliveries.rows.parsing import Parsed, derived
 from cityflow_assets.deliveries.rows.source import LandedRows
 
 _VEHICLE = ("row_id", "passed_at", "vehicle_number", "vehicle_type", "axle_count")
@@ -39,7 +39,7 @@ class TollArchives(LandedRows):
         return Parsed(derived(file, self.spec, self.version(settings), lambda _: self._passages(file, settings)))
 
     def _passages(self, file: LandedFile, settings: Settings) -> Query:
-        whole = layout_of(self.spec, settings)
+        whole = self.layout(settings)
         declared = {field.name: field for field in whole.fields}
         paths = []
         for member, spans in MEMBERS.items():

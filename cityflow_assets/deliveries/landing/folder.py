@@ -96,7 +96,8 @@ class LandedFile:
             from cityflow_assets.reader.stage import stage
 
             report = asdict(stage(self.path, layout, target))
-            self.forget(f"{name}.*.parquet", keep=target)
+            if self._fact_file(name).exists():  # Searching the cache for each of thousands of new files is slow.
+                self.forget(f"{name}.*.parquet", keep=target)
             return report
 
         return target, self._remembered(name, version, read, trust=target.exists())

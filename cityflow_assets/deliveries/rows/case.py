@@ -101,9 +101,13 @@ class Case:
 
     def _earlier(self, days: Iterable[date] | None = None) -> list[Filed]:
         """Those that have rows left, on any of these days if some are given."""
-        numbers = self.holdings.filed if days is None else {number for day in days for number in self.holdings.on(day)}
+        if days is None:
+            standing = self.holdings.filed | self.left
+            standing.pop(self.delivery.number, None)
+            return [each for each in standing.values() if each.stamps]
+        numbers = {number for day in days for number in self.holdings.on(day)}
         left = (self.left.get(number) or self.holdings.filed[number] for number in numbers)
-        return [each for each in left if (each.stamps if days is None else not each.stamps.keys().isdisjoint(days))]
+        return [each for each in left if not each.stamps.keys().isdisjoint(days)]
 
     def _displace(self, found: Displaced) -> None:
         self.displaced += found.replaced
@@ -188,8 +192,10 @@ class Case:
         """An earlier delivery of the same rows. None if a file of this one's name replaced it, which it may reverse."""
         extent, name = self.whole.extent, self.delivery.name
         for other in reversed(list(self.journal)):
-            is_alike = other.verdict.extent == extent if has_its_day else other.row_count == extent.row_count
-            if other.counts and is_alike and self._has_rows_of(other):
+            if (theirs := other.verdict.extent).row_count != extent.row_count:
+                continue
+            is_alike = not has_its_day or (theirs.first_day == extent.first_day and theirs.last_day == extent.last_day)
+            if is_alike and other.counts and self._has_rows_of(other):
                 may_reverse = any(
                     each.goes_by(name) for each in self.journal.replacers(other.number) if each is not other
                 )

@@ -1,5 +1,6 @@
 """Finds the rows that give way whatever file they are in: to a declared range, a greater version or a moved key."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -74,10 +75,9 @@ def is_redated(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> bool:
         if other.least_id <= own.greatest_id and own.least_id <= other.greatest_id:
             near.append(each)
             is_partial = len(other.marks) == SKETCH_ROWS
-            is_unclear |= is_partial and sum(mark <= other.marks[-1] for mark in own.marks) < ENOUGH_MARKS
-            for mark, day in zip(other.marks, other.days, strict=True):
-                if mark in days_of:
-                    days_of[mark].add(day)
+            is_unclear |= is_partial and bisect(own.marks, other.marks[-1]) < ENOUGH_MARKS
+            for mark in days_of.keys() & other.marks:
+                days_of[mark].update(day for same, day in zip(*other[:2], strict=True) if same == mark)
     elsewhere = sum(len(days_of[mark]) == 1 and day not in days_of[mark] for mark, day in zip(*own[:2], strict=True))
     if not (is_unclear or elsewhere >= min(ENOUGH_MARKS, len(own.marks)) / 4):
         return False

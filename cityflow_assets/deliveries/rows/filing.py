@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -112,6 +113,12 @@ class Filed:
                 stamp = Stamp(self.delivery.digest, self.delivery.landed_at, f"{count}.{sums[day]}", self.version)
                 self.stamps[day] = str(stamp)
 
+    @cached_property
+    def key(self) -> str:
+        """The same for deliveries whose files give the same rows on the same days."""
+        delivery = self.delivery
+        return f"{delivery.digest or delivery.landed_at} {delivery.name} {delivery.filing_day} {delivery.only_day}"
+
     @property
     def row_count(self) -> int:
         return sum(self.rows.values())
@@ -187,18 +194,15 @@ def filed_rows(
     kinds = {kind: Query.from_file(__file__, kind, **bindings) for kind in sorted({each["kind"] for each in places})}
     names = [f"row_day as {quoted(str(table.day))}", *map(quoted, table.column_names[1:]), "source_delivery"]
     rows = Query(" union all ".join(f"select {', '.join(names)} from {kind}" for kind in kinds), **kinds)
-    return select_marked(
-        rows, replaced_lines, inside="select * exclude (is_replaced) from marked where not is_replaced"
-    )
+    standing = "select * exclude (is_replaced) from marked where not is_replaced"
+    return Query(standing, marked=marked(rows, replaced_lines))
 
 
-def select_marked(rows: Query, replaced_lines: Sequence[Path], inside: str) -> Query:
-    """`inside` selects from `marked`: the rows, with whether a later delivery has replaced each."""
-    if replaced_lines:
-        marked = Query.from_file(__file__, "marked_rows", lists=list(map(literal_path, replaced_lines)), unmarked=rows)
-    else:
-        marked = Query("select *, false as is_replaced from unmarked", unmarked=rows)
-    return Query(inside, marked=marked)
+def marked(rows: Query, replaced_lines: Sequence[Path]) -> Query:
+    """The rows, with whether a later delivery has replaced each."""
+    if not replaced_lines:
+        return Query("select *, false as is_replaced from unmarked", unmarked=rows)
+    return Query.from_file(__file__, "marked_rows", lists=list(map(literal_path, replaced_lines)), unmarked=rows)
 
 
 def _as_day(text: str | None) -> date | None:

@@ -1,21 +1,22 @@
 """The rows of a file source that no later delivery has replaced, by day, worked out from the landing folder."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cityflow_assets.core.days import today
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.core.files import replacing
-from cityflow_assets.core.query import Query, parquet_rows, quoted
+from cityflow_assets.core.query import Query, literal_path, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.judge import Stored
-from cityflow_assets.deliveries.rows.filing import Contents, Filed, filed_rows, select_marked
-from cityflow_assets.deliveries.rows.parsing import layout_of
+from cityflow_assets.deliveries.rows.filing import Contents, Filed, filed_rows, marked
+from cityflow_assets.deliveries.rows.parsing import Parsed
 from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.reader.layout import TRACE_COLUMNS, currency_clash
@@ -29,7 +30,7 @@ class Holdings:
 
     def __init__(self, source: FileRows, settings: Settings, journal: Journal, stored: Stored) -> None:
         self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
-        self.version, self.today = source.version(settings), today()
+        self.version, self.layout, self.today = source.version(settings), source.layout(settings), today()
         self._filed: dict[int, Filed] = {}
         self._by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
         self._index, self._unsaved = journal.landing.remembered("contents"), dict[str, Any]()
@@ -55,6 +56,20 @@ class Holdings:
     def read(self, delivery: Delivery) -> Filed:
         """All the rows of a delivery's file. Raises BadData."""
         return Filed(delivery, self._file_contents(delivery, ()), self.version, self.today)
+
+    def read_together(self, deliveries: Sequence[Delivery]) -> list[Filed]:
+        """Those that can be read. One query counts the rows of all."""
+        parsed = {}
+        for each in deliveries:
+            with suppress(BadData, OSError):
+                parsed[each.number] = self.source.rows_of(self.journal.file(each), self.settings)
+        counts = self._counts({number: each.path for number, each in parsed.items()}) if parsed else {}
+        filed = []
+        for each in (each for each in deliveries if each.number in parsed):
+            contents = _contents(parsed[each.number], counts[each.number])
+            self.journal.file(each).fact("contents", self.version, partial(tuple, contents))
+            filed.append(Filed(each, contents, self.version, self.today))
+        return filed
 
     def less(self, delivery: Delivery, lists: Sequence[str]) -> Filed:
         """Without the listed lines. If the file is gone or unreadable, its rows are read from the raw table."""
@@ -85,14 +100,14 @@ class Holdings:
             if each.contents.currency and each.stamps and each.delivery.number not in replaced:
                 files.setdefault(each.contents.currency, each.delivery.name)
         if len(files) > 1:
-            clash = currency_clash(files, layout_of(self.source.spec, self.settings))
+            clash = currency_clash(files, self.layout)
             raise BadData(f"{new.delivery.name} cannot be loaded: {clash}" if new else clash[0].upper() + clash[1:])
 
     def require_usual_columns(self, new: Filed) -> None:
         """In a source of the user's own, a column that all earlier files have would otherwise load as nulls."""
         spec, found = self.source.spec, new.contents.found
         lacking = [each.name for each in spec.columns if not (each.name in found or each.optional or each.computed)]
-        if not (found and lacking and (place := layout_of(spec).types_place)):
+        if not (found and lacking and (place := self.layout.types_place)):
             return
         earlier = [each.contents.found for each in self.filed.values() if each.contents.found]
         if earlier and (gone := [name for name in lacking if all(name in each for each in earlier)]):
@@ -151,8 +166,7 @@ class Holdings:
                     # A user's function may fail for reasons outside the file, so the error is not cached.
                     raise
                 return Contents(False, (), error=str(error))
-            counts = self._counts(delivery, parsed.path, self.source.row_day, lists)
-            return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)
+            return _contents(parsed, self._counts({delivery.number: parsed.path}, lists)[delivery.number])
 
         try:
             contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
@@ -163,8 +177,9 @@ class Holdings:
         return contents
 
     def _stored_contents(self, delivery: Delivery, lists: Sequence[str]) -> Contents:
-        path = self._stored_rows(delivery)
-        return Contents(True, self._counts(delivery, path, "stored_day", lists) if path else (), from_warehouse=True)
+        number, path = delivery.number, self._stored_rows(delivery)
+        counts = self._counts({number: path}, lists, "stored_day")[number] if path else ()
+        return Contents(True, counts, from_warehouse=True)
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
         """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
@@ -208,11 +223,20 @@ class Holdings:
     def _paths(self, lists: Iterable[str]) -> list[Path]:
         return list(filter(None, map(self.journal.list_path, lists)))
 
-    def _counts(self, delivery: Delivery, path: Path, row_day: str, lists: Sequence[str]) -> list[Any]:
-        rows = Query("select *, $number as source_delivery from file_rows", file_rows=parquet_rows(path))
-        counts = (
-            f"select source_member, {row_day}::varchar, count(*) filter (not is_replaced),"
-            " coalesce(sum(source_row) filter (not is_replaced), 0) from marked group by all order by all"
+    def _counts(self, paths: Mapping[int, Path], lists: Sequence[str] = (), day: str = "") -> dict[int, list[Any]]:
+        rows = Query(
+            f"select *, {day or self.source.row_day} as row_day, $numbers[file_index::integer + 1] as source_delivery"
+            " from read_parquet($files, hive_partitioning = false)",
+            files=list(map(literal_path, paths.values())),
+            numbers=list(paths),
         )
+        counts: dict[int, list[Any]] = {number: [] for number in paths}
         with scratch() as db:
-            return select_marked(rows.given(number=delivery.number), self._paths(lists), counts).run(db).fetchall()
+            query = Query.from_file(__file__, "counts", marked=marked(rows, self._paths(lists)))
+            for number, *row in query.run(db).fetchall():
+                counts[number].append(row)
+        return counts
+
+
+def _contents(parsed: Parsed, counts: Sequence[Any]) -> Contents:
+    return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)

@@ -1,7 +1,7 @@
 """Judges a file source's files by their rows."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -28,6 +28,8 @@ from cityflow_assets.deliveries.rows.pruned_days import with_pruned_days_in_mind
 from cityflow_assets.deliveries.rows.row_values import RowValues
 from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.standing import Delivery
+
+SMALL_BYTES = 2**18
 
 
 class RowJudge(Judge):
@@ -73,6 +75,12 @@ class RowJudge(Judge):
             self.holdings.require_one_currency(new, wholly)
             self.holdings.require_usual_columns(new)
         return replace(verdict, basis=self._sought_key)
+
+    def look_ahead(self, deliveries: Sequence[Delivery]) -> None:
+        small = [each for each in deliveries if self.journal.file(each).path.stat().st_size < SMALL_BYTES]
+        if len(small) > 1:
+            numbered = [replace(each, number=number) for number, each in enumerate(small, 1)]
+            self.values.expect(self.holdings.read_together(numbered))
 
     def read(self, path: Path, name: str) -> Filed:
         """A file that is no delivery yet. Raises BadData."""

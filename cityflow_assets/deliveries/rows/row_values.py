@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from cityflow_assets.core.query import Connection, Query, literal_path, parquet_
 from cityflow_assets.deliveries.rows.filing import Filed
 from cityflow_assets.deliveries.rows.holdings import Holdings
 from cityflow_assets.deliveries.rows.keys import comparable, has_whole_key, scope_and_id
-from cityflow_assets.deliveries.rows.parsing import layout_of
 from cityflow_assets.reader.layout import NOT_COUNTED, Field
 from cityflow_assets.store.connections import connect, scratch
 
@@ -32,7 +31,7 @@ class Profile(NamedTuple):
     shape: int
     """The same for the same number of rows on each day and in each scope."""
     has_ids: bool
-    """Whether most of its first rows have an id."""
+    """Whether most of its rows have an id."""
     ids: frozenset[int] | None
     """Both `ids` and `values` are None for a delivery of more than FEW_ROWS rows."""
     values: frozenset[int] | None
@@ -66,9 +65,14 @@ class RowValues:
         self._version = digest(
             holdings.version, duckdb.__version__, self._hashed(Query("from filed"), with_ids=True).text
         )
-        self._profiles: dict[tuple[str, str, int], Profile] = {}
-        self._sketches: dict[str, Any] = {}
-        self._has_new_sketches = False
+        self._profiles: dict[tuple[str, bool], Profile] = {}
+        self._sketches: dict[str, Sketch] = {}
+        self._group: dict[str, Filed] = {}
+        self._of_group: dict[str, dict[int, Sequence[Any]]] = {}
+
+    def expect(self, group: Sequence[Filed]) -> None:
+        """Whatever is asked about one of these is measured for all, as a query costs more than a small file's rows."""
+        self._group, self._of_group = {each.key: each for each in group if each.row_count}, {}
 
     @contextmanager
     def workspace(self) -> Iterator[Connection]:
@@ -80,14 +84,10 @@ class RowValues:
 
     def profile(self, filed: Filed) -> Profile:
         """It covers all the delivery's rows, replaced or not."""
-        delivery = filed.delivery
-        key = delivery.name, delivery.digest, delivery.number * filed.contents.from_warehouse
-        if key not in self._profiles:
-            scopes, shape, has_ids, *few = self._fact(
-                "profile", filed, few_rows=FEW_ROWS, is_dated=filed.contents.dated
-            )
+        if (key := (filed.key, filed.contents.from_warehouse)) not in self._profiles:
+            scopes, shape, has_ids, *few = self._fact("profile", filed)
             ids, values = (None if each is None else frozenset(each) - {None} for each in few)
-            self._profiles[key] = Profile(frozenset(scopes or ()), shape, has_ids, ids, values)
+            self._profiles[key] = Profile(frozenset(scopes), shape, has_ids, ids, values)
         return self._profiles[key]
 
     def have_same_shape(self, one: Filed, other: Filed) -> bool:
@@ -110,23 +110,19 @@ class RowValues:
         )
 
     def sketch(self, filed: Filed) -> Sketch:
-        delivery = filed.delivery
-        key = f"{delivery.digest or delivery.landed_at} {delivery.name} {delivery.filing_day}"
-        self._sketches = self._sketches or dict(
-            self.holdings.journal.landing.remembered("sketches").get(self._version, {})
-        )
-        if key not in self._sketches:
-            id_text = f"{scope_and_id(self.spec, self.spec.columns)[1][0]}::varchar as id_text"
-            hashed = self._hashed(self._rows([filed], whole=True), with_ids=True, more_columns=[id_text])
-            with scratch() as db:
-                self._sketches[key] = sql("sketch", hashed=hashed, size=SKETCH_ROWS).run(db).fetchall()[0]
-            self._has_new_sketches = True
-        return Sketch(*self._sketches[key])
+        if (key := filed.key) not in self._sketches:
+            self._sketches[key] = Sketch(*(self._saved_sketches.get(key) or self._measure("sketch", filed)))
+        return self._sketches[key]
+
+    @cached_property
+    def _saved_sketches(self) -> Mapping[str, Any]:
+        return self.holdings.journal.landing.remembered("sketches").get(self._version, {})
 
     def remember(self) -> None:
         self.holdings.remember()
-        if self._has_new_sketches:
-            self.holdings.journal.landing.remember("sketches", {self._version: self._sketches})
+        if self._sketches and self._sketches.keys() - self._saved_sketches.keys():
+            sketches = {**self._saved_sketches, **self._sketches}
+            self.holdings.journal.landing.remember("sketches", {self._version: sketches})
 
     def sums(self, deliveries: Sequence[Filed]) -> dict[str, Any]:
         """The count and totals of their readable rows."""
@@ -156,20 +152,36 @@ class RowValues:
 
     def rows_hash(self, filed: Filed, *, with_ids: bool = True) -> int:
         """The same for the same rows in any order. An undated file's day is no part of it."""
-        return self._fact("rows_hash", filed, is_dated=filed.contents.dated)[not with_ids]
+        return self._fact("rows_hash", filed)[not with_ids]
 
-    def _fact(self, name: str, filed: Filed, **values: object) -> Sequence[Any]:
-        """The one row of a query over all of a delivery's rows, cached with its file."""
-        delivery, query = filed.delivery, sql(name, **values)
-
-        def measure() -> Sequence[Any]:
-            hashed = self._hashed(self._rows([filed], whole=True), with_ids=True)
-            with scratch() as db:
-                return query.given(hashed=hashed).run(db).fetchall()[0]
-
+    def _fact(self, name: str, filed: Filed) -> Sequence[Any]:
+        """Cached with the delivery's file."""
+        delivery = filed.delivery
         stored = str(delivery.number * filed.contents.from_warehouse)
-        version = digest(self._version, query.sql, stored, str(delivery.only_day))
-        return self.holdings.journal.file(delivery).fact(name, version, measure)
+        version = digest(self._version, sql(name).sql, stored, str(delivery.only_day))
+        return self.holdings.journal.file(delivery).fact(name, version, partial(self._measure, name, filed))
+
+    def _measure(self, name: str, filed: Filed) -> Sequence[Any]:
+        """The delivery's row of the query of this name, which goes over all its rows."""
+        if filed.contents.from_warehouse or not (member := self._group.get(filed.key)):
+            return self._measure_all(name, [filed])[filed.delivery.number]
+        if name not in self._of_group:
+            self._of_group[name] = self._measure_all(name, list(self._group.values()))
+        return self._of_group[name][member.delivery.number]
+
+    def _measure_all(self, name: str, deliveries: Sequence[Filed]) -> dict[int, Sequence[Any]]:
+        first_id = next(iter(scope_and_id(self.spec, self.spec.columns)[1]), "null")
+        rows = self._rows(deliveries, whole=True)
+        query = sql(
+            name,
+            hashed=self._hashed(rows, with_ids=True, more_columns=[f"{first_id}::varchar as id_text"]),
+            dated=[each.delivery.number for each in deliveries if each.contents.dated],
+            small=[each.delivery.number for each in deliveries if each.row_count <= FEW_ROWS],
+            few_rows=FEW_ROWS,
+            sketch_rows=SKETCH_ROWS,
+        )
+        with scratch() as db:
+            return {number: row for number, *row in query.run(db).fetchall()}
 
     def keyed(self, deliveries: Sequence[Filed]) -> Query:
         """The hashed rows that are left of them, with their ids."""
@@ -206,7 +218,7 @@ class RowValues:
 
     def _export_versions(self, filed: Filed) -> Path | None:
         """The file with just the column that its known export names as its `version`."""
-        layout, file = layout_of(self.spec, self.holdings.settings), self.holdings.journal.file(filed.delivery)
+        layout, file = self.holdings.layout, self.holdings.journal.file(filed.delivery)
         with suppress(BadData, FileNotFoundError):
             for export in (each for each in layout.layouts if each.version and not filed.contents.from_warehouse):
                 if export.name in file.staged(layout)[1]["layouts"]:
@@ -256,7 +268,7 @@ class RowValues:
 
     def _times(self, deliveries: Sequence[Filed]) -> list[tuple[Path, bool]]:
         """Each file with its date column read as a time, and whether it has seconds; empty unless all have times."""
-        layout = layout_of(self.spec, self.holdings.settings)
+        layout = self.holdings.layout
         if not any(each.name == self.spec.date and each.type == "DATE" for each in layout.fields):
             return []
         fields = [replace(each, type="TIMESTAMP") if each.name == self.spec.date else each for each in layout.fields]

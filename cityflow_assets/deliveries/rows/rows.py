@@ -16,6 +16,7 @@ from cityflow_assets.deliveries.rows.parsing import Parsed, derived, layout_of, 
 from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets.deliveries.rows.validation import last_of_each_key
+from cityflow_assets.reader.layout import Layout
 
 READER_VERSION = "4"
 """Raise it when the same file would give other rows."""
@@ -35,18 +36,25 @@ class FileRows:
         self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
         self.last_filed: dict[int, Filed] = {}
         """By number. A run looks at the journal many times, and few deliveries change in between."""
-        layout_of(spec)
+        self._last_layout: tuple[Settings | None, Layout] = None, layout_of(spec)
         if not self.transform and not spec.source and any(column.computed for column in spec.columns):
             raise CityFlowError("A computed column needs a transform.")
+
+    def layout(self, settings: Settings) -> Layout:
+        """Making one takes as long as reading a small file."""
+        made_for, layout = self._last_layout
+        if made_for is not settings:
+            self._last_layout = settings, (layout := layout_of(self.spec, settings))
+        return layout
 
     def version(self, settings: Settings) -> str:
         """Changes whenever `parse` may give other rows for the same file."""
         types = (each.type + " optional" * each.optional for each in self.spec.columns)
-        return digest(self.code, repr(layout_of(self.spec, settings)), *types)
+        return digest(self.code, repr(self.layout(settings)), *types)
 
     def parse(self, file: LandedFile, settings: Settings) -> Parsed:
         computed_date = any(each.computed and each.name == self.spec.date for each in self.spec.columns)
-        parsed = read(file, layout_of(self.spec, settings), None if computed_date else self.spec.date)
+        parsed = read(file, self.layout(settings), None if computed_date else self.spec.date)
         if not self.transform:
             return parsed
         rows = partial(transformed, parsed.path, file.name, self.spec, self.transform)

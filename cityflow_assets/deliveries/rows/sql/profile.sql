@@ -1,11 +1,32 @@
-with first_rows as (select id, value from hashed limit $few_rows + 1),
+with cells as (
+    select
+        delivery,
+        if(list_contains($dated::integer[], delivery), day, null) as day,
+        scope,
+        count(*) as row_count,
+        count(id) as with_id
+    from hashed
+    group by all
+),
 
-cells as (select if($is_dated, day, null) as day, scope, count(*) as row_count from hashed group by all)
+wholes as (
+    select
+        delivery,
+        list(distinct scope) as scopes,
+        sum(hash(day, scope, row_count)) as shape,
+        2 * sum(with_id) > sum(row_count) as has_ids,
+        sum(row_count) <= $few_rows as is_small
+    from cells
+    group by delivery
+),
 
-select
-    (select list(distinct scope) from cells),
-    (select sum(hash(day, scope, row_count)) from cells),
-    coalesce(2 * count(id) > count(*), false),
-    if(count(*) <= $few_rows, list(id), null),
-    if(count(*) <= $few_rows, list(value), null)
-from first_rows
+lists as (
+    select delivery, list(id) as ids, list(value) as all_values
+    from hashed
+    where list_contains($small::integer[], delivery)
+    group by delivery
+)
+
+select delivery, scopes, shape, has_ids, if(is_small, ids, null), if(is_small, all_values, null)
+from wholes
+left join lists using (delivery)

@@ -1,3 +1,3 @@
-with dated as (select if($is_dated, day, null) as day, scope, id, value from hashed)
+with dated as (select * replace (if(list_contains($dated::integer[], delivery), day, null) as day) from hashed)
 
-select coalesce(sum(hash(day, scope, id, value)), 0), coalesce(sum(hash(day, scope, value)), 0) from dated
+select delivery, sum(hash(day, scope, id, value)), sum(hash(day, scope, value)) from dated group by delivery

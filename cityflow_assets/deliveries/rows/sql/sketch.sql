@@ -1,6 +1,8 @@
 select
-    coalesce(min(mark, $size), []),
-    coalesce(arg_min(day, mark, $size)::varchar[], []),
-    coalesce(min(id_text), ''),
-    coalesce(max(id_text), '')
-from (select hash(scope, id, value) >> 16 as mark, day, id_text from hashed where id is not null)
+    delivery,
+    coalesce(min(mark, $sketch_rows), []),
+    coalesce(arg_min(day, mark, $sketch_rows)::varchar[], []),
+    coalesce(min(id_text) filter (mark is not null), ''),
+    coalesce(max(id_text) filter (mark is not null), '')
+from (select delivery, day, id_text, if(id is null, null, hash(scope, id, value) >> 16) as mark from hashed)
+group by delivery
