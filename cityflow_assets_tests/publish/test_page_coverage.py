@@ -150,6 +150,7 @@ def test_every_trip_figure_follows_a_borough_or_says_that_it_does_not(fleet, mon
         show(page, "2024-02-01", "2024-02-06", trips_borough="Queens")
         others = ["Tip rate on cards", "Rows rejected", "Payment mix", "Airport trips", "Largest companies"]
         assert unfiltered() == others
+        assert [title for title in ("Payment mix", "Trips by") if "Queens" in about(trips, title)] == ["Trips by"]
         own += " and trip_date >= '2024-02-01'"
         ((count, revenue),) = query(f"select count(*), sum(total_amount) {own}")
         assert (tiles(trips)["Trips"][0], tiles(trips)["Revenue"][0]) == (f"{count:,}", f"${revenue:,}")

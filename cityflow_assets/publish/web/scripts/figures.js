@@ -151,12 +151,12 @@ function gapsNote(question) {
 
 const gapsText = ([title, ranges]) => `${title}: ${ranges.map(rangeText).join(", ")}.`;
 
-/** For a saved table: its days, its filters less that on `ownLabel`, and sentences on what those days lack. */
-function holdingsOf(question, ownLabel) {
-  const { range, filters, hasCalendar } = question;
+/** For a saved table: its days, those of the filters that it `follows`, and sentences on what those days lack. */
+function holdingsOf(question, follows) {
+  const own = question.keeping(follows);
   return {
-    range,
-    filters: [...filters].filter(([label]) => label !== ownLabel).map((each) => question.filterText(each)),
-    doubts: range ? [...(hasCalendar ? gapsOf(question).map(gapsText) : []), ...troubleTexts(question)] : [],
+    range: own.range,
+    filters: [...own.filters].map((each) => own.filterText(each)),
+    doubts: own.range ? [...(own.hasCalendar ? gapsOf(own).map(gapsText) : []), ...troubleTexts(own)] : [],
   };
 }

@@ -39,7 +39,7 @@ function listingCard(listing, question) {
   const content = {
     holds: () => ({
       range: listing.day === null ? null : isOpen ? span : range,
-      filters: [...question.filters].map((each) => question.filterText(each)),
+      filters: holdingsOf(question, (label) => columns.some(({ title }) => title === label)).filters,
       doubts: gaps.length ? [gapsText(["No rows", gaps])] : [],
     }),
     title: listing.title,

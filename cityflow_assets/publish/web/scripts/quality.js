@@ -62,7 +62,7 @@ function qualityCards(sections) {
   );
   const leftOut = sum(fates.map((each) => each.leftOut));
   const holds = () => {
-    const all = questions.map((question) => holdingsOf(question));
+    const all = questions.map((question) => holdingsOf(question, (label) => label === question.section.choice));
     const ends = all.flatMap(({ range }) => range ?? []);
     return {
       range: ends.length ? [lowest(ends), highest(ends)] : null,
@@ -74,7 +74,7 @@ function qualityCards(sections) {
     card("quality rows", {
       title: "Rows read, kept and rejected",
       note: "Read is the sum of the next four. A stray is a trip whose pickup is missing or outside its file's month.",
-      caveats: present([caveats, leftOut > 0 && `Leaves out ${counted(leftOut, "stray")} of months that are partly chosen.`]),
+      caveats: present([caveats, leftOut > 0 && `Leaves out ${counted(leftOut, "stray")} of partly chosen months.`]),
       table: { columns, rows },
       holds,
     }),

@@ -2,15 +2,15 @@
 
 class Question {
   /** For one figure or chart, `fact` is its first. Where the section has no calendar, that fact's own days serve. */
-  constructor(section, fact) {
+  constructor(section, fact, filters = view.filters(section)) {
     this.section = section;
+    this.fact = fact;
     this.table = fact?.table;
-    this.facts = Object.values(section.facts).filter(({ table }) => table === (fact ?? section.facts[section.calendar])?.table);
     const isOwnCalendar = !section.calendar && fact?.grain === "day" && fact.dailyFrom === -Infinity;
     this.hasCalendar = Boolean(section.calendar || isOwnCalendar);
     this.loaded = isOwnCalendar ? new Map([[undefined, fact.daysWithRows()]]) : section.loaded;
     this.ownDaysByPart = new Map();
-    this.filters = view.filters(section);
+    this.filters = filters;
     this.choice = this.filters.get(section.choice);
     const [first, last] = view.asked;
     const [start, end] = section.span;
@@ -18,6 +18,11 @@ class Question {
     // An open end goes as far as the section's data does.
     const range = [first ?? Math.min(start, last ?? Infinity), last ?? Math.max(end, first ?? -Infinity)];
     this.range = range.every(Number.isFinite) ? range : null;
+  }
+
+  /** The same question, with only the filters whose label passes a test. */
+  keeping(test) {
+    return new Question(this.section, this.fact, new Map([...this.filters].filter(([label]) => test(label))));
   }
 
   /** How a label's value is shown. */
@@ -47,7 +52,9 @@ class Question {
     const { narrowing } = this;
     const isDaily = (fact) => fact.grain === "day" && Math.max(first, this.section.span[0]) >= fact.dailyFrom;
     const follows = (fact) => narrowing.every(([label]) => fact.labels.has(label)) && fact.since === -Infinity;
-    return narrowing.length ? this.facts.find((fact) => isDaily(fact) && follows(fact)) : undefined;
+    const { table } = this.fact ?? this.section.facts[this.section.calendar] ?? {};
+    const facts = narrowing.length ? Object.values(this.section.facts) : [];
+    return facts.find((fact) => fact.table === table && isDaily(fact) && follows(fact));
   }
 
   /** Those of the loaded days that have rows under the filters; all of them if no fact can tell. */
@@ -90,7 +97,8 @@ class Question {
     const range = this.range && fact.covered(this.range);
     const caveats = ignored(fact).map((label) => {
       const later = facts.map((name) => this.section.facts[name]).find((each) => each.labels.has(label));
-      const remedy = later?.since > this.range?.[0] ? `, unless the days start in ${monthText(later.since)} or later` : "";
+      const isTooEarly = later?.since > this.range?.[0];
+      const remedy = isTooEarly ? `, unless the days start in ${monthText(later.since)} or later` : "";
       return `Not filtered by ${this.section.filters[label].toLowerCase()}${remedy}.`;
     });
     if (!fact.isDated && !this.isOpen) caveats.push("It has no day column, so it covers all days.");

@@ -106,7 +106,8 @@ function drawSection(section) {
   const charts = section.charts.map((chart, index) => {
     const own = about(chart);
     const content = { title: chart.title, note: chart.note, ...CHARTS[chart.kind](chart, own) };
-    return card(`${section.name} ${index}`, { ...content, holds: () => holdingsOf(own, chart.by) });
+    const follows = (label) => label !== chart.by && own.source(chart, chart.by).fact.labels.has(label);
+    return card(`${section.name} ${index}`, { ...content, holds: () => holdingsOf(own, follows) });
   });
   fill(
     section.element,
