@@ -34,9 +34,11 @@ class Since(NamedTuple):
     is_pruned: bool
     has_one_cause: bool
     """An undo or an edit is all that happened, so it accounts for every row that is no longer returned."""
+    is_undone: bool
+    """A delivery that the last build has read no longer stands."""
 
 
-SINCE_TYPES = ("DATE", "VARCHAR[]", "VARCHAR[]", *["BOOLEAN"] * 4)
+SINCE_TYPES = ("DATE", "VARCHAR[]", "VARCHAR[]", *["BOOLEAN"] * 5)
 SINCE = Table(
     "temp.since", "", tuple(Column(f"cityflow_{n}", t, "") for n, t in zip(Since._fields, SINCE_TYPES, strict=True))
 )
@@ -83,6 +85,12 @@ def keep_rows(store: Store, build: Build, table: Table, incoming: Query, due: Ma
             "replaces them, or they are to be kept. Put the earlier SQL back and run with --full-refresh before you "
             f"edit it, or start anew with `cityflow drop {table.name}`."
         )
+    if unknown := run("rows_of_unknown_origin") if any(each.is_undone for each in days.values()) else 0:
+        raise BadData(
+            f"{table.name} has {unknown:,} rows that an earlier release stored, and that its SELECT does not return. "
+            "Either the delivery that was taken back brought them, or they are to be kept. Undo that undo, which "
+            f"notes where they come from, and then undo again; or start anew with `cityflow drop {table.name}`."
+        )
     for name in ("take_back", "append_rows" if table.strategy == "append" else "replace_keys", "note_origins"):
         run(name)
 
@@ -114,4 +122,5 @@ def _since(build: Build, table: Table, slot: Slot, inputs: Inputs, changes: Sequ
     # A model's file may have moved.
     is_unchanged = bool(earlier) and all(each.inputs[1:] == inputs[1:] for each in earlier)
     has_one_cause = (is_only_edited or is_only_undone) and not is_pruned
-    return Since(slot.day, arrived, taken_back, is_unchanged, is_edited, is_pruned, has_one_cause)
+    is_undone = not set(taken_back) <= set(arrived)
+    return Since(slot.day, arrived, taken_back, is_unchanged, is_edited, is_pruned, has_one_cause, is_undone)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
+from cityflow_assets_tests.releases import FORMAT_3, release
 from cityflow_assets_tests.support import cityflow, materialize, query, run_unpublished, value
 from cityflow_assets_tests.warehouse.sales import failure
 
@@ -126,6 +127,20 @@ def test_an_undo_takes_out_what_its_delivery_brought_and_nothing_else(backend):
         cityflow("undo", "a", delivery)
         for table in ("appended", "merged", "replaced"):
             assert value(f"select list(v order by v) from reports.{table}") == left
+
+
+@pytest.mark.slow
+def test_an_undo_right_after_an_upgrade_leaves_no_row_behind_unmarked(tmp_path):
+    source("a")
+    model("log", ALL, strategy="append")
+    land("a", "2024-01-05,x,100", file="1.csv")
+    land("a", "2024-01-06,y,999", file="2.csv")
+    assert release(FORMAT_3, tmp_path)("run").returncode == 0
+    assert "reports.log has 1 rows that an earlier release stored" in cityflow("undo", "a", 2, exit_code=1)
+    assert stale_tables() == {"reports.log"}
+    cityflow("undo", "a", 3)
+    cityflow("undo", "a", 4)
+    assert value("select sum(v) from reports.log") == 100 and not stale_tables()
 
 
 def test_pruned_days_are_given_up_only_for_the_table_that_is_named(two_months, monkeypatch):
