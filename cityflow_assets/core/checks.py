@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import lru_cache
@@ -148,21 +148,21 @@ class UsualRows(Check):
     by_part: bool = field(default=False, kw_only=True)
     """Compare each part by itself, rather than all parts of a day together."""
 
-    def unusual_days(self, row_counts: Iterable[tuple[date, str, int]]) -> dict[date | None, Verdict]:
-        """Given the rows of each stored day and part."""
+    def unusual_days(self, row_counts: Iterable[tuple[date, str, int]]) -> Iterator[dict[date | None, Verdict]]:
+        """Those of each part that is compared, given the rows of each stored day and part."""
         unfinished, parts = today(), defaultdict[str, Counter[date]](Counter)
         for day, part, rows in row_counts:
             if day < unfinished and rows:
                 parts[part if self.by_part else ""][day] += rows
-        found: dict[date, Verdict] = {}
         for part, days in sorted(parts.items()):
-            for day, rows in days.items():
+            found: dict[date | None, Verdict] = {}
+            for day, rows in sorted(days.items()):
                 counts = [days[day + offset] for offset in SAME_WEEKDAYS if day + offset in days]
                 usual = median(counts) if len(counts) >= FEWEST_DAYS_TO_COMPARE else rows
                 if max(rows, usual) >= FEWEST_ROWS_TO_COMPARE and not usual / 2 <= rows <= usual * 2:
                     figures = {"row_count": rows, "usual": round(usual)}
-                    found.setdefault(day, Verdict(False, {"part": part, **figures} if part else figures))
-        return dict(sorted(found.items()))
+                    found[day] = Verdict(False, {"part": part, **figures} if part else figures)
+            yield found
 
 
 @dataclass(frozen=True, eq=False)

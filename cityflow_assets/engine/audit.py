@@ -57,7 +57,7 @@ def unusual_days(step: Step, ledger: Ledger) -> Iterator[Finding]:
     for table in step.tables:
         for check in (each for each in step.checks_of(table) if isinstance(each, UsualRows)):
             counts = ((slot.day, slot.part, each.row_count) for slot, each in ledger.entries(table).items() if slot.day)
-            yield Finding(table, check, check.unusual_days(counts), [])
+            yield from (Finding(table, check, verdicts, []) for verdicts in check.unusual_days(counts))
 
 
 def measure(build: Build, table: Table) -> dict[Slot, Measures]:

@@ -39,8 +39,8 @@ def warnings(by_part=False, **shops):
     store.declare([table])
     outcomes = write_steps(store, [Step({table: select}, source=Shops(shops))], sorted(set(days)))
     assert all(outcome.stored for outcome in outcomes)
-    (finding,) = unusual_days(outcomes[0].step, store.ledger([table]))
-    return {day: verdict.figures for day, verdict in finding.failed.items()}
+    found = [each for part in unusual_days(outcomes[0].step, store.ledger([table])) for each in part.failed.items()]
+    return {(day, verdict.figures["part"]) if by_part else day: verdict.figures for day, verdict in found}
 
 
 def mondays(*counts):
@@ -93,4 +93,9 @@ def test_the_parts_of_a_day_count_together_also_those_that_are_stored():
 
 def test_by_part_a_large_part_neither_hides_a_small_one_nor_is_odd_for_being_new():
     found = warnings(by_part=True, north=mondays(*[900] * 4), south=mondays(100, 5, 100, 100), west=mondays(5000))
-    assert found == {MONDAYS[1]: {"part": "south", "row_count": 5, "usual": 100}}
+    assert found == {(MONDAYS[1], "south"): {"part": "south", "row_count": 5, "usual": 100}}
+
+
+def test_by_part_each_part_of_a_day_has_its_own_warning():
+    low = mondays(100, 5, 100, 100)
+    assert list(warnings(by_part=True, north=low, south=low)) == [(MONDAYS[1], "north"), (MONDAYS[1], "south")]
