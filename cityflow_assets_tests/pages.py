@@ -11,7 +11,11 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:[^$`\n].*\n)*)", re.MULTILINE)
 
 def write_files(page, folder):
     """A file is a code block under a line that has only its name."""
-    for name, text in FILE.findall(_text(page)):
+    _write(_text(page), folder)
+
+
+def _write(markdown, folder):
+    for name, text in FILE.findall(markdown):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
@@ -21,7 +25,20 @@ def run_commands(page):
 
     Returns how many commands there were.
     """
-    commands = COMMAND.findall(_text(page))
+    return _run(_text(page))
+
+
+def follow(page, folder):
+    """As a reader would: the files of a section are written only when it is reached. Returns the number of commands."""
+    count = 0
+    for section in _text(page).split("\n## "):
+        _write(section, folder)
+        count += _run(section)
+    return count
+
+
+def _run(markdown):
+    commands = COMMAND.findall(markdown)
     for command, shown in commands:
         program, *arguments = shlex.split(command)
         exit_code = int(shown.startswith("Error:"))

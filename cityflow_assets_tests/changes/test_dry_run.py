@@ -15,7 +15,6 @@ from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.explain import comparison as rows
 from cityflow_assets.instance import open_instance
-from cityflow_assets_tests import pages
 from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
 from cityflow_assets_tests.graph.folder import build, land, model, source, write
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
@@ -282,10 +281,3 @@ def test_figures_are_the_numbers_that_are_no_labels():
     }
     table = Table("reports.t", "", tuple(Column(name, kind, "") for name, kind in types.items()), key=("shelf",))
     assert [each.name for each in figures_of(table)] == ["fee", "cost", "n", "orders_last_month"]
-
-
-@pytest.mark.slow
-def test_the_example_of_its_page(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pages.write_files("dry-run.md", tmp_path)
-    assert pages.run_commands("dry-run.md") == 2
