@@ -1,4 +1,4 @@
-# The cluster: see docs/deployment.md.
+# The cluster: see docs/operations.md.
 
 .PHONY: cluster test-cluster cluster-servers
 

@@ -85,7 +85,7 @@ def worker(name: str) -> None:
 
     settings = _open_lake().settings
     if not (settings.dagster_home / "dagster.yaml").exists():
-        raise CityFlowError(f"Put the deployment's dagster.yaml in {settings.dagster_home}; see docs/deployment.md.")
+        raise CityFlowError(f"Put the deployment's dagster.yaml in {settings.dagster_home}; see docs/operations.md.")
     os.environ.update(DAGSTER_HOME=str(settings.dagster_home), CITYFLOW_LAKE__PUBLISH="false")
     hide_log()  # Celery prints every line by itself.
     work(name)

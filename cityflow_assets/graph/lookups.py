@@ -56,7 +56,7 @@ SUFFIXES = re.compile(r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|xls[xm]?|ods|t
 
 
 class LookupSpec(TableSpec):
-    """What a lookup's YAML may say. docs/lookups.md explains each attribute."""
+    """What a lookup's YAML may say. docs/your-own-source.md explains each attribute."""
 
     columns: list[ColumnSpec] = []  # noqa: RUF012 - pydantic copies it
     format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None = None

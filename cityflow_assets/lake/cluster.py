@@ -81,7 +81,7 @@ def work(name: str) -> None:
     with DagsterInstance.get() as instance:
         launcher = instance.run_launcher
     if not isinstance(launcher, CeleryRunLauncher):
-        raise CityFlowError("The dagster.yaml in DAGSTER_HOME has no Celery run launcher; see docs/deployment.md.")
+        raise CityFlowError("The dagster.yaml in DAGSTER_HOME has no Celery run launcher; see docs/operations.md.")
     create_execute_job_task(launcher.celery)
     key, redis = f"{PRESENT}{name}@{gethostname()}", launcher.celery.backend.client
     # These are called from Celery's own loop, so a worker that hangs or is cut off stops counting too.

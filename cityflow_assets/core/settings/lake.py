@@ -18,7 +18,7 @@ class S3Access(SettingsSection):
     region: str | None = None
     """The bucket's region. Unset: with keys `us-east-1`, and without them that of your AWS setup."""
     access_key_id: SecretStr | None = None
-    """The S3 key's id. Unset: [AWS's usual chain](deployment.md#s3-credentials) of variables, profiles and roles."""
+    """The S3 key's id. Unset: [AWS's usual chain](operations.md#s3-credentials) of variables, profiles and roles."""
     secret_access_key: SecretStr | None = None
     """The S3 key's secret."""
 
