@@ -17,11 +17,13 @@ from cityflow_assets.automation.memory import recall
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.errors import CityFlowError, Transient
 from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.run_tags import days_of
 from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.deliveries.messages import IS_HELD
 from cityflow_assets.engine.runs import Failure
 from cityflow_assets.instance.runs import ORPHAN_MESSAGE
 from cityflow_assets.orchestration.history import UNFINISHED, failures, root_cause
+from cityflow_assets.orchestration.records import RECORD_TAG
 
 OCCASIONS = {
     "start": (dg.DagsterEventType.RUN_START, "started"),
@@ -134,7 +136,7 @@ def _events(
     verbs = dict(OCCASIONS[occasion] for occasion in settings.mail.on)
     filters = dg.RunsFilter(updated_after=datetime.fromtimestamp(since, UTC)), dg.RunsFilter(statuses=UNFINISHED)
     runs = {run.run_id: run for each in filters for run in instance.get_runs(each, ascending=True)}
-    for run in runs.values() if verbs else ():
+    for run in (each for each in runs.values() if verbs and RECORD_TAG not in each.tags):
         for entry in instance.all_logs(run.run_id, set(verbs)):
             if entry.timestamp >= since:
                 yield run, entry, verbs[entry.get_dagster_event().event_type]
@@ -156,8 +158,7 @@ def _run_alert(instance: dg.DagsterInstance, run: dg.DagsterRun, entry: dg.Event
     else:
         items = [Failure(cause, may_pass=True)]
     assets = ", ".join(sorted(key.to_user_string() for key in run.asset_selection or ())) or f"all of {run.job_name}"
-    ends = (run.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end"))
-    days = " to ".join(dict.fromkeys(filter(None, ends))) or run.tags.get("dagster/partition", "")
+    days = describe_days(days_of(run.tags))
     blocks = [
         {"Asset": item.asset or assets, "Days": describe_days(item.days) or days, "Cause": item.cause} for item in items
     ]

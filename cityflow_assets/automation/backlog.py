@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
+import dagster as dg
 from pydantic import SecretStr
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.days import ONE_DAY, by_month, day_range, today
 from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.run_tags import days_of, warehouse_config
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.source import TO_FETCH, Request
 from cityflow_assets.core.steps import Step
@@ -42,6 +44,8 @@ class Launch:
     download: bool = False
     receive: bool = False
     """Otherwise the tick has taken in the files, once they had settled."""
+    resumes: str = ""
+    """The id of a killed run."""
 
 
 class Backlog:
@@ -50,7 +54,7 @@ class Backlog:
     ) -> None:
         """Of some steps of one pipeline."""
         self.pipeline = pipeline = graph.steps[steps[0]]
-        self.settings, self._store = settings, open_store(settings)
+        self.settings, self._store, self._steps = settings, open_store(settings), steps
         scope = Scope(steps, watched=pipeline.steps, retries=retries)
         self.plan = make_plan(graph, self._store, scope)
         for error in (error for step in steps for error in self.plan.steps[step].errors):
@@ -81,6 +85,17 @@ class Backlog:
             Launch(Run(each.run.days, [*dict.fromkeys([*each.run.steps, *once])]), each.parts, each.download)
             for each in [each for each in launches if each.run.days] or launches[:1]
         ]
+
+    def resumption(self, killed: dg.DagsterRun) -> Launch | None:
+        """None unless the run left something to download. Whatever has landed is among the other launches."""
+        config, days = warehouse_config(killed.run_config), days_of(killed.tags)
+        if self.settings.offline or config.get("dry_run") or not config.get("download", True):
+            return None
+        parts = tuple(config.get(self.pipeline.parts_setting or "") or ())
+        contents = (each for month in by_month(days) for each in self._contents(month, parts).values())
+        if not any(each.startswith(TO_FETCH) for each in contents):
+            return None
+        return Launch(Run(days, self._steps), parts, download=True, resumes=killed.run_id)
 
     def _loadable_days(self) -> Iterator[tuple[date, tuple[str, ...], bool]]:
         """Each day, with the parts to narrow it to, and whether it is to be downloaded."""
@@ -125,7 +140,7 @@ class Backlog:
             changes = {} if download else {"offline": True}
         return open_store(self.settings.model_copy(update=changes))
 
-    def _contents(self, days: Sequence[date]) -> Mapping[Slot, str]:
-        pipeline, parts = self.pipeline, self.pipeline.chosen_parts(self.settings)
+    def _contents(self, days: Sequence[date], parts: tuple[str, ...] = ()) -> Mapping[Slot, str]:
+        pipeline, parts = self.pipeline, parts or self.pipeline.chosen_parts(self.settings)
         assert pipeline.source
         return pipeline.source.contents(Request(self._store, self.settings, self.plan.ledger, days, parts))

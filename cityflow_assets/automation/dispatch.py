@@ -4,7 +4,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import partial
 from uuid import uuid4
 
@@ -12,10 +12,11 @@ import dagster as dg
 
 from cityflow_assets.automation.backlog import Backlog, Launch, settings_digest
 from cityflow_assets.automation.memory import Memory, Trouble, remembered
-from cityflow_assets.core.days import describe_days, today
+from cityflow_assets.core.days import ONE_DAY, describe_days, today
 from cityflow_assets.core.errors import BadData, CityFlowError, Transient, in_words
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.log import log
+from cityflow_assets.core.run_tags import RANGE_START
 from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.core.source import Handover, Survey
@@ -26,15 +27,16 @@ from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.plan import State
 from cityflow_assets.explain.status import describe_files
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.spreading import FIRST_DAY
+from cityflow_assets.orchestration.deliveries import SETTLE_JOB, UNDO_JOB
 from cityflow_assets.orchestration.history import UNFINISHED, failures
 from cityflow_assets.orchestration.launch import run_arguments
 from cityflow_assets.orchestration.metadata import asset_key
+from cityflow_assets.orchestration.records import RECORD_TAG
 from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
 
-LAUNCH_TAG = "cityflow/launch"
+LAUNCH_TAG, RESUMES_TAG = "cityflow/launch", "cityflow/resumes"
 CREATION_SECONDS = 60
 """How long the daemon may take to create a run that was asked for."""
 LONGEST_PAUSE_SECONDS = 3600
@@ -90,7 +92,8 @@ def run_request(pipeline: Pipeline, launch: Launch, key: str) -> dg.RunRequest:
         launch.run, {"only_stale": True, "download": launch.download, "receive": launch.receive, **parts}
     )
     selection = list(map(dg.AssetKey, arguments["asset_selection"]))
-    return dg.RunRequest(key, arguments["run_config"], arguments["tags"] | {LAUNCH_TAG: key}, asset_selection=selection)
+    tags = arguments["tags"] | {LAUNCH_TAG: key} | ({RESUMES_TAG: launch.resumes} if launch.resumes else {})
+    return dg.RunRequest(key, arguments["run_config"], tags, asset_selection=selection)
 
 
 def circumstances(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline, files: FileStates) -> str:
@@ -128,7 +131,8 @@ def _tick(
         pipeline.deliveries.receive(store, Handover())
     basis = digest(settings_digest(settings), *(step.code + step.rules for step in steps))
     backlog = Backlog(graph, steps, settings, memory.scheduled_day, retries=basis != memory.basis)
-    launches, goal = backlog.launches()[:MOST_RUNS_AT_ONCE], digest(basis, backlog.goal)
+    resumed = [each for run in _killed_runs(instance, pipeline) if (each := backlog.resumption(run))]
+    launches, goal = (resumed[:1] or backlog.launches()[:MOST_RUNS_AT_ONCE]), digest(basis, backlog.goal)
     attempt = digest(goal, *(f"{each.run.days} {[step.main.name for step in each.run.steps]}" for each in launches))
     memory.basis, memory.waits = basis, {key: waits[key] for key in (goal, attempt) if key in waits and launches}
     if launches and not memory.waits:
@@ -148,6 +152,18 @@ def _tick(
         raise BadData("\n".join(dict.fromkeys(map(without_values, errors))))
     memory.idle_reason = _why_idle(backlog, launches, memory)
     return dg.SkipReason(memory.idle_reason)
+
+
+def _killed_runs(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[dg.DagsterRun]:
+    """Those of the past day that were to load the pipeline's files, and have not been resumed."""
+    since, intake = datetime.now(UTC) - ONE_DAY, asset_key(pipeline.intake.main) if pipeline.source else None
+    return [
+        run
+        for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since))
+        if (intake in run.asset_selection if run.asset_selection else intake and run.job_name == pipeline.name)
+        and not (RECORD_TAG in run.tags or failures(instance, run))
+        and not instance.get_runs_count(dg.RunsFilter(tags={RESUMES_TAG: run.run_id}))
+    ]
 
 
 def _arriving(pipeline: Pipeline, settings: Settings, memory: Memory, files: FileStates) -> list[str]:
@@ -179,10 +195,11 @@ def _why_idle(backlog: Backlog, waiting: Sequence[Launch], memory: Memory) -> st
     return " ".join(reasons) or "Everything that is landed is loaded."
 
 
-def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    keys = set(map(asset_key, pipeline.tables_needed))
+def is_busy(instance: dg.DagsterInstance, *pipelines: Pipeline) -> bool:
+    jobs = {SETTLE_JOB, UNDO_JOB, *(each.name for each in pipelines)}
+    keys = {asset_key(table) for each in pipelines for table in each.tables_needed}
     return any(
-        run.job_name == pipeline.name
+        run.job_name in jobs
         or keys & {*(run.asset_selection or ()), *(each.asset_key for each in run.asset_check_selection or ())}
         for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))
     )
@@ -220,7 +237,7 @@ def _learn_endings(instance: dg.DagsterInstance, settings: Settings, memory: Mem
 def _last_attempts(instance: dg.DagsterInstance, key: str) -> list[dg.RunRecord]:
     """A cluster makes a run for each month of a launch, and retries those whose worker died."""
     records = instance.get_run_records(dg.RunsFilter(tags={LAUNCH_TAG: key}), ascending=True)
-    return list({each.dagster_run.tags.get(FIRST_DAY): each for each in records}.values())
+    return list({each.dagster_run.tags.get(RANGE_START): each for each in records}.values())
 
 
 def file_states(settings: Settings, pipeline: Pipeline) -> FileStates:

@@ -3,116 +3,165 @@
 They differ after a run was killed, an asset was wiped, or the warehouse was moved, restored or written from elsewhere.
 """
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from datetime import date
+from typing import NamedTuple
 
 import dagster as dg
 
-from cityflow_assets.automation.dispatch import (
-    FileStates,
-    as_it_is_now,
-    circumstances,
-    file_states,
-    is_busy,
-    recently_changed,
-    tick_settings,
-)
+from cityflow_assets.automation.dispatch import circumstances, file_states, is_busy, recently_changed, tick_settings
+from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.ledger import digest
+from cityflow_assets.core.ledger import Ledger, digest
 from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
-from cityflow_assets.engine.plan import Plan, Scope
-from cityflow_assets.engine.planning import make_plan
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import record_without_run, recorded_versions, unfinished_partitions
-from cityflow_assets.orchestration.metadata import asset_key, data_version, materializations
-from cityflow_assets.orchestration.verdicts import Verdicts
+from cityflow_assets.instance.internals import (
+    aimed_at,
+    record_planned,
+    record_stored,
+    shown_partitions,
+    version_of,
+)
+from cityflow_assets.orchestration.assets import DAILY
+from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
+from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
+from cityflow_assets.orchestration.records import recorded_run
+from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD
 from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
 
-
-def sync_changed(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
-    """One tick. Returns the next cursor, with each pipeline's circumstances when last synced, and what was done."""
-    synced, obstacles = json.loads(cursor or "{}"), list[str]()
-    with _noting(obstacles), (store := open_store(tick_settings())).read_session():
-        for loaded in pipelines:
-            with _noting(obstacles):
-                graph, steps = as_it_is_now(loaded, store.settings)
-                pipeline = graph.steps[steps[0]]
-                files = file_states(store.settings, pipeline)
-                state = _state(instance, store, pipeline, files)
-                if synced.get(pipeline.name) != state and not (
-                    is_busy(instance, pipeline) or recently_changed(store.settings, files)
-                ):
-                    sync(instance, store, graph, steps)
-                    synced[pipeline.name] = state
-    return json.dumps(synced), " ".join(dict.fromkeys(obstacles)) or "Dagster shows what the warehouse holds."
+SENSOR = "match_warehouse"
+IN_LINE = "Dagster shows what the warehouse holds."
 
 
-def _state(instance: dg.DagsterInstance, store: Store, pipeline: Pipeline, files: FileStates) -> str:
-    records = instance.get_asset_records([asset_key(each) for step in pipeline.steps for each in step.assets])
-    latest = sorted(str(each.asset_entry.last_materialization_storage_id) for each in records)
-    return digest(circumstances(instance, store, pipeline, files), *latest)
-
-
-@contextmanager
-def _noting(obstacles: list[str]) -> Iterator[None]:
+def sync_changed(instance: dg.DagsterInstance, loaded: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
+    """One tick. Returns the next cursor, which is a digest of the circumstances, and what was done."""
+    if is_busy(instance, *loaded):
+        return cursor or "", "Waiting for a run to finish."
     try:
-        yield
+        with (store := open_store(tick_settings())).read_session():
+            graph = load_graph(store.settings)
+            files = {each: file_states(store.settings, each) for each in graph.pipelines.values()}
+            settled = [each for each in files if not recently_changed(store.settings, files[each])]
+            outside = [circumstances(instance, store, each, files[each]) for each in settled]
+            if cursor != (state := digest(*outside, *_event_log_marks(instance, loaded))):
+                known = {step.main.name for each in loaded for step in each.steps}  # A new asset needs a reload.
+                steps = {
+                    step: each for step, each in graph.steps.items() if each in settled and step.main.name in known
+                }
+                sync(instance, store, graph, steps)
     except (CityFlowError, OSError) as error:
-        obstacles.append(without_values(str(error)))
+        return cursor or "", without_values(str(error))
+    return state, IN_LINE
 
 
-def sync(instance: dg.DagsterInstance, store: Store, graph: Graph, steps: Sequence[Step]) -> None:
-    assets = [(step, table) for step in steps for table in step.assets]
+def _event_log_marks(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline]) -> list[str]:
+    """They change when an asset is wiped or reported by hand, and when a run is deleted."""
+    keys = [asset_key(table) for each in pipelines for step in each.steps for table in step.assets]
+    entries = (each.asset_entry for each in instance.get_asset_records(keys))
+    marks = (f"{each.asset_key} {each.last_materialization_storage_id} {each.last_run_id}" for each in entries)
+    return [str(instance.get_runs_count()), *sorted(marks)]
+
+
+def sync(instance: dg.DagsterInstance, store: Store, graph: Graph, steps: Collection[Step], run_id: str = "") -> None:
+    """What is stored is reported as the work of `run_id`, if one is given."""
     # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
-    shown = {table: recorded_versions(instance, asset_key(table), daily=step.daily) for step, table in assets}
-    plan = make_plan(graph, store, Scope(steps))
-    for step, table in assets:
-        _sync_days(instance, store, plan, step, table, shown[table])
-    verdicts = Verdicts(plan, graph.steps[steps[0]])
-    for step in steps:
-        for evaluation in verdicts.of(step, blocking=True):
-            if not _is_shown(instance, evaluation):
-                instance.report_runless_asset_event(evaluation)
+    shown = {table: _shown(instance, asset_key(table), daily=step.daily) for step in steps for table in step.assets}
+    plan = whole_plan(graph, store)
+    for pipeline in dict.fromkeys(each for step, each in graph.steps.items() if step in steps):
+        mirror, made = Mirror(pipeline, plan, store), Materializations(instance, store, pipeline, run_id)
+        to_fail: dict[tuple[Step, Table], list[date | None]] = {}
+        for step in (each for each in pipeline.steps if each in steps):
+            looks = mirror.looks(step)
+            for table in step.assets:
+                own = shown[table]
+                if own.failed and not (own.versions or looks or plan.steps[step].failures):
+                    # It only shared a run with something that failed, and has no history to lose.
+                    instance.wipe_assets([asset_key(table)])
+                stored = _to_materialize(plan.ledger, table, looks, own)
+                record_stored(instance, made.of(step, table, plan.ledger, stored), run_id)
+                if failed := _to_fail(plan.ledger, table, looks, own):
+                    to_fail[step, table] = failed
+            for evaluation in mirror.checks(step):
+                _show_verdict(instance, evaluation, was_judged=mirror.was_judged(step))
+        if to_fail:
+            _record_failures(instance, mirror, to_fail)
 
 
-def _sync_days(
-    instance: dg.DagsterInstance,
-    store: Store,
-    plan: Plan,
-    step: Step,
-    table: Table,
-    shown: dict[str | None, str],
+class Shown(NamedTuple):
+    """An asset's partitions in the UI."""
+
+    versions: dict[date | None, str]
+    """Of those that were ever materialized. It is empty for one that was reported by hand, or whose run is deleted."""
+    failed: set[date | None]
+
+
+def _shown(instance: dg.DagsterInstance, key: dg.AssetKey, *, daily: bool) -> Shown:
+    if daily:
+        versions, failed = shown_partitions(instance, key, DAILY)
+        by_day: dict[date | None, str] = {date.fromisoformat(day): each for day, each in versions.items()}
+        return Shown(by_day, set(map(date.fromisoformat, failed)))
+    planned, made = (
+        instance.get_latest_planned_materialization_info(key),
+        instance.fetch_materializations(key, 1).records,
+    )
+    run = instance.get_run_by_id(planned.run_id) if planned else None
+    has_failed = planned and run and run.is_failure and not (made and made[0].storage_id > planned.storage_id)
+    return Shown({None: version_of(made[0])} if made else {}, {None} if has_failed else set())
+
+
+def _to_materialize(ledger: Ledger, table: Table, looks: Looks, shown: Shown) -> list[date | None]:
+    def is_due(day: date | None, look: Look) -> bool:
+        if look is Look.FAILED or not ledger.entries(table, day):
+            return False
+        if day in shown.failed:
+            return look is Look.MATERIALIZED
+        return shown.versions.get(day) != data_version(ledger, table, day)
+
+    return sorted((day for day, look in looks.items() if is_due(day, look)), key=str)
+
+
+def _to_fail(ledger: Ledger, table: Table, looks: Looks, shown: Shown) -> list[date | None]:
+    """Dagster cannot forget that a partition was materialized, so one that the warehouse lacks is shown as failed."""
+    lacking = (day for day in shown.versions if not ledger.entries(table, day))
+    return sorted({*lacking, *(day for day, look in looks.items() if look is Look.FAILED)} - shown.failed, key=str)
+
+
+def _record_failures(
+    instance: dg.DagsterInstance, mirror: Mirror, failed: dict[tuple[Step, Table], list[date | None]]
 ) -> None:
-    key, ledger = asset_key(table), plan.ledger
-    failed = {slot.day for slot in plan.steps[step].stopped} | {
-        each.day for each in plan.steps[step].failures if each.blocking
-    }
-    stored = {str(slot.day) if slot.day else None: slot.day for slot in ledger.entries(table)}
-    if shown.keys() - stored.keys():
-        # Dagster cannot wipe single partitions.
-        instance.wipe_assets([key])
-        shown = {}
-    unfinished = unfinished_partitions(instance, key, daily=step.daily) if stored else set()
-    days = [
-        day
-        for name, day in stored.items()
-        if (day not in failed if name in unfinished else shown.get(name) != data_version(ledger, table, day))
-    ]
-    if days:
-        record_without_run(instance, materializations(instance, step, table, ledger, sorted(days, key=str), store))
+    causes = (cause for (step, table), days in failed.items() for cause in _causes(mirror, step, table, days))
+    run = dg.DagsterRun(SENSOR, asset_selection={asset_key(table) for _, table in failed})
+    with recorded_run(instance, run, "\n".join(dict.fromkeys(causes)), is_success=False) as run_id:
+        for (_, table), days in failed.items():
+            record_planned(instance, asset_key(table), [str(day) if day else None for day in days], run_id)
 
 
-def _is_shown(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
-    """Dagster shows a verdict only if it is as recent as the asset's latest materialization."""
+def _causes(mirror: Mirror, step: Step, table: Table, days: Sequence[date | None]) -> Iterator[str]:
+    looks = mirror.looks(step)
+    if lacking := [day for day in days if looks.get(day) is not Look.FAILED]:
+        when = f" for {describe_days(filter(None, lacking))}" * step.daily
+        yield f"{table.name} is not in the warehouse{when}. Materialize it, or wipe its history."
+    if len(lacking) < len(days):
+        yield from (each.as_text() for each in mirror.waiting if each.hold and each.slots_of(step, mirror.plan))
+        for each in mirror.checks(step):
+            if not each.passed and each.severity == dg.AssetCheckSeverity.ERROR and each.check_name != NO_DELIVERY_HELD:
+                yield f"{step.main.name}: {each.description}"
+
+
+def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation, *, was_judged: bool) -> None:
+    made = next(iter(instance.fetch_materializations(evaluation.asset_key, 1).records), None)
     record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
-    shown = record and record.evaluation
-    if not (record and isinstance(shown, dg.AssetCheckEvaluation)):
-        return False
-    latest = instance.get_latest_materialization_event(evaluation.asset_key)
-    is_recent = not latest or latest.run_id == record.run_id or latest.timestamp < record.create_timestamp
-    same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
-    return is_recent and same and shown.passed == evaluation.passed
+    if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
+        # Dagster shows a verdict only if it is on the asset's latest materialization.
+        is_recent = not made or made.run_id == record.run_id != "" or made.timestamp < record.event.timestamp
+        same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
+        is_due = not (is_recent and same and shown.passed == evaluation.passed)
+    else:
+        is_due = was_judged or not evaluation.passed
+    if is_due:
+        instance.report_runless_asset_event(aimed_at(made, evaluation) if made else evaluation)

@@ -49,7 +49,7 @@ def describe_hold(pipeline: str, delivery: Delivery, path: Path) -> str:
     for options, text in {**question.figures, "mistake": "the same as now"}.items():
         reading = options.split()[0]
         lines += [f"  As {'an' if reading[0] in 'au' else 'a'} {reading}: {text}.", f"    {command} {options}"]
-    return "\n".join([*lines, f'  In Dagster, choose with `read_as: {{"{delivery.name}": ...}}` in the run config.'])
+    return "\n".join([*lines, "  In the Dagster UI, the check no_delivery_held has a link for each choice."])
 
 
 def describe_verdict(journal: Journal, delivery: Delivery) -> tuple[int, str]:

@@ -73,6 +73,9 @@ class Execution:
         self.failures = [each for each in self.failures if each is not same]
         self.failures.append(failure._replace(days=sorted([*(same.days if same else ()), *days])))
 
+    def stored_days(self, step: Step) -> set[date | None]:
+        return {day for each in self.outcomes if each.step is step for day in each.stored}
+
     def plan(self, more: Sequence[Step] = (), *, retries: bool = False) -> Plan:
         scope = Scope([*self.run.steps, *more], {self.pipeline: self.run.days}, self.pipeline.steps, retries)
         return make_plan(self.graph, self.store, scope)
@@ -115,7 +118,7 @@ class Execution:
             log.warning("%s", remark)
         if self.loads_files and self.pipeline.source:
             intake = self.pipeline.intake
-            stored = {day for each in self.outcomes if each.step is intake for day in each.stored}
+            stored = self.stored_days(intake)
             for each in unusual_days(intake, self.store.ledger(intake.tables)) if stored else ():
                 self._found(replace(each, verdicts={day: own for day, own in each.verdicts.items() if day in stored}))
         if self.loads_files:
@@ -149,11 +152,11 @@ class Execution:
 
 
 def execute_directly(
-    graph: Graph, store: Store, pipeline: Pipeline, options: Options, runs: Sequence[Run]
+    graph: Graph, store: Store, pipeline: Pipeline, options: Options, runs: Sequence[Run], run_id: str = ""
 ) -> Iterator[tuple[Run, list[Failure]]]:
     """An `Executor` without Dagster, which leaves no history of its runs."""
     for run in runs:
-        execution = Execution(graph, store, pipeline, run, options)
+        execution = Execution(graph, store, pipeline, run, options, run_id or str(uuid4()))
         with store.session():
             execution.complete()
         yield run, execution.failures

@@ -2,18 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
 import duckdb
 
-from cityflow_assets.core.errors import first_line
+from cityflow_assets.core.errors import CityFlowError, first_line
 from cityflow_assets.core.log import log
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Check, Table
 from cityflow_assets.deliveries.landing.arrivals import open_landing
+from cityflow_assets.engine.apply import Apply, Turn
 from cityflow_assets.engine.audit import Finding
 from cityflow_assets.engine.changes import change_of
 from cityflow_assets.engine.execution import Execution
@@ -27,6 +28,21 @@ from cityflow_assets.store.connections import is_machine_trouble
 from cityflow_assets.store.draft import Draft
 
 FORCED = "a rebuild was asked for"
+
+
+def rehearse(apply: Apply, notes_on: Callable[[Turn], Iterable[str]] = lambda _: ()) -> Preview:
+    """Of an apply on a draft."""
+    assert isinstance(apply.store, Draft)
+    dry_run, notes = DryRun(apply.store, apply.graph), list[str]()
+    apply.execute = dry_run.execute
+    with dry_run.listening():
+        try:
+            for turn in apply.turns():
+                notes += notes_on(turn)
+            dry_run.publish([turn.pipeline.name for turn in apply.ended])
+        except (CityFlowError, OSError) as error:
+            return dry_run.preview([*(apply.errors if apply.ended else ()), str(error)], notes)
+        return dry_run.preview(apply.errors, notes)
 
 
 class DryRun:

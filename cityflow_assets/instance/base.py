@@ -10,6 +10,8 @@ from dagster._core.instance import InstanceRef
 from dagster._core.instance.runs.run_domain import RunDomain
 from dagster._core.storage import tags
 
+from cityflow_assets.core.run_tags import warehouse_config
+
 EVENT_BATCH_SIZE = 1000
 
 
@@ -52,6 +54,8 @@ class BatchingInstance(DagsterInstance):
 
 class _RunCreation(RunDomain):
     def _log_asset_planned_events(self, dagster_run: DagsterRun, *args: Any, **kwargs: Any) -> None:
+        if warehouse_config(dagster_run.run_config).get("dry_run"):
+            return
         # Given the run's days, Dagster plans each of them even for checks and assets that have no
         # partitions: thousands of entries that nothing ever completes. Without them, it goes by the
         # run's tags and by the partitions that each one really has.

@@ -1,27 +1,28 @@
 """What the rest of CityFlow needs of Dagster, and its public interface lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import dagster as dg
-from dagster._core.definitions.data_version import (
-    CODE_VERSION_TAG,
-    DATA_VERSION_IS_USER_PROVIDED_TAG,
-    DATA_VERSION_TAG,
-    DEFAULT_DATA_VERSION,
-    NULL_EVENT_POINTER,
-    get_input_data_version_tag,
-    get_input_event_pointer_tag,
+from dagster._core.definitions import data_version as versions
+from dagster._core.definitions.asset_checks import asset_check_evaluation
+from dagster._core.events import (
+    AssetMaterializationPlannedData,
+    DagsterEventBatchMetadata,
+    EngineEventData,
+    StepMaterializationData,
 )
-from dagster._core.events import DagsterEventBatchMetadata, StepMaterializationData, generate_event_batch_id
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
+from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 from dagster._core.storage.tags import ASSET_RESUME_RETRY_TAG
 from dagster._record import copy
 
-__all__ = ["ASSET_RESUME_RETRY_TAG", "DATA_VERSION_TAG", "CheckRunHealthResult", "WorkerStatus"]
+__all__ = ["ASSET_RESUME_RETRY_TAG", "CheckRunHealthResult", "EngineEventData", "WorkerStatus"]
 
-MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
+Kind = dg.DagsterEventType
+DATA_VERSION_TAG = versions.DATA_VERSION_TAG
 T = TypeVar("T")
 
 
@@ -33,46 +34,61 @@ def record_in_run(
     return [dg.DagsterEvent.asset_materialization(step, event, batch) for event, batch in _one_batch(events)]
 
 
-def record_without_run(instance: dg.DagsterInstance, events: Sequence[dg.AssetMaterialization]) -> None:
-    for event, batch in _one_batch(events):
-        data = StepMaterializationData(event)
-        entry = dg.DagsterEvent(MATERIALIZATION.value, RUNLESS_JOB_NAME, event_specific_data=data)
-        instance.report_dagster_event(entry, RUNLESS_RUN_ID, batch_metadata=batch)
+def record_stored(instance: dg.DagsterInstance, events: Iterable[dg.AssetMaterialization], run_id: str = "") -> None:
+    _record(instance, run_id or RUNLESS_RUN_ID, Kind.ASSET_MATERIALIZATION, map(StepMaterializationData, events))
+
+
+def record_planned(instance: dg.DagsterInstance, key: dg.AssetKey, days: Iterable[str | None], run_id: str) -> None:
+    """Dagster shows a partition as failed if a run that failed was the last to plan it."""
+    planned = (AssetMaterializationPlannedData(key, day) for day in days)
+    _record(instance, run_id, Kind.ASSET_MATERIALIZATION_PLANNED, planned)
+
+
+def _record(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType, contents: Iterable[Any]) -> None:
+    for content, batch in _one_batch(list(contents)):
+        event = dg.DagsterEvent(kind.value, RUNLESS_JOB_NAME, event_specific_data=content)
+        instance.report_dagster_event(event, run_id, batch_metadata=batch)
 
 
 def _one_batch(events: Sequence[T]) -> Iterator[tuple[T, DagsterEventBatchMetadata]]:
-    batch = generate_event_batch_id()
+    batch = uuid4().hex
     return ((event, DagsterEventBatchMetadata(batch, count == len(events))) for count, event in enumerate(events, 1))
 
 
 def provenance_tags(instance: dg.DagsterInstance, code: str, parents: Sequence[dg.AssetKey]) -> dict[str, str]:
     """What Dagster adds to the materializations that it makes itself, and by which it marks an asset as unsynced."""
-    tags = {CODE_VERSION_TAG: code, DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
+    tags = {versions.CODE_VERSION_TAG: code, versions.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
     records = instance.get_asset_records(parents) if parents else ()
     latest = {each.asset_entry.asset_key: each.asset_entry.last_materialization_record for each in records}
-    for key in parents:
-        record = latest.get(key)
-        tags[get_input_data_version_tag(key)] = _data_version(record) or DEFAULT_DATA_VERSION.value
-        tags[get_input_event_pointer_tag(key)] = str(record.storage_id) if record else NULL_EVENT_POINTER
+    for key, record in ((key, latest.get(key)) for key in parents):
+        pointer = str(record.storage_id) if record else versions.NULL_EVENT_POINTER
+        tags[versions.get_input_event_pointer_tag(key)] = pointer
+        tags[versions.get_input_data_version_tag(key)] = version_of(record) or versions.DEFAULT_DATA_VERSION.value
     return tags
 
 
-def recorded_versions(instance: dg.DagsterInstance, key: dg.AssetKey, *, daily: bool) -> dict[str | None, str]:
-    """The data version of each partition that Dagster shows as materialized. None is an unpartitioned asset."""
-    if not daily:
-        latest = instance.fetch_materializations(key, 1).records
-        return {None: _data_version(latest[0])} if latest else {}
-    tags = instance.event_log_storage.get_latest_tags_by_partition(key, MATERIALIZATION, [DATA_VERSION_TAG])
-    return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in instance.get_materialized_partitions(key)}
+def aimed_at(made: dg.EventLogRecord, evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
+    """Otherwise Dagster hides a verdict that comes in the same second as the materialization."""
+    target = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
+    aim = target(storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp)
+    return copy(evaluation, target_materialization_data=aim)
 
 
-def unfinished_partitions(instance: dg.DagsterInstance, key: dg.AssetKey, *, daily: bool) -> set[str | None]:
-    """Those that a run has planned since they were last materialized. Dagster shows them as failed if that run did."""
-    if daily:
-        log = instance.event_log_storage
-        return set(log.get_latest_asset_partition_materialization_attempts_without_materializations(key))
-    planned, made = instance.get_latest_planned_materialization_info(key), instance.fetch_materializations(key, 1)
-    return {None} if planned and all(each.storage_id < planned.storage_id for each in made.records) else set()
+def version_of(record: dg.EventLogRecord | None) -> str:
+    event = record.asset_materialization if record else None
+    return (event.tags or {}).get(DATA_VERSION_TAG, "") if event else ""
+
+
+def shown_partitions(
+    instance: dg.DagsterInstance, key: dg.AssetKey, partitions: dg.PartitionsDefinition
+) -> tuple[dict[str, str], Iterable[str]]:
+    """Those that count as materialized, each with its data version if that is known, and those that show as failed."""
+    if not (shown := get_and_update_asset_status_cache_value(instance, key, partitions)):
+        return {}, ()
+    tags = instance.event_log_storage.get_latest_tags_by_partition(key, Kind.ASSET_MATERIALIZATION, [DATA_VERSION_TAG])
+    made = shown.deserialize_materialized_partition_subsets(partitions).get_partition_keys()
+    failed = shown.deserialize_failed_partition_subsets(partitions).get_partition_keys()
+    return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in made}, failed
 
 
 def awaited_outputs(context: dg.AssetExecutionContext) -> set[str]:
@@ -89,11 +105,6 @@ def with_most_runs(concurrency: Any, most: int) -> Any:
     if not (queue := concurrency.run_queue_config) or 0 <= queue.max_concurrent_runs <= most:
         return concurrency
     return copy(concurrency, run_queue_config=queue._replace(max_concurrent_runs=most))
-
-
-def _data_version(record: dg.EventLogRecord | None) -> str:
-    event = record.asset_materialization if record else None
-    return (event.tags or {}).get(DATA_VERSION_TAG, "") if event else ""
 
 
 def run_selection(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:

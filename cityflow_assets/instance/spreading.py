@@ -7,22 +7,15 @@ from typing import Any
 from uuid import uuid4
 
 from dagster import DagsterRun, DagsterRunStatus, RunsFilter
-from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG as LAST_DAY
-from dagster._core.storage.tags import ASSET_PARTITION_RANGE_START_TAG as FIRST_DAY
 
-from cityflow_assets.core.days import by_month, day_range
+from cityflow_assets.core.days import by_month
+from cityflow_assets.core.run_tags import days_of, range_tags
 from cityflow_assets.instance.base import BatchingInstance
 
 SPREADS = "cityflow/spreads"
 """The tag of an asset whose result is the same if runs for different months build it at the same time."""
 GROUP = "cityflow/spread"
 """The tag that the runs of one range share."""
-
-
-def days_of(tags: Mapping[str, str]) -> list[date]:
-    if not (FIRST_DAY in tags and LAST_DAY in tags):
-        return []
-    return day_range(date.fromisoformat(tags[FIRST_DAY]), date.fromisoformat(tags[LAST_DAY]))
 
 
 class SpreadingInstance(BatchingInstance):
@@ -35,7 +28,7 @@ class SpreadingInstance(BatchingInstance):
         group = uuid4().hex
         with self._failing_together(group):
             for days in months:
-                tags = {**run["tags"], GROUP: group, FIRST_DAY: str(days[0]), LAST_DAY: str(days[-1])}
+                tags = {**run["tags"], GROUP: group, **range_tags(days)}
                 own: dict[str, Any] = {"tags": tags, "run_id": run["run_id"] if days is months[-1] else None}
                 created = super().create_run(**run | own)
         return created

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any, cast, get_args
@@ -25,7 +26,9 @@ from cityflow_assets.engine.planning import CONSENT
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.engine.workers import Workers
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.orchestration.metadata import DECLARED_TABLES
+from cityflow_assets.instance.internals import run_selection
+from cityflow_assets.orchestration.deliveries import SETTLE_JOB, ignored_choices
+from cityflow_assets.orchestration.metadata import DECLARED_TABLES, asset_key
 from cityflow_assets.store.base import Store, retry_on_conflict
 from cityflow_assets.store.draft import open_draft
 from cityflow_assets.store.frames import WHOLE_TABLE, Partitions, write_frame
@@ -45,7 +48,7 @@ class WarehouseIOManager(DuckDBIOManager):
     download: bool = Field(default=True, description="Download the days that are not landed, or were replaced.")
     receive: bool = Field(default=True, description="Take in the new files of the landing folder first.")
     publish: bool = Field(default=True, description="Refresh the published files at the end.")
-    dry_run: bool = Field(default=False, description="Log what the run would change, and materialize nothing.")
+    dry_run: bool = Field(default=False, description="Report what the run would change, and materialize nothing.")
     read_as: dict[str, str] = Field(
         default={}, description="From a new or held file's name to addition, correction, update or mistake."
     )
@@ -133,9 +136,24 @@ class Warehouse(dg.IOManager):
             asks_server=config.download and not config.undo,
             undo=config.undo.get(pipeline.name),
         )
+        if handover.choices:
+            self._require_named_files(context, graph, handover)
         options = Options(config.only_stale, config.allow_empty, config.download)
         own = handover if config.receive else None
         return Execution(graph, self.store, pipeline, run, options, context.run.run_id, own, self.workers)
+
+    def _require_named_files(self, context: dg.AssetExecutionContext, graph: Graph, handover: Handover) -> None:
+        selected = run_selection(context) if self.config.receive else set()
+        steps = [step for step in graph.steps if asset_key(step.main) in selected]
+        readers = (each for each in graph.pipelines.values() if each.takes_files_for(steps))
+        with _as_failure():
+            choices = replace(handover, undo=None)
+            ignored = set(handover.choices).intersection(
+                *(ignored_choices(each, self.store, choices) for each in readers)
+            )
+        if ignored:
+            message = f"{min(ignored)} is no new or held file of the raw assets and days that are selected."
+            raise dg.Failure(f"{message} The job {SETTLE_JOB} takes any delivery.", allow_retries=False)
 
     def require_files(self, context: dg.AssetExecutionContext, execution: Execution) -> None:
         """A command that names only one pipeline fails if that has no files. The UI would show this as red days."""

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from datetime import date
 from typing import Any
 
+from cityflow_assets.core.run_tags import range_tags
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.engine.runs import Failure, Options, Run
 
@@ -21,10 +22,9 @@ def command_config(options: Options, settings: Settings) -> dict[str, Any]:
 
 def run_arguments(run: Run, config: Mapping[str, Any], log_level: str = "ERROR") -> dict[str, Any]:
     """What Dagster takes to start a run. The event log has all its lines, so the console need not."""
-    span = {"start": run.days[0], "end": run.days[-1]} if run.days else {}
     return {
         "asset_selection": [table.name.split(".") for step in run.steps for table in step.assets],
-        "tags": {f"dagster/asset_partition_range_{end}": str(day) for end, day in span.items()},
+        "tags": range_tags(run.days),
         "run_config": {
             "resources": {"warehouse": {"config": dict(config)}},
             "loggers": {"console": {"config": {"log_level": log_level}}},

@@ -1,14 +1,11 @@
 """What the Dagster UI shows of a table: its schema, each day's figures, data version and preview."""
 
-import re
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
-from html import escape
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +13,26 @@ import dagster as dg
 import duckdb
 
 from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import by_month, month_days
 from cityflow_assets.core.errors import CityFlowError, Place, first_line
-from cityflow_assets.core.ledger import Ledger, add_up, fingerprint
+from cityflow_assets.core.ledger import Entry, Ledger, add_up, fingerprint
 from cityflow_assets.core.query import Connection, Query, quoted, records
 from cityflow_assets.core.sql_tree import Sql
-from cityflow_assets.core.steps import Step
+from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
+from cityflow_assets.deliveries.journal import Journal
+from cityflow_assets.deliveries.landing.arrivals import open_landing
+from cityflow_assets.engine.changes import sums_of
 from cityflow_assets.engine.privacy import places_only
 from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
+from cityflow_assets.orchestration.deliveries import deliveries_behind
+from cityflow_assets.orchestration.markdown import bar_chart, column_chart, markdown_table
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
 
 PREVIEW_ROWS = 10
 ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."
+MetadataByDay = dict[date | None, dict[str, Any]]
 
 DECLARED_TABLES: dict[str, Table] = {}
 """By name, since Dagster hands an IO manager only an input's key and serializable metadata."""
@@ -73,29 +77,50 @@ def data_version(ledger: Ledger, table: Table, day: date | None) -> str:
     return fingerprint(tuple(entry.inputs for entry in ledger.entries(table, day).values()))
 
 
-def materializations(
-    instance: dg.DagsterInstance,
-    step: Step,
-    table: Table,
-    ledger: Ledger,
-    days: Sequence[date | None],
-    previews: Store | None,
-) -> list[dg.AssetMaterialization]:
-    """One for each stored day. The last has a preview, if there is a store to read it from."""
-    key, tags = asset_key(table), provenance_tags(instance, step.code, parents(step, table))
-    entries = {day: _figures(ledger, table, day) for day in days}
-    if previews:
-        with previews.read() as db:
-            entries[days[-1]] |= showcase(db, table, days[-1]) | _column_lineage(table)
-    return [
-        dg.AssetMaterialization(
-            key,
-            metadata=metadata,
-            partition=str(day) if day else None,
-            tags=tags | {DATA_VERSION_TAG: data_version(ledger, table, day)},
-        )
-        for day, metadata in entries.items()
-    ]
+@dataclass(frozen=True)
+class Materializations:
+    """Makes the events for a pipeline's stored days."""
+
+    instance: dg.DagsterInstance
+    store: Store
+    pipeline: Pipeline
+    run_id: str = ""
+
+    def of(
+        self, step: Step, table: Table, ledger: Ledger, days: Sequence[date | None], *, preview: bool = True
+    ) -> list[dg.AssetMaterialization]:
+        """One for each day. Only the last has the preview, since an asset's page shows its latest event."""
+        if not days:
+            return []
+        entries = _figures_by_month(ledger, table, days) if table.monthly else _figures(ledger, table, days)
+        if step.source and self.pipeline.deliveries:
+            journal = Journal(open_landing(self.store.settings, self.pipeline.name))
+            named = {day: deliveries_behind(journal, ledger.entries(table, day)) for day in entries}
+            entries = {day: each | ({"deliveries": named[day]} if named[day] else {}) for day, each in entries.items()}
+        if preview:
+            last = list(entries)[-1]
+            with self.store.read() as db:
+                entries[last] |= {"plot": _row_plot(Ledger.read(db, [table]), table)} if last else {}
+                entries[last] |= showcase(db, table, last) | _column_lineage(table)
+        key, tags = asset_key(table), provenance_tags(self.instance, step.code, parents(step, table))
+        return [
+            dg.AssetMaterialization(
+                key,
+                None if is_written_by(self.run_id, ledger, table, day) else _stored_since(ledger, table, day),
+                metadata,
+                partition=str(day) if day else None,
+                tags=tags | {DATA_VERSION_TAG: data_version(ledger, table, day)},
+            )
+            for day, metadata in entries.items()
+        ]
+
+
+def is_written_by(run_id: str, ledger: Ledger, table: Table, day: date | None) -> bool:
+    return bool(run_id) and any(each.run_id == run_id for each in ledger.entries(table, day).values())
+
+
+def _stored_since(ledger: Ledger, table: Table, day: date | None) -> str:
+    return f"Stored since {max(each.loaded_at for each in ledger.entries(table, day).values()):%Y-%m-%d %H:%M} UTC."
 
 
 def _column_lineage(table: Table) -> dict[str, Any]:
@@ -106,11 +131,35 @@ def _column_lineage(table: Table) -> dict[str, Any]:
     return {"dagster/column_lineage": dg.TableColumnLineage(lineage)} if any(lineage.values()) else {}
 
 
-def _figures(ledger: Ledger, table: Table, day: date | None) -> dict[str, Any]:
+def _figures(ledger: Ledger, table: Table, days: Sequence[date | None]) -> MetadataByDay:
     """A day's own row count and totals. The UI plots such numbers across partitions."""
-    sums = add_up(entry.figures for entry in ledger.entries(table, day).values())
-    row_count = {"dagster/partition_row_count" if day else "dagster/row_count": sums.pop("row_count", 0)}
-    return row_count | {name: float(value) if isinstance(value, Decimal) else value for name, value in sums.items()}
+    return {day: _added_up(ledger.entries(table, day).values(), day) for day in days}
+
+
+def _figures_by_month(ledger: Ledger, table: Table, days: Sequence[date | None]) -> MetadataByDay:
+    """A month's rows count on its first stored day, which therefore changes with each of the others."""
+    found: MetadataByDay = {}
+    for month in by_month(filter(None, days)):
+        stored = [(slot, each) for day in month_days(month[0]) for slot, each in ledger.entries(table, day).items()]
+        latest = {slot.part: each for slot, each in sorted(stored, key=lambda each: each[1].loaded_at)}
+        first = stored[0][0].day
+        found |= {day: {"counted_on": f"{first}, with the rest of the month"} for day in month if day != first}
+        found[first] = _added_up(latest.values(), first)
+    return found
+
+
+def _added_up(entries: Iterable[Entry], day: date | None) -> dict[str, Any]:
+    sums = add_up(each.figures for each in entries)
+    counted = {"dagster/partition_row_count" if day else "dagster/row_count": sums.pop("row_count", 0)}
+    return counted | {name: float(value) if isinstance(value, Decimal) else value for name, value in sums.items()}
+
+
+def _row_plot(ledger: Ledger, table: Table) -> dg.MetadataValue:
+    """Dagster's own plots cover only the 120 days up to today."""
+    counts = Counter[date]()
+    for slot, sums in sums_of(table, ledger.entries(table)).items():
+        counts.update({slot.day: sums.rows} if slot.day else {})
+    return column_chart(f"Rows by {'month' if table.monthly else 'day'}", counts, 31 if table.monthly else 1)
 
 
 def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
@@ -149,50 +198,3 @@ def _top_rows(table: Table) -> str:
         select *, (select max_by((label, total), {order}, {PREVIEW_ROWS}) from sums) as chart_bars
         from kept order by {number} desc nulls last limit {PREVIEW_ROWS}
     """
-
-
-def bar_chart(title: str, bars: Sequence[tuple[Any, Any]]) -> dg.MetadataValue:
-    """A small SVG image, which is the only kind of chart that the UI's Markdown shows.
-
-    It is narrow, with the texts above the bars, since the UI's table cuts off what does not fit its cell.
-    """
-    longest = max((abs(value) for _, value in bars if isfinite(value)), default=0) or 1
-    shapes = [f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>']
-    for index, (label, value) in enumerate(bars):
-        top, width = 42 + 34 * index, round(340 * abs(value) / longest) if isfinite(value) else 0
-        number = f"{round(value, 4) if isinstance(value, float) else value:,}"
-        shapes.append(
-            f'<text x="10" y="{top}">{escape(_short(label, 54 - len(number)))}</text>'
-            f'<text x="350" y="{top}" text-anchor="end">{number}</text>'
-            f'<rect x="10" y="{top + 5}" width="{width}" height="10" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>'
-        )
-    svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="360" height="{34 + 34 * len(bars)}" font-size="12"'
-        f' font-family="sans-serif"><rect width="100%" height="100%" fill="#fff"/>{"".join(shapes)}</svg>'
-    )
-    return dg.MetadataValue.md(f"![Bar chart](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")
-
-
-def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
-    if not rows:
-        return dg.MetadataValue.md("No rows.")
-    names = list(rows[0])
-    lines = [
-        map(_cell, names),
-        ["---"] * len(names),
-        *([_cell(row.get(name)) for name in names] for row in rows),
-    ]
-    return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
-
-
-def _cell(value: object) -> str:
-    if not isinstance(value, str | list | dict):
-        return "" if value is None else str(value)
-    # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
-
-
-def _short(value: object, most: int) -> str:
-    """One line, without the control characters that XML forbids."""
-    text = "".join(filter(str.isprintable, " ".join(str(value).split())))
-    return text if len(text) <= most else text[: most - 1] + "…"

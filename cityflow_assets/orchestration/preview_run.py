@@ -6,13 +6,17 @@ from datetime import date
 
 import dagster as dg
 
+from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.steps import Step
+from cityflow_assets.engine.plan import Scope
+from cityflow_assets.engine.planning import make_plan
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.explain.dry_run import DryRun
+from cityflow_assets.explain.preview import Preview
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import run_selection
+from cityflow_assets.instance.internals import EngineEventData, run_selection
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.store.draft import Draft
@@ -51,8 +55,23 @@ def preview_run(context: dg.AssetExecutionContext, graph: Graph, days: Sequence[
                 execution.fail(None, (), error)
             errors += (each.cause for each in execution.failures)
             failed.update(own if execution.failures else ())
-        preview = dry_run.preview(list(dict.fromkeys(errors)))
+        config = warehouse.config
+        notes = _left_stale(graph, store, steps, days) if config.undo or config.declared() else []
+        preview = dry_run.preview(list(dict.fromkeys(errors)), notes)
+    report(context.op_execution_context, preview)
+
+
+def _left_stale(graph: Graph, store: Draft, steps: Sequence[Step], days: Sequence[date]) -> list[str]:
+    """A decision on a file holds for all its days, whichever are selected."""
+    due = make_plan(graph, store, Scope(steps)).due
+    others = describe_days(day for own in due.values() for day in own if day and day not in days)
+    return [f"Not counted here, but stale after this run: {others}."] if others else []
+
+
+def report(context: dg.OpExecutionContext, preview: Preview) -> None:
+    """As an event of the run, whose Markdown the UI renders. Fails if the real run would."""
     errors, warnings = (list(map(without_values, each)) for each in (preview.errors, preview.warnings))
-    context.log.info(replace(preview, errors=errors, warnings=warnings).as_markdown())
+    text = dg.MetadataValue.md(replace(preview, errors=errors, warnings=warnings).as_markdown())
+    context.instance.report_engine_event(preview.verdict, context.run, EngineEventData({"report": text}))
     if errors:
         raise dg.Failure("\n".join(["The run would fail.", *errors]), allow_retries=False)

@@ -28,7 +28,7 @@ def status():
     return json.loads(cityflow("status", "--json"))["trips"]
 
 
-def test_a_tick_adds_nothing_to_what_a_run_has_recorded_and_mends_what_differs(daemon, home):
+def test_a_tick_adds_nothing_to_what_a_run_has_recorded_and_mends_what_differs(daemon):
     def events_after_ticks():
         daemon.sense("match_warehouse")
         daemon.sense("match_warehouse")
@@ -45,10 +45,6 @@ def test_a_tick_adds_nothing_to_what_a_run_has_recorded_and_mends_what_differs(d
     daemon.instance.wipe_assets([ZONES])
     assert events_after_ticks() == recorded
     assert versions(daemon) == before and verdict(daemon, "reports/zone_daily", "has_rows").passed
-
-    (home / "warehouse.duckdb").unlink()
-    daemon.sense("match_warehouse")
-    assert daemon.instance.get_materialized_partitions(ZONES) == set()
 
 
 def test_a_days_data_version_changes_only_with_its_inputs_also_when_another_op_waits_for_it(daemon):

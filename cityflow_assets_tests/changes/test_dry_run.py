@@ -15,6 +15,7 @@ from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.explain import comparison as rows
 from cityflow_assets.instance import open_instance
+from cityflow_assets_tests.automation.shown import dry_run_report
 from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
 from cityflow_assets_tests.graph.folder import build, land, model, source, write
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
@@ -40,8 +41,7 @@ def meters(start_from):
 
 def logged_report(result):
     with open_instance(load_settings().dagster_home) as instance:
-        (report,) = (each.user_message for each in instance.all_logs(result.run_id) if "## " in each.user_message)
-    return report
+        return dry_run_report(instance, result.run_id)
 
 
 def orders(folder, *lines, name="orders.csv", header="date,order_id,store,amount"):

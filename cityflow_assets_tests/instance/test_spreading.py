@@ -8,7 +8,8 @@ from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 from dagster._core.workspace.context import WorkspaceProcessContext
 from dagster_graphql.test.utils import execute_dagster_graphql
 
-from cityflow_assets.instance.spreading import FIRST_DAY, LAST_DAY, SpreadingInstance
+from cityflow_assets.core.run_tags import RANGE_END, RANGE_START
+from cityflow_assets.instance.spreading import SpreadingInstance
 
 LAUNCH = """mutation($run: ExecutionParams!) {
     launchRun(executionParams: $run) { ... on LaunchRunSuccess { run { id } } ... on PythonError { message stack } }
@@ -25,13 +26,13 @@ def test_a_range_becomes_a_run_for_each_month_unless_a_month_reads_others(home, 
     def launch(job, *assets):
         selector = {"repositoryLocationName": "here", "repositoryName": "__repository__", "jobName": job}
         selector |= {"assetSelection": [{"path": each.split(".")} for each in assets]} if assets else {}
-        tags = {FIRST_DAY: MONTHS[0][0], LAST_DAY: MONTHS[-1][1], "launch": str((job, assets))}
+        tags = {RANGE_START: MONTHS[0][0], RANGE_END: MONTHS[-1][1], "launch": str((job, assets))}
         run = {"selector": selector, "executionMetadata": {"tags": [{"key": k, "value": v} for k, v in tags.items()]}}
         answer = execute_dagster_graphql(workspace.create_request_context(), LAUNCH, {"run": run}).data["launchRun"]
         runs = instance.get_runs(dg.RunsFilter(tags={"launch": tags["launch"]}), ascending=True)
         assert answer == {"run": {"id": runs[-1].run_id}}
         assert {each.status for each in runs} == {dg.DagsterRunStatus.QUEUED}
-        return [(each.tags[FIRST_DAY], each.tags[LAST_DAY]) for each in runs]
+        return [(each.tags[RANGE_START], each.tags[RANGE_END]) for each in runs]
 
     (home / "models").mkdir(parents=True)
     for name, sql in MODELS.items():

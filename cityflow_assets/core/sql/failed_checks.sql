@@ -17,7 +17,11 @@ anti join in_scope as later
     on later.table_name = failures.table_name
     and later.day is not distinct from failures.day
     and later.checked_at > failures.checked_at
-    and list_contains(later.parts, failures.part) is not false
+    and (
+        list_contains(later.parts, failures.part) is not false
+        -- A day that was stored empty may be filled from another file.
+        or (failures.check_name = 'has_rows' and later.check_name = 'has_rows' and later.passed and not failures.blocking)
+    )
     -- A download that fails does not mend an earlier failure.
     and (later.check_name != 'downloaded' or failures.check_name = 'downloaded')
 -- A model may have been built by day, and now be built whole, or the other way round.
