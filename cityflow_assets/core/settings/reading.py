@@ -47,7 +47,7 @@ class Skip(SettingsSection):
 
 
 class KnownExport(SettingsSection):
-    """The layout of one program's export. docs/exports.md explains each attribute."""
+    """The layout of one program's export. docs/files.md explains each attribute."""
 
     name: str
     headers: list[str] = Field(min_length=1)
@@ -81,7 +81,7 @@ class ReadingRules(SettingsSection):
     ignore_other_dates: bool = False
     """Load a file that has no date column even if a column that is not read holds dates."""
     layouts: list[KnownExport] = []
-    """Layouts of [your own exports](exports.md#your-own-layout). They are tried before the shipped ones."""
+    """Layouts of [your own exports](files.md#your-own-layout). They are tried before the shipped ones."""
 
 
 class FileReading(ReadingRules):
