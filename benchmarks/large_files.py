@@ -6,6 +6,7 @@ rides is loaded, which holds one of its months twice.
 
 import argparse
 import shutil
+import sys
 import zipfile
 from collections.abc import Sequence
 from datetime import date
@@ -19,7 +20,7 @@ import shapely
 
 from benchmarks import harness
 from benchmarks.harness import Measurement
-from benchmarks.orders import CITYFLOW, cells
+from benchmarks.orders import BARE, CITYFLOW, ONE_EMPTY_ASSET, cells, timed
 from cityflow_assets.core.days import month_days
 from cityflow_assets.core.query import Query, parquet_rows
 from cityflow_assets.core.settings import Settings
@@ -160,8 +161,16 @@ def coordinates_against_zones(folder: Path, rows: int, shapes: Path, runs: int) 
 
 
 def year_of_rides(folder: Path, rides: int, shapes: Path, runs: int) -> str:
-    result = load("bikes", write_year_of_rides(folder, rides, shapes), shapes, "validated.bike_trips", runs)
-    return table_of([(f"a yearly archive of {rides:,} rides, with one month twice", *result)])
+    archive = write_year_of_rides(folder, rides, shapes)
+    result, count = load("bikes", archive, shapes, "validated.bike_trips", runs)
+    shutil.unpack_archive(archive, folder / "rides")
+    bare = timed([sys.executable, "-c", BARE, folder / "rides" / "**" / "*.csv"], runs)
+    start_up = timed([sys.executable, "-c", ONE_EMPTY_ASSET], runs)
+    return (
+        f"{table_of([(f'a yearly archive of {rides:,} rides, with one month twice', result, count)])}\n\n"
+        f"Less Dagster's start-up, that is {(result.seconds - start_up.seconds) / bare.seconds:.1f} times the "
+        f"{bare.seconds:.1f} s that DuckDB's `read_csv` takes to put the unpacked files into a table."
+    )
 
 
 def main() -> None:

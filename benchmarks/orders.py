@@ -1,15 +1,17 @@
 """Times the file pipelines on synthetic files: `python -m benchmarks.orders`.
 
-Five million order lines are set against a bare DuckDB `read_csv` and Dagster's start-up. Then each
-pipeline runs at its usual size and at ten times that.
+Five million order lines are set against a bare DuckDB `read_csv` and Dagster's start-up. Ten thousand on three days are
+set against as many on 1,200 days, in one file and in a file a day. Then each pipeline runs at its usual size and at ten
+times that.
 """
 
 import argparse
 import shutil
 import sys
 from collections.abc import Callable
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from benchmarks import harness
@@ -92,6 +94,23 @@ def against_bare_duckdb(folder: Path, lines: int, runs: int) -> str:
     )
 
 
+def on_many_days(folder: Path, runs: int, lines: int = 10_000, days: int = 1_200) -> str:
+    few = timed([CITYFLOW, "run", "retail", write_orders(folder, lines, 3)], runs)
+    orders = write_orders(folder, lines, days, first=FIRST - timedelta(days))
+    many = timed([CITYFLOW, "run", "retail", orders], runs)
+    (daily := folder / "daily").mkdir()
+    header, *rows = orders.read_text().splitlines()
+    for day, own in groupby(rows, lambda row: row.rpartition(",")[2]):
+        (daily / f"synthetic_{day}.csv").write_text("\n".join([header, *own, ""]))
+    split = timed([CITYFLOW, "run", "retail", daily], runs)
+    table = [
+        ["on 3 days", *cells(few), ""],
+        [f"on {days:,} days", *cells(many), f"{many.seconds / few.seconds:.1f}"],
+        [f"in {days:,} files", *cells(split), f"{split.seconds / many.seconds:.1f}"],
+    ]
+    return harness.markdown_table([f"{lines:,} synthetic order lines", "time", "memory", "times the row above"], table)
+
+
 def at_two_sizes(folder: Path, runs: int) -> str:
     rows = []
     for pipeline, span, usual, write in CASES:
@@ -107,14 +126,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=3, help="the median time and the highest memory are shown")
-    parser.add_argument("--only", choices=["lines", "pipelines"])
+    parser.add_argument("--only", choices=["lines", "days", "pipelines"])
     options = parser.parse_args()
     harness.compile_cityflow()
     print(harness.hardware())
     with harness.work_folder("orders-") as folder:
-        if options.only != "pipelines":
+        if options.only in (None, "lines"):
             print(f"\n{against_bare_duckdb(folder, options.lines, options.runs)}")
-        if options.only != "lines":
+        if options.only in (None, "days"):
+            print(f"\n{on_many_days(folder, options.runs)}")
+        if options.only in (None, "pipelines"):
             print(f"\n{at_two_sizes(folder, options.runs)}")
 
 
