@@ -203,6 +203,12 @@ def test_other_forms_of_an_export(tmp_path, pipeline, lines, expected):
         ),
         ([AMAZON, "2024-03-01,7,Order,1-1,amazon.com,100,-10"], "2024-03-01|1-1|amazon.com|90.0"),
         ([AMAZON, "2024-03-01,7,Chargeback Refund,1-1,amazon.com,-100,10"], "2024-03-01|1-1|amazon.com|-90.0"),
+        ([AMAZON, "2024-03-01,7,A-to-z Guarantee Refund,1-1,amazon.com,-9,0"], "2024-03-01|1-1|amazon.com|-9.0"),
+        (
+            [f"{AMAZON},shipping credits", "2024-03-01,7,Order,1-1,amazon.com,20,-5.99,5.99"],
+            "2024-03-01|1-1|amazon.com|20.0",
+        ),
+        ([f"{STRIPE_ABROAD[0]},Captured", f"{STRIPE_ABROAD[1]},false"], "not counted: the payment was not captured"),
         (STRIPE_ABROAD, "2024-03-01|ch_2|Stripe|44.0"),
     ],
 )

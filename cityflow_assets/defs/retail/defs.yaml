@@ -66,6 +66,7 @@ attributes:
         - reason: the payment did not succeed
           header: Status
           unless: [Paid, Succeeded, Partially refunded, partially_refunded]
+        - {reason: the payment was not captured, header: Captured, when: ["false"]}
     - <<: *stripe
       headers: [id, Amount, Amount Refunded, Currency, Status]
       columns: {date: *created, order_id: id, amount: [Amount, minus Amount Refunded]}
@@ -121,14 +122,16 @@ attributes:
       columns:
         date: date/time
         order_id: order id
-        store: marketplace
-        amount: [product sales, plus promotional rebates]
+        store: [marketplace, store]
+        # The rebates include free shipping, so without its credit they would be taken off the products.
+        amount: [product sales, plus shipping credits, plus postage credits, plus gift wrap credits,
+          plus promotional rebates]
         currency: marketplace
       defaults: {store: Amazon}
       skip:
         - reason: neither an order nor a refund
           header: type
-          unless: [Order, Refund, Chargeback Refund, A-to-z Guarantee Claim]
+          unless: [Order, Refund, Chargeback Refund, A-to-z Guarantee Claim, A-to-z Guarantee Refund]
 
   reports:
     - sql: sql/store_sales.sql
