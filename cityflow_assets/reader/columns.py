@@ -23,7 +23,7 @@ from cityflow_assets.reader.dates import Zoning, day_of_midnight, read_moment, w
 from cityflow_assets.reader.layout import DATE_ORDERS, DECIMAL_MARKS, Field, Layout, excerpt
 from cityflow_assets.reader.numbers import read_number
 from cityflow_assets.reader.prose import as_prose
-from cityflow_assets.reader.table import NO_TEXT, NULLS, cell_text, tidy
+from cityflow_assets.reader.table import NO_TEXT, NULLS, byte_range, cell_text, tidy
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
 BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
@@ -190,7 +190,7 @@ class DateColumn(ColumnReader):
     setting = "date_order"
     ways = DATE_ORDERS[:2]
     clear_spelling = "2024-01-31"
-    plain = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
+    plain = r"^[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:?\d\d)?)?$"
 
     def __init__(self, field: Field, layout: Layout, way: int | None, is_utc: bool) -> None:
         super().__init__(field, layout, way)
@@ -227,8 +227,9 @@ class DateColumn(ColumnReader):
             moments = pc.replace_substring_regex(text, r"(:[\d.]+)[-+]\d\d:?\d\d$", r"\1").cast(naive)
         else:
             moments = text.cast(naive)
-        # Arrow accepts the year 0, which Python cannot hold.
-        return None if pc.any(pc.less(moments, datetime.min)).as_py() else moments.cast(self.type, safe=False)
+        # Arrow accepts, and moves times into, the years 0 and 10000, which Python cannot hold.
+        is_at_edge = pc.or_(pc.less(moments, datetime(2, 1, 2)), pc.greater(moments, datetime(9998, 12, 30)))
+        return None if is_at_edge.true_count else moments.cast(self.type, safe=False)
 
     def readings(self, text: str) -> tuple[Any, Any]:
         in_full, order = with_year_first(text), self.layout.date_order
@@ -312,9 +313,12 @@ class NumberColumn(ColumnReader):
 
     def cast(self, text: pa.Array) -> pa.Array | None:
         way, mark = self.way, self.ways[self.way]
+        # Arrow would take 0x10 for sixteen, and makes a wrong decimal of 1e-400.
+        has_letters = self.field.type != "DOUBLE" and byte_range(text)[1] > ord("9")
+        if has_letters and pc.match_substring_regex(text, r"[xX]|[eE][-+]?\d\d").true_count:
+            return None
         if self.is_whole:
-            # Arrow would take 0x10 for sixteen.
-            return None if pc.any(pc.match_substring(pc.ascii_lower(text), "x")).as_py() else text.cast(self.type)
+            return text.cast(self.type)
         if way and pc.any(pc.match_substring(text, ".")).as_py():
             return None
         values = (pc.replace_substring(text, ",", ".") if way else text).cast(self.type)

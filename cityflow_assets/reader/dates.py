@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -47,6 +47,8 @@ class Zoning:
     is_utc: bool = False  # The column's times are in UTC unless they have an offset from it.
 
     def wall_clock(self, written: datetime, offset: timedelta | None = None, says_utc: bool = False) -> datetime:
+        if written.year in (MINYEAR, MAXYEAR):
+            return written  # It stands for never or for ever, and another clock may have no such day.
         if says_utc or (self.is_utc and not offset) or (self.moves_all and offset is not None):
             instant = (written - (offset or timedelta())).replace(tzinfo=UTC)
             return instant.astimezone(self.zone).replace(tzinfo=None)

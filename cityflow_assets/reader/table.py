@@ -64,16 +64,21 @@ def cell_text(value: object, as_number: bool = False) -> str:
     return "" if value is None else str(value)
 
 
+def byte_range(text: pa.Array) -> tuple[int, int]:
+    """Bounds on the bytes of its values. They are far quicker to find than a pattern."""
+    data = text.buffers()[2] or pa.py_buffer(b"")
+    extremes = pc.min_max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py()
+    return extremes["min"] or 0, extremes["max"] or 0
+
+
 def tidy(text: pa.Array) -> pa.Array:
     """Trims text, composes its accents, makes its spaces plain, and makes empty text null."""
     # Most columns are ASCII without spaces. Their lowest and highest byte show that, which saves the slow steps.
-    data = text.buffers()[2] or pa.py_buffer(b"")
-    extremes = pc.min_max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py()
-    is_ascii = (extremes["max"] or 0) < 128
-    if not is_ascii:
+    lowest, highest = byte_range(text)
+    if highest > 127:
         text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
         text = pc.utf8_trim(text, PADDING + "\ufeff\u200b")
-    elif (extremes["min"] or 0) <= ord(" "):
+    elif lowest <= ord(" "):
         text = pc.ascii_trim(text, PADDING)
     lengths = pc.binary_length(text)
     return pc.if_else(pc.equal(lengths, 0), NO_TEXT, text) if pc.min(lengths).as_py() == 0 else text

@@ -80,7 +80,7 @@ class TableTyping:
         for header, sign in batch.match.terms.get(field.name, {}).items():
             term, unreadable = self.column(field, header, batch.match).read(batch.cells[header])
             if field.is_number:
-                values = (pc.add if sign == "plus" else pc.subtract)(values, term.fill_null(0)).cast(values.type)
+                values = _adjusted(values, term, sign)
             elif field.type == "VARCHAR" and sign == "plus":
                 values = with_mark(values, term)
             if unreadable is not None:
@@ -170,6 +170,13 @@ class TableTyping:
             setting = field.default_setting
             remedy = f'; set {setting} = "NAME" {self.layout.settings_place}' if setting else ""
             raise BadData(f"{self.table.name} has no values in the required column {field.name}{remedy}.")
+
+
+def _adjusted(values: pa.Array, term: pa.Array, sign: str) -> pa.Array:
+    # Arrow gives a sum one more digit, which DECIMAL(38, s) does not have.
+    wide = pa.decimal256(50, values.type.scale) if pa.types.is_decimal(values.type) else values.type
+    operation = pc.add_checked if sign == "plus" else pc.subtract_checked
+    return operation(values.cast(wide), term.fill_null(0).cast(wide)).cast(values.type)
 
 
 def _joined_date(*parts: pa.Array) -> pa.Array:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cityflow_assets.core.errors import BadData
+from cityflow_assets.core.settings.reading import KnownExport
 from cityflow_assets.reader.layout import Field, Layout
 from cityflow_assets_tests.sources.test_reader import read, seeded
 
@@ -37,6 +38,7 @@ def column(folder, kind, cells, separator=";", settings_place="under [retail]", 
         (MONEY, ["$1,234"], [1234]),
         (MONEY, ["0.125", "1.125"], [0.125, 1.125]),
         (MONEY, ["2.4999999999999999", "0.00005"], [2.5, Decimal("0.0001")]),
+        (MONEY, ["1e-400", "2.5"], [0, 2.5]),
         (MONEY, ["1", "NA", "null", "#N/A", ""], [1, None, None, None, None]),
         (MONEY, ["1.5", "2.5", "2,5"], [1.5, 2.5, UNREADABLE]),
         ("INTEGER", ["1.0", "1,200", "+3", "1e3"], [1, 1200, 3, 1000]),
@@ -234,3 +236,18 @@ def test_a_number_is_not_altered_under_either_of_two_headers(tmp_path, cell):
     layout = Layout([Field("value", "DECIMAL(9,2)", ("net",))], types_place="there")
     with pytest.raises(BadData, match=f"line 2 has '{cell}'"):
         read(tmp_path, f'{{"value": 5}}\n{{"net": "{cell}"}}\n', layout, "a.jsonl", "value")
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_times_that_stand_for_never_and_for_ever_stay_as_written(tmp_path, zone):
+    cells = ["2024-01-05T12:00:00Z", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "9999-12-31T23:59:59-08:00"]
+    usual, *others = column(tmp_path, "TIMESTAMP", cells, time_zone=zone)
+    assert usual.hour == (21 if zone == "Asia/Tokyo" else 7)
+    assert others == [datetime.min, *[datetime(9999, 12, 31, 23, 59, 59)] * 2]
+
+
+@pytest.mark.parametrize("kind", ["DECIMAL(38,9)", "BIGINT", "DOUBLE"])
+def test_a_layout_subtracts_in_any_type(tmp_path, kind):
+    till = KnownExport(name="Till", headers=["back"], columns={"amount": ["amount", "minus back"]})
+    layout = Layout([Field("amount", kind)], layouts=[till])
+    assert read(tmp_path, "amount,back\n5,1\n7,\n", layout, columns="amount")[1] == [(4,), (7,)]
