@@ -83,3 +83,7 @@ order by all;
 update meta.loads
 set row_count = (select count(*) from raw.zones)
 where table_name = 'reports.zone_daily' and day in (select trip_date from days);
+
+update meta.loads
+set row_count = (select 24 * count(distinct borough) from raw.zones)
+where table_name = 'reports.borough_hourly' and day in (select trip_date from days);
