@@ -5,14 +5,14 @@ from typing import Any
 # Imported on first use, so that `cityflow status` starts without Dagster.
 _MODULES = {
     "definitions": ("cityflow_defs",),
-    "components": ("FileSource", "Lookups", "Models"),
+    "components": ("FileSource", "Lookups", "Macros", "Models", "PythonPipeline"),
     "defs.registry": ("find_table",),
     "orchestration.assets": ("DAILY", "table_asset"),
     "stores": ("connect",),
     "deliveries.rows.source": ("LandedRows",),
     "reader.layout": ("Field", "Layout"),
     "reader.stage": ("stage",),
-    "core.steps": ("Build",),
+    "core.steps": ("Build", "Pipeline", "Step"),
     "core": ("checks",),
     "core.query": ("Query",),
     "core.tables": ("Column", "Table"),

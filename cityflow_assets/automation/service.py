@@ -30,7 +30,10 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     # A closed terminal stops it too, except under nohup.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    command = [sys.executable, "-m", __name__, "dev", "-m", "cityflow_assets.definitions", "--log-level", "warning"]
+    target = ["-m", "cityflow_assets.definitions"]
+    if (project := settings.project) and (project.components or project.calls_cityflow_defs):
+        target = ["-m", project.module, "-d", str(project.import_root)]
+    command = [sys.executable, "-m", __name__, "dev", *target, "--log-level", "warning"]
     command += ["--host", host, "--port", str(port)]
     variables = os.environ | {"CITYFLOW_HOME": str(settings.home), "DAGSTER_HOME": str(settings.dagster_home)}
     if glob.escape(home := str(settings.dagster_home)) != home:

@@ -1,13 +1,16 @@
 """The `cityflow` command."""
 
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
 from cityflow_assets.cli.console import printable_lines, show_log
 from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.folders import find_project
 from cityflow_assets.core.startup import spare_the_garbage_collector
 
 COMMANDS = {
@@ -56,3 +59,17 @@ class Commands(click.Group):
 def main() -> None:
     """Daily files into reports you can trust. All state is in CITYFLOW_HOME (default ./data)."""
     show_log()
+    _load_project_variables()
+
+
+def _load_project_variables() -> None:
+    """`dg` reads a project's `.env`, so the two would otherwise work on different data folders."""
+    if not ((project := find_project()) and (project.root / ".env").is_file()):
+        return
+    from dotenv import dotenv_values
+
+    for name, value in dotenv_values(project.root / ".env").items():
+        if value:
+            os.environ.setdefault(
+                name, str(project.root / Path(value).expanduser()) if name == "CITYFLOW_HOME" else value
+            )

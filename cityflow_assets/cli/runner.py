@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,6 +14,7 @@ from cityflow_assets.cli.options import open_folder
 from cityflow_assets.cli.summary import nothing_to_do, print_turn, turn_lines
 from cityflow_assets.core.days import require_partitions
 from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.source import Choice, Handover
 from cityflow_assets.core.startup import import_dagster
 from cityflow_assets.core.steps import Pipeline
@@ -44,6 +46,7 @@ class Order:
     full_refresh: bool = False
     allow_empty: bool = False
     undo: int | None = None
+    select: str | None = None
 
     def __post_init__(self) -> None:
         require_partitions(self.first, self.last)
@@ -52,6 +55,11 @@ class Order:
 
     def open_folder(self) -> tuple[Store, Graph]:
         return open_folder(**({"taxi_types": self.taxi_types} if self.taxi_types else {}))
+
+    def options(self, graph: Graph, settings: Settings) -> dict[str, Any]:
+        """Those of an `Apply`."""
+        selected = None if self.select is None else _selected(graph, settings, self.select)
+        return {"full_refresh": self.full_refresh, "selected": selected}
 
     @property
     def handover(self) -> Handover:
@@ -66,6 +74,19 @@ class Order:
             undo=self.undo,
             replaces=tuple(dict.fromkeys(self.replaces)),
         )
+
+
+def _selected(graph: Graph, settings: Settings, selection: str) -> set[str]:
+    """A list of keys is read here, so that a run with nothing to do still needs no Dagster."""
+    by_key = {table.name.replace(".", "/"): table.name for step in graph.steps for table in step.assets}
+    if by_key.keys() >= (keys := {each.strip() for each in selection.split(",")}):
+        return {by_key[key] for key in keys}
+    import_dagster()
+    from cityflow_assets.definitions import selected_tables
+
+    if not (names := selected_tables(graph, settings, selection).intersection(by_key.values())):
+        raise CityFlowError(f"--select {selection} picks nothing that CityFlow builds. Dagster runs Python assets.")
+    return names
 
 
 def run_pipeline(order: Order) -> bool:
@@ -86,7 +107,7 @@ def build(order: Order, execute: Executor, *, at_once: bool = False) -> list[str
             # New files mean that there will be a run, which here needs Dagster.
             handover = replace(order.handover, meanwhile=None if at_once else import_dagster)
             apply = apply_for(
-                graph, store, execute, order.pipeline, handover, full_refresh=order.full_refresh, at_once=at_once
+                graph, store, execute, order.pipeline, handover, at_once=at_once, **order.options(graph, settings)
             )
             graph = apply.graph
             for turn in apply.turns():
@@ -110,7 +131,7 @@ def preview(order: Order) -> Preview:
     store, graph = order.open_folder()
     with open_draft(store, graph.tables.values()) as draft:
         apply = apply_for(
-            graph, draft, execute_directly, order.pipeline, order.handover, full_refresh=order.full_refresh
+            graph, draft, execute_directly, order.pipeline, order.handover, **order.options(graph, store.settings)
         )
         dry_run, notes = DryRun(draft, apply.graph), list[str]()
         apply.execute = dry_run.execute

@@ -52,7 +52,7 @@ def write_source(
     settings: Settings, name: str, file: Path, reading: Mapping[str, Any], date: str | None, *, undated: bool
 ) -> list[str]:
     """Returns what to tell the user."""
-    target = settings.home / "pipelines" / name / "defs.yaml"
+    target = settings.folders.for_new_sources / name / "defs.yaml"
     _require_free(settings, name, target)
     attributes: dict[str, Any] = {"name": name, **reading}
     with TemporaryDirectory(prefix="cityflow-") as folder:
@@ -93,7 +93,7 @@ def _require_free(settings: Settings, name: str, target: Path) -> None:
         raise CityFlowError(f"{target} exists already; edit it, or choose another name.")
     taken = {"models", "lookups", *Settings.model_fields}
     graph = load_graph(settings)
-    taken |= {*graph.pipelines, *(each.pipeline for each in graph.broken)}
+    taken |= {*graph.pipelines, *graph.mistakes_by_pipeline}
     if name in taken or graph.tables.keys() & table_names(SourceSpec.model_construct(name=name)):
         raise CityFlowError(f"The name {name} is already taken; choose another.")
 

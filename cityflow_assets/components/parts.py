@@ -1,73 +1,68 @@
-"""Sources, lookups and models as Dagster components, for any dg project. They form one graph, as in a data folder."""
+"""The components. Each marks a folder of a dg project as a part of CityFlow's one graph."""
 
-from abc import abstractmethod
-from pathlib import Path
+import os
 from typing import Any, Self
 
 import dagster as dg
+from pydantic import ModelWrapValidatorHandler, ValidationError, model_validator
 
-from cityflow_assets.core.documents import Document
-from cityflow_assets.core.errors import Mistake
-from cityflow_assets.core.settings import load_settings
-from cityflow_assets.defs.registry import Folders, load_graph
-from cityflow_assets.defs.resources import RESOURCES
+from cityflow_assets.core.folders import PROJECT_VARIABLE, find_project
+from cityflow_assets.definitions import cityflow_defs
 from cityflow_assets.deliveries.rows.spec import SourceSpec
-from cityflow_assets.orchestration.assets import pipeline_assets, pipeline_job, require_no_mistakes
+from cityflow_assets.graph.assembly import PipelineSpec
 
 
 class _PartOfGraph(dg.Component):
-    @property
-    @abstractmethod
-    def pipeline(self) -> str: ...
-
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        graph = load_graph(load_settings(), _components_in(context.defs_module_path))
-        require_no_mistakes(graph)
-        if not (pipeline := graph.pipelines.get(self.pipeline)):
-            return dg.Definitions()
-        return dg.Definitions(
-            assets=[pipeline_assets(graph, pipeline)], jobs=[pipeline_job(pipeline)], resources=RESOURCES
-        )
+        """Dagster takes each definition once, so the first component brings all, unless the project's code does."""
+        root, found = context.project_root.resolve(), find_project()
+        is_found = found is not None and found.root == root
+        if not is_found:  # For this process's ticks and runs too.
+            os.environ[PROJECT_VARIABLE] = str(root)
+        if not (project := find_project()) or (project.calls_cityflow_defs and not is_found):
+            raise dg.DagsterInvalidDefinitionError(f"Start in the dg project, or set {PROJECT_VARIABLE} to its folder.")
+        is_first = [each.folder.resolve() for each in project.components[:1]] == [context.path.resolve()]
+        return cityflow_defs() if is_first and not project.calls_cityflow_defs else dg.Definitions()
+
+    @classmethod
+    def load(cls, attributes: Any, context: dg.ComponentLoadContext) -> Self:
+        return cls()
+
+
+class _SourceSchema(SourceSpec):
+    @model_validator(mode="wrap")
+    @classmethod
+    def _leave_mistakes_to_the_graph(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """There they stop one source. Here they would stop the whole code location."""
+        try:
+            return validate(value)
+        except ValidationError:
+            return cls.model_construct(name="", columns=[])
 
 
 class FileSource(_PartOfGraph):
     """Daily files into raw, validated and rejected tables, and reports on them, all with their checks."""
 
-    def __init__(self, spec: SourceSpec) -> None:
-        self.spec = spec
-
-    @property
-    def pipeline(self) -> str:
-        return self.spec.name
-
     @classmethod
     def get_model_cls(cls) -> type[SourceSpec]:
-        return SourceSpec
+        return _SourceSchema
+
+
+class PythonPipeline(_PartOfGraph):
+    """A pipeline whose steps are declared in Python, as those of trips are."""
 
     @classmethod
-    def load(cls, attributes: Any, context: dg.ComponentLoadContext) -> Self:
-        return cls(attributes)
+    def get_model_cls(cls) -> type[PipelineSpec]:
+        return PipelineSpec
 
 
 class Models(_PartOfGraph):
     """Each SQL file in this folder is a report."""
 
-    pipeline = "models"
-
 
 class Lookups(_PartOfGraph):
     """Each data file in this folder is an undated table."""
 
-    pipeline = "lookups"
 
-
-def _components_in(defs: Path) -> Folders:
-    found: dict[str, list[Path]] = {each.__name__: [] for each in (FileSource, Lookups, Models)}
-    for file in sorted(defs.rglob("defs.yaml")):
-        try:
-            kind = str(Document.read(file).value().get("type"))
-        except (Mistake, AttributeError):  # Dagster reports what is wrong with another component's file.
-            continue
-        if kind.startswith("cityflow_assets."):
-            found.get(kind.rpartition(".")[2], []).append(file.parent)
-    return Folders(*found.values())
+class Macros(_PartOfGraph):
+    """The SQL files in this folder hold CREATE MACRO statements."""

@@ -41,7 +41,15 @@ class Mistake(CityFlowError):
 
     def __init__(self, place: Place, message: str) -> None:
         super().__init__(f"{place}: {message}")
-        self.message = message
+        self.place, self.message = place, message
+
+
+class NoSuchTable(Mistake):
+    """No file declares it, and no Python asset has written it so far."""
+
+    def __init__(self, place: Place, message: str, table: str) -> None:
+        super().__init__(place, message)
+        self.table = table
 
 
 def in_words(error: Exception) -> str:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.query import Connection, Query, quoted
-from cityflow_assets.core.roles import figures_of
+from cityflow_assets.core.roles import sums_in
 from cityflow_assets.core.tables import Column, Table
 
 _TABLE_NAME = Column("table_name", "VARCHAR", "The table, as `schema.table`.")
@@ -94,6 +94,8 @@ HISTORY = Table(
 META_TABLES = (LOADS, CHECK_RESULTS, HISTORY)
 READABLE, DOWNLOADED = "readable", "downloaded"
 """The checks that every step has. Their figures give a `cause`."""
+WRITTEN_IN_PYTHON = "python"
+"""The `source` of the loads of a `table_asset`. Those of any other Python asset have no `code`."""
 UNDECLARED = "sum of "
 """Among a load's totals, it comes before the name of a column that is not declared as a total."""
 
@@ -322,7 +324,7 @@ def now() -> datetime:
 @lru_cache(maxsize=256)
 def summed_columns(table: Table) -> dict[str, Column]:
     """By their names among a load's totals."""
-    undeclared = {UNDECLARED + each.name: each for each in figures_of(table) if each.name not in table.totals}
+    undeclared = {UNDECLARED + each.name: each for each in sums_in(table) if each.name not in table.totals}
     return {name: table.column(name) for name in table.totals} | undeclared
 
 

@@ -1,4 +1,4 @@
-"""What a column is for, as far as its type and name tell: a figure to add up, a label, or a row's place in its file."""
+"""What a column is for, as far as its type and name tell: a sum, another figure, a label, or a row's place."""
 
 import re
 
@@ -6,11 +6,17 @@ from cityflow_assets.core.tables import Column, Table
 
 PLACES = ("source_file", "source_member", "source_line", "source_row", "landed_at")
 NUMBER = re.compile(r"U?(TINY|SMALL)INT|U?INTEGER|(BIG)?INT|FLOAT|REAL|DOUBLE|(DECIMAL|NUMERIC)(\(.*\))?", re.I)
-LABEL = re.compile(r"(.*_)?(id|zip|latitude|longitude)")
+LABEL = re.compile(r"(.*_)?(ids?|zip|zipcode|postcode|phone|latitude|longitude)")
 WHOLE_NUMBER_LABEL = re.compile(r"(.*_)?(code|number|no|rank|index|type|flag|year|quarter|month|week|weekday|day|hour)")
 TOTAL_WORDS = {"count", "total", "amount", "sum", "per", "this", "last"}
 """They make a figure of a name such as `orders_last_month`."""
 AVERAGE_WORDS = {"avg", "average", "mean", "median", "min", "max", "rate", "share", "ratio", "percent", "pct", "per"}
+MONEY_OR_COUNT = re.compile(
+    r"amount|total|sum|revenue|sales|(cost|fee|fare|tip|toll|refund|discount|(sur)?charge)s?|tax|profit|spend|gross|net"
+    r"|usd|eur|gbp|count|quantity|qty|n"
+)
+PLURAL = re.compile(r"[a-z]{3,}(?<![siu])s")
+"""A whole number with such a name, as `trips`, is a count."""
 
 
 def is_number(column: Column) -> bool:
@@ -22,9 +28,9 @@ def figures_of(table: Table) -> list[Column]:
     return [each for each in table.columns if each.name in table.totals or _is_figure(table, each)]
 
 
-def is_average(table: Table, name: str) -> bool:
-    """The sum of such a figure shows that it has changed, but means nothing."""
-    return name not in table.totals and not AVERAGE_WORDS.isdisjoint(name.lower().split("_"))
+def sums_in(table: Table) -> list[Column]:
+    """The figures that are added up: those that are declared or that its SQL sums, money, and counts."""
+    return [each for each in figures_of(table) if each.name in table.totals or _adds_up(table, each)]
 
 
 def _is_figure(table: Table, column: Column) -> bool:
@@ -32,3 +38,12 @@ def _is_figure(table: Table, column: Column) -> bool:
     ends_as_label = LABEL.fullmatch(name) or ("INT" in column.type.upper() and WHOLE_NUMBER_LABEL.fullmatch(name))
     is_label = ends_as_label and column.name not in table.sums and TOTAL_WORDS.isdisjoint(name.split("_"))
     return is_number(column) and column.name not in (*table.key, *PLACES) and not is_label
+
+
+def _adds_up(table: Table, column: Column) -> bool:
+    words = re.split(r"_(?:last|this|in|of|with|without)_", column.name.lower())[0].split("_")
+    if not AVERAGE_WORDS.isdisjoint(column.name.lower().split("_")):
+        return False
+    is_count = "INT" in column.type.upper() and PLURAL.fullmatch(words[-1])
+    is_named = MONEY_OR_COUNT.fullmatch(words[-1]) or words[0] in ("total", "sum", "amount", "count", "n", "num")
+    return bool(column.name in (*table.sums, *(table.ranking or ())[1:]) or is_named or is_count)

@@ -91,7 +91,13 @@ def flow_of(sql: Sql, tables: Mapping[str, Table], daily: Iterable[Table]) -> Fl
     """`tables` has the table of each name in the SQL. Only those that are `daily` have days to follow."""
     by_day = set(daily)
     walk = _Walk({name: _stored(table, table in by_day) for name, table in tables.items()}, {}, [])
-    return replace(walk.query(sql.tree, ()), bounds=walk.bounds)
+    flow = walk.query(sql.tree, ())
+    for macro in sql.macros:
+        reads_days = any(tables.get(name) in by_day for body in macro.bodies for name in body.names)
+        if reads_days or macro.has_window:
+            cause = f"the macro {macro.name}, which {'reads a daily table' if reads_days else 'has a window'}"
+            flow = replace(flow.beyond(everything(cause, {})), is_daily=flow.is_daily or reads_days)
+    return replace(flow, bounds=walk.bounds)
 
 
 def _stored(table: Table, is_daily: bool) -> Flow:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
+
+import duckdb
 
 from cityflow_assets.core.errors import Mistake, Place
 from cityflow_assets.core.query import Query, parser, quoted
@@ -18,6 +21,7 @@ TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "repeat", "json_each", 
 """Those that read nothing from outside the warehouse."""
 CLOCK_KEYWORD = re.compile(r"current_(date|time|timestamp)|local(time|timestamp)")
 """Standard SQL's. DuckDB parses them as columns, and does not list them with its functions."""
+JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _NAME = rb'(?:"(?:[^"]|"")+"|\w+)'
 
 
@@ -27,10 +31,44 @@ class Reference(NamedTuple):
     node: Node
 
 
+@dataclass(eq=False)
+class Macro:
+    """One of the user's."""
+
+    name: str
+    statement: str
+    """Makes it for one connection, so that the warehouse needs no macro."""
+    place: Place
+    bodies: list[Sql] = field(default_factory=list)
+    """A SELECT for each overload."""
+    is_table: bool = False
+    mistake: Mistake | None = None
+
+    @property
+    def has_window(self) -> bool:
+        return any(own_nodes(body.tree, "WINDOW") for body in self.bodies) and not self.is_table
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether its value follows from the arguments of one row alone."""
+        calls = (
+            functions().get(each["function_name"].lower())
+            for body in self.bodies
+            for each in own_nodes(body.tree, "FUNCTION")
+        )
+        reads_rows = self.is_table or self.has_window or any(body.references for body in self.bodies)
+        return not (reads_rows or any(each and each.is_aggregate for each in calls))
+
+
+Macros: TypeAlias = Mapping[str, Macro]
+
+
 class Sql:
-    def __init__(self, text: str, place: Place) -> None:
+    def __init__(self, text: str, place: Place, known_macros: Mapping[str, Macro] = {}) -> None:
         """`place` is where the text starts."""
-        self.text = text.strip()
+        self.text, self._known_macros = text.strip(), known_macros
+        self.line_places: list[Place] = []
+        """Of each line, if it is put together from several texts."""
         self.place = place.below(text[: len(text) - len(text.lstrip())].count("\n"))
         if len(text) > MOST_CHARACTERS:
             raise Mistake(place, f"The SQL is longer than the limit of {MOST_CHARACTERS:,} characters.")
@@ -41,19 +79,31 @@ class Sql:
         except RecursionError:
             raise Mistake(place, "The SQL is nested too deeply; split it into several models.") from None
         if parsed.get("error_type") == "parser":
+            require_no_jinja(self.text, self.place)
             raise Mistake(self.place_of(int(parsed.get("position", 0))), f"{parsed['error_message']}.")
         if not self.tree:
             raise Mistake(self.place, "It must be one SELECT. A PIVOT must list its values with IN.")
 
     @property
     def names(self) -> list[str]:
-        """Of the tables that it reads, in order of appearance."""
-        return list(dict.fromkeys(each.name for each in self.references))
+        """Of the tables that it reads, in order of appearance, and then of those that its macros read."""
+        texts = [self, *(body for macro in self.macros for body in macro.bodies)]
+        return list(dict.fromkeys(each.name for sql in texts for each in sql.references))
+
+    @cached_property
+    def calls(self) -> list[Macro]:
+        """The user's macros that its own text calls."""
+        called = {each.get("function_name", "").lower() for each in nodes(self.tree)} if self._known_macros else ()
+        return [self._known_macros[name] for name in sorted(called) if name in self._known_macros]
+
+    @cached_property
+    def macros(self) -> list[Macro]:
+        return macros_of([self])
 
     @cached_property
     def uses_clock(self) -> bool:
         """Itself, or through the macros that it calls."""
-        trees, seen = [self.tree], set()
+        trees, seen = [self.tree, *(body.tree for macro in self.macros for body in macro.bodies)], set()
         for node in (node for tree in trees for node in nodes(tree)):
             name = node.get("function_name", "").lower()
             # DuckDB lists `age(time)` as constant, although it counts from today.
@@ -74,17 +124,31 @@ class Sql:
     def place_of(self, position: int) -> Place:
         """DuckDB counts positions in bytes."""
         text = self.text.encode()
-        return self.place.below(text[:position].count(b"\n") if position <= len(text) else 0)
+        line = text[:position].count(b"\n") if position <= len(text) else 0
+        return self.line_places[line] if self.line_places else self.place.below(line)
 
-    def with_bindable_names(self, is_bound: Callable[[str], bool]) -> str:
+    def with_cte(self, table: str, select: Sql) -> Sql:
+        """The same, reading the rows of a SELECT in place of a table's."""
+        alias = table.replace(".", "_")
+        inner, outer = (Query(each).sql for each in (select.text, self.with_bindable_names(table.__eq__, alias)))
+        joined = Sql(f"with {alias} as ({inner}\n) select * from ({outer}\n)", self.place, self._known_macros)
+        for sql, lines in ((select, inner.count("\n") + 1), (self, outer.count("\n") + 1)):
+            joined.line_places += (sql.line_places or list(map(sql.place.below, range(lines))))[:lines]
+        joined.line_places.append(self.place)
+        return joined
+
+    def with_bindable_names(self, is_bound: Callable[[str], bool], new_name: str = "") -> str:
         """The text, with `raw.trips` as the one identifier `"raw.trips"`, which a `Query` can bind to some rows."""
         text = self.text.encode()
         if any(node["query_location"] > len(text) for _, node in self.references):
             # DuckDB tells where a table is named only in a FROM clause, and writes `summarize t` with one.
-            return Sql(text_of(self.tree), self.place).with_bindable_names(is_bound)
+            return Sql(text_of(self.tree), self.place, self._known_macros).with_bindable_names(is_bound, new_name)
         columns = (each for each in nodes(self.tree) if len(each.get("column_names", ())) > 2)
         edits = [
-            (node["query_location"], quoted(name) + ("" if node["alias"] else f" as {quoted(node['table_name'])}"))
+            (
+                node["query_location"],
+                quoted(new_name or name) + ("" if node["alias"] else f" as {quoted(node['table_name'])}"),
+            )
             for name, node in self.references
             if "." in name and is_bound(name)
         ] + [
@@ -104,7 +168,7 @@ class Sql:
                 yield from self._references(each, ctes, depth)
         if not isinstance(node, dict):
             return
-        if objection := _objection(node, depth):
+        if objection := _objection(node, depth, self._known_macros):
             raise Mistake(self.place_of(node.get("query_location", 0)), objection)
         if node.get("type") == "BASE_TABLE" and name_of(node) not in ctes:
             yield Reference(name_of(node), node)
@@ -117,7 +181,37 @@ class Sql:
                 yield from self._references(child, [*ctes, *itself] if itself else ctes, depth + (key == "subquery"))
 
 
-def _objection(node: Node, depth: int) -> str:
+def macros_of(texts: Iterable[Sql]) -> list[Macro]:
+    """Those that they call, however indirectly, each after those that it calls."""
+    found, seen = list[Macro](), set[Macro]()
+
+    def visit(callers: Iterable[Sql]) -> None:
+        for macro in (macro for sql in callers for macro in sql.calls if macro not in seen):
+            seen.add(macro)
+            visit(macro.bodies)
+            found.append(macro)
+
+    visit(texts)
+    return found
+
+
+def require_no_jinja(text: str, start: Place) -> None:
+    """Says what to write in place of what a dbt project has."""
+    kinds = dict(duckdb.tokenize(text)) if JINJA.search(text) else {}
+    tags = (each for each in JINJA.finditer(text) if len(text[: each.start()].encode()) in kinds)
+    for tag in tags:
+        call = re.match(r"\W*(\w*)", tag[0])
+        names = re.findall(r"""['"](\w+)['"]""", tag[0]) or ["name"]
+        advice = {
+            "ref": f"reports.{names[-1]}, or lookups.{names[-1]} for a seed",
+            "source": f"validated.{names[-1]} for a source's rows, or {'.'.join(names)} for a Python asset's",
+            "config": "YAML between /* --- and --- */ at the top of the file",
+        }.get(call[1] if call else "", "plain SQL, with CREATE MACRO in macros/ for what repeats")
+        place = start.below(text.count("\n", 0, tag.start()))
+        raise Mistake(place, f"CityFlow has no Jinja. In place of {' '.join(tag[0].split())}, write {advice}.")
+
+
+def _objection(node: Node, depth: int, macros: Macros) -> str:
     """Why no table can be built from SQL that has this node."""
     kind = node.get("type")
     if depth > MOST_NESTED_QUERIES:
@@ -128,7 +222,10 @@ def _objection(node: Node, depth: int) -> str:
         return "The name of a CTE cannot have a dot, since it could pass for a table's."
     if kind == "SHOW_REF" and not (node["query"] and node["show_type"] in ("DESCRIBE", "SUMMARY")):
         return "SHOW reads something whose changes CityFlow cannot see. For a table's columns, use DESCRIBE."
-    if kind == "TABLE_FUNCTION" and (name := node["function"]["function_name"]).lower() not in TABLE_FUNCTIONS:
+    if kind == "TABLE_FUNCTION" and (name := node["function"]["function_name"]).lower() not in (
+        *TABLE_FUNCTIONS,
+        *macros,
+    ):
         advice = "Put the file in lookups/, and read it as lookups.<name>."
         return f"{name} reads something whose changes CityFlow cannot see. {advice}"
     return ""

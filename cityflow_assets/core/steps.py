@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 
 from cityflow_assets.core.batch import Batch, Slot
 from cityflow_assets.core.checks import RowCheck, Unique, checks_of
-from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.ledger import Entry, Inputs, Ledger, as_json, digest, fingerprint
+from cityflow_assets.core.errors import CityFlowError, Mistake
+from cityflow_assets.core.ledger import WRITTEN_IN_PYTHON, Entry, Inputs, Ledger, as_json, digest, fingerprint
 from cityflow_assets.core.query import Connection, Query, Rows
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.source import Intake, Listing, Origin, Request, Source
@@ -39,6 +39,10 @@ class Build:
     """Of a step with a source."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What the step's source or one of its `Select` functions has worked out for the others."""
+
+    def __post_init__(self) -> None:
+        for statement in self.step.macros:
+            self.db.execute(statement)
 
     def origin(self, slot: Slot) -> Origin:
         return self.origins.get(slot) or Origin()
@@ -92,6 +96,10 @@ class Step:
     """The names of the tables, however far upstream, into which its deliveries are loaded."""
     origin: str = ""
     """A model's file. A model has no source to ask for a day, so it passes over the days that its feeds lack."""
+    macros: Sequence[str] = ()
+    """The statements that make the user's macros which its SQL calls."""
+    mistake: Mistake | None = None
+    """In its file or in one that it depends on. Such a step fails, and its tables have no columns."""
 
     def __post_init__(self) -> None:
         for table in self.tables:
@@ -110,6 +118,14 @@ class Step:
     def main(self) -> Table:
         """The last table that is an asset. It names the step."""
         return self.assets[-1]
+
+    @property
+    def outline(self) -> Step:
+        """As it stands in the graph if it has a mistake."""
+        tables = (
+            Table(each.name, "", (), companion=each.companion, intermediate=each.intermediate) for each in self.tables
+        )
+        return Step(dict.fromkeys(tables), daily=self.daily)
 
     @property
     def title(self) -> str:
@@ -175,6 +191,7 @@ class Step:
         """Each slot that can be built now, and what it would be built from."""
         # The mark has a table that keeps rows built once after an upgrade, which notes the origins of its rows.
         own = "kept " * any(table.keeps_rows for table in self.tables) + self.origin
+        own = WRITTEN_IN_PYTHON if self.is_opaque else own
         contents = self.source.contents(request) if self.source else dict.fromkeys(self._slots(request), own)
         settings = as_json(self.setting_values(request.settings))
         return {
@@ -241,18 +258,21 @@ class Pipeline:
     """Writers of further files in `published/`, by name. They take the place of a report's own CSV."""
     rule_rows: Table | None = None
     """For a pipeline in Python, the rows as a user's own rules see them."""
+    with_rules: Callable[[Mapping[str, str]], Sequence[Step]] | None = None
+    """And its steps with those rules."""
     page: Any = None
     """Its `CustomSection` of the report page, if not the one that follows from its tables."""
     deliveries: Intake | None = None
 
     @property
     def tables(self) -> list[Table]:
-        return [table for step in self.steps for table in step.tables]
+        return [table for step in self.steps if not step.mistake for table in step.tables]
 
     @property
     def tables_needed(self) -> list[Table]:
         """Its own tables, and those of other pipelines that it reads."""
-        return list(dict.fromkeys(table for step in self.steps for table in (*step.deps, *step.tables)))
+        tables = (table for step in self.steps if not step.mistake for table in (*step.deps, *step.tables))
+        return [table for table in dict.fromkeys(tables) if table.columns and not table.python_asset]
 
     @property
     def intake(self) -> Step:

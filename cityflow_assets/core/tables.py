@@ -47,6 +47,7 @@ class Table:
     """`schema.table`. The asset's key is `schema/table`."""
     description: str
     columns: tuple[Column, ...]
+    """Empty if they cannot be told, as for a step with a mistake."""
     key: tuple[str, ...] = ()
     """Columns that identify a row. They are checked to be non-null and unique."""
     key_is_sequence: bool = False
@@ -72,7 +73,7 @@ class Table:
     companion: bool = False
     """Written along with an asset's own table, without being an asset."""
     intermediate: bool = False
-    """A report that only feeds others, and is not published."""
+    """A report that only feeds others. It is not published, and its rows are as private as raw ones."""
     ranking: tuple[str, str] | None = None
     """A label column and a number column, whose sums by label the UI and the report page chart."""
     public: bool = False
@@ -85,6 +86,8 @@ class Table:
     """The columns that its SQL adds up or counts."""
     origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
     """For each column, those that it is worked out from."""
+    python_asset: tuple[str, ...] = ()
+    """The key of the Python asset that writes it. No step does, and its columns are those that are stored."""
     order: str = ""
     """The terms of its SELECT's ORDER BY, over its own columns."""
     sql: str = field(default="", repr=False)
@@ -125,7 +128,7 @@ class Table:
     @property
     def is_private(self) -> bool:
         """Whether Dagster's history, from which nothing can be removed, may show only where its rows are."""
-        return self.schema in ("raw", "validated", "lookups") and not self.public
+        return (self.intermediate or self.schema in ("raw", "validated", "lookups")) and not self.public
 
     @property
     def is_published(self) -> bool:

@@ -1,52 +1,46 @@
-"""Every pipeline that this data folder has: those shipped, and the user's own sources, lookups and models."""
+"""Loads the one graph, from every folder that holds definitions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cityflow_assets.core.days import today
-from cityflow_assets.core.errors import CityFlowError, Place
+from cityflow_assets.core.errors import CityFlowError
+from cityflow_assets.core.folders import SHIPPED, Folders
 from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.settings.pipelines import PipelineSections
 from cityflow_assets.core.source import Handover
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.core.tables import Table
-from cityflow_assets.defs.trips import assets as trips
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.deliveries.landing.folder import is_data
 from cityflow_assets.engine.apply import Apply, Executor
 from cityflow_assets.graph.assembly import Assembly
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.lookups import lookup_files
+from cityflow_assets.graph.lookups import all_lookup_files
 from cityflow_assets.store.base import Store
+from cityflow_assets.store.frames import python_tables
+from cityflow_assets.stores import open_store
 
-FILE_PIPELINES = ("retail", "tolls", "events", "bikes", "recipes")
-
-_last: dict[object, Graph] = {}
-
-
-class Folders(NamedTuple):
-    """Those that hold the user's own files."""
-
-    sources: Sequence[Path] = ()
-    lookups: Sequence[Path] = ()
-    models: Sequence[Path] = ()
+_last: dict[object, tuple[Graph, object]] = {}
+"""With the tables of Python assets as they were then, if it needed any."""
 
 
-def load_graph(settings: Settings, more: Folders = Folders()) -> Graph:  # noqa: B008
-    """Of the data folder, and of `more` folders. It is put together again only when a file or a rule has changed."""
-    home = settings.home
-    sources = [*sorted(file.parent for file in home.glob("pipelines/*/defs.yaml")), *more.sources]
-    folders = Folders(sources, [home / "lookups", *more.lookups], [home / "models", *more.models])
-    sections = [settings.section_of(name) for name in ("trips", *FILE_PIPELINES, *settings.sources)]
-    files = _states([home / "pipelines", *more.sources, *folders.lookups, *folders.models])
-    decisions = open_landing(settings, "lookups").read(JOURNAL) if lookup_files(home / "lookups") else b""
-    key = files, decisions, tuple(repr(getattr(each, "rules", None)) for each in sections), today()
-    if (graph := _last.get(key)) is None:
-        graph = _assemble(settings, folders)
+def load_graph(settings: Settings) -> Graph:
+    """It is put together again only when a file, a rule or the columns of a Python asset have changed."""
+    folders, written = settings.folders, cache(lambda: python_tables(open_store(settings)))
+    sections = [settings.section_of(name) for name in (*PipelineSections.model_fields, *settings.sources)]
+    files = _states(each.folder for each in folders.components if not each.folder.is_relative_to(SHIPPED))
+    decisions = open_landing(settings, "lookups").read(JOURNAL) if all_lookup_files(settings) else b""
+    rules = tuple(repr(getattr(each, "rules", None)) for each in sections)
+    graph, shapes = _last.get(key := (tuple(folders.components), files, decisions, rules, today()), (None, None))
+    if graph is None or (shapes is not None and shapes != _shapes(written())):
+        graph = _assemble(Assembly(settings, written), folders)
         _last.clear()
-        _last[key] = graph
+        _last[key] = graph, _shapes(written()) if written.cache_info().currsize else None
     return graph
 
 
@@ -56,9 +50,10 @@ def pipelines(settings: Settings) -> dict[str, Pipeline]:
 
 def find_table(name: str) -> Table:
     """The declaration of a table of any pipeline, such as `validated.trips`."""
-    if not (table := load_graph(load_settings()).tables.get(name)):
-        raise CityFlowError(f"No pipeline has a table {name}.")
-    return table
+    steps = load_graph(load_settings()).steps
+    for table in (table for step in steps for table in step.tables if table.name == name):
+        return table
+    raise CityFlowError(f"No pipeline has a table {name}.")
 
 
 def apply_for(
@@ -72,19 +67,27 @@ def apply_for(
     return Apply(graph, store, execute, target, handover, _errors=turned_away, **options)
 
 
-def _assemble(settings: Settings, folders: Folders) -> Graph:
-    assembly = Assembly(settings)
-    assembly.add_pipeline(trips.TRIPS, Place(Path(trips.__file__)), trips.with_own_rules)
-    for name in FILE_PIPELINES:
-        assembly.add_source(Path(__file__).parent / name / "defs.yaml", is_shipped=True)
-    for folder in folders.sources:
-        assembly.add_source(folder / "defs.yaml")
-    for file in (file for folder in folders.lookups for file in lookup_files(folder)):
+def _assemble(assembly: Assembly, folders: Folders) -> Graph:
+    assembly.add_macros([file for folder in folders.of("Macros") for file in _sql_files_in(folder)])
+    for kind, folder in folders.components:
+        if kind == "FileSource":
+            assembly.add_source(folder / "defs.yaml")
+        elif kind == "PythonPipeline":
+            assembly.add_pipeline(folder / "defs.yaml")
+    for file in all_lookup_files(assembly.settings):
         assembly.add_lookup(file)
-    for folder in folders.models:
-        for file in (file for file in _files_in(folder) if file.suffix.lower() == ".sql"):
+    for folder in folders.of("Models"):
+        for file in _sql_files_in(folder):
             assembly.add_model(file, file.relative_to(folder.parent).as_posix())
     return assembly.graph()
+
+
+def _shapes(tables: Mapping[str, Table]) -> object:
+    return {name: (table.columns, table.python_asset) for name, table in tables.items()}
+
+
+def _sql_files_in(folder: Path) -> list[Path]:
+    return [file for file in _files_in(folder) if file.suffix.lower() == ".sql"]
 
 
 def _files_in(folder: Path) -> list[Path]:

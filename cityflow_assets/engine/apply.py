@@ -59,6 +59,8 @@ class Apply:
     """Of the targets, which are also the only ones to be limited to the handover's days."""
     at_once: bool = False
     """The runs of a round go at the same time, so each is of one month."""
+    selected: Collection[str] | None = None
+    """The names of the only tables to build, with their inputs. Their pipelines are the targets."""
     ended: list[Turn] = field(default_factory=list)
     _errors: list[str] = field(default_factory=list)
 
@@ -85,19 +87,32 @@ class Apply:
         is_active = cache(lambda each: each is target or is_in_use(each, self.store, self._intake_ledger(each)))
         targets = {target} if target else set(filter(is_active, graph.pipelines.values()))
         changing, done = {step for each in targets for step in each.steps}, set[Step]()
-        while wanted := graph.needed_for(affected := graph.downstream(changing, is_active), is_active) - done:
+        names: Collection[str] = [target.name] if target else graph.mistakes_by_pipeline
+        if self.selected is not None:
+            changing = {step for step in graph.steps if self._is_selected(step)}
+            targets, names = {graph.steps[step] for step in changing}, []
+        while wanted := self._wanted(changing, is_active) - done:
             for pipeline, steps in graph.in_turns(wanted):
                 if pipeline is not target and pipeline.takes_files_for(steps):
                     self._receive(pipeline, Handover())
                 turn = self._turn(pipeline, steps, is_target=pipeline in targets)
-                changing.update(turn.attempted)
+                changing.update(turn.attempted if self.selected is None else ())
                 self.ended.append(turn)
                 yield turn
             done |= wanted
-        names = [target.name] if target else [each.pipeline for each in graph.broken]
-        self._errors += map(str, graph.mistakes_in_the_way(names, affected))
+        self._errors += (str(step.mistake) for step in graph.steps if step.mistake and step in done)
+        self._errors += map(str, graph.mistakes_in_the_way(names, ()))
         for mistake in (each for each in graph.mistakes if str(each) not in self._errors):
             log.warning("%s", mistake)
+
+    def _is_selected(self, step: Step) -> bool:
+        takes_files = bool(self.handover.files and self.target and self.target.takes_files_for([step]))
+        return self.selected is None or takes_files or any(each.name in self.selected for each in step.tables)
+
+    def _wanted(self, changing: Collection[Step], is_active: Callable[[Pipeline], bool]) -> set[Step]:
+        if self.selected is None:
+            return self.graph.needed_for(self.graph.downstream(changing, is_active), is_active)
+        return self.graph.needed_for(changing, is_active).intersection(self.graph.upstream(changing))
 
     def _intake_ledger(self, pipeline: Pipeline) -> Ledger:
         return self.store.ledger([pipeline.intake.main]) if pipeline.source else Ledger()
@@ -109,7 +124,9 @@ class Apply:
         turn, is_forced = Turn(pipeline, steps), self.full_refresh and is_target
         done, given_up = defaultdict[Step, set[date | None]](set), defaultdict[Step, set[date | None]](set)
         scope = Scope(steps, self._days(pipeline) if is_target else {}, pipeline.steps, retries=True)
-        scope = replace(scope, forced=steps if is_forced else (), done=done, given_up=given_up)
+        scope = replace(
+            scope, forced=list(filter(self._is_selected, steps)) if is_forced else (), done=done, given_up=given_up
+        )
         turn.plans.append(make_plan(self.graph, self.store, scope))
         if pipeline is self.target and pipeline.source and pipeline in turn.plans[0].unsettled:
             self._require_something_to_load(turn)

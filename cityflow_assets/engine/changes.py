@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.ledger import Entry, Ledger
-from cityflow_assets.core.roles import is_average
+from cityflow_assets.core.roles import sums_in
 from cityflow_assets.core.tables import Table
 
 Number: TypeAlias = int | float | Decimal
@@ -61,10 +61,12 @@ class Change:
     ) -> "Change":
         before, after = _added_up(old.values()), _added_up(new.values())
         names = dict.fromkeys([*table.totals[-1:], *(table.ranking or ())[1:], *after.figures, *before.figures])
+        # An earlier release has recorded the sums of more columns.
+        unsummed = set(table.column_names) - {each.name for each in sums_in(table)}
         totals = [
             Total(name, rounded(before.figures.get(name)), rounded(after.figures.get(name)))
             for name in names
-            if name in before.figures or name in after.figures
+            if name not in unsummed and (name in before.figures or name in after.figures)
         ]
         sizes: dict[date | None, int] = {}
         for slot, sums in (*old.items(), *new.items()):
@@ -73,12 +75,10 @@ class Change:
 
     @property
     def shown(self) -> Sequence[Total]:
-        """The main total, and those that have moved. An average is shown only if nothing else tells of a change."""
+        """The main total, and those that have moved."""
         known = (each for each in self.totals if each.before is not None or self.table.inferred)
         moved = [each for each in known if each.has_moved and self.rows_before]
-        telling = [each for each in moved if not is_average(self.table, each.column)] or moved
-        main = [each for each in self.totals[:1] if not is_average(self.table, each.column)]
-        return list(dict.fromkeys([*main, *telling]))
+        return list(dict.fromkeys([*self.totals[:1], *moved]))
 
     @property
     def lacks_old_sums(self) -> bool:

@@ -81,7 +81,9 @@ class Execution:
         return make_plan(self.graph, self.store, scope)
 
     def _write(self, audited: Sequence[Step]) -> Iterator[Outcome]:
-        self.run = self._with_missing_lookups()
+        for step in (each for each in (*self.run.steps, *audited) if each.mistake):
+            self.fail(step, self.run.days if step.daily else (), CityFlowError(step.mistake))
+        self.run = Run(self.run.days, [step for step in self._with_missing_lookups().steps if not step.mistake])
         steps, days = self.run.steps, self.run.days
         if not days and (daily := [step.main.name for step in steps if step.daily]):
             raise CityFlowError(f"{daily[0]} is built by day: choose the partitions.")
@@ -98,7 +100,7 @@ class Execution:
         for outcome in self._with_progress(writer.write(steps, days), steps):
             yield outcome
             self._note(outcome)
-        for step in audited:
+        for step in (each for each in audited if not each.mistake):
             self.findings += writer.audit(step, days or sorted(plan.ledger.stored_days(step.main)))
         self._conclude(plan)
 

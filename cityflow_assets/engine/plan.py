@@ -25,7 +25,7 @@ class State(Enum):
     STALE = auto()
     """It is missing, or was built from something else than it would be now."""
     FAILED = auto()
-    """It was refused, and nothing that it is built from has changed since."""
+    """Its step has a mistake, or it was refused and nothing that it is built from has changed since."""
     BLOCKED = auto()
     """It cannot be built, because an input has failed, has never loaded or is pruned."""
     SEALED = auto()
@@ -100,8 +100,8 @@ class Plan:
         return {step: each.due for step, each in self.steps.items() if each.due}
 
     def obstacles(self, steps: Collection[Step]) -> Iterator[tuple[Step, set[date | None], str]]:
-        """What is blocked among these steps, with a sentence on it."""
-        for step in (each for each in self.steps if each in steps):
+        """What is blocked among these steps, with a sentence on it. A mistake speaks for itself."""
+        for step in (each for each in self.steps if each in steps and not each.mistake):
             for cause, days in self.steps[step].causes(State.BLOCKED).items():
                 when = f" for {describe_days(filter(None, days))}" if step.daily and any(days) else ""
                 yield step, days, f"{step.title} is not built{when}, since {cause}."

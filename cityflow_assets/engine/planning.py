@@ -99,6 +99,10 @@ class _Planner:
         )
 
     def _plan_step(self, step: Step) -> StepPlan:
+        if step.mistake:
+            state = State.FAILED if all(each.columns for each in step.deps) else State.BLOCKED
+            standings, cause = {ALL: Standing(state, str(step.mistake))}, f"{step.main.name} has a mistake"
+            return StepPlan(standings, (), {ALL: cause}, {}, (), is_edited=False)
         stopped = _inherited(step, {table: self._plan_of(table).stopped for table in step.deps})
         gone = _inherited(step, {table: self._plan_of(table).gone for table in step.direct_deps})
         is_edited = self._is_edited(step, gone)
@@ -151,7 +155,7 @@ class _Planner:
         return any(each.loaded_at > attempt[0].checked_at for each in self.stored.entries(step.main).values())
 
     def _plan_of(self, table: Table) -> StepPlan:
-        """A `table_asset` may read another one, of which only the ledger knows."""
+        """Of a Python asset's table, only the ledger knows."""
         if table.name in self.plans:
             return self.plans[table.name]
         failures = (each for attempt in self.stored.failed_attempts([table]) for each in attempt)

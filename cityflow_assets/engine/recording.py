@@ -21,7 +21,6 @@ from cityflow_assets.core.ledger import (
     record_loads,
 )
 from cityflow_assets.core.query import Connection
-from cityflow_assets.core.roles import is_average
 from cityflow_assets.core.source import Event
 from cityflow_assets.core.steps import Build, Step
 from cityflow_assets.core.tables import Table
@@ -160,7 +159,7 @@ def _change(
         if (each.before is not None or not change.rows_before) and (each.after is not None or not change.rows_after)
     }
     # A source's other sums would only crowd out its totals.
-    others = [name for name in known if table.schema not in ("raw", "validated") and not is_average(table, name)]
+    others = [name for name in known if table.schema not in ("raw", "validated")]
     shown = {name: known.get(name, 0) for name in table.totals if name in known or not change.totals}
     days = [slot.day for slot in slots if slot.day]
     return {

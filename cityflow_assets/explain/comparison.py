@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cityflow_assets.core.batch import Batch, Slot
 from cityflow_assets.core.query import Connection, Query, quoted
-from cityflow_assets.core.roles import PLACES, figures_of, is_average, is_number
+from cityflow_assets.core.roles import PLACES, figures_of, is_number, sums_in
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.engine.changes import Change, Sums, Total, rounded
 
@@ -63,7 +63,7 @@ def scanned_change(db: Connection, table: Table, days: Collection[date] | None, 
 
     def sums(sql_name: str) -> dict[Slot, Sums]:
         stored = as_stored(db, table, sql_name)
-        names, day = [each.name for each in figures_of(stored)], quoted(stored.day) if stored.day else "null::date"
+        names, day = [each.name for each in sums_in(stored)], quoted(stored.day) if stored.day else "null::date"
         figures = "".join(f", coalesce(sum({quoted(name)}), 0)" for name in names)
         within = f"list_contains($days, {day})" if days and stored.day else "true"
         scan = Query(
@@ -84,6 +84,7 @@ def as_stored(db: Connection, table: Table, sql_name: str) -> Table:
         key=table.key if types.keys() >= set(table.key) else (),
         day=table.day if types.get(str(table.day)) == "DATE" else None,
         totals=tuple(name for name in table.totals if name in types),
+        ranking=table.ranking if types.keys() >= set(table.ranking or ()) else None,
         sums=table.sums,
     )
 
@@ -114,7 +115,8 @@ class _Sides:
         key = [name for name in ([table.day] if is_by_day else self._identity) if name in self._shared]
         label = table.ranking[0] if table.ranking and table.ranking[0] in self._shared and not is_by_day else None
         wanted = [*(table.ranking or ())[1:], *reversed(table.totals), *figures]
-        in_order = [name for name in dict.fromkeys(wanted) if name in figures and not is_average(table, name)]
+        summed = {each.name for each in sums_in(table)}.intersection(figures)
+        in_order = [name for name in dict.fromkeys(wanted) if name in summed]
         counted = [ROWS] * has_other_keys
         candidates = [*counted, *in_order] if is_by_day else [*in_order, *counted]
         for name in [*candidates, *(each for each in figures if each not in in_order)] if key else ():

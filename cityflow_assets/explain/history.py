@@ -61,7 +61,7 @@ def timeline(graph: Graph, store: Store, name: str | None, *, everything: bool) 
         groups[pipeline, event or (change["run_id"], change["table_name"], change["cause"])].append(change)
     if name and name not in {
         *graph.pipelines,
-        *(each.pipeline for each in graph.broken),
+        *graph.mistakes_by_pipeline,
         *(each for each, _ in groups),
     }:
         raise CityFlowError(f"There is no pipeline {name!r}; choose from {', '.join(graph.pipelines)}.")

@@ -30,9 +30,8 @@ def pipeline_statuses(store: Store, graph: Graph) -> dict[str, dict[str, Any]]:
         outdated = dict(outdated_files(Publication(db, store.settings, graph, plan))) if db and is_published else {}
     for name in dict.fromkeys([*graph.pipelines, *(each.pipeline for each in notices)]):
         statuses[name] = status = _status(graph.pipelines.get(name) or Pipeline(name, "", ()), store, plan)
-        broken = (table for each in graph.broken if each.pipeline == name for table in each.tables)
         removed = [table for table, pipeline in gone.items() if pipeline == name]
-        status["stale_tables"] += [*broken, *removed]
+        status["stale_tables"] += removed
         status["stale_files"] = outdated.get(name, [])
         status["errors"] += [*graph.mistakes_by_pipeline.get(name, []), *map(NO_FILE.format, removed)]
         status["notices"] = [

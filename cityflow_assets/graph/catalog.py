@@ -14,7 +14,7 @@ from cityflow_assets.core.batch import Batch
 from cityflow_assets.core.checks import NoRowWhere
 from cityflow_assets.core.errors import Mistake, Place
 from cityflow_assets.core.query import Connection, Query, empty_database, quoted, quoted_table
-from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.sql_tree import Macro, Sql
 from cityflow_assets.core.steps import Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.store.connections import STORAGE_VERSION
@@ -38,6 +38,10 @@ class Catalog:
     def add(self, step: Step) -> None:
         self.tables |= {table.name: table for table in step.tables}
         self.writers |= dict.fromkeys(step.tables, step)
+
+    def add_python_table(self, table: Table) -> None:
+        """It may have been written for any days, so whatever reads it depends on all of them."""
+        self.add(Step({table: None}, daily=True))
 
     def read_by(self, sql: Sql, own: Iterable[Table] = ()) -> dict[str, Table]:
         """By the name that the SQL uses. `own` are tables of its step, which are not in the catalog yet."""
@@ -75,18 +79,33 @@ class Catalog:
 
     def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
         """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""
-        for name, table in self.read_by(sql, own).items():
-            if (name, table) not in self._created:
-                if table.schema not in {each.schema for _, each in self._created}:
-                    self._db.execute(f"create schema {table.schema}")
-                self._db.execute(f"create or replace view {quoted_table(name)} as {no_rows(table)}")
-                self._created.add((name, table))
+        self._create_tables(sql, own)
+        self.create_macros(sql.macros, own)
         if audited := values.pop(AUDITED, None):
             self._db.execute(f"create or replace view {AUDITED} as {no_rows(audited)}")
         try:
             return [row[:2] for row in Query(sql.text, **values).run(self._db, inside="describe {}").fetchall()]
         except duckdb.Error as error:
             raise _as_mistake(error, sql, subject) from None
+
+    def create_macros(self, macros: Iterable[Macro], own: Iterable[Table] = ()) -> None:
+        for macro in macros:
+            if macro.mistake:
+                raise macro.mistake
+            for body in macro.bodies:
+                self._create_tables(body, own)
+            try:
+                self._db.execute(macro.statement)
+            except duckdb.Error as error:
+                message = _as_mistake(error, macro.bodies[0], f"The macro {macro.name}").message
+                raise Mistake(macro.place, message) from None
+
+    def _create_tables(self, sql: Sql, own: Iterable[Table]) -> None:
+        for name, table in self.read_by(sql, own).items():
+            if (name, table) not in self._created:
+                schema = f"create schema if not exists {quoted(table.schema)}"
+                self._db.execute(f"{schema}; create or replace view {quoted_table(name)} as {no_rows(table)}")
+                self._created.add((name, table))
 
     def bind_declared(self, step: Step, place: Place) -> None:
         """The columns of a step's tables must have types that can be stored, and that suit their sums and checks."""

@@ -1,7 +1,7 @@
 """The pipelines of a data folder, and the edges between their steps."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cityflow_assets.core.errors import CityFlowError, Mistake
@@ -10,42 +10,40 @@ from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.reports import Report
 
 
-@dataclass(frozen=True)
-class Broken:
-    """A part of the graph that is left out, for a mistake in it or in what it reads."""
-
-    mistake: Mistake
-    pipeline: str
-    tables: Sequence[str] = ()
-    reads: Sequence[str] = ()
-
-
 @dataclass(frozen=True, eq=False)
 class Graph:
     pipelines: Mapping[str, Pipeline]
     steps: Mapping[Step, Pipeline]
     """Each comes after those that it reads."""
     reports: Mapping[Table, Report]
-    broken: Sequence[Broken] = ()
+    loose_mistakes: Mapping[str, Sequence[Mistake]] = field(default_factory=dict)
+    """By pipeline, those that no step has: in an export, in a macro, or in a name."""
 
     @property
     def mistakes(self) -> list[Mistake]:
-        return list(dict.fromkeys(each.mistake for each in self.broken))
+        return self.mistakes_in_the_way([*self.pipelines, *self.loose_mistakes], ())
 
     @property
     def mistakes_by_pipeline(self) -> dict[str, list[str]]:
-        names = dict.fromkeys(each.pipeline for each in self.broken)
-        return {name: list(map(str, self.mistakes_in_the_way([name], ()))) for name in names}
+        names = dict.fromkeys([*self.pipelines, *self.loose_mistakes])
+        return {name: list(map(str, own)) for name in names if (own := self.mistakes_in_the_way([name], ()))}
 
     def pipeline(self, name: str) -> Pipeline:
-        if name in self.pipelines:
+        """One of which something can be built."""
+        if name in self.pipelines and self.pipelines[name].tables:
             return self.pipelines[name]
         unknown = f"There is no pipeline {name!r}; choose from {', '.join(self.pipelines)}."
-        raise CityFlowError("\n".join(map(str, self.mistakes_in_the_way([name], ()))) or unknown)
+        raise CityFlowError("\n".join(self.mistakes_by_pipeline.get(name, [unknown])))
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        return {table.name: table for step in self.steps for table in step.tables}
+        """Those whose columns are known, with those of Python assets that are read. Inputs come first."""
+        return {table.name: table for step in self.steps for table in (*step.deps, *step.tables) if table.columns}
+
+    @cached_property
+    def table_names(self) -> set[str]:
+        """Also of the steps with a mistake."""
+        return {*self.tables, *(table.name for step in self.steps for table in step.tables)}
 
     @cached_property
     def _parents(self) -> dict[Step, set[Step]]:
@@ -81,7 +79,8 @@ class Graph:
             pipeline = self.steps[step]
             if step not in found and (is_in_use(pipeline) or not (step.daily or step.deps)):
                 found.add(step)
-                waiting += [*self._parents[step], *(pipeline.steps if pipeline.source and step.daily else ())]
+                inputs = [*self._parents[step], *(pipeline.steps if pipeline.source and step.daily else ())]
+                waiting += () if step.mistake else inputs
         return found
 
     def in_turns(self, steps: Collection[Step]) -> Iterator[tuple[Pipeline, list[Step]]]:
@@ -99,11 +98,14 @@ class Graph:
             yield pipeline, ready[pipeline]
             left = [step for step in left if step not in ready[pipeline]]
 
-    def mistakes_in_the_way(self, pipelines: Collection[str], steps: Iterable[Step]) -> list[Mistake]:
+    def mistakes_in_the_way(self, pipelines: Collection[str], steps: Collection[Step]) -> list[Mistake]:
         """Those in these pipelines, in what they need, and in what would be built from these steps."""
-        changed = {table.name for step in steps for table in step.tables}
-        return list(
-            dict.fromkeys(
-                each.mistake for each in self.broken if each.pipeline in pipelines or changed & set(each.reads)
-            )
+        changed = set(steps)
+        failing = (
+            step.mistake
+            for step, pipeline in self.steps.items()
+            if step.mistake and (pipeline.name in pipelines or changed & self._parents[step])
         )
+        loose = (each for name in pipelines for each in self.loose_mistakes.get(name, ()))
+        # A macro's mistake is found by each SQL that calls it.
+        return list({str(each): each for each in (*failing, *loose)}.values())

@@ -23,6 +23,7 @@ from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.settings.deliveries import CorrectionLimits
 from cityflow_assets.core.settings.reading import DateOrder, Encoding, known_zone
 from cityflow_assets.core.source import Handover, Listing, Origin, Request, Source
+from cityflow_assets.core.sql_tree import Macro, macros_of
 from cityflow_assets.core.steps import Build, Step
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.deliveries.events import Extent
@@ -51,7 +52,7 @@ from cityflow_assets.store.connections import scratch
 PIPELINE = "lookups"
 READING_VERSION = "1"
 """Raise it when the same file would give other columns or rows."""
-NOT_DATA = re.compile(r".*(\.(ya?ml|md|sql|bak|orig|swp)|[~#])|(readme|licen[cs]e)(\.(txt|rst))?", re.IGNORECASE)
+NOT_DATA = re.compile(r".*(\.(ya?ml|md|sql|py|bak|orig|swp)|[~#])|(readme|licen[cs]e)(\.(txt|rst))?", re.IGNORECASE)
 SUFFIXES = re.compile(r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|xls[xm]?|ods|tar))?\.\w+$", re.IGNORECASE)
 
 
@@ -74,6 +75,10 @@ def lookup_files(folder: Path) -> list[Path]:
     return [file for file in files if is_data(file.name) and not NOT_DATA.fullmatch(file.name) and not file.is_dir()]
 
 
+def all_lookup_files(settings: Settings) -> list[Path]:
+    return [file for folder in settings.folders.of("Lookups") for file in lookup_files(folder)]
+
+
 def lookup_name(file: Path) -> str:
     stem = SUFFIXES.sub("", file.name)
     name = snake_case(stem) or "_".join(re.findall(r"\w+", stem.lower()))
@@ -89,7 +94,7 @@ class LookupVersions(Versions[str]):
 
     @cached_property
     def listing(self) -> Listing[LandedFile]:
-        files, cache = lookup_files(self.settings.home / PIPELINE), self.journal.landing.cache
+        files, cache = all_lookup_files(self.settings), self.journal.landing.cache
         return Listing({text_of_name(file.name): LandedFile(file.name, file.parent, cache) for file in files})
 
     def subject_of(self, name: str) -> str:
@@ -99,7 +104,7 @@ class LookupVersions(Versions[str]):
         return self.only in (None, name)
 
     def why_unread(self, name: str) -> str:
-        return "" if name in self.folder else f"is not in {self.settings.home / PIPELINE}; put it there"
+        return "" if name in self.folder else f"is not in {self.settings.folders.of('Lookups')[-1]}; put it there"
 
     def may_place(self, name: str) -> bool:
         return False
@@ -124,7 +129,7 @@ class Lookups(Deliveries[LookupVersions]):
         return LookupVersions(PIPELINE, settings, handover, stored)
 
 
-def lookup_step(file: Path, settings: Settings) -> Step:
+def lookup_step(file: Path, settings: Settings, macros: Mapping[str, Macro] = {}) -> Step:
     """Reads the file unless it is cached. The step stores the version that stands now."""
     try:
         source = LookupFile(file, _standing_version(file, settings))
@@ -134,19 +139,20 @@ def lookup_step(file: Path, settings: Settings) -> Step:
             raise
         raise Mistake(Place(file), f"It cannot be read: {error.strerror}.") from None
     spec, document, text = source.spec, source.document, source.declaration
-    checks = checks_in(spec, document, file.parent)
+    checks = checks_in(spec, document, file.parent, macros)
     check_sql = [each.text for each in checks]
     table = _table(file, spec, document, columns, check_sql)
     for check, sql in zip(spec.checks, checks, strict=True):
         Catalog().bind(sql, f"The check {check.name}", [table], audited=table)
-    return Step({table: source.select}, source=source, daily=False, version=digest(source.version, text, *check_sql))
+    statements = [each.statement for each in macros_of(checks)]
+    version = digest(source.version, text, *check_sql, *statements)
+    return Step({table: source.select}, source=source, daily=False, version=version, macros=statements)
 
 
 def _standing_version(file: Path, settings: Settings) -> DeliveredFile:
-    """A component's lookups are part of its code, and no deliveries."""
     versions = LookupVersions(PIPELINE, settings, Handover(), Stored())
     name = versions.only = text_of_name(file.name)
-    if file.parent == settings.home / PIPELINE and name in versions.folder:
+    if name in versions.folder:
         current = Review(versions).of_everything().judge.current().get(name)
         if current and name not in versions.unreadable:
             if not (standing := versions.at_hand(current)):

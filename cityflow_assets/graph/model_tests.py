@@ -12,7 +12,7 @@ from cityflow_assets.core.days import FIRST_DAY
 from cityflow_assets.core.documents import Document, suggestion
 from cityflow_assets.core.errors import Mistake, first_line
 from cityflow_assets.core.ledger import as_json
-from cityflow_assets.core.query import Connection, Query, empty_database, quoted, records
+from cityflow_assets.core.query import Connection, Query, empty_database, quoted, quoted_table, records
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.rows.spec import Spec
@@ -68,11 +68,13 @@ def _run(db: Connection, graph: Graph, table: Table, sql: Sql, test: _Test, writ
     for name in test.given.keys() - {each.name for each in read.values()}:
         hint = suggestion(name, (each.name for each in read.values()))
         raise Mistake(written.at("given", name).place, f"{table.name} does not read {name}.{hint}")
-    inputs = {
-        name: _rows(each, written.at("given", each.name) if each.name in test.given else None)
-        for name, each in read.items()
-    }
-    built = Query(sql.with_bindable_names(lambda name: True), first_day=FIRST_DAY, last_day=date.max, **inputs)
+    for name, each in read.items():
+        rows = _rows(each, written.at("given", each.name) if each.name in test.given else None)
+        db.execute(f"create schema if not exists {quoted(each.schema)}")
+        rows.run(db, inside=f"create or replace table {quoted_table(name)} as ({{}})")
+    for macro in sql.macros:
+        db.execute(macro.statement)
+    built = Query(sql.text, first_day=FIRST_DAY, last_day=date.max)
     columns = [each for each in table.columns if any(each.name in row for row in test.expect) or not test.expect]
     # Floating-point sums differ in their last digits with the order of the rows.
     typed = ((quoted(each.name), each.type) for each in columns)

@@ -11,7 +11,7 @@ from cityflow_assets.core.errors import CityFlowError, Mistake
 from cityflow_assets.core.query import Query, quoted
 from cityflow_assets.core.sql_flow import Flow, flow_of
 from cityflow_assets.core.sql_order import order_of
-from cityflow_assets.core.sql_tree import Sql
+from cityflow_assets.core.sql_tree import Sql, macros_of
 from cityflow_assets.core.steps import Select, Step
 from cityflow_assets.core.tables import WHOLE_TABLE_STRATEGIES, Column, Table
 from cityflow_assets.deliveries.rows.references import PythonIn
@@ -64,13 +64,18 @@ class ReportSteps:
             raise Mistake(last.place("strategy"), f"{message} Choose another strategy, or leave the clock out.")
         reads_clock = not (adds_up or self.is_shipped) and any(each.sql and each.sql.uses_clock for each in reports)
         versions += [str(today())] * reads_clock
-        versions += [last.spec.model_dump_json(exclude={"description", "ranking"})] * tables[-1].inferred
+        versions += [last.spec.model_dump_json(exclude={"description", "ranking", "publish"})] * tables[-1].inferred
         versions += [
             checks_version(report.spec, report.spec.columns, [sql.text for sql in report.checks])
             for report, each in made.items()
             # A new version is an edit, which may cost a table that keeps rows those that only it has.
             if not (self.is_shipped or each.table.inferred or each.table.keeps_rows)
         ]
+        own_sql, checks = [each.sql for each in reports if each.sql], [sql for each in reports for sql in each.checks]
+        # Stored rows have to pass a check again when a macro or a later model that it uses changes.
+        judging = [] if any(table.keeps_rows for table in tables) else checks
+        versions += [each.statement for each in macros_of([*own_sql, *judging])]
+        versions += [each.text for each in judging if each.line_places]
         feeds = [table for each in made.values() for table in each.feeds if table not in tables] or read[:1]
         return Step(
             selects,
@@ -87,12 +92,14 @@ class ReportSteps:
             is_editable=not self.is_shipped,
             sources=tuple(each.main.name for each in self.catalog.upstream(deps) if each.source),
             origin=last.origin,
+            macros=[each.statement for each in macros_of([*own_sql, *checks])],
         )
 
     def table_and_select(self, report: Report, inputs: Sequence[Table]) -> "tuple[Table, Select | None]":
         """For a step that is declared in Python, which states its own dependencies."""
-        made = self._make(report, inputs, None, may_be_whole=False)
-        return made.table, _select(report, made.table, sees_other_days=False)
+        table = self._make(report, inputs, None, may_be_whole=False).table
+        table = replace(table, public=not any(each.is_private for each in inputs))
+        return table, _select(report, table, sees_other_days=False)
 
     def _make(self, report: Report, earlier: Sequence[Table], previous: Table | None, may_be_whole: bool) -> _Made:
         spec, sql = report.spec, report.sql
@@ -227,6 +234,7 @@ class ReportSteps:
                 incremental_key=spec.incremental_key,
                 view=_view(report) if spec.view else None,
                 companion=spec.helper,
+                intermediate=not spec.publish,
                 ranking=spec.ranking,
                 inferred=is_inferred,
                 place=report.place(),
@@ -277,6 +285,8 @@ def _view(report: Report) -> Query:
     assert report.sql
     if aliases := [name for name in report.sql.names if "." not in name]:
         raise Mistake(report.place(), f"A view must name tables in full: {full_name(aliases[0])}.")
+    for macro in report.sql.calls:
+        raise Mistake(report.place("view"), f"A view cannot call {macro.name}, since the warehouse stores no macros.")
     return Query(report.sql.text)
 
 

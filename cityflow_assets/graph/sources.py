@@ -137,8 +137,10 @@ def _file_column(spec: FileColumnSpec, key: Collection[str]) -> Column:
     return replace(column, compression={"DOUBLE": "alp", "BOOLEAN": ""}.get(column.type, "bitpacking"))
 
 
-def write_export(name: str, rows: Query, title: str, db: Connection, path: Path) -> None:
+def write_export(name: str, rows: Query, title: str, db: Connection, path: Path, *, macros: Sequence[str]) -> None:
     try:
+        for statement in macros:
+            db.execute(statement)
         write_csv(db, rows, path)
     except duckdb.Error as error:
         if is_machine_trouble(error):

@@ -1,7 +1,6 @@
 """Makes Dagster's assets, checks and jobs from declared pipelines and tables."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
@@ -10,12 +9,10 @@ from typing import Any, get_type_hints
 import dagster as dg
 
 from cityflow_assets.core.days import FIRST_DAY, NEW_YORK
-from cityflow_assets.core.log import log
 from cityflow_assets.core.query import Query, Rows
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.graph.model_tests import run_tests
 from cityflow_assets.instance.spreading import SPREADS
 from cityflow_assets.orchestration import metadata
 from cityflow_assets.orchestration.execution import execute, requested_days
@@ -53,22 +50,21 @@ def pipeline_assets(graph: Graph, pipeline: Pipeline, owner: str | None = None) 
         required_resource_keys={WAREHOUSE},
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from execute(context, graph, pipeline)
+        now, warehouse = graph, getattr(context.resources, WAREHOUSE)
+        # A Python asset, even one in this run, may have been written with other columns, or for the first time.
+        if any(table.python_asset for step in graph.upstream(pipeline.steps) for table in step.deps):
+            now = warehouse.config.graph(warehouse.store.settings)
+        yield from execute(context, now, now.pipelines.get(pipeline.name, pipeline))
 
     return assets
 
 
 def pipeline_job(pipeline: Pipeline) -> Any:
-    return dg.define_asset_job(pipeline.name, dg.AssetSelection.groups(pipeline.name), description=pipeline.description)
-
-
-def require_no_mistakes(graph: Graph) -> None:
-    """`dagster definitions validate` and `dg check defs` fail on a mistake. Runs and the UI go on without its file."""
-    if not os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"):
-        for mistake in graph.mistakes:
-            log.warning("%s", mistake)
-    elif mistakes := [*graph.mistakes, *filter(None, run_tests(graph))]:
-        raise dg.DagsterInvalidDefinitionError("\n".join(map(str, mistakes)))
+    """In one process, since DuckDB uses every core by itself, and a process for each step would cost seconds."""
+    selection = dg.AssetSelection.assets(*(metadata.asset_key(each) for step in pipeline.steps for each in step.assets))
+    return dg.define_asset_job(
+        pipeline.name, selection, description=pipeline.description, executor_def=dg.in_process_executor
+    )
 
 
 def table_asset(

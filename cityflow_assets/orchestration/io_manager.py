@@ -169,7 +169,7 @@ class Warehouse(dg.IOManager):
         if isinstance(obj, Load):
             obj.write()
             return
-        name = _table_name(context.asset_key, context.definition_metadata)
+        name = table_name(context.asset_key, context.definition_metadata)
         if name.startswith(("meta.", f"{STORAGE}.")) or name in DECLARED_TABLES:
             raise dg.Failure(f"{name} is one of CityFlow's own tables; give the asset another key.")
         if self.config.dry_run:
@@ -179,7 +179,9 @@ class Warehouse(dg.IOManager):
         partitions = _partitions(context, context.definition_metadata)
         write = partial(write_frame, self.store, name, obj, partitions, context.run_id)
         with _as_failure(f"{name} cannot be written: "):
-            count = retry_on_conflict(partial(write, allow_empty=self.config.allow_empty))
+            count = retry_on_conflict(
+                partial(write, asset_key=context.asset_key.path, allow_empty=self.config.allow_empty)
+            )
         counted = "dagster/row_count" if partitions is WHOLE_TABLE else "rows_written"
         context.add_output_metadata({"dagster/table_name": name, counted: count})
 
@@ -189,7 +191,7 @@ class Warehouse(dg.IOManager):
         import pyarrow as pa
 
         upstream = context.upstream_output.definition_metadata if context.upstream_output else {}
-        name, wanted = _table_name(context.asset_key, upstream), context.dagster_type.typing_type
+        name, wanted = table_name(context.asset_key, upstream), context.dagster_type.typing_type
         if table := DECLARED_TABLES.get(name):
             if wanted is Query:
                 # The writer binds the alias to one month's rows at a time.
@@ -214,7 +216,7 @@ class Warehouse(dg.IOManager):
         return found if wanted is pa.Table else found.to_pandas(types_mapper=pd.ArrowDtype)
 
 
-def _table_name(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
+def table_name(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
     """As in dagster-duckdb: the `schema` metadata, or else the key's last part but one, or else `public`."""
     *prefix, table = key.path
     return f"{metadata.get('schema') or (prefix[-1] if prefix else 'public')}.{table}".lower()

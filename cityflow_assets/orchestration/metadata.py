@@ -39,7 +39,10 @@ DECLARED_TABLES: dict[str, Table] = {}
 
 
 def asset_key(table: Table) -> dg.AssetKey:
-    DECLARED_TABLES[table.name.lower()] = table
+    if table.python_asset:
+        return dg.AssetKey(table.python_asset)
+    if table.columns:
+        DECLARED_TABLES[table.name.lower()] = table
     return dg.AssetKey([table.schema, table.short_name])
 
 

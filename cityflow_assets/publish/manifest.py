@@ -17,6 +17,10 @@ class Manifest:
             self._entries = json.loads(self._file.read_bytes())
         self._saved = dict(self._entries)
 
+    @property
+    def names(self) -> set[str]:
+        return set(self._entries)
+
     def version(self, name: str) -> Any:
         """What the file was made from; None if it has since been deleted or changed."""
         with suppress(FileNotFoundError, KeyError):

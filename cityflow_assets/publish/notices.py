@@ -83,7 +83,7 @@ def public_cause(cause: str, home: Path) -> str:
 def tables_without_a_file(db: Connection | None, graph: Graph) -> dict[str, str]:
     """The stored models and lookups that are no longer defined, each with its pipeline."""
     stored = Query.from_file(__file__, "models_and_lookups").run(db).fetchall() if db else []
-    known = {*graph.tables, *(name for each in graph.broken for name in each.tables)}
+    known = graph.table_names
     return {name: "lookups" if name.startswith("lookups.") else "models" for (name,) in stored if name not in known}
 
 
@@ -109,7 +109,7 @@ def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
     # A file source's parts are its files, which a notice names anyway.
     has_parts, name, ledger = bool(pipeline.parts_setting), pipeline.name, plan.ledger
     told: set[date | None] = set()
-    for step in pipeline.steps:
+    for step in (each for each in pipeline.steps if not each.mistake):
         own, causes = plan.steps[step], dict[tuple[str, ...], str]()
         yield from (Notice(name, "failed", in_words(error)) for error in own.errors)
         for each in sorted(own.failures, key=lambda each: str(each.day)):

@@ -54,7 +54,7 @@ class Publication:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        return notices_of(self.plan, self.graph, self.settings)
+        return notices_of(self.plan, self.graph, self.settings, self.db)
 
     def reports(self, *pipelines: Pipeline) -> dict[Table, str]:
         """With their versions."""
@@ -66,7 +66,7 @@ class Publication:
         if not table.order:
             return ", ".join(map(quoted, () if table.inferred else table.key)) or "all"
         # Until an edit is built, the stored table may lack the columns of its new order.
-        is_edited = any(own.is_edited for step, own in self.plan.steps.items() if table in step.tables)
+        is_edited = any(own.is_edited for step, own in self.plan.steps.items() if step.main.name == table.name)
         return AS_STORED if is_edited else f"{table.order}, {table.column_list}"
 
     def rows(self, table: Table, condition: str = "true", **values: Any) -> Query:
@@ -77,7 +77,8 @@ class Publication:
 
         None if it names a table that is withheld.
         """
-        arguments, own = getattr(pipeline.exports[name], "args", ()), pipeline.tables
+        write, own = pipeline.exports[name], pipeline.tables
+        arguments = [*getattr(write, "args", ()), *getattr(write, "keywords", {}).get("macros", ())]
         recipe = [each if isinstance(each, Query) else Query(repr(each)) for each in arguments]
         others = [table for table in (*self.versions, *self.withheld) if table not in own or table in self.withheld]
         named = [table for table in others if any(each.mentions(table.name) for each in recipe)]
@@ -95,8 +96,9 @@ class Publication:
         """A view shows new rows before its checks have seen them, and an edited table may lack its new columns."""
         own = self.plan.steps[step]
         is_unchecked = step.main.view and own.days(State.STALE, State.FAILED, State.BLOCKED)
-        return step.is_editable and bool(
-            is_unchecked or not self.plan.ledger.has(step.main) or (own.is_edited and not step.main.inferred)
+        return bool(step.mistake) or (
+            step.is_editable
+            and bool(is_unchecked or not self.plan.ledger.has(step.main) or (own.is_edited and not step.main.inferred))
         )
 
     def _versions(self) -> Iterator[tuple[Table, str]]:

@@ -67,9 +67,11 @@ def _refresh(publication: Publication) -> dict[str, CityFlowError]:
     remove_drafts(publication.settings.published)
     manifest, page, errors = Manifest(publication.settings.published), Page(publication), {}
     known = [table for table in (*publication.versions, *publication.withheld) if table.is_published]
-    # A file with a mistake does not tell which reports it declares.
-    if has_mistakes := bool(publication.graph.mistakes_by_pipeline):
-        known += [Table(name, "", ()) for name in manifest.version(REPORTS_DATABASE) or ()]
+    private = [table for step in publication.graph.steps for table in step.tables if table.intermediate]
+    # A file with a mistake may not tell which reports it declares.
+    if has_mistakes := bool(publication.graph.mistakes):
+        earlier = set(manifest.version(REPORTS_DATABASE) or ()) - {table.name for table in private}
+        known += [Table(name, "", ()) for name in sorted(earlier)]
     exports = {name for each in publication.pipelines for name in each.exports}
     with publishing_reports(publication, manifest, known, exports):
         for pipeline in publication.ready:
@@ -80,7 +82,7 @@ def _refresh(publication: Publication) -> dict[str, CityFlowError]:
                 except CityFlowError as error:
                     errors[pipeline.name] = error
         manifest.refresh(REPORT_PAGE, page.version(), page.write)
-    if not has_mistakes:
-        manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known)})
+    unclaimed = manifest.names - set(map(csv_name, private)) if has_mistakes else ()
+    manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known), *unclaimed})
     manifest.save()
     return errors

@@ -30,12 +30,6 @@ def csv_name(table: Table) -> str:
     return f"{table.short_name}.csv"
 
 
-def in_order(table: Table, condition: str = "true", **values: Any) -> Query:
-    # A model whose rebuild has failed may not have the columns of its new key.
-    order = ", ".join(map(quoted, () if table.inferred else table.key)) or "all"
-    return Query(f"select * from {table.sql_name} where {condition} order by {order}", **values)
-
-
 @dataclass(frozen=True)
 class Pieces:
     """Of a large report in date order, so that a new day does not cost the whole history. Any other has none."""
@@ -107,9 +101,12 @@ def publishing_reports(
             marks = dict(manifest.contents(REPORTS_DATABASE))
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, marks))
             changed = {table: pieces_of(table) for table in reports if before.get(table.name) != reports[table]}
-            if len(changed) < len(versions) or any(marks.values()):
+            if dropped := before.keys() - versions.keys():
+                marks |= {name: {} for name in dropped}
+                _copy_tables(db, target, draft, before.keys() - dropped)
+            elif len(changed) < len(versions) or any(marks.values()):
                 shutil.copyfile(target, draft)
-            _update_database(db, draft, changed, before.keys() - versions.keys(), marks)
+            _update_database(db, draft, changed, marks)
         yield
         for export in exports:
             export.result()
@@ -145,15 +142,22 @@ def _write_csv(db: Connection, pieces: Pieces, old_file: Path, path: Path, old: 
     new |= {"marks": pieces.marks, "ends": ends}
 
 
-def _update_database(
-    db: Connection, path: Path, changed: Mapping[Table, Pieces], dropped: Collection[str], marks: dict[str, Any]
-) -> None:
+def _copy_tables(db: Connection, source: Path, path: Path, names: Collection[str]) -> None:
+    """Into a new file, since the rows of a table that is dropped could still be read from the old one's bytes."""
+    alias = f"earlier_{uuid4().hex}"
+    db.execute(f"attach {path_literal(source)} as {alias} (read_only)")
+    try:
+        with _attached(db, path) as copy:
+            for name in (quoted(each.removeprefix("reports.")) for each in names):
+                db.execute(f"create table {copy}.{name} as from {alias}.{name}")
+    finally:
+        db.execute(f"detach {alias}")
+
+
+def _update_database(db: Connection, path: Path, changed: Mapping[Table, Pieces], marks: dict[str, Any]) -> None:
     """`marks` has those of the pieces that the file holds of each table, and is brought up to date."""
     # In the main schema: the file's name makes `reports.zone_daily` work, and a schema would clash with it.
     with _attached(db, path) as copy:
-        for name in dropped:
-            db.execute(f"drop table if exists {copy}.{quoted(name.removeprefix('reports.'))}")
-            marks.pop(name, None)
         for table, pieces in changed.items():
             name, kept = f"{copy}.{quoted(table.short_name)}", pieces.kept(marks.get(table.name, {}))
             marks[table.name] = pieces.marks

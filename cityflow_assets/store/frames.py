@@ -1,18 +1,21 @@
 """Stores a DataFrame or an Arrow table for which no `Table` is declared. Its own columns make the table."""
 
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.checks import EMPTYING_ADVICE
 from cityflow_assets.core.errors import BadData
-from cityflow_assets.core.ledger import Inputs, load_row, record_loads
+from cityflow_assets.core.ledger import WRITTEN_IN_PYTHON, Inputs, as_json, digest, load_row, record_loads
 from cityflow_assets.core.query import Connection, Query, records
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.schema import create_table, holds_values, migrate, stored_columns
 
+ASSET_KEY = "asset_key"
 TYPE_FAMILIES = {
     "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)",
     "time without a zone": r"DATE|TIMESTAMP(_\w+)?",
@@ -33,7 +36,35 @@ class Partitions(NamedTuple):
 WHOLE_TABLE = Partitions(Query("true"), Query("select 'the table' from scoped limit 1"))
 
 
-def write_frame(store: Store, name: str, frame: Any, partitions: Partitions, run_id: str, *, allow_empty: bool) -> int:
+def python_tables(store: Store) -> dict[str, Table]:
+    """The tables that Python assets have written, with the columns that are stored."""
+    if not store.exists():
+        return {}
+    with store.read() as db:
+        keys = Query.from_file(__file__, "python_tables", written_in_python=WRITTEN_IN_PYTHON).run(db).fetchall()
+        stored = stored_columns(db) if keys else {}
+    return {
+        name: Table(
+            name,
+            "",
+            tuple(Column(*each, "") for each in stored[name].items()),
+            python_asset=tuple(json.loads(settings or "{}").get(ASSET_KEY) or name.split(".")),
+        )
+        for name, settings in keys
+        if name in stored
+    }
+
+
+def write_frame(
+    store: Store,
+    name: str,
+    frame: Any,
+    partitions: Partitions,
+    run_id: str,
+    *,
+    asset_key: Sequence[str],
+    allow_empty: bool,
+) -> int:
     """In one transaction, replace the rows of the partitions. Returns the number of rows written."""
     table, scope = Table(name, "", ()), partitions.condition
     stored = Query(f"select * from {table.sql_name}")
@@ -62,8 +93,11 @@ def write_frame(store: Store, name: str, frame: Any, partitions: Partitions, run
             raise BadData(f"{outside:,} rows for {name} lie outside the partitions being written, so none was stored.")
         if (emptied := before - with_rows(db)) and not allow_empty:
             raise BadData(f"The stored rows of {name} in {min(emptied)} would be replaced by none. {EMPTYING_ADVICE}")
-        figures = {"row_count": stored.count(db)}
-        record_loads(db, [load_row(table, Slot(None), Inputs(run_id, "", "", ""), figures, run_id)], any_stored=True)
+        ((count, rows_digest),) = Query.from_file(__file__, "rows_digest", digested=stored).run(db).fetchall()
+        # The same rows give the same fingerprint, so an asset that finds nothing new leaves its readers fresh.
+        content = digest(str((count, rows_digest, stored_columns(db)[name])))
+        inputs = Inputs(content, as_json({ASSET_KEY: list(asset_key)}), "", "")
+        record_loads(db, [load_row(table, Slot(None), inputs, {"row_count": count}, run_id)], any_stored=True)
     return written
 
 

@@ -1,9 +1,17 @@
 """What models have beyond a SELECT: an order, macros, `publish: false`, checks on later models, and selection."""
 
+import json
+
+import duckdb
 import pytest
 
-from cityflow_assets_tests.graph.folder import land, model, source
-from cityflow_assets_tests.support import cityflow
+from cityflow_assets import cityflow_defs
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.defs.registry import load_graph
+from cityflow_assets.engine.planning import whole_plan
+from cityflow_assets.stores import open_store
+from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.support import cityflow, query
 
 ORDERS = {
     "select k, sum(v) as v from validated.m group by k order by v desc": "bCa",
@@ -39,3 +47,161 @@ def test_a_published_file_has_the_models_order_also_after_a_refused_edit(home):
     (home / "published/m0.csv").unlink()
     cityflow("run", exit_code=1)
     assert first_column(home / "published/m0.csv") == "bCa"
+
+
+def test_macros_serve_models_rules_checks_exports_and_tests_and_an_edit_makes_just_their_users_stale(home):
+    macros = """\
+        -- One; with a comment.
+        create macro gross(net, rate := 2) as net * rate;
+        CREATE OR REPLACE FUNCTION Large(x) AS gross(x) > 100, (x, y) AS x > y;
+        create macro rate_of(key) as (select rate from lookups.rates where rates.k = key);
+        create macro above(least) as table select k, (v) as v from validated.m where v > least;
+    """
+    write("macros/all.sql", macros)
+    write("lookups/rates.csv", "k,rate\na,3\nC,4\n")
+    source("m", "  rules: {large: large(v)}\n  exports: {e.csv: {sql: 'select gross(2)'}}")
+    model("daily", "select day, gross(v) * rate_of(k) as v from validated.m", day="day")
+    model("some", "from above(10)", checks=[{"name": "small", "sql": "from audited where large(v, 500)"}])
+    model("plain", "from lookups.rates")
+    write("models/some.test.yaml", "- {name: t, given: {validated.m: [{v: 11}, {v: 1}]}, expect: [{v: 11}]}")
+    assert "3 of 3 tests passed" in cityflow("check")
+    assert "reports.daily" in cityflow("run", "--dry-run")
+    cityflow("run")
+    assert query("select v from reports.daily order by 1") == [(30,), (160,)]
+    assert query("from reports.some") == [("C", 20)] and (home / "published/e.csv").read_text().endswith("4\n")
+    assert "rows.csv" in cityflow("trace", "reports.daily") and "calls a macro" in cityflow("trace", "reports.some")
+    write("macros/all.sql", macros.replace("v > least", "v < least"))
+    assert stale_tables() == {"reports.some"}
+    write("macros/all.sql", macros.replace("rate := 2", "rate := 1"))
+    cityflow("run", "m")
+    assert query("select v from reports.daily order by 1") == [(15,), (80,), (None,)]
+
+
+@pytest.mark.parametrize(
+    ("macros", "sql", "told"),
+    [
+        ("\ncreate macro f(x) as\n  x +* 2 +;", "select f(v) from validated.m", "all.sql, line 3: syntax error"),
+        ("\ncreate macro f(x) as y", "select f(v) from validated.m", "all.sql, line 2: The macro f cannot be built"),
+        ("create macro f(x) as\n(from lookups.no)", "select f(1)", "all.sql, line 2: There is no table lookups.no"),
+        ("create macro f() as table from m", "from f()", "all.sql, line 1: A macro must name m with its schema"),
+        ("create macro f() as table from read_csv('a')", "from f()", "line 1: read_csv reads something"),
+        ("create macro f() as 1;\ncreate macro f() as 2", "select f()", "line 2: The macro f is also defined"),
+        ("create macro f() as g(); create macro g() as f()", "select f()", "all.sql, line 1: The macro"),
+        ("create macro f() as 1", "/* ---\nview: true\n--- */ select f()", "bad.sql, line 2: A view cannot call f"),
+        (
+            "create macro f(x) as sum(x) over ()",
+            "/* ---\nday: day\n--- */ select day, f(v) from validated.m",
+            "cannot be built by day: it has the macro f, which has a window",
+        ),
+        (
+            "",
+            "select 'é{{ x }}'\nfrom {{ ref('stg') }}",
+            "bad.sql, line 2: CityFlow has no Jinja. In place of {{ ref('stg') }}, write reports.stg",
+        ),
+        ("", "{{ config(materialized='table') }} select 1", "write YAML between"),
+        ("", "from {{ source('shop', 'orders') }}", "write validated.orders"),
+    ],
+)
+def test_a_mistake_in_a_macro_or_jinja_names_its_line_and_stops_only_its_users(macros, sql, told):
+    write("macros/all.sql", f"{macros};\ncreate macro fine() as 1")
+    model("bad", sql)
+    model("good", "select fine()")
+    graph = load_graph(load_settings())
+    assert [step.main.name for step in graph.steps if step.mistake] == ["reports.bad"]
+    assert told in str(graph.mistakes[0])
+
+
+def test_a_macros_file_holds_only_macros_with_names_of_their_own():
+    write("macros/a.sql", "create macro round(x) as 1;\ncreate table t (a int);\ncreate macro unused() as nothing")
+    write("macros/b.sql", "{% macro cents(x) %} {{ x }} / 100 {% endmacro %}")
+    told = ("a.sql, line 1: round is one of", "line 2: Each statement", "line 3: The macro unused", "CREATE MACRO in")
+    assert all(each in mistakes() for each in told), mistakes()
+
+
+@pytest.mark.parametrize("edit", ["select k || '@example.org' as mail from validated.m", "select nothing"])
+def test_a_model_that_is_no_longer_published_leaves_no_byte_there(home, edit):
+    def is_published():
+        return any(b"b@example.org" in file.read_bytes() for file in (home / "published").iterdir())
+
+    model("staged", "select k || '@example.org' as mail from validated.m where k = 'b'")
+    model("total", "select sum(v) as v from validated.m")
+    cityflow("run")
+    assert is_published()
+    model("staged", edit, publish=False)
+    cityflow("run", exit_code=None)
+    assert not is_published() and not (home / "published/staged.csv").exists()
+    with duckdb.connect(home / "published/reports.duckdb", read_only=True) as db:
+        assert db.execute("from total").fetchall() == [(125,)]
+    assert not any(status["stale_files"] for status in json.loads(cityflow("status", "--json")).values())
+
+
+def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
+    known = {"name": "known", "sql": "select * from audited anti join reports.kept using (k)"}
+    model("sales", "select k, v from validated.m", checks=[known])
+    model("sums", "select k, sum(sales.v) as v from reports.sales group by k;")
+    model("kept", "from reports.sums where v < 500")
+    build()
+    land("m", "2024-04-01,d,500", file="more.csv")
+    assert "Check known of reports.sales failed" in build(fails=True)
+    assert query("select count(*) from reports.sales") == [(3,)]
+    model("kept", "from reports.sums")
+    build()
+    assert query("select count(*) from reports.kept") == [(4,)]
+    model("kept", "from reports.sums where v < 500")
+    assert "Check known of reports.sales failed" in build(fails=True)
+    model("sums", "select k,\n\n nothing from reports.sales")
+    assert "sums.sql, line 3" in mistakes() and "sales.sql" not in mistakes()
+    model("sums", "select k, v from reports.sales", strategy="append")
+    assert "which reads it in turn" in mistakes()
+
+
+@pytest.mark.parametrize(
+    ("selection", "built"), [("reports/b", "ab"), ("reports/b+,reports/d", "abcd"), ("key:reports/a", "a")]
+)
+def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built):
+    source("m", "  reports: [{name: e, sql: 'select 1 as one'}]")
+    for name, read in {"a": "validated.m", "b": "reports.a", "c": "reports.b", "d": "validated.m", "f": "no.f"}.items():
+        model(name, f"from {read}")
+    build_of = ("run", "--select", selection)
+    cityflow(*build_of)
+    stored = "select string_agg(distinct table_name[9:], '' order by table_name[9:]) from meta.loads"
+    assert query(f"{stored} where table_name like 'reports.%'") == [(built,)]
+    assert "nothing to do" in cityflow(*build_of)
+    assert "There is no table no.f" in cityflow("run", "--select", "reports/f", exit_code=1)
+    for wrong in ("reports/typo", "group:none", "and ("):
+        assert "Error: --select" in cityflow("run", "--select", wrong, exit_code=1)
+
+
+def test_what_has_a_mistake_stays_in_the_graph_and_fails():
+    source("m", "  nonsense: 1\n  reports: [{name: own, day: day, sql: 'from validated.m'}]")
+    model("reader", "from reports.own")
+    write("lookups/empty.csv", "")
+    plan = whole_plan(load_graph(load_settings()), open_store(load_settings()))
+    failing = {
+        step.main.name: (step.daily, *own.standings.values()) for step, own in plan.steps.items() if step.mistake
+    }
+    assert {name: (daily, standing.state.name) for name, (daily, standing) in failing.items()} == {
+        **dict.fromkeys(["raw.m", "validated.m", "reports.own"], (True, "FAILED")),
+        "lookups.empty": (False, "FAILED"),
+        "reports.reader": (False, "BLOCKED"),
+    }
+    assert "defs.yaml, line 12: It has no attribute nonsense" in failing["reports.reader"][1].cause
+
+
+def test_only_the_chosen_shipped_pipelines_exist_and_the_others_names_are_free():
+    write("cityflow.toml", "pipelines = ['bikes']")
+    source("retail")
+    graph = load_graph(load_settings())
+    assert list(graph.pipelines) == ["trips", "bikes", "m", "retail"] and not graph.mistakes
+    assert {each.name for each in cityflow_defs(pipelines=[]).jobs} & {"bikes", "m"} == {"m"}
+    assert "bikes" in {each.name for each in cityflow_defs().jobs}
+
+
+def test_only_what_is_declared_or_summed_or_is_money_or_a_count_is_added_up():
+    summed = ["declared", "added", "amount", "net_usd", "trip_count", "orders", "orders_last_month", "total_paid"]
+    others = ["postcode", "customer", "tax_id", "sales_postcode", "sales_rep", "status", "address", "age", "avg_amount"]
+    columns = ", ".join(f"{'sum(v)' if name == 'added' else '7'} as {name}" for name in (*summed, *others))
+    model("wide", f"select {columns} from validated.m", totals=["declared"])
+    build()
+    ((recorded,),) = query("select total_changes from meta.history where table_name = 'reports.wide'")
+    assert sorted(json.loads(recorded)) == sorted(summed)

@@ -161,7 +161,7 @@ def test_a_mistake_stops_only_what_depends_on_it_and_takes_nothing_away(home):
     assert f"Error: {file}, line 1" in cityflow("run", "a", exit_code=1)
     assert (value("from reports.other"), value("from reports.top")) == (2, 1)
     assert (home / "published/top.csv").read_text() == "v\n1\n"
-    assert stale_tables() == {"reports.base", "reports.top"}
+    assert stale_tables() == {"reports.base", "reports.top", "raw.junk", "validated.junk", "validated.rejected_junk"}
     land("b", "2024-01-01,x,2")
     assert f"Warning: {file}, line 1" in cityflow("run", "b")
     assert "nmae" in cityflow("run", "junk", exit_code=1)

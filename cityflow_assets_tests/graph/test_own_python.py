@@ -29,7 +29,7 @@ NAMING = {
 
 def code_of(name):
     graph = load_graph(load_settings())
-    assert not graph.broken, mistakes()
+    assert not graph.mistakes, mistakes()
     return next(each.code for each in graph.steps if each.main.name == name)
 
 

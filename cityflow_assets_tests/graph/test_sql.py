@@ -1,5 +1,6 @@
 """What is made of a SELECT before any row is read."""
 
+import shutil
 from math import inf
 
 import pytest
@@ -7,8 +8,7 @@ import pytest
 from cityflow_assets.core.errors import Place
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.sql_tree import Sql
-from cityflow_assets.defs.registry import FILE_PIPELINES, load_graph
-from cityflow_assets.graph.assembly import Assembly
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets_tests.graph.folder import mistakes, model, source, write
 from cityflow_assets_tests.support import PROJECT
 
@@ -25,7 +25,7 @@ def sources():
 
 def step(name="reports.m"):
     graph = load_graph(load_settings())
-    assert not graph.broken, mistakes()
+    assert not graph.mistakes, mistakes()
     return next(each for each in graph.steps if each.main.name == name)
 
 
@@ -284,16 +284,14 @@ def test_a_long_chain_of_models_is_put_in_order():
     assert load_graph(load_settings()).pipelines["models"].tables[-1].name == "reports.m0"
 
 
-def test_the_shipped_sources_have_the_columns_that_their_sql_gives():
-    from cityflow_assets.defs.trips import assets
+def test_the_shipped_pipelines_work_as_a_users_and_have_the_columns_that_their_sql_gives(home):
     from cityflow_assets.graph.catalog import Catalog, day_values
     from cityflow_assets.graph.reports import read_model
 
-    assembly = Assembly(load_settings())
-    assembly.add_pipeline(assets.TRIPS, Place(PROJECT), assets.with_own_rules)
-    for name in FILE_PIPELINES:
-        assembly.add_source(PROJECT / "cityflow_assets/defs" / name / "defs.yaml")
-    bound, shipped = assembly.graph(), load_graph(load_settings())
+    shipped = load_graph(load_settings())
+    shutil.copytree(PROJECT / "cityflow_assets/defs", home / "pipelines", dirs_exist_ok=True)
+    bound = load_graph(load_settings(pipelines=[]))
+    assert bound.tables.keys() == shipped.tables.keys() and bound is not shipped
     assert bound.mistakes == [] and not any(each.reads_clock for each in bound.steps)
     for name, table in bound.tables.items():
         assert set(table.column_names) == set(shipped.tables[name].column_names)

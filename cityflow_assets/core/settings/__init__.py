@@ -1,22 +1,28 @@
-"""Settings: `cityflow.toml` in the data folder, overridden by `CITYFLOW_*` variables."""
+"""Settings: `cityflow.toml` in the dg project and in the data folder, overridden by `CITYFLOW_*` variables."""
 
 import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ByteSize, Field, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from cityflow_assets.core.errors import CityFlowError, Place
+from cityflow_assets.core.folders import Folders, Project, find_folders, find_project
 from cityflow_assets.core.settings.automation import Automation, Mail
 from cityflow_assets.core.settings.lake import Lake, S3Access
 from cityflow_assets.core.settings.pipelines import Files, PipelineSections
 from cityflow_assets.core.settings.section import comma_separated
 
 TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
+ShippedPipeline = Literal["trips", "retail", "tolls", "events", "bikes", "recipes"]
 LEAST_MEMORY = 100_000_000
+FILE_NAME = "cityflow.toml"
+
+said_by_definitions: dict[Path, dict[str, Any]] = {}
+"""By data folder, the arguments of `cityflow_defs`. They hold for the ticks and runs of the process that called it."""
 
 
 class Settings(BaseSettings, PipelineSections):
@@ -30,6 +36,10 @@ class Settings(BaseSettings, PipelineSections):
 
     home: Path = Path("data")
     """The data folder. Only `CITYFLOW_HOME` can set it."""
+    pipelines: Annotated[tuple[ShippedPipeline, ...], NoDecode, BeforeValidator(comma_separated)] = get_args(
+        ShippedPipeline
+    )
+    """The shipped pipelines that exist. With `[]`, only your own do. `bikes` brings `trips`, whose zones it needs."""
     offline: bool = False
     """Forbid every download."""
     synthetic: bool = False
@@ -70,6 +80,7 @@ class Settings(BaseSettings, PipelineSections):
     """How your own sources' files are read, by name. `[meters]` is short for `[sources.meters]`."""
 
     _draft: Path | None = PrivateAttr(None)
+    _project: Project | None = PrivateAttr(None)
 
     @classmethod
     def settings_customise_sources(
@@ -94,6 +105,16 @@ class Settings(BaseSettings, PipelineSections):
         return copy
 
     @property
+    def project(self) -> Project | None:
+        return self._project
+
+    @property
+    def folders(self) -> Folders:
+        """Those that hold definitions, as they are now."""
+        chosen = {*self.pipelines, *["trips"] * ("bikes" in self.pipelines)}
+        return find_folders(self.home, self.project, filter(chosen.__contains__, get_args(ShippedPipeline)))
+
+    @property
     def warehouse(self) -> Path:
         return self.home / "warehouse.duckdb"
 
@@ -115,28 +136,41 @@ class Settings(BaseSettings, PipelineSections):
 
     def place_of(self, key: str) -> Place:
         """The first line of cityflow.toml that sets this key, if any."""
-        file = self.home / "cityflow.toml"
-        lines = file.read_text("utf-8-sig").splitlines() if file.is_file() else []
-        setting = re.compile(rf"{re.escape(key)}['\"]?\s*=")
-        return Place(file, next((number for number, line in enumerate(lines, 1) if setting.search(line)), 0))
+        setting, files = re.compile(rf"{re.escape(key)}['\"]?\s*="), _files(self.home, self.project)
+        for file in filter(Path.is_file, reversed(files)):
+            for number, line in enumerate(file.read_text("utf-8-sig").splitlines(), 1):
+                if setting.search(line):
+                    return Place(file, number)
+        return Place(files[0])
 
     def landing(self, pipeline: str) -> Path:
         return (self.draft or self.home) / "landing" / pipeline
 
 
+def data_folder() -> Path:
+    project = None if os.environ.get("CITYFLOW_HOME") else find_project()
+    return (
+        Path(os.environ.get("CITYFLOW_HOME") or (project.root if project else Path()) / "data").expanduser().resolve()
+    )
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings afresh. `overrides` come from a command's options or a run's config."""
-    home = Path(os.environ.get("CITYFLOW_HOME") or "data").expanduser().resolve()
-    file = home / "cityflow.toml"
+    home, project, written = data_folder(), find_project(), dict[str, Any]()
+    files = _files(home, project)
+    file = " or ".join(map(str, list(filter(Path.is_file, files)) or files[:1]))
     try:
-        written = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
+        for each in filter(Path.is_file, files):
+            written = _merged(written, tomllib.loads(each.read_text("utf-8-sig")))
         if "home" in written:
             raise CityFlowError(f"{file} cannot set home; use CITYFLOW_HOME.")
-        for name in written.keys() - Settings.model_fields.keys():
-            if (home / "pipelines" / name).is_dir():
+        if unknown := written.keys() - Settings.model_fields.keys():
+            own = {each.name for each in find_folders(home, project, ()).of("FileSource", "PythonPipeline")}
+            for name in own & unknown:
                 written["sources"] = {**written.get("sources", {}), name: written.pop(name)}
         settings = Settings(**written)
-        for name, value in {"home": home, **overrides}.items():
+        settings._project = project
+        for name, value in {"home": home, **said_by_definitions.get(home, {}), **overrides}.items():
             Settings.__pydantic_validator__.validate_assignment(settings, name, value)
     except ValidationError as error:
         mistake = error.errors()[0]
@@ -148,3 +182,14 @@ def load_settings(**overrides: Any) -> Settings:
     except (ValueError, TypeError) as error:
         raise CityFlowError(f"The settings in {file} or CITYFLOW_* cannot be read: {error}.") from None
     return settings
+
+
+def _files(home: Path, project: Project | None) -> list[Path]:
+    """A project's is in git, and the data folder's overrides it on one machine."""
+    return [folder / FILE_NAME for folder in dict.fromkeys([project.root if project else home, home])]
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {name: _merged(base.get(name), value) for name, value in over.items()}

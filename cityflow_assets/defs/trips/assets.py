@@ -130,6 +130,13 @@ payment_reports = Step(
 
 report_views = views(*VIEWS, deps=(*zone_reports.tables, *payment_reports.tables))
 
+
+def with_own_rules(own: Mapping[str, str]) -> list[Step]:
+    with_own = {**validated_trips.selects, REJECTED_TRIPS: partial(rules.rejected_with_own_rules, own)}
+    validation = replace(validated_trips, selects=with_own, version=rules.VERSION + sql("own_rules").sql + repr(own))
+    return [validation if step is validated_trips else step for step in TRIPS.steps]
+
+
 TRIPS = Pipeline(
     "trips",
     "New York taxi and for-hire trips.",
@@ -139,12 +146,7 @@ TRIPS = Pipeline(
     # A month is published about two months after it ends.
     lag=timedelta(days=100),
     rule_rows=replace(RAW_TRIPS, columns=(*RAW_TRIPS.columns, DURATION)),
+    with_rules=with_own_rules,
     page=TRIPS_SECTION,
     deliveries=trip_files,
 )
-
-
-def with_own_rules(own: Mapping[str, str]) -> list[Step]:
-    with_own = {**validated_trips.selects, REJECTED_TRIPS: partial(rules.rejected_with_own_rules, own)}
-    validation = replace(validated_trips, selects=with_own, version=rules.VERSION + sql("own_rules").sql + repr(own))
-    return [validation if step is validated_trips else step for step in TRIPS.steps]

@@ -62,7 +62,13 @@ class PythonIn:
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        name = self.reference.partition(":")[2]
+        if not callable(self.value):
+            raise CityFlowError(f"{self._file} has no function {self.reference.partition(':')[2]!r}.")
+        return self.value
+
+    @cached_property
+    def value(self) -> Any:
+        """None if the module has no such name."""
         if self._is_beside:
             _forget_helpers(self.folder)
             spec = importlib.util.spec_from_file_location(f"cityflow_user_{self.version}", self._file)
@@ -72,9 +78,7 @@ class PythonIn:
             exec(compile(self._file.read_bytes(), self._file, "exec"), vars(module))
         else:
             module = importlib.import_module(self._module)
-        if not callable(function := getattr(module, name, None)):
-            raise CityFlowError(f"{self._file} has no function {name!r}.")
-        return function
+        return getattr(module, self.reference.partition(":")[2], None)
 
 
 def _files_beside(module: Path) -> Iterator[str]:

@@ -66,6 +66,7 @@ class ReportSpec(TableSpec):
     ranking: tuple[Name, Name] | None = None
     view: bool = False
     helper: bool = False
+    publish: bool = True
     settings: list[str] = []
 
 

@@ -63,7 +63,7 @@ class Trace:
 
 def trace(graph: Graph, store: Store, name: str, where: str, figures: Sequence[str], most_ranges: int) -> Trace:
     if not (table := graph.tables.get(name.lower()) or graph.tables.get(f"reports.{name.lower()}")):
-        mistakes = (str(each.mistake) for each in graph.broken if name in each.tables)
+        mistakes = (str(step.mistake) for step in graph.steps if name in (each.name for each in step.tables))
         raise CityFlowError(next(mistakes, f"No pipeline has a table {name}.{suggestion(name, graph.tables)}"))
     for unknown in (each for each in figures if each not in table.column_names):
         raise CityFlowError(f"{table.name} has no column {unknown}.{suggestion(unknown, table.column_names)}")
@@ -89,6 +89,8 @@ class _Tracer:
     ) -> None:
         self.graph, self.store, self.workspace, self.table = graph, store, workspace, table
         self.writers = {each.name: step for step in graph.steps for each in step.tables}
+        if table.name not in self.writers:
+            raise CityFlowError(f"{table.name} is written by a Python asset, so no file lies behind its rows.")
         self.result = Trace(table.name, figures=[] if self._is_source(table) else list(figures))
         self._upstream = graph.needed_for([self.writers[table.name]], lambda pipeline: True)
         self.ledger = Ledger.read(workspace.db, (each for step in self._upstream for each in step.tables))
@@ -117,7 +119,9 @@ class _Tracer:
         for each in reversed(self.graph.tables.values()):
             if not (found := waiting.pop(each.name, None)):
                 continue
-            if self._is_source(each):
+            if each.python_asset:
+                self.result.limits.append(f"{each.name} is written by a Python asset, so its rows have no lines.")
+            elif self._is_source(each):
                 self._locate(_merged(found), chosen)
             else:
                 for behind in self._follow(_merged(found)):
@@ -153,6 +157,10 @@ class _Tracer:
             try:
                 if not sql or table in named.values():
                     raise CannotNarrow("reads itself" if sql else "is built in Python")
+                if not all(each.is_row_by_row for each in sql.macros):
+                    raise CannotNarrow("calls a macro that reads other rows")
+                for statement in step.macros:
+                    self.workspace.db.execute(statement)
                 scope = {name: self._stored(each, read_days[each]) for name, each in named.items()}
                 key = dict.fromkeys([*(table.key or table.column_names), *filter(None, [table.day])])
                 narrowing.narrow(sql.tree, scope, rows, list(key), wanted.figures)
@@ -187,7 +195,8 @@ class _Tracer:
 
     def _is_source(self, table: Table) -> bool:
         """Whether its rows are those of files: a raw, rejected or validated table, or a lookup."""
-        step = self.writers[table.name]
+        if not (step := self.writers.get(table.name)):
+            return True  # The trace ends at a Python asset's table too.
         return bool(step.source) or not step.deps or self.graph.steps[step].rejected in step.tables
 
     def _sql_of(self, table: Table) -> Sql | None:
@@ -197,6 +206,8 @@ class _Tracer:
             return None
         while inner := [each for each in query.bindings.values() if isinstance(each, Query)]:
             query = inner[0]
+        if (report := self.graph.reports.get(table)) and report.sql and report.sql.macros:
+            return Sql(query.sql, report.sql.place, {each.name: each for each in report.sql.macros})
         return _parsed(query.sql, is_view=bool(table.view))
 
     def _stored(self, table: Table, days: Days) -> Stored:
