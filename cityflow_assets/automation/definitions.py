@@ -1,10 +1,11 @@
-"""The sensors and schedules. Every run loads this, so what a tick needs is imported by the tick."""
+"""The sensors, schedules and small jobs. Every run loads this, so what a tick needs is imported by the tick."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
+from cityflow_assets.automation.jobs import jobs
 from cityflow_assets.core.days import NEW_YORK, ONE_DAY, today
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.steps import Pipeline
@@ -22,6 +23,7 @@ def automation(settings: Settings, pipelines: Sequence[Pipeline]) -> dg.Definiti
             _sync_sensor(settings, pipelines),
             *([_mail_sensor(settings, pipelines)] if settings.mail.host else []),
         ],
+        jobs=jobs(),
         schedules=[_daily_schedule(settings, pipeline) for pipeline in pipelines],
     )
 
