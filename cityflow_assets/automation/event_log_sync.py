@@ -21,15 +21,15 @@ from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import (
     aimed_at,
-    record_planned,
     record_stored,
     shown_partitions,
     version_of,
 )
 from cityflow_assets.orchestration.assets import DAILY
+from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
-from cityflow_assets.orchestration.records import recorded_run
+from cityflow_assets.orchestration.records import record_failure
 from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD
 from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
@@ -135,10 +135,8 @@ def _record_failures(
     instance: dg.DagsterInstance, mirror: Mirror, failed: dict[tuple[Step, Table], list[date | None]]
 ) -> None:
     causes = (cause for (step, table), days in failed.items() for cause in _causes(mirror, step, table, days))
-    run = dg.DagsterRun(SENSOR, asset_selection={asset_key(table) for _, table in failed})
-    with recorded_run(instance, run, "\n".join(dict.fromkeys(causes)), is_success=False) as run_id:
-        for (_, table), days in failed.items():
-            record_planned(instance, asset_key(table), [str(day) if day else None for day in days], run_id)
+    failure = dg.Failure("\n".join(dict.fromkeys(causes)), choices_in(mirror.waiting), allow_retries=False)
+    record_failure(instance, SENSOR, {asset_key(table): days for (_, table), days in failed.items()}, failure)
 
 
 def _causes(mirror: Mirror, step: Step, table: Table, days: Sequence[date | None]) -> Iterator[str]:
@@ -159,7 +157,9 @@ def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluat
     if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
         # Dagster shows a verdict only if it is on the asset's latest materialization.
         is_recent = not made or made.run_id == record.run_id != "" or made.timestamp < record.event.timestamp
-        same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
+        same = all(
+            shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes", "choices")
+        )
         is_due = not (is_recent and same and shown.passed == evaluation.passed)
     else:
         is_due = was_judged or not evaluation.passed

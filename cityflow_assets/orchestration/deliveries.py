@@ -1,11 +1,13 @@
 """Deliveries as the UI tells of them: those behind a partition, and those that wait."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from urllib.parse import quote
+
+import dagster as dg
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.days import day_range
@@ -19,7 +21,7 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.messages import IS_HELD, describe_names
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.plan import Plan
-from cityflow_assets.orchestration.markdown import code_block
+from cityflow_assets.orchestration.markdown import code_block, escaped
 
 SETTLE_JOB, UNDO_JOB = "cityflow_settle", "cityflow_undo"
 MOST_NAMED = 10
@@ -70,8 +72,7 @@ class Waiting:
     def as_markdown(self) -> str:
         blocks = [code_block(self._situation())]
         for figures, config in self._choices().items():
-            link = f"/guess/{SETTLE_JOB}/playground/setup?config={quote(config)}"
-            blocks += [f"[Choose this in the launchpad:]({link})", code_block([figures, config])]
+            blocks += [f"- [{escaped(figures)}](/guess/{SETTLE_JOB}/playground/setup?config={quote(config)})"]
         return "\n\n".join(blocks)
 
     def _situation(self) -> list[str]:
@@ -90,6 +91,12 @@ class Waiting:
             config |= {"allow_empty": True} if "--allow-empty" in options else {}
             choices[f"Read as {reading}: {figures}."] = json.dumps(config, ensure_ascii=False)
         return choices
+
+
+def choices_in(files: Iterable[Waiting]) -> dict[str, dg.MetadataValue]:
+    """Metadata with a link to the launchpad for each way to settle a hold."""
+    text = "\n\n".join(each.as_markdown() for each in files if each.hold)
+    return {"choices": dg.MetadataValue.md(text)} if text else {}
 
 
 def waiting_files(pipeline: Pipeline, plan: Plan, store: Readable) -> list[Waiting]:

@@ -20,6 +20,7 @@ from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
+from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.launch import FAILURES, TOLD_IN_FULL, encode_failures
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, is_written_by
@@ -172,7 +173,8 @@ def _fail(context: dg.AssetExecutionContext, execution: Execution, mirror: Mirro
     TOLD_IN_FULL.get([]).extend(execution.failures)
     failures = [each._replace(cause=without_values(each.cause)) for each in execution.failures]
     causes = "\n".join(dict.fromkeys(mirror.retold(each.cause) if mirror else each.cause for each in failures))
-    failure = dg.Failure(causes, {FAILURES: dg.MetadataValue.json(encode_failures(failures))}, allow_retries=False)
+    told = {FAILURES: dg.MetadataValue.json(encode_failures(failures)), **choices_in(mirror.waiting if mirror else ())}
+    failure = dg.Failure(causes, told, allow_retries=False)
     settings, tags = execution.store.settings, context.run.tags
     may_retry = context.retry_number < settings.retries and any(tag in tags for tag in UNATTENDED_TAGS)
     if may_retry and any(each.is_transient for each in failures):

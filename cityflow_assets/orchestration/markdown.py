@@ -78,8 +78,12 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
 def _cell(value: object) -> str:
     if not isinstance(value, str | list | dict):
         return "" if value is None else str(value)
-    # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
+    return escaped(_short(value, 80))
+
+
+def escaped(text: str) -> str:
+    """Users' text stays text: a backslash takes the meaning from any punctuation in Markdown."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
 
 
 def _short(value: object, most: int) -> str:

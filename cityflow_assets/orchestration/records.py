@@ -1,7 +1,6 @@
 """Runs that only record an outcome, since Dagster colours partitions and counts backfills by their runs' status."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from itertools import groupby
 from uuid import uuid4
@@ -10,21 +9,30 @@ import dagster as dg
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.run_tags import days_of, range_tags
+from cityflow_assets.instance.internals import record_planned
 
+Kind = dg.DagsterEventType
 RECORD_TAG = "cityflow/record"
+TAGS = {RECORD_TAG: "true", "dagster/max_retries": "0"}
 
 
-@contextmanager
-def recorded_run(instance: dg.DagsterInstance, like: dg.DagsterRun, message: str, *, is_success: bool) -> Iterator[str]:
-    """Adds a run that lasts as long as the block, and ends with the message. Yields its id."""
-    tags = {**like.tags, RECORD_TAG: "true", "dagster/max_retries": "0"}
-    run = instance.add_run(like._replace(run_id=str(uuid4()), tags=tags, status=dg.DagsterRunStatus.NOT_STARTED))
-    ending = dg.DagsterEventType.RUN_SUCCESS if is_success else dg.DagsterEventType.RUN_FAILURE
-    instance.report_dagster_event(dg.DagsterEvent(dg.DagsterEventType.RUN_START.value, run.job_name), run.run_id)
-    try:
-        yield run.run_id
-    finally:
-        instance.report_dagster_event(dg.DagsterEvent(ending.value, run.job_name, message=message), run.run_id)
+def record_failure(
+    instance: dg.DagsterInstance, name: str, failed: Mapping[dg.AssetKey, Iterable[date | None]], cause: dg.Failure
+) -> None:
+    """Turns partitions red, by a run that plans them and fails."""
+
+    @dg.op
+    def not_loaded(context: dg.OpExecutionContext) -> None:
+        for key, days in failed.items():
+            record_planned(instance, key, [str(day) if day else None for day in days], context.run.run_id)
+        raise cause
+
+    @dg.job(name=name)
+    def job() -> None:
+        not_loaded()
+
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    job.execute_in_process(quiet, instance, raise_on_error=False, tags=TAGS)
 
 
 def split_by_ending(instance: dg.DagsterInstance, run: dg.DagsterRun, good: Collection[date], cause: str) -> None:
@@ -34,9 +42,10 @@ def split_by_ending(instance: dg.DagsterInstance, run: dg.DagsterRun, good: Coll
         return
     kept = next(days for days in stretches if days[0] not in good)
     for days in (each for each in stretches if each is not kept):
-        is_good = days[0] in good
-        message = f"Run {run.run_id} {'built' if is_good else 'failed for'} {describe_days(days)}."
-        like = run._replace(tags={**run.tags, **range_tags(days)}, partitions_subset=None)
-        with recorded_run(instance, like, message if is_good else f"{message}\n{cause}", is_success=is_good):
-            pass
+        tags = {**run.tags, **range_tags(days), **TAGS}
+        record = instance.add_run(run._replace(run_id=str(uuid4()), tags=tags, partitions_subset=None))
+        ending = (Kind.RUN_SUCCESS, "built") if days[0] in good else (Kind.RUN_FAILURE, "failed for")
+        for kind, verb in ((Kind.RUN_START, "was asked for"), ending):
+            message = f"Run {run.run_id} {verb} {describe_days(days)}." + f"\n{cause}" * (kind is Kind.RUN_FAILURE)
+            instance.report_dagster_event(dg.DagsterEvent(kind.value, run.job_name, message=message), record.run_id)
     instance.add_run_tags(run.run_id, range_tags(kept))

@@ -17,7 +17,7 @@ from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Check, Table
 from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.engine.plan import Plan, State
-from cityflow_assets.orchestration.deliveries import Waiting
+from cityflow_assets.orchestration.deliveries import Waiting, choices_in
 from cityflow_assets.orchestration.markdown import code_block, markdown_table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key
 
@@ -101,8 +101,7 @@ class Verdicts:
         holds = [each for each in self.waiting if each.hold and (step.daily or each.slots_of(step, self.plan))]
         if not holds:
             return {}
-        choices = dg.MetadataValue.md("\n\n".join(each.as_markdown() for each in holds))
-        return {"description": " ".join(each.headline for each in holds), "metadata": {"causes": choices}}
+        return {"description": " ".join(each.headline for each in holds), "metadata": choices_in(holds)}
 
 
 def _declared_checks(step: Step) -> dict[dg.AssetCheckKey, tuple[Table, Check]]:
