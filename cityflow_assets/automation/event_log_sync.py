@@ -5,7 +5,8 @@ They differ after a run was killed, an asset was wiped, or the warehouse was mov
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import date
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 import dagster as dg
 
@@ -21,7 +22,8 @@ from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import (
     aimed_at,
-    record_stored,
+    record_in_run,
+    record_planned,
     shown_partitions,
     version_of,
 )
@@ -29,7 +31,7 @@ from cityflow_assets.orchestration.assets import DAILY
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
-from cityflow_assets.orchestration.records import record_failure
+from cityflow_assets.orchestration.records import run_as_record
 from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD
 from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
@@ -67,29 +69,45 @@ def _event_log_marks(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline]
     return [str(instance.get_runs_count()), *sorted(marks)]
 
 
-def sync(instance: dg.DagsterInstance, store: Store, graph: Graph, steps: Collection[Step], run_id: str = "") -> None:
-    """What is stored is reported as the work of `run_id`, if one is given."""
+def sync(
+    instance: dg.DagsterInstance,
+    store: Store,
+    graph: Graph,
+    steps: Collection[Step],
+    context: dg.OpExecutionContext | None = None,
+) -> None:
+    """What is stored is reported in the run of the `context`, or else in one that is made for it."""
+    assets = [(step, table) for step in graph.steps if step in steps for table in step.assets]
     # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
-    shown = {table: _shown(instance, asset_key(table), daily=step.daily) for step in steps for table in step.assets}
+    shown = {table: _shown(instance, asset_key(table), daily=step.daily) for step, table in assets}
     plan = whole_plan(graph, store)
-    for pipeline in dict.fromkeys(each for step, each in graph.steps.items() if step in steps):
-        mirror, made = Mirror(pipeline, plan, store), Materializations(instance, store, pipeline, run_id)
-        to_fail: dict[tuple[Step, Table], list[date | None]] = {}
-        for step in (each for each in pipeline.steps if each in steps):
-            looks = mirror.looks(step)
-            for table in step.assets:
-                own = shown[table]
-                if own.failed and not (own.versions or looks or plan.steps[step].failures):
-                    # It only shared a run with something that failed, and has no history to lose.
-                    instance.wipe_assets([asset_key(table)])
-                stored = _to_materialize(plan.ledger, table, looks, own)
-                record_stored(instance, made.of(step, table, plan.ledger, stored), run_id)
-                if failed := _to_fail(plan.ledger, table, looks, own):
-                    to_fail[step, table] = failed
-            for evaluation in mirror.checks(step):
-                _show_verdict(instance, evaluation, was_judged=mirror.was_judged(step))
-        if to_fail:
-            _record_failures(instance, mirror, to_fail)
+    by_pipeline = {each: Mirror(each, plan, store) for each in graph.pipelines.values()}
+    mirrors = {step: by_pipeline[graph.steps[step]] for step, _ in assets}
+    to_materialize, to_fail = list[Correction](), list[Correction]()
+    for step, table in assets:
+        looks, own = mirrors[step].looks(step), shown[table]
+        if own.failed and not (own.versions or looks or plan.steps[step].failures):
+            # It only shared a run with something that failed, and has no history to lose.
+            instance.wipe_assets([asset_key(table)])
+        for corrections, find in ((to_materialize, _to_materialize), (to_fail, _to_fail)):
+            if days := find(plan.ledger, table, looks, own):
+                corrections.append(Correction(mirrors[step], step, table, days))
+    if context:
+        _materialize(to_materialize, context)
+    elif to_materialize:
+        run_as_record(instance, SENSOR, partial(_materialize, to_materialize))
+    if to_fail:
+        run_as_record(instance, SENSOR, partial(_fail, to_fail))
+    for step, mirror in mirrors.items():
+        for evaluation in mirror.checks(step):
+            _show_verdict(instance, evaluation, was_judged=mirror.was_judged(step))
+
+
+class Correction(NamedTuple):
+    mirror: Mirror
+    step: Step
+    table: Table
+    days: Sequence[date | None]
 
 
 class Shown(NamedTuple):
@@ -131,12 +149,20 @@ def _to_fail(ledger: Ledger, table: Table, looks: Looks, shown: Shown) -> list[d
     return sorted({*lacking, *(day for day, look in looks.items() if look is Look.FAILED)} - shown.failed, key=str)
 
 
-def _record_failures(
-    instance: dg.DagsterInstance, mirror: Mirror, failed: dict[tuple[Step, Table], list[date | None]]
-) -> None:
-    causes = (cause for (step, table), days in failed.items() for cause in _causes(mirror, step, table, days))
-    failure = dg.Failure("\n".join(dict.fromkeys(causes)), choices_in(mirror.waiting), allow_retries=False)
-    record_failure(instance, SENSOR, {asset_key(table): days for (_, table), days in failed.items()}, failure)
+def _materialize(corrections: Sequence[Correction], context: dg.OpExecutionContext) -> None:
+    for mirror, step, table, days in corrections:
+        made = Materializations(context.instance, mirror.store, mirror.pipeline, context.run.run_id)
+        events = made.of(step, table, mirror.plan.ledger, days)
+        record_planned(context, asset_key(table), days)  # Or their pages would go on naming the run that failed.
+        record_in_run(context, events)
+
+
+def _fail(corrections: Sequence[Correction], context: dg.OpExecutionContext) -> NoReturn:
+    for each in corrections:
+        record_planned(context, asset_key(each.table), each.days)
+    causes = dict.fromkeys(cause for each in corrections for cause in _causes(*each))
+    waiting = [file for mirror in {each.mirror for each in corrections} for file in mirror.waiting]
+    raise dg.Failure("\n".join(causes), choices_in(waiting), allow_retries=False)
 
 
 def _causes(mirror: Mirror, step: Step, table: Table, days: Sequence[date | None]) -> Iterator[str]:
@@ -157,9 +183,7 @@ def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluat
     if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
         # Dagster shows a verdict only if it is on the asset's latest materialization.
         is_recent = not made or made.run_id == record.run_id != "" or made.timestamp < record.event.timestamp
-        same = all(
-            shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes", "choices")
-        )
+        same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
         is_due = not (is_recent and same and shown.passed == evaluation.passed)
     else:
         is_due = was_judged or not evaluation.passed

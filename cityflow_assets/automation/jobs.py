@@ -27,6 +27,8 @@ from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.store.draft import open_draft
 from cityflow_assets.stores import open_store
 
+DRY_RUN_JOB = "cityflow_dry_run"
+
 
 class Decision(dg.Config):
     pipeline: str = Field(description="The pipeline that has the delivery; lookups for a lookup.")
@@ -77,8 +79,7 @@ def dry_run(context: dg.OpExecutionContext, config: Trial) -> None:
 
 
 def jobs() -> list[dg.JobDefinition]:
-    named = {SETTLE_JOB: (settle, Settle), UNDO_JOB: (undo, Undo), "cityflow_dry_run": (dry_run, Trial)}
-    return [_job_of(name, *each) for name, each in named.items()]
+    return [_job_of(SETTLE_JOB, settle, Settle), _job_of(UNDO_JOB, undo, Undo), _job_of(DRY_RUN_JOB, dry_run, Trial)]
 
 
 def _job_of(name: str, op: dg.OpDefinition, fields: type[dg.Config]) -> dg.JobDefinition:
@@ -101,7 +102,7 @@ def _apply(context: dg.OpExecutionContext, pipeline: str, handover: Handover) ->
             load_graph(store.settings), store, partial(execute_directly, run_id=run_id), pipeline, handover
         )
         turns = list(apply.turns())
-        sync(context.instance, store, apply.graph, {step for each in turns for step in each.steps}, run_id)
+        sync(context.instance, store, apply.graph, {step for each in turns for step in each.steps}, context)
         publish_after_run(store, apply.graph, [each.pipeline.name for each in turns])
     if apply.errors:
         raise CityFlowError("\n".join(apply.errors))

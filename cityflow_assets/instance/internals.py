@@ -1,6 +1,7 @@
 """What the rest of CityFlow needs of Dagster, and its public interface lacks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -11,9 +12,7 @@ from dagster._core.events import (
     AssetMaterializationPlannedData,
     DagsterEventBatchMetadata,
     EngineEventData,
-    StepMaterializationData,
 )
-from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 from dagster._core.storage.tags import ASSET_RESUME_RETRY_TAG
@@ -21,33 +20,25 @@ from dagster._record import copy
 
 __all__ = ["ASSET_RESUME_RETRY_TAG", "CheckRunHealthResult", "EngineEventData", "WorkerStatus"]
 
-Kind = dg.DagsterEventType
+Context = dg.OpExecutionContext | dg.AssetExecutionContext
 DATA_VERSION_TAG = versions.DATA_VERSION_TAG
 T = TypeVar("T")
 
 
-def record_in_run(
-    context: dg.AssetExecutionContext, events: Sequence[dg.AssetMaterialization]
-) -> list[dg.DagsterEvent]:
+def record_in_run(context: Context, events: Sequence[dg.AssetMaterialization]) -> list[dg.DagsterEvent]:
     """An op can yield materializations itself, but each then costs a transaction of the event log."""
     step = context.get_step_execution_context()
     return [dg.DagsterEvent.asset_materialization(step, event, batch) for event, batch in _one_batch(events)]
 
 
-def record_stored(instance: dg.DagsterInstance, events: Iterable[dg.AssetMaterialization], run_id: str = "") -> None:
-    _record(instance, run_id or RUNLESS_RUN_ID, Kind.ASSET_MATERIALIZATION, map(StepMaterializationData, events))
-
-
-def record_planned(instance: dg.DagsterInstance, key: dg.AssetKey, days: Iterable[str | None], run_id: str) -> None:
-    """Dagster shows a partition as failed if a run that failed was the last to plan it."""
-    planned = (AssetMaterializationPlannedData(key, day) for day in days)
-    _record(instance, run_id, Kind.ASSET_MATERIALIZATION_PLANNED, planned)
-
-
-def _record(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType, contents: Iterable[Any]) -> None:
-    for content, batch in _one_batch(list(contents)):
-        event = dg.DagsterEvent(kind.value, RUNLESS_JOB_NAME, event_specific_data=content)
-        instance.report_dagster_event(event, run_id, batch_metadata=batch)
+def record_planned(context: Context, key: dg.AssetKey, days: Sequence[date | None]) -> None:
+    """Dagster shows a partition as failed if the last run to plan it has failed without materializing it."""
+    for day, batch in _one_batch(days):
+        data = AssetMaterializationPlannedData(key, str(day) if day else None)
+        event = dg.DagsterEvent.build_asset_materialization_planned_event(
+            context.run.job_name, context.op_def.name, data
+        )
+        context.instance.report_dagster_event(event, context.run.run_id, "DEBUG", batch)
 
 
 def _one_batch(events: Sequence[T]) -> Iterator[tuple[T, DagsterEventBatchMetadata]]:
@@ -85,7 +76,9 @@ def shown_partitions(
     """Those that count as materialized, each with its data version if that is known, and those that show as failed."""
     if not (shown := get_and_update_asset_status_cache_value(instance, key, partitions)):
         return {}, ()
-    tags = instance.event_log_storage.get_latest_tags_by_partition(key, Kind.ASSET_MATERIALIZATION, [DATA_VERSION_TAG])
+    tags = instance.event_log_storage.get_latest_tags_by_partition(
+        key, dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION_TAG]
+    )
     made = shown.deserialize_materialized_partition_subsets(partitions).get_partition_keys()
     failed = shown.deserialize_failed_partition_subsets(partitions).get_partition_keys()
     return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in made}, failed

@@ -115,8 +115,8 @@ def _spec(group: str, step: Step, table: Table, **attributes: Any) -> dg.AssetSp
     return dg.AssetSpec(
         metadata.asset_key(table),
         deps=metadata.parents(step, table),
-        description=table.description,
-        metadata=metadata.declared(table),
+        description=metadata.description(step, table),
+        metadata=metadata.declared(step, table),
         group_name=group,
         partitions_def=DAILY if step.daily else None,
         code_version=step.code,

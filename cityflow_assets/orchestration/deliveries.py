@@ -1,13 +1,14 @@
 """Deliveries as the UI tells of them: those behind a partition, and those that wait."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from urllib.parse import quote
 
 import dagster as dg
+import yaml
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.days import day_range
@@ -21,7 +22,7 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.messages import IS_HELD, describe_names
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.plan import Plan
-from cityflow_assets.orchestration.markdown import code_block, escaped
+from cityflow_assets.orchestration.markdown import escaped
 
 SETTLE_JOB, UNDO_JOB = "cityflow_settle", "cityflow_undo"
 MOST_NAMED = 10
@@ -60,37 +61,31 @@ class Waiting:
             return {day for day in self.days if plan.ledger.has_day(step.main, day)}
         return {None for each in plan.ledger.entries(step.main).values() if each.source_file == self.name}
 
-    @property
-    def headline(self) -> str:
-        assert self.hold
-        return f"{self.name} {IS_HELD}: {without_values(self.hold.verdict.remark)}."
-
     def as_text(self) -> str:
-        choices = (f"  {figures}\n    {config}" for figures, config in self._choices().items())
+        choices = (f"  {figures}\n    {json.dumps(config, ensure_ascii=False)}" for figures, config in self._choices())
         return "\n".join([*self._situation(), *choices, f"  Launch the job {SETTLE_JOB} with one of these configs."])
 
     def as_markdown(self) -> str:
-        blocks = [code_block(self._situation())]
-        for figures, config in self._choices().items():
-            blocks += [f"- [{escaped(figures)}](/guess/{SETTLE_JOB}/playground/setup?config={quote(config)})"]
-        return "\n\n".join(blocks)
+        lines = [escaped(" ".join(map(str.strip, self._situation()))), ""]
+        for figures, config in self._choices():
+            text = yaml.safe_dump(config | {"dry_run": False}, sort_keys=False, allow_unicode=True)
+            lines.append(f"- [{escaped(figures)}](/guess/{SETTLE_JOB}/playground/setup?config={quote(text)})")
+        return "\n".join(lines)
 
     def _situation(self) -> list[str]:
         assert self.hold
         question = self.hold.verdict.question
         known = (("Days at stake", question.days), ("Now", question.now))
-        return [self.headline, *(f"  {label}: {text}." for label, text in known if text)]
+        headline = f"{self.name} {IS_HELD}: {without_values(self.hold.verdict.remark)}."
+        return [headline, *(f"  {label}: {text}." for label, text in known if text)]
 
-    def _choices(self) -> dict[str, str]:
+    def _choices(self) -> Iterator[tuple[str, dict[str, object]]]:
         """The figures under each reading, with the config that chooses it."""
         assert self.hold
-        choices = {}
         for options, figures in {**self.hold.verdict.question.figures, "mistake": "the same as now"}.items():
-            reading = options.split()[0]
-            config: dict[str, object] = {"pipeline": self.pipeline, "file": self.name, "read_as": reading}
-            config |= {"allow_empty": True} if "--allow-empty" in options else {}
-            choices[f"Read as {reading}: {figures}."] = json.dumps(config, ensure_ascii=False)
-        return choices
+            reading, consent = options.split()[0], {"allow_empty": True} if "--allow-empty" in options else {}
+            config = {"pipeline": self.pipeline, "file": self.name, "read_as": reading, **consent}
+            yield f"Read as {reading}: {figures}.", config
 
 
 def choices_in(files: Iterable[Waiting]) -> dict[str, dg.MetadataValue]:

@@ -78,12 +78,13 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
 def _cell(value: object) -> str:
     if not isinstance(value, str | list | dict):
         return "" if value is None else str(value)
-    return escaped(_short(value, 80))
+    # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
 
 
-def escaped(text: str) -> str:
-    """Users' text stays text: a backslash takes the meaning from any punctuation in Markdown."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+def escaped(sentence: str) -> str:
+    """Only what could make a link, an image or emphasis of a file's name, so that it also reads well unrendered."""
+    return re.sub(r"[\\`*\[\]<>~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", sentence)
 
 
 def _short(value: object, most: int) -> str:

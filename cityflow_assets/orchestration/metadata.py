@@ -56,7 +56,16 @@ def parents(step: Step, table: Table) -> list[dg.AssetKey]:
     return [asset_key(each) for each in direct if not (each.companion or each in step.behind_views)]
 
 
-def declared(table: Table) -> dict[str, Any]:
+def description(step: Step, table: Table) -> str:
+    """With its SELECT, unless Python or a file gives the rows."""
+    select = step.selects[table]
+    if not (sql := table.sql or (select.as_one_statement if isinstance(select, Query) else "")):
+        return table.description
+    fence = "```" + "`" * sql.count("`")
+    return f"{table.description}\n\n{fence}sql\n{sql.strip()}\n{fence}"
+
+
+def declared(step: Step, table: Table) -> dict[str, Any]:
     columns = [
         dg.TableColumn(
             column.name,
@@ -66,7 +75,16 @@ def declared(table: Table) -> dict[str, Any]:
         )
         for column in table.columns
     ]
-    return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+    metadata: dict[str, Any] = {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+    if place := table.place or next(filter(None, map(_place_of, (step.selects[table], *step.selects.values()))), None):
+        file = dg.LocalFileCodeReference(file_path=str(place.file), line_number=place.line or 1, label=place.file.name)
+        metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[file])
+    return metadata
+
+
+def _place_of(select: object) -> Place | None:
+    code = getattr(select, "__code__", None)
+    return Place(Path(code.co_filename), code.co_firstlineno) if code else None
 
 
 def _origins(table: Table, column: str) -> str:

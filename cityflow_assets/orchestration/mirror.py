@@ -33,7 +33,7 @@ class Look(Enum):
 Looks = dict[date | None, Look]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mirror:
     """What Dagster should show of a pipeline."""
 

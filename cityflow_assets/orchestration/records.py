@@ -1,6 +1,7 @@
 """Runs that only record an outcome, since Dagster colours partitions and counts backfills by their runs' status."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import date
 from itertools import groupby
 from uuid import uuid4
@@ -9,30 +10,25 @@ import dagster as dg
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.run_tags import days_of, range_tags
-from cityflow_assets.instance.internals import record_planned
 
 Kind = dg.DagsterEventType
 RECORD_TAG = "cityflow/record"
 TAGS = {RECORD_TAG: "true", "dagster/max_retries": "0"}
 
 
-def record_failure(
-    instance: dg.DagsterInstance, name: str, failed: Mapping[dg.AssetKey, Iterable[date | None]], cause: dg.Failure
-) -> None:
-    """Turns partitions red, by a run that plans them and fails."""
+def run_as_record(instance: dg.DagsterInstance, name: str, work: Callable[[dg.OpExecutionContext], None]) -> None:
+    """In this process. A fault in `work` is raised, but for a `Failure`, which is how it records one."""
 
     @dg.op
-    def not_loaded(context: dg.OpExecutionContext) -> None:
-        for key, days in failed.items():
-            record_planned(instance, key, [str(day) if day else None for day in days], context.run.run_id)
-        raise cause
+    def record(context: dg.OpExecutionContext) -> None:
+        work(context)
 
     @dg.job(name=name)
     def job() -> None:
-        not_loaded()
+        record()
 
-    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    job.execute_in_process(quiet, instance, raise_on_error=False, tags=TAGS)
+    with suppress(dg.Failure):
+        job.execute_in_process({"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, instance, tags=TAGS)
 
 
 def split_by_ending(instance: dg.DagsterInstance, run: dg.DagsterRun, good: Collection[date], cause: str) -> None:

@@ -17,8 +17,8 @@ from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Check, Table
 from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.engine.plan import Plan, State
-from cityflow_assets.orchestration.deliveries import Waiting, choices_in
-from cityflow_assets.orchestration.markdown import code_block, markdown_table
+from cityflow_assets.orchestration.deliveries import Waiting
+from cityflow_assets.orchestration.markdown import code_block, escaped, markdown_table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
@@ -72,7 +72,7 @@ class Verdicts:
         by_day = [{"day": day, **verdict.figures} for day, verdict in verdicts.items()]
         return {
             "severity": ERROR if finding.blocks else WARN,
-            "description": finding.describe(),
+            "description": escaped(finding.describe()),
             "metadata": _days(verdicts) | {"sample_rows": markdown_table(sample or by_day[:PREVIEW_ROWS])},
         }
 
@@ -101,7 +101,10 @@ class Verdicts:
         holds = [each for each in self.waiting if each.hold and (step.daily or each.slots_of(step, self.plan))]
         if not holds:
             return {}
-        return {"description": " ".join(each.headline for each in holds), "metadata": choices_in(holds)}
+        return {
+            "description": "\n\n".join(each.as_markdown() for each in holds),
+            "metadata": {"causes": dg.MetadataValue.md(code_block(each.as_text() for each in holds))},
+        }
 
 
 def _declared_checks(step: Step) -> dict[dg.AssetCheckKey, tuple[Table, Check]]:
@@ -122,7 +125,7 @@ def _listed(
     where = f"{state}: {describe_days(filter(None, days))}." if any(days) else f"{state}:"
     return {
         "severity": severity,
-        "description": " ".join([where, *(message.partition("\n")[0] for message in messages)]),
+        "description": escaped(" ".join([where, *(message.partition("\n")[0] for message in messages)])),
         "metadata": _days(days) | {"causes": dg.MetadataValue.md(code_block(messages))},
     }
 

@@ -13,8 +13,7 @@ ASSETS = """query($keys: [AssetKeyInput!]) {
     assetPartitionStatuses { ... on TimePartitionStatuses { ranges { status startKey endKey } } }
     assetChecksOrError { ... on AssetChecks { checks {
       name
-      latest: executionForLatestMaterialization { status evaluation {
-        description severity metadataEntries { label ... on MarkdownMetadataEntry { mdStr } } } } } } } } }"""
+      latest: executionForLatestMaterialization { status evaluation { description severity } } } } } } }"""
 LATEST = """query($keys: [AssetKeyInput!]!) {
   answer: assetsLatestInfo(assetKeys: $keys) {
     assetKey { path } latestRun { id status endTime } latestMaterialization { runId timestamp } } }"""
@@ -43,9 +42,6 @@ class Asset:
             for name, each in self.checks.items()
             if each and "FAILED" in each["status"] and (each["evaluation"] or {}).get("severity", "ERROR") == severity
         }
-
-    def markdown_of(self, check):
-        return "".join(each.get("mdStr", "") for each in self.checks[check]["evaluation"]["metadataEntries"])
 
 
 def assets(ask, *names):

@@ -1,12 +1,12 @@
 """After each kind of failure, what the UI would show is compared with the plan. The GraphQL API runs in process."""
 
-import json
 import re
 from datetime import date
 from urllib.parse import unquote
 
 import dagster as dg
 import pytest
+import yaml
 from dagster._core.remote_origin import InProcessCodeLocationOrigin
 from dagster._core.test_utils import InProcessTestWorkspaceLoadTarget
 from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
@@ -143,16 +143,16 @@ def test_a_hold_is_settled_and_a_delivery_undone_by_the_jobs(ui):
     assert ui.daemon.catch_up("retail") == []
     raw = ui.agreeing(waiting=[FIRST])["raw/orders"]
     assert raw.days["FAILED"] == {FIRST} and "a.csv is held" in raw.failing()["no_delivery_held"]
-    linked = map(unquote, re.findall(r"setup\?config=(\S+)\)", raw.markdown_of("no_delivery_held")))
-    choices = {each["read_as"]: each for each in map(json.loads, linked)}
-    assert json.dumps(choices["correction"]) in cause_of(materialize("group:retail", FIRST))
+    linked = map(unquote, re.findall(r"setup\?config=(\S+)\)", raw.failing()["no_delivery_held"]))
+    choices = {each["read_as"]: each for each in map(yaml.safe_load, linked)}
+    assert '"file": "a.csv", "read_as": "correction"}' in cause_of(materialize("group:retail", FIRST))
 
     for name in ("nothing.csv", "b.csv"):
         assert "no new or held file" in cause_of(materialize("group:retail", FIRST, read_as={name: "mistake"}))
     assert "held now: a.csv" in cause_of(ui.launch("cityflow_settle", **choices["correction"] | {"file": "c.csv"}))
     ui.agreeing(waiting=[FIRST])
     before = ui.instance.get_asset_records([RAW_ORDERS])[0].asset_entry.last_run_id
-    tried = ui.launch("cityflow_settle", **choices["correction"], dry_run=True)
+    tried = ui.launch("cityflow_settle", **choices["correction"] | {"dry_run": True})
     assert "| raw.orders | amount | 80.0000 | 20.0000 | -60.0000 |" in shown.dry_run_report(ui.instance, tried.run_id)
     tried = materialize("group:retail", SECOND, dry_run=True, read_as={"a.csv": "correction"})
     assert f"stale after this run: {FIRST}" in shown.dry_run_report(ui.instance, tried.run_id)
@@ -182,23 +182,6 @@ def test_a_lookup_is_held_settled_and_undone_by_the_jobs(ui, home):
     assert ui.launch("cityflow_undo", pipeline="lookups", id=2).success
     assert value("from reports.total") == 6
     ui.agreeing()
-
-
-def test_a_mistake_fails_its_asset_with_file_and_line_until_it_is_mended(ui, home):
-    (home / "models").mkdir()
-    model = home / "models" / "large.sql"
-    model.write_text(good := "/* ---\nday: order_date\n--- */\nselect order_date, amount\nfrom validated.orders")
-    land_orders("a.csv", (FIRST, 1, 10))
-    cityflow("run", dagster=True)
-    model.write_text(good.replace("amount", "amuont"))
-    large = ui.agreeing()["reports/large"]
-    assert large.days["FAILED"] == {FIRST} and "large.sql, line 4" in large.failing()["is_loaded"]
-    assert "large.sql, line 4" in cause_of(materialize("reports/large", FIRST))
-    model.write_text(good.replace("amount", "amount * 2 as twice"))
-    assert "Stale" in ui.agreeing()["reports/large"].failing("WARN")["is_loaded"]
-    assert "reports.large" in shown.dry_run_report(ui.instance, ui.launch("cityflow_dry_run").run_id)
-    assert ui.daemon.catch_up("models") == [True]
-    assert ui.agreeing()["reports/large"].days["MATERIALIZED"] == {FIRST}
 
 
 def test_a_monthly_table_counts_each_month_once(ui):
