@@ -119,7 +119,7 @@ def _summed(material: Material, main: Table | None, ranked: Sequence[Table]) -> 
         section["filters"][label] = words(label)
         largest.setdefault(label, _largest(material, table, label, number))
     if main:
-        totals = {name: quoted(name) for name in main.totals} or {main.short_name: "1"}
+        totals = {name: quoted(name) for name in main.totals} or {f"rows_of_{main.short_name}": "1"}
         section["facts"][main.name] = _fact(material, main, {}, totals)
         facts = [main.name]
         if largest.keys() & set(main.column_names):

@@ -39,14 +39,16 @@ function qualityCards(sections) {
   const questions = sections.filter(({ facts }) => facts.quality).map((section) => new Question(section));
   const titleOf = ({ section, choice }) => section.title + (choice ? ` (${choice})` : "");
   const fates = questions.map(fatesOf);
+  const hasStrays = sections.some(({ facts }) => facts.strays);
+  const shown = Object.keys(FATES).filter((fate) => hasStrays || fate !== "stray");
   const columns = [
     textColumn("Pipeline"),
-    ...Object.values(FATES).map((title) => numberColumn(title, whole)),
+    ...shown.map((fate) => numberColumn(FATES[fate], whole)),
     numberColumn("Share rejected", twoPlacePercent),
   ];
   const rows = questions.map((question, index) => [
     titleOf(question),
-    ...Object.keys(FATES).map((fate) => fates[index][fate]),
+    ...shown.map((fate) => fates[index][fate]),
     fates[index].share,
   ]);
   const caveats = questions.flatMap((question, index) =>
@@ -73,7 +75,7 @@ function qualityCards(sections) {
   return [
     card("quality rows", {
       title: "Rows read, kept and rejected",
-      note: "Read is the sum of the next four. A stray is a trip whose pickup is missing or outside its file's month.",
+      note: hasStrays && "Read includes the strays: trips whose pickup is missing or outside their file's month.",
       caveats: present([caveats, leftOut > 0 && `Leaves out ${counted(leftOut, "stray")} of partly chosen months.`]),
       table: { columns, rows },
       holds,
