@@ -101,7 +101,7 @@ def _of_pipeline(pipeline: Pipeline, plan: Plan, settings: Settings) -> list[Not
 
 
 def _is_told(cause: str, notices: Iterable[Notice]) -> bool:
-    return any(cause in each.cause for each in notices)
+    return any(cause in each.cause for each in notices if each.kind == "failed")
 
 
 def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
@@ -121,12 +121,17 @@ def _of_loads(pipeline: Pipeline, plan: Plan) -> Iterator[Notice]:
         for slot, (state, cause) in sorted(own.standings.items(), key=lambda each: str(each[0].day) + each[0].part):
             follows = slot.day in told if slot.day else bool(told)
             if state in (State.STALE, State.BLOCKED) and not follows:
-                is_new = step.source and slot.day and not ledger.entry(step.main, slot)
-                text = NOT_LOADED if is_new and cause != TO_DOWNLOAD else f"{step.title} is not up to date: {cause}."
-                text = f"{step.title} is not built, since {cause}." if state is State.BLOCKED else text
+                text = _why_not_fresh(step, state, cause, is_new=bool(slot.day and not ledger.entry(step.main, slot)))
                 yield Notice(name, "stale", text, (slot.day,) if slot.day else (), slot.part * has_parts)
         told |= own.days(State.STALE, State.FAILED, State.BLOCKED) if pipeline.source else set()
     yield from (Notice(name, "warning", remark) for remark in plan.remarks(pipeline.steps))
+
+
+def _why_not_fresh(step: Step, state: State, cause: str, *, is_new: bool) -> str:
+    if state is State.BLOCKED:
+        return f"{step.title} is not built, since {cause}."
+    has_arrived = step.source and is_new and cause != TO_DOWNLOAD
+    return NOT_LOADED if has_arrived else f"{step.title} is not up to date: {cause}."
 
 
 def _why_failed(step: Step, failure: FailedCheck) -> str:

@@ -53,7 +53,7 @@ def shops(start_from):
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
-    [('[retail.columns]\namount = "nope"', "has no column for nope")],
+    [('[retail.columns]\namount = "nope"', "has no column for nope"), ("[retail]\ncolumns = 3", "is not valid")],
 )
 def test_a_wrong_setting_is_told_until_it_is_mended(shops, setting, cause):
     (shops / "cityflow.toml").write_text(setting)
@@ -169,7 +169,7 @@ def test_a_files_rows_are_its_strays_and_those_kept_and_rejected():
         for days in ((), ("2024-01-01", "2024-01-31")):
             show(page, *days)
             assert rows(page, "Rows read")[0][1:6] == [str(pq.read_metadata(file).num_rows), "3", "6", "1", "0"]
-        assert page.locator("#quality .long td.number").all_inner_texts() == ["7"]
+        assert page.locator("#quality .long td.number").all_inner_texts() == ["10"]
         show(page, "2024-01-01", "2024-01-02")
         assert rows(page, "Rows read")[0][1:5] == ["5", "0", "4", "1"]
         assert "Leaves out 3 strays" in card(page, "Rows read").inner_text()

@@ -9,7 +9,7 @@ import pytest
 from cityflow_assets.core.secrecy import WHERE_TO_LOOK, without_values
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.trips import write_month
-from cityflow_assets.publish.notices import NOT_LOADED
+from cityflow_assets.publish.notices import NO_FILE, NOT_LOADED
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.publish.pages import carried, notices, published_page, sheets
@@ -94,6 +94,8 @@ def test_the_page_has_a_notice_exactly_while_status_finds_trouble(january, home)
     assert any("reports.top is not up to date: first build" in each for each in told())
     cityflow("run")
     assert not told()
+    (home / "models" / "top.sql").unlink()
+    assert told() == [f"Stale Models. {NO_FILE.format('reports.top')}"]
 
 
 def test_status_says_why_a_download_failed_until_it_works(tmp_path, monkeypatch):
