@@ -79,7 +79,7 @@ def dispatch(instance: dg.DagsterInstance, pipeline: Pipeline, scheduled_day: da
 
 def as_it_is_now(loaded: Pipeline, settings: Settings) -> tuple[Graph, list[Step]]:
     """With the edits since Dagster loaded the definitions, which a run sees too. A new asset needs a reload."""
-    graph, known = load_graph(settings), {table.name for table in loaded.tables}
+    graph, known = load_graph(settings), {step.main.name for step in loaded.steps}
     steps = [step for step, each in graph.steps.items() if each.name == loaded.name and step.main.name in known]
     if not steps:
         raise BadData("\n".join(map(str, graph.mistakes)) or f"{loaded.name} is gone; reload the definitions.")

@@ -95,7 +95,9 @@ class Execution:
         # An edited table gets its new shape along with its new rows.
         edited = [step for step, each in plan.steps.items() if each.is_edited and plan.ledger.has(step.main)]
         later = {table.name for step in edited for table in step.tables}
-        self.store.declare([table for table in self.pipeline.tables_needed if table.name not in later])
+        # A model that is not selected must not be made as an empty table.
+        own = self.pipeline if self.pipeline.source else replace(self.pipeline, steps=(*steps, *audited))
+        self.store.declare([table for table in own.tables_needed if table.name not in later])
         writer = Writer(self.store, self.pipeline, plan, self.options, self.run_id, self.workers, self.put)
         for outcome in self._with_progress(writer.write(steps, days), steps):
             yield outcome

@@ -63,7 +63,7 @@ def execute(context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline)
     try:
         mirror = Mirror(pipeline, execution.plan(audited), execution.store)
         yield from _unwritten(context, execution, mirror, reported)
-        yield from _verdicts(context, execution, mirror, audited)
+        yield from _verdicts(context, execution, mirror, built, audited)
     except CityFlowError as error:
         execution.fail(None, days, error)
     if execution.failures:
@@ -157,10 +157,14 @@ def _unwritten(
 
 
 def _verdicts(
-    context: dg.AssetExecutionContext, execution: Execution, mirror: Mirror, audited: Sequence[Step]
+    context: dg.AssetExecutionContext,
+    execution: Execution,
+    mirror: Mirror,
+    built: Sequence[Step],
+    audited: Sequence[Step],
 ) -> Iterator[Any]:
     outputs = {spec.key: name for name, spec in context.assets_def.check_specs_by_output_name.items()}
-    for step in (*execution.run.steps, *audited):
+    for step in (*built, *audited):
         # A run that has stored its own days does not fail for other days.
         for evaluation in mirror.checks(step, execution.findings, blocking=bool(execution.failures) or step in audited):
             is_selected = evaluation.asset_check_key in context.selected_asset_check_keys

@@ -1,5 +1,6 @@
 """What the Dagster UI shows of a table: its schema, each day's figures, data version and preview."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -77,8 +78,11 @@ def declared(step: Step, table: Table) -> dict[str, Any]:
     ]
     metadata: dict[str, Any] = {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
     if place := table.place or next(filter(None, map(_place_of, (step.selects[table], *step.selects.values()))), None):
-        file = dg.LocalFileCodeReference(file_path=str(place.file), line_number=place.line or 1, label=place.file.name)
-        metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[file])
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            file = dg.LocalFileCodeReference(
+                file_path=str(place.file), line_number=place.line or 1, label=place.file.name
+            )
+            metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[file])
     return metadata
 
 

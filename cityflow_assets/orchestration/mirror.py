@@ -50,7 +50,8 @@ class Mirror:
 
     def looks(self, step: Step) -> Looks:
         """A day that is not among them is missing."""
-        own, stored = self.plan.steps[step], {slot.day for slot in self.plan.ledger.entries(step.main)}
+        ledger = self.store.ledger(step.tables) if step.mistake else self.plan.ledger  # The plan has not read it.
+        own, stored = self.plan.steps[step], {slot.day for slot in ledger.entries(step.main)}
         failed = own.days(State.FAILED, State.BLOCKED) | {slot.day for slot in own.stopped if slot.day} - stored
         looks = dict.fromkeys(stored, Look.MATERIALIZED) | dict.fromkeys(own.days(State.STALE), Look.AS_BEFORE)
         looks |= dict.fromkeys(self.in_question(step), Look.FAILED if step.source else Look.AS_BEFORE)

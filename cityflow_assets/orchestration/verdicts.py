@@ -78,6 +78,8 @@ class Verdicts:
 
     def _unloaded(self, step: Step) -> dict[str, Any]:
         """A step's own failed checks are not among the causes, since they have their own verdicts."""
+        if step.mistake:
+            return _listed("Not loaded", (), [str(step.mistake)], ERROR)
         plan, unsettled = self.plan.steps[step], self.plan.unsettled.get(self.pipeline, Survey())
         is_stored = self.plan.ledger.has(step.main)
         failed = plan.days(State.FAILED)

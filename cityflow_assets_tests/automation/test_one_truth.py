@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from pathlib import Path
 from urllib.parse import unquote
 
 import dagster as dg
@@ -13,7 +14,8 @@ from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 from dagster._core.workspace.context import WorkspaceProcessContext
 from dagster_graphql.test.utils import execute_dagster_graphql
 
-from cityflow_assets.core.days import day_range
+from cityflow_assets.core.days import day_range, describe_days
+from cityflow_assets.core.run_tags import days_of, range_tags
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import load_graph
@@ -21,6 +23,7 @@ from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.automation import shown
+from cityflow_assets_tests.graph.folder import land, source, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, trip, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
@@ -47,8 +50,9 @@ class Ui:
         self.daemon.sense("match_warehouse")
         store, assets = open_store(load_settings()), self.assets()
         plan = whole_plan(load_graph(store.settings), store)
+        ledger = store.ledger(step.main for step in plan.steps)
         for step, own in plan.steps.items():
-            stored, stale = {slot.day for slot in plan.ledger.entries(step.main)}, own.days(State.STALE)
+            stored, stale = {slot.day for slot in ledger.entries(step.main)}, own.days(State.STALE)
             failed = own.days(State.FAILED, State.BLOCKED) | {slot.day for slot in own.stopped if slot.day}
             failed = failed - {None} | stored if step.daily and None in failed else failed
             main = assets[step.main.name.replace(".", "/")]
@@ -56,7 +60,7 @@ class Ui:
                 days, unsure = assets[table.name.replace(".", "/")].days, {*stale, *waiting}
                 assert days["FAILED"] - unsure == failed - unsure and failed <= days["FAILED"], table.name
                 assert days["MATERIALIZED"] - unsure == stored - failed - unsure, table.name
-            assert waiting or bool(main.failing()) == bool(failed), step.main.name
+            assert waiting or bool(main.failing()) == bool(failed or step.mistake), step.main.name
             assert main.failing() or ("is_loaded" in main.failing("WARN")) == bool(stored and stale), step.main.name
         events = self.instance.event_log_storage.get_maximum_record_id()
         self.daemon.cursors.clear()
@@ -182,6 +186,67 @@ def test_a_lookup_is_held_settled_and_undone_by_the_jobs(ui, home):
     assert ui.launch("cityflow_undo", pipeline="lookups", id=2).success
     assert value("from reports.total") == 6
     ui.agreeing()
+
+
+def test_a_mistake_fails_its_asset_with_file_and_line_until_it_is_mended(ui, home):
+    (home / "models").mkdir()
+    model = home / "models" / "large.sql"
+    model.write_text(good := "/* ---\nday: order_date\n--- */\nselect order_date, amount\nfrom validated.orders")
+    land_orders("a.csv", (FIRST, 1, 10))
+    cityflow("run", dagster=True)
+    model.write_text(good.replace("amount", "amuont"))
+    large = ui.agreeing()["reports/large"]
+    assert large.days["FAILED"] == {FIRST} and "large.sql, line 4" in large.failing()["is_loaded"]
+    assert "large.sql, line 4" in cause_of(materialize("reports/large", FIRST))
+    model.write_text(good.replace("amount", "amount * 2 as twice"))
+    assert "Stale" in ui.agreeing()["reports/large"].failing("WARN")["is_loaded"]
+    assert "reports.large" in shown.dry_run_report(ui.instance, ui.launch("cityflow_dry_run").run_id)
+    assert ui.daemon.catch_up("models") == [True]
+    assert ui.agreeing()["reports/large"].days["MATERIALIZED"] == {FIRST}
+
+
+def test_a_mistake_in_a_source_or_a_lookup_fails_its_assets_and_their_readers(ui, home):
+    source("meters")
+    land("meters", "2024-01-01,a,1")
+    write("lookups/kinds.csv", "k,kind\na,gas\n")
+    write("models/gas.sql", "select count(*) as meters from lookups.kinds")
+    cityflow("run")
+    with (home / "pipelines" / "meters" / "defs.yaml").open("a") as declaration:
+        declaration.write("\n  colums: []\n")
+    write("lookups/kinds.yaml", "key: [kk]")
+    assets = ui.agreeing()
+    assert re.search(r"defs.yaml, line \d+", assets["validated/meters"].failing()["is_loaded"])
+    assert "kinds.yaml, line 1" in assets["reports/gas"].failing()["is_loaded"]
+
+
+def test_a_backfill_of_a_job_counts_its_good_months_as_succeeded(ui):
+    land_trips(daily_trips(days=[31]))
+    land_trips([trip()], "2024-02").write_bytes(b"not Parquet")
+    land_trips(daily_trips("2024-03", days=[1]), "2024-03")
+    tags = {"dagster/backfill": "one", "dagster/partition_set": "trips_partition_set"}
+    materialize("group:trips", "2024-01-31", "2024-03-01", tags=tags)
+    runs = ui.instance.get_runs(dg.RunsFilter(tags=tags))
+    assert sorted((describe_days(days_of(each.tags)), each.is_success) for each in runs) == [
+        ("2024-01-31", True),
+        ("2024-02-01 to 2024-02-29", False),
+        ("2024-03-01", True),
+    ]
+
+
+def test_a_run_that_was_killed_in_a_download_is_resumed_once(ui, tlc):
+    land_trips(daily_trips(), taxi_type="green", folder=tlc.folder / "trip-data")
+    config = {"resources": {"warehouse": {"config": {"taxi_types": ["green"]}}}}
+    killed = ui.instance.add_run(dg.DagsterRun("trips", run_config=config, tags=range_tags(DAYS[:2])))
+    ui.instance.report_run_failed(killed)
+    assert ui.daemon.catch_up() == [True]
+    assert ui.agreeing()["reports/zone_daily"].days["MATERIALIZED"] == {FIRST, SECOND}
+
+
+def test_an_asset_has_its_select_and_its_file():
+    spec = defs().resolve_assets_def(key := dg.AssetKey(["reports", "zone_daily"])).get_asset_spec(key)
+    (reference,) = spec.metadata["dagster/code_references"].code_references
+    select = Path(reference.file_path).read_text().splitlines()[reference.line_number - 1]
+    assert f"```sql\n{select}\n" in spec.description
 
 
 def test_a_monthly_table_counts_each_month_once(ui):
