@@ -22,7 +22,7 @@ from cityflow_assets.defs.registry import apply_for
 from cityflow_assets.engine.apply import Executor
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.explain.dry_run import DryRun
+from cityflow_assets.explain.dry_run import rehearse
 from cityflow_assets.explain.preview import Preview
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.launch import TOLD_IN_FULL, command_config, run_arguments
@@ -133,17 +133,9 @@ def preview(order: Order) -> Preview:
         apply = apply_for(
             graph, draft, execute_directly, order.pipeline, order.handover, **order.options(graph, store.settings)
         )
-        dry_run, notes = DryRun(draft, apply.graph), list[str]()
-        apply.execute = dry_run.execute
-        with dry_run.listening():
-            try:
-                for turn in apply.turns():
-                    notes += turn_lines(draft, turn, "would build")
-                notes += [] if apply.has_run else [nothing_to_do(apply)]
-                dry_run.publish([turn.pipeline.name for turn in apply.ended])
-            except (CityFlowError, OSError) as error:
-                return dry_run.preview([*(apply.errors if apply.ended else ()), str(error)], notes)
-            return dry_run.preview(apply.errors, notes)
+        found = rehearse(apply, lambda turn: turn_lines(draft, turn, "would build"))
+        is_idle = not apply.has_run and (apply.ended or not found.errors)
+        return replace(found, notes=[*found.notes, nothing_to_do(apply)]) if is_idle else found
 
 
 def execute_in_dagster(
