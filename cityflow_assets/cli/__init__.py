@@ -68,7 +68,9 @@ def _load_project_variables() -> None:
         return
     from dotenv import dotenv_values
 
-    for name, value in dotenv_values(project.root / ".env").items():
+    from cityflow_assets.core.settings import data_folder, is_demo
+
+    for name, value in () if is_demo(data_folder()) else dotenv_values(project.root / ".env").items():
         if value:
             os.environ.setdefault(
                 name, str(project.root / Path(value).expanduser()) if name == "CITYFLOW_HOME" else value

@@ -16,11 +16,10 @@ from cityflow_assets.cli.console import print_table
 from cityflow_assets.cli.runner import Order, run_pipeline
 from cityflow_assets.core.days import ONE_DAY, month_of, next_month, today
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.settings import Settings, load_settings
+from cityflow_assets.core.settings import DEMO_SETTINGS, Settings, data_folder, is_demo, load_settings
 from cityflow_assets.demo import files, trips, zones
 from cityflow_assets.stores import open_store
 
-SETTINGS = "# Made by `cityflow demo`.\nsynthetic = true\noffline = true\n"
 TRIPS_A_MONTH = {"yellow": 40_000, "green": 4_000}
 SHOWN = {
     "Busiest pickup zones": "select zone, borough, sum(trip_count) as trips, sum(total_amount) as dollars"
@@ -41,7 +40,7 @@ SHOWN = {
 @click.command()
 def demo() -> None:
     """Run every pipeline on synthetic data, offline, in a folder of its own."""
-    home = Path(os.environ.get("CITYFLOW_HOME") or "data").expanduser().resolve() / "demo"
+    home = data_folder() / "demo"
     _prepare_folder(home)
     with _isolated_environment(home):
         succeeded = True
@@ -55,11 +54,11 @@ def demo() -> None:
 
 def _prepare_folder(home: Path) -> None:
     file = home / "cityflow.toml"
-    if home.exists() and any(home.iterdir()) and not (file.exists() and SETTINGS in file.read_text("utf-8")):
+    if home.exists() and any(home.iterdir()) and not is_demo(home):
         raise CityFlowError(f"{home} holds something other than the demo; move it, or set CITYFLOW_HOME elsewhere.")
     home.mkdir(parents=True, exist_ok=True)
     if not file.exists():
-        file.write_text(SETTINGS)
+        file.write_text(DEMO_SETTINGS)
 
 
 @contextmanager

@@ -120,14 +120,6 @@ class Step:
         return self.assets[-1]
 
     @property
-    def outline(self) -> Step:
-        """As it stands in the graph if it has a mistake."""
-        tables = (
-            Table(each.name, "", (), companion=each.companion, intermediate=each.intermediate) for each in self.tables
-        )
-        return Step(dict.fromkeys(tables), daily=self.daily)
-
-    @property
     def title(self) -> str:
         are_views = len(self.tables) > 1 and all(table.view for table in self.tables)
         return f"{len(self.tables)} views" if are_views else self.main.name

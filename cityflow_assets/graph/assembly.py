@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,15 @@ from cityflow_assets.graph.catalog import Catalog, day_values, full_name
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import PIPELINE, Lookups, lookup_name, lookup_step
 from cityflow_assets.graph.macros import read_macros
-from cityflow_assets.graph.parts import Part, in_order, outline
+from cityflow_assets.graph.outlines import (
+    entry_outline,
+    outline,
+    outline_of,
+    report_outline,
+    source_at_a_glance,
+    source_outline,
+)
+from cityflow_assets.graph.parts import Part, in_order
 from cityflow_assets.graph.report_steps import ReportSteps
 from cityflow_assets.graph.reports import Report, checks_in, read_model, read_report, said_in, sql_in, table_name
 from cityflow_assets.graph.sources import source_pipeline, table_names, write_export
@@ -77,7 +85,7 @@ class Assembly:
             if others := [each.name for each in pipeline.tables_needed if each not in pipeline.tables]:
                 raise Mistake(place, f"Its steps read {others[0]}, which they do not write. A model can join the two.")
             self._take_pipeline(pipeline, place, file)
-            outlines = [step.outline for step in pipeline.steps]
+            outlines = list(map(outline_of, pipeline.steps))
             with self._mistakes_of(pipeline.name, place, lambda: outlines):
                 rules = self._rules(pipeline.name, pipeline.rule_rows.name) if pipeline.rule_rows else {}
 
@@ -90,7 +98,7 @@ class Assembly:
                 self._add(Part(pipeline.name, place, outlines, make, list(rules.values())))
 
     def add_source(self, file: Path) -> None:
-        name, outlines = _source_at_a_glance(file)
+        name, outlines = source_at_a_glance(file)
         is_taken = name in self._pipelines
         with self._mistakes_of(file.parent.name if is_taken else name, Place(file, 1), list if is_taken else outlines):
             spec, document = read_source(file)
@@ -99,7 +107,7 @@ class Assembly:
 
     def add_model(self, file: Path, origin: str) -> None:
         def outlines() -> list[Step]:
-            return _report_outline([table_name(file.stem.lower())], said_in(file), Place(file, 1))
+            return report_outline([table_name(file.stem.lower())], said_in(file), Place(file, 1))
 
         with self._mistakes_of(MODELS.name, Place(file, 1), outlines):
             report = read_model(file, origin, self._macros)
@@ -107,7 +115,8 @@ class Assembly:
 
     def add_lookup(self, file: Path) -> None:
         with self._mistakes_of(LOOKUPS.name, place := Place(file)):
-            outlines = outline([lookup_name(file)], place, daily=False)
+            if not (outlines := outline([lookup_name(file)], place, daily=False)):
+                raise Mistake(place, "Its name becomes a table's, so it must be in Latin letters.")
             self._add(Part(LOOKUPS.name, place, outlines, lambda: [lookup_step(file, self.settings, self._macros)]))
 
     def graph(self) -> Graph:
@@ -172,6 +181,8 @@ class Assembly:
         written = {reason: (condition, document.at("rules", reason).place) for reason, condition in spec.rules.items()}
         rules = self._rules(spec.name, raw, {} if is_shipped else written)
         checks = checks_in(spec, document, folder, self._macros)
+        for sql in (each for each in rules.values() if each.calls and spec.key_spans_days):
+            raise Mistake(sql.place, "With key_spans_days, rules are applied as a file is read, and can call no macro.")
 
         def make() -> Sequence[Step]:
             all_rules = spec.model_copy(update={"rules": spec.rules | self._own_rules(spec.name)})
@@ -186,12 +197,12 @@ class Assembly:
                 self._catalog, [self._catalog.tables[name] for name in (validated, rejected, raw)], is_shipped
             )
 
-        outlines = _source_outline(names, document.place)
+        outlines = source_outline(names, document.place)
         self._add(Part(spec.name, document.place, outlines, make, list(rules.values()), [checks]))
         together, previous = list[Report](), raw
         for index, each in enumerate(spec.reports):
             entry = document.at("reports", index)
-            with self._mistakes_of(spec.name, entry.place, partial(_entry_outline, entry, folder)):
+            with self._mistakes_of(spec.name, entry.place, partial(entry_outline, entry, folder)):
                 together.append(report := read_report(each, entry, folder, self._macros))
                 if not report.spec.helper:
                     reports, together, before, previous = together, [], previous, report.name
@@ -221,7 +232,7 @@ class Assembly:
             raise Mistake(
                 last.place(), f"{last.name} reads itself, so its rows would depend on how often it was built."
             )
-        outlines = _report_outline([each.name for each in reports], dict(last.spec), last.place())
+        outlines = report_outline([each.name for each in reports], dict(last.spec), last.place())
         sql, checks = [each.sql for each in reports if each.sql], [each.checks for each in reports]
         selects = {each.name: each.sql for each in reports if each.sql and each.holds_just_its_select}
         self._add(Part(pipeline, last.place("name"), outlines, make, sql, checks, [needed] if needed else [], selects))
@@ -344,37 +355,3 @@ def _as_mistake(place: Place) -> Iterator[None]:
             raise
         cause = str(error) if isinstance(error, CityFlowError) else f"It cannot be built: {error!r}"
         raise Mistake(place, "Its SQL is nested too deeply." if isinstance(error, RecursionError) else cause) from None
-
-
-def _source_at_a_glance(file: Path) -> tuple[str, Callable[[], list[Step]]]:
-    """Its name and its steps, as far as even a file with a mistake tells them."""
-    name, table, place, entries = file.parent.name, None, Place(file, 1), list[Document]()
-    with suppress(Mistake, AttributeError, TypeError):
-        said = (attributes := Document.read(file).at("attributes")).value()
-        name, table = str(said.get("name") or name), said.get("table")
-        entries = [attributes.at("reports", index) for index in range(len(said.get("reports", ())))]
-
-    def outlines() -> list[Step]:
-        own = _source_outline(table_names(SourceSpec.model_construct(name=name, table=table, columns=[])), place)
-        reports = (step for each in entries for step in _entry_outline(each, file.parent))
-        return [*own, *{step.main.name: step for step in reports}.values()] if own and name.isidentifier() else []
-
-    return name, outlines
-
-
-def _source_outline(names: Sequence[str], place: Place) -> list[Step]:
-    return [*outline(names[:1], place, daily=True), *outline(names[1:], place, daily=True)]
-
-
-def _entry_outline(entry: Document, folder: Path) -> list[Step]:
-    with suppress(Mistake, AttributeError, TypeError):
-        file = Path(str(entry.value().get("sql")))
-        said = (said_in(folder / file) if file.suffix == ".sql" else {}) | entry.value()
-        if not said.get("helper"):
-            return _report_outline([table_name(said.get("name") or file.stem)], said, entry.place)
-    return []
-
-
-def _report_outline(names: Sequence[str], said: Mapping[str, Any], place: Place) -> list[Step]:
-    is_private = said.get("publish") is False
-    return outline(names, place, daily=bool(said.get("day")), helpers=len(names) - 1, intermediate=is_private)

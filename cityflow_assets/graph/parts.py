@@ -1,16 +1,13 @@
 """A part is what one file or entry declares, before its SQL is bound. This puts parts in the order of their inputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Any
 
-from cityflow_assets.core.errors import CityFlowError, Mistake, Place
+from cityflow_assets.core.errors import Mistake, Place
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.steps import Step
-from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.catalog import AUDITED, full_name
 
 
@@ -43,14 +40,6 @@ class Part:
         sql = self.all_sql if with_checks else self.sql
         named = (full_name(name) for each in sql for name in each.names if name != AUDITED)
         return [name for name in dict.fromkeys([*self.needs, *named]) if name not in self.tables]
-
-
-def outline(names: Iterable[str], place: Place, *, daily: bool, helpers: int = 0, **attributes: Any) -> list[Step]:
-    """One step, of which the first tables are `helpers`. None if a name could be no table's."""
-    with suppress(CityFlowError):
-        tables = [Table(name, "", (), companion=n < helpers, place=place, **attributes) for n, name in enumerate(names)]
-        return [Step(dict.fromkeys(tables), daily=daily)]
-    return []
 
 
 def in_order(by_table: Mapping[str, Part]) -> list[Part]:

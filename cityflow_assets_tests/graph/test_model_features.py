@@ -2,6 +2,7 @@
 
 import json
 
+import dagster as dg
 import duckdb
 import pytest
 
@@ -113,6 +114,9 @@ def test_a_mistake_in_a_macro_or_jinja_names_its_line_and_stops_only_its_users(m
 
 def test_a_macros_file_holds_only_macros_with_names_of_their_own():
     write("macros/a.sql", "create macro round(x) as 1;\ncreate table t (a int);\ncreate macro unused() as nothing")
+    write("macros/c.sql", "create macro bad(x) as x < 0")
+    source("m", "  key: [k]\n  key_spans_days: true\n  rules: {bad: bad(v)}")
+    assert "defs.yaml, line 14: With key_spans_days" in mistakes()
     write("macros/b.sql", "{% macro cents(x) %} {{ x }} / 100 {% endmacro %}")
     told = ("a.sql, line 1: round is one of", "line 2: Each statement", "line 3: The macro unused", "CREATE MACRO in")
     assert all(each in mistakes() for each in told), mistakes()
@@ -174,8 +178,12 @@ def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built)
 
 def test_what_has_a_mistake_stays_in_the_graph_and_fails():
     source("m", "  nonsense: 1\n  reports: [{name: own, day: day, sql: 'from validated.m'}]")
-    model("reader", "from reports.own")
     write("lookups/empty.csv", "")
+    write("lookups/東京.csv", "a\n1")
+    model("café", "select 1")
+    model("reader", "from reports.own, crm.größe")
+    assert dg.AssetKey(["reports", "reader"]) in cityflow_defs().resolve_asset_graph().get_all_asset_keys()
+    assert "東京.csv: Its name" in mistakes()
     plan = whole_plan(load_graph(load_settings()), open_store(load_settings()))
     failing = {
         step.main.name: (step.daily, *own.standings.values()) for step, own in plan.steps.items() if step.mistake

@@ -20,6 +20,7 @@ TaxiType = Literal["yellow", "green", "fhvhv", "fhv"]
 ShippedPipeline = Literal["trips", "retail", "tolls", "events", "bikes", "recipes"]
 LEAST_MEMORY = 100_000_000
 FILE_NAME = "cityflow.toml"
+DEMO_SETTINGS = "# Made by `cityflow demo`.\nsynthetic = true\noffline = true\n"
 
 said_by_definitions: dict[Path, dict[str, Any]] = {}
 """By data folder, the arguments of `cityflow_defs`. They hold for the ticks and runs of the process that called it."""
@@ -148,15 +149,20 @@ class Settings(BaseSettings, PipelineSections):
 
 
 def data_folder() -> Path:
-    project = None if os.environ.get("CITYFLOW_HOME") else find_project()
-    return (
-        Path(os.environ.get("CITYFLOW_HOME") or (project.root if project else Path()) / "data").expanduser().resolve()
-    )
+    if given := os.environ.get("CITYFLOW_HOME"):
+        return Path(given).expanduser().resolve()
+    return ((project.root if (project := find_project()) else Path()) / "data").resolve()
+
+
+def is_demo(home: Path) -> bool:
+    """That folder is no part of a project, whose settings could send synthetic rows to a real lake."""
+    return (home / FILE_NAME).is_file() and DEMO_SETTINGS in (home / FILE_NAME).read_text("utf-8", errors="replace")
 
 
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings afresh. `overrides` come from a command's options or a run's config."""
-    home, project, written = data_folder(), find_project(), dict[str, Any]()
+    home, written = data_folder(), dict[str, Any]()
+    project = None if is_demo(home) else find_project()
     files = _files(home, project)
     file = " or ".join(map(str, list(filter(Path.is_file, files)) or files[:1]))
     try:
