@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from cityflow_assets.core.days import FIRST_DAY, day_range, describe_days, month_days, stretches, today
 from cityflow_assets.core.errors import in_words
+from cityflow_assets.core.folders import find_project
 from cityflow_assets.core.ledger import FailedCheck
 from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.secrecy import without_values
@@ -77,7 +78,10 @@ def for_readers(notices: Iterable[Notice], settings: Settings) -> list[Notice]:
 
 
 def public_cause(cause: str, home: Path) -> str:
-    return without_values(cause.replace(f"{home}/", "").partition("\n")[0])
+    project = find_project()
+    for folder in (home, project.root if project else home):
+        cause = cause.replace(f"{folder}/", "")
+    return without_values(cause.partition("\n")[0])
 
 
 def tables_without_a_file(db: Connection | None, graph: Graph) -> dict[str, str]:

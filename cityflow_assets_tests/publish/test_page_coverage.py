@@ -29,6 +29,7 @@ MODELS = {
     "takings": "select order_date, max(amount) as top from validated.orders group by 1",
     "ranked": "select store, 2024 as year, count(*) * 1000 as units, sum(amount) as amount, count(*) / 10000 as share"
     " from validated.orders group by all order by amount",
+    "private": "/* ---\npublish: false\n--- */\nselect upper(store) as store from validated.orders",
     "long": "select range as item_id from range(1500), (select count(*) from validated.orders) order by 1 desc",
 }
 
@@ -101,6 +102,7 @@ def test_the_workbook_names_its_days_and_those_that_are_missing(shops):
 def test_a_model_shows_its_gaps_its_order_its_cut_and_formatted_numbers(shops):
     with opened() as page:
         models = section(page, "models")
+        assert "NORTH" not in published_page().read_text() and not card(models, "Private").count()
         takings = card(models, "Takings")
         assert takings.locator("svg").get_attribute("viewBox") == "0 0 10 100"
         for _ in range(4):

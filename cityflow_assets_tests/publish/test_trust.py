@@ -165,6 +165,16 @@ def test_a_first_file_that_is_refused_a_warning_and_a_mistake_in_a_model_are_tol
     assert only_notice().startswith("Failed Models. models/mine.sql")
 
 
+def test_a_mistake_in_a_project_is_told_without_the_projects_path(january, tmp_path, monkeypatch):
+    (models := tmp_path / "project" / "theirs" / "defs" / "models").mkdir(parents=True)
+    (tmp_path / "project" / "dg.toml").write_text('directory_type = "project"\n[project]\nroot_module = "theirs"\n')
+    (models / "defs.yaml").write_text("type: cityflow_assets.components.Models")
+    (models / "mine.sql").write_text("select nothing from validated.trips")
+    monkeypatch.chdir(tmp_path / "project")
+    cityflow("report")
+    assert only_notice().startswith("Failed Models. theirs/defs/models/mine.sql")
+
+
 def test_a_refused_file_stays_named_until_its_own_name_comes_or_it_is_dismissed(january, tmp_path):
     march, april = (tmp_path / f"yellow_tripdata_2024-0{month}.parquet" for month in (3, 4))
     for file in (march, april):
