@@ -5,8 +5,7 @@ They differ after a run was killed, an asset was wiped, or the warehouse was mov
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import date
-from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import dagster as dg
 
@@ -22,8 +21,6 @@ from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.instance.internals import (
     aimed_at,
-    record_in_run,
-    record_planned,
     shown_partitions,
     version_of,
 )
@@ -31,7 +28,7 @@ from cityflow_assets.orchestration.assets import DAILY
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
-from cityflow_assets.orchestration.records import run_as_record
+from cityflow_assets.orchestration.records import Record
 from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD
 from cityflow_assets.store.base import Store
 from cityflow_assets.stores import open_store
@@ -74,9 +71,9 @@ def sync(
     store: Store,
     graph: Graph,
     steps: Collection[Step],
-    context: dg.OpExecutionContext | None = None,
+    run: dg.DagsterRun | None = None,
 ) -> None:
-    """What is stored is reported in the run of the `context`, or else in one that is made for it."""
+    """What is stored is reported under the `run`, or else under one that is made for it."""
     assets = [(step, table) for step in graph.steps if step in steps for table in step.assets]
     # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
     shown = {table: _shown(instance, asset_key(table), daily=step.daily) for step, table in assets}
@@ -92,12 +89,13 @@ def sync(
         for corrections, find in ((to_materialize, _to_materialize), (to_fail, _to_fail)):
             if days := find(plan.ledger, table, looks, own):
                 corrections.append(Correction(mirrors[step], step, table, days))
-    if context:
-        _materialize(to_materialize, context)
+    if run:
+        _materialize(Record(instance, run), to_materialize)
     elif to_materialize:
-        run_as_record(instance, SENSOR, partial(_materialize, to_materialize))
+        with Record.new(instance, SENSOR).ending(IN_LINE, is_success=True) as record:
+            _materialize(record, to_materialize)
     if to_fail:
-        run_as_record(instance, SENSOR, partial(_fail, to_fail))
+        _fail(Record.new(instance, SENSOR), to_fail)
     for step, mirror in mirrors.items():
         for evaluation in mirror.checks(step):
             _show_verdict(instance, evaluation, was_judged=mirror.was_judged(step))
@@ -149,20 +147,21 @@ def _to_fail(ledger: Ledger, table: Table, looks: Looks, shown: Shown) -> list[d
     return sorted({*lacking, *(day for day, look in looks.items() if look is Look.FAILED)} - shown.failed, key=str)
 
 
-def _materialize(corrections: Sequence[Correction], context: dg.OpExecutionContext) -> None:
+def _materialize(record: Record, corrections: Sequence[Correction]) -> None:
     for mirror, step, table, days in corrections:
-        made = Materializations(context.instance, mirror.store, mirror.pipeline, context.run.run_id)
+        made = Materializations(record.instance, mirror.store, mirror.pipeline, record.run.run_id)
         events = made.of(step, table, mirror.plan.ledger, days)
-        record_planned(context, asset_key(table), days)  # Or their pages would go on naming the run that failed.
-        record_in_run(context, events)
+        record.plan(asset_key(table), days)  # Or their pages would go on naming the run that failed.
+        record.materialize(events)
 
 
-def _fail(corrections: Sequence[Correction], context: dg.OpExecutionContext) -> NoReturn:
-    for each in corrections:
-        record_planned(context, asset_key(each.table), each.days)
+def _fail(record: Record, corrections: Sequence[Correction]) -> None:
     causes = dict.fromkeys(cause for each in corrections for cause in _causes(*each))
-    waiting = [file for mirror in {each.mirror for each in corrections} for file in mirror.waiting]
-    raise dg.Failure("\n".join(causes), choices_in(waiting), allow_retries=False)
+    with record.ending("\n".join(causes), is_success=False):
+        for each in corrections:
+            record.plan(asset_key(each.table), each.days)
+        if choices := choices_in(file for mirror in {each.mirror for each in corrections} for file in mirror.waiting):
+            record.note("A delivery waits to be settled.", choices)
 
 
 def _causes(mirror: Mirror, step: Step, table: Table, days: Sequence[date | None]) -> Iterator[str]:

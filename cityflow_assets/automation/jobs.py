@@ -102,7 +102,7 @@ def _apply(context: dg.OpExecutionContext, pipeline: str, handover: Handover) ->
             load_graph(store.settings), store, partial(execute_directly, run_id=run_id), pipeline, handover
         )
         turns = list(apply.turns())
-        sync(context.instance, store, apply.graph, {step for each in turns for step in each.steps}, context)
+        sync(context.instance, store, apply.graph, {step for each in turns for step in each.steps}, context.run)
         publish_after_run(store, apply.graph, [each.pipeline.name for each in turns])
     if apply.errors:
         raise CityFlowError("\n".join(apply.errors))

@@ -17,4 +17,6 @@ class _ToDagster(logging.Handler):
 
 
 logging.getLogger("dagster.builtin.cityflow").setLevel(logging.INFO)
+# Outside a run nothing else handles it, and Python would print each warning once more.
+logging.getLogger("dagster.builtin.cityflow").addHandler(logging.NullHandler())
 log.addHandler(_ToDagster())

@@ -1,44 +1,47 @@
 """What the rest of CityFlow needs of Dagster, and its public interface lacks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dagster as dg
 from dagster._core.definitions import data_version as versions
 from dagster._core.definitions.asset_checks import asset_check_evaluation
-from dagster._core.events import (
-    AssetMaterializationPlannedData,
-    DagsterEventBatchMetadata,
-    EngineEventData,
-)
+from dagster._core.events import AssetMaterializationPlannedData as Planned
+from dagster._core.events import DagsterEventBatchMetadata, EngineEventData
+from dagster._core.events import StepMaterializationData as Materialized
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 from dagster._core.storage.tags import ASSET_RESUME_RETRY_TAG
 from dagster._record import copy
 
-__all__ = ["ASSET_RESUME_RETRY_TAG", "CheckRunHealthResult", "EngineEventData", "WorkerStatus"]
+__all__ = [
+    "ASSET_RESUME_RETRY_TAG",
+    "CheckRunHealthResult",
+    "EngineEventData",
+    "Materialized",
+    "Planned",
+    "WorkerStatus",
+]
 
-Context = dg.OpExecutionContext | dg.AssetExecutionContext
 DATA_VERSION_TAG = versions.DATA_VERSION_TAG
 T = TypeVar("T")
 
 
-def record_in_run(context: Context, events: Sequence[dg.AssetMaterialization]) -> list[dg.DagsterEvent]:
+def record_in_run(
+    context: dg.AssetExecutionContext, events: Sequence[dg.AssetMaterialization]
+) -> list[dg.DagsterEvent]:
     """An op can yield materializations itself, but each then costs a transaction of the event log."""
     step = context.get_step_execution_context()
     return [dg.DagsterEvent.asset_materialization(step, event, batch) for event, batch in _one_batch(events)]
 
 
-def record_planned(context: Context, key: dg.AssetKey, days: Sequence[date | None]) -> None:
-    """Dagster shows a partition as failed if the last run to plan it has failed without materializing it."""
-    for day, batch in _one_batch(days):
-        data = AssetMaterializationPlannedData(key, str(day) if day else None)
-        event = dg.DagsterEvent.build_asset_materialization_planned_event(
-            context.run.job_name, context.op_def.name, data
-        )
-        context.instance.report_dagster_event(event, context.run.run_id, "DEBUG", batch)
+def record_all(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, kind: dg.DagsterEventType, data: Iterable[Any]
+) -> None:
+    for each, batch in _one_batch(list(data)):
+        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=each)
+        instance.report_dagster_event(event, run.run_id, batch_metadata=batch)
 
 
 def _one_batch(events: Sequence[T]) -> Iterator[tuple[T, DagsterEventBatchMetadata]]:

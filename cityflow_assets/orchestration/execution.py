@@ -12,7 +12,6 @@ from cityflow_assets.core.days import by_month, today
 from cityflow_assets.core.errors import CityFlowError, NotPublished
 from cityflow_assets.core.log import log
 from cityflow_assets.core.run_tags import RANGE_END, RANGE_START, days_of
-from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.load import Load
@@ -27,7 +26,7 @@ from cityflow_assets.orchestration.metadata import Materializations, asset_key, 
 from cityflow_assets.orchestration.mirror import Look, Mirror
 from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.records import split_by_ending
-from cityflow_assets.orchestration.verdicts import check_specs
+from cityflow_assets.orchestration.verdicts import check_specs, for_history
 
 BACKFILL_TAG = "dagster/backfill"
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", BACKFILL_TAG)
@@ -175,7 +174,7 @@ def _verdicts(
 
 def _fail(context: dg.AssetExecutionContext, execution: Execution, mirror: Mirror | None) -> NoReturn:
     TOLD_IN_FULL.get([]).extend(execution.failures)
-    failures = [each._replace(cause=without_values(each.cause)) for each in execution.failures]
+    failures = [each._replace(cause=for_history(each.cause, execution.pipeline)) for each in execution.failures]
     causes = "\n".join(dict.fromkeys(mirror.retold(each.cause) if mirror else each.cause for each in failures))
     told = {FAILURES: dg.MetadataValue.json(encode_failures(failures)), **choices_in(mirror.waiting if mirror else ())}
     failure = dg.Failure(causes, told, allow_retries=False)

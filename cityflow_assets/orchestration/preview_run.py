@@ -16,9 +16,10 @@ from cityflow_assets.engine.runs import Run
 from cityflow_assets.explain.dry_run import DryRun
 from cityflow_assets.explain.preview import Preview
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import EngineEventData, run_selection
+from cityflow_assets.instance.internals import run_selection
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.metadata import asset_key
+from cityflow_assets.orchestration.records import Record
 from cityflow_assets.store.draft import Draft
 
 
@@ -72,6 +73,6 @@ def report(context: dg.OpExecutionContext, preview: Preview) -> None:
     """As an event of the run, whose Markdown the UI renders. Fails if the real run would."""
     errors, warnings = (list(map(without_values, each)) for each in (preview.errors, preview.warnings))
     text = dg.MetadataValue.md(replace(preview, errors=errors, warnings=warnings).as_markdown())
-    context.instance.report_engine_event(preview.verdict, context.run, EngineEventData({"report": text}))
+    Record(context.instance, context.run).note(preview.verdict, {"report": text})
     if errors:
         raise dg.Failure("\n".join(["The run would fail.", *errors]), allow_retries=False)

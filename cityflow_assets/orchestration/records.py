@@ -1,7 +1,11 @@
-"""Runs that only record an outcome, since Dagster colours partitions and counts backfills by their runs' status."""
+"""Runs that only record an outcome, since Dagster colours partitions and counts backfills by their runs' status.
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+They are written, not executed: Dagster's capture of a step's output hangs in the process that evaluates sensors.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 from uuid import uuid4
@@ -10,25 +14,47 @@ import dagster as dg
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.run_tags import days_of, range_tags
+from cityflow_assets.instance.internals import EngineEventData, Materialized, Planned, record_all
 
 Kind = dg.DagsterEventType
 RECORD_TAG = "cityflow/record"
 TAGS = {RECORD_TAG: "true", "dagster/max_retries": "0"}
 
 
-def run_as_record(instance: dg.DagsterInstance, name: str, work: Callable[[dg.OpExecutionContext], None]) -> None:
-    """In this process. A fault in `work` is raised, but for a `Failure`, which is how it records one."""
+@dataclass(frozen=True)
+class Record:
+    """Writes events under a run."""
 
-    @dg.op
-    def record(context: dg.OpExecutionContext) -> None:
-        work(context)
+    instance: dg.DagsterInstance
+    run: dg.DagsterRun
 
-    @dg.job(name=name)
-    def job() -> None:
-        record()
+    @classmethod
+    def new(cls, instance: dg.DagsterInstance, name: str) -> "Record":
+        return cls(instance, instance.create_run_for_job(dg.GraphDefinition(name).to_job(), tags=TAGS))
 
-    with suppress(dg.Failure):
-        job.execute_in_process({"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, instance, tags=TAGS)
+    def plan(self, key: dg.AssetKey, days: Sequence[date | None]) -> None:
+        """Dagster shows a partition as failed if the last run to plan it has failed without materializing it."""
+        planned = (Planned(key, str(day) if day else None) for day in days)
+        record_all(self.instance, self.run, Kind.ASSET_MATERIALIZATION_PLANNED, planned)
+
+    def materialize(self, events: Sequence[dg.AssetMaterialization]) -> None:
+        record_all(self.instance, self.run, Kind.ASSET_MATERIALIZATION, map(Materialized, events))
+
+    def note(self, message: str, metadata: Mapping[str, dg.MetadataValue]) -> None:
+        self.instance.report_engine_event(message, self.run, EngineEventData(metadata))
+
+    @contextmanager
+    def ending(self, message: str, *, is_success: bool) -> Iterator["Record"]:
+        """Starts the run, and ends it after the block."""
+        self._report(Kind.RUN_START, "This run builds nothing. It records what the warehouse holds.")
+        try:
+            yield self
+        finally:
+            self._report(Kind.RUN_SUCCESS if is_success else Kind.RUN_FAILURE, message)
+
+    def _report(self, kind: dg.DagsterEventType, message: str) -> None:
+        event = dg.DagsterEvent(kind.value, self.run.job_name, message=message)
+        self.instance.report_dagster_event(event, self.run.run_id)
 
 
 def split_by_ending(instance: dg.DagsterInstance, run: dg.DagsterRun, good: Collection[date], cause: str) -> None:
@@ -38,10 +64,8 @@ def split_by_ending(instance: dg.DagsterInstance, run: dg.DagsterRun, good: Coll
         return
     kept = next(days for days in stretches if days[0] not in good)
     for days in (each for each in stretches if each is not kept):
-        tags = {**run.tags, **range_tags(days), **TAGS}
-        record = instance.add_run(run._replace(run_id=str(uuid4()), tags=tags, partitions_subset=None))
-        ending = (Kind.RUN_SUCCESS, "built") if days[0] in good else (Kind.RUN_FAILURE, "failed for")
-        for kind, verb in ((Kind.RUN_START, "was asked for"), ending):
-            message = f"Run {run.run_id} {verb} {describe_days(days)}." + f"\n{cause}" * (kind is Kind.RUN_FAILURE)
-            instance.report_dagster_event(dg.DagsterEvent(kind.value, run.job_name, message=message), record.run_id)
+        twin = run._replace(run_id=str(uuid4()), tags={**run.tags, **range_tags(days), **TAGS}, partitions_subset=None)
+        told = f"built {describe_days(days)}." if days[0] in good else f"failed for {describe_days(days)}.\n{cause}"
+        with Record(instance, instance.add_run(twin)).ending(f"Run {run.run_id} {told}", is_success=days[0] in good):
+            pass
     instance.add_run_tags(run.run_id, range_tags(kept))

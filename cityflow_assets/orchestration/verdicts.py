@@ -22,6 +22,7 @@ from cityflow_assets.orchestration.markdown import code_block, escaped, markdown
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
+CODE = (".sql", ".yaml", ".yml")
 ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
 
 
@@ -79,7 +80,7 @@ class Verdicts:
     def _unloaded(self, step: Step) -> dict[str, Any]:
         """A step's own failed checks are not among the causes, since they have their own verdicts."""
         if step.mistake:
-            return _listed("Not loaded", (), [str(step.mistake)], ERROR)
+            return _listed("Not loaded", (), [for_history(str(step.mistake), self.pipeline)], ERROR)
         plan, unsettled = self.plan.steps[step], self.plan.unsettled.get(self.pipeline, Survey())
         is_stored = self.plan.ledger.has(step.main)
         failed = plan.days(State.FAILED)
@@ -92,7 +93,9 @@ class Verdicts:
         if causes or errors:
             still_to_come = {each.day for each in plan.failures if not each.is_refusal and self._is_recent(each.day)}
             is_early = not errors and causes.keys() <= still_to_come
-            return _listed("Not loaded", causes, [*causes.values(), *errors], WARN if is_early else ERROR)
+            return _listed(
+                "Not loaded", causes, map(without_values, [*causes.values(), *errors]), WARN if is_early else ERROR
+            )
         stale = plan.causes(State.STALE) if is_stored else {}
         return _listed("Stale", plan.days(State.STALE), [f"{cause}." for cause in stale], WARN) if stale else {}
 
@@ -109,6 +112,12 @@ class Verdicts:
         }
 
 
+def for_history(cause: str, pipeline: Pipeline) -> str:
+    """A mistake in SQL or YAML quotes only code. Any other cause may quote a row."""
+    in_code = (str(step.mistake) for step in pipeline.steps if step.mistake and step.mistake.place.file.suffix in CODE)
+    return cause if cause in in_code else without_values(cause)
+
+
 def _declared_checks(step: Step) -> dict[dg.AssetCheckKey, tuple[Table, Check]]:
     """A companion's checks are shown on the step's main asset."""
     return {
@@ -123,7 +132,7 @@ def _declared_checks(step: Step) -> dict[dg.AssetCheckKey, tuple[Table, Check]]:
 def _listed(
     state: str, days: Collection[date | None], causes: Iterable[str], severity: dg.AssetCheckSeverity
 ) -> dict[str, Any]:
-    messages = list(dict.fromkeys(map(without_values, causes)))
+    messages = list(dict.fromkeys(causes))
     where = f"{state}: {describe_days(filter(None, days))}." if any(days) else f"{state}:"
     return {
         "severity": severity,

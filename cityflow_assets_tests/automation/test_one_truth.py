@@ -197,7 +197,7 @@ def test_a_mistake_fails_its_asset_with_file_and_line_until_it_is_mended(ui, hom
     model.write_text(good.replace("amount", "amuont"))
     large = ui.agreeing()["reports/large"]
     assert large.days["FAILED"] == {FIRST} and "large.sql, line 4" in large.failing()["is_loaded"]
-    assert "large.sql, line 4" in cause_of(materialize("reports/large", FIRST))
+    assert re.search('large.sql, line 4.*"amuont"', cause_of(materialize("reports/large", FIRST)))
     model.write_text(good.replace("amount", "amount * 2 as twice"))
     assert "Stale" in ui.agreeing()["reports/large"].failing("WARN")["is_loaded"]
     assert "reports.large" in shown.dry_run_report(ui.instance, ui.launch("cityflow_dry_run").run_id)
