@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 
@@ -32,11 +32,18 @@ def cityflow_defs(pipelines: Sequence[str] | None = None) -> dg.Definitions:
     `pipelines` names the shipped ones that exist, in place of the setting.
     """
     said_by_definitions[data_folder()] = {} if pipelines is None else {"pipelines": pipelines}
-    settings = load_settings()
+    return all_definitions(load_settings())
+
+
+def all_definitions(settings: Settings, *, unless_read: Collection[str] = ()) -> dg.Definitions:
+    """The pipelines `unless_read` are left out if no other reads them."""
     graph = load_graph(settings)
     if not _is_listing_assets.get():
         _tell_of_mistakes(graph, settings.project)
-    declared = list(graph.pipelines.values())
+    shown = {each for each in graph.pipelines.values() if each.name not in unless_read}
+    while read := {graph.steps[step] for each in shown for step in graph.upstream(each.steps)} - shown:
+        shown |= read
+    declared = [each for each in graph.pipelines.values() if each in shown]
     return dg.Definitions.merge(definitions_of(graph, declared, settings), automation(settings, declared))
 
 

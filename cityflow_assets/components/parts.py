@@ -7,7 +7,8 @@ import dagster as dg
 from pydantic import ModelWrapValidatorHandler, ValidationError, model_validator
 
 from cityflow_assets.core.folders import PROJECT_VARIABLE, find_project
-from cityflow_assets.definitions import cityflow_defs
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.definitions import all_definitions
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets.graph.assembly import PipelineSpec
 
@@ -22,7 +23,13 @@ class _PartOfGraph(dg.Component):
         if not (project := find_project()) or (project.calls_cityflow_defs and not is_found):
             raise dg.DagsterInvalidDefinitionError(f"Start in the dg project, or set {PROJECT_VARIABLE} to its folder.")
         is_first = [each.folder.resolve() for each in project.components[:1]] == [context.path.resolve()]
-        return cityflow_defs() if is_first and not project.calls_cityflow_defs else dg.Definitions()
+        if not is_first or project.calls_cityflow_defs:
+            return dg.Definitions()
+        # A project that has not asked for taxis should not download them when it materializes everything.
+        settings = load_settings()
+        return all_definitions(
+            settings, unless_read=() if "pipelines" in settings.model_fields_set else settings.pipelines
+        )
 
     @classmethod
     def load(cls, attributes: Any, context: dg.ComponentLoadContext) -> Self:

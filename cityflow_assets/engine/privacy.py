@@ -19,4 +19,6 @@ def reads_private_rows(query: Query, known: Sequence[Table]) -> bool:
     """Whether the query reads a private table. A raw or validated table that is not in `known` counts as private."""
     named = set(re.findall(r"\b(?:raw|validated|lookups)\.\w+", query.text.lower().replace('"', "")))
     public = {table.name for table in known if not table.is_private}
-    return bool(named - public) or any(table.is_private and query.mentions(table.alias) for table in known)
+    return bool(named - public) or any(
+        table.is_private and any(map(query.mentions, (table.alias, table.name))) for table in known
+    )
