@@ -496,3 +496,13 @@ def test_files_that_come_together_are_each_judged_by_their_own_rows(home, tmp_pa
     readings = {each.name[0]: each.reading for each in intake().journal if each.reading != "repeat"}
     assert readings == {**dict.fromkeys("adeg", "addition"), "f": "held", "h": "correction"}
     assert total() == 63
+
+
+@pytest.mark.parametrize("stored", [20, 500, 5000])
+def test_a_few_orders_are_known_on_another_day_among_any_number(home, tmp_path, stored):
+    def orders(name, day, ids):
+        return write(tmp_path / name, WITH_IDS, [f"2024-01-0{day},ch_{each},n,{each}" for each in ids])
+
+    assert not deliver(orders("a.csv", 5, range(1, stored)))
+    assert not deliver(orders("b.csv", 6, range(10_001, 10_005)))
+    assert "on other days" in deliver(orders("c.csv", 7, range(11, 15)))

@@ -1,6 +1,5 @@
 """Finds the rows that give way whatever file they are in: to a declared range, a greater version or a moved key."""
 
-from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from cityflow_assets.core.query import Connection, Query, records
 from cityflow_assets.deliveries.events import Replaced
 from cityflow_assets.deliveries.limits import Change
 from cityflow_assets.deliveries.rows.filing import Filed
-from cityflow_assets.deliveries.rows.row_values import SKETCH_ROWS, RowValues, sql
+from cityflow_assets.deliveries.rows.row_values import RowValues, sql
 from cityflow_assets.store.export import copy
 
 ENOUGH_MARKS = 8
@@ -69,17 +68,22 @@ def is_redated(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> bool:
     """Whether most of its rows are stored, with their ids and values, on other days. Sketches spare most searches."""
     if not (earlier and (own := values.sketch(new)).marks):
         return False
-    near, is_unclear, days_of = list[Filed](), False, {mark: set[str]() for mark in own.marks}
+    near, reach, enough = list[Filed](), len(own.marks), min(ENOUGH_MARKS, len(own.marks))
+    # An id drops out when it is found on its own day, or on several.
+    in_question, stored_days = {mark for mark, day in own.day_of.items() if day}, dict[int, int]()
     for each in earlier:
         other = values.sketch(each)
-        if other.least_id <= own.greatest_id and own.least_id <= other.greatest_id:
-            near.append(each)
-            is_partial = len(other.marks) == SKETCH_ROWS
-            is_unclear |= is_partial and bisect(own.marks, other.marks[-1]) < ENOUGH_MARKS
-            for mark in days_of.keys() & other.marks:
-                days_of[mark].update(day for same, day in zip(*other[:2], strict=True) if same == mark)
-    elsewhere = sum(len(days_of[mark]) == 1 and day not in days_of[mark] for mark, day in zip(*own[:2], strict=True))
-    if not (is_unclear or elsewhere >= min(ENOUGH_MARKS, len(own.marks)) / 4):
+        if own.greatest_id < other.least_id or other.greatest_id < own.least_id:
+            continue
+        near.append(each)
+        other = other if other.reach(own) >= enough else values.large_sketch(each)
+        reach = min(reach, other.reach(own))
+        for mark in other.day_of.keys() & in_question:
+            if (day := other.day_of[mark]) in (0, own.day_of[mark]) or stored_days.setdefault(mark, day) != day:
+                in_question.remove(mark)
+        if 8 * len(in_question) < len(own.marks):
+            return False
+    if reach >= enough and 4 * len(in_question & stored_days.keys()) < enough:
         return False
     with values.workspace() as db:
         found = sql("redated_rows", hashed=values.keyed([new, *near]), new=new.delivery.number).run(db)

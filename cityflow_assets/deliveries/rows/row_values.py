@@ -1,8 +1,9 @@
 """Hashes each row's day, scope, id and other values. Two rows are the same if these hashes are."""
 
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,15 +47,26 @@ class Profile(NamedTuple):
         return bool(may_share and self.scopes & other.scopes)
 
 
-class Sketch(NamedTuple):
-    """A sample of a delivery's rows that have ids. It is small, since those of all deliveries are kept in one file."""
+@dataclass(frozen=True)
+class Sketch:
+    """A sample of a delivery's ids. It is small, since those of all deliveries are kept in one file."""
 
+    size: int
+    """With fewer marks than this, it has every id."""
     marks: Sequence[int]
-    """The smallest hashes of scope, id and values, so that two samples pick the same rows."""
-    days: Sequence[str]
-    """The day of each."""
+    """The smallest hashes of scope and id, in order, so that two samples pick the same ids."""
+    days: Sequence[int]
+    """The number of each one's day; 0 if it has several."""
     least_id: str
     greatest_id: str
+
+    @cached_property
+    def day_of(self) -> dict[int, int]:
+        return dict(zip(self.marks, self.days, strict=True))
+
+    def reach(self, other: "Sketch") -> int:
+        """For how many of the other's marks it shows whether its delivery has them."""
+        return bisect(other.marks, self.marks[-1]) if len(self.marks) == self.size else len(other.marks)
 
 
 class RowValues:
@@ -62,13 +74,14 @@ class RowValues:
         self.holdings, self.spec = holdings, holdings.source.spec
         self.totals = tuple(self.spec.totals)
         # DuckDB's hashes may differ between its releases.
-        self._version = digest(
-            holdings.version, duckdb.__version__, self._hashed(Query("from filed"), with_ids=True).text
-        )
+        hashing = self._hashed(Query("from filed"), with_ids=True).text
+        self._version = digest(holdings.version, duckdb.__version__, hashing, sql("sketch").sql)
         self._profiles: dict[tuple[str, bool], Profile] = {}
         self._sketches: dict[str, Sketch] = {}
+        self._new_sketches: dict[str, Sequence[Any]] = {}
+        self._large_sketches: dict[str, Sketch] = {}
         self._group: dict[str, Filed] = {}
-        self._of_group: dict[str, dict[int, Sequence[Any]]] = {}
+        self._of_group: dict[tuple[str, int], dict[int, Sequence[Any]]] = {}
 
     def expect(self, group: Sequence[Filed]) -> None:
         """Whatever is asked about one of these is measured for all, as a query costs more than a small file's rows."""
@@ -111,8 +124,15 @@ class RowValues:
 
     def sketch(self, filed: Filed) -> Sketch:
         if (key := filed.key) not in self._sketches:
-            self._sketches[key] = Sketch(*(self._saved_sketches.get(key) or self._measure("sketch", filed)))
+            if not (found := self._saved_sketches.get(key)):
+                found = self._new_sketches[key] = self._measure("sketch", filed, SKETCH_ROWS)
+            self._sketches[key] = Sketch(SKETCH_ROWS, *found)
         return self._sketches[key]
+
+    def large_sketch(self, filed: Filed) -> Sketch:
+        if (key := filed.key) not in self._large_sketches:
+            self._large_sketches[key] = Sketch(FEW_ROWS, *self._fact("sketch", filed))
+        return self._large_sketches[key]
 
     @cached_property
     def _saved_sketches(self) -> Mapping[str, Any]:
@@ -120,8 +140,8 @@ class RowValues:
 
     def remember(self) -> None:
         self.holdings.remember()
-        if self._sketches and self._sketches.keys() - self._saved_sketches.keys():
-            sketches = {**self._saved_sketches, **self._sketches}
+        if self._new_sketches:
+            sketches = {**self._saved_sketches, **self._new_sketches}
             self.holdings.journal.landing.remember("sketches", {self._version: sketches})
 
     def sums(self, deliveries: Sequence[Filed]) -> dict[str, Any]:
@@ -161,24 +181,23 @@ class RowValues:
         version = digest(self._version, sql(name).sql, stored, str(delivery.only_day))
         return self.holdings.journal.file(delivery).fact(name, version, partial(self._measure, name, filed))
 
-    def _measure(self, name: str, filed: Filed) -> Sequence[Any]:
-        """The delivery's row of the query of this name, which goes over all its rows."""
+    def _measure(self, name: str, filed: Filed, size: int = FEW_ROWS) -> Sequence[Any]:
+        """The delivery's row of the query of this name, which goes over all its rows and lists up to `size`."""
         if filed.contents.from_warehouse or not (member := self._group.get(filed.key)):
-            return self._measure_all(name, [filed])[filed.delivery.number]
-        if name not in self._of_group:
-            self._of_group[name] = self._measure_all(name, list(self._group.values()))
-        return self._of_group[name][member.delivery.number]
+            return self._measure_all(name, [filed], size)[filed.delivery.number]
+        if (name, size) not in self._of_group:
+            self._of_group[name, size] = self._measure_all(name, list(self._group.values()), size)
+        return self._of_group[name, size][member.delivery.number]
 
-    def _measure_all(self, name: str, deliveries: Sequence[Filed]) -> dict[int, Sequence[Any]]:
+    def _measure_all(self, name: str, deliveries: Sequence[Filed], size: int) -> dict[int, Sequence[Any]]:
         first_id = next(iter(scope_and_id(self.spec, self.spec.columns)[1]), "null")
         rows = self._rows(deliveries, whole=True)
         query = sql(
             name,
             hashed=self._hashed(rows, with_ids=True, more_columns=[f"{first_id}::varchar as id_text"]),
             dated=[each.delivery.number for each in deliveries if each.contents.dated],
-            small=[each.delivery.number for each in deliveries if each.row_count <= FEW_ROWS],
-            few_rows=FEW_ROWS,
-            sketch_rows=SKETCH_ROWS,
+            small=[each.delivery.number for each in deliveries if each.row_count <= size],
+            size=size,
         )
         with scratch() as db:
             return {number: row for number, *row in query.run(db).fetchall()}

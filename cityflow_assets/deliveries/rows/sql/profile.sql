@@ -15,7 +15,7 @@ wholes as (
         list(distinct scope) as scopes,
         sum(hash(day, scope, row_count)) as shape,
         2 * sum(with_id) > sum(row_count) as has_ids,
-        sum(row_count) <= $few_rows as is_small
+        sum(row_count) <= $size as is_small
     from cells
     group by delivery
 ),

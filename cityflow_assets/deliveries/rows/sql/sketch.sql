@@ -1,8 +1,19 @@
+-- See `Sketch`.
+with ids as (
+    select
+        delivery,
+        if(id is null, null, hash(scope, id) >> 16) as mark,
+        if(min(day) = max(day), min(day) - date '1970-01-01', 0) as day,
+        any_value(id_text) as id_text
+    from hashed
+    group by delivery, mark
+)
+
 select
     delivery,
-    coalesce(min(mark, $sketch_rows), []),
-    coalesce(arg_min(day, mark, $sketch_rows)::varchar[], []),
+    coalesce(min(mark, $size), []),
+    coalesce(arg_min(day, mark, $size), []),
     coalesce(min(id_text) filter (mark is not null), ''),
     coalesce(max(id_text) filter (mark is not null), '')
-from (select delivery, day, id_text, if(id is null, null, hash(scope, id, value) >> 16) as mark from hashed)
+from ids
 group by delivery
