@@ -186,5 +186,5 @@ class Audit:
         )
         rows, step = records(sample.run(self._build.db)), self._build.step
         # A report's check may select the rows that the report is made from.
-        is_private = self._table.is_private or reads_private_rows(shown, (*step.deps, *step.tables))
+        is_private = self._table.is_private or reads_private_rows(shown, step)
         return places_only(rows) if is_private else rows

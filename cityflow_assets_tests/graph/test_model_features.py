@@ -139,6 +139,15 @@ def test_a_model_that_is_no_longer_published_leaves_no_byte_there(home, edit):
     assert not any(status["stale_files"] for status in json.loads(cityflow("status", "--json")).values())
 
 
+@pytest.mark.parametrize(("read", "is_shown"), [("audited", True), ("reports.staged", False), ("rows_of_m()", False)])
+def test_a_failed_check_shows_no_private_rows(read, is_shown):
+    write("macros/all.sql", "create macro rows_of_m() as table select k from validated.m")
+    model("staged", "select k from validated.m", publish=False)
+    model("open", "from reports.staged", checks=[{"name": "none", "sql": f"from {read}"}])
+    told = build(fails=True)
+    assert "Check none of reports.open failed" in told and ('"k": "b"' in told) == is_shown
+
+
 def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
     known = {"name": "known", "sql": "select * from audited anti join reports.kept using (k)"}
     model("sales", "select k, v from validated.m", checks=[known])
