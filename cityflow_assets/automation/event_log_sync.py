@@ -26,6 +26,7 @@ from cityflow_assets.instance.internals import (
 )
 from cityflow_assets.orchestration.assets import DAILY
 from cityflow_assets.orchestration.deliveries import choices_in
+from cityflow_assets.orchestration.known_checks import remember_checks
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
 from cityflow_assets.orchestration.records import Record
@@ -39,23 +40,27 @@ IN_LINE = "Dagster shows what the warehouse holds."
 
 def sync_changed(instance: dg.DagsterInstance, loaded: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
     """One tick. Returns the next cursor, which is a digest of the circumstances, and what was done."""
-    if is_busy(instance, *loaded):
-        return cursor or "", "Waiting for a run to finish."
     try:
-        with (store := open_store(tick_settings())).read_session():
-            graph = load_graph(store.settings)
-            files = {each: file_states(store.settings, each) for each in graph.pipelines.values()}
-            settled = [each for each in files if not recently_changed(store.settings, files[each])]
-            outside = [circumstances(instance, store, each, files[each]) for each in settled]
-            if cursor != (state := digest(*outside, *_event_log_marks(instance, loaded))):
-                known = {step.main.name for each in loaded for step in each.steps}  # A new asset needs a reload.
-                steps = {
-                    step: each for step, each in graph.steps.items() if each in settled and step.main.name in known
-                }
-                sync(instance, store, graph, steps)
+        store = open_store(tick_settings())
+        remember_checks(store.settings, (step for each in loaded for step in each.steps))
+        if is_busy(instance, *loaded):
+            return cursor or "", "Waiting for a run to finish."
+        with store.read_session():
+            return _sync_if_changed(instance, store, loaded, cursor), IN_LINE
     except (CityFlowError, OSError) as error:
         return cursor or "", without_values(str(error))
-    return state, IN_LINE
+
+
+def _sync_if_changed(instance: dg.DagsterInstance, store: Store, loaded: Sequence[Pipeline], before: str | None) -> str:
+    graph = load_graph(store.settings)
+    files = {each: file_states(store.settings, each) for each in graph.pipelines.values()}
+    settled = [each for each in files if not recently_changed(store.settings, files[each])]
+    outside = [circumstances(instance, store, each, files[each]) for each in settled]
+    known = {step.main.name for each in loaded for step in each.steps}  # A new asset needs a reload.
+    state = digest(*outside, *map(str, graph.mistakes), *sorted(known), *_event_log_marks(instance, loaded))
+    if state != before:
+        sync(instance, store, graph, {step for each in settled for step in each.steps if step.main.name in known})
+    return state
 
 
 def _event_log_marks(instance: dg.DagsterInstance, pipelines: Sequence[Pipeline]) -> list[str]:

@@ -17,6 +17,7 @@ from cityflow_assets.instance.spreading import SPREADS
 from cityflow_assets.orchestration import metadata
 from cityflow_assets.orchestration.execution import execute, requested_days
 from cityflow_assets.orchestration.io_manager import WAREHOUSE
+from cityflow_assets.orchestration.known_checks import with_known_checks
 from cityflow_assets.orchestration.verdicts import check_specs
 from cityflow_assets.store.strategies import for_days
 
@@ -44,7 +45,7 @@ def pipeline_assets(graph: Graph, pipeline: Pipeline, owner: str | None = None) 
             for step in pipeline.steps
             for table in step.assets
         ],
-        check_specs=[spec for step in pipeline.steps for spec in check_specs(step)],
+        check_specs=[spec for step in pipeline.steps for spec in with_known_checks(step)],
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={WAREHOUSE},

@@ -211,10 +211,13 @@ def test_a_mistake_in_a_source_or_a_lookup_fails_its_assets_and_their_readers(ui
     write("lookups/kinds.csv", "k,kind\na,gas\n")
     write("models/gas.sql", "select count(*) as meters from lookups.kinds")
     cityflow("run")
+    before = ui.agreeing()
     with (home / "pipelines" / "meters" / "defs.yaml").open("a") as declaration:
         declaration.write("\n  colums: []\n")
     write("lookups/kinds.yaml", "key: [kk]")
     assets = ui.agreeing()
+    # Or a run that the UI launches before it is reloaded would not start.
+    assert all(each.checks.keys() <= assets[name].checks.keys() for name, each in before.items())
     assert re.search(r"defs.yaml, line \d+", assets["validated/meters"].failing()["is_loaded"])
     assert "kinds.yaml, line 1" in assets["reports/gas"].failing()["is_loaded"]
 
