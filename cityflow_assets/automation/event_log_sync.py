@@ -19,15 +19,11 @@ from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import (
-    aimed_at,
-    shown_partitions,
-    version_of,
-)
+from cityflow_assets.instance.internals import aimed_at, shown_partitions
 from cityflow_assets.orchestration.assets import DAILY
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.known_checks import remember_checks
-from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version
+from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version, version_of
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
 from cityflow_assets.orchestration.records import Record
 from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD

@@ -43,7 +43,7 @@ class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
 
     @interrupts_deferred()
     def store_event_batch(self, events: Sequence[EventLogEntry]) -> None:
-        for (run_id, kind, _), group in groupby(events, _run_kind_and_asset):
+        for (run_id, kind, _), group in groupby(events, run_kind_and_asset):
             alike = list(group)
             rows = [self._event_to_row(event) for event in alike]
             with self.run_connection(run_id) as run:
@@ -116,5 +116,5 @@ class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
         self._index.dispose()
 
 
-def _run_kind_and_asset(event: EventLogEntry) -> tuple[str, Any, Any]:
+def run_kind_and_asset(event: EventLogEntry) -> tuple[str, Any, Any]:
     return event.run_id, event.dagster_event_type, event.dagster_event and event.dagster_event.asset_key

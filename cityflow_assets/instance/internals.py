@@ -5,26 +5,17 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 import dagster as dg
-from dagster._core.definitions import data_version as versions
 from dagster._core.definitions.asset_checks import asset_check_evaluation
+from dagster._core.definitions.data_version import DATA_VERSION_TAG
 from dagster._core.events import AssetMaterializationPlannedData as Planned
 from dagster._core.events import DagsterEventBatchMetadata, EngineEventData
 from dagster._core.events import StepMaterializationData as Materialized
 from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
-from dagster._core.storage.tags import ASSET_RESUME_RETRY_TAG
 from dagster._record import copy
 
-__all__ = [
-    "ASSET_RESUME_RETRY_TAG",
-    "CheckRunHealthResult",
-    "EngineEventData",
-    "Materialized",
-    "Planned",
-    "WorkerStatus",
-]
+__all__ = ["CheckRunHealthResult", "EngineEventData", "Materialized", "Planned", "WorkerStatus"]
 
-DATA_VERSION_TAG = versions.DATA_VERSION_TAG
 T = TypeVar("T")
 
 
@@ -49,28 +40,11 @@ def _one_batch(events: Sequence[T]) -> Iterator[tuple[T, DagsterEventBatchMetada
     return ((event, DagsterEventBatchMetadata(batch, count == len(events))) for count, event in enumerate(events, 1))
 
 
-def provenance_tags(instance: dg.DagsterInstance, code: str, parents: Sequence[dg.AssetKey]) -> dict[str, str]:
-    """What Dagster adds to the materializations that it makes itself, and by which it marks an asset as unsynced."""
-    tags = {versions.CODE_VERSION_TAG: code, versions.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
-    records = instance.get_asset_records(parents) if parents else ()
-    latest = {each.asset_entry.asset_key: each.asset_entry.last_materialization_record for each in records}
-    for key, record in ((key, latest.get(key)) for key in parents):
-        pointer = str(record.storage_id) if record else versions.NULL_EVENT_POINTER
-        tags[versions.get_input_event_pointer_tag(key)] = pointer
-        tags[versions.get_input_data_version_tag(key)] = version_of(record) or versions.DEFAULT_DATA_VERSION.value
-    return tags
-
-
 def aimed_at(made: dg.EventLogRecord, evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
     """Otherwise Dagster hides a verdict that comes in the same second as the materialization."""
     target = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
     aim = target(storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp)
     return copy(evaluation, target_materialization_data=aim)
-
-
-def version_of(record: dg.EventLogRecord | None) -> str:
-    event = record.asset_materialization if record else None
-    return (event.tags or {}).get(DATA_VERSION_TAG, "") if event else ""
 
 
 def shown_partitions(
@@ -79,9 +53,8 @@ def shown_partitions(
     """Those that count as materialized, each with its data version if that is known, and those that show as failed."""
     if not (shown := get_and_update_asset_status_cache_value(instance, key, partitions)):
         return {}, ()
-    tags = instance.event_log_storage.get_latest_tags_by_partition(
-        key, dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION_TAG]
-    )
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+    tags = instance.event_log_storage.get_latest_tags_by_partition(key, kind, [DATA_VERSION_TAG])
     made = shown.deserialize_materialized_partition_subsets(partitions).get_partition_keys()
     failed = shown.deserialize_failed_partition_subsets(partitions).get_partition_keys()
     return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in made}, failed

@@ -10,6 +10,7 @@ from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage
 from dagster_postgres.utils import get_token_provider_from_config, pg_url_from_config
 
 from cityflow_assets.instance.database import KnownSchema
+from cityflow_assets.instance.event_log import run_kind_and_asset
 
 
 class _Configured:
@@ -28,7 +29,7 @@ class BatchingPostgresLog(_Configured, KnownSchema, PostgresEventLogStorage):
     """The stock class takes two transactions for each planned asset and day, which is a second for a month's run."""
 
     def store_event_batch(self, events: Sequence[EventLogEntry]) -> None:
-        for (kind, _), group in groupby(events, _kind_and_asset):
+        for (_, kind, _), group in groupby(events, run_kind_and_asset):
             alike = list(group)
             if kind != DagsterEventType.ASSET_MATERIALIZATION_PLANNED:
                 super().store_event_batch(alike)
@@ -38,7 +39,3 @@ class BatchingPostgresLog(_Configured, KnownSchema, PostgresEventLogStorage):
                 ids = index.execute(insert, [self._event_to_row(event) for event in alike]).scalars().all()
                 # An asset's own row only describes its latest event.
                 self._store_asset_event(index, alike[-1], max(ids))
-
-
-def _kind_and_asset(event: EventLogEntry) -> tuple[Any, Any]:
-    return event.dagster_event_type, event.get_dagster_event().asset_key

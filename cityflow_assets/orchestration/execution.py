@@ -18,7 +18,7 @@ from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import ASSET_RESUME_RETRY_TAG, awaited_outputs, record_in_run
+from cityflow_assets.instance.internals import awaited_outputs, record_in_run
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.launch import FAILURES, TOLD_IN_FULL, encode_failures
@@ -28,7 +28,7 @@ from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.records import split_by_ending
 from cityflow_assets.orchestration.verdicts import check_specs, for_history
 
-BACKFILL_TAG = "dagster/backfill"
+BACKFILL_TAG, RESUMED_TAG = "dagster/backfill", "dagster/is_asset_resume_retry"
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", BACKFILL_TAG)
 Reported = dict[Step, set[date | None]]
 
@@ -41,7 +41,7 @@ def execute(context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline)
     keys, checks = context.selected_asset_keys, context.selected_asset_check_keys
     checked = [step for step in pipeline.steps if any(spec.key in checks for spec in check_specs(step))]
     # Re-executing from asset failure leaves out an asset that has some of its days, but not its unfinished checks.
-    resumed = checked if ASSET_RESUME_RETRY_TAG in context.run.tags and pipeline.source else []
+    resumed = checked if RESUMED_TAG in context.run.tags and pipeline.source else []
     built = [step for step in pipeline.steps if step in resumed or keys & set(map(asset_key, step.assets))]
     audited = [step for step in checked if step not in built]
     days = requested_days(context) if any(step.daily for step in (*built, *audited)) else []

@@ -25,12 +25,12 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.changes import sums_of
 from cityflow_assets.engine.privacy import places_only
-from cityflow_assets.instance.internals import DATA_VERSION_TAG, provenance_tags
 from cityflow_assets.orchestration.deliveries import deliveries_behind
 from cityflow_assets.orchestration.markdown import bar_chart, column_chart, markdown_table
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
 
+DATA_VERSION_TAG = "dagster/data_version"
 PREVIEW_ROWS = 10
 ROWS_NOT_SHOWN = "These rows are kept out of the run history; `cityflow query` shows them."
 MetadataByDay = dict[date | None, dict[str, Any]]
@@ -127,7 +127,7 @@ class Materializations:
             with self.store.read() as db:
                 entries[last] |= {"plot": _row_plot(Ledger.read(db, [table]), table)} if last else {}
                 entries[last] |= showcase(db, table, last) | _column_lineage(table)
-        key, tags = asset_key(table), provenance_tags(self.instance, step.code, parents(step, table))
+        key, tags = asset_key(table), _provenance_tags(self.instance, step.code, parents(step, table))
         return [
             dg.AssetMaterialization(
                 key,
@@ -138,6 +138,23 @@ class Materializations:
             )
             for day, metadata in entries.items()
         ]
+
+
+def _provenance_tags(instance: dg.DagsterInstance, code: str, inputs: Sequence[dg.AssetKey]) -> dict[str, str]:
+    """What Dagster adds to the materializations that it makes itself, and by which it marks an asset as unsynced."""
+    tags = {"dagster/code_version": code, "dagster/data_version_is_user_provided": "true"}
+    records = instance.get_asset_records(inputs) if inputs else ()
+    latest = {each.asset_entry.asset_key: each.asset_entry.last_materialization_record for each in records}
+    for key in inputs:
+        record, name = latest.get(key), key.to_user_string()
+        tags[f"dagster/input_event_pointer/{name}"] = str(record.storage_id) if record else "NULL"
+        tags[f"dagster/input_data_version/{name}"] = version_of(record) or "INITIAL"
+    return tags
+
+
+def version_of(record: dg.EventLogRecord | None) -> str:
+    event = record.asset_materialization if record else None
+    return (event.tags or {}).get(DATA_VERSION_TAG, "") if event else ""
 
 
 def is_written_by(run_id: str, ledger: Ledger, table: Table, day: date | None) -> bool:

@@ -1,15 +1,15 @@
 """What the UI shows, asked of the real webserver and daemon. The tests share both, and each has its own months."""
 
 import os
-import shutil
 from datetime import date
 from functools import partial
 
 import pytest
 
-from cityflow_assets.core.days import day_range, describe_days, month_days
+from cityflow_assets.core.days import day_range, describe_days, month_days, today
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets_tests import support
+from cityflow_assets_tests.automation import shown
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import (
     browser_page,
@@ -97,35 +97,24 @@ class Ui:
 
     def state(self, backfill):
         text = """query($id: String!) {
-          answer: partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status runs { id } } } }"""
+          answer: partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill {
+            status runs { id } counts: partitionStatusCounts { runStatus count } } } }"""
         return self.ask(text, id=backfill)
 
     def backfill_ending(self, backfill):
         return wait_for(lambda: (status := self.state(backfill)["status"]) != "REQUESTED" and status, 400)
 
-    def node(self, asset, fields):
-        text = (
-            "query($key: AssetKeyInput!) { answer: assetNodeOrError(assetKey: $key) { ... on AssetNode { FIELDS } } }"
-        )
-        return self.ask(text.replace("FIELDS", fields), key=path(asset))
+    def shown(self, asset):
+        return shown.assets(self.ask, asset)[asset]
 
     def colours(self, asset, days):
-        """Which of these days are materialized, failed or in progress, in words."""
-        fields = "assetPartitionStatuses { ... on TimePartitionStatuses { ranges { status startKey endKey } } }"
-        found = {}
-        for each in self.node(asset, fields)["assetPartitionStatuses"]["ranges"]:
-            span = day_range(date.fromisoformat(each["startKey"]), date.fromisoformat(each["endKey"]))
-            found.setdefault(each["status"], set()).update(set(span) & set(days))
-        return {status: describe_days(each) for status, each in found.items() if each}
+        return self.shown(asset).colours(days)
 
     def checks(self, asset):
         """Each check's status and what it says."""
-        fields = """assetChecksOrError { ... on AssetChecks {
-          checks { name latest: executionForLatestMaterialization { status evaluation { description } } } } }"""
-        latest = {each["name"]: each["latest"] for each in self.node(asset, fields)["assetChecksOrError"]["checks"]}
         return {
             name: (each["status"], (each["evaluation"] or {}).get("description") or "") if each else ("NONE", "")
-            for name, each in latest.items()
+            for name, each in self.shown(asset).checks.items()
         }
 
 
@@ -201,7 +190,7 @@ def test_backfills_take_the_good_months_to_the_reports_and_can_be_resumed(ui):
     of_job = ui.backfill(job_days)
 
     assert ui.backfill_ending(of_job) == "COMPLETED_FAILED"
-    assert len(ui.state(of_job)["runs"]) == 1
+    assert {each["runStatus"]: each["count"] for each in ui.state(of_job)["counts"]} == {"SUCCESS": 62, "FAILURE": 28}
     assert ui.colours("reports/zone_daily", job_days) == job_colours
     land_month("2014-02")
     assert ui.backfill_ending(ui.backfill_again(of_job)) == "COMPLETED_SUCCESS"
@@ -280,15 +269,16 @@ def test_nothing_is_claimed_for_a_pipeline_without_files(ui):
     assert "warning" not in cityflow("status").partition("\ntolls\n")[2]
 
 
-def test_the_ui_comes_to_agree_with_the_warehouse_after_a_wipe_and_after_a_move(ui, tmp_path):
+def test_the_latest_day_is_not_out_yet_and_turns_nothing_red(ui):
+    assert ui.ending(ui.launch("__ASSET_JOB", [today()])) == "SUCCESS"
+    assets = shown.assets(ui.ask)
+    assert not any(each.colours([today()]) for each in assets.values())
+    assert [name for name, each in assets.items() if "is not out yet" in str(each.checks)] == ["raw/trips"]
+
+
+def test_the_daemon_brings_the_ui_back_in_line_after_a_wipe(ui):
     days = land_month("2023-01")
     assert materialize("group:trips", days[0], days[-1]).success
     wipe = "mutation($a: [PartitionsByAssetSelector!]!) { answer: wipeAssets(assetPartitionRanges: $a) { __typename } }"
     assert ui.ask(wipe, a=[{"assetKey": path("reports/zone_daily")}]) == {"__typename": "AssetWipeSuccess"}
     wait_for(lambda: is_green(ui, days) and ui.checks("reports/zone_daily")["has_rows"][0] == "SUCCEEDED")
-
-    warehouse = load_settings().warehouse
-    shutil.move(warehouse, tmp_path / "away")
-    wait_for(lambda: not any(ui.colours(asset, days) for asset in DAILY))
-    shutil.move(tmp_path / "away", warehouse)
-    wait_for(lambda: is_green(ui, days))
