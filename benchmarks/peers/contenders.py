@@ -112,12 +112,4 @@ CONTENDERS = {
         prepare=["sqlmesh", "migrate"],
         project="sqlmesh",
     ),
-    "stock-dagster": Contender(
-        "Dagster from stock parts, a run per month",
-        [f"dagster=={version('dagster')}", "dagster-duckdb-pandas", "pandas", "pyarrow"],
-        lambda days: [materialize("pipeline", "*", month) for month in days.by_month()],
-        prepare=["python", "-c", "import dagster, pipeline; dagster.DagsterInstance.get().get_runs()"],
-        project="stock_dagster",
-        dagster_home=True,
-    ),
 }
