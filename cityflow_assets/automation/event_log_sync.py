@@ -79,6 +79,8 @@ def sync(
     # Read before the ledger: a day that commits in between is then not taken for one that the warehouse has lost.
     shown = {table: _shown(instance, asset_key(table), daily=step.daily) for step, table in assets}
     plan = whole_plan(graph, store)
+    if not run and is_busy(instance, *graph.pipelines.values()):
+        return  # It was launched meanwhile, and what it reports would be newer.
     by_pipeline = {each: Mirror(each, plan, store) for each in graph.pipelines.values()}
     mirrors = {step: by_pipeline[graph.steps[step]] for step, _ in assets}
     to_materialize, to_fail = list[Correction](), list[Correction]()

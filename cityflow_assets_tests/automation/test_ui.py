@@ -271,6 +271,7 @@ def test_nothing_is_claimed_for_a_pipeline_without_files(ui):
 
 def test_the_latest_day_is_not_out_yet_and_turns_nothing_red(ui):
     assert ui.ending(ui.launch("__ASSET_JOB", [today()])) == "SUCCESS"
+    wait_for(lambda: "is not out yet" in ui.checks("raw/trips")["is_loaded"][1])
     assets = shown.assets(ui.ask)
     assert not any(each.colours([today()]) for each in assets.values())
     assert [name for name, each in assets.items() if "is not out yet" in str(each.checks)] == ["raw/trips"]
