@@ -1,14 +1,12 @@
 """Judges a file source's files by their rows."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
-from importlib import import_module
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
 
 from cityflow_assets.core.errors import BadData
@@ -32,8 +30,6 @@ from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.standing import Delivery
 
 SMALL_BYTES = 2**18
-CHORE_BYTES = range(2**22, 2**29)
-"""A chore cannot be interrupted, so a still larger file is read afterwards."""
 
 
 class RowJudge(Judge):
@@ -79,18 +75,6 @@ class RowJudge(Judge):
             self.holdings.require_one_currency(new, wholly)
             self.holdings.require_usual_columns(new)
         return replace(verdict, basis=self._sought_key)
-
-    def chores(self) -> list[Callable[[], object]]:
-        """Reads a large file while Dagster is imported. Other code than the reader's might import modules too."""
-        if not self.handover.meanwhile or self.source.spec.transform or self.source.spec.source:
-            return []
-        landed = ((file.path, name) for name, file in self.folder.items() if file.is_large_and_new)
-        given = (each for each in self.given_files() if each[1] not in self.folder)
-        for path, name in chain(landed, given):
-            if not self.why_unread(name) and path.stat().st_size in CHORE_BYTES:
-                import_module("cityflow_assets.reader.stage")
-                return [partial(self.read, path, name)]
-        return []
 
     def look_ahead(self, deliveries: Sequence[Delivery]) -> None:
         small = [each for each in deliveries if self.journal.file(each).path.stat().st_size < SMALL_BYTES]
