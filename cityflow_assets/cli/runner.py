@@ -1,5 +1,6 @@
 """Carries out `cityflow run`: applies the plan through the Dagster jobs of every other interface, and publishes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,6 +31,9 @@ from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.draft import drafts_folder, open_draft
 from cityflow_assets.store.work_folder import remove_abandoned
+
+WORD_ALONE = re.compile(r"(?<![^\s,(+])[\w.]+(?![^\s,)+])")
+"""In a selection, one that is no part of a key or of a filter such as `group:trips`."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,9 @@ class Order:
 def _selected(graph: Graph, settings: Settings, selection: str) -> set[str]:
     """A list of keys is read here, so that a run with nothing to do still needs no Dagster."""
     by_key = {table.name.replace(".", "/"): table.name for step in graph.steps for table in step.assets}
+    # Every other command names a table as SQL does, and dbt names a model alone.
+    key_of = {spelling: key for key, name in by_key.items() for spelling in (name, name.removeprefix("reports."))}
+    selection = WORD_ALONE.sub(lambda word: key_of.get(word[0], word[0]), selection)
     if by_key.keys() >= (keys := {each.strip() for each in selection.split(",")}):
         return {by_key[key] for key in keys}
     import_dagster()

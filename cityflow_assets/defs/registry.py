@@ -67,8 +67,12 @@ def apply_for(
     return Apply(graph, store, execute, target, handover, _errors=turned_away, **options)
 
 
+def macro_files(folders: Folders) -> list[Path]:
+    return [file for folder in folders.of("Macros") for file in _sql_files_in(folder)]
+
+
 def _assemble(assembly: Assembly, folders: Folders) -> Graph:
-    assembly.add_macros([file for folder in folders.of("Macros") for file in _sql_files_in(folder)])
+    assembly.add_macros(macro_files(folders))
     for kind, folder in folders.components:
         if kind == "FileSource":
             assembly.add_source(folder / "defs.yaml")

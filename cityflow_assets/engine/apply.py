@@ -106,8 +106,10 @@ class Apply:
             log.warning("%s", mistake)
 
     def _is_selected(self, step: Step) -> bool:
-        takes_files = bool(self.handover.files and self.target and self.target.takes_files_for([step]))
-        return self.selected is None or takes_files or any(each.name in self.selected for each in step.tables)
+        """A FILE is always loaded and validated, or a run could succeed with rows that no check has seen."""
+        loading = self.target if self.handover.files else None
+        is_for_files = bool(loading and (loading.takes_files_for([step]) or loading.rejected in step.tables))
+        return self.selected is None or is_for_files or any(each.name in self.selected for each in step.tables)
 
     def _wanted(self, changing: Collection[Step], is_active: Callable[[Pipeline], bool]) -> set[Step]:
         if self.selected is None:

@@ -323,8 +323,9 @@ class Assembly:
             for each, reference in used:
                 place, written = each.place_of(reference.node["query_location"]), reference.name
                 break
-            similar = [full for full in self._parts if full.endswith(f".{written}")]
-            hint = f" Name its schema too, as in {similar[-1]}." if similar else suggestion(written, self._parts)
+            others = [full for full, part in self._parts.items() if set(part.sql).isdisjoint(sql)]
+            similar = [full for full in others if full.endswith(f".{written}")]
+            hint = f" Name its schema too, as in {similar[-1]}." if similar else suggestion(written, others)
             hint = hint or " If a Python asset writes it, materialize that first." * ("." in written)
             raise NoSuchTable(place, f"There is no table {written}.{hint}", name)
 

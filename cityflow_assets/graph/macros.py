@@ -9,7 +9,7 @@ import duckdb
 from cityflow_assets.core.documents import text_of
 from cityflow_assets.core.errors import Mistake, Place, first_line
 from cityflow_assets.core.query import MACROS, parser
-from cityflow_assets.core.sql_tree import Macro, Macros, Sql, functions, require_no_jinja
+from cityflow_assets.core.sql_tree import Macro, Macros, Sql, functions, macros_of, require_no_jinja
 
 CREATE = re.compile(
     r"create\s+(or\s+replace\s+)?(temp(orary)?\s+)?(macro|function)\s+(if\s+not\s+exists\s+)?(\w+)\s*\("
@@ -45,6 +45,15 @@ def read_macros(files: Iterable[Path]) -> tuple[Macros, list[Mistake]]:
         except Mistake as mistake:
             macro.mistake = mistake
     return macros, mistakes
+
+
+def statements_for(text: str, macros: Macros) -> list[str]:
+    """They make the macros that a text calls. It is only searched, since it may be a PIVOT or a DESCRIBE."""
+    called = [macros[name] for name in re.findall(r"(\w+)\s*\(", text.lower()) if name in macros]
+    needed = dict.fromkeys([*macros_of(body for each in called for body in each.bodies), *called])
+    for mistake in filter(None, (each.mistake for each in needed)):
+        raise mistake
+    return [each.statement for each in needed]
 
 
 def _statements(text: bytes, start: Place) -> Iterator[tuple[bytes, str, Place]]:

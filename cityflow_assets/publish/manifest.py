@@ -47,9 +47,14 @@ class Manifest:
     def keep_only(self, names: Collection[str]) -> None:
         """Delete the other files that were published, unless someone has changed them since."""
         for name in self._entries.keys() - names:
-            if self.version(name) is not None:
-                (self.folder / name).unlink()
-            del self._entries[name]
+            if self.version(name) is None:
+                del self._entries[name]
+            else:
+                self.delete(name)
+
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+        del self._entries[name]
 
     def save(self) -> None:
         if self._entries == self._saved:

@@ -1,6 +1,6 @@
 """Refreshes `published/`, the copy of the reports that other programs may hold open."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 import duckdb
@@ -8,6 +8,7 @@ import duckdb
 from cityflow_assets.core.errors import CityFlowError, first_line
 from cityflow_assets.core.files import remove_drafts
 from cityflow_assets.core.log import log
+from cityflow_assets.core.steps import Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.publish.manifest import Manifest
@@ -55,7 +56,9 @@ def outdated_files(publication: Publication) -> Iterator[tuple[str, list[str]]]:
         exports = {name: publication.export_version(pipeline, name) for name in pipeline.exports}
         files = {csv_name(table): version for table, version in reports.items()} | exports
         names = [name for name, version in files.items() if not version or manifest.version(name) != version]
-        if any(in_database.get(table.name) != version for table, version in reports.items()):
+        private = _private_tables(publication.graph.pipelines[pipeline.name].steps)
+        names += [name for name in map(csv_name, private) if name in manifest.names and name not in exports]
+        if any(in_database.get(table.name) != reports.get(table) for table in (*reports, *private)):
             names += [REPORTS_DATABASE, REPORT_PAGE]
         elif reports and not manifest.version(REPORT_PAGE):
             names.append(REPORT_PAGE)
@@ -67,7 +70,7 @@ def _refresh(publication: Publication) -> dict[str, CityFlowError]:
     remove_drafts(publication.settings.published)
     manifest, page, errors = Manifest(publication.settings.published), Page(publication), {}
     known = [table for table in (*publication.versions, *publication.withheld) if table.is_published]
-    private = [table for step in publication.graph.steps for table in step.tables if table.intermediate]
+    private = _private_tables(publication.graph.steps)
     # A file with a mistake may not tell which reports it declares.
     if has_mistakes := bool(publication.graph.mistakes):
         earlier = set(manifest.version(REPORTS_DATABASE) or ()) - {table.name for table in private}
@@ -82,7 +85,15 @@ def _refresh(publication: Publication) -> dict[str, CityFlowError]:
                 except CityFlowError as error:
                     errors[pipeline.name] = error
         manifest.refresh(REPORT_PAGE, page.version(), page.write)
-    unclaimed = manifest.names - set(map(csv_name, private)) if has_mistakes else ()
-    manifest.keep_only({REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known), *unclaimed})
+    kept = {REPORTS_DATABASE, REPORT_PAGE, *exports, *map(csv_name, known)}
+    # Even if it was changed since, or only copied with the folder.
+    for name in manifest.names.intersection(map(csv_name, private)) - kept:
+        manifest.delete(name)
+    if not has_mistakes:
+        manifest.keep_only(kept)
     manifest.save()
     return errors
+
+
+def _private_tables(steps: Iterable[Step]) -> list[Table]:
+    return [table for step in steps for table in step.tables if table.intermediate and table.schema == "reports"]

@@ -97,7 +97,8 @@ def publishing_reports(
                 draft = drafts.enter_context(manifest.writing(name, version, new))
                 cursor, old_file = drafts.enter_context(db.cursor()), manifest.folder / name
                 exports.append(others.submit(_write_csv, cursor, pieces_of(table), old_file, draft, old, new))
-        if outdated := versions != before:
+        is_changed = target.exists() and manifest.version(REPORTS_DATABASE) is None
+        if outdated := is_changed or versions != before:
             marks = dict(manifest.contents(REPORTS_DATABASE))
             draft = drafts.enter_context(manifest.writing(REPORTS_DATABASE, versions, marks))
             changed = {table: pieces_of(table) for table in reports if before.get(table.name) != reports[table]}

@@ -1,6 +1,7 @@
 """What models have beyond a SELECT: an order, macros, `publish: false`, checks on later models, and selection."""
 
 import json
+import os
 
 import dagster as dg
 import duckdb
@@ -70,6 +71,7 @@ def test_macros_serve_models_rules_checks_exports_and_tests_and_an_edit_makes_ju
     cityflow("run")
     assert query("select v from reports.daily order by 1") == [(30,), (160,)]
     assert query("from reports.some") == [("C", 20)] and (home / "published/e.csv").read_text().endswith("4\n")
+    assert cityflow("query", "select k from Above (10) where large(60)", "--format", "csv").split() == ["k", "C"]
     assert "rows.csv" in cityflow("trace", "reports.daily") and "calls a macro" in cityflow("trace", "reports.some")
     write("macros/all.sql", macros.replace("v > least", "v < least"))
     assert stale_tables() == {"reports.some"}
@@ -139,6 +141,18 @@ def test_a_model_that_is_no_longer_published_leaves_no_byte_there(home, edit):
     assert not any(status["stale_files"] for status in json.loads(cityflow("status", "--json")).values())
 
 
+def test_status_tells_of_a_private_models_files_and_a_run_removes_them_also_from_a_copied_folder(home):
+    model("staged", sql := "select k || '@example.org' as mail from validated.m where k = 'b'")
+    cityflow("run")
+    model("staged", sql, publish=False)
+    assert "out of date: staged.csv, reports.duckdb" in cityflow("status", "--check", exit_code=1)
+    for file in (files := list((home / "published").iterdir())):
+        os.utime(file, (1, 1))
+    cityflow("run")
+    assert not any(file.exists() and b"b@example.org" in file.read_bytes() for file in files)
+    cityflow("status", "--check")
+
+
 @pytest.mark.parametrize(("read", "is_shown"), [("audited", True), ("reports.staged", False), ("rows_of_m()", False)])
 def test_a_failed_check_shows_no_private_rows(read, is_shown):
     write("macros/all.sql", "create macro rows_of_m() as table select k from validated.m")
@@ -169,7 +183,7 @@ def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
 
 
 @pytest.mark.parametrize(
-    ("selection", "built"), [("reports/b", "ab"), ("reports/b+,reports/d", "abcd"), ("key:reports/a", "a")]
+    ("selection", "built"), [("reports.b", "ab"), ("b+,reports/d", "abcd"), ("key:reports/a", "a")]
 )
 def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built):
     source("m", "  reports: [{name: e, sql: 'select 1 as one'}]")
@@ -183,6 +197,19 @@ def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built)
     assert "There is no table no.f" in cityflow("run", "--select", "reports/f", exit_code=1)
     for wrong in ("reports/typo", "group:none", "and ("):
         assert "Error: --select" in cityflow("run", "--select", wrong, exit_code=1)
+
+
+def test_a_file_is_validated_whatever_is_selected(tmp_path):
+    source("m", "  checks: [{name: small, sql: 'from audited where v > 500'}]")
+    model("apart", "select 1 as one")
+    (file := tmp_path / "large.csv").write_text("day,k,v\n2024-03-02,d,900\n")
+    assert "Check small of validated.m failed" in cityflow("run", "m", str(file), "--select", "apart", exit_code=1)
+
+
+def test_a_model_is_not_suggested_as_its_own_input():
+    write("cityflow.toml", "pipelines = []")
+    model("peak", "from reports.peaks")
+    assert "There is no table reports.peaks." in mistakes() and "mean reports.peak?" not in mistakes()
 
 
 def test_what_has_a_mistake_stays_in_the_graph_and_fails():

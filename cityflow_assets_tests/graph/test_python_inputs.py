@@ -38,7 +38,8 @@ def test_a_model_waits_for_a_python_asset_and_is_stale_when_its_rows_or_columns_
     write_targets(k=["a"], target=[9], Note=["new"])
     build()
     assert query("select target, note from reports.gap") == [(9, "new")]
-    assert "crm.targets is written by a Python asset" in cityflow("trace", "reports.gap")
+    assert "crm.targets is written by a Python asset" in (traced := cityflow("trace", "reports.gap"))
+    assert "stale" not in traced
     node = cityflow_defs().resolve_asset_graph().get(dg.AssetKey(["reports", "gap"]))
     assert dg.AssetKey(["sales", "CRM", "targets"]) in node.parent_keys
 

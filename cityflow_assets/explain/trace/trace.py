@@ -93,7 +93,9 @@ class _Tracer:
             raise CityFlowError(f"{table.name} is written by a Python asset, so no file lies behind its rows.")
         self.result = Trace(table.name, figures=[] if self._is_source(table) else list(figures))
         self._upstream = graph.needed_for([self.writers[table.name]], lambda pipeline: True)
-        self.ledger = Ledger.read(workspace.db, (each for step in self._upstream for each in step.tables))
+        self.ledger = Ledger.read(
+            workspace.db, (each for step in self._upstream for each in (*step.deps, *step.tables))
+        )
         self.key = {table.column(name): self._origins(table, name) for name in self._key_columns()}
         self._most_ranges, self._places = most_ranges, cache(self._places_of)
         self._lacking: dict[Table, set[date]] = defaultdict(set)
