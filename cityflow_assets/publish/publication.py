@@ -104,7 +104,9 @@ class Publication:
     def _versions(self) -> Iterator[tuple[Table, str]]:
         for step in (step for each in self.pipelines for step in each.steps):
             # A view shows new rows as soon as they are stored, whether or not its own step has run.
-            sources = (*step.deps, *step.tables) if step.main.view else step.tables
+            # A Python asset may store the same rows again; other rows withhold the view until it has run.
+            inputs = (each for each in step.deps if step.main.view and not each.python_asset)
+            sources = (*inputs, *step.tables)
             if loads := [self.marks.whole(table) for table in sources if table in self.marks]:
                 code = "" if step.main.inferred and not step.main.view else step.code
                 version = digest(code + "ordered" * bool(step.main.order), *loads)

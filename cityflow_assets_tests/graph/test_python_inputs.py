@@ -79,3 +79,13 @@ def test_one_run_builds_a_new_python_asset_and_its_readers_and_a_failed_table_as
     values[0] = -1
     assert not run("*reports/doubled")
     assert "reports.last is not built, since reports.doubled has failed" in build(fails=True)
+
+
+def test_a_published_view_is_out_of_date_only_when_a_python_asset_stores_other_rows(home, published):
+    model("shown", "from crm.targets", view=True)
+    for target in (7, 8):
+        write_targets(target=[target])
+        cityflow("run")
+        write_targets(target=[target])
+        cityflow("status", "--check")
+        assert (home / "published/shown.csv").read_text().split() == ["target", str(target)]
