@@ -17,7 +17,8 @@ from cityflow_assets_tests.support import graphql, running_ui
 LAUNCH = """mutation($parameters: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
 STATE = """query($id: String!) {
-  partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status endTimestamp } } }"""
+  partitionBackfillOrError(backfillId: $id) {
+    ... on PartitionBackfill { status endTimestamp runs { startTime endTime } } } }"""
 POLL_SECONDS = 3
 REPOSITORY = {"repositoryName": "__repository__", "repositoryLocationName": "cityflow_assets.definitions"}
 TARGETS = {
@@ -30,8 +31,8 @@ TARGETS = {
 }
 
 
-def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> float:
-    """From the launch until Dagster marks the backfill as complete."""
+def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> tuple[float, float]:
+    """From the launch until Dagster marks the backfill as complete, and how much of that its runs take."""
     days = list(map(str, day_range(YEAR[0], date(2024, 12, 31))))
     start = time.time()
     launched = ask(LAUNCH, parameters={**target, "partitionNames": days})["launchPartitionBackfill"]["backfillId"]
@@ -39,10 +40,10 @@ def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> float:
         time.sleep(POLL_SECONDS)
     if state["status"] != "COMPLETED_SUCCESS":
         raise SystemExit(f"The backfill ended as {state['status']}.")
-    return state["endTimestamp"] - start
+    return state["endTimestamp"] - start, sum(each["endTime"] - each["startTime"] for each in state["runs"])
 
 
-def from_the_ui(files: list[Path], target: dict[str, Any]) -> float:
+def from_the_ui(files: list[Path], target: dict[str, Any]) -> tuple[float, float]:
     with fresh_home(files) as home:
         os.environ["CITYFLOW_HOME"] = str(home)
         with running_ui() as url:
@@ -54,13 +55,13 @@ def from_the_ui(files: list[Path], target: dict[str, Any]) -> float:
 def main() -> None:
     year = synthetic_months(YEAR, USUAL_MONTH_ROWS)
     os.environ.update(NO_NETWORK, CITYFLOW_AUTOMATION__WATCH_LANDING="0", CITYFLOW_AUTOMATION__DAILY="0")
-    ways = {
-        "`cityflow run`": lambda: cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds,
-        **{label: partial(from_the_ui, year, target) for label, target in TARGETS.items()},
+    command = cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds
+    times = {
+        "`cityflow run`": (command, command),
+        **{label: from_the_ui(year, each) for label, each in TARGETS.items()},
     }
-    times = [way() for way in ways.values()]
-    rows = [(label, f"{seconds:.1f} s ({seconds / times[0]:.2f})") for label, seconds in zip(ways, times, strict=True)]
-    print(markdown_table(("a synthetic yellow year", "time"), rows), hardware(), sep="\n")
+    rows = [(label, *(f"{each:.1f} s ({each / command:.2f})" for each in own)) for label, own in times.items()]
+    print(markdown_table(("a synthetic yellow year", "time", "in runs"), rows), hardware(), sep="\n")
 
 
 if __name__ == "__main__":
