@@ -218,6 +218,11 @@ class Ledger:
         """Whether it was ever built."""
         return bool(self._entries[table.name])
 
+    def is_of_python_asset(self, table: Table) -> bool:
+        """Of one without a declared table, whose rows nothing else can build again."""
+        entry = self.entry(table, Slot(None))
+        return bool(entry and entry.run_id and not entry.inputs.code)
+
     def stored_days(self, table: Table) -> set[date]:
         """With rows or without."""
         return set(filter(None, self._entries[table.name]))

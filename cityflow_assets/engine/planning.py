@@ -103,6 +103,10 @@ class _Planner:
             state = State.FAILED if all(each.columns for each in step.deps) else State.BLOCKED
             standings, cause = {ALL: Standing(state, str(step.mistake))}, f"{step.main.name} has a mistake"
             return StepPlan(standings, (), {ALL: cause}, {}, (), is_edited=False)
+        if not step.is_opaque and (taken := next(filter(self.stored.is_of_python_asset, step.tables), None)):
+            cause = f"a Python asset has written {taken.name}. Choose another name, or `cityflow drop` that table"
+            # As an edit, so that the table keeps its columns too.
+            return StepPlan({ALL: Standing(State.BLOCKED, cause)}, (), {ALL: cause}, {}, (), is_edited=True)
         stopped = _inherited(step, {table: self._plan_of(table).stopped for table in step.deps})
         gone = _inherited(step, {table: self._plan_of(table).gone for table in step.direct_deps})
         is_edited = self._is_edited(step, gone)

@@ -96,7 +96,8 @@ class Publication:
         """A view shows new rows before its checks have seen them, and an edited table may lack its new columns."""
         own = self.plan.steps[step]
         is_unchecked = step.main.view and own.days(State.STALE, State.FAILED, State.BLOCKED)
-        return bool(step.mistake) or (
+        is_taken = any(map(self.plan.ledger.is_of_python_asset, step.tables))
+        return bool(step.mistake or is_taken) or (
             step.is_editable
             and bool(is_unchecked or not self.plan.ledger.has(step.main) or (own.is_edited and not step.main.inferred))
         )

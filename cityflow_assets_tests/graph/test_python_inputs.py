@@ -89,3 +89,18 @@ def test_a_published_view_is_out_of_date_only_when_a_python_asset_stores_other_r
         write_targets(target=[target])
         cityflow("status", "--check")
         assert (home / "published/shown.csv").read_text().split() == ["target", str(target)]
+
+
+@pytest.mark.parametrize("header", [{}, {"day": "day"}, {"view": True}])
+def test_a_model_does_not_take_the_place_of_a_python_assets_table(home, published, header):
+    store, rows = open_store(load_settings()), pa.table({"note": ["only here"]})
+    write_frame(store, "reports.own", rows, WHOLE_TABLE, "run", asset_key=["reports", "own"], allow_empty=False)
+    model("own", "select day, v from validated.m", **header)
+    model("other", "from validated.m")
+    model("reader", "from reports.own")
+    assert "a Python asset has written reports.own" in cityflow("run", exit_code=1)
+    assert query("from reports.own") == [("only here",)]
+    assert [file.name for file in home.glob("published/*.csv")] == ["other.csv"]
+    cityflow("drop", "reports.own", "--yes")
+    cityflow("run")
+    assert query("select v from reports.reader") == [(5,)]
