@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
@@ -61,7 +62,8 @@ def selected_tables(graph: Graph, settings: Settings, selection: str) -> set[str
     """The names of those that Dagster's selection syntax picks."""
     assets = definitions_of(graph, list(graph.pipelines.values()), settings).resolve_asset_graph()
     try:
-        keys = dg.AssetSelection.from_coercible([each.strip() for each in selection.split(",")]).resolve(assets)
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # Of Dagster's own parser.
+            keys = dg.AssetSelection.from_coercible([each.strip() for each in selection.split(",")]).resolve(assets)
     except dg.DagsterError as error:
         raise CityFlowError(f"--select {selection} cannot be used. {first_line(error).partition('. ')[0]}.") from None
     return {".".join(key.path) for key in keys}

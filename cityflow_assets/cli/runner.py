@@ -32,8 +32,8 @@ from cityflow_assets.store.base import Store
 from cityflow_assets.store.draft import drafts_folder, open_draft
 from cityflow_assets.store.work_folder import remove_abandoned
 
-WORD_ALONE = re.compile(r"(?<![^\s,(+])[\w.]+(?![^\s,)+])")
-"""In a selection, one that is no part of a key or of a filter such as `group:trips`."""
+WORD_ALONE = re.compile(r"(?<![^\s,(+])(?<!\+\+)[\w./]+(?![^\s,)+]|\+\+)")
+"""In a selection, one that is no part of a filter such as `group:trips`, nor of the older forms `a*` and `a++`."""
 
 
 @dataclass(frozen=True)
@@ -81,17 +81,18 @@ class Order:
 
 
 def _selected(graph: Graph, settings: Settings, selection: str) -> set[str]:
-    """A list of keys is read here, so that a run with nothing to do still needs no Dagster."""
-    by_key = {table.name.replace(".", "/"): table.name for step in graph.steps for table in step.assets}
+    """A list of names or keys is read here, so that a run with nothing to do still needs no Dagster."""
+    keys = {table.name: table.name.replace(".", "/") for step in graph.steps for table in step.assets}
     # Every other command names a table as SQL does, and dbt names a model alone.
-    key_of = {spelling: key for key, name in by_key.items() for spelling in (name, name.removeprefix("reports."))}
-    selection = WORD_ALONE.sub(lambda word: key_of.get(word[0], word[0]), selection)
-    if by_key.keys() >= (keys := {each.strip() for each in selection.split(",")}):
-        return {by_key[key] for key in keys}
+    named = {each: name for name, key in keys.items() for each in (key, name, name.removeprefix("reports."))}
+    if named.keys() >= (listed := {each.strip() for each in selection.split(",")}):
+        return {named[each] for each in listed}
     import_dagster()
     from cityflow_assets.definitions import selected_tables
 
-    if not (names := selected_tables(graph, settings, selection).intersection(by_key.values())):
+    # With `key:`, a + reaches all the way, as in dbt and the UI. After a bare key it would reach one step.
+    spelled = WORD_ALONE.sub(lambda word: f'key:"{keys[named[word[0]]]}"' if word[0] in named else word[0], selection)
+    if not (names := selected_tables(graph, settings, spelled).intersection(keys)):
         raise CityFlowError(f"--select {selection} picks nothing that CityFlow builds. Dagster runs Python assets.")
     return names
 

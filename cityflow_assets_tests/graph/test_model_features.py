@@ -183,7 +183,14 @@ def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
 
 
 @pytest.mark.parametrize(
-    ("selection", "built"), [("reports.b", "ab"), ("b+,reports/d", "abcd"), ("key:reports/a", "a")]
+    ("selection", "built"),
+    [
+        ("reports.b", "ab"),
+        ("a+,reports/d", "abcd"),
+        ("reports/a+", "abc"),
+        ("reports/a++", "abc"),
+        ("key:reports/a", "a"),
+    ],
 )
 def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built):
     source("m", "  reports: [{name: e, sql: 'select 1 as one'}]")
