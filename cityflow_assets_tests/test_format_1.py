@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from cityflow_assets_tests.changes.dry import counts, predict_and_run
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
+from cityflow_assets_tests.explain.dry import counts, predict_and_run
 from cityflow_assets_tests.releases import FORMAT_1, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip, value
 

@@ -7,8 +7,8 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.deliveries.rows.parsing import layout_of
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets_tests.publish.pages import carried
-from cityflow_assets_tests.sources.shipped import written
-from cityflow_assets_tests.sources.test_reader_exports import SHOPIFY
+from cityflow_assets_tests.reader.shipped import written
+from cityflow_assets_tests.reader.test_reader_exports import SHOPIFY
 from cityflow_assets_tests.support import cityflow, query
 
 

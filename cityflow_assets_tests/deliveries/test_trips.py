@@ -15,7 +15,7 @@ from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
 from cityflow_assets_tests.deliveries.test_runs import command_in
-from cityflow_assets_tests.lineage.commands import run
+from cityflow_assets_tests.explain.commands import run
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value

@@ -20,8 +20,8 @@ from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver, intake, standing, total
 from cityflow_assets_tests.deliveries.shops import trade
 from cityflow_assets_tests.deliveries.test_shops import SALE, arrives, move_to_a_shuffled_copy
+from cityflow_assets_tests.explain.commands import history, orders, run
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables
-from cityflow_assets_tests.lineage.commands import history, orders, run
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,

@@ -6,8 +6,8 @@ import pytest
 
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
 from cityflow_assets_tests.releases import FORMAT_3, release
+from cityflow_assets_tests.store.sales import failure
 from cityflow_assets_tests.support import cityflow, materialize, query, run_unpublished, value
-from cityflow_assets_tests.warehouse.sales import failure
 
 BY_DAY = "select day, sum(v) as v from validated.a group by all"
 ALL = "select day, k, v from validated.a"

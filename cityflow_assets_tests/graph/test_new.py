@@ -6,7 +6,7 @@ import pytest
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.deliveries.rows.parsing import layout_of
 from cityflow_assets.deliveries.rows.spec import read_source
-from cityflow_assets_tests.sources.test_reader import read
+from cityflow_assets_tests.reader.test_reader import read
 from cityflow_assets_tests.support import cityflow, query
 
 

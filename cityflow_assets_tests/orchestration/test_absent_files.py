@@ -3,8 +3,8 @@
 import pytest
 
 from cityflow_assets_tests.servers import serve
+from cityflow_assets_tests.store.sales import failure
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, materialize, value
-from cityflow_assets_tests.warehouse.sales import failure
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 

@@ -10,8 +10,8 @@ import pytest
 
 from cityflow_assets import DAILY, cityflow_defs
 from cityflow_assets.defs.resources import RESOURCES
+from cityflow_assets_tests.store.sales import failure
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query
-from cityflow_assets_tests.warehouse.sales import failure
 
 pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 BY_DAY = {"partitions_def": DAILY, "metadata": {"partition_expr": "day"}}

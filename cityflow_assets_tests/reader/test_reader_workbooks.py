@@ -7,7 +7,7 @@ import pytest
 import xlwt
 
 from cityflow_assets.core.errors import BadData
-from cityflow_assets_tests.sources.shipped import staged_rows
+from cityflow_assets_tests.reader.shipped import staged_rows
 
 # From B2. The store is merged over three rows, and the last total over two.
 ROWS = [["Store", "Item", "Total"], ["north", "pan", 5], [None, "pot", 7], [None, "lid", None]]

@@ -15,8 +15,8 @@ from cityflow_assets.core.tables import Column
 from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.engine_runs import write_steps
+from cityflow_assets_tests.store.sales import COPY, SALES, evaluations, failure, load, run, sales, stored
 from cityflow_assets_tests.support import query, value
-from cityflow_assets_tests.warehouse.sales import COPY, SALES, evaluations, failure, load, run, sales, stored
 
 GOOD = [("2024-01-31", "a", 1), ("2024-01-31", "b", 2), ("2024-02-01", "a", 4)]
 RANGE = ("2024-01-31", "2024-02-01")

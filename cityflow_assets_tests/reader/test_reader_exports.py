@@ -7,7 +7,7 @@ import pytest
 
 from cityflow_assets.core.errors import BadData, CityFlowError
 from cityflow_assets.reader.stage import stage
-from cityflow_assets_tests.sources.shipped import orders, shipped_layout, staged_rows, written
+from cityflow_assets_tests.reader.shipped import orders, shipped_layout, staged_rows, written
 
 SHOPIFY = [
     "Name,Financial Status,Paid at,Currency,Subtotal,Total,Created at,Lineitem quantity,Lineitem price,Location,Id",

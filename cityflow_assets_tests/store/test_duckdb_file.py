@@ -17,6 +17,7 @@ from cityflow_assets.store.connections import connect
 from cityflow_assets.store.locks import is_wanted, locked
 from cityflow_assets.store.schema import FORMAT_VERSION
 from cityflow_assets.stores import open_store
+from cityflow_assets_tests.store.sales import SALES, failure, load, sales, stored
 from cityflow_assets_tests.support import (
     cityflow,
     daily_trips,
@@ -28,7 +29,6 @@ from cityflow_assets_tests.support import (
     value,
     wait_for,
 )
-from cityflow_assets_tests.warehouse.sales import SALES, failure, load, sales, stored
 
 pytestmark = pytest.mark.usefixtures("unpublished")
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cityflow_assets_tests.changes.dry import predict_and_run
+from cityflow_assets_tests.explain.dry import predict_and_run
 from cityflow_assets_tests.graph.folder import model, source, write
 from cityflow_assets_tests.support import daily_trips, land_trips, trip
 

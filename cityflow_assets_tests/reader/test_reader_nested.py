@@ -6,7 +6,7 @@ import pytest
 
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.reader import json_items
-from cityflow_assets_tests.sources.shipped import staged_rows, written
+from cityflow_assets_tests.reader.shipped import staged_rows, written
 
 EVENT = {"user": "a", "date": "2024-03-01"}
 

@@ -16,7 +16,7 @@ from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.explain import comparison as rows
 from cityflow_assets.instance import open_instance
 from cityflow_assets_tests.automation.shown import dry_run_report
-from cityflow_assets_tests.changes.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
+from cityflow_assets_tests.explain.dry import causes, counts, dry_run, kept_files, predict_and_run, stored_rows
 from cityflow_assets_tests.graph.folder import build, land, model, source, write
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
 from cityflow_assets_tests.servers import serve

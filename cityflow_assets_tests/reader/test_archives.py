@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.reader import archives
-from cityflow_assets_tests.sources.test_reader import CLEAN, EXPECTED, ORDERS, read, seeded
+from cityflow_assets_tests.reader.test_reader import CLEAN, EXPECTED, ORDERS, read, seeded
 
 DATA = CLEAN.encode()
 

@@ -6,8 +6,8 @@ import pytest
 
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
+from cityflow_assets_tests.explain.commands import lines, orders, run, trace
 from cityflow_assets_tests.graph.folder import model, write
-from cityflow_assets_tests.lineage.commands import lines, orders, run, trace
 from cityflow_assets_tests.support import cityflow, finish, land_trips, query, spawn, trip
 
 SALES = [(5, "north"), (5, "North"), (5, "south"), (6, "north"), (6, "south"), (6, "south"), (7, "east"), (8, "north")]

@@ -11,8 +11,8 @@ from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.orchestration.assets import table_asset
 from cityflow_assets_tests.graph.folder import land, model, source, write
+from cityflow_assets_tests.store.sales import evaluations, failure, load
 from cityflow_assets_tests.support import cityflow, materialize
-from cityflow_assets_tests.warehouse.sales import evaluations, failure, load
 
 DAY, SECRET = "2024-01-31", "Confidential"
 TYPES = {"day": "DATE", "buyer": "VARCHAR", "units": "INTEGER", "source_file": "VARCHAR", "source_line": "BIGINT"}

@@ -5,8 +5,8 @@ import pytest
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import deliver
+from cityflow_assets_tests.explain.commands import history, orders, run
 from cityflow_assets_tests.graph.folder import model, write
-from cityflow_assets_tests.lineage.commands import history, orders, run
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query
 
 pytestmark = pytest.mark.usefixtures("unpublished")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.core.settings.reading import KnownExport
 from cityflow_assets.reader.layout import Field, Layout
-from cityflow_assets_tests.sources.test_reader import read, seeded
+from cityflow_assets_tests.reader.test_reader import read, seeded
 
 MONEY = "DECIMAL(12,4)"
 UNREADABLE = object()

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from cityflow_assets.core.errors import BadData
-from cityflow_assets_tests.sources.shipped import orders, staged_rows, written
-from cityflow_assets_tests.sources.test_reader import blocks  # noqa: F401
+from cityflow_assets_tests.reader.shipped import orders, staged_rows, written
+from cityflow_assets_tests.reader.test_reader import blocks  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("blocks")
 ITEMS = ("date,item,store,amount", "2024-03-01,a first item,north,10")
