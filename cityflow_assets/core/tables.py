@@ -93,7 +93,7 @@ class Table:
     sql: str = field(default="", repr=False)
     """Its SELECT as it was written."""
     place: Place | None = field(default=None, repr=False)
-    """Where it is declared, unless that is in Python."""
+    """The file that the UI links to."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^\W\d]\w*\.\w+", self.name):

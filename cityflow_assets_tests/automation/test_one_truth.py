@@ -245,8 +245,9 @@ def test_a_run_that_was_killed_in_a_download_is_resumed_once(ui, tlc):
     assert ui.agreeing()["reports/zone_daily"].days["MATERIALIZED"] == {FIRST, SECOND}
 
 
-def test_an_asset_has_its_select_and_its_file():
-    spec = defs().resolve_assets_def(key := dg.AssetKey(["reports", "zone_daily"])).get_asset_spec(key)
+@pytest.mark.parametrize("name", ["raw/trips", "raw/payment_types", "validated/rejected_trips", "reports/zone_daily"])
+def test_an_asset_has_its_select_and_its_file(name):
+    spec = defs().resolve_assets_def(key := dg.AssetKey.from_user_string(name)).get_asset_spec(key)
     (reference,) = spec.metadata["dagster/code_references"].code_references
     select = Path(reference.file_path).read_text().splitlines()[reference.line_number - 1]
     assert f"```sql\n{select}\n" in spec.description

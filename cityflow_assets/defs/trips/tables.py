@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+from cityflow_assets.core.errors import Place
 from cityflow_assets.core.query import Query
 from cityflow_assets.core.tables import Column, StoredOnce, Table, enum
 from cityflow_assets.defs.trips.tlc_columns import TAXI_TYPES, TLC_COLUMNS, UNREADABLE, compressed
@@ -21,6 +24,12 @@ MONEY_TOTALS = ("fare_amount", "total_amount")
 
 public_table = partial(Table, public=True)
 
+
+def _selected_by(name: str) -> dict[str, Any]:
+    """The SQL file that the UI shows for a table."""
+    return {"sql": Query.from_file(__file__, name).sql, "place": Place(Path(__file__).parent / "sql" / f"{name}.sql")}
+
+
 _RAW_TRIPS = public_table(
     "raw.trips",
     "Every row of TLC's files that was picked up in its file's month, typed but otherwise unchanged.",
@@ -31,6 +40,7 @@ _RAW_TRIPS = public_table(
     time="pickup_datetime",
     part="taxi_type",
     totals=MONEY_TOTALS,
+    **_selected_by("raw_trips"),
 )
 STRAY_TRIPS = public_table(
     "raw.stray_trips",
@@ -55,6 +65,7 @@ ZONES = public_table(
         Column("service_zone", "VARCHAR", "Which cabs may pick up there."),
     ),
     key=("location_id",),
+    **_selected_by("zones"),
 )
 PAYMENT_TYPES = public_table(
     "raw.payment_types",
@@ -64,6 +75,7 @@ PAYMENT_TYPES = public_table(
         Column("payment_type_name", "VARCHAR", "Its name."),
     ),
     key=("payment_type_id",),
+    **_selected_by("payment_types"),
 )
 
 _TIMES = (TRIP_DATE, TAXI_TYPE, SOURCE_ROW, *map(_RAW_TRIPS.column, ("pickup_datetime", "dropoff_datetime")))
@@ -90,6 +102,7 @@ REJECTED_TRIPS = public_table(
     time="pickup_datetime",
     part="taxi_type",
     totals=MONEY_TOTALS,
+    **_selected_by("rejected_trips"),
 )
 _VALIDATED_TRIPS = public_table(
     "validated.trips",
