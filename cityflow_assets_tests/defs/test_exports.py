@@ -38,6 +38,7 @@ def test_a_folder_that_cannot_be_published_to_is_named_and_the_next_run_publishe
 
 def test_a_source_of_ones_own_has_a_section(home):
     (home / "pipelines/meters").mkdir(parents=True)
+    (home / "pipelines/meters/defs.yaml").touch()
     written(home / "cityflow.toml", "[meters]", 'time_zone = "Asia/Tokyo"', "[meters.columns]", 'meter = "Zähler"')
     spec = SourceSpec(name="meters", columns=[{"name": "meter"}], time_zone="Europe/Oslo", decimal_mark=",")
     layout = layout_of(spec, load_settings())

@@ -155,7 +155,8 @@ def test_pruned_days_are_given_up_only_for_the_table_that_is_named(two_months, m
     assert all(f'add "reports.{name}" to the setting allow_partial' in said for name in ("old", "new", "of_daily"))
     monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", "reports.new")
     run(fails=True)
-    assert [rows(f"reports.{name}") for name in ("old", "new", "of_daily")] == [[("105",)], [("7",)], []]
+    assert [rows(f"reports.{name}") for name in ("old", "new")] == [[("105",)], [("7",)]]
+    assert not query("from duckdb_tables() where table_name = 'of_daily'")
 
 
 def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_months, backend, home):

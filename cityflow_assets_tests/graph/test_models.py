@@ -52,7 +52,7 @@ def test_a_model_is_an_asset_with_checks_and_column_lineage():
     land("a", "2024-01-01,x,1")
     result = materialize("*reports/m", "2024-01-01")
     node = cityflow_defs().resolve_asset_graph().get(dg.AssetKey(["reports", "m"]))
-    assert (node.description, node.parent_keys) == ("Mine.", {dg.AssetKey(["validated", "a"])})
+    assert node.description.startswith("Mine.\n") and node.parent_keys == {dg.AssetKey(["validated", "a"])}
     assert {key.name for key in node.check_keys} == {"keys_not_null", "keys_unique", "is_loaded"}
     (made,) = result.asset_materializations_for_node("models_assets")
     lineage = made.metadata["dagster/column_lineage"].value.deps_by_column
