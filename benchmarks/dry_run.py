@@ -1,7 +1,4 @@
-"""What a dry run costs beside a synthetic yellow year: `python -m benchmarks.dry_run`.
-
-The goals: a changed month takes at most 1.3 times its real run, and a changed limit stays in 1 GB.
-"""
+"""What a dry run costs beside a synthetic yellow year: `python -m benchmarks.dry_run`."""
 
 import argparse
 from datetime import date

@@ -1,16 +1,12 @@
-"""Times the file pipelines on synthetic files: `python -m benchmarks.orders`.
+"""Times retail on synthetic files: `python -m benchmarks.orders`.
 
 Five million order lines are set against a bare DuckDB `read_csv` and Dagster's start-up. Ten thousand on three days are
-set against as many on 1,200 days, in one file and in a file a day. Then each pipeline runs at its usual size and at ten
-times that.
+set against as many on 1,200 days, in one file and in a file a day.
 """
 
 import argparse
-import shutil
 import sys
-from collections.abc import Callable
 from datetime import date, timedelta
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -18,7 +14,7 @@ from benchmarks import harness
 from benchmarks.harness import Command, Measurement
 from cityflow_assets.core.query import Query
 from cityflow_assets.core.settings import Settings
-from cityflow_assets.demo import files, zones
+from cityflow_assets.demo import zones
 from cityflow_assets.store.connections import connect
 
 FIRST = date(2024, 1, 1)
@@ -29,39 +25,23 @@ with duckdb.connect("bare.duckdb") as db:
     db.execute("create table orders as from read_csv(?)", sys.argv[1:])
 """
 ONE_EMPTY_ASSET = "import dagster as dg; dg.materialize([dg.asset(name='nothing')(lambda: None)])"
-# Two lines to an order, in time order. With `$days` of 1,458, the Superstore's span, 85% of them have orders.
+# Two lines to an order, in time order.
 ORDER_LINES = Query("""
     select
         line // 2 as order_id,
         'store ' || hash(line // 2) % 40 as store,
         (hash(line) % 20000 / 100)::decimal(8, 2) as amount,
-        $first + (((line // 2 * 2) * $open_days // $lines) * $days // $open_days)::integer as date
+        $first + ((line // 2 * 2) * $days // $lines)::integer as date
     from range($lines) as lines(line)
 """)
 
 
-def write_orders(folder: Path, lines: int, days: int = 31, open_days: int = 0, first: date = FIRST) -> Path:
+def write_orders(folder: Path, lines: int, days: int = 31, first: date = FIRST) -> Path:
     path = folder / "synthetic_orders.csv"
     with connect(Settings.model_construct()) as db:
-        rows = ORDER_LINES.given(lines=lines, days=days, open_days=open_days or days, first=first, target=str(path))
+        rows = ORDER_LINES.given(lines=lines, days=days, first=first, target=str(path))
         rows.run(db, inside="copy ({}) to $target (header)")
     return path
-
-
-# The pipeline, what it reads, its usual number of rows, and a writer of that many.
-CASES: list[tuple[str, str, int, Callable[[Path, int], Path]]] = [
-    ("retail", "a month", 1_000, write_orders),
-    (
-        "retail",
-        "1,237 days in four years",
-        10_000,
-        partial(write_orders, days=1_458, open_days=1_237, first=date(2014, 1, 3)),
-    ),
-    ("tolls", "25 days", 10_000, partial(files.write_tolls, first=FIRST, days=25)),
-    ("events", "a month", 30_000, partial(files.write_events, first=FIRST, days=31)),
-    ("bikes", "a month", 50_000, partial(files.write_rides, first=FIRST, days=31)),
-    ("recipes", "a week, a file each", 35, partial(files.write_recipes, first=FIRST, days=7)),
-]
 
 
 def timed(command: Command, runs: int) -> Measurement:
@@ -111,22 +91,11 @@ def on_many_days(folder: Path, runs: int, lines: int = 10_000, days: int = 1_200
     return harness.markdown_table([f"{lines:,} synthetic order lines", "time", "memory", "times the row above"], table)
 
 
-def at_two_sizes(folder: Path, runs: int) -> str:
-    rows = []
-    for pipeline, span, usual, write in CASES:
-        for size in (usual, usual * 10):
-            (folder / "case").mkdir()
-            result = timed([CITYFLOW, "run", pipeline, write(folder / "case", size)], runs)
-            rows.append([pipeline, span, f"{size:,}", *cells(result)])
-            shutil.rmtree(folder / "case")
-    return harness.markdown_table(["pipeline", "synthetic files", "rows", "time", "memory"], rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=3, help="the median time and the highest memory are shown")
-    parser.add_argument("--only", choices=["lines", "days", "pipelines"])
+    parser.add_argument("--only", choices=["lines", "days"])
     options = parser.parse_args()
     harness.compile_cityflow()
     print(harness.hardware())
@@ -135,8 +104,6 @@ def main() -> None:
             print(f"\n{against_bare_duckdb(folder, options.lines, options.runs)}")
         if options.only in (None, "days"):
             print(f"\n{on_many_days(folder, options.runs)}")
-        if options.only in (None, "pipelines"):
-            print(f"\n{at_two_sizes(folder, options.runs)}")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ def main(sizes: list[str], rows: int, repeat: int, only: list[str]) -> None:
     print(f"- Raw rows, the same in every run: {', '.join(f'{s} {n:,}' for s, n in raw_rows.items())}.")
     print(f"- Time: whole commands, median of {repeat}; in brackets, as a multiple of the first row's.")
     print("- Memory: the highest resident total of the process tree.")
+    print("- Disk: the database, and CityFlow's kept copies of the files.")
     print(f"- Hardware: {harness.hardware()}.")
     print(f"- Versions: {'; '.join(versions)}.")
 
@@ -58,7 +59,8 @@ def race(size: str, rows: int, repeat: int, names: list[str]) -> tuple[int, dict
     for name in names * repeat:
         with harness.fresh_home(files) as home:
             run = CONTENDERS[name].run(home, days)
-            run = replace(run, disk_bytes=sum(file.stat().st_size for file in home.glob("warehouse.duckdb*")))
+            written = (*home.glob("warehouse.duckdb*"), *home.glob("landing/*/.deliveries/*/*"))
+            run = replace(run, disk_bytes=sum(file.stat().st_size for file in written))
             with duckdb.connect(home / "warehouse.duckdb", read_only=True) as warehouse:
                 [(stored,)] = warehouse.sql("select count(*) from raw.trips").fetchall()
         if stored != expected:
@@ -76,7 +78,7 @@ def count_pickups(file: Path, days: Days) -> int:
 
 def table(results: dict[str, dict[str, Measurement]], names: list[str]) -> str:
     header = ["", *(f"one {size}" for size in results), *(f"peak memory, {size}" for size in results)]
-    header += [f"warehouse, {size}" for size in results]
+    header += [f"disk, {size}" for size in results]
     rows = [
         [
             CONTENDERS[name].title,
