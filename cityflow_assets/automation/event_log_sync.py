@@ -183,8 +183,13 @@ def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluat
     made = next(iter(instance.fetch_materializations(evaluation.asset_key, 1).records), None)
     record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
     if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
-        # Dagster shows a verdict only if it is on the asset's latest materialization.
-        is_recent = not made or made.run_id == record.run_id != "" or made.timestamp < record.event.timestamp
+        # Dagster shows a verdict only if it is on the asset's latest materialization, which it tells in this way.
+        target = shown.target_materialization_data
+        is_recent = (
+            not made
+            or made.run_id == record.run_id != ""
+            or (target.storage_id == made.storage_id if target else made.timestamp < record.create_timestamp)
+        )
         same = all(shown.metadata.get(name) == evaluation.metadata.get(name) for name in ("failed_days", "causes"))
         is_due = not (is_recent and same and shown.passed == evaluation.passed)
     else:
