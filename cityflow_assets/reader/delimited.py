@@ -38,8 +38,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     with open_text(path, name, layout) as file:
         parser = _Parser(Lines(file, name), layout)
-        has_commas = parser.separator == ","
-        yield SourceTable(name, parser.batches(), parser.header.match, favours_point=has_commas, encoding=file.encoding)
+        yield SourceTable(name, parser.batches(), parser.header.match, favours_point=parser.separator == ",")
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
