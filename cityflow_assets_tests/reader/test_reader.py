@@ -256,7 +256,13 @@ def test_windows_1252_asks_nothing(tmp_path, name, rows):
 @pytest.mark.parametrize("rows", [1, 200])
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("Москва", "cp1251"), ("Αθήνα", "cp1253"), ("大阪の本店", "cp932"), ("北京王府井店", "gbk"), ("Wrocław Główny", "cp1250")],
+    [
+        ("Москва", "cp1251"),
+        ("Αθήνα", "cp1253"),
+        ("大阪の本店", "cp932"),
+        ("北京王府井店", "gbk"),
+        ("Łęczyca", "cp1250"),
+    ],
 )
 def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
     content, named = stores(name, rows), replace(ORDERS, encoding=encoding)

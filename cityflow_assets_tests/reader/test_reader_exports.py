@@ -226,8 +226,9 @@ def test_an_amount_of_the_users_choice_is_not_in_the_exports_converted_currency(
     [("MXN", "", "MXN"), ("CAD", "sim1.stores.amazon.com", "CAD"), ("local currency", "amazon.ca", "CAD")],
 )
 def test_amazons_currency_is_above_the_header_or_that_of_the_marketplace(tmp_path, title, marketplace, currency):
-    lines = (f'"All amounts in {title}, unless specified"', AMAZON, f"2024-03-01,7,Order,1-1,{marketplace},100,0")
-    assert staged_rows(written(tmp_path / "a.csv", *lines))[0].currency == currency
+    for header in (AMAZON, AMAZON.replace("marketplace", "store")):
+        lines = (f'"All amounts in {title}, unless specified"', header, f"2024-03-01,7,Order,1-1,{marketplace},100,0")
+        assert staged_rows(written(tmp_path / "a.csv", *lines))[0].currency == currency
 
 
 @pytest.mark.parametrize(("lags", "day"), [([8 * 3600 + 2, 8 * 3600 + 9, 99_999], 2), ([2, 9, 8 * 3600], 1)])
