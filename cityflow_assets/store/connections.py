@@ -18,6 +18,8 @@ from cityflow_assets.core.settings import LEAST_MEMORY, Settings, load_settings
 STORAGE_VERSION = "v1.4.0"
 """DuckDB 1.x cannot open the format that 2.0 writes by default."""
 BLOCK_BYTES = 2**18
+ROW_GROUP_ROWS = 245_760
+"""Twice DuckDB's own number, at which a packed column fills little over half of a block and wastes the rest."""
 USUAL_MEMORY = 500_000_000
 """Enough for the largest files on two cores."""
 MEMORY_PER_THREAD = 250_000_000
@@ -56,7 +58,7 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
     """Connect to the file at `path`, or to a new database in memory."""
     budget = budget_of(settings)
     db = duckdb.connect(
-        path or ":memory:",
+        path if path and read_only else ":memory:",
         read_only,
         {
             "threads": budget.threads,
@@ -72,9 +74,17 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "storage_compatibility_version": STORAGE_VERSION,
         },
     )
+    if path and not read_only:
+        _attach(db, path, path.stem)
+        db.execute(f"use {quoted(path.stem)}; detach memory; set temp_directory = ?", [f"{path}.tmp"])
     db.execute("reset initial_column_segment_size")
     # Each landed file is read once, so caching it would only waste memory.
     return db.execute("set global timezone = 'America/New_York'; set enable_external_file_cache = false")
+
+
+def _attach(db: duckdb.DuckDBPyConnection, path: Path, name: str) -> None:
+    """Only a file that is attached can be given a size of row group."""
+    db.execute(f"attach {literal(str(path))} as {quoted(name)} (row_group_size {ROW_GROUP_ROWS})")
 
 
 def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
@@ -87,7 +97,7 @@ def alter_table(db: duckdb.DuckDBPyConnection, table: str, change: str) -> None:
 def copy_database(db: duckdb.DuckDBPyConnection, target: Path) -> None:
     """Everything in it, the user's own tables, views and macros included."""
     ((name,),) = db.execute("checkpoint; select current_database()").fetchall()
-    db.execute(f"attach {literal(str(target))} as compacted (storage_version '{STORAGE_VERSION}')")
+    _attach(db, target, "compacted")
     db.execute(f"copy from database {quoted(name)} to compacted; detach compacted")
 
 

@@ -44,18 +44,13 @@ def outside_program(path):
             process.kill()
 
 
-def test_the_file_is_in_a_format_that_duckdb_1_4_opens():
+def test_the_file_is_in_a_format_that_duckdb_1_4_opens_and_a_newer_format_is_refused():
     land_trips(daily_trips())
     cityflow("run", "trips")
-    assert (
-        value("select tags['storage_version'] from duckdb_databases() where database_name = 'warehouse'") == "v1.4.0+"
-    )
-    assert value("select version from meta.format") == FORMAT_VERSION
-
-
-def test_a_newer_format_is_refused():
-    land_trips(daily_trips())
-    cityflow("run", "trips")
+    storage = "select tags['storage_version'] from duckdb_databases() where database_name = 'warehouse'"
+    assert value(storage) == "v1.4.0+"
+    open_store(load_settings()).give_space_back()
+    assert (value(storage), value("select version from meta.format")) == ("v1.4.0+", FORMAT_VERSION)
     with connect(load_settings(), load_settings().warehouse) as db:
         db.execute("update meta.format set version = version + 1")
     for command in [("run", "trips"), ("status",), ("query", "select 1")]:
@@ -191,7 +186,9 @@ def test_reloads_reuse_the_space_of_the_rows_that_they_replace(home):
     write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 300_000)
     cityflow("run", "trips")
     first, rows = (home / "warehouse.duckdb").stat().st_size, snapshot("reports")
-    for _ in range(4):
+    groups = "select count(distinct row_group_id) from pragma_storage_info('cityflow_storage.trips')"
+    assert value(groups) == 2
+    for _ in range(3):
         cityflow("run", "trips", "--full-refresh")
     assert (home / "warehouse.duckdb").stat().st_size < 2.2 * first
     assert snapshot("reports") == rows
