@@ -5,7 +5,7 @@ import shapely
 
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.defs.zones.zone_map import NO_POSITION, OUTSIDE_ZONES, POINTS_WORTH_A_GRID, ZoneMap
-from cityflow_assets.defs.zones.zone_shapes import shapes_by_zone, zone_outlines, zone_polygons
+from cityflow_assets.defs.zones.zone_shapes import shapes_by_zone, zone_outlines
 from cityflow_assets.demo.zones import write_zone_shapes
 
 JFK, TIMES_SQUARE, ATLANTIC = (-73.7781, 40.6413), (-73.9855, 40.758), (-70.0, 39.0)
@@ -17,8 +17,8 @@ def zones_of(path, points):
 
 def test_every_zone_has_a_shape_and_a_point_finds_its_own(tmp_path):
     path = write_zone_shapes(tmp_path)
-    polygons = zone_polygons(path)
-    assert set(polygons) == set(range(1, 264)) == {zone for zone, rings in zone_outlines(path, 100).items() if rings}
+    polygons = zone_outlines(path, 100)
+    assert {zone for zone, rings in polygons.items() if rings} == set(range(1, 264))
     to_degrees = pyproj.Transformer.from_crs("EPSG:2263", "EPSG:4269", always_xy=True).transform
     corners = (polygons[zone][0][:-1] for zone in (1, 57, 105))
     middles = [to_degrees(*(sum(axis) / len(ring) for axis in zip(*ring, strict=True))) for ring in corners]
@@ -29,7 +29,7 @@ def test_every_zone_has_a_shape_and_a_point_finds_its_own(tmp_path):
 
 def test_tlcs_own_file(real_data):
     path = real_data / "tlc" / "taxi_zones.zip"
-    assert set(zone_polygons(path)) == set(range(1, 264))
+    assert {zone for zone, rings in zone_outlines(path, 100).items() if all(rings)} == set(range(1, 264))
     assert zones_of(path, [JFK, TIMES_SQUARE, ATLANTIC]) == [132, 230, OUTSIDE_ZONES]
 
 
@@ -55,4 +55,4 @@ def test_a_cut_file_is_named(tmp_path):
     path = write_zone_shapes(tmp_path)
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(BadData, match=r"taxi_zones\.zip"):
-        zone_polygons(path)
+        shapes_by_zone(path)

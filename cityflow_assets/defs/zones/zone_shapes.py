@@ -5,35 +5,22 @@ import zipfile
 import zlib
 from collections import Counter
 from io import BytesIO
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from cityflow_assets.core.errors import BadData
 
-Point = tuple[float, float]
-Ring = list[Point]
-
-
-def zone_polygons(path: Path) -> dict[int, list[Ring]]:
-    """Each zone's rings in New York State Plane feet: outlines clockwise, holes the other way."""
-    return {
-        zone: [shape.points[start:end] for start, end in pairwise([*shape.parts, len(shape.points)])]
-        for zone, shape in shapes_by_zone(path).items()
-    }
-
 
 def zone_outlines(path: Path, tolerance_feet: int) -> dict[int, list[list[list[int]]]]:
-    """For drawing: the outlines alone, with far fewer points, in whole feet."""
-    import numpy as np
+    """For drawing: without holes, with far fewer points, in whole New York State Plane feet."""
     import shapely
 
-    def outlines(rings: list[Ring]) -> list[list[list[int]]]:
-        lines = shapely.linestrings(np.concatenate(rings), indices=np.repeat(range(len(rings)), list(map(len, rings))))
-        simple = shapely.simplify(lines[~shapely.is_ccw(lines)], tolerance_feet, preserve_topology=False)
-        return [shapely.get_coordinates(line).astype(int).tolist() for line in simple]
+    def outlines(shape: Any) -> list[list[list[int]]]:
+        rings = shapely.get_exterior_ring(shapely.get_parts(shapely.geometry.shape(shape)))
+        simple = shapely.simplify(rings, tolerance_feet, preserve_topology=False)
+        return [shapely.get_coordinates(ring).astype(int).tolist() for ring in simple]
 
-    return {zone: outlines(rings) for zone, rings in zone_polygons(path).items()}
+    return {zone: outlines(shape) for zone, shape in shapes_by_zone(path).items()}
 
 
 def shapes_by_zone(path: Path) -> dict[int, Any]:

@@ -1,15 +1,17 @@
-"""Data folders that the release of format 1 wrote, here by running that release, open with the same figures."""
+"""Data folders that earlier releases wrote, here by running those releases, open with the same figures."""
 
 import json
 import shlex
 import shutil
+from datetime import date
 
 import pytest
 
+from cityflow_assets.demo import files as synthetic
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
 from cityflow_assets_tests.explain.dry import counts, predict_and_run
-from cityflow_assets_tests.releases import FORMAT_1, release
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip, value
+from cityflow_assets_tests.releases import FORMAT_1, FORMAT_3, FORMAT_4, release
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 FIGURES = "select order_date, store, amount from reports.store_daily order by all"
@@ -22,6 +24,26 @@ def released(tmp_path_factory):
 
 def doubtful():
     return {each.split()[0]: each for each in json.loads(cityflow("status", "--json"))["retail"]["doubtful_files"]}
+
+
+@pytest.mark.parametrize("commit", [FORMAT_3, FORMAT_4])
+def test_every_pipeline_keeps_its_rows_and_a_delivery_can_be_taken_back(commit, home, tmp_path):
+    released, landing, first = release(commit, tmp_path), home / "landing", date(2024, 1, 1)
+    land_trips([*daily_trips(), trip(fare=-10), trip(minutes=-1)])
+    for pipeline, kind in {"tolls": "tolls", "events": "events", "bikes": "rides", "recipes": "recipes"}.items():
+        getattr(synthetic, f"write_{kind}")(landing / pipeline, 6, first, 3)
+    for name, line in {"a.csv": "2024-01-01,1,north,100", "b.csv": "2024-01-02,2,north,5"}.items():
+        write(landing / "retail" / name, WITH_IDS, [line])
+    (home / "models").mkdir()
+    (home / "models" / "total.sql").write_text("select sum(amount) as amount from validated.orders")
+    assert released("run").returncode == 0
+    before = snapshot()
+    said = cityflow("run")
+    assert snapshot() == before
+    assert commit != FORMAT_4 or "Building" not in said
+    cityflow("status", "--check")
+    cityflow("undo", "retail", 2)
+    assert value("from reports.total") == 100
 
 
 def test_orders_keep_their_figures_and_status_names_what_would_now_be_read_otherwise(
