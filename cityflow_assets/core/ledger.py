@@ -39,6 +39,7 @@ LOADS = Table(
         Column("loaded_at", "TIMESTAMP", "When the load committed, in UTC."),
         Column("source_file", "VARCHAR", "The file that the rows come from, if it is just one, as for trips."),
         Column("pruned_at", "TIMESTAMP", "When `cityflow prune` dropped the rows, in UTC; null while they are stored."),
+        Column("checks", "VARCHAR", "Digest of the checks that the rows have passed; null in earlier releases' loads."),
     ),
     day="day",
 )
@@ -117,6 +118,7 @@ class Entry(NamedTuple):
     loaded_at: datetime
     source_file: str | None
     pruned_at: datetime | None
+    checks: str | None = None
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -171,6 +173,9 @@ class Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
         loads = Query.from_file(__file__, "loads", **scope).run(db).fetchall()
         checks = Query.from_file(__file__, "checks_in_scope", **scope)
+        # Mostly nothing has failed, and DuckDB takes longer to plan the search than to answer both other queries.
+        if not checks.run(db, inside="select 1 from ({}) where not passed or tried is not null limit 1").fetchall():
+            return cls(loads)
         failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
         return cls(loads, map(FailedCheck._make, failures))
 
@@ -334,10 +339,16 @@ def summed_columns(table: Table) -> dict[str, Column]:
 
 
 def load_row(
-    table: Table, slot: Slot, inputs: Inputs, figures: Mapping[str, Any], run_id: str, source_file: str | None = None
+    table: Table,
+    slot: Slot,
+    inputs: Inputs,
+    figures: Mapping[str, Any],
+    run_id: str,
+    source_file: str | None = None,
+    checks: str | None = None,
 ) -> dict[str, Any]:
     totals = as_json({name: figures.get(name, 0) for name in summed_columns(table)})
-    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file, None
+    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file, None, checks
     return dict(zip(LOADS.column_names, row, strict=True))
 
 

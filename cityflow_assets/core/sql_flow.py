@@ -355,7 +355,8 @@ def _stacked(parts: Sequence[Flow], kind: str) -> Flow:
             day = days.setdefault(own_days, Day(frozenset().union(*(each.tables for each in own_days))))
             reaches[day] = Reach.widest(part.reaches[each] for part, each in zip(parts, own_days, strict=True))
         origins = frozenset().union(*(each.origins for each in column))
-        fields.append(Field(name, origins, day, is_time=any(each.is_time for each in column)))
+        is_time, is_copy = any(each.is_time for each in column), all(each.is_copy for each in column)
+        fields.append(Field(name, origins, day, is_time, is_copy=is_copy))
     return Flow(fields, reaches, any(each.is_daily for each in parts))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -19,8 +20,6 @@ MOST_CHARACTERS = 1_000_000
 MOST_NESTED_QUERIES = 100
 TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
 """Those that read nothing from outside the warehouse."""
-CLOCK_KEYWORD = re.compile(r"current_(date|time|timestamp)|local(time|timestamp)")
-"""Standard SQL's. DuckDB parses them as columns, and does not list them with its functions."""
 JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _NAME = rb'(?:"(?:[^"]|"")+"|\w+)'
 
@@ -108,7 +107,7 @@ class Sql:
             name = node.get("function_name", "").lower()
             # DuckDB lists `age(time)` as constant, although it counts from today.
             is_age = name == "age" and len(node["arguments"]) < 2
-            if is_age or CLOCK_KEYWORD.fullmatch(".".join(node.get("column_names", ())).lower()):
+            if is_age or (len(path := node.get("column_names", ())) == 1 and _is_clock_keyword(path[0])):
                 return True
             if name and name not in seen and (function := functions().get(name)):
                 if function.reads_clock:
@@ -242,6 +241,14 @@ def functions() -> dict[str, Function]:
     """DuckDB's, by name."""
     with parser() as db:
         return {name: Function(*facts) for name, *facts in Query.from_file(__file__, "functions").run(db).fetchall()}
+
+
+@cache
+def _is_clock_keyword(name: str) -> bool:
+    """DuckDB parses `current_date` as a column, and binds it to a function that it does not list under that name."""
+    with suppress(duckdb.Error), parser() as db:
+        return db.sql(f"select {quoted(name)}").types[0].id.startswith(("date", "time"))
+    return False
 
 
 def nodes(tree: Any, *, into_subqueries: bool = True) -> Iterator[Node]:

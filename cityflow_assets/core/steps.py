@@ -133,10 +133,17 @@ class Step:
 
     @cached_property
     def rules(self) -> str:
-        """A digest of its checks."""
+        """A digest of its checks. Each load records it, so that stored rows have to pass a new check too."""
         checks = ((table, check) for table in self.tables for check in self.checks_of(table))
         queries = ((check, check.offenders(table) if isinstance(check, RowCheck) else None) for table, check in checks)
-        return digest(*(f"{each.name} {each.blocking} {each.description} {sql and sql.text}" for each, sql in queries))
+        texts = (f"{each.name} {each.blocking} {each.description} {sql and sql.text}" for each, sql in queries)
+        return digest(*texts, *self.macros)
+
+    def has_judged(self, entry: Entry) -> bool:
+        """Earlier releases had the checks in the version, other than those of a report that lists and keeps rows."""
+        if entry.checks:
+            return entry.checks == self.rules
+        return not (self.is_editable and self.main.keeps_rows and not self.main.inferred and self.checks_of(self.main))
 
     def attempt_at(self, inputs: Inputs) -> str:
         """A refusal is recorded with this digest, and holds as long as it is the same."""
@@ -193,7 +200,9 @@ class Step:
 
     def is_stored(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
         entries = (ledger.entry(table, slot) for table in self.assets)
-        return all(entry and entry.inputs == inputs and not entry.pruned_at for entry in entries)
+        return all(
+            entry and entry.inputs == inputs and not entry.pruned_at and self.has_judged(entry) for entry in entries
+        )
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part

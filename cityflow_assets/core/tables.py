@@ -86,6 +86,8 @@ class Table:
     """The columns that its SQL adds up or counts."""
     origins: Mapping[str, Collection[tuple[Table, str]]] = field(default_factory=dict, repr=False)
     """For each column, those that it is worked out from."""
+    copies: frozenset[str] = field(default=frozenset(), repr=False)
+    """The columns that have their origins' values as they are."""
     python_asset: tuple[str, ...] = ()
     """The key of the Python asset that writes it. No step does, and its columns are those that are stored."""
     order: str = ""

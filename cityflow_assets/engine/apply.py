@@ -160,8 +160,8 @@ class Apply:
 
     def _next_runs(self, turn: Turn) -> list[Run]:
         """A round can leave work for the next: a lookup that has just been downloaded makes other days stale."""
-        runs = runs_of(turn.plans[-1], turn.pipeline, at_once=self.at_once, tried=turn.attempted)
-        rounds = monthly_rounds(runs) if self.at_once else [runs]
+        runs = runs_of(turn.plans[-1], turn.pipeline, turn.attempted)
+        rounds = monthly_rounds(turn.plans[-1], runs) if self.at_once else [runs]
         untried = ([run for run in each if run.steps and run not in turn.runs] for each in rounds)
         return next(filter(None, untried), [])
 

@@ -34,7 +34,7 @@ def why_stale(step: Step, slot: Slot, stored: Ledger, new: Inputs, wanted: Ledge
         *[naming(CODE_CHANGED, step.origin, "it reads the clock" * step.reads_clock)] * (old.code != new.code),
     ]
     if causes or old == new:
-        return ", ".join(causes) or "built again"
+        return ", ".join(causes) or ("built again" if step.has_judged(entry) else "checks changed")
     day = None if step.reads_other_days else slot.day
     newer = (
         table.name

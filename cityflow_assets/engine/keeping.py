@@ -1,12 +1,14 @@
 """Writes the tables that keep earlier rows: those with the strategy append, merge or delete+insert.
 
 Such a table cannot be built afresh, so a second one remembers the origin of each of its distinct rows: whether the
-latest build returned it, and which deliveries were new to the build that first did.
+latest build returned it, and which delivery brought it. That is the one that was new to the build that first returned
+it. If several were, it is the one whose file has the values that the row copies.
 """
 
-from collections.abc import Mapping, Sequence
-from datetime import date, datetime
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.errors import BadData
@@ -21,27 +23,26 @@ ORIGIN = (
     Column("cityflow_is_current", "BOOLEAN", "Whether the latest build of its day returned the row."),
     Column("cityflow_brought_by", "VARCHAR[]", "The deliveries, each as its pipeline and id, one of which brought it."),
 )
-
-
-class Since(NamedTuple):
-    """What has happened since a day, or the whole table, was last built."""
-
-    day: date | None
-    arrived: list[str]
-    taken_back: list[str]
-    is_unchanged: bool
-    is_edited: bool
-    is_pruned: bool
-    has_one_cause: bool
-    """An undo or an edit is all that happened, so it accounts for every row that is no longer returned."""
-    is_undone: bool
-    """A delivery that the last build has read no longer stands."""
-
-
-SINCE_TYPES = ("DATE", "VARCHAR[]", "VARCHAR[]", *["BOOLEAN"] * 5)
 SINCE = Table(
-    "temp.since", "", tuple(Column(f"cityflow_{n}", t, "") for n, t in zip(Since._fields, SINCE_TYPES, strict=True))
+    "temp.since",
+    "What has happened since a day, or the whole table, was last built.",
+    (
+        Column("cityflow_day", "DATE", "Null for the whole table."),
+        Column("cityflow_arrived", "VARCHAR[]", "The deliveries that have come to stand."),
+        Column("cityflow_taken_back", "VARCHAR[]", "Those that no longer do."),
+        Column("cityflow_is_unchanged", "BOOLEAN", "It is built from the same as before."),
+        Column("cityflow_is_edited", "BOOLEAN", "New SQL takes the place of the last build's rows."),
+        Column("cityflow_has_one_cause", "BOOLEAN", "An undo or an edit is all that happened."),
+    ),
 )
+DOUBTS = {
+    "edit": "that its edited SELECT does not return. Either the edit replaces them, or they are to be kept. To have "
+    "them replaced, put the earlier SQL back and run with --full-refresh before you edit it",
+    "unnoted": "that an earlier release stored, and that its SELECT does not return. Either the delivery that was "
+    "taken back brought them, or they are to be kept. To find out, undo that undo, and then undo again",
+    "shared": "that its SELECT does not return, and that came in one build with the delivery that was taken back. "
+    "Either that brought them, or another did. They go if you take back the others of that build too",
+}
 
 
 def origins_name(table_name: str) -> str:
@@ -50,77 +51,98 @@ def origins_name(table_name: str) -> str:
 
 def keep_rows(store: Store, build: Build, table: Table, incoming: Query, due: Mapping[Slot, Inputs]) -> None:
     db, batch = build.db, build.batch
-    # A row is the same row with another stamp, such as `now() as loaded_at`.
-    own = [each for each in table.columns if not (each.type.startswith("TIMESTAMP") and _is_made_up(table, each))]
-    origins = Table(origins_name(table.name), "", (*(own or table.columns), *ORIGIN), strategy="append")
+    # A row is the same row with another stamp, such as `now() as loaded_at`, which comes from no column of an input.
+    stamps = [each for each in table.columns if each.type.startswith("TIMESTAMP") and each.name in table.origins]
+    own = [each for each in table.columns if each not in stamps or table.origins[each.name]] or table.columns
+    origins = Table(origins_name(table.name), "", (*own, *ORIGIN), strategy="append")
     store.reshape(db, [origins])
     store.make_writable(db, table)
-    key = table.key if table.strategy == "merge" else [str(table.incremental_key)]
+    copies, copied_values = _copied_values(build, table)
     places = {
         "rows": table.sql_name,
         "origins": origins.sql_name,
-        "columns": ", ".join(quoted(each.name) for each in own or table.columns),
-        "key": ", ".join(map(quoted, key)),
+        "columns": ", ".join(quoted(each.name) for each in own),
+        "copies": copies,
+        "key": ", ".join(map(quoted, table.key if table.strategy == "merge" else [str(table.incremental_key)])),
         "day": quoted(table.day) if table.day and batch.days else "null::date",
         "in_batch": batch.covers(table),
     }
-    changes = records(Query.from_file(__file__, "deliveries_loaded", sources=list(build.step.sources)).run(db))
-    days = {slot.day: _since(build, table, slot, inputs, changes) for slot, inputs in due.items()}
-    since = as_query(SINCE, [dict(zip(SINCE.column_names, each, strict=True)) for each in days.values()])
+    changes = Query.from_file(__file__, "deliveries_loaded", sources=list(build.step.sources))
+    loaded = records(changes.run(db))
+    since = [_since(build, table, slot, inputs, loaded) for slot, inputs in due.items()]
 
-    def run(name: str) -> Any:
-        """Returns the first value that the file's last statement gives."""
-        for statement in Query.from_file(__file__, name).sql.split(";\n"):
-            found = Query(statement.format(**places), **batch.values).run(db).fetchall()
-        return found[0][0] if found else None
+    def sql(name: str, **bindings: Any) -> Query:
+        text = Query.from_file(__file__, name).sql.format(**places)
+        return Query(text, since=as_query(SINCE, since), **batch.values, **bindings)
 
-    since.run(db, inside="create or replace temp table since as ({})")
     db.execute(f"create or replace temp table staged_rows as from {table.sql_name} limit 0")
     incoming.insert(db, "staged_rows")
     if outside := Query(f"from staged_rows where ({places['in_batch']}) is not true", **batch.values).count(db):
         raise BadData(f"{outside} rows for {table.name} lie outside the days being written, so none was stored.")
-    if doubtful := run("rows_in_doubt") if any(each.is_edited for each in days.values()) else 0:
+    if table.strategy != "append":
+        sql("replaced_rows").delete(db, table.sql_name)
+    (sql("append_rows") if table.strategy == "append" else Query("from staged_rows")).insert(db, table.sql_name)
+    if any(each["cityflow_is_edited"] or each["cityflow_taken_back"] for each in since):
+        _take_out(build, table, sql("fates"))
+    with_copy = sql("deliveries_with_copy", copied_values=copied_values, changes=changes)
+    sql("origins", deliveries_with_copy=with_copy).run(db, inside="create or replace temp table new_origins as ({})")
+    Query(places["in_batch"], **batch.values).run(db, inside=f"delete from {origins.sql_name} where {{}}")
+    db.execute(f"insert into {origins.sql_name} by name (from new_origins); drop table new_origins")
+    db.execute("drop table staged_rows")
+
+
+def _take_out(build: Build, table: Table, fates: Query) -> None:
+    counts = dict(fates.run(build.db, inside="select cityflow_fate, count(*) from ({}) group by 1").fetchall())
+    for doubt in (each for each in DOUBTS if each in counts and table.name not in build.settings.keep_doubtful_rows):
         raise BadData(
-            f"{table.name} has {doubtful:,} rows that its edited SELECT does not return. Either the edit "
-            "replaces them, or they are to be kept. Put the earlier SQL back and run with --full-refresh before you "
-            f"edit it, or start anew with `cityflow drop {table.name}`."
+            f"{table.name} has {counts[doubt]:,} rows {DOUBTS[doubt]}. To keep them, add it to the setting "
+            f"keep_doubtful_rows. `cityflow drop {table.name}` starts it anew."
         )
-    if unknown := run("rows_of_unknown_origin") if any(each.is_undone for each in days.values()) else 0:
-        raise BadData(
-            f"{table.name} has {unknown:,} rows that an earlier release stored, and that its SELECT does not return. "
-            "Either the delivery that was taken back brought them, or they are to be kept. Undo that undo, which "
-            f"notes where they come from, and then undo again; or start anew with `cityflow drop {table.name}`."
-        )
-    for name in ("take_back", "append_rows" if table.strategy == "append" else "replace_keys", "note_origins"):
-        run(name)
+    Query("select cityflow_row from fates where cityflow_fate = 'goes'", fates=fates).delete(build.db, table.sql_name)
 
 
-def _is_made_up(table: Table, column: Column) -> bool:
-    """Whether it is known to come from no column of an input."""
-    return column.name in table.origins and not table.origins[column.name]
+def _copied_values(build: Build, table: Table) -> tuple[str, Query]:
+    """The columns that it copies from the source that gives most, and their values there with each row's file."""
+    by_source = defaultdict[Table, dict[Column, str]](dict)
+    for column in table.columns:
+        for source, name in _copied_from(table, column.name):
+            by_source[source][column] = name
+    if not by_source:
+        nothing = "select 0 as cityflow_copy, '' as source_file, null::date as filed_on where false"
+        return "null", Query(nothing, copied_table="")
+    source = max(by_source, key=lambda each: (len(by_source[each]), each.name))
+    values = ", ".join(f"try_cast({quoted(name)} as {column.type})" for column, name in by_source[source].items())
+    select = f"select hash({values}) as cityflow_copy, source_file, {quoted(str(source.day))} as filed_on from filed"
+    copies = ", ".join(quoted(each.name) for each in by_source[source])
+    return copies, Query(select, filed=build.batch.rows(source), copied_table=source.name)
 
 
-def _since(build: Build, table: Table, slot: Slot, inputs: Inputs, changes: Sequence[Mapping[str, Any]]) -> Since:
+def _copied_from(table: Table, column: str) -> Iterator[tuple[Table, str]]:
+    if table.day and not table.origins and "source_file" in table.column_names:
+        yield table, column
+    for origin in table.origins[column] if column in table.copies else ():
+        yield from _copied_from(*origin)
+
+
+def _since(
+    build: Build, table: Table, slot: Slot, inputs: Inputs, changes: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """A row of `SINCE`."""
     step = build.step
     # It may have been built by day, and now be built whole, or the other way round.
     earlier = list(build.ledger.entries(step.main, slot.day).values())
     built_at = max((each.loaded_at for each in earlier), default=datetime.min)
-    day = None if step.reads_other_days else slot.day
-    news = [
-        each
-        for each in changes
-        if each["changed_at"] > built_at
-        and not (day and each["first_day"] and not each["first_day"] <= day <= each["last_day"])
-    ]
-    arrived = sorted({name for each in news if not each["is_taken_back"] for name in each["names"]})
-    taken_back = sorted({each["names"][0] for each in news if each["is_taken_back"]})
-    has_new_code = step.is_editable and any(each.inputs.code != inputs.code for each in earlier)
+    day, stands = None if step.reads_other_days else slot.day, dict[str, bool]()
+    for each in (each for each in changes if each["changed_at"] > built_at):
+        if not (day and each["first_day"]) or each["first_day"] <= day <= each["last_day"]:
+            stands |= {each["names"][0]: False} if each["is_taken_back"] else dict.fromkeys(each["names"], True)
+    arrived, taken_back = ([name for name in stands if stands[name] is wanted] for wanted in (True, False))
     # Under the other strategies, a row with the same key takes the old one's place anyway.
-    is_edited, is_pruned = has_new_code and table.strategy == "append", build.ledger.last_prune > built_at
+    is_edited = step.is_editable and table.strategy == "append" and any(e.inputs.code != inputs.code for e in earlier)
     is_only_edited = is_edited and all(each.inputs.upstream == inputs.upstream for each in earlier)
     is_only_undone = bool(taken_back) and not (arrived or is_edited)
     # A model's file may have moved.
     is_unchanged = bool(earlier) and all(each.inputs[1:] == inputs[1:] for each in earlier)
-    has_one_cause = (is_only_edited or is_only_undone) and not is_pruned
-    is_undone = not set(taken_back) <= set(arrived)
-    return Since(slot.day, arrived, taken_back, is_unchanged, is_edited, is_pruned, has_one_cause, is_undone)
+    has_one_cause = (is_only_edited or is_only_undone) and build.ledger.last_prune <= built_at
+    row = slot.day, arrived, taken_back, is_unchanged, is_edited, has_one_cause
+    return dict(zip(SINCE.column_names, row, strict=True))

@@ -18,7 +18,6 @@ from cityflow_assets.core.source import TO_FETCH, Request
 from cityflow_assets.core.steps import Build, Pipeline, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import Audit, Finding, Measures, measure
-from cityflow_assets.engine.edits import require_no_loss
 from cityflow_assets.engine.keeping import keep_rows
 from cityflow_assets.engine.plan import Plan, State, StepPlan
 from cityflow_assets.engine.recording import record_checks, record_history, record_slots, replaces_loads
@@ -211,7 +210,6 @@ class Load:
         step, db, due, outcome = self.step, build.db, self._due, self.outcome
         log.info("Building %s%s", step.title, f" for {describe_days(build.batch.days)}" * step.daily)
         if self.plan.is_edited or (step.main.view and not step.daily):
-            require_no_loss(build, self.plan)
             with _blaming_the_data(build, step.main):
                 self.store.reshape(db, step.tables)
         self.store.stage(db, step, build.batch)

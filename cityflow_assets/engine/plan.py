@@ -1,7 +1,7 @@
 """The plan: how each slot stands against a fresh build, and why. Every command applies it or displays it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, auto
@@ -12,6 +12,7 @@ from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.ledger import FailedCheck, Ledger
 from cityflow_assets.core.source import Survey
 from cityflow_assets.core.steps import Pipeline, Step
+from cityflow_assets.core.tables import Table
 
 Work = Mapping[Step, Collection[date | None]]
 """Days by step. None stands for an unpartitioned step's only slot."""
@@ -98,6 +99,32 @@ class Plan:
     @property
     def due(self) -> Work:
         return {step: each.due for step, each in self.steps.items() if each.due}
+
+    def stages(self, steps: Iterable[Step]) -> list[list[Step]]:
+        """The steps, inputs first, in groups of which each must have ended for all its days before the next begins.
+
+        A group is of unpartitioned steps, or of daily ones that a month can go through by itself, or is one edit.
+        """
+        groups: dict[tuple[int, Step | None], list[Step]] = defaultdict(list)
+        for step, depth in self.depths(steps).items():
+            groups[depth, step if step.daily and self.steps[step].is_edited else None].append(step)
+        return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+    def depths(self, steps: Iterable[Step]) -> dict[Step, int]:
+        """A step has to wait for those of a lesser depth. That of an unpartitioned one is even."""
+        depths: dict[Step, int] = {}
+        writers: dict[Table, Step] = {}
+        for step in steps:
+            inputs = ((writers[table], table) for table in step.deps if table in writers)
+            least = max((depths[other] + self._must_wait(step, other, table) for other, table in inputs), default=0)
+            depths[step] = least + (least % 2 != step.daily)
+            writers |= dict.fromkeys(step.tables, step)
+        return depths
+
+    def _must_wait(self, step: Step, other: Step, table: Table) -> bool:
+        """An edit is built for all its days at once."""
+        is_edit = self.steps[step].is_edited or self.steps[other].is_edited
+        return step.daily and other.daily and bool(is_edit or step.lookback or table in step.whole)
 
     def obstacles(self, steps: Collection[Step]) -> Iterator[tuple[Step, set[date | None], str]]:
         """What is blocked among these steps, with a sentence on it. A mistake speaks for itself."""

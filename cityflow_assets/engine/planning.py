@@ -15,11 +15,11 @@ from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import unusual_days
 from cityflow_assets.engine.causes import why_stale
+from cityflow_assets.engine.edits import CONSENT, loss_by_edit
 from cityflow_assets.engine.plan import Marks, Plan, Scope, Standing, State, StepPlan
 from cityflow_assets.graph.graph import Graph
 
 ALL = Slot(None)
-CONSENT = 'To build it from the rows that are left, add "{}" to the setting allow_partial'
 
 
 def make_plan(graph: Graph, store: Readable, scope: Scope, ledger: Ledger | None = None) -> Plan:
@@ -103,13 +103,9 @@ class _Planner:
             state = State.FAILED if all(each.columns for each in step.deps) else State.BLOCKED
             standings, cause = {ALL: Standing(state, str(step.mistake))}, f"{step.main.name} has a mistake"
             return StepPlan(standings, (), {ALL: cause}, {}, (), is_edited=False)
-        if not step.is_opaque and (taken := next(filter(self.stored.is_of_python_asset, step.tables), None)):
-            cause = f"a Python asset has written {taken.name}. Choose another name, or `cityflow drop` that table"
-            # As an edit, so that the table keeps its columns too.
-            return StepPlan({ALL: Standing(State.BLOCKED, cause)}, (), {ALL: cause}, {}, (), is_edited=True)
         stopped = _inherited(step, {table: self._plan_of(table).stopped for table in step.deps})
         gone = _inherited(step, {table: self._plan_of(table).gone for table in step.direct_deps})
-        is_edited = self._is_edited(step, gone)
+        is_edited, objection = self._edit(step, gone)
         asked = self._asked_days(step, is_edited)
         attempts = self.stored.failed_attempts(step.tables)
         refused = {each.day for attempt in attempts for each in attempt if each.is_refusal}
@@ -123,17 +119,18 @@ class _Planner:
             if (slot.day in asked or slot in failed)
             and (standing := self._standing(step, slot, inputs.get(slot), failed, stopped, gone))
         }
-        if is_edited and (blocked := next((each for each in standings.values() if each.state is State.BLOCKED), None)):
-            standings = {slot: each if each.state is State.SEALED else blocked for slot, each in standings.items()}
         if is_edited and step in self.scope.steps and not (inputs or stopped) and self.stored.has(step.main):
-            standings[ALL] = Standing(
-                State.BLOCKED, "what it now reads has no days. `cityflow drop` removes its old rows"
-            )
+            objection = objection or "what it now reads has no days. `cityflow drop` removes its old rows"
+        blocked = (each.cause for each in standings.values() if each.state is State.BLOCKED)
+        if is_edited and (objection := objection or next(blocked, "")):
+            unsealed = [slot for slot, each in standings.items() if each.state is not State.SEALED]
+            standings |= dict.fromkeys(unsealed or [ALL], Standing(State.BLOCKED, objection))
         due = [slot for slot in (*inputs, *errors) if slot.day in asked and self._is_due(step, slot, standings)]
         self.wanted.expect(step.assets, {slot: inputs[slot] for slot in due if slot in inputs})
         own_stops = self._own_stops(step, standings.keys() - due, standings, asked)
-        if is_edited and not (due or own_stops or step.reads_clock or gone) and self.stored.has(step.main):
-            own_stops[ALL] = f"the edit of {step.main.name} has not been built"
+        if is_edited and not due and (own_stops or not step.reads_clock) and self.stored.has(step.main):
+            # Its readers are bound to the new columns, on sealed days too.
+            own_stops[ALL] = next(iter(own_stops.values()), f"the edit of {step.main.name} has not been built")
         return StepPlan(
             standings | self._left_over(step, asked, inputs, errors, stopped, standings),
             {slot.day for slot in due},
@@ -180,20 +177,29 @@ class _Planner:
             return {None}
         if not is_edited and (pipeline.source or not step.deps):
             return set(self._survey(pipeline)[0] if pipeline.source else self.scope.days.get(pipeline, ()))
-        had = {slot.day for table in (*step.day_feeds, step.main) for slot in self.wanted.entries(table) if slot.day}
+        had = self._days_had(step)
         return set(had if is_edited else had.intersection(self.scope.days.get(pipeline, had)))
 
-    def _is_edited(self, step: Step, gone: Marks) -> bool:
+    def _days_had(self, step: Step) -> set[date]:
+        return set().union(*map(self.wanted.stored_days, (*step.day_feeds, step.main)))
+
+    def _edit(self, step: Step, gone: Marks) -> tuple[bool, str]:
+        """Whether new SQL has yet to take the place of the stored table's, and why it may not."""
+        if not step.is_opaque and (taken := next(filter(self.stored.is_of_python_asset, step.tables), None)):
+            return True, f"a Python asset has written {taken.name}. Choose another name, or `cityflow drop` that table"
         if not step.is_editable:
-            return False
-        entries = self.stored.entries(step.main)
-        others = [
-            slot for slot, each in entries.items() if each.inputs.code != step.code or step.daily != bool(slot.day)
-        ]
-        if len(others) == len(entries):
-            # A view has its SQL only once it has been built.
-            return any(each.run_id for each in entries.values()) or bool(step.main.view)
-        return not all(_on_own_day(slot, gone) for slot in others)
+            return False, ""
+        entries, sealed = self.stored.entries(step.main), {slot.day for slot in gone if slot.day}
+        old = [slot for slot, each in entries.items() if each.inputs.code != step.code or step.daily != bool(slot.day)]
+        if len(old) < len(entries) and all(slot.day in sealed for slot in old):
+            return False, ""
+        # A view has its SQL only once it has been built.
+        if not (step.main.view or any(each.run_id for each in entries.values())):
+            return False, ""
+        loss = loss_by_edit(self.store, self.stored, step, sealed) if sealed else ""
+        # With no day to build, the table takes its new columns as any other does, when a run declares it.
+        is_all_sealed = bool(sealed) and None not in (slot.day for slot in old) and self._days_had(step) <= sealed
+        return bool(loss) or not is_all_sealed, loss
 
     def _inputs(self, step: Step, days: Collection[date | None]) -> tuple[dict[Slot, Inputs], dict[Slot, Exception]]:
         """A source goes by what is stored, and any other step by what its inputs are about to be."""

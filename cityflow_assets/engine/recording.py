@@ -43,6 +43,7 @@ def record_slots(
             measured[table].get(slot._replace(day=table.row_day(slot.day)), {}),
             run_id,
             _source_file(build, slot),
+            build.step.rules,
         )
         for table in build.step.assets
         for slot, inputs in due.items()

@@ -1,6 +1,6 @@
 """Cuts what a plan has due into the fewest runs, each of consecutive days of one pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -49,43 +49,38 @@ class Failure(NamedTuple):
         return self.asset.replace("/", ".") == step.main.name and not (days and set(days).isdisjoint(self.days))
 
 
-def runs_of(plan: Plan, pipeline: Pipeline, *, at_once: bool = False, tried: Sequence[Step] = ()) -> list[Run]:
-    """Of several runs, or of those that go `at_once`, none has a step that needs all the others to have ended."""
+def runs_of(plan: Plan, pipeline: Pipeline, tried: Sequence[Step] = ()) -> list[Run]:
+    """Of several runs, none has a daily step that needs the others to have ended. That is left for the next round."""
     if not (due := plan.due):
         return []
-    if at_once or len(_exact_runs(due)) > 1:
-        due = _without_later_steps(plan)
-    runs = _exact_runs(due)
-    if len(runs) > MOST_EXACT_RUNS:
-        runs = _spanning_runs(due, plan.days.get(pipeline, ()))
-    runs = runs or [Run([], [])]
     # A lookup that is still empty gets another chance whenever there is a run anyway, unless it was just `tried`.
     empty = (step for step in pipeline.steps if step.source and not (step in tried or plan.ledger.row_count(step.main)))
-    lookups = {*due, *(step for step in empty if pipeline.source and not plan.steps[step].stopped)}
-    first = [step for step in pipeline.steps if step in lookups and not (step.daily or step.deps)]
-    runs[0] = Run(runs[0].days, [*first, *runs[0].steps])
-    runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in due if step.deps and not step.daily)])
+    lookups = [step for step in empty if pipeline.source and not (step.daily or step.deps or plan.steps[step].stopped)]
+    depths = plan.depths(step for step in plan.steps if step in due or step in lookups)
+    if len(runs := _exact_runs(due)) > 1:
+        depths = {step: depth for step, depth in depths.items() if depth <= 2}
+        runs = _exact_runs(due := {step: days for step, days in due.items() if step in depths})
+    if len(runs) <= 1:
+        return [Run(runs[0].days if runs else [], list(depths))]
+    if len(runs) > MOST_EXACT_RUNS:
+        runs = _spanning_runs(due, plan.days.get(pipeline, ()))
+    runs[0] = Run(runs[0].days, [*(step for step in depths if depths[step] == 0), *runs[0].steps])
+    runs[-1] = Run(runs[-1].days, [*runs[-1].steps, *(step for step in depths if depths[step] == 2)])
     return runs
 
 
-def monthly_rounds(runs: Sequence[Run]) -> list[list[Run]]:
-    """For a cluster, where the runs of a round go at the same time. Lookups come first, and views last."""
-    steps = list(dict.fromkeys(step for run in runs for step in run.steps))
-    months = [Run(days, [step for step in run.steps if step.daily]) for run in runs for days in by_month(run.days)]
-    are_independent = all(step.months_are_independent for step in steps if step.daily)
-    first, last = ([step for step in steps if not step.daily and bool(step.deps) == late] for late in (False, True))
-    return [[Run([], first)], *([months] if are_independent else [[run] for run in months]), [Run([], last)]]
-
-
-def _without_later_steps(plan: Plan) -> Work:
-    """A daily step that needs more than its own days of another is left for the next round, with all that reads it."""
-    due, later = plan.due, set[Step]()
-    for step in due:
-        is_wide = step.reads_other_days or plan.steps[step].is_edited
-        for other in filter(step.reads, due):
-            if other in later or (step.daily and (is_wide if other.daily else other.deps)):
-                later.add(step)
-    return {step: days for step, days in due.items() if step not in later}
+def monthly_rounds(plan: Plan, runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """For a cluster, where the runs of a round go at the same time."""
+    for stage in plan.stages(step for step in plan.steps if any(step in run.steps for run in runs)):
+        months = [
+            Run(days, [each for each in run.steps if each in stage]) for run in runs for days in by_month(run.days)
+        ]
+        if not stage[0].daily:
+            yield [Run([], stage)]
+        elif all(step.months_are_independent and not plan.steps[step].is_edited for step in stage):
+            yield months
+        else:
+            yield from ([run] for run in months)
 
 
 def _exact_runs(due: Work) -> list[Run]:

@@ -33,7 +33,7 @@ class Writer:
     def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
         """Yields an outcome for each step and month, as it ends."""
         done: list[Outcome] = []
-        for chain in self._chains(steps):
+        for chain in self.plan.stages(steps):
             months, begun = self._months(chain[0], days), len(done)
             are_independent = all(step.months_are_independent for step in chain)
             widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
@@ -50,18 +50,6 @@ class Writer:
             with self.store.transaction((), month) as db:
                 findings = self._load(step, month).audit(db)
             yield from findings
-
-    def _chains(self, steps: Sequence[Step]) -> list[list[Step]]:
-        """The steps that a month can go through by itself, and the others between them."""
-        chains: list[list[Step]] = []
-        for step in steps:
-            first = chains[-1][0] if chains else None
-            stands_alone = step.daily and any(self.plan.steps[each].is_edited for each in (step, first) if each)
-            if first and step.daily == first.daily and not (step.reads_other_days or stands_alone):
-                chains[-1].append(step)
-            else:
-                chains.append([step])
-        return chains
 
     def _months(self, step: Step, days: Sequence[date]) -> list[list[date]]:
         """An edit takes effect whole or not at all, so all its days count as one month."""

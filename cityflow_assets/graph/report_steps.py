@@ -142,11 +142,17 @@ class ReportSteps:
             message = f"With ${parameter['identifier']} here, the rows would depend on which days are built together."
             raise Mistake(sql.place_of(parameter["query_location"]), f"{message} Leave it out.")
         table = self._table(report, columns, reads or list(self.source_tables[:1]), day)
-        origins = {each.name: found.origins for each in columns if (found := flow.find([each.name]))}
-        sums = frozenset(each.name for each in columns if (found := flow.find([each.name])) and found.is_sum)
+        fields = {each.name: found for each in columns if (found := flow.find([each.name]))}
         # A shipped report's ORDER BY is only there to make its stored rows small.
         order = "" if self.is_shipped else order_of(sql, table.column_names)
-        table = replace(table, origins=origins, sums=sums, order=order, sql=sql.text)
+        table = replace(
+            table,
+            origins={name: each.origins for name, each in fields.items()},
+            copies=frozenset(name for name, each in fields.items() if each.is_copy),
+            sums=frozenset(name for name, each in fields.items() if each.is_sum),
+            order=order,
+            sql=sql.text,
+        )
         for check, check_sql in zip(spec.checks, report.checks, strict=True) if not self.is_shipped else ():
             self.catalog.bind(check_sql, f"The check {check.name}", [*earlier, table], audited=table, **day_values())
         return _Made(table, reads, lookback, sorted(feeds, key=lambda each: each.name))
@@ -219,7 +225,10 @@ class ReportSteps:
                     else "It reads no table to reconcile with."
                 )
                 raise Mistake(report.place("reconciles"), message)
-            description = f"The report's sums equal those of {reads[0].name}."
+            pairs = ", ".join(f"{own} its {theirs}" for own, theirs in spec.reconciles.items())
+            description = f"The report's sums equal those of {reads[0].name}" + (
+                "." if self.is_shipped else f": {pairs}."
+            )
             checks.insert(0, Reconciles("reconciles", description, reads[0], spec.reconciles))
         try:
             return Table(

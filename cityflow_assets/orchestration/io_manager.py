@@ -20,9 +20,9 @@ from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.core.source import Choice, Declared, Handover
 from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.engine.edits import CONSENT
 from cityflow_assets.engine.execution import UNDO_NEEDS_RAW, Execution
 from cityflow_assets.engine.load import Load
-from cityflow_assets.engine.planning import CONSENT
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.engine.workers import Workers
 from cityflow_assets.graph.graph import Graph

@@ -191,17 +191,29 @@ def test_drop_takes_along_the_views_that_could_no_longer_be_read(two_months):
     assert query("from reports.far order by all") == query("from reports.base order by all") != []
 
 
-@pytest.mark.parametrize("table", ["validated.a", "reports.listed"])
-def test_stored_rows_have_to_pass_a_new_check(table, two_months):
-    listed = (
-        "  reports:\n    - {name: listed, sql: 'select v from validated.a', columns: [{name: v, type: BIGINT}], %s}\n"
-    )
-    check = "checks: [{name: small, sql: 'from audited where v > 50'}]"
-    source("a", listed % "")
+def test_stored_rows_have_to_pass_a_new_or_edited_check(two_months):
+    def declare(check):
+        listed = "sql: 'select k, v from validated.a', columns: [{name: k}, {name: v, type: BIGINT}]"
+        ways = {"whole": "", "appended": ", strategy: append", "merged": ", strategy: merge, key: [k]"}
+        checks = ", checks: [{name: small, sql: small.sql}]" * bool(check)
+        reports = ", ".join(f"{{name: {name}, {listed}{way}{checks}}}" for name, way in ways.items())
+        source("a", f"  reports: [{reports}]\n")
+        write("pipelines/a/small.sql", check)
+        model("inferred", ALL, checks=[{"name": "small", "sql": "../pipelines/a/small.sql"}] * bool(check))
+
+    judged = {"reports.whole", "reports.appended", "reports.merged", "reports.inferred"}
+    model("reader", "from reports.appended")
+    declare("")
     run()
-    source("a", listed % check if table == "reports.listed" else f"{listed % ''}  {check}\n")
-    assert table in stale_tables()
-    assert "small" in run(fails=True)
+    declare("from audited where v > 500")
+    assert stale_tables() == judged
+    run()
+    declare("from audited where v > 50")
+    assert stale_tables() == judged
+    said = run(fails=True)
+    assert all(f"Check small of {name} failed" in said for name in judged) and kept("appended") == [5, 100]
+    source("a", "  checks: [{name: small, sql: 'from audited where v > 50'}]\n")
+    assert "Check small of validated.a failed" in run(fails=True)
 
 
 def kept(table):
@@ -221,6 +233,28 @@ def test_an_undo_or_an_edit_beside_another_change_drops_no_other_rows():
     land("a", "2024-01-05,k5,5", file="5.csv")
     model("log", f"{LATEST} -- The latest day.", strategy="append")
     assert "Either the edit replaces them" in run(fails=True) and kept("log") == [2, 3, 4]
+
+
+def test_an_undo_tells_apart_the_deliveries_of_one_build_or_asks(monkeypatch):
+    file = source("a")
+    file.write_text(file.read_text().replace("correction", "addition"))
+    model("staged", LATEST)
+    model("copied", "select k, v * 2 as v from reports.staged", strategy="append")
+    model("merged", LATEST, strategy="merge", key=["k"])
+    model("worked_out", "select v * 2 as v from reports.staged", strategy="append")
+    land("a", "2024-01-01,x,1", file="1.csv")
+    land("a", "2024-01-01,y,2", file="2.csv")
+    run()
+    land("a", "2024-01-02,z,3", file="3.csv")
+    run()
+    said = cityflow("undo", "a", 1, exit_code=1)
+    assert (kept("copied"), kept("merged")) == ([4, 6], [2, 3])
+    assert "reports.worked_out has 2 rows" in said and stale_tables() == {"reports.worked_out"}
+    cityflow("undo", "a", 4)
+    assert kept("worked_out") == [2, 4, 6]
+    monkeypatch.setenv("CITYFLOW_KEEP_DOUBTFUL_ROWS", "reports.worked_out")
+    cityflow("undo", "a", 5)
+    assert kept("worked_out") == [2, 4, 6]
 
 
 @pytest.mark.slow
@@ -275,12 +309,25 @@ def test_an_edit_that_is_not_built_is_marked_and_stops_its_readers(two_months):
     assert "has no days" in run(fails=True) and stale_tables() == {"reports.m"}
 
 
-def test_a_new_column_needs_consent_where_sealed_days_would_lack_it(two_months):
+@pytest.mark.parametrize("before", ["2024-02-01", "2024-03-01"], ids=["some days", "all days"])
+def test_a_new_column_and_its_readers_need_consent_where_sealed_days_would_lack_it(before, monkeypatch):
+    source("a")
+    land("a", "2024-01-31,x,100", "2024-02-01,y,5")
     model("d", BY_DAY, day="day")
     run()
-    cityflow("prune", "a", "--before", "2024-02-01", "--yes")
+    cityflow("prune", "a", "--before", before, "--yes")
+    model("d", f"{BY_DAY} -- The same columns.", day="day")
+    model("old_reader", "select sum(v) as v from reports.d")
+    run()
     model("d", "select day, sum(v) as v, sum(v) as w from validated.a group by all", day="day")
-    assert "none in its new column w" in run(fails=True) and columns("reports.d") == ["day", "v"]
+    model("reader", "select day, w from reports.d", day="day")
+    said = run(fails=True)
+    assert "reports.reader is not built" in said and "none in its new column w" in said and "Binder" not in said
+    assert columns("reports.d") == ["day", "v"]
+    monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", "reports.d")
+    run()
+    assert value("select list(w order by day) from reports.reader") == [None, 5 if before < "2024-03" else None]
+    assert value("from reports.old_reader") == 105 and not stale_tables()
 
 
 def test_a_refusal_ends_with_its_check():

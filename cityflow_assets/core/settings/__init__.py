@@ -72,6 +72,9 @@ class Settings(BaseSettings, PipelineSections):
 
     allow_partial: Annotated[tuple[str, ...], NoDecode, BeforeValidator(comma_separated)] = ()
     """Tables that may be built without the pruned days of what they read, such as `reports.taxi_vs_bike`."""
+    keep_doubtful_rows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(comma_separated)] = ()
+    """Tables that [keep earlier rows](your-own-source.md#write-strategies), and are to keep them too where nothing
+    tells whether an undo or an edit takes them out."""
 
     automation: Automation = Automation()
     mail: Mail = Mail()

@@ -2,8 +2,7 @@
 select
     [pipeline || ' ' || id for id in list_prepend(delivery, coalesce(together_with, []))] as names,
     read_as = 'mistake' as is_taken_back,
-    changed_at,
-    first_day,
-    last_day
+    pipeline, file, changed_at, first_day, last_day
 from meta.history
 where list_contains($sources, table_name) and delivery is not null
+order by changed_at

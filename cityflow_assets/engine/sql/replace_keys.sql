@@ -1,6 +1,0 @@
-delete from {rows} where rowid in (
-    select rowid from {rows}
-    semi join (select row({key}) as cityflow_key from staged_rows) on row({key}) is not distinct from cityflow_key
-);
-
-insert into {rows} from staged_rows
