@@ -7,10 +7,13 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import IO
+from tempfile import TemporaryDirectory
+from typing import IO, NamedTuple
 
 from cityflow_assets.core.errors import BadData
 
@@ -20,6 +23,7 @@ MAX_RATIO = 200
 RATIO_ALLOWANCE_BYTES = 256 * 2**20
 MAX_MEMBERS = 50_000
 MAX_NESTING = 4
+MEMBERS_AT_ONCE = 2
 ZIP_END_BYTES = 22 + 2**16  # The end record and its longest comment.
 
 PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
@@ -37,8 +41,7 @@ DAMAGE = (
 )
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """One plain file. `name` is its name in the archive, or None if it came from none."""
 
     name: str | None
@@ -46,21 +49,26 @@ class Member:
     path: Path
 
 
-def unpack(path: Path, folder: Path, pattern: str | None = None) -> list[Member]:
-    """The plain files in `path`, in name order, written into the empty `folder` if they were packed.
+@contextmanager
+def unpacked(path: Path, pattern: str | None = None, scratch: Path | None = None) -> Iterator[list[Member]]:
+    """The plain files in `path`, in name order. Packed ones are written to a temporary folder within `scratch`.
 
     `pattern` is a glob for the whole of a member's name or its last part, in any letter case.
     """
-    try:
-        members = list(_Unpacker(path, folder, pattern).expand(Member(None, "", path), path.name, depth=0))
-    except DAMAGE as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        cause = "protected by a password" if "encrypted" in str(error) else f"truncated or corrupt ({error})"
-        raise BadData(f"{path.name} is {cause}.") from error
-    if not members:
-        raise BadData(f"{path.name} holds no file{f' that matches {pattern}' if pattern else 's'}.")
-    return sorted(members, key=lambda member: member.name or "")
+    if (suffix := path.suffix.lower()) not in PACKED_SUFFIXES:
+        yield [Member(None, suffix, path)]
+        return
+    with TemporaryDirectory(prefix=".unpacked-", dir=scratch) as folder:
+        try:
+            members = list(_Unpacker(path, Path(folder), pattern).expand(Member(None, "", path), path.name, depth=0))
+        except DAMAGE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            cause = "protected by a password" if "encrypted" in str(error) else f"truncated or corrupt ({error})"
+            raise BadData(f"{path.name} is {cause}.") from error
+        if not members:
+            raise BadData(f"{path.name} holds no file{f' that matches {pattern}' if pattern else 's'}.")
+        yield sorted(members, key=lambda member: member.name or "")
 
 
 def _check_directory(archive: zipfile.ZipFile, path: Path) -> None:
@@ -84,9 +92,8 @@ class _Unpacker:
         self.folder = folder
         self.pattern = (pattern or "*").lower()
         self.limit = min(MAX_UNPACKED_BYTES, max(RATIO_ALLOWANCE_BYTES, MAX_RATIO * path.stat().st_size))
-        self.bytes_held = 0
-        self.files_written = 0
-        self.members_seen = 0
+        self.bytes_held = self.members_seen = 0
+        self.numbers = count()
 
     def expand(self, packed: Member, name: str, depth: int) -> Iterator[Member]:
         stem, suffix = PurePosixPath(name).stem, PurePosixPath(name).suffix.lower()
@@ -96,31 +103,30 @@ class _Unpacker:
         if depth >= MAX_NESTING:
             raise BadData(f"{self.file_name} nests archives more than the limit of {MAX_NESTING} deep.")
         if suffix in (".gz", ".tgz"):
-            with gzip.open(packed.path) as unzipped:
-                plain = Member(packed.name, "", self.copy(unzipped))
+            plain = Member(packed.name, "", self.copy(gzip.open(packed.path)))  # noqa: SIM115
             yield from self.expand(plain, stem + (".tar" if suffix == ".tgz" else ""), depth + 1)
         else:
-            for inner, stream in self.zip_files(packed.path) if suffix == ".zip" else self.tar_files(packed.path):
+            for inner, path in self.zip_files(packed.path) if suffix == ".zip" else self.tar_files(packed.path):
                 full_name = f"{packed.name}/{inner}" if packed.name else inner
-                yield from self.expand(Member(full_name, "", self.copy(stream)), inner, depth + 1)
+                yield from self.expand(Member(full_name, "", path), inner, depth + 1)
         if depth:
             self.bytes_held -= packed.path.stat().st_size
             packed.path.unlink()
 
-    def zip_files(self, path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-        with zipfile.ZipFile(path) as archive:
+    def zip_files(self, path: Path) -> list[tuple[str, Path]]:
+        with zipfile.ZipFile(path) as archive, ThreadPoolExecutor(MEMBERS_AT_ONCE) as pool:
             _check_directory(archive, path)
             wanted = [info for info in archive.infolist() if self.wants(info.filename) and not info.is_dir()]
             self.check_room(sum(info.file_size for info in wanted))
-            for info in wanted:
-                with archive.open(info) as stream:
-                    yield info.filename, stream
+            # Members can be read at once, but some releases of Python cannot open one while another is read.
+            paths = pool.map(self.copy, list(map(archive.open, wanted)))
+            return [(info.filename, path) for info, path in zip(wanted, paths, strict=True)]
 
-    def tar_files(self, path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    def tar_files(self, path: Path) -> Iterator[tuple[str, Path]]:
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:", errors="replace") as archive:
             for info in archive:
                 if self.wants(info.name) and info.isfile() and (stream := archive.extractfile(info)):
-                    yield info.name.removeprefix("./"), stream
+                    yield info.name.removeprefix("./"), self.copy(stream)
             # tarfile reports no error for an archive that is truncated between two members.
             file.seek(archive.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -138,12 +144,12 @@ class _Unpacker:
         return holds_more or any(fnmatchcase(name, self.pattern) for name in names)
 
     def copy(self, stream: IO[bytes] | io.BufferedIOBase) -> Path:
-        self.files_written += 1
-        path = self.folder / str(self.files_written)
-        with path.open("xb") as file:
+        path = self.folder / str(next(self.numbers))
+        with stream, path.open("xb") as file:
             while chunk := stream.read(2**20):
                 self.check_room(len(chunk))
-                self.bytes_held += file.write(chunk)
+                self.bytes_held += len(chunk)
+                file.write(chunk)
         return path
 
     def check_room(self, size: int) -> None:

@@ -10,14 +10,13 @@ from dataclasses import dataclass, field
 from datetime import time
 from decimal import Decimal
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityflow_assets.core.days import FIRST_DAY, today
 from cityflow_assets.core.errors import BadData
-from cityflow_assets.reader.archives import unpack
+from cityflow_assets.reader.archives import unpacked
 from cityflow_assets.reader.columns import LEADING_ZERO, plainly
 from cityflow_assets.reader.currencies import currency_of
 from cityflow_assets.reader.dates import day_of_midnight, read_moment, with_year_first
@@ -169,8 +168,8 @@ def survey_columns(
                 column(header).add(cells[holds_back:])
                 first_row.update({header: cells[:1]} if holds_back else {})
 
-    with TemporaryDirectory(prefix="cityflow-") as scratch:
-        read_tables(path.name, unpack(path, Path(scratch), layout.member), layout, survey)
+    with unpacked(path, layout.member) as members:
+        read_tables(path.name, members, layout, survey)
     if not _are_units(first_row, columns):
         for header, cell in first_row.items():
             columns[header].add(cell)

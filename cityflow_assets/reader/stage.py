@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cityflow_assets.core.errors import BadData
-from cityflow_assets.reader.archives import Member, unpack
+from cityflow_assets.core.files import replacing
+from cityflow_assets.reader.archives import Member, unpacked
 from cityflow_assets.reader.columns import arrow_type
 from cityflow_assets.reader.currencies import Currencies
 from cityflow_assets.reader.delimited import read_delimited
@@ -54,15 +54,11 @@ class Staged:
 
 def stage(path: Path, layout: Layout, target: Path) -> Staged:
     """Writes the fields of every row of `path`, then TRACE_COLUMNS, to `target`: all of them or nothing."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
-        members, draft = unpack(path, Path(scratch), layout.member), Path(scratch, "draft")
-        findings: dict[int, Findings] = defaultdict(Findings)
-        staged = None
-        while not staged:
-            staged = _pass(path.name, members, layout, findings, draft)
-        draft.replace(target)
-        return staged
+    findings: dict[int, Findings] = defaultdict(Findings)
+    with replacing(target, durable=False) as draft, unpacked(path, layout.member, target.parent) as members:
+        while True:
+            if staged := _pass(path.name, members, layout, findings, draft):
+                return staged
 
 
 def _pass(

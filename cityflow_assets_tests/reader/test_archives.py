@@ -4,7 +4,6 @@ import tarfile
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
-from tempfile import mkdtemp
 
 import pytest
 from hypothesis import given
@@ -79,8 +78,8 @@ def test_nothing_is_written_or_read_outside_the_folder(tmp_path, name):
     members = {"../up.csv": DATA, str(tmp_path / "absolute.csv"): DATA}
     links = {} if name == "a.ZIP" else {"link.csv": str(tmp_path / name)}
     (tmp_path / name).write_bytes(PACKERS[name](members | links))
-    unpacked = archives.unpack(tmp_path / name, folder)
-    assert [(member.path.parent, member.path.read_bytes()) for member in unpacked] == [(folder, DATA)] * 2
+    with archives.unpacked(tmp_path / name, scratch=folder) as unpacked:
+        assert [(member.path.parents[1], member.path.read_bytes()) for member in unpacked] == [(folder, DATA)] * 2
     assert {path.name for path in tmp_path.iterdir()} == {"in", name}
 
 
@@ -97,11 +96,10 @@ def test_a_damaged_archive_is_refused_or_whole(tmp_path, name, at, byte, cut):
     at %= len(data)
     (tmp_path / name).write_bytes(data[:at] + (b"" if cut else byte + data[at + 1 :]))
     try:
-        members = archives.unpack(tmp_path / name, tmp_path / mkdtemp(dir=tmp_path))
+        with archives.unpacked(tmp_path / name, scratch=tmp_path) as members:
+            assert [member.path.read_bytes() for member in members] == [DATA, DATA]
     except BadData as refusal:
         assert name in str(refusal)
-    else:
-        assert [member.path.read_bytes() for member in members] == [DATA, DATA]
 
 
 def test_no_damage_to_a_zips_list_hides_a_member(tmp_path):
@@ -109,8 +107,7 @@ def test_no_damage_to_a_zips_list_hides_a_member(tmp_path):
     for at in range(data.index(b"PK\1\2"), len(data)):
         for byte in b"\0./3\x0c\xff":
             (tmp_path / "a.zip").write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
-            with suppress(BadData):
-                members = archives.unpack(tmp_path / "a.zip", tmp_path / mkdtemp(dir=tmp_path))
+            with suppress(BadData), archives.unpacked(tmp_path / "a.zip", scratch=tmp_path) as members:
                 assert [(each.name, each.path.read_bytes()) for each in members] == [("a.csv", DATA), ("b.csv", DATA)]
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from http import HTTPStatus
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -17,6 +18,12 @@ FIRST_BACKOFF_SECONDS = 1.0
 ATTEMPTS = 5
 MAX_BYTES = 4 * 2**30  # Several times TLC's largest Parquet month.
 CHUNK_BYTES = 2**20
+CAUSES = {
+    requests.exceptions.SSLError: "no secure connection could be made",
+    requests.Timeout: "the server did not answer in time",
+    requests.ConnectionError: "the connection failed",
+    requests.RequestException: "the answer was cut short or garbled",
+}
 
 Progress = Callable[[int, int | None], None]
 Version = tuple[int | None, str]
@@ -52,30 +59,24 @@ def download(
 
 def has_changed(url: str, known: Version) -> bool:
     """Whether the server now has another version of the file. It makes one attempt, with a short time-out."""
-
-    def ask() -> Version:
-        with _request("HEAD", url, CONNECT_TIMEOUT_SECONDS) as response:
-            return _version(response)
-
-    return any(old and new and old != new for old, new in zip(known, _with_retries(url, ask, False), strict=True))
+    offered = _with_retries(url, lambda: _version(_request("HEAD", url, CONNECT_TIMEOUT_SECONDS)), patient=False)
+    return any(old and new and old != new for old, new in zip(known, offered, strict=True))
 
 
 def exists(url: str) -> bool:
     """Whether the server offers `url`. Raises Transient when it cannot be asked."""
     try:
-        _with_retries(url, lambda: _request("HEAD", url).close())
+        return _with_retries(url, lambda: _request("HEAD", url, READ_TIMEOUT_SECONDS).ok)
     except NotPublished:
         return False
-    return True
 
 
-def _request(method: str, url: str, read_seconds: float | None = None) -> requests.Response:
-    timeout = (CONNECT_TIMEOUT_SECONDS, read_seconds or READ_TIMEOUT_SECONDS)
-    headers = {"Accept-Encoding": "identity"}
-    response = requests.request(method, url, headers=headers, timeout=timeout, stream=True)
+def _request(method: str, url: str, read_seconds: float) -> requests.Response:
+    timeout, headers = (CONNECT_TIMEOUT_SECONDS, read_seconds), {"Accept-Encoding": "identity"}
+    response = requests.request(method, url, headers=headers, timeout=timeout, stream=method == "GET")
     if response.status_code != HTTPStatus.OK:
         response.close()
-        raise _BadStatus(response.status_code)
+        raise requests.HTTPError(response=response)
     return response
 
 
@@ -86,12 +87,11 @@ def _version(response: requests.Response) -> Version:
 
 
 def _fetch(url: str, path: Path, progress: Progress) -> Version:
-    with _request("GET", url) as response, path.open("wb") as file:
+    with _request("GET", url, READ_TIMEOUT_SECONDS) as response, path.open("wb") as file:
         total, etag = _version(response)
-        _check_size(total or 0)
-        progress(0, total)
-        for chunk in response.iter_content(CHUNK_BYTES):
-            _check_size(file.tell() + len(chunk))
+        for chunk in chain([b""], response.iter_content(CHUNK_BYTES)):
+            if max(total or 0, file.tell() + len(chunk)) > MAX_BYTES:
+                raise BadData(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
             file.write(chunk)
             progress(file.tell(), total)
         if total not in (None, file.tell()):
@@ -99,22 +99,12 @@ def _fetch(url: str, path: Path, progress: Progress) -> Version:
         return file.tell(), etag
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise BadData(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
-
-
-class _BadStatus(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
-
-
 def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T:
     attempts = 0
     while True:
         try:
             return attempt()
-        except (requests.RequestException, _BadStatus) as error:
+        except requests.RequestException as error:
             most_attempts, failure = _diagnose(url, error)
         attempts += 1
         if not patient or attempts >= most_attempts:
@@ -123,28 +113,18 @@ def _with_retries(url: str, attempt: Callable[[], T], patient: bool = True) -> T
         time.sleep(FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1))
 
 
-def _diagnose(url: str, error: Exception) -> tuple[int, CityFlowError]:
+def _diagnose(url: str, error: requests.RequestException) -> tuple[int, CityFlowError]:
     """How many attempts to make after this error, and what to tell the user after the last."""
-    match error:
-        case ValueError():
-            return 1, CityFlowError("The download address is not a valid http:// or https:// URL.")
-        case _BadStatus(status=403 | 404):
-            return 2, NotPublished(
-                f"The server answered {error.status} for {_without_secrets(url)}: "
-                "it may not be published yet, or the server is throttling."
-            )
-        case _BadStatus(status=status) if status not in (408, 429) and status < 500:
-            return 1, CityFlowError(f"The server answered {status} for {_without_secrets(url)}.")
-        case requests.exceptions.SSLError():
-            cause = "no secure connection could be made"
-        case _BadStatus():
-            cause = f"the server answered {error.status}"
-        case requests.Timeout():
-            cause = "the server did not answer in time"
-        case requests.ConnectionError():
-            cause = "the connection failed"
-        case _:
-            cause = "the answer was cut short or garbled"
+    if isinstance(error, ValueError):
+        return 1, CityFlowError("The download address is not a valid http:// or https:// URL.")
+    cause = next(cause for kind, cause in CAUSES.items() if isinstance(error, kind))
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        status = error.response.status_code
+        answer, cause = f"The server answered {status} for {_without_secrets(url)}", f"the server answered {status}"
+        if status in (403, 404):
+            return 2, NotPublished(f"{answer}: it may not be published yet, or the server is throttling.")
+        if status < 500 and status not in (408, 429):
+            return 1, CityFlowError(f"{answer}.")
     return ATTEMPTS, Unreachable(f"Cannot fetch {_without_secrets(url)} after {ATTEMPTS} attempts: {cause}.")
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
 from threading import Lock
@@ -119,8 +120,9 @@ class LandedFile:
                 if trust and known_key == key:
                     return value
             value = compute()
-            with replacing(file, durable=False) as draft:
-                draft.write_text(json.dumps([key, value]))
+            self.cache_folder.mkdir(parents=True, exist_ok=True)
+            # In place, which is quicker than replacing it. A part of the text is no JSON, and so counts as none.
+            file.write_text(json.dumps([key, value]))
             return value
 
 
@@ -186,10 +188,11 @@ class Landing:
 
     def owns(self, name: str) -> bool:
         """Whether the name lies in the data folder itself. What is behind a link is the user's, and stays as it is."""
-        return (self.folder / name).resolve() == self.folder.parents[1].resolve() / "landing" / self.folder.name / name
+        steps = accumulate([os.fspath(self.folder.parent), self.folder.name, *name.split("/")], os.path.join)
+        return ".." not in name.split("/") and not any(map(os.path.islink, steps))
 
     def put(self, file: Path, name: str, verify: Callable[[Path], None] = lambda copy: None) -> None:
-        if not self.owns(name) and os.path.lexists(self.folder / name):
+        if os.path.lexists(self.folder / name) and not self.owns(name):
             return
         with replacing(self.folder / name) as draft:
             shutil.copyfile(file, draft)
