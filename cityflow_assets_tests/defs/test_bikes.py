@@ -14,7 +14,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, land_trips, query, trip, value
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
 PLACES = {"5329.10": (40.645, -73.79), "007": (40.776, -73.875), "JC1": (40.72, -74.1), "": ("", "")}
 NEWER = "ride_id,started_at,ended_at,start_station_id,start_lat,start_lng,end_station_id,end_lat,end_lng"
 
@@ -104,7 +104,7 @@ def test_taxi_vs_bike_has_only_what_both_serve_between_different_zones(tmp_path,
     ]
 
 
-def test_real_files(real_data, home):
+def test_real_files(real_data, home, published):
     (home / "landing/trips").mkdir(parents=True)
     shutil.copy(real_data / "tlc/taxi_zones.zip", home / "landing/trips")
     assert "dates are lost" in cityflow("run", "bikes", real_data / "bikes", exit_code=1)

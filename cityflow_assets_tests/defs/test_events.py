@@ -11,7 +11,7 @@ from cityflow_assets_tests import servers
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, query, value
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("unpublished")
 
 
 def answer(day, *users):
@@ -30,7 +30,7 @@ def endpoint(tmp_path, monkeypatch):
         yield server
 
 
-def test_arrays_and_lines_are_counted_by_new_york_day(tmp_path, home):
+def test_arrays_and_lines_are_counted_by_new_york_day(tmp_path, home, published):
     (tmp_path / "a.json").write_bytes(answer("2024-01-01", "007", "007", 7))
     (tmp_path / "b.jsonl").write_text('{"user": 8, "timestamp": "2024-01-02T03:00:00Z"}\n{"timestamp": 1704153600}\n')
     assert "user_id is empty: 1" in cityflow("run", "events", tmp_path / "a.json", tmp_path / "b.jsonl")

@@ -7,6 +7,8 @@ import pytest
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
 from cityflow_assets_tests.support import cityflow, query
 
+pytestmark = pytest.mark.usefixtures("unpublished")
+
 
 @pytest.fixture
 def recipes(tmp_path):

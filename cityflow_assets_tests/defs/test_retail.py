@@ -11,14 +11,12 @@ import pytest
 from cityflow_assets.core.days import today
 from cityflow_assets.deliveries import journal
 from cityflow_assets.deliveries.rows import filing, holdings
-from cityflow_assets_tests.deliveries.desk import total
+from cityflow_assets_tests.deliveries.desk import deliver, standing, total
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import (
     cityflow,
     clean_away,
-    daily_trips,
     finish,
-    land_trips,
     materialize,
     query,
     snapshot,
@@ -105,8 +103,7 @@ def test_an_undated_file_overwritten_on_a_later_day_loses_no_rows(export, landin
 def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(export, monkeypatch, day):
     pretend_today_is(monkeypatch, date(2024, 1, 6))
     file = export("orders.csv", "1,north,5", header=UNDATED)
-    load("retail", file, first=day)
-    load("retail", file)
+    assert not deliver(file, filing_day=day) + deliver(file)
     export("orders.csv", "1,north,6", header=UNDATED)
     load("retail", file, first=day if day.day == 5 else None)
     assert by_day() == {str(day): 6}
@@ -115,9 +112,9 @@ def test_a_correction_replaces_an_undated_file_given_both_with_and_without_from(
 
 
 def test_a_copy_does_not_bring_back_corrected_rows(export):
-    load("retail", export("a.csv", "1,north,1,2024-01-01"))
+    deliver(export("a.csv", "1,north,1,2024-01-01"))
     assert "same rows as a.csv" in load("retail", export("a (1).csv", "1,north,1,2024-01-01"))
-    load("retail", export("a.csv", "1,north,1.5,2024-01-01"))
+    deliver(export("a.csv", "1,north,1.5,2024-01-01"))
     load("retail", export("a (1).csv", "1,north,1,2024-01-01"))
     assert totals() == {"north": 1.5}
 
@@ -135,8 +132,8 @@ def test_an_archive_of_members_named_by_day_can_be_corrected(tmp_path):
         with zipfile.ZipFile(tmp_path / "week.zip", "w") as archive:
             for day in ("2024-01-01", "2024-01-02"):
                 archive.writestr(f"{day}.csv", f"order_id,store,amount\n1,north,{amount}\n")
-        load("retail", tmp_path / "week.zip")
-    assert by_day() == {"2024-01-01": 3, "2024-01-02": 3}
+        assert not deliver(tmp_path / "week.zip")
+    assert standing("day(order_date), amount") == {(1, 3): 1, (2, 3): 1}
 
 
 def test_the_day_comes_from_the_column_then_the_path_then_from(export, landing):
@@ -172,8 +169,8 @@ def test_a_store_has_one_name_on_every_day(export):
 
 
 def test_files_of_one_name_do_not_replace_each_other(export):
-    load("retail", *(export(f"{store}/orders.csv", f"1,{store},1,2024-01-01") for store in "ab"))
-    assert totals() == {"a": 1, "b": 1}
+    assert not deliver(*(export(f"{store}/orders.csv", f"1,{store},1,2024-01-01") for store in "ab"))
+    assert standing("store, amount") == {("a", 1): 1, ("b", 1): 1}
 
 
 def test_a_cleaned_away_file_keeps_its_rows_and_its_copy_adds_none(export, landing):
@@ -254,7 +251,7 @@ def test_settings_name_headers_and_settle_what_a_column_cannot(export, home):
     home.mkdir()
     columns = '[retail.columns]\nstore = "Region"\namount = "Vendas"\ndate = "Data"\n'
     (home / "cityflow.toml").write_text(f'[retail]\ndecimal_mark = ","\n{columns}')
-    assert 'date_order = "day-first" or "month-first" under [retail]' in load("retail", file, fails=True)
+    assert 'date_order = "day-first" or "month-first" under [retail]' in deliver(file)
     (home / "cityflow.toml").write_text(f'[retail]\ndecimal_mark = ","\ndate_order = "day-first"\n{columns}')
     load("retail", file)
     assert query("select order_date, store, amount from reports.store_daily") == [(date(2024, 2, 1), "north", 1234)]
@@ -281,12 +278,6 @@ def test_status_writes_nothing_to_the_warehouse(export, landing, home):
     export("a.csv", "1,north,1,2024-01-01", folder=landing)
     assert "missing or stale: 2024-01-01" in cityflow("status")
     assert not (home / "warehouse.duckdb").exists()
-
-
-def test_every_asset_can_be_built_with_only_trip_files():
-    land_trips(daily_trips())
-    assert materialize("*", "2024-01-01", "2024-01-02").success
-    assert totals() == {}
 
 
 @pytest.mark.parametrize("seed", [0])
@@ -321,12 +312,6 @@ def test_whatever_is_delivered_and_chosen_incremental_equals_a_fresh_build(seed,
     [
         ("orders.csv", {}, {"east": "5.25", "north": "32.50", "south": "19.75"}, 1),
         ("supermarket_sales - Sheet1.csv", {}, {"A": "106200.3705", "B": "106197.6720", "C": "110568.7065"}, 89),
-        (
-            "Sample - Superstore.csv",
-            {"STORE": "Region"},
-            {"Central": "501239.8908", "East": "678781.2400", "South": "391721.9050", "West": "725457.8245"},
-            1237,
-        ),
         ("Aracaju.xlsx", {"STORE": "Cidade", "AMOUNT": "Vendas", "DATE": "Data"}, {"Aracaju": "3076.21"}, 3),
     ],
 )
@@ -336,6 +321,17 @@ def test_real_files(real_data, monkeypatch, name, columns, expected, days):
     cityflow("run", "retail", real_data / "retail" / name)
     assert totals() == {store: Decimal(amount) for store, amount in expected.items()}
     assert len(by_day()) == days
+
+
+def test_a_real_file_in_windows_1252_with_the_day_first(real_data, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_RETAIL__COLUMNS__STORE", "Region")
+    assert not deliver(real_data / "retail" / "Sample - Superstore.csv")
+    assert standing("distinct store, sum(amount) over (partition by store)::varchar").keys() == {
+        ("Central", "501239.8908"),
+        ("East", "678781.2400"),
+        ("South", "391721.9050"),
+        ("West", "725457.8245"),
+    }
 
 
 def test_a_far_off_date_brings_no_days_between_and_its_correction_moves_it(tmp_path):

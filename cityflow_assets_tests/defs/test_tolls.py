@@ -58,7 +58,7 @@ def test_what_is_not_a_whole_archive_is_refused(tmp_path):
     assert "is not a tar or zip archive" in load("tolls", loose, fails=True)
 
 
-def test_real_archive(real_data):
+def test_real_archive(real_data, unpublished):
     assert "10,000 kept" in cityflow("run", "tolls", real_data / "tolls/tolldata.tgz")
     counts = "select {}, sum(passage_count) from reports.toll_traffic_daily group by 1"
     assert dict(query(counts.format("vehicle_type"))) == {"CAR": 6438, "TRUCK": 2368, "VAN": 1194}

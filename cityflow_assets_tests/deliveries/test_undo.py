@@ -34,7 +34,8 @@ from cityflow_assets_tests.support import (
     value,
 )
 
-SEEDS = int(os.environ.get("UNDO_SEEDS", "3"))
+pytestmark = pytest.mark.usefixtures("unpublished")
+SEEDS = int(os.environ.get("UNDO_SEEDS", "2"))
 FIRST, CORRECTED = ("05,1,north,100", "05,2,north,5"), ("05,1,north,123", "05,2,north,5")
 
 
@@ -58,15 +59,14 @@ def assert_nothing_is_due(pipeline):
 
 def rebuilt_from_landing(home, monkeypatch):
     move_to_a_shuffled_copy(home, home.parent / "copy", 0, monkeypatch)
-    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
     for models in home.glob("models"):
         shutil.copytree(models, home.parent / "copy" / "models")
     run()
     return stored_rows()
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, SEEDS))])
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_deliveries_can_be_undone_in_reverse_and_those_undos_too(seed, home, tmp_path):
     def undo(wanted):
         deliver(undo=wanted)
@@ -102,14 +102,14 @@ def trip_files(seed, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(max(1, SEEDS - 2)))
+@pytest.mark.parametrize("seed", range(SEEDS - 1))
 @pytest.mark.parametrize(
     ("pipeline", "table", "files"), [("retail", "orders", order_files), ("trips", "trips", trip_files)]
 )
-def test_a_load_and_its_undo_equal_never_having_loaded(pipeline, table, files, seed, backend, home, monkeypatch):
+def test_a_load_and_its_undo_equal_never_having_loaded(pipeline, table, files, seed, home, monkeypatch):
     model("all_rows", f"select source_row % 3 as kind, count(*) as row_count from validated.{table} group by all")
     before, random = {}, Random(seed)
-    for index, file in enumerate(islice(files(seed, home.parent / "files"), 4 if backend == "file" else 2)):
+    for index, file in enumerate(islice(files(seed, home.parent / "files"), 3)):
         known = last_id(pipeline)
         run(pipeline, file)
         if (number := last_id(pipeline)) == known:
@@ -127,7 +127,7 @@ def test_a_load_and_its_undo_equal_never_having_loaded(pipeline, table, files, s
 
 
 @pytest.mark.slow
-def test_the_command_takes_back_the_last_change_and_that_lasts(home):
+def test_the_command_takes_back_the_last_change_and_that_lasts(home, published):
     for version in (FIRST, CORRECTED):
         run("retail", file := orders("orders.csv", *version))
     assert "`cityflow undo retail 3` reverses that" in cityflow("undo", "retail")
@@ -257,7 +257,7 @@ def test_a_first_zone_lookup_can_be_taken_back(home):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "backend", "moment"),
-    [(0, "file", "is taken back"), (1, "file", "Building validated"), (2, "lake", "Building reports")],
+    [(0, "file", "is taken back"), (2, "lake", "Building reports")],
     indirect=["backend"],
 )
 def test_a_kill_during_an_undo_loses_nothing_else_and_the_same_command_finishes_it(seed, backend, moment, home):

@@ -231,7 +231,7 @@ def test_a_lookup_is_replaced_whole_and_only_by_good_rows(save, backend):
     assert query("select code from lookups.things order by code") == [("007",), ("13",)]
 
 
-def test_stored_rows_are_not_replaced_by_nothing(save, backend):
+def test_stored_rows_are_not_replaced_by_nothing(save):
     write(step_of(save("name\na\n")))
     assert "--allow-empty" in str(write(step_of(save("name\n"))).error)
     assert query("from lookups.things") == [("a",)]
@@ -298,7 +298,7 @@ def test_values_survive(save, seed):
             assert kept in (value, str(value)) or is_midnight
 
 
-def test_noaa_daily_weather(save, real_data, backend):
+def test_noaa_daily_weather(save, real_data):
     text = (real_data / "weather" / "central_park_weather.csv").read_text()
     assert not write(step_of(save(text, "weather.csv"))).error
     days = list(csv.DictReader(text.splitlines()))

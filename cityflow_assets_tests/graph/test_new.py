@@ -9,6 +9,8 @@ from cityflow_assets.deliveries.rows.spec import read_source
 from cityflow_assets_tests.reader.test_reader import read
 from cityflow_assets_tests.support import cityflow, query
 
+pytestmark = pytest.mark.usefixtures("unpublished")
+
 
 @pytest.fixture
 def new(tmp_path):
