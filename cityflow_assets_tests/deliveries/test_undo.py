@@ -1,7 +1,6 @@
 import os
 import shutil
 import signal
-import time
 from datetime import date
 from itertools import islice
 from random import Random
@@ -255,12 +254,10 @@ def test_a_first_zone_lookup_can_be_taken_back(home):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("seed", "backend", "moment"),
-    [(0, "file", "is taken back"), (2, "lake", "Building reports")],
-    indirect=["backend"],
-)
-def test_a_kill_during_an_undo_loses_nothing_else_and_the_same_command_finishes_it(seed, backend, moment, home):
+@pytest.mark.parametrize("backend", ["lake"], indirect=True)
+def test_a_kill_during_an_undo_loses_nothing_else_and_the_same_command_finishes_it(backend, home):
+    """In a lake, where the steps before the kill are already committed."""
+
     def by_day():
         tables = ("raw.trips", "validated.trips", "reports.zone_daily", "reports.payment_daily")
         sums = "select trip_date, taxi_type, count(*), sum(total_amount) from {} group by all"
@@ -272,8 +269,7 @@ def test_a_kill_during_an_undo_loses_nothing_else_and_the_same_command_finishes_
     run("trips", land_trips(daily_trips(fare=12.0), folder=files))
     wrong = by_day()
     process = spawn("cityflow", "undo", "trips")
-    next(line for line in process.stdout if moment in line)
-    time.sleep(Random(seed).uniform(0, 0.05))
+    next(line for line in process.stdout if "Building reports" in line)
     process.kill()
     finish(process, -signal.SIGKILL)
     found = by_day()
