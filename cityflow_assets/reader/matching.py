@@ -80,6 +80,9 @@ def match_headers(headers: Sequence[str], layout: Layout, is_sparse: bool = Fals
     match, columns = Match(export=export), dict(export.columns if export else {})
     if any(each.is_number and each.header and headers_among(headers, each.headers) for each in layout.fields):
         columns.pop(CURRENCY.name, None)  # The export's currency is that of its own amount, not of the user's.
+    elif header := columns.get(CURRENCY.name):
+        # A header that also gives another column, as Amazon's marketplace does, goes by that column's other names too.
+        columns[CURRENCY.name] = next((names for names in columns.values() if header in _listed(names)), header)
     needs_date = False
     for each in layout.sought:
         found, terms = headers_among(headers, _spellings(each)), {}

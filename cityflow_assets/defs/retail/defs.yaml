@@ -126,7 +126,7 @@ attributes:
         # The rebates include free shipping, so without its credit they would be taken off the products.
         amount: [product sales, plus shipping credits, plus postage credits, plus gift wrap credits,
           plus promotional rebates]
-        currency: [marketplace, store]
+        currency: marketplace
       defaults: {store: Amazon}
       skip:
         - reason: neither an order nor a refund
