@@ -1,9 +1,9 @@
 """Drafts a source's `defs.yaml` from a file, and tries it on that file before writing it."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -172,28 +172,22 @@ def _suggestions(names: Sequence[str], rows: Path) -> dict[str, str]:
     named = filter(SCOPE_NAME.fullmatch, names)
     scope = next((name for name in named if pc.count_distinct(_values(rows, name)).as_py() <= MOST_SCOPES), None)
     lines: dict[str, str] = {}
-    # A row's number starts anew in each export, so it is no key.
-    for name in (
-        name for name in names if ID_NAME.fullmatch(name) and name != scope and not name.startswith(("row", "line"))
-    ):
-        if pc.count_distinct(values := _values(rows, name)).as_py() == len(values):
-            lines.setdefault("key", f"key: [{', '.join(map(_scalar, filter(None, (scope, name))))}]")
+    for name in filter(ID_NAME.fullmatch, names):
+        # A row's number starts anew in each export, so it is no key.
+        may_be_key = name != scope and not name.startswith(("row", "line"))
+        if may_be_key and pc.count_distinct(values := _values(rows, name)).as_py() == len(values):
+            lines.setdefault("key", f"key: {_one_line([scope, name] if scope else [name])}")
     return lines | ({"scope": f"scope: {scope}"} if scope else {})
 
 
 def _yaml(attributes: Mapping[str, Any], columns: Sequence[InferredColumn]) -> str:
-    lines = ["type: cityflow_assets.components.FileSource", "attributes:"]
-    lines += [f"  {name}: {_scalar(value)}" for name, value in attributes.items()]
-    lines.append("  columns:")
+    whole = {"type": "cityflow_assets.components.FileSource", "attributes": attributes}
+    lines = [yaml.safe_dump(whole, sort_keys=False, allow_unicode=True) + "  columns:"]
     for name, header, kind in columns:
-        alias = f", aliases: [{_scalar(header)}]" * (header_key(header) != header_key(name))
-        lines.append(f"    - {{name: {_scalar(name)}, type: {_scalar(kind)}{alias}}}")
+        aliases = {"aliases": [" ".join(header.split())]} if header_key(header) != header_key(name) else {}
+        lines.append(f"    - {_one_line({'name': name, 'type': kind} | aliases)}")
     return "\n".join([*lines, "", ""])
 
 
-def _scalar(text: str | bool) -> str:
-    """In quotes unless it is a word that YAML reads as text, which `no` and `null` are not."""
-    if isinstance(text, bool):
-        return json.dumps(text)
-    is_plain = re.fullmatch(r"[A-Za-z][\w-]*", text) and yaml.safe_load(text) == text
-    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
+def _one_line(value: object) -> str:
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=inf).strip()

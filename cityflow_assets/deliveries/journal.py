@@ -235,16 +235,11 @@ def _line_of(event: JournalEvent) -> bytes:
     return b'{"%s":%s}\n' % (kind.encode(), _codec(kind).dump_json(event, exclude_defaults=True))
 
 
-# A run reads the journal several times, and its lines stay the same.
-@lru_cache(maxsize=2**16)
-def _event_in(line: bytes) -> JournalEvent:
-    ((kind, content),) = json.loads(line).items()
-    return _codec(kind).validate_python(content)
-
-
+# A run reads the journal several times.
 @lru_cache(maxsize=8)
 def _folded(text: bytes) -> Standing:
     standing = Standing()
     for line in filter(bytes.strip, text.splitlines()):
-        standing.apply(_event_in(line))
+        ((kind, content),) = json.loads(line).items()
+        standing.apply(_codec(kind).validate_python(content))
     return standing

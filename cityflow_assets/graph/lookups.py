@@ -39,15 +39,8 @@ from cityflow_assets.deliveries.versions import Versions
 from cityflow_assets.graph.catalog import Catalog
 from cityflow_assets.graph.declared import column_of, declared_checks
 from cityflow_assets.graph.reports import checks_in
-from cityflow_assets.reader.inference import (
-    InferredColumn,
-    free_name,
-    infer_columns,
-    require_readable,
-    snake_case,
-)
+from cityflow_assets.reader.inference import InferredColumn, free_name, infer_columns, require_readable, snake_case
 from cityflow_assets.reader.layout import TRACE_COLUMNS, Field, OpenLayout
-from cityflow_assets.store.connections import scratch
 
 PIPELINE = "lookups"
 READING_VERSION = "1"
@@ -133,7 +126,7 @@ def lookup_step(file: Path, settings: Settings, macros: Mapping[str, Macro] = {}
     """Reads the file unless it is cached. The step stores the version that stands now."""
     try:
         source = LookupFile(file, _standing_version(file, settings))
-        columns = source.columns()
+        columns = [InferredColumn(*each) for each in source.read()["columns"]]
     except OSError as error:
         if str(error.filename) != str(file):
             raise
@@ -230,25 +223,11 @@ class LookupFile(Source):
     def read(self) -> dict[str, Any]:
         return self.file.fact("table", self.version, self._read)
 
-    def columns(self) -> list[InferredColumn]:
-        return [InferredColumn(*each) for each in self.read()["columns"]]
-
     def select(self, build: Build) -> Query:
-        staged, columns = self._staged()
-        return Query(
-            f"select {', '.join(f'{own} as {name}' for name, own in columns.items())} from staged", staged=staged
-        )
+        return Query("select row_values.* from numbered", numbered=self.numbered_rows())
 
     def numbered_rows(self) -> Query:
         """Each row's member and line, and its columns in the struct `row_values`."""
-        staged, columns = self._staged()
-        values = ", ".join(f"{name} := {own}" for name, own in columns.items())
-        return Query(
-            f"select source_member, source_line, struct_pack({values}) as row_values from staged", staged=staged
-        )
-
-    def _staged(self) -> tuple[Query, dict[str, str]]:
-        """The parsed file, and for each of the table's columns its name there, both quoted."""
         try:
             read = self.read()
             if not (self.file.cache_folder / read["rows"]).exists():
@@ -256,8 +235,11 @@ class LookupFile(Source):
         except (Mistake, FileNotFoundError) as error:
             raise BadData(f"{self.path} changed or went after it was read; run again.") from error
         names = [name for name, *_ in read["columns"]]
-        columns = {quoted(name): quoted(_staged_name(name, names)) for name in names}
-        return parquet_rows(self.file.cache_folder / read["rows"]), columns
+        values = ", ".join(f"{quoted(name)} := {quoted(_staged_name(name, names))}" for name in names)
+        return Query(
+            f"select source_member, source_line, struct_pack({values}) as row_values from staged",
+            staged=parquet_rows(self.file.cache_folder / read["rows"]),
+        )
 
     def _read(self) -> dict[str, Any]:
         """From a copy with the digest, since the file itself may be saved again at any moment."""
@@ -274,12 +256,11 @@ class LookupFile(Source):
                 ]
                 names = [column.name for column in columns]
                 fields = [Field(_staged_name(name, names), kind, header=header) for name, header, kind in columns]
-                rows, _ = copy.staged(replace(self.layout, fields=fields))
+                rows, report = copy.staged(replace(self.layout, fields=fields))
             except BadData as error:
                 raise Mistake(Place(self.path), str(error)) from None
         require_readable(rows, self.path)
-        with scratch() as db:
-            return {"columns": columns, "rows": rows.name, "row_count": parquet_rows(rows).count(db)}
+        return {"columns": columns, "rows": rows.name, "row_count": report["rows"]}
 
 
 def _staged_name(name: str, names: Collection[str]) -> str:
