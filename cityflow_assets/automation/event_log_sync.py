@@ -23,7 +23,13 @@ from cityflow_assets.instance.internals import aimed_at, shown_partitions
 from cityflow_assets.orchestration.assets import DAILY
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.known_checks import remember_checks
-from cityflow_assets.orchestration.metadata import Materializations, asset_key, data_version, version_of
+from cityflow_assets.orchestration.metadata import (
+    Materializations,
+    asset_key,
+    data_version,
+    latest_materialization,
+    version_of,
+)
 from cityflow_assets.orchestration.mirror import Look, Looks, Mirror
 from cityflow_assets.orchestration.records import Record
 from cityflow_assets.orchestration.verdicts import NO_DELIVERY_HELD
@@ -124,13 +130,10 @@ def _shown(instance: dg.DagsterInstance, key: dg.AssetKey, *, daily: bool) -> Sh
         versions, failed = shown_partitions(instance, key, DAILY)
         by_day: dict[date | None, str] = {date.fromisoformat(day): each for day, each in versions.items()}
         return Shown(by_day, set(map(date.fromisoformat, failed)))
-    planned, made = (
-        instance.get_latest_planned_materialization_info(key),
-        instance.fetch_materializations(key, 1).records,
-    )
+    planned, made = instance.get_latest_planned_materialization_info(key), latest_materialization(instance, key)
     run = instance.get_run_by_id(planned.run_id) if planned else None
-    has_failed = planned and run and run.is_failure and not (made and made[0].storage_id > planned.storage_id)
-    return Shown({None: version_of(made[0])} if made else {}, {None} if has_failed else set())
+    has_failed = planned and run and run.is_failure and not (made and made.storage_id > planned.storage_id)
+    return Shown({None: version_of(made)} if made else {}, {None} if has_failed else set())
 
 
 def _to_materialize(ledger: Ledger, table: Table, looks: Looks, shown: Shown) -> list[date | None]:
@@ -180,7 +183,7 @@ def _causes(mirror: Mirror, step: Step, table: Table, days: Sequence[date | None
 
 
 def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation, *, was_judged: bool) -> None:
-    made = next(iter(instance.fetch_materializations(evaluation.asset_key, 1).records), None)
+    made = latest_materialization(instance, evaluation.asset_key)
     record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
     if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
         # Dagster shows a verdict only if it is on the asset's latest materialization, which it tells in this way.

@@ -3,8 +3,7 @@
 They select no assets and no days: the plan says what follows from a decision, in every pipeline.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import date
 from functools import partial
 from typing import Literal
@@ -14,7 +13,6 @@ from pydantic import Field
 
 from cityflow_assets.core.days import require_partitions
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import apply_for, load_graph
@@ -22,6 +20,7 @@ from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.explain.dry_run import rehearse
 from cityflow_assets.instance.runs import hold_run
 from cityflow_assets.orchestration.deliveries import SETTLE_JOB, UNDO_JOB, path_of
+from cityflow_assets.orchestration.io_manager import as_failure
 from cityflow_assets.orchestration.preview_run import report
 from cityflow_assets.publish.publish import publish_after_run
 from cityflow_assets.store.draft import open_draft
@@ -123,10 +122,6 @@ def _day(text: str | None) -> date | None:
         raise CityFlowError(f"{text} is no day such as 2024-01-31.") from None
 
 
-@contextmanager
-def _carrying_out(context: dg.OpExecutionContext) -> Iterator[None]:
-    try:
-        with hold_run(context.instance, context.run.run_id):
-            yield
-    except CityFlowError as error:
-        raise dg.Failure(without_values(str(error)), allow_retries=False) from None
+def _carrying_out(context: dg.OpExecutionContext) -> AbstractContextManager[None]:
+    hold_run(context.instance, context.run.run_id)
+    return as_failure()

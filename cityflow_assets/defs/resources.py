@@ -32,10 +32,10 @@ class CityFlowIOManager(WarehouseIOManager):
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Warehouse]:
         assert context.instance and context.run
-        with hold_run(context.instance, context.run.run_id):
-            fail_orphaned_runs(context.instance)
-            with super().yield_for_execution(context) as warehouse:
-                yield warehouse
+        hold_run(context.instance, context.run.run_id)
+        fail_orphaned_runs(context.instance)
+        with super().yield_for_execution(context) as warehouse:
+            yield warehouse
 
 
 RESOURCES = {WAREHOUSE: CityFlowIOManager()}

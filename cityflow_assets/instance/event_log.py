@@ -1,23 +1,26 @@
-"""Dagster's SQLite event log, with the same files and rows at a fraction of the cost per event.
+"""Dagster's SQLite event log, with the same files and tables at a fraction of the cost per event.
 
 The stock class builds an engine, inspects the schema and flushes the disk several times for each
 event. This one keeps its connections and writes a batch of events in one transaction per file.
 """
 
+import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from dagster import EventLogEntry
+from dagster import DagsterEventType, EventLogEntry
 from dagster._core.event_api import EventHandlerFn, EventLogCursor
 from dagster._core.events import ASSET_CHECK_EVENTS, ASSET_EVENTS, EVENT_TYPE_TO_PIPELINE_RUN_STATUS
 from dagster._core.storage.event_log.migration import ASSET_DATA_MIGRATIONS, EVENT_LOG_DATA_MIGRATIONS
 from dagster._core.storage.event_log.schema import SqlEventLogStorageMetadata, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+from dagster._serdes import pack_value
 
 from cityflow_assets.instance.database import KnownSchema, interrupts_deferred, open_database
 
@@ -25,9 +28,13 @@ MAX_OPEN_RUNS = 4
 TAIL_INTERVAL_SECONDS = 0.25
 # Every event goes into its run's own file. These kinds also go into the index that all runs share.
 INDEXED_EVENTS = {*ASSET_EVENTS, *ASSET_CHECK_EVENTS, *EVENT_TYPE_TO_PIPELINE_RUN_STATUS}
+MADE, PLANNED = DagsterEventType.ASSET_MATERIALIZATION, DagsterEventType.ASSET_MATERIALIZATION_PLANNED
 
 
 class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
+    # A run then plans an asset's range of days in one event.
+    supports_partition_subset_in_asset_materialization_planned_events = True
+
     def __init__(self, folder: Path) -> None:
         self._index = open_database(
             folder / f"{INDEX_SHARD_NAME}.db",
@@ -43,25 +50,50 @@ class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
 
     @interrupts_deferred()
     def store_event_batch(self, events: Sequence[EventLogEntry]) -> None:
-        for (run_id, kind, _), group in groupby(events, run_kind_and_asset):
-            alike = list(group)
-            rows = [self._event_to_row(event) for event in alike]
-            with self.run_connection(run_id) as run:
-                run.execute(SqlEventLogStorageTable.insert(), rows)
-                if kind not in INDEXED_EVENTS:
-                    continue
-                with self.index_connection() as index:
-                    index.execute(SqlEventLogStorageTable.insert(), rows)
-                    # The transaction holds the write lock, so its rows have consecutive ids.
-                    last_id = index.exec_driver_sql("select last_insert_rowid()").scalar_one()
-                    ids = range(last_id - len(rows) + 1, last_id + 1)
-                    if kind in ASSET_EVENTS:
-                        self._store_asset_event_tags(index, alike, ids)
-                        # An asset's own row only describes its latest event.
-                        self._store_asset_event(index, alike[-1], last_id)
-            if kind in ASSET_CHECK_EVENTS:
-                for event, event_id in zip(alike, ids, strict=True):
-                    self.store_asset_check_event(event, event_id)
+        for run_id, own in groupby(events, attrgetter("run_id")):
+            with self.run_connection(run_id) as run, self.index_connection() as index:
+                stored = [self._insert(run, index, list(alike)) for _, alike in groupby(own, run_kind_and_asset)]
+            for event, event_id in chain.from_iterable(stored):
+                self.store_asset_check_event(event, event_id)
+
+    def _insert(self, run: sa.Connection, index: sa.Connection, alike: list[EventLogEntry]) -> list[Any]:
+        """Returns the events of checks with their ids, since Dagster notes them over a connection of its own."""
+        kind = alike[0].dagster_event_type
+        rows = self._materialization_rows(alike) if kind == MADE else list(map(self._event_to_row, alike))
+        run.execute(SqlEventLogStorageTable.insert(), rows)
+        if kind not in INDEXED_EVENTS:
+            return []
+        if kind == PLANNED:
+            rows = [row | {"partition": day} for event, row in zip(alike, rows, strict=True) for day in _planned(event)]
+        index.execute(SqlEventLogStorageTable.insert(), rows)
+        # The transaction holds the write lock, so its rows have consecutive ids.
+        last_id = index.exec_driver_sql("select last_insert_rowid()").scalar_one()
+        ids = range(last_id - len(rows) + 1, last_id + 1)
+        if kind in ASSET_EVENTS:
+            self._store_asset_event_tags(index, alike, ids)
+            # An asset's own row only describes its latest event.
+            self._store_asset_event(index, alike[-1], last_id)
+        return list(zip(alike, ids, strict=True)) if kind in ASSET_CHECK_EVENTS else []
+
+    def _materialization_rows(self, alike: list[EventLogEntry]) -> list[dict[str, Any]]:
+        """Dagster's serializer is most of what a day costs, so the first day serves as a form for the others."""
+        rows = [self._event_to_row(alike[0])]
+        form = json.loads(rows[0]["event"])
+        for entry in alike[1:]:
+            event = entry.get_dagster_event()
+            made = event.step_materialization_data.materialization
+            metadata = [
+                {"__class__": "EventMetadataEntry", "label": label, "entry_data": pack_value(each), "description": None}
+                for label, each in made.metadata.items()
+            ]
+            form.update(timestamp=entry.timestamp, user_message=entry.user_message)
+            form["dagster_event"]["message"] = event.message
+            form["dagster_event"]["event_specific_data"]["materialization"].update(
+                partition=made.partition, description=made.description, tags=made.tags, metadata_entries=metadata
+            )
+            own = {"event": json.dumps(form, sort_keys=True), "timestamp": self._event_insert_timestamp(entry)}
+            rows.append(rows[0] | own | {"partition": made.partition})
+        return rows
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sa.Connection]:
@@ -118,3 +150,8 @@ class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
 
 def run_kind_and_asset(event: EventLogEntry) -> tuple[str, Any, Any]:
     return event.run_id, event.dagster_event_type, event.dagster_event and event.dagster_event.asset_key
+
+
+def _planned(entry: EventLogEntry) -> Iterable[str | None]:
+    event = entry.get_dagster_event()
+    return event.partitions_subset.get_partition_keys() if event.partitions_subset else [event.partition]

@@ -1,7 +1,8 @@
 """What the rest of CityFlow needs of Dagster, and its public interface lacks."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, cast
 from uuid import uuid4
 
 import dagster as dg
@@ -16,28 +17,28 @@ from dagster._record import copy
 
 __all__ = ["CheckRunHealthResult", "EngineEventData", "Materialized", "Planned", "WorkerStatus"]
 
-T = TypeVar("T")
-
-
-def record_in_run(
-    context: dg.AssetExecutionContext, events: Sequence[dg.AssetMaterialization]
-) -> list[dg.DagsterEvent]:
-    """An op can yield materializations itself, but each then costs a transaction of the event log."""
-    step = context.get_step_execution_context()
-    return [dg.DagsterEvent.asset_materialization(step, event, batch) for event, batch in _one_batch(events)]
+Kind = dg.DagsterEventType
 
 
 def record_all(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, kind: dg.DagsterEventType, data: Iterable[Any]
-) -> None:
-    for each, batch in _one_batch(list(data)):
-        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=each)
-        instance.report_dagster_event(event, run.run_id, batch_metadata=batch)
-
-
-def _one_batch(events: Sequence[T]) -> Iterator[tuple[T, DagsterEventBatchMetadata]]:
+    instance: dg.DagsterInstance, run: dg.DagsterRun, kind: Kind, data: Sequence[Any], **step: Any
+) -> list[dg.DagsterEvent]:
+    """In one transaction of the event log. Each event that an op merely yields costs one of its own."""
     batch = uuid4().hex
-    return ((event, DagsterEventBatchMetadata(batch, count == len(events))) for count, event in enumerate(events, 1))
+    events = [dg.DagsterEvent(kind.value, run.job_name, event_specific_data=each, **step) for each in data]
+    for event in events:
+        metadata = DagsterEventBatchMetadata(batch, is_end=event is events[-1])
+        instance.report_dagster_event(event, run.run_id, batch_metadata=metadata)
+    return events
+
+
+def withdraw_plans(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Undoes what Dagster's stock instance has noted of the assets and checks, as it created the run."""
+    from sqlalchemy import text  # Loading the definitions should not load it.
+
+    with cast(Any, instance.event_log_storage).index_connection() as index:
+        for statement in Path(__file__).with_name("withdraw_plans.sql").read_text("utf-8").split(";"):
+            index.execute(text(statement), {"run_id": run_id})
 
 
 def aimed_at(made: dg.EventLogRecord, evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
@@ -53,20 +54,16 @@ def shown_partitions(
     """Those that count as materialized, each with its data version if that is known, and those that show as failed."""
     if not (shown := get_and_update_asset_status_cache_value(instance, key, partitions)):
         return {}, ()
-    kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-    tags = instance.event_log_storage.get_latest_tags_by_partition(key, kind, [DATA_VERSION_TAG])
+    tags = instance.event_log_storage.get_latest_tags_by_partition(key, Kind.ASSET_MATERIALIZATION, [DATA_VERSION_TAG])
     made = shown.deserialize_materialized_partition_subsets(partitions).get_partition_keys()
     failed = shown.deserialize_failed_partition_subsets(partitions).get_partition_keys()
     return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in made}, failed
 
 
-def awaited_outputs(context: dg.AssetExecutionContext) -> set[str]:
+def awaited_outputs(context: dg.OpExecutionContext) -> set[str]:
     """The outputs of this op that another op of the run waits for."""
-    structure = context.job_def.dependency_structure
-    return {
-        output.output_name
-        for output in structure.output_to_downstream_inputs_for_node(context.op_execution_context.op_handle.name)
-    }
+    outputs = context.job_def.dependency_structure.output_to_downstream_inputs_for_node(context.op_handle.name)
+    return {each.output_name for each in outputs}
 
 
 def with_most_runs(concurrency: Any, most: int) -> Any:

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from dagster import DagsterEventType, EventLogEntry
 from dagster._core.instance import InstanceRef
 from dagster._core.storage.runs import SqliteRunStorage
-from dagster._core.storage.runs import migration as run_migration
+from dagster._core.storage.runs import migration as runs
 from dagster._core.storage.runs.schema import RunStorageSqlMetadata
 from dagster._core.storage.schedules import SqliteScheduleStorage
-from dagster._core.storage.schedules import migration as schedule_migration
+from dagster._core.storage.schedules import migration as schedules
 from dagster._core.storage.schedules.schema import ScheduleStorageSqlMetadata
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from dagster._serdes import ConfigurableClassData
@@ -22,6 +22,9 @@ from cityflow_assets.instance.base import BatchingInstance
 from cityflow_assets.instance.database import open_database
 from cityflow_assets.instance.event_log import BatchingEventLog
 from cityflow_assets.instance.runs import hold_run
+
+RUN_MIGRATIONS = [*runs.REQUIRED_DATA_MIGRATIONS, *runs.OPTIONAL_DATA_MIGRATIONS]
+SCHEDULE_MIGRATIONS = [*schedules.REQUIRED_SCHEDULE_DATA_MIGRATIONS, *schedules.OPTIONAL_SCHEDULE_DATA_MIGRATIONS]
 
 
 class LocalInstance(BatchingInstance):
@@ -34,12 +37,10 @@ class LocalInstance(BatchingInstance):
         return {**InstanceRef.config_defaults(base_dir), "storage": storage}
 
     def handle_new_event(self, event: EventLogEntry, *, batch_metadata: Any = None) -> None:
-        if event.dagster_event_type != DagsterEventType.RUN_START:
-            super().handle_new_event(event, batch_metadata=batch_metadata)
-            return
         # Whatever its job and executor, no run shows as started before it is held.
-        with hold_run(self, event.run_id):
-            super().handle_new_event(event)
+        if event.dagster_event_type == DagsterEventType.RUN_START:
+            hold_run(self, event.run_id)
+        super().handle_new_event(event, batch_metadata=batch_metadata)
 
 
 class LocalStorage(DagsterSqliteStorage):
@@ -49,18 +50,9 @@ class LocalStorage(DagsterSqliteStorage):
         self._inst_data = inst_data
         folder = Path(base_dir).absolute()
         self._event_log_storage = BatchingEventLog(folder / "history" / "runs")
-        self._run_storage = _Runs(
-            folder / "history" / "runs.db",
-            RunStorageSqlMetadata,
-            [*run_migration.REQUIRED_DATA_MIGRATIONS, *run_migration.OPTIONAL_DATA_MIGRATIONS],
-        )
+        self._run_storage = _Runs(folder / "history" / "runs.db", RunStorageSqlMetadata, RUN_MIGRATIONS)
         self._schedule_storage = _Schedules(
-            folder / "schedules" / "schedules.db",
-            ScheduleStorageSqlMetadata,
-            [
-                *schedule_migration.REQUIRED_SCHEDULE_DATA_MIGRATIONS,
-                *schedule_migration.OPTIONAL_SCHEDULE_DATA_MIGRATIONS,
-            ],
+            folder / "schedules" / "schedules.db", ScheduleStorageSqlMetadata, SCHEDULE_MIGRATIONS
         )
 
     @classmethod

@@ -6,69 +6,35 @@ A run's lock file that can be locked is therefore proof of death, also across co
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from dagster import (
-    DagsterEventType,
-    DagsterInstance,
-    DagsterRunStatus,
-    DefaultRunLauncher,
-    EventLogEntry,
-    RunRecord,
-    RunsFilter,
-)
+from dagster import DagsterEventType, DagsterInstance, DefaultRunLauncher, EventLogEntry, RunRecord, RunsFilter
+from dagster import DagsterRunStatus as Status
 from dagster._core.events import JobFailureData, RunFailureReason
 from filelock import BaseFileLock, FileLock, Timeout
 
 # Queued runs have no process yet, and wait for as long as it takes.
-NEEDS_A_PROCESS = [
-    DagsterRunStatus.NOT_STARTED,
-    DagsterRunStatus.STARTING,
-    DagsterRunStatus.STARTED,
-    DagsterRunStatus.CANCELING,
-]
+NEEDS_A_PROCESS = [Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 ORPHAN_MESSAGE = "The process of this run ended before the run did: it was killed, or the machine went down."
-
-# Keeps the locks from the garbage collector, which would release them.
-_held: dict[Path, BaseFileLock] = {}
+ENDINGS = (DagsterEventType.RUN_SUCCESS, DagsterEventType.RUN_FAILURE, DagsterEventType.RUN_CANCELED)
 
 
-@contextmanager
-def hold_run(instance: DagsterInstance, run_id: str) -> Iterator[None]:
-    """Mark this process as the one that executes a run, which need not exist yet. Blocks may nest.
-
-    The hold outlasts the block until the run is finished, because Dagster closes a run's resources
-    before it records how the run ended.
-    """
-    path = _lock_path(instance, run_id)
-    lock = None
+def hold_run(instance: DagsterInstance, run_id: str) -> None:
+    """Mark this process as the one that executes a run, until that ends. A second call does nothing."""
     # A step's own process, under the multiprocess executor, does not speak for the whole run.
-    if path not in _held and _starter_pid(instance, run_id) in (None, os.getpid()):
-        with _guard(instance):
-            lock = _try_lock(path)
-    if lock is None:
-        yield
+    if _starter_pid(instance, run_id) not in (None, os.getpid()):
         return
+    with _guard(instance):
+        if not (lock := _try_lock(_lock_path(instance, run_id))):
+            return
 
-    def release_if_over() -> None:
-        run = instance.get_run_by_id(run_id)
-        if (run is None or run.is_finished) and _held.pop(path, None) is not None:
+    def release_at_the_end(event: EventLogEntry) -> None:
+        if event.dagster_event_type in ENDINGS:
             with _guard(instance):
                 _discard(lock)
 
-    def on_event(event: EventLogEntry) -> None:
-        if event.dagster_event and event.dagster_event.is_job_event:
-            release_if_over()
-
-    _held[path] = lock
-    try:
-        yield
-    finally:
-        instance.add_event_listener(run_id, on_event)
-        release_if_over()
+    instance.add_event_listener(run_id, release_at_the_end)
 
 
 def fail_orphaned_runs(instance: DagsterInstance, *, no_daemon: bool = False) -> list[str]:
@@ -103,21 +69,18 @@ def _died_without_lock(instance: DagsterInstance, record: RunRecord, no_daemon: 
     # Imported late, so that loading the definitions does not load SQLAlchemy.
     from dagster._core.storage.runs import SqliteRunStorage
 
-    all_runs_are_local = isinstance(instance.run_storage, SqliteRunStorage) and isinstance(
-        instance.run_launcher, DefaultRunLauncher
-    )
-    if not all_runs_are_local:
+    if not (
+        isinstance(instance.run_storage, SqliteRunStorage) and isinstance(instance.run_launcher, DefaultRunLauncher)
+    ):
         return False
     if pid := _starter_pid(instance, record.dagster_run.run_id):
         return not psutil.pid_exists(pid)
-    if no_daemon and record.dagster_run.status == DagsterRunStatus.STARTING:
+    if no_daemon and record.dagster_run.status == Status.STARTING:
         return True
     return time.time() - record.update_timestamp.timestamp() > instance.run_monitoring_start_timeout_seconds
 
 
 def _starter_pid(instance: DagsterInstance, run_id: str) -> int | None:
-    if not instance.has_run(run_id):  # Reading its log would create an empty one.
-        return None
     starts = instance.all_logs(run_id, of_type=DagsterEventType.RUN_START)
     return starts[-1].get_dagster_event().pid if starts else None
 

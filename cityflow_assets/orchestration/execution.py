@@ -1,9 +1,9 @@
 """A pipeline's op: carries out a run through the IO manager, and tells Dagster as each month commits."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import date
-from functools import cache, partial
+from functools import cache
 from typing import Any, NoReturn
 
 import dagster as dg
@@ -13,60 +13,29 @@ from cityflow_assets.core.errors import CityFlowError, NotPublished
 from cityflow_assets.core.log import log
 from cityflow_assets.core.run_tags import RANGE_END, RANGE_START, days_of
 from cityflow_assets.core.steps import Pipeline, Step
-from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import awaited_outputs, record_in_run
+from cityflow_assets.instance.internals import awaited_outputs
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.launch import FAILURES, TOLD_IN_FULL, encode_failures
 from cityflow_assets.orchestration.metadata import Materializations, asset_key, is_written_by
 from cityflow_assets.orchestration.mirror import Look, Mirror
 from cityflow_assets.orchestration.preview_run import preview_run
-from cityflow_assets.orchestration.records import split_by_ending
-from cityflow_assets.orchestration.verdicts import check_specs, for_history
+from cityflow_assets.orchestration.records import Record, split_by_ending
+from cityflow_assets.orchestration.verdicts import for_history
 
 BACKFILL_TAG, RESUMED_TAG = "dagster/backfill", "dagster/is_asset_resume_retry"
 UNATTENDED_TAGS = ("dagster/schedule_name", "dagster/sensor_name", BACKFILL_TAG)
-Reported = dict[Step, set[date | None]]
 
 
 def execute(context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline) -> Iterator[Any]:
-    warehouse: Warehouse = getattr(context.resources, WAREHOUSE)
-    if warehouse.config.dry_run:
+    if getattr(context.resources, WAREHOUSE).config.dry_run:
         preview_run(context, graph, requested_days(context))
-        return
-    keys, checks = context.selected_asset_keys, context.selected_asset_check_keys
-    checked = [step for step in pipeline.steps if any(spec.key in checks for spec in check_specs(step))]
-    # Re-executing from asset failure leaves out an asset that has some of its days, but not its unfinished checks.
-    resumed = checked if RESUMED_TAG in context.run.tags and pipeline.source else []
-    built = [step for step in pipeline.steps if step in resumed or keys & set(map(asset_key, step.assets))]
-    audited = [step for step in checked if step not in built]
-    days = requested_days(context) if any(step.daily for step in (*built, *audited)) else []
-    execution = warehouse.execution(context, graph, pipeline, Run(days, built))
-    execution.put = partial(_hand_to_io_manager, context, warehouse)
-    reported: Reported = {step: set() for step in pipeline.steps}
-    yield from _written(context, execution, audited, reported)
-    if _came_too_early(context, execution):
-        log.warning("%s", "\n".join(dict.fromkeys(each.cause for each in execution.failures)))
-        execution.failures.clear()
-    try:
-        warehouse.require_files(context, execution)
-        if warehouse.config.publish and (execution.outcomes or execution.failures):
-            warehouse.config.publish_reports(warehouse.store, [pipeline.name])
-    except CityFlowError as error:
-        execution.fail(None, (), error)
-    mirror = None
-    try:
-        mirror = Mirror(pipeline, execution.plan(audited), execution.store)
-        yield from _unwritten(context, execution, mirror, reported)
-        yield from _verdicts(context, execution, mirror, built, audited)
-    except CityFlowError as error:
-        execution.fail(None, days, error)
-    if execution.failures:
-        _fail(context, execution, mirror)
+    else:
+        yield from _Op(context, graph, pipeline).events()
 
 
 def requested_days(context: dg.AssetExecutionContext) -> list[date]:
@@ -76,121 +45,147 @@ def requested_days(context: dg.AssetExecutionContext) -> list[date]:
     return days_of(context.run.tags)
 
 
-def _hand_to_io_manager(context: dg.AssetExecutionContext, warehouse: Warehouse, load: Load) -> None:
-    """Dagster calls `handle_output` once for each asset, for the whole range. Here it is called for each month."""
-    days = load.outcome.days
-    span = dg.PartitionKeyRange(str(days[0]), str(days[-1])) if days else None
-    output = dg.build_output_context(
-        asset_key=asset_key(load.step.main),
-        asset_partition_key_range=span,
-        run_id=load.run_id,
-        resources=context.resources,  # Or it would make a Dagster instance of its own.
-    )
-    warehouse.handle_output(output, load)
+class _Op:
+    def __init__(self, context: dg.AssetExecutionContext, graph: Graph, pipeline: Pipeline) -> None:
+        self.context, self.pipeline, self.tags = context, pipeline, context.run.tags
+        self.warehouse: Warehouse = getattr(context.resources, WAREHOUSE)
+        self.keys, self.checks = context.selected_asset_keys, context.selected_asset_check_keys
+        judged = {each.asset_key for each in self.checks}
+        checked = [step for step in pipeline.steps if judged.intersection(map(asset_key, step.assets))]
+        # Re-executing from asset failure leaves out an asset that has some of its days, but not its unfinished checks.
+        resumed = checked if RESUMED_TAG in self.tags and pipeline.source else []
+        self.built = [step for step in pipeline.steps if step in resumed or self.keys & {*map(asset_key, step.assets)}]
+        self.audited = [step for step in checked if step not in self.built]
+        days = requested_days(context) if any(step.daily for step in (*self.built, *self.audited)) else []
+        self.execution = self.warehouse.execution(context, graph, pipeline, Run(days, self.built))
+        self.execution.put = self._hand_to_io_manager
+        self.record, self.awaited = Record.of_op(op := context.op_execution_context), awaited_outputs(op)
+        self.made = Materializations(context.instance, self.warehouse.store, pipeline, context.run.run_id)
+        self.reported = defaultdict[Step, set[date | None]](set)
+        self.is_unattended = any(tag in self.tags for tag in UNATTENDED_TAGS)
 
-
-def _written(
-    context: dg.AssetExecutionContext, execution: Execution, audited: Sequence[Step], reported: Reported
-) -> Iterator[Any]:
-    """Reports the days of each month as it commits."""
-    days, made = execution.run.days, _materializations(context, execution)
-    months_left = Counter({step: len(by_month(days)) if step.daily else 1 for step in execution.run.steps})
-    replayed = cache(partial(_replayed, execution))
-    for outcome in execution.write(audited):
-        step, ledger = outcome.step, outcome.ledger
-        months_left[step] -= 1
-        is_last = not months_left[step] or days[-1:] == outcome.days[-1:]
-        written = (day for day in outcome.stored if is_written_by(execution.run_id, ledger, step.main, day))
-        new = [day for day in written if day not in replayed(step)]
+    def events(self) -> Iterator[Any]:
+        execution, warehouse, mirror = self.execution, self.warehouse, None
+        yield from self._written()
+        if self._came_too_early():
+            log.warning("%s", "\n".join(dict.fromkeys(each.cause for each in execution.failures)))
+            execution.failures.clear()
         try:
-            for table in step.assets:
-                yield from record_in_run(context, made.of(step, table, ledger, new, preview=is_last))
-            reported[step].update(new)
+            warehouse.require_files(self.context, execution)
+            if warehouse.config.publish and (execution.outcomes or execution.failures):
+                warehouse.config.publish_reports(warehouse.store, [self.pipeline.name])
         except CityFlowError as error:
-            outcome.error = error
+            execution.fail(None, (), error)
+        try:
+            mirror = Mirror(self.pipeline, execution.plan(self.audited), execution.store)
+            yield from self._unwritten(mirror)
+            yield from self._verdicts(mirror)
+        except CityFlowError as error:
+            execution.fail(None, execution.run.days, error)
+        if execution.failures:
+            self._fail(mirror)
 
+    def _hand_to_io_manager(self, load: Load) -> None:
+        """Dagster calls `handle_output` once for each asset, for the whole range. Here it is called for each month."""
+        days = load.outcome.days
+        output = dg.build_output_context(
+            asset_key=asset_key(load.step.main),
+            asset_partition_key_range=dg.PartitionKeyRange(str(days[0]), str(days[-1])) if days else None,
+            run_id=load.run_id,
+            resources=self.context.resources,  # Or it would make a Dagster instance of its own.
+        )
+        self.warehouse.handle_output(output, load)
 
-def _materializations(context: dg.AssetExecutionContext, execution: Execution) -> Materializations:
-    return Materializations(context.instance, execution.store, execution.pipeline, execution.run_id)
+    def _written(self) -> Iterator[Any]:
+        """Reports the days of each month as it commits."""
+        execution, days, replayed = self.execution, self.execution.run.days, cache(self._replayed)
+        months_left = Counter({step: len(by_month(days)) if step.daily else 1 for step in self.built})
+        for outcome in execution.write(self.audited):
+            step, ledger = outcome.step, outcome.ledger
+            months_left[step] -= 1
+            is_last = not months_left[step] or days[-1:] == outcome.days[-1:]
+            written = (day for day in outcome.stored if is_written_by(execution.run_id, ledger, step.main, day))
+            new = [day for day in written if day not in replayed(step)]
+            try:
+                for table in step.assets:
+                    yield from self.record.materialize(self.made.of(step, table, ledger, new, preview=is_last))
+                self.reported[step].update(new)
+            except CityFlowError as error:
+                outcome.error = error
 
+    def _replayed(self, step: Step) -> set[date | None]:
+        """The days that only get their old rows again, since the file that was to replace those fails the run."""
+        plan, pipeline = self.execution.first_plan, self.pipeline
+        if not (plan and pipeline in plan.unsettled and plan.unsettled[pipeline].errors):
+            return set()
+        return Mirror(pipeline, plan, self.warehouse.store).in_question(step) - plan.steps[step].days(State.STALE)
 
-def _replayed(execution: Execution, step: Step) -> set[date | None]:
-    """The days that only get their old rows again, since the file that was to replace those fails the run."""
-    plan, pipeline = execution.first_plan, execution.pipeline
-    if not (plan and pipeline in plan.unsettled and plan.unsettled[pipeline].errors):
-        return set()
-    return Mirror(pipeline, plan, execution.store).in_question(step) - plan.steps[step].days(State.STALE)
+    def _came_too_early(self) -> bool:
+        """The UI offers the latest day first. If its run failed for that, every asset in it would turn red."""
+        is_by_hand = self.context.run.remote_job_origin and not self.is_unattended
+        early = {
+            str(each.error)
+            for each in self.execution.outcomes
+            if isinstance(each.error, NotPublished) and each.days and today() - each.days[0] <= self.pipeline.lag
+        }
+        return bool(is_by_hand and early and early >= {each.cause for each in self.execution.failures})
 
+    def _unwritten(self, mirror: Mirror) -> Iterator[Any]:
+        """Reports days that were fresh already, but only where Dagster would otherwise take them for failed."""
+        execution, name_of = self.execution, self.context.assets_def.get_output_name_for_asset_key
+        for step in execution.run.steps:
+            days = execution.run.days_of(step)
+            is_complete = not execution.failures and set(days) <= execution.stored_days(step)
+            for table in (each for each in step.assets if asset_key(each) in self.keys):
+                if is_complete and name_of(asset_key(table)) in self.awaited:
+                    # Another op starts only on an Output, for which Dagster gives all days one data version.
+                    yield dg.MaterializeResult(asset_key=asset_key(table))
+                    due = list(days)
+                elif execution.failures or BACKFILL_TAG in self.tags:
+                    looks = mirror.looks(step)
+                    due = [
+                        day for day in days if looks.get(day) is Look.MATERIALIZED and day not in self.reported[step]
+                    ]
+                else:
+                    continue
+                yield from self.record.materialize(self.made.of(step, table, mirror.plan.ledger, due))
 
-def _came_too_early(context: dg.AssetExecutionContext, execution: Execution) -> bool:
-    """The UI offers the latest day first. If its run failed for that, every asset in it would turn red."""
-    is_by_hand = context.run.remote_job_origin and not any(tag in context.run.tags for tag in UNATTENDED_TAGS)
-    early = {
-        str(each.error)
-        for each in execution.outcomes
-        if isinstance(each.error, NotPublished) and each.days and today() - each.days[0] <= execution.pipeline.lag
-    }
-    return bool(is_by_hand and early and early >= {each.cause for each in execution.failures})
+    def _verdicts(self, mirror: Mirror) -> Iterator[Any]:
+        outputs = {spec.key: name for name, spec in self.context.assets_def.check_specs_by_output_name.items()}
+        findings, has_failed = self.execution.findings, bool(self.execution.failures)
+        evaluations = [
+            each
+            for step in (*self.built, *self.audited)
+            # A run that has stored its own days does not fail for other days.
+            for each in mirror.checks(step, findings, blocking=has_failed or step in self.audited)
+            if each.asset_check_key in self.checks and (not each.passed or mirror.was_judged(step))
+        ]
+        names = (outputs[each.asset_check_key] for each in evaluations)
+        yield from (dg.Output(None, name) for name in names if name in self.awaited)
+        yield from self.record.judge([each for each in evaluations if each.passed])
+        # Dagster fails the op for those that block.
+        yield from (each for each in evaluations if not each.passed)
 
+    def _fail(self, mirror: Mirror | None) -> NoReturn:
+        context, settings = self.context, self.warehouse.store.settings
+        TOLD_IN_FULL.get([]).extend(self.execution.failures)
+        failures = [each._replace(cause=for_history(each.cause, self.pipeline)) for each in self.execution.failures]
+        causes = "\n".join(dict.fromkeys(mirror.retold(each.cause) if mirror else each.cause for each in failures))
+        told = {FAILURES: dg.MetadataValue.json(encode_failures(failures))}
+        failure = dg.Failure(causes, told | choices_in(mirror.waiting if mirror else ()), allow_retries=False)
+        may_retry = self.is_unattended and context.retry_number < settings.retries
+        if may_retry and any(each.is_transient for each in failures):
+            raise dg.RetryRequested(settings.retries, settings.retry_delay_seconds) from failure
+        if mirror and {BACKFILL_TAG, "dagster/partition_set"} <= self.tags.keys() and len(context.job_def.nodes) == 1:
+            split_by_ending(context.instance, context.run, self._good_days(mirror), causes)
+        raise failure
 
-def _unwritten(
-    context: dg.AssetExecutionContext, execution: Execution, mirror: Mirror, reported: Reported
-) -> Iterator[Any]:
-    """Reports days that were fresh already, but only where Dagster would otherwise take them for failed."""
-    awaited, name_of = awaited_outputs(context), context.assets_def.get_output_name_for_asset_key
-    made = _materializations(context, execution)
-    for step in execution.run.steps:
-        looks, days = mirror.looks(step), execution.run.days_of(step)
-        fresh = [day for day in days if looks.get(day) is Look.MATERIALIZED]
-        is_complete = not execution.failures and set(days) <= execution.stored_days(step)
-        for table in (each for each in step.assets if asset_key(each) in context.selected_asset_keys):
-            if is_complete and name_of(asset_key(table)) in awaited:
-                # Another op starts only on an Output, for which Dagster gives all days one data version.
-                yield dg.MaterializeResult(asset_key=asset_key(table))
-                due = list(days)
-            elif execution.failures or BACKFILL_TAG in context.run.tags:
-                due = [day for day in fresh if day not in reported[step]]
-            else:
-                continue
-            yield from record_in_run(context, made.of(step, table, mirror.plan.ledger, due))
-
-
-def _verdicts(
-    context: dg.AssetExecutionContext,
-    execution: Execution,
-    mirror: Mirror,
-    built: Sequence[Step],
-    audited: Sequence[Step],
-) -> Iterator[Any]:
-    outputs = {spec.key: name for name, spec in context.assets_def.check_specs_by_output_name.items()}
-    for step in (*built, *audited):
-        # A run that has stored its own days does not fail for other days.
-        for evaluation in mirror.checks(step, execution.findings, blocking=bool(execution.failures) or step in audited):
-            is_selected = evaluation.asset_check_key in context.selected_asset_check_keys
-            if is_selected and (not evaluation.passed or mirror.was_judged(step)):
-                yield dg.Output(None, outputs[evaluation.asset_check_key])
-                yield evaluation
-
-
-def _fail(context: dg.AssetExecutionContext, execution: Execution, mirror: Mirror | None) -> NoReturn:
-    TOLD_IN_FULL.get([]).extend(execution.failures)
-    failures = [each._replace(cause=for_history(each.cause, execution.pipeline)) for each in execution.failures]
-    causes = "\n".join(dict.fromkeys(mirror.retold(each.cause) if mirror else each.cause for each in failures))
-    told = {FAILURES: dg.MetadataValue.json(encode_failures(failures)), **choices_in(mirror.waiting if mirror else ())}
-    failure = dg.Failure(causes, told, allow_retries=False)
-    settings, tags = execution.store.settings, context.run.tags
-    may_retry = context.retry_number < settings.retries and any(tag in tags for tag in UNATTENDED_TAGS)
-    if may_retry and any(each.is_transient for each in failures):
-        raise dg.RetryRequested(settings.retries, settings.retry_delay_seconds) from failure
-    if mirror and BACKFILL_TAG in tags and "dagster/partition_set" in tags and len(context.job_def.nodes) == 1:
-        split_by_ending(context.instance, context.run, _good_days(execution, mirror), causes)
-    raise failure
-
-
-def _good_days(execution: Execution, mirror: Mirror) -> set[date]:
-    good = set(execution.run.days)
-    for step in (each for each in execution.run.steps if each.daily):
-        own = (each for each in execution.outcomes if each.step is step and not (each.error or each.is_stopped))
-        good &= {day for each in own for day in each.days}
-        good -= {day for day, look in mirror.looks(step).items() if look is not Look.MATERIALIZED}
-    return good
+    def _good_days(self, mirror: Mirror) -> set[date]:
+        good = set(self.execution.run.days)
+        for step in (each for each in self.execution.run.steps if each.daily):
+            own = (
+                each for each in self.execution.outcomes if each.step is step and not (each.error or each.is_stopped)
+            )
+            good &= {day for each in own for day in each.days}
+            good -= {day for day, look in mirror.looks(step).items() if look is not Look.MATERIALIZED}
+        return good

@@ -26,7 +26,7 @@ from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.engine.workers import Workers
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import run_selection
+from cityflow_assets.instance.internals import run_selection, withdraw_plans
 from cityflow_assets.orchestration.deliveries import SETTLE_JOB, ignored_choices
 from cityflow_assets.orchestration.metadata import DECLARED_TABLES, asset_key
 from cityflow_assets.store.base import Store, retry_on_conflict
@@ -68,15 +68,17 @@ class WarehouseIOManager(DuckDBIOManager):
     def create_io_manager(self, context: dg.InitResourceContext) -> "Warehouse":  # type: ignore[override]
         if self.database or self.schema_ or self.connection_config:
             raise dg.Failure("Set CITYFLOW_HOME and cityflow.toml in place of database, schema and connection_config.")
-        with _as_failure():
+        with as_failure():
             return Warehouse(self, open_store(self.settings()))
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["Warehouse"]:
         warehouse = self.create_io_manager(context)
         with ExitStack() as stack:
-            with _as_failure():
-                if self.dry_run:
+            if self.dry_run:
+                if context.instance and context.run:
+                    withdraw_plans(context.instance, context.run.run_id)
+                with as_failure():
                     warehouse.store = stack.enter_context(open_draft(warehouse.store, DECLARED_TABLES.values()))
             stack.enter_context(warehouse.store.session())
             try:
@@ -146,7 +148,7 @@ class Warehouse(dg.IOManager):
         selected = run_selection(context) if self.config.receive else set()
         steps = [step for step in graph.steps if asset_key(step.main) in selected]
         readers = (each for each in graph.pipelines.values() if each.takes_files_for(steps))
-        with _as_failure():
+        with as_failure():
             choices = replace(handover, undo=None)
             ignored = set(handover.choices).intersection(
                 *(ignored_choices(each, self.store, choices) for each in readers)
@@ -178,7 +180,7 @@ class Warehouse(dg.IOManager):
             raise dg.Failure(f"{name} needs a DataFrame or an Arrow table, not {type(obj).__name__}.")
         partitions = _partitions(context, context.definition_metadata)
         write = partial(write_frame, self.store, name, obj, partitions, context.run_id)
-        with _as_failure(f"{name} cannot be written: "):
+        with as_failure(f"{name} cannot be written: "):
             count = retry_on_conflict(
                 partial(write, asset_key=context.asset_key.path, allow_empty=self.config.allow_empty)
             )
@@ -210,7 +212,7 @@ class Warehouse(dg.IOManager):
             scope = _partitions(context, upstream).condition
             rows = Query(f"select * from {quoted_table(name)} where {scope.sql}", **scope.bindings)
         columns = ", ".join(map(quoted, (context.definition_metadata or {}).get("columns", ()))) or "*"
-        with _as_failure(f"{name} cannot be read: "), self.store.read() as db:
+        with as_failure(f"{name} cannot be read: "), self.store.read() as db:
             found = Query(f"select {columns} from wanted", wanted=rows).to_arrow(db)
         # Arrow-backed columns keep decimals exact, and whole numbers whole among nulls.
         return found if wanted is pa.Table else found.to_pandas(types_mapper=pd.ArrowDtype)
@@ -264,7 +266,7 @@ def _partitions(context: dg.InputContext | dg.OutputContext, metadata: Mapping[s
 
 
 @contextmanager
-def _as_failure(subject: str = "") -> Iterator[None]:
+def as_failure(subject: str = "") -> Iterator[None]:
     try:
         yield
     except CityFlowError as error:

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -110,6 +110,8 @@ class Materializations:
     store: Store
     pipeline: Pipeline
     run_id: str = ""
+    _versions: dict[dg.AssetKey, str] = field(default_factory=dict)
+    """Of each asset's latest materialization, as far as it is known."""
 
     def of(
         self, step: Step, table: Table, ledger: Ledger, days: Sequence[date | None], *, preview: bool = True
@@ -127,7 +129,8 @@ class Materializations:
             with self.store.read() as db:
                 entries[last] |= {"plot": _row_plot(Ledger.read(db, [table]), table)} if last else {}
                 entries[last] |= showcase(db, table, last) | _column_lineage(table)
-        key, tags = asset_key(table), _provenance_tags(self.instance, step.code, parents(step, table))
+        key, tags = asset_key(table), self._provenance(step.code, parents(step, table))
+        self._versions[key] = data_version(ledger, table, list(entries)[-1])
         return [
             dg.AssetMaterialization(
                 key,
@@ -139,17 +142,21 @@ class Materializations:
             for day, metadata in entries.items()
         ]
 
+    def _provenance(self, code: str, inputs: Sequence[dg.AssetKey]) -> dict[str, str]:
+        """The tags that Dagster gives its own materializations, and by which it marks an asset as unsynced."""
+        tags = {"dagster/code_version": code, "dagster/data_version_is_user_provided": "true"}
+        # It takes an input's last event up to the pointer, so the end of the log serves for all inputs.
+        pointer = self.instance.event_log_storage.get_maximum_record_id() if inputs else None
+        for key in inputs:
+            if key not in self._versions:
+                self._versions[key] = version_of(latest_materialization(self.instance, key))
+            tags[f"dagster/input_event_pointer/{key.to_user_string()}"] = str(pointer or "NULL")
+            tags[f"dagster/input_data_version/{key.to_user_string()}"] = self._versions[key] or "INITIAL"
+        return tags
 
-def _provenance_tags(instance: dg.DagsterInstance, code: str, inputs: Sequence[dg.AssetKey]) -> dict[str, str]:
-    """What Dagster adds to the materializations that it makes itself, and by which it marks an asset as unsynced."""
-    tags = {"dagster/code_version": code, "dagster/data_version_is_user_provided": "true"}
-    records = instance.get_asset_records(inputs) if inputs else ()
-    latest = {each.asset_entry.asset_key: each.asset_entry.last_materialization_record for each in records}
-    for key in inputs:
-        record, name = latest.get(key), key.to_user_string()
-        tags[f"dagster/input_event_pointer/{name}"] = str(record.storage_id) if record else "NULL"
-        tags[f"dagster/input_data_version/{name}"] = version_of(record) or "INITIAL"
-    return tags
+
+def latest_materialization(instance: dg.DagsterInstance, key: dg.AssetKey) -> dg.EventLogRecord | None:
+    return next(iter(instance.fetch_materializations(key, 1).records), None)
 
 
 def version_of(record: dg.EventLogRecord | None) -> str:

@@ -5,18 +5,18 @@ They are written, not executed: Dagster's capture of a step's output hangs in th
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import groupby
+from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.run_tags import days_of, range_tags
-from cityflow_assets.instance.internals import EngineEventData, Materialized, Planned, record_all
+from cityflow_assets.instance.internals import EngineEventData, Kind, Materialized, Planned, record_all
 
-Kind = dg.DagsterEventType
 RECORD_TAG = "cityflow/record"
 TAGS = {RECORD_TAG: "true", "dagster/max_retries": "0"}
 
@@ -27,6 +27,13 @@ class Record:
 
     instance: dg.DagsterInstance
     run: dg.DagsterRun
+    step: Mapping[str, Any] = field(default_factory=dict)
+    """Names the op that the events come from, if any."""
+
+    @classmethod
+    def of_op(cls, context: dg.OpExecutionContext) -> "Record":
+        step = context.get_step_execution_context().step
+        return cls(context.instance, context.run, {"step_key": step.key, "node_handle": step.node_handle})
 
     @classmethod
     def new(cls, instance: dg.DagsterInstance, name: str) -> "Record":
@@ -34,11 +41,13 @@ class Record:
 
     def plan(self, key: dg.AssetKey, days: Sequence[date | None]) -> None:
         """Dagster shows a partition as failed if the last run to plan it has failed without materializing it."""
-        planned = (Planned(key, str(day) if day else None) for day in days)
-        record_all(self.instance, self.run, Kind.ASSET_MATERIALIZATION_PLANNED, planned)
+        self._all(Kind.ASSET_MATERIALIZATION_PLANNED, [Planned(key, str(day) if day else None) for day in days])
 
-    def materialize(self, events: Sequence[dg.AssetMaterialization]) -> None:
-        record_all(self.instance, self.run, Kind.ASSET_MATERIALIZATION, map(Materialized, events))
+    def materialize(self, events: Sequence[dg.AssetMaterialization]) -> list[dg.DagsterEvent]:
+        return self._all(Kind.ASSET_MATERIALIZATION, list(map(Materialized, events)))
+
+    def judge(self, evaluations: Sequence[dg.AssetCheckEvaluation]) -> list[dg.DagsterEvent]:
+        return self._all(Kind.ASSET_CHECK_EVALUATION, evaluations)
 
     def note(self, message: str, metadata: Mapping[str, dg.MetadataValue]) -> None:
         self.instance.report_engine_event(message, self.run, EngineEventData(metadata))
@@ -51,6 +60,9 @@ class Record:
             yield self
         finally:
             self._report(Kind.RUN_SUCCESS if is_success else Kind.RUN_FAILURE, message)
+
+    def _all(self, kind: dg.DagsterEventType, data: Sequence[Any]) -> list[dg.DagsterEvent]:
+        return record_all(self.instance, self.run, kind, data, **self.step)
 
     def _report(self, kind: dg.DagsterEventType, message: str) -> None:
         event = dg.DagsterEvent(kind.value, self.run.job_name, message=message)

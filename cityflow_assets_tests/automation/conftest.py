@@ -10,9 +10,14 @@ from aiosmtpd.controller import Controller
 
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
+from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.instance import open_instance
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import free_port
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pipelines(*names): the only shipped pipelines that the test has")
 
 
 class Inbox(list):
@@ -70,28 +75,37 @@ class Daemon:
     """Ticks the real sensors and schedules, and executes their runs in this process."""
 
     def __init__(self, instance):
-        self.instance, self.cursors = instance, {}
+        self.instance, self.cursors, self._loaded = instance, {}, {}
+
+    @property
+    def defs(self):
+        """Loaded anew only when they would differ."""
+        settings = load_settings()
+        if (key := (load_graph(settings), repr(settings))) not in self._loaded:
+            self._loaded[key] = defs()
+        return self._loaded[key]
 
     def sense(self, name):
         context = dg.build_sensor_context(instance=self.instance, cursor=self.cursors.get(name))
-        tick = defs().resolve_sensor_def(name).evaluate_tick(context)
+        tick = self.defs.resolve_sensor_def(name).evaluate_tick(context)
         self.cursors[name] = tick.cursor
         return tick
 
     def schedule(self, name, at):
         context = dg.build_schedule_context(instance=self.instance, scheduled_execution_time=at)
-        return defs().resolve_schedule_def(name).evaluate_tick(context)
+        return self.defs.resolve_schedule_def(name).evaluate_tick(context)
 
     def execute(self, pipeline, tick):
-        job = defs().resolve_job_def(pipeline)
         return [
-            job.execute_in_process(
+            self.defs.resolve_job_def(pipeline)
+            .execute_in_process(
                 run_config=request.run_config | {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
                 instance=self.instance,
                 raise_on_error=False,
                 asset_selection=request.asset_selection,
                 tags=request.tags | {"dagster/sensor_name": f"{pipeline}_landing"},
-            ).success
+            )
+            .success
             for request in tick.run_requests or ()
         ]
 
@@ -113,6 +127,13 @@ def wait(monkeypatch):
         monkeypatch.setattr(time, "time", lambda: clock() + seconds)
 
     return move_on
+
+
+@pytest.fixture(autouse=True)
+def only_the_pipelines_in_use(request, home, monkeypatch):
+    """Those of a test's `pipelines` mark. Each further one adds to every tick and every load of the definitions."""
+    if mark := request.node.get_closest_marker("pipelines"):
+        monkeypatch.setenv("CITYFLOW_PIPELINES", ",".join(mark.args))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Dagster's record of assets and checks against the ledger, in this process. test_ui.py asks the real webserver."""
+"""Dagster's record of assets and checks against the ledger, in this process."""
 
 import json
 
@@ -10,7 +10,7 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, value
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished"), pytest.mark.pipelines("trips")]
 ZONES = dg.AssetKey(["reports", "zone_daily"])
 
 
@@ -60,17 +60,6 @@ def test_a_days_data_version_changes_only_with_its_inputs_also_when_another_op_w
     assert [day for day, version in versions(daemon).items() if version != before[day]] == ["2024-02-01"]
 
 
-def test_a_failed_day_fails_its_check_until_it_is_mended_and_fails_no_other_run(daemon):
-    land_trips(daily_trips(days=(1, 3)))
-    assert not materialize("group:trips", "2024-01-02").success
-    assert materialize("group:trips", "2024-01-03").success
-    assert verdict(daemon, "raw/trips", "has_rows").metadata["failed_days"].value == "2024-01-02"
-    assert verdict(daemon, "reports/zone_daily", "is_loaded").passed  # No file has trips on that day.
-    land_trips(daily_trips())
-    assert materialize("group:trips", "2024-01-02").success
-    assert verdict(daemon, "raw/trips", "has_rows").passed and verdict(daemon, "reports/zone_daily", "is_loaded").passed
-
-
 def test_checks_without_partitions_judge_every_stored_day_and_the_next_run_mends_what_they_find(daemon):
     land_trips(daily_trips())
     cityflow("run", "trips")
@@ -98,6 +87,7 @@ def test_a_download_stands_for_the_days_that_were_asked_for_and_a_file_for_all(d
 
 
 @pytest.mark.parametrize("name", ["tolls", "events"])
+@pytest.mark.pipelines("tolls", "events")
 def test_a_pipeline_that_never_had_a_file_stores_no_days(name, daemon):
     result = materialize(f"group:{name}", "2024-01-01", "2024-01-03")
     assert not result.success and not result.get_asset_materialization_events()

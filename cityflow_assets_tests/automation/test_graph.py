@@ -5,7 +5,7 @@ import pytest
 from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
 from cityflow_assets_tests.support import query
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished"), pytest.mark.pipelines()]
 JOIN = "select day, sum(v * factor) as v from validated.meters join lookups.factors using (k) group by day"
 
 

@@ -12,7 +12,7 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.sources import TripFiles
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, value
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished"), pytest.mark.pipelines("trips")]
 TRIPS = "select sum(trip_count) from reports.zone_daily"
 
 

@@ -17,7 +17,7 @@ from cityflow_assets.engine.writer import Writer
 from cityflow_assets_tests.automation.conftest import smtp_server
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize
 
-pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow]
+pytestmark = [pytest.mark.usefixtures("unpublished"), pytest.mark.slow, pytest.mark.pipelines("trips")]
 PASSWORD = "correct-horse"
 HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
@@ -120,6 +120,7 @@ def fail_runs(daemon, count):
         daemon.instance.report_run_failed(daemon.instance.add_run(dg.DagsterRun(job_name="trips")))
 
 
+@pytest.mark.pipelines("retail")
 def test_an_unreadable_file_is_mailed_once_however_many_runs_it_fails(daemon, inbox):
     folder = load_settings().landing("retail")
     folder.mkdir(parents=True)
@@ -137,6 +138,7 @@ def test_an_unreadable_file_is_mailed_once_however_many_runs_it_fails(daemon, in
     assert recall(load_settings(), "retail").setbacks == 0  # Or it would lengthen the pause after other failures.
 
 
+@pytest.mark.pipelines("retail")
 def test_an_unreadable_file_is_not_blamed_on_the_asset_that_happens_to_run_last(daemon, inbox):
     folder = load_settings().landing("retail")
     folder.mkdir(parents=True)
@@ -163,6 +165,7 @@ def test_a_failure_that_the_sensor_keeps_coming_back_to_is_mailed_once_a_day(dae
     assert len(inbox) == 2
 
 
+@pytest.mark.pipelines("trips", "retail")
 def test_a_held_warehouse_is_mailed_once_it_has_outlasted_the_limit(daemon, inbox, home, wait):
     land_trips(daily_trips())
     daemon.catch_up()

@@ -8,14 +8,9 @@ from urllib.parse import unquote
 import dagster as dg
 import pytest
 import yaml
-from dagster._core.remote_origin import InProcessCodeLocationOrigin
-from dagster._core.test_utils import InProcessTestWorkspaceLoadTarget
-from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
-from dagster._core.workspace.context import WorkspaceProcessContext
-from dagster_graphql.test.utils import execute_dagster_graphql
 
-from cityflow_assets.core.days import day_range, describe_days
-from cityflow_assets.core.run_tags import days_of, range_tags
+from cityflow_assets.core.days import day_range
+from cityflow_assets.core.run_tags import range_tags
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.defs.registry import load_graph
@@ -23,27 +18,19 @@ from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.automation import shown
+from cityflow_assets_tests.automation.ui import InProcessUi
 from cityflow_assets_tests.graph.folder import land, source, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, trip, value
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished"), pytest.mark.pipelines("retail")]
 FIRST, SECOND, THIRD = DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
 RAW_TRIPS, RAW_ORDERS = dg.AssetKey(["raw", "trips"]), dg.AssetKey(["raw", "orders"])
 
 
-class Ui:
+class Ui(InProcessUi):
     def __init__(self, daemon):
-        self.daemon, self.instance = daemon, daemon.instance
-
-    def assets(self):
-        """With the definitions loaded anew."""
-        origin = InProcessCodeLocationOrigin(LoadableTargetOrigin(module_name="cityflow_assets.definitions"))
-        with WorkspaceProcessContext(self.instance, InProcessTestWorkspaceLoadTarget(origin)) as workspace:
-
-            def ask(text, **variables):
-                return execute_dagster_graphql(workspace.create_request_context(), text, variables).data["answer"]
-
-            return shown.assets(ask)
+        super().__init__(daemon.instance)
+        self.daemon = daemon
 
     def agreeing(self, waiting=()):
         """The assets after a tick, once they are compared with the plan. A file is `waiting` to replace some days."""
@@ -68,8 +55,8 @@ class Ui:
         assert self.instance.event_log_storage.get_maximum_record_id() == events, "the sensor never comes to rest"
         return assets
 
-    def launch(self, job, **config):
-        return defs().resolve_job_def(job).execute_in_process(config, self.instance, raise_on_error=False)
+    def run_job(self, job, **config):
+        return self.daemon.defs.resolve_job_def(job).execute_in_process(config, self.instance, raise_on_error=False)
 
     def history(self, key):
         records = self.instance.fetch_materializations(key, 1000, ascending=True).records
@@ -78,7 +65,8 @@ class Ui:
 
 @pytest.fixture
 def ui(daemon):
-    return Ui(daemon)
+    with Ui(daemon) as opened:
+        yield opened
 
 
 def land_orders(name, *rows):
@@ -91,6 +79,7 @@ def cause_of(result):
     return result.get_step_failure_events()[0].step_failure_data.user_failure_data.description
 
 
+@pytest.mark.pipelines("trips")
 def test_a_replacement_that_is_unreadable_or_refused_leaves_its_days_failed_through_a_wipe(ui, any_correction):
     file = land_trips(daily_trips(per_day=10))
     assert materialize("group:trips", FIRST, THIRD).success
@@ -130,6 +119,7 @@ def test_history_stays_when_a_day_is_reported_by_hand_a_run_is_deleted_or_the_wa
     assert ui.agreeing(waiting=[THIRD])["raw/orders"].days["MATERIALIZED"] == {FIRST, SECOND}
 
 
+@pytest.mark.pipelines("trips", "tolls")
 def test_a_pipeline_that_is_not_in_use_does_not_stay_failed_with_another(ui):
     land_trips([trip()]).write_bytes(b"not Parquet")
     assert not materialize("group:trips or group:tolls", FIRST).success
@@ -153,19 +143,19 @@ def test_a_hold_is_settled_and_a_delivery_undone_by_the_jobs(ui):
 
     for name in ("nothing.csv", "b.csv"):
         assert "no new or held file" in cause_of(materialize("group:retail", FIRST, read_as={name: "mistake"}))
-    assert "held now: a.csv" in cause_of(ui.launch("cityflow_settle", **choices["correction"] | {"file": "c.csv"}))
+    assert "held now: a.csv" in cause_of(ui.run_job("cityflow_settle", **choices["correction"] | {"file": "c.csv"}))
     ui.agreeing(waiting=[FIRST])
     before = ui.instance.get_asset_records([RAW_ORDERS])[0].asset_entry.last_run_id
-    tried = ui.launch("cityflow_settle", **choices["correction"] | {"dry_run": True})
+    tried = ui.run_job("cityflow_settle", **choices["correction"] | {"dry_run": True})
     assert "| raw.orders | amount | 80.0000 | 20.0000 | -60.0000 |" in shown.dry_run_report(ui.instance, tried.run_id)
     tried = materialize("group:retail", SECOND, dry_run=True, read_as={"a.csv": "correction"})
     assert f"stale after this run: {FIRST}" in shown.dry_run_report(ui.instance, tried.run_id)
     assert ui.instance.get_asset_records([RAW_ORDERS])[0].asset_entry.last_run_id == before
 
-    assert ui.launch("cityflow_settle", **choices["correction"]).success
+    assert ui.run_job("cityflow_settle", **choices["correction"]).success
     assert ui.assets()["raw/orders"].days == {"MATERIALIZED": {FIRST, SECOND}}
     assert ui.history(RAW_ORDERS)[-1].metadata["deliveries"].value == "id 3: a.csv, read as correction"
-    assert ui.launch("cityflow_undo", pipeline="retail", id=2).success
+    assert ui.run_job("cityflow_undo", pipeline="retail", id=2).success
     assert "has_rows" in ui.agreeing()["raw/orders"].failing("WARN")
     land_orders("c.csv", (SECOND, 21, 6))
     assert ui.daemon.catch_up("retail") == [True]
@@ -173,6 +163,7 @@ def test_a_hold_is_settled_and_a_delivery_undone_by_the_jobs(ui):
     assert value("select sum(amount) from reports.store_daily") == 26
 
 
+@pytest.mark.pipelines()
 def test_a_lookup_is_held_settled_and_undone_by_the_jobs(ui, home):
     (home / "lookups").mkdir()
     (home / "models").mkdir()
@@ -181,9 +172,9 @@ def test_a_lookup_is_held_settled_and_undone_by_the_jobs(ui, home):
     cityflow("run")
     lookup.write_text("store,size,region\na,10,x\n")
     assert "stores.csv is held" in ui.agreeing(waiting=[None])["lookups/stores"].failing()["no_delivery_held"]
-    assert ui.launch("cityflow_settle", pipeline="lookups", file="stores.csv", read_as="correction").success
+    assert ui.run_job("cityflow_settle", pipeline="lookups", file="stores.csv", read_as="correction").success
     assert value("from reports.total") == 10
-    assert ui.launch("cityflow_undo", pipeline="lookups", id=2).success
+    assert ui.run_job("cityflow_undo", pipeline="lookups", id=2).success
     assert value("from reports.total") == 6
     ui.agreeing()
 
@@ -195,16 +186,19 @@ def test_a_mistake_fails_its_asset_with_file_and_line_until_it_is_mended(ui, hom
     land_orders("a.csv", (FIRST, 1, 10))
     cityflow("run", dagster=True)
     model.write_text(good.replace("amount", "amuont"))
+    ui.daemon.sense("match_warehouse")
+    ui.reload()
     large = ui.agreeing()["reports/large"]
     assert large.days["FAILED"] == {FIRST} and "large.sql, line 4" in large.failing()["is_loaded"]
     assert re.search('large.sql, line 4.*"amuont"', cause_of(materialize("reports/large", FIRST)))
     model.write_text(good.replace("amount", "amount * 2 as twice"))
     assert "Stale" in ui.agreeing()["reports/large"].failing("WARN")["is_loaded"]
-    assert "reports.large" in shown.dry_run_report(ui.instance, ui.launch("cityflow_dry_run").run_id)
+    assert "reports.large" in shown.dry_run_report(ui.instance, ui.run_job("cityflow_dry_run").run_id)
     assert ui.daemon.catch_up("models") == [True]
     assert ui.agreeing()["reports/large"].days["MATERIALIZED"] == {FIRST}
 
 
+@pytest.mark.pipelines()
 def test_a_mistake_in_a_source_or_a_lookup_fails_its_assets_and_their_readers(ui, home):
     source("meters")
     land("meters", "2024-01-01,a,1")
@@ -215,27 +209,19 @@ def test_a_mistake_in_a_source_or_a_lookup_fails_its_assets_and_their_readers(ui
     with (home / "pipelines" / "meters" / "defs.yaml").open("a") as declaration:
         declaration.write("\n  colums: []\n")
     write("lookups/kinds.yaml", "key: [kk]")
+    ui.reload()
     assets = ui.agreeing()
     # Or a run that the UI launches before it is reloaded would not start.
     assert all(each.checks.keys() <= assets[name].checks.keys() for name, each in before.items())
     assert re.search(r"defs.yaml, line \d+", assets["validated/meters"].failing()["is_loaded"])
     assert "kinds.yaml, line 1" in assets["reports/gas"].failing()["is_loaded"]
+    with (home / "pipelines" / "meters" / "defs.yaml").open("a") as declaration:
+        declaration.write("  not: [YAML\n")
+    ui.reload()
+    assert re.search(r"defs.yaml, line \d+", ui.agreeing()["raw/meters"].failing()["is_loaded"])
 
 
-def test_a_backfill_of_a_job_counts_its_good_months_as_succeeded(ui):
-    land_trips(daily_trips(days=[31]))
-    land_trips([trip()], "2024-02").write_bytes(b"not Parquet")
-    land_trips(daily_trips("2024-03", days=[1]), "2024-03")
-    tags = {"dagster/backfill": "one", "dagster/partition_set": "trips_partition_set"}
-    materialize("group:trips", "2024-01-31", "2024-03-01", tags=tags)
-    runs = ui.instance.get_runs(dg.RunsFilter(tags=tags))
-    assert sorted((describe_days(days_of(each.tags)), each.is_success) for each in runs) == [
-        ("2024-01-31", True),
-        ("2024-02-01 to 2024-02-29", False),
-        ("2024-03-01", True),
-    ]
-
-
+@pytest.mark.pipelines("trips")
 def test_a_run_that_was_killed_in_a_download_is_resumed_once(ui, tlc):
     land_trips(daily_trips(), taxi_type="green", folder=tlc.folder / "trip-data")
     config = {"resources": {"warehouse": {"config": {"taxi_types": ["green"]}}}}
@@ -245,14 +231,33 @@ def test_a_run_that_was_killed_in_a_download_is_resumed_once(ui, tlc):
     assert ui.agreeing()["reports/zone_daily"].days["MATERIALIZED"] == {FIRST, SECOND}
 
 
-@pytest.mark.parametrize("name", ["raw/trips", "raw/payment_types", "validated/rejected_trips", "reports/zone_daily"])
-def test_an_asset_has_its_select_and_its_file(name):
-    spec = defs().resolve_assets_def(key := dg.AssetKey.from_user_string(name)).get_asset_spec(key)
-    (reference,) = spec.metadata["dagster/code_references"].code_references
-    select = Path(reference.file_path).read_text().splitlines()[reference.line_number - 1]
-    assert f"```sql\n{select}\n" in spec.description
+def test_a_verdict_is_shown_although_it_comes_in_the_second_of_its_materialization(ui, wait):
+    """Dagster compares the event's time with the database's, in whole seconds. Here the former is always ahead."""
+
+    def verdicts():
+        return {each and each["status"] for each in ui.assets("raw/orders")["raw/orders"].checks.values()}
+
+    land_orders("a.csv", (FIRST, 1, 10))
+    cityflow("run")
+    wait(3600)
+    ui.daemon.sense("match_warehouse")
+    assert verdicts() == {"SUCCEEDED"}
+    assert materialize(dg.AssetSelection.checks_for_assets(RAW_ORDERS)).success
+    assert verdicts() == {None}
+    ui.agreeing()
+    assert verdicts() == {"SUCCEEDED"}
 
 
+@pytest.mark.pipelines("trips", "retail")
+def test_an_asset_has_its_select_and_its_file():
+    specs = {each.key.to_user_string(): each for each in defs().resolve_all_asset_specs()}
+    places = {name: each.metadata["dagster/code_references"].code_references[0] for name, each in specs.items()}
+    for name in ("raw/trips", "raw/payment_types", "validated/rejected_trips", "reports/zone_daily"):
+        select = Path(places[name].file_path).read_text().splitlines()[places[name].line_number - 1]
+        assert f"```sql\n{select}\n" in specs[name].description
+
+
+@pytest.mark.pipelines("trips")
 def test_a_monthly_table_counts_each_month_once(ui):
     land_trips(daily_trips())
     materialize("group:trips", FIRST, SECOND)

@@ -34,6 +34,7 @@ def test_with_nothing_landed_no_schedule_runs_or_downloads(daemon, tlc):
     assert tlc.requests == []
 
 
+@pytest.mark.pipelines("trips")
 def test_the_trips_schedule_loads_what_is_landed_and_leaves_tlc_alone(daemon, tlc):
     land_trips(daily_trips())
     assert daemon.execute("trips", daemon.schedule("trips_daily", MORNING)) == [True]
@@ -41,6 +42,7 @@ def test_the_trips_schedule_loads_what_is_landed_and_leaves_tlc_alone(daemon, tl
     assert [path for _, path in tlc.requests if "trip-data" in path] == []
 
 
+@pytest.mark.pipelines("events")
 def test_the_endpoint_is_asked_for_yesterday_and_never_for_history(daemon, tlc, monkeypatch):
     monkeypatch.setenv("CITYFLOW_EVENTS__URL", f"{tlc.url}/events")
     for count in (40, 30):
@@ -56,6 +58,7 @@ def test_the_endpoint_is_asked_for_yesterday_and_never_for_history(daemon, tlc, 
     assert days == [(days_ago(40),), (days_ago(30),), (days_ago(1),)]
 
 
+@pytest.mark.pipelines("retail")
 def test_a_closed_shops_day_is_stored_empty(daemon):
     land("retail", "orders.csv", f"order_id,store,amount,date\n1,North,5.00,{days_ago(2)}\n")
     assert daemon.catch_up("retail") == [True]
@@ -63,6 +66,7 @@ def test_a_closed_shops_day_is_stored_empty(daemon):
     assert value("select max(row_count) from meta.loads where day = ?", days_ago(1)) == 0
 
 
+@pytest.mark.pipelines("trips")
 def test_polling_waits_for_the_next_month_and_then_loads_it(daemon, tlc):
     assert "first month" in daemon.sense("tlc_next_month").skip_message
     land_trips(daily_trips())
@@ -75,6 +79,7 @@ def test_polling_waits_for_the_next_month_and_then_loads_it(daemon, tlc):
     assert value("select sum(trip_count) from reports.zone_daily") == 58
 
 
+@pytest.mark.pipelines("trips")
 def test_polling_asks_once_a_day_whether_a_downloaded_month_was_replaced(daemon, tlc):
     land_trips(daily_trips(days=range(1, 32)), folder=tlc.folder / "trip-data")
     cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-31")

@@ -133,7 +133,8 @@ def test_only_what_has_partitions_is_planned_by_day(instance):
     run_id = backfill(instance, "2024-03-12", "2024-03-14").run_id
 
     planned = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
-    assert [e.dagster_event.partition for e in planned if e.dagster_event.asset_key == ASSETS[0]] == [None]
+    assert [each.dagster_event.asset_key for each in planned] == sorted(ASSETS)  # One event for all the days.
+    assert instance.get_latest_planned_materialization_info(ASSETS[0], "2024-03-12") is None
     history = instance.event_log_storage.get_asset_check_execution_history(CHECKS[0], limit=99)
     assert [check.status.value for check in history] == ["SUCCEEDED"]
     days = ["2024-03-12", "2024-03-13", "2024-03-14"]

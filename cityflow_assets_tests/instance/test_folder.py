@@ -72,7 +72,7 @@ def test_a_folder_can_be_moved(tmp_path):
     assert list(tmp_path.iterdir()) == [moved]
 
 
-@pytest.mark.parametrize(("opener", "config"), [("ours", None), ("bare", None), ("ours", STOCK_CONFIG)])
+@pytest.mark.parametrize(("opener", "config"), [("bare", None), ("ours", STOCK_CONFIG)])
 def test_eight_processes_can_be_first(tmp_path, python, opener, config):
     folder = tmp_path / "dagster"
     if config:

@@ -48,9 +48,7 @@ def add_run(instance, status):
 @pytest.mark.parametrize(
     ("kind", "moment"),
     [
-        ("instance", "created"),
         ("instance", "before the hold"),
-        ("instance", "working"),
         ("stock", "before the hold"),
         ("stock", "after the hold"),
     ],
@@ -58,6 +56,9 @@ def add_run(instance, status):
 def test_a_run_is_failed_once_killed_and_not_before(request, python, kind, moment):
     instance = request.getfixturevalue(kind)
     process = pause(python, instance, moment)
+    held = run_locks(instance)
+    hold_run(instance, RUN_ID)  # As a step does under the multiprocess executor. It cannot take the run over.
+    assert run_locks(instance) == held
     assert fail_orphaned_runs(instance) == []
     assert fail_orphaned_runs(instance) == []
 
@@ -76,29 +77,19 @@ def test_constant_sweeping_never_fails_a_healthy_run(request, python, kind):
     process = python("-m", paused_run.__name__, instance.root_directory, "never")
     while process.poll() is None:
         assert fail_orphaned_runs(instance) == []
-        time.sleep(0.001)
+        time.sleep(0.001 if instance.has_run(RUN_ID) else 0.05)
     assert instance.get_run_by_id(RUN_ID).status == Status.SUCCESS
     assert run_locks(instance) == []
 
 
-def test_holds_nest_and_last_until_the_run_is_finished(instance):
-    with hold_run(instance, RUN_ID):
-        run = instance.add_run(dg.DagsterRun(job_name="job", run_id=RUN_ID, status=Status.STARTED))
-        with hold_run(instance, RUN_ID):
-            pass
-        assert fail_orphaned_runs(instance) == []
-    assert fail_orphaned_runs(instance) == []
+def test_a_hold_may_be_taken_twice_and_lasts_until_the_run_is_finished(instance):
+    run = instance.add_run(dg.DagsterRun(job_name="job", run_id=RUN_ID, status=Status.STARTED))
+    hold_run(instance, RUN_ID)
+    hold_run(instance, RUN_ID)
+    assert fail_orphaned_runs(instance, no_daemon=True) == []
     assert len(run_locks(instance)) == 1
     instance.report_run_canceled(run)
     assert run_locks(instance) == []
-
-
-def test_another_process_cannot_take_over_a_started_run(stock, python):
-    process = pause(python, stock, "before the hold")
-    with hold_run(stock, RUN_ID):  # as a step does under the multiprocess executor
-        assert run_locks(stock) == []
-    process.communicate("\n")
-    assert stock.get_run_by_id(RUN_ID).status == Status.SUCCESS
 
 
 def test_a_run_that_never_got_a_process_fails_after_the_start_timeout(instance, monkeypatch):

@@ -34,6 +34,7 @@ def test_a_range_becomes_a_run_for_each_month_unless_a_month_reads_others(home, 
         assert {each.status for each in runs} == {dg.DagsterRunStatus.QUEUED}
         return [(each.tags[RANGE_START], each.tags[RANGE_END]) for each in runs]
 
+    monkeypatch.setenv("CITYFLOW_PIPELINES", "trips")
     (home / "models").mkdir(parents=True)
     for name, sql in MODELS.items():
         (home / "models" / f"{name}.sql").write_text(

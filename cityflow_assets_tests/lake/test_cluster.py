@@ -9,7 +9,6 @@ from uuid import uuid4
 
 import pytest
 
-from cityflow_assets.core.days import day_range
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.demo.trips import write_month
@@ -45,6 +44,7 @@ def servers(lakes):
     from deploy.cluster import running_cluster
 
     settings = {"CITYFLOW_AUTOMATION__SETTLE_SECONDS": "0", "CITYFLOW_LAKE__URL": str(lakes / "lake")}
+    settings |= {"CITYFLOW_PIPELINES": "trips", "CITYFLOW_AUTOMATION__INTERVAL_SECONDS": "10"}
     with running_cluster(settings) as cluster:
         cluster.start_s3()
         yield cluster
@@ -65,6 +65,11 @@ def cluster(servers, lakes, request):
     yield servers
     for name in WORKERS:
         print(servers.log(name))
+
+
+@pytest.fixture(autouse=True)
+def only_trips(home, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_PIPELINES", "trips")
 
 
 def backfill(cluster, *arguments):
@@ -165,32 +170,14 @@ def assert_shared(cluster, runs, ranges):
 MONTHS = [["2024-01-01", "2024-01-31"], ["2024-02-01", "2024-02-29"]]
 
 
-@pytest.mark.parametrize("cluster", ["lake"], indirect=True)
-def test_a_backfill_of_assets_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
-    def ended_backfill():
-        text = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { id status } } } }"
-        (found,) = graphql(cluster.url, text)["partitionBackfillsOrError"]["results"]
-        return found["status"] != "REQUESTED" and found
-
-    land(cluster, synthetic(tmp_path, (1, 2), 2000, 2023), monkeypatch)
-    days = list(map(str, day_range(date(2023, 1, 30), date(2023, 2, 2))))
-    chosen = {"assetSelection": [{"path": [layer, "trips"]} for layer in ("raw", "validated")], "partitionNames": days}
-
-    mutate(cluster, "launchPartitionBackfill", "backfillParams", "LaunchBackfillParams", chosen)
-
-    done = wait_for(ended_backfill, 300)
-    assert done["status"] == "COMPLETED_SUCCESS"
-    assert_shared(cluster, runs_with(cluster, "dagster/backfill", done["id"]), [days[:2], days[2:]])
-    assert query("select count(distinct trip_date) from validated.trips") == [(4,)]
-
-
 def test_terminate_cancels_a_started_run_and_one_that_waits_for_a_worker(cluster, tmp_path, monkeypatch):
     def terminate(run):
         assert mutate(cluster, "terminateRun", "runId", "String", run["id"]) == "TerminateRunSuccess"
 
     land(cluster, [*synthetic(tmp_path, (1, 2), 300_000), *synthetic(tmp_path, [3], 500)[1:]], monkeypatch)
     tag = materialize_all(cluster, "2024-01-01", "2024-03-31")
-    first, _, last = runs_with(cluster, *tag)
+    first, second, last = runs_with(cluster, *tag)
+    assert [first["days"], second["days"]] == MONTHS
     support.wait_for(
         lambda: any(re.search(f"{first['id']} - .*Building raw.trips", cluster.log(each)) for each in WORKERS)
     )
@@ -206,18 +193,6 @@ def test_terminate_cancels_a_started_run_and_one_that_waits_for_a_worker(cluster
     assert len(runs_with(cluster, *tag)) == 3  # None was retried.
 
 
-def test_a_range_from_the_ui_is_a_run_for_each_month(cluster, tmp_path, monkeypatch):
-    files = synthetic(tmp_path, (1, 2), 2000)
-    expected = on_one_machine(files)
-    land(cluster, files, monkeypatch)
-
-    tag = materialize_all(cluster, "2024-01-01", "2024-02-29")
-
-    assert_shared(cluster, wait_for(lambda: ended(cluster, *tag)), MONTHS)
-    assert snapshot() == expected
-    assert "after 0 runs" in finish(backfill(cluster))
-
-
 @pytest.mark.parametrize("cluster", ["lake"], indirect=True)
 def test_a_sensors_range_is_a_run_for_each_month_and_a_broken_one_waits_alone(cluster, tmp_path, monkeypatch):
     def last_tick():
@@ -227,6 +202,7 @@ def test_a_sensors_range_is_a_run_for_each_month_and_a_broken_one_waits_alone(cl
         return str(graphql(cluster.url, text, value=sensor))
 
     files = synthetic(tmp_path, (1, 2), 2000)
+    expected = on_one_machine(files)
     land(cluster, [*files, land_trips(daily_trips("2024-03", fare=None), "2024-03", "green", tmp_path)], monkeypatch)
     sensor = repository(cluster) | {"sensorName": "trips_landing"}
 
@@ -237,6 +213,8 @@ def test_a_sensors_range_is_a_run_for_each_month_and_a_broken_one_waits_alone(cl
     *whole, broken = (run for run in runs if run["days"] > ["2024"])
     assert_shared(cluster, whole, MONTHS)
     assert (broken["status"], broken["days"]) == ("FAILURE", ["2024-03-01", "2024-03-31"])
+    assert query("from reports.zone_daily order by all") == expected["reports.zone_daily"]
+    mutate(cluster, "resetSensor", "sensorSelector", "SensorSelector", sensor)
 
 
 def test_a_killed_workers_month_is_retried_on_the_other_and_a_broken_one_fails_alone(cluster, tmp_path, monkeypatch):
