@@ -81,7 +81,7 @@ class BatchingEventLog(KnownSchema, SqliteEventLogStorage):
         form = json.loads(rows[0]["event"])
         for entry in alike[1:]:
             event = entry.get_dagster_event()
-            made = event.step_materialization_data.materialization
+            made: Any = event.step_materialization_data.materialization
             metadata = [
                 {"__class__": "EventMetadataEntry", "label": label, "entry_data": pack_value(each), "description": None}
                 for label, each in made.metadata.items()
