@@ -10,7 +10,7 @@ import pytest
 
 from cityflow_assets.core.days import today
 from cityflow_assets.deliveries import journal
-from cityflow_assets.deliveries.rows import filing, holdings
+from cityflow_assets.deliveries.rows import holdings
 from cityflow_assets_tests.deliveries.desk import deliver, standing, total
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import (
@@ -53,7 +53,7 @@ def by_day():
 
 
 def pretend_today_is(monkeypatch, day):
-    for module in (filing, holdings, journal):
+    for module in (holdings, journal):
         monkeypatch.setattr(module, "today", lambda: day)
 
 

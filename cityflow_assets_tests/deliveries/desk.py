@@ -34,11 +34,11 @@ def intake(pipeline="retail"):
 def standing(columns, pipeline="retail"):
     """The readable rows that count, as a multiset."""
     holdings = intake(pipeline).judge.holdings
-    if not (days := [(filed, day) for filed in holdings.filed.values() for day in filed.stamps]):
+    if not (filed := [each for each in holdings.filed.values() if each.stamps]):
         return Counter()
     with scratch() as db:
         return Counter(
-            holdings.rows(days).run(db, inside=f"select {columns} from ({{}}) where problem is null").fetchall()
+            holdings.rows(filed).run(db, inside=f"select {columns} from ({{}}) where problem is null").fetchall()
         )
 
 

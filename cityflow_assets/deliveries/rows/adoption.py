@@ -22,7 +22,6 @@ from cityflow_assets.deliveries.rows.filing import Stamp
 from cityflow_assets.deliveries.rows.keys import has_whole_key, key_of
 from cityflow_assets.deliveries.rows.row_values import RowValues, sql
 from cityflow_assets.deliveries.standing import Delivery
-from cityflow_assets.store.export import copy
 
 
 class Adoption:
@@ -88,11 +87,8 @@ class Adoption:
         lines.run(db, inside="create or replace temp table superseded as ({})")
         found = {}
         for number, rows in db.execute("select replacer, histogram(delivery) from superseded group by all").fetchall():
-            own = Query(
-                "select distinct delivery, member, line from superseded where replacer = $number", number=number
-            )
-            copy(db, own, target := self.journal.new_list())
-            found[number] = Replaced(rows, (target.name,))
+            own = Query("select distinct delivery, member, line from superseded where replacer = $n", n=number)
+            found[number] = Replaced(rows, self.values.listed(db, own))
         return found
 
     def _whole_file(self, delivery: Delivery, extent: Extent) -> Path | None:

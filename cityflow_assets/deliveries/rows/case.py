@@ -41,14 +41,9 @@ class Case:
     def __init__(
         self, values: RowValues, rules: DeliveryRules, whole: Filed, declared: Declared, *, allow_empty: bool = False
     ) -> None:
-        self.values, self.rules, self.whole, self.declared, self.allow_empty = (
-            values,
-            rules,
-            whole,
-            declared,
-            allow_empty,
-        )
-        self.holdings, self.journal, self.delivery = values.holdings, values.holdings.journal, whole.delivery
+        self.values, self.holdings, self.journal = values, values.holdings, values.journal
+        self.whole, self.delivery = whole, whole.delivery
+        self.rules, self.declared, self.allow_empty = rules, declared, allow_empty
         self.reading = declared.reading or ("correction" if self.delivery.only_day else rules.read_as)
         self.namesakes = self._numbers_named(self.delivery.name)
         self.displaced = Replaced()
@@ -75,7 +70,7 @@ class Case:
         if not any(declared) and (same := self._same_rows(has_its_day)):
             return Verdict("repeat", whole.extent, (same.number,))
         require_agreeing_members(self.values, whole, declared.reading or self.rules.read_as)
-        if self.reading == "addition" or not self.new.stamps:
+        if self.reading == "addition" or not (self.new.stamps and self.holdings.filed):
             return self._conclude(self.new)
         earlier_day = None if has_its_day else self._day_of_namesake()
         self._displace_by_key(may_be_redated=not earlier_day)
@@ -144,7 +139,7 @@ class Case:
                 f"{self.delivery.name} shares no day and scope with a loaded file, so it corrects none. "
                 "To replace one, give its id from `cityflow history` with --replaces."
             )
-        return self._in_place_of([named[-1].delivery.number])
+        return self._in_place_of([named[-1].number])
 
     def _displace_by_key(self, *, may_be_redated: bool) -> None:
         values, spec, declared = self.values, self.values.spec, self.declared
@@ -181,7 +176,7 @@ class Case:
         names_its_day = day_in_path(self.delivery.name) or (has_its_day and not self.whole.contents.dated)
         if not named or choice in ("addition", "update") or not (choice or names_its_day or self.allow_empty):
             return Verdict("addition")
-        latest, overlaps = named[-1], (named[-1].delivery.number,)
+        latest, overlaps = named[-1], (named[-1].number,)
         if choice or (self.allow_empty and len(named) == 1):
             return Verdict("correction", overlaps=overlaps, replaced=Replaced({overlaps[0]: latest.delivery.row_count}))
         question = Question(describe_days(latest.stamps), counted(latest.row_count, "row"), {"correction": "0 rows"})
@@ -208,12 +203,15 @@ class Case:
             return other.only_day == self.delivery.only_day
         try:
             earlier = self.holdings.filed.get(other.number) or self.holdings.read(other)
-            if earlier.contents.from_warehouse or values.rows_hash(whole) != values.rows_hash(earlier):
-                return False
         except (BadData, FileNotFoundError):
             return False
+        if earlier.contents.from_warehouse or not earlier.rows:
+            return False
+        own, theirs = values.summarize([whole, earlier])
         # The hash leaves out times of day, which are compared where dated rows have no ids.
-        return values.profile(whole).has_ids or not whole.contents.dated or has_all_rows(values, earlier, of=whole)
+        return own.rows_hash == theirs.rows_hash and (
+            own.has_ids or not whole.contents.dated or has_all_rows(values, earlier, of=whole)
+        )
 
     def _day_of_namesake(self) -> date | None:
         """The day of the latest file of this name, if that file is undated and is not on the new one's day."""
@@ -226,15 +224,14 @@ class Case:
         """None if it replaces no row on its own days."""
         values, is_other_day = self.values, new is not self.new
         must_replace = self.declared.reading == "correction" and not (self.involved or self._is_exact)
-        earlier = self._candidates(new, everything=must_replace or bool(self.delivery.only_day))
-        renumbered = [each for each in earlier if values.differ_only_in_ids(new, each)]
+        if not (earlier := self._candidates(new, everything=must_replace or bool(self.delivery.only_day))):
+            return None
+        own = values.summary(new)
+        renumbered = [each for each in earlier if own.differs_only_in_ids(values.summary(each))]
         # Ids count only where both deliveries have them.
         groups: dict[bool, list[Filed]] = {}
         for each in earlier:
-            uses_ids = values.profile(new).has_ids and values.profile(each).has_ids and each not in renumbered
-            groups.setdefault(uses_ids, []).append(each)
-        if not groups:
-            return None
+            groups.setdefault(own.has_ids and values.summary(each).has_ids and each not in renumbered, []).append(each)
         with values.workspace() as db:
             found = []
             for uses_ids, group in groups.items():
@@ -255,13 +252,21 @@ class Case:
 
     def _candidates(self, new: Filed, *, everything: bool) -> list[Filed]:
         """The deliveries that share a day and a scope with the new one, those of its name and large ones first."""
-        values, profile = self.values, self.values.profile
-        found = [each for each in self._earlier(new.stamps) if profile(new).scopes & profile(each).scopes]
-        is_named = [each.delivery.number in self.namesakes for each in found]
-        may_relate = (profile(new).may_repeat(profile(each)) or values.have_same_shape(new, each) for each in found)
-        if not (everything or any(is_named) or any(may_relate)):
+        if not (near := self._earlier(new.stamps)):
             return []
-        return sorted(found, key=lambda each: ((n := each.delivery.number) not in self.namesakes, -each.row_count, n))
+        own, *others = self.values.summarize([new, *near])
+        found = [(each, other) for each, other in zip(near, others, strict=True) if own.shares_a_scope(other)]
+        may_relate = (
+            each.number in self.namesakes
+            or own.may_repeat(other)
+            or own.differs_only_in_ids(other)
+            or self.values.have_same_shape(new, each)
+            for each, other in found
+        )
+        if not (everything or any(may_relate)):
+            return []
+        earlier = (each for each, _ in found)
+        return sorted(earlier, key=lambda each: (each.number not in self.namesakes, -each.row_count, each.number))
 
     def _relate(self, measured: Measured, *, by_name: bool) -> Relation:
         if not self.declared.replaces or self.declared.reading == "update":
@@ -283,7 +288,7 @@ class Case:
         if not self.delivery.only_day:
             numbers = [number for number in numbers if number in self.namesakes] or numbers
             days = [day for number in numbers for day in self.holdings.filed[number].stamps]
-            scopes = [scope for number in numbers for scope in self.values.profile(self.holdings.filed[number]).scopes]
+            scopes = [scope for number in numbers for scope in self.values.summary(self.holdings.filed[number]).scopes]
             if len(set(days)) < len(days) and len(set(scopes)) < len(scopes):
                 names = describe_ids(map(self.journal.__getitem__, numbers))
                 raise BadData(f"{self.delivery.name} could correct any of {names}. Say which with --replaces.")
@@ -306,7 +311,7 @@ class Case:
             doubts = (
                 [] if self.reading else [*self.doubts, *(doubt for each in found for doubt in each.relation.doubts)]
             )
-            changes_rows = any(each.taken for each in effects) or all(each.measured.fresh for each in found)
+            changes_rows = any(each.takes_rows for each in effects) or all(each.measured.fresh for each in found)
             lacks_a_file = any(self.holdings.filed[number].contents.from_warehouse for number in overlaps)
             if not (changes_rows or doubts or lacks_a_file or self.involved):
                 return Verdict("repeat", extent, overlaps)
@@ -339,10 +344,10 @@ class Case:
 
     def _question(self, new: Filed, overlaps: Sequence[int], found: Sequence[Compared]) -> Question:
         """The overlapping deliveries' figures now and under each reading. An update is shown only if it differs."""
-        sums, earlier = self.values.sums, [self.holdings.filed[number] for number in overlaps]
+        sums, earlier = self.values.sums_of, [self.holdings.filed[number] for number in overlaps]
         now, days = sums(earlier), {day for each in earlier for day in each.stamps.keys() & new.stamps}
         figures = {"addition": describe_figures(add_up([now, sums([self.whole])]))}
-        left = sums([new, *(self.left.get(each.delivery.number, each) for each in earlier)])
+        left = sums([new, *(self.left.get(each.number, each) for each in earlier)])
         for reading in ("update",) if self.goes_by_version else ("correction", "update"):
             effects = [each.comparison.effect(each.relation.removals(reading)) for each in found]
             days.update(self.displaced.tied_days, *(each.tied_days for each in effects))
@@ -378,4 +383,4 @@ class Case:
 
 
 def _emptied(filed: Filed) -> Filed:
-    return replace(filed, contents=filed.contents._replace(counts=()))
+    return replace(filed, contents=replace(filed.contents, counts=()))

@@ -1,13 +1,14 @@
 """Compares a new delivery's rows with those of earlier ones, by value. It measures, and decides nothing."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from cityflow_assets.core.ledger import add_up, as_query
+from cityflow_assets.core.ledger import as_query
 from cityflow_assets.core.query import Connection, Query, records
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.deliveries.events import Replaced
@@ -16,11 +17,11 @@ from cityflow_assets.deliveries.rows.filing import Filed
 from cityflow_assets.deliveries.rows.reading import Counts, Measured, Overlap, Removal
 from cityflow_assets.deliveries.rows.row_values import RowValues, sql
 from cityflow_assets.store.connections import release_memory
-from cityflow_assets.store.export import copy
 
 ROWS_PER_BUCKET = 32
 SAMPLE_ROWS = 1_000
 MANY_ROWS = 1_000_000
+FRESH = Query("from fresh")
 REMOVALS = Table(
     "meta.removals",
     "A Removal in each row. It is never stored.",
@@ -35,8 +36,8 @@ class Effect:
     """The number of replaced rows, by earlier delivery."""
     sums: Mapping[str, Any]
     """The count and totals of the replaced rows."""
-    taken: int
-    """Replaced rows that are not repeated."""
+    takes_rows: bool
+    """Whether it replaces any row that it does not repeat."""
     change: Change
     tied_days: Sequence[date]
 
@@ -48,9 +49,9 @@ class Comparison:
         self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, uses_ids: bool, whole: bool
     ) -> None:
         self._db, self._rows, self._new, self._uses_ids = db, values, new, uses_ids
-        self._earlier = {each.delivery.number: each for each in earlier}
+        self._earlier = {each.number: each for each in earlier}
         self._values: dict[str, Any] = {
-            "new": new.delivery.number,
+            "new": new.number,
             "likeliest_first": list(self._earlier),
             "first_day": min(new.stamps),
             "last_day": max(new.stamps),
@@ -68,25 +69,23 @@ class Comparison:
         self._create("on_shared_days", Query("from hashed where day between $first_shared_day and $last_shared_day"))
         for name in ("differing_buckets", "matches", "unmatched", "cells"):
             self._create(name, sql(name))
-        db.execute(f"create temp view fresh as from unmatched where delivery = {new.delivery.number:d}")
+        db.execute(f"create temp view fresh as from unmatched where delivery = {new.number:d}")
         self._create("gone", sql("gone"))
-        self.fresh: int = self._value(Query("select count(*) from fresh"))
+        self.fresh = FRESH.count(db)
         """The number of new rows that repeat no earlier row."""
-        has_moves = self._value(Query("select count(*) from gone where is_on_other_day and id is not null"))
+        has_moves = Query("from gone where is_on_other_day and id is not null").count(db)
         self._values["ids_last"] = bool(has_moves and self._value(sql("ids_last")))
+        self._counts = [Counts(**row) for row in records(self._bound(sql("overlaps")).run(db))]
 
     def measure(self, namesakes: Collection[int]) -> Measured:
         overlaps = [self._overlap(each, is_namesake=each.number in namesakes) for each in self._counts]
-        brought_back = self._rows.brought_back(self._db, self._new, Query("from fresh")) if self.fresh else 0
+        brought_back = self._rows.brought_back(self._db, self._new, FRESH) if self.fresh else 0
         days = self._new.stamps
         return Measured(overlaps, min(days), max(days), self.fresh, brought_back, self._uses_ids)
 
-    @cached_property
-    def _counts(self) -> list[Counts]:
-        return [Counts(**row) for row in self._records(sql("overlaps"))]
-
     def _overlap(self, counts: Counts, *, is_namesake: bool) -> Overlap:
-        new, earlier, profile = self._new, self._earlier[counts.number], self._rows.profile
+        new, earlier = self._new, self._earlier[counts.number]
+        own, theirs = self._rows.summarize([new, earlier])
         has_evidence = self._uses_ids or self._uses_times or counts.has_unchanged_day
         is_unproven = not has_evidence and 2 * counts.repeated > counts.shared
         return Overlap(
@@ -96,7 +95,7 @@ class Comparison:
             first_day=min(earlier.rows),
             last_day=max(earlier.rows),
             is_namesake=is_namesake,
-            has_same_cover=earlier.rows.keys() == new.rows.keys() and profile(earlier).scopes == profile(new).scopes,
+            has_same_cover=earlier.rows.keys() == new.rows.keys() and set(own.scopes) == set(theirs.scopes),
             has_same_shape=self._rows.have_same_shape(new, earlier),
             is_cut=counts.its_last_row_is_gone and self._is_truncated_copy(counts),
             may_match_by_chance=is_unproven and self._is_coincidence(counts, is_namesake=is_namesake),
@@ -105,9 +104,7 @@ class Comparison:
     def _is_truncated_copy(self, counts: Counts) -> bool:
         if counts.only_its_end_is_gone and counts.repeated and not self.fresh:
             return True
-        earlier, new = (
-            self._rows.holdings.journal.file(each.delivery) for each in (self._earlier[counts.number], self._new)
-        )
+        earlier, new = (self._rows.journal.file(each.delivery) for each in (self._earlier[counts.number], self._new))
         return earlier.is_at_hand and new.is_at_hand and is_start_of(earlier.path, new.path)
 
     def _is_coincidence(self, counts: Counts, *, is_namesake: bool) -> bool:
@@ -121,66 +118,44 @@ class Comparison:
         )
 
     def effect(self, removals: Sequence[Removal]) -> Effect:
-        judged = self._with_is_taken(removals)
-        by_verdict = (
-            "select delivery, is_taken, count(*) as row_count, sum(columns('^total_')) from judged group by all"
-        )
-        groups = self._records(Query(by_verdict, judged=judged))
-        kept = {each["delivery"]: each["row_count"] for each in groups if not each["is_taken"]}
+        db, values, judged = self._db, self._rows, self._judged(removals)
+        taken, kept = (Query(f"from judged where {each}", judged=judged) for each in ("is_taken", "not is_taken"))
+        left = dict(kept.run(db, inside="select delivery, count(*) from ({}) group by delivery").fetchall())
         row_counts = {each.number: each.row_count for each in self._counts}
-        replaces = {each.delivery: row_counts[each.delivery] - kept.get(each.delivery, 0) for each in removals}
-        kept_sums, taken_sums = (
-            add_up(self._rows.with_total_names(each) for each in groups if each["is_taken"] == verdict)
-            for verdict in (False, True)
-        )
-        of_all = "select sum(columns('^total_')) from cells where list_contains($numbers::integer[], delivery)"
-        all_sums = self._rows.with_total_names(self._records(Query(of_all, numbers=list(replaces)))[0])
-        sums = {name: total - kept_sums.get(name, 0) for name, total in all_sums.items()}
+        replaces = {each.delivery: row_counts[each.delivery] - left.get(each.delivery, 0) for each in removals}
+        of_all = Query("from cells where list_contains($numbers::integer[], delivery)", numbers=list(replaces))
+        kept_sums = values.sums(db, kept)
+        sums = {name: total - kept_sums[name] for name, total in values.sums(db, of_all).items()}
         change, tied_days = Change(sums["row_count"], 0), []
-        if taken := sum(each["row_count"] for each in groups if each["is_taken"]):
-            (found,) = self._records(sql("change", judged=judged))
-            in_their_place = self._rows.with_total_names(found)
-            totals = {
-                name: (float(sums[name]), float(sums[name] - taken_sums[name]) + in_their_place[name])
-                for name in self._rows.totals
-            }
-            change = Change(sums["row_count"], found["lost"], totals, spoils_rows=bool(found["bad_rows"]))
-            days = Query("select day from judged where is_taken union select day from fresh order by 1", judged=judged)
-            tied_days = [row["day"] for row in self._records(days)] if self.fresh else []
-        replaces = {number: count for number, count in replaces.items() if count}
-        return Effect(removals, replaces, sums, taken, change, tied_days)
+        if takes_rows := taken.count(db) > 0:
+            change = values.change(db, sums, taken, FRESH)
+            days = Query("select day from taken union select day from fresh order by 1", taken=taken)
+            tied_days = [day for (day,) in days.run(db).fetchall()] if self.fresh else []
+        return Effect(removals, +Counter(replaces), sums, takes_rows, change, tied_days)
 
     def listed(self, effect: Effect) -> Replaced:
         """Writes the lists of the rows that it replaces."""
-        judged, spec, journal = self._with_is_taken(effect.removals), self._rows.spec, self._rows.holdings.journal
-        lines, values = list[str](), list[str]()
-        if partly := [number for number, count in effect.replaces.items() if count < self._earlier[number].row_count]:
-            rows = self._bound(sql("replaced_lines", judged=judged, partly_replaced=partly))
-            may_repeat = spec.transform or spec.source
-            copy(
-                self._db,
-                Query("select distinct * from lines", lines=rows) if may_repeat else rows,
-                path := journal.new_list(),
-            )
-            lines.append(path.name)
-        if effect.taken:
-            rows = self._bound(Query("select fingerprint from judged where is_taken", judged=judged))
-            copy(self._db, rows, path := journal.new_list())
-            values.append(path.name)
-        tied = tuple(effect.tied_days)
-        return Replaced(effect.replaces, tuple(lines), tuple(values), tied * (len(tied) > 1))
+        judged, spec, listed = self._judged(effect.removals), self._rows.spec, partial(self._rows.listed, self._db)
+        partly = [number for number, count in effect.replaces.items() if count < self._earlier[number].row_count]
+        lines = self._bound(sql("replaced_lines", judged=judged, partly_replaced=partly))
+        if spec.transform or spec.source:  # Either may make several rows of one line.
+            lines = Query("select distinct * from lines", lines=lines)
+        corrected = Query("select fingerprint from judged where is_taken", judged=judged)
+        return Replaced(
+            dict(effect.replaces),
+            listed(lines) if partly else (),
+            listed(corrected) if effect.takes_rows else (),
+            tuple(effect.tied_days) * (len(effect.tied_days) > 1),
+        )
 
-    def _with_is_taken(self, removals: Sequence[Removal]) -> Query:
-        return sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals]))
+    def _judged(self, removals: Sequence[Removal]) -> Query:
+        return self._bound(sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals])))
 
     def _bound(self, query: Query) -> Query:
         return query.given(**self._values)
 
     def _create(self, name: str, query: Query) -> None:
         self._bound(query).run(self._db, inside=f"create temp table {name} as ({{}})")
-
-    def _records(self, query: Query) -> list[Mapping[str, Any]]:
-        return records(self._bound(query).run(self._db))
 
     def _value(self, query: Query) -> Any:
         return self._bound(query).run(self._db).fetchall()[0][0]

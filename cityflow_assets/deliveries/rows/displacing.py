@@ -7,15 +7,11 @@ from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
-from cityflow_assets.core.query import Connection, Query, records
+from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.deliveries.events import Replaced
 from cityflow_assets.deliveries.limits import Change
 from cityflow_assets.deliveries.rows.filing import Filed
 from cityflow_assets.deliveries.rows.row_values import RowValues, sql
-from cityflow_assets.store.export import copy
-
-ENOUGH_MARKS = 8
-"""With fewer in the range of another sketch, having none in common with it shows nothing."""
 
 
 class Displaced(NamedTuple):
@@ -39,11 +35,12 @@ def spoken_for(
 
 
 def outdated(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> Displaced:
-    if not ((earlier := _may_share_ids(values, new, earlier)) and (hashed := values.versioned([new, *earlier]))):
+    if not (earlier := _may_share_ids(values, new, earlier)):
         return Displaced()
-    with _contest(values, new, sql("outdated_rows", hashed=hashed, spans_days=values.spec.key_spans_days)) as db:
+    spans_days, hashed = values.spec.key_spans_days, values.versioned([new, *earlier])
+    with _contest(values, new, sql("outdated_rows", hashed=hashed, spans_days=spans_days)) as db:
         found = _displaced(values, db, new, earlier)
-    return found if values.spec.key_spans_days else found._replace(replaced=replace(found.replaced, tied_days=()))
+    return found if spans_days else found._replace(replaced=replace(found.replaced, tied_days=()))
 
 
 def moved(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> Displaced:
@@ -53,58 +50,43 @@ def moved(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> Displaced:
     with _contest(values, new, sql("moving_rows", hashed=values.keyed([new, *earlier]))) as db:
         if not (found := _displaced(values, db, new, earlier)).replaced.rows:
             return found
-        fresh = Query("from contest where is_new")
-        (sums,) = records(db.execute("select sum(columns('^total_')) from contest where is_taken"))
-        (counts,) = records(sql("change", judged=Query("from contest"), fresh=fresh).run(db))
-        brought_back = values.brought_back(db, new, fresh)
-    before, after = values.with_total_names(sums), values.with_total_names(counts)
-    totals = {name: (float(before[name]), float(after[name])) for name in values.totals}
-    change = Change(before["row_count"], counts["lost"], totals, spoils_rows=bool(counts["bad_rows"]))
-    rows = sum(found.replaced.rows.values()) * values.spec.key_spans_days
-    return Displaced(replace(found.replaced, moved_rows=rows), found.involved, change, brought_back)
+        taken, fresh = Query("from contest where is_taken"), Query("from contest where is_new")
+        return Displaced(
+            replace(found.replaced, moved_rows=sum(found.replaced.rows.values()) * values.spec.key_spans_days),
+            found.involved,
+            values.change(db, values.sums(db, taken), taken, fresh),
+            values.brought_back(db, new, fresh),
+        )
 
 
 def is_redated(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> bool:
-    """Whether most of its rows are stored, with their ids and values, on other days. Sketches spare most searches."""
-    if not (earlier and (own := values.sketch(new)).marks):
-        return False
-    near, reach, enough = list[Filed](), len(own.marks), min(ENOUGH_MARKS, len(own.marks))
-    # An id drops out when it is found on its own day, or on several.
-    in_question, stored_days = {mark for mark, day in own.day_of.items() if day}, dict[int, int]()
-    for each in earlier:
-        other = values.sketch(each)
-        if own.greatest_id < other.least_id or other.greatest_id < own.least_id:
-            continue
-        near.append(each)
-        other = other if other.reach(own) >= enough else values.large_sketch(each)
-        reach = min(reach, other.reach(own))
-        for mark in other.day_of.keys() & in_question:
-            if (day := other.day_of[mark]) in (0, own.day_of[mark]) or stored_days.setdefault(mark, day) != day:
-                in_question.remove(mark)
-        if 8 * len(in_question) < len(own.marks):
-            return False
-    if reach >= enough and 4 * len(in_question & stored_days.keys()) < enough:
+    """Whether most of its rows are stored, with their ids and values, on other days."""
+    own, *others = values.summarize([new, *earlier])
+    if not (own.may_be_redated(others) and (earlier := _may_share_ids(values, new, earlier))):
         return False
     with values.workspace() as db:
-        found = sql("redated_rows", hashed=values.keyed([new, *near]), new=new.delivery.number).run(db)
+        found = sql("redated_rows", hashed=values.keyed([new, *earlier]), new=new.number).run(db)
         return 2 * found.fetchall()[0][0] > new.row_count
 
 
 def _may_share_ids(values: RowValues, new: Filed, earlier: Sequence[Filed]) -> list[Filed]:
-    return [each for each in earlier if new.stamps and values.profile(new).may_share_ids(values.profile(each))]
+    if not (new.stamps and earlier):
+        return []
+    own, *others = values.summarize([new, *earlier])
+    return [each for each, other in zip(earlier, others, strict=True) if own.may_share_ids(other)]
 
 
 @contextmanager
 def _contest(values: RowValues, new: Filed, rows: Query) -> Iterator[Connection]:
     """With the table `contest`: the rows that are taken, and those that they give way to."""
     with values.workspace() as db:
-        rows.given(new=new.delivery.number).run(db, inside="create temp table contest as ({})")
+        rows.given(new=new.number).run(db, inside="create temp table contest as ({})")
         yield db
 
 
 def _displaced(values: RowValues, db: Connection, new: Filed, earlier: Sequence[Filed]) -> Displaced:
     groups = db.execute("select delivery, day, count_if(is_taken) from contest group by all order by all").fetchall()
-    by_number, rows, days = {each.delivery.number: each for each in earlier}, Counter[int](), set[date]()
+    by_number, rows, days = {each.number: each for each in earlier}, Counter[int](), set[date]()
     for number, day, count in groups:
         rows[number] += count
         days.add(day)
@@ -113,9 +95,7 @@ def _displaced(values: RowValues, db: Connection, new: Filed, earlier: Sequence[
             days.update(left.delivery.verdict.replaced.tied_days)
     if not +rows:
         return Displaced()
-    lines, corrected = values.holdings.journal.new_list(), values.holdings.journal.new_list()
-    copy(db, Query("select distinct delivery, member, line from contest where is_taken"), lines)
+    lines = values.listed(db, Query("select distinct delivery, member, line from contest where is_taken"))
     gone = "select fingerprint from contest where is_taken except select fingerprint from contest where not is_taken"
-    copy(db, Query(gone), corrected)
-    replaced = Replaced(dict(+rows), (lines.name,), (corrected.name,), tuple(sorted(days)) * (len(days) > 1))
-    return Displaced(replaced, [number for number in rows if number != new.delivery.number])
+    replaced = Replaced(dict(+rows), lines, values.listed(db, Query(gone)), tuple(sorted(days)) * (len(days) > 1))
+    return Displaced(replaced, [number for number in rows if number != new.number])

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cityflow_assets.core.days import FIRST_DAY, today
+from cityflow_assets.core.days import FIRST_DAY
 from cityflow_assets.core.ledger import as_query
 from cityflow_assets.core.query import Query, literal_path, quoted
 from cityflow_assets.core.tables import Column, Table
@@ -23,13 +23,13 @@ OUTSIDE = f" is not a day from {FIRST_DAY} through today"
 PATH_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?:\d{6}|\d{4})?(?!\d)")
 PLACES = Table(
     "meta.places",
-    "Maps the rows of some files to their days. It is never stored.",
+    "Each member of the files that are being read. It is never stored.",
     (
-        Column("file_index", "UBIGINT", "The file's position among those being read."),
-        Column("kind", "VARCHAR", "The SQL file that reads these rows."),
-        Column("member", "VARCHAR", "The archive member, for rows with no day of their own."),
-        Column("day", "DATE", "The day that they go under."),
-        Column("complaint", "VARCHAR", "Why they are rejected there."),
+        Column("place_index", "UBIGINT", "The file's position among those being read."),
+        Column("place_member", "VARCHAR", "The archive member."),
+        Column("place_day", "DATE", "The day for its rows that have none of their own."),
+        Column("place_complaint", "VARCHAR", "Why those are rejected there."),
+        Column("place_only_day", "DATE", "The only day that is read, if there is one."),
         Column("source_delivery", "INTEGER", "The delivery's number."),
         Column("source_file", "VARCHAR", "The file's name."),
         Column("landed_at", "TIMESTAMP", "When it arrived."),
@@ -46,21 +46,29 @@ def day_in_path(path: str) -> date | None:
     return None
 
 
-class Contents(NamedTuple):
-    """A summary of a delivery's file. It is cached as JSON."""
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a delivery's file has."""
 
-    dated: bool
-    """Whether the file has the date column."""
-    counts: Sequence[tuple[str | None, str | None, int, int]]
-    """For each archive member and date: how many rows are not replaced, and the sum of their row numbers."""
+    dated: bool = True
+    """Whether it has the date column."""
+    has_times: bool = False
+    """That column seems to have times of day, which its type drops."""
+    version_header: str | None = None
+    """The column that the file's known export names as its `version`."""
+    found: Sequence[str] = ()
+    """The declared columns that it has, if that is known."""
+    currency: str | None = None
+    """The currency of the counted rows, if the source has `one_currency` and the file names it."""
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
-    currency: str | None = None
-    from_warehouse: bool = False
-    """The file is gone or unreadable, so the delivery's rows are read from the raw table."""
+    """How it was read, for the run's summary."""
+    counts: Sequence[tuple[str | None, str | None, int, int]] = ()
+    """For each archive member and date: how many rows are not replaced, and the sum of their row numbers."""
     error: str = ""
-    """Why its file cannot be read."""
-    found: Sequence[str] = ()
+    """Why it cannot be read."""
+    from_warehouse: bool = False
+    """It is gone or unreadable, so the delivery's rows are read from the raw table."""
 
 
 class Stamp(NamedTuple):
@@ -117,7 +125,16 @@ class Filed:
     def key(self) -> str:
         """The same for deliveries whose files give the same rows on the same days."""
         delivery = self.delivery
-        return f"{delivery.digest or delivery.landed_at} {delivery.name} {delivery.filing_day} {delivery.only_day}"
+        origin = delivery.landed_at if self.contents.from_warehouse else delivery.digest
+        return f"{origin} {delivery.name} {delivery.filing_day} {delivery.only_day}"
+
+    @property
+    def number(self) -> int:
+        return self.delivery.number
+
+    @property
+    def members(self) -> set[str | None]:
+        return {member for member, *_ in self.contents.counts}
 
     @property
     def row_count(self) -> int:
@@ -135,20 +152,8 @@ class Filed:
     @property
     def tells_its_days(self) -> bool:
         """Whether it has a date column, a date in its path, or a date in the name of every archive member."""
-        members = {member for member, *_ in self.contents.counts}
-        by_members = bool(members) and all(day_in_path(each or "") for each in members)
+        by_members = bool(self.members) and all(day_in_path(each or "") for each in self.members)
         return bool(self.contents.dated or day_in_path(self.delivery.name) or by_members)
-
-    def places(self, day: date) -> list[dict[str, Any]]:
-        """The rows of PLACES that map this delivery's rows to a day, without their `file_index`."""
-        number, name, landed_at = self.delivery.number, self.delivery.name, self.delivery.landed_at
-        place = {"day": day, "source_delivery": number, "source_file": name, "landed_at": landed_at}
-        dated = [place | {"kind": "dated_rows", "member": None, "complaint": None}] if day in self.dated_days else []
-        return dated + [
-            place | {"kind": "filed_rows", "member": member, "complaint": complaint}
-            for member, (filed_day, complaint) in self.filing.items()
-            if filed_day == day
-        ]
 
     def _assign_day(self, member: str | None) -> date:
         named = day_in_path(member or "") or day_in_path(self.delivery.name)
@@ -165,37 +170,32 @@ class Filed:
 
 
 def filed_rows(
-    table: Table,
-    row_day: str,
-    paths: Mapping[int, Path],
-    days: Sequence[tuple[Filed, date]],
-    replaced_lines: Sequence[Path],
+    table: Table, row_day: str, deliveries: Sequence[Filed], paths: Sequence[Path], days: Collection[date]
 ) -> Query:
-    """Rows as the raw table has them, and `source_delivery`. `paths` has each delivery's typed Parquet."""
-    indexes = {number: index for index, number in enumerate(paths)}
-    has_stored_rows = any(each.contents.from_warehouse for each, _ in days)
-    places: list[dict[str, Any]] = [
-        place | {"file_index": indexes[each.delivery.number]} for each, day in days for place in each.places(day)
-    ]
+    """Their rows from the first of the days through the last. `paths` has each delivery's typed Parquet."""
+    first, last, places = min(days), max(days), []
+    for index, filed in enumerate(deliveries):
+        of_file = filed.delivery.only_day, filed.number, filed.delivery.name, filed.delivery.landed_at
+        places += [(index, each, *filed.filing.get(each, (None, None)), *of_file) for each in filed.members]
+    has_stored_rows = any(each.contents.from_warehouse for each in deliveries)
     file_rows = (
         f"select *, file_index, {f'coalesce(stored_day, {row_day})' if has_stored_rows else row_day} as row_day"
         f" from read_parquet($files, union_by_name = {has_stored_rows}, hive_partitioning = false)"
     )
-    bindings: dict[str, Any] = {
-        "file_rows": Query(file_rows, files=list(map(literal_path, paths.values()))),
-        "placed": as_query(PLACES, places),
-        "outside": OUTSIDE,
-        "first_partition": FIRST_DAY,
-        "last_partition": today(),
-        "first_placed": min(each["day"] for each in places),
-        "last_placed": max(each["day"] for each in places),
-    }
-    # Each kind of row costs one scan of the files, so only the kinds that occur are read.
-    kinds = {kind: Query.from_file(__file__, kind, **bindings) for kind in sorted({each["kind"] for each in places})}
+    rows = Query.from_file(
+        __file__,
+        "filed_rows",
+        file_rows=Query(file_rows, files=list(map(literal_path, paths))),
+        places=as_query(PLACES, [dict(zip(PLACES.column_names, each, strict=True)) for each in places]),
+        has_undated_rows=any(first <= day <= last for each in deliveries for day, _ in each.filing.values()),
+        outside=OUTSIDE,
+        first_partition=FIRST_DAY,
+        last_partition=deliveries[0].today,
+        first_read=first,
+        last_read=last,
+    )
     names = [f"row_day as {quoted(str(table.day))}", *map(quoted, table.column_names[1:]), "source_delivery"]
-    rows = Query(" union all ".join(f"select {', '.join(names)} from {kind}" for kind in kinds), **kinds)
-    standing = "select * exclude (is_replaced) from marked where not is_replaced"
-    return Query(standing, marked=marked(rows, replaced_lines))
+    return Query(f"select {', '.join(names)} from filed_rows", filed_rows=rows)
 
 
 def marked(rows: Query, replaced_lines: Sequence[Path]) -> Query:

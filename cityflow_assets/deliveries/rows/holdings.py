@@ -1,10 +1,9 @@
 """The rows of a file source that no later delivery has replaced, by day, worked out from the landing folder."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from cityflow_assets.core.query import Query, literal_path, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.judge import Stored
+from cityflow_assets.deliveries.rows.facts import Facts
 from cityflow_assets.deliveries.rows.filing import Contents, Filed, filed_rows, marked
-from cityflow_assets.deliveries.rows.parsing import Parsed
 from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.reader.layout import TRACE_COLUMNS, currency_clash
@@ -31,12 +30,13 @@ class Holdings:
     def __init__(self, source: FileRows, settings: Settings, journal: Journal, stored: Stored) -> None:
         self.source, self.settings, self.journal, self._stored = source, settings, journal, stored
         self.version, self.layout, self.today = source.version(settings), source.layout(settings), today()
+        self.contents = Facts(journal.landing, Contents, self.version)
         self._filed: dict[int, Filed] = {}
         self._by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
-        self._index, self._unsaved = journal.landing.remembered("contents"), dict[str, Any]()
         self._changes_seen = len(journal.changed)
+        self.read_together(each for each in journal if journal.stands(each) and not journal.replacers(each.number))
         self._refresh(each.number for each in journal)
-        self.remember()
+        self.contents.save()
 
     @property
     def filed(self) -> dict[int, Filed]:
@@ -48,45 +48,43 @@ class Holdings:
         self._follow_journal()
         return self._by_day.get(day, {})
 
-    def remember(self) -> None:
-        if self._unsaved:
-            self._index, self._unsaved = self._index | self._unsaved, {}
-            self.journal.landing.remember("contents", self._index)
+    def holds_for(self, settings: Settings, journal: Journal) -> bool:
+        """Whether working them out anew would give the same. What came from the warehouse may have changed."""
+        return (
+            bool(self.contents)
+            and (self.settings, self.version, self.today) == (settings, self.source.version(settings), today())
+            and (list(self.journal), self.journal.pruned_days) == (list(journal), journal.pruned_days)
+            and not any(each.contents.from_warehouse for each in self._filed.values())
+        )
 
     def read(self, delivery: Delivery) -> Filed:
-        """All the rows of a delivery's file. Raises BadData."""
-        return Filed(delivery, self._file_contents(delivery, ()), self.version, self.today)
+        """All the rows of a delivery's file. Raises BadData or FileNotFoundError."""
+        if not self.journal.file(delivery).is_at_hand:
+            raise FileNotFoundError(delivery.name)
+        return Filed(delivery, self._file_contents(delivery), self.version, self.today)
 
-    def read_together(self, deliveries: Sequence[Delivery]) -> list[Filed]:
-        """Those that can be read. One query counts the rows of all."""
+    def read_together(self, deliveries: Iterable[Delivery]) -> None:
+        """Finds the contents of those that can be read. One query counts the rows of all."""
         parsed = {}
-        for each in deliveries:
+        for each in (each for each in deliveries if _key(each) not in self.contents):
             with suppress(BadData, OSError):
-                parsed[each.number] = self.source.rows_of(self.journal.file(each), self.settings)
-        counts = self._counts({number: each.path for number, each in parsed.items()}) if parsed else {}
-        filed = []
-        for each in (each for each in deliveries if each.number in parsed):
-            contents = _contents(parsed[each.number], counts[each.number])
-            self.journal.file(each).fact("contents", self.version, partial(tuple, contents))
-            filed.append(Filed(each, contents, self.version, self.today))
-        return filed
+                parsed[_key(each)] = self.source.rows_of(self.journal.file(each), self.settings)
+        counts = self._counts([each.path for each in parsed.values()]) if parsed else []
+        self.contents |= {key: file.counted(own) for (key, file), own in zip(parsed.items(), counts, strict=True)}
+        self.contents.save()
 
     def less(self, delivery: Delivery, lists: Sequence[str]) -> Filed:
         """Without the listed lines. If the file is gone or unreadable, its rows are read from the raw table."""
-        key = f"{delivery.number} {delivery.digest or delivery.landed_at} {delivery.name}"
-        signature = " ".join([self.version, *sorted(lists)])
-        known_signature, *known = self._index.get(key, [""])
-        if known_signature == signature:
-            return Filed(delivery, Contents(*known), self.version, self.today, tuple(lists))
-        try:
-            has_lists = all(map(self.journal.list_path, lists))
-            contents = self._file_contents(delivery, lists) if has_lists else self._stored_contents(delivery, lists)
-        except FileNotFoundError:
-            contents = self._stored_contents(delivery, lists)
-        except BadData as error:
-            contents = self._stored_contents(delivery, lists)._replace(error=str(error))
-        if not contents.from_warehouse or (contents.counts and not (contents.error and self.source.transform)):
-            self._unsaved[key] = [signature, *contents]
+        stored_key = f"{delivery.landed_at} {_key(delivery, lists)}"
+        if not (contents := self.contents.get(stored_key)):
+            try:
+                contents = self._file_contents(delivery, lists)
+            except (BadData, FileNotFoundError) as error:
+                path, cause = self._stored_rows(delivery), str(error) * isinstance(error, BadData)
+                counts = self._counts([path], delivery.number, lists, "stored_day")[0] if path else ()
+                contents = Contents(counts=counts, error=cause, from_warehouse=True)
+                if counts and not (cause and self.source.transform):
+                    self.contents[stored_key] = contents
         return Filed(delivery, contents, self.version, self.today, tuple(lists))
 
     def lists_of(self, number: int) -> tuple[str, ...]:
@@ -97,7 +95,7 @@ class Holdings:
         """`new` is a delivery that would be added, in place of those `replaced`."""
         files: dict[str, str] = {}
         for each in (*self.filed.values(), *filter(None, [new])) if self.source.spec.one_currency else ():
-            if each.contents.currency and each.stamps and each.delivery.number not in replaced:
+            if each.contents.currency and each.stamps and each.number not in replaced:
                 files.setdefault(each.contents.currency, each.delivery.name)
         if len(files) > 1:
             clash = currency_clash(files, self.layout)
@@ -116,16 +114,22 @@ class Holdings:
                 f"was renamed, add it to the column's aliases {place}. If files may lack it, add optional: true there."
             )
 
-    def rows(self, days: Iterable[tuple[Filed, date]], *, whole: bool = False) -> Query:
-        """These deliveries' rows on these days, as the raw table has them, with `source_delivery`."""
-        days = list(days)
-        filed = {each.delivery.number: each for each, _ in days}
-        paths = {number: self._typed_rows(each) for number, each in filed.items()}
-        lists = [] if whole else sorted({name for each in filed.values() for name in each.lists})
-        needed = {name for each in filed.values() if not each.contents.from_warehouse for name in each.lists}
-        if not all(map(self.journal.list_path, needed.intersection(lists))):
+    def rows(self, deliveries: Iterable[Filed], days: Collection[date] = (), *, whole: bool = False) -> Query:
+        """What is left of them as the raw table has it, with `source_delivery`. Only the span of `days` is read."""
+        deliveries = [each for each in deliveries if whole or each.stamps]
+        days = days or {day for each in deliveries for day in (each.rows if whole else each.stamps)}
+        paths = list(map(self._typed_rows, deliveries))
+        rows = filed_rows(self.source.table, self.source.row_day, deliveries, paths, days)
+        lists = {name for each in deliveries for name in each.lists if not whole}
+        needed = {name for each in deliveries if not each.contents.from_warehouse for name in each.lists}
+        if not all(map(self.journal.list_path, needed & lists)):
             raise self._missing_file("A list of replaced lines")
-        return filed_rows(self.source.table, self.source.row_day, paths, days, self._paths(lists))
+        left = "select * exclude (is_replaced) from marked where not is_replaced"
+        return Query(left, marked=marked(rows, self.list_paths(sorted(lists))))
+
+    def list_paths(self, lists: Iterable[str]) -> list[Path]:
+        """Of those that are not gone."""
+        return list(filter(None, map(self.journal.list_path, lists)))
 
     def _follow_journal(self) -> None:
         if changed := self.journal.changed[self._changes_seen :]:
@@ -137,49 +141,27 @@ class Holdings:
             for day in self._filed.pop(number).stamps if number in self._filed else ():
                 del self._by_day[day][number]
             if self.journal.stands(delivery := self.journal[number]):
-                filed = self._filed[number] = self._known_or_read(delivery)
+                filed = self._filed[number] = self.less(delivery, self.lists_of(number))
                 for day in filed.stamps:
                     self._by_day[day][number] = filed
 
-    def _known_or_read(self, delivery: Delivery) -> Filed:
-        lists, known = self.lists_of(delivery.number), self.source.last_filed.get(delivery.number)
-        if known and (known.delivery, known.version, known.today, known.lists) == (
-            delivery,
-            self.version,
-            self.today,
-            lists,
-        ):
-            return known
-        filed = self.less(delivery, lists)
-        if not filed.contents.from_warehouse:
-            self.source.last_filed[delivery.number] = filed
-        return filed
-
-    def _file_contents(self, delivery: Delivery, lists: Sequence[str]) -> Contents:
-        file = self.journal.file(delivery)
-
-        def count_or_error() -> Contents:
+    def _file_contents(self, delivery: Delivery, lists: Sequence[str] = ()) -> Contents:
+        if not (contents := self.contents.get(key := _key(delivery, lists))):
+            if not all(map(self.journal.list_path, lists)):
+                raise FileNotFoundError(lists)
             try:
-                parsed = self.source.rows_of(file, self.settings)
-            except BadData as error:
-                if self.source.transform:
-                    # A user's function may fail for reasons outside the file, so the error is not cached.
-                    raise
-                return Contents(False, (), error=str(error))
-            return _contents(parsed, self._counts({delivery.number: parsed.path}, lists)[delivery.number])
-
-        try:
-            contents = Contents(*(count_or_error() if lists else file.fact("contents", self.version, count_or_error)))
-        except (BadData, PermissionError) as error:
-            contents = Contents(False, (), error=str(error))
+                parsed = self.source.rows_of(self.journal.file(delivery), self.settings)
+                contents = self.contents[key] = parsed.counted(self._counts([parsed.path], delivery.number, lists)[0])
+            except (BadData, PermissionError) as error:
+                contents = Contents(error=str(error))
+                # A user's function may fail for reasons outside the file.
+                if isinstance(error, BadData) and not self.source.transform:
+                    self.contents[key] = contents
+            if not lists:
+                self.contents.save()
         if cause := contents.error:
             raise BadData(cause if delivery.name.rpartition("/")[2] in cause else f"{delivery.name}: {cause}")
         return contents
-
-    def _stored_contents(self, delivery: Delivery, lists: Sequence[str]) -> Contents:
-        number, path = delivery.number, self._stored_rows(delivery)
-        counts = self._counts({number: path}, lists, "stored_day")[number] if path else ()
-        return Contents(True, counts, from_warehouse=True)
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
         """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
@@ -206,37 +188,35 @@ class Holdings:
         return Path(f"{self.journal.file(delivery).cache}.stored.{delivery.number}.{self.version}.parquet")
 
     def _typed_rows(self, filed: Filed) -> Path:
-        delivery = filed.delivery
         with suppress(FileNotFoundError):
             if not filed.contents.from_warehouse:
-                return self.source.rows_of(self.journal.file(delivery), self.settings).path
-            if (path := self._stored_copy(delivery)).exists():
+                return self.source.rows_of(self.journal.file(filed.delivery), self.settings).path
+            if (path := self._stored_copy(filed.delivery)).exists():
                 return path
-        raise self._missing_file(f"The copy of {delivery.name}")
+        raise self._missing_file(f"The copy of {filed.delivery.name}")
 
     def _missing_file(self, what: str) -> Conflict:
         """The cache refers to a file that has been deleted. Clear the cache, and return the error to raise."""
-        self.source.last_filed.clear()
-        self.journal.landing.remember("contents", {})
+        self.contents.clear()
+        self.contents.save()
         return Conflict(f"{what} has gone from {self.journal.landing.folder}; run again.")
 
-    def _paths(self, lists: Iterable[str]) -> list[Path]:
-        return list(filter(None, map(self.journal.list_path, lists)))
-
-    def _counts(self, paths: Mapping[int, Path], lists: Sequence[str] = (), day: str = "") -> dict[int, list[Any]]:
+    def _counts(self, paths: Sequence[Path], number: int = 0, lists: Sequence[str] = (), day: str = "") -> list[Any]:
+        """The `Contents.counts` of each file, less the lines that the lists have for the delivery of this number."""
         rows = Query(
-            f"select *, {day or self.source.row_day} as row_day, $numbers[file_index::integer + 1] as source_delivery"
+            f"select *, file_index, {day or self.source.row_day} as row_day, $number as source_delivery"
             " from read_parquet($files, hive_partitioning = false)",
-            files=list(map(literal_path, paths.values())),
-            numbers=list(paths),
+            files=list(map(literal_path, paths)),
+            number=number,
         )
-        counts: dict[int, list[Any]] = {number: [] for number in paths}
+        counts: list[list[Any]] = [[] for _ in paths]
         with scratch() as db:
-            query = Query.from_file(__file__, "counts", marked=marked(rows, self._paths(lists)))
-            for number, *row in query.run(db).fetchall():
-                counts[number].append(row)
+            query = Query.from_file(__file__, "counts", marked=marked(rows, self.list_paths(lists)))
+            for index, *row in query.run(db).fetchall():
+                counts[index].append(row)
         return counts
 
 
-def _contents(parsed: Parsed, counts: Sequence[Any]) -> Contents:
-    return Contents(parsed.dated, counts, parsed.warnings, parsed.notes, parsed.currency, found=parsed.found)
+def _key(delivery: Delivery, lists: Sequence[str] = ()) -> str:
+    """Without lists, it is the same before and after a file has become a delivery."""
+    return " ".join([delivery.digest, delivery.name, *([str(delivery.number), *sorted(lists)] if lists else ())])

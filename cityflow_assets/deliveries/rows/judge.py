@@ -79,8 +79,12 @@ class RowJudge(Judge):
     def look_ahead(self, deliveries: Sequence[Delivery]) -> None:
         small = [each for each in deliveries if self.journal.file(each).path.stat().st_size < SMALL_BYTES]
         if len(small) > 1:
-            numbered = [replace(each, number=number) for number, each in enumerate(small, 1)]
-            self.values.expect(self.holdings.read_together(numbered))
+            self.holdings.read_together(small)
+            filed = []
+            for number, each in enumerate(small, 1):
+                with suppress(BadData, OSError):
+                    filed.append(self.holdings.read(replace(each, number=number)))
+            self.values.summarize([each for each in filed if each.row_count])
 
     def read(self, path: Path, name: str) -> Filed:
         """A file that is no delivery yet. Raises BadData."""
@@ -88,7 +92,9 @@ class RowJudge(Judge):
         return self.holdings.read(self.journal.draft(name, digest))
 
     def remember(self) -> None:
-        self.values.remember()
+        if self.journal.changed:
+            self.holdings.contents.save()
+            self.values.summaries.save()
 
     def is_read_as(self, delivery: Delivery, declared: Declared) -> bool:
         has_moved_rows = delivery.verdict.replaced.moved_rows and not self._sought_key

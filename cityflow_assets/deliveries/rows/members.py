@@ -13,14 +13,19 @@ def require_agreeing_members(values: RowValues, filed: Filed, reading: str | Non
     members_by_day = Counter(day for _, day, _, _ in filed.contents.counts)
     if max(members_by_day.values(), default=0) < 2:
         return
-    has_ids = values.profile(filed).has_ids
+    has_ids = values.summary(filed).has_ids
     if (
-        (reading in ("correction", "update") or values.spec.version or not values.totals)
+        (reading in ("correction", "update") or values.spec.version or not values.spec.totals)
         if has_ids
         else reading == "addition"
     ):
         return
-    rows = values.as_delivered(filed, with_ids=has_ids)
+    if has_ids:
+        # With `key_spans_days`, the rows that give way to a later member have that as their problem.
+        unmarked = "select * replace (nullif(problem, 'superseded') as problem) from in_file"
+        rows = values.hashed(Query(unmarked, in_file=values.holdings.rows([filed], whole=True)))
+    else:
+        rows = values.compared([filed], with_ids=False, whole=True)[0]
     with values.workspace() as db:
         found = Query.from_file(__file__, "changed_in_members" if has_ids else "repeated_in_members", hashed=rows)
         pairs = found.run(db).fetchall()

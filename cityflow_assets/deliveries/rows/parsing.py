@@ -1,7 +1,7 @@
 """Turns one landed file into typed Parquet, once: read it, then optionally transform it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from cityflow_assets.core.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.settings.reading import KnownExport, ReadingRules
 from cityflow_assets.deliveries.landing.folder import LandedFile
+from cityflow_assets.deliveries.rows.filing import Contents
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets.reader.layout import CURRENCY, TRACE_COLUMNS, Field, Layout, listed
 from cityflow_assets.store.connections import is_machine_trouble, scratch
@@ -22,17 +23,14 @@ _TRACE_TYPES = ("VARCHAR", "BIGINT", "BIGINT", "VARCHAR")
 
 
 @dataclass(frozen=True)
-class Parsed:
+class Parsed(Contents):
+    """A file whose rows are yet to be counted."""
+
     path: Path
     """Parquet with the declared columns and the reader's trace columns."""
-    dated: bool = True
-    warnings: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    """How the file was read, for the run's summary."""
-    currency: str | None = None
-    """The currency of the counted rows, if the source has `one_currency` and the file names it."""
-    found: Sequence[str] = ()
-    """The declared columns that the file has, if that is known."""
+
+    def counted(self, counts: Any) -> Contents:
+        return Contents(**{each.name: getattr(self, each.name) for each in fields(Contents)} | {"counts": counts})
 
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
@@ -41,7 +39,7 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
     section = found if isinstance(found, ReadingRules) else ReadingRules()
     given = {name: getattr(section, name) or getattr(spec, name) for name in ReadingRules.model_fields}
     headers = _by_column(getattr(section, "columns", {}), spec, f"[{spec.name}.columns]")
-    fields = [
+    in_file = [
         Field(
             each.name,
             each.type,
@@ -60,11 +58,11 @@ def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
     ]
     given["layouts"] = [_with_column_names(each, spec) for each in (*section.layouts, *spec.layouts)]
     return Layout(
-        fields,
+        in_file,
         spec.format,
         spec.header,
         spec.member,
-        date_field=spec.date if any(field.name == spec.date for field in fields) else None,
+        date_field=spec.date if any(field.name == spec.date for field in in_file) else None,
         currency_field=replace(CURRENCY, header=headers.get(CURRENCY.name)) if spec.one_currency else None,
         settings_place=f"under [{spec.name}] in cityflow.toml",
         columns_place=f"under [{spec.name}.columns] in cityflow.toml" if spec.header else "",
@@ -101,7 +99,18 @@ def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
     notes = [f"{file.name} is read as {name}." for name in report["layouts"]]
     if count := report["skipped_totals"]:
         notes.append(f"{file.name}: {count:,} totals row{'s' * (count > 1)} left out.")
-    return Parsed(path, dated, warnings, notes, report["currency"], report["found"])
+    drops_times = any(each.name == date_column and each.type == "DATE" for each in layout.fields)
+    versions = (each.version for each in layout.layouts if each.version and each.name in report["layouts"])
+    return Parsed(
+        path,
+        dated=dated,
+        has_times=dated and drops_times and report["has_times"],
+        version_header=next(versions, None),
+        found=report["found"],
+        currency=report["currency"],
+        warnings=warnings,
+        notes=notes,
+    )
 
 
 def derived(

@@ -70,7 +70,7 @@ def _days_with_added_rows(holdings: Holdings, new: Filed, *, is_addition: bool) 
     if not (reached := new.stamps.keys() & closed) or is_addition:
         return reached
     with scratch() as db:
-        own = day_digests(db, holdings.source.spec, holdings.rows([(new, day) for day in reached], whole=True))
+        own = day_digests(db, holdings.source.spec, holdings.rows([new], reached, whole=True))
     return {day for day in reached if not set(own[day]) <= set(closed[day])}
 
 
@@ -78,17 +78,16 @@ def _days_left_by_keys(holdings: Holdings, filed: Filed) -> set[date]:
     spec, lists = holdings.source.spec, holdings.journal.landing.listing(PRUNED_KEYS)[0]
     if not (spec.key_spans_days and lists and filed.stamps):
         return set()
-    new = key_digests(spec, holdings.rows([(filed, day) for day in filed.stamps], whole=True))
+    new = key_digests(spec, holdings.rows([filed], whole=True))
     leaving = Query.from_file(
         __file__, "leaving_keys", new_keys=new, pruned_keys=parquet_rows(*(each.path for each in lists))
     )
     closed = holdings.journal.pruned_days
     with scratch() as db:
         any_leave = leaving.run(db, inside="create temp table leaving as ({})").fetchall()[0][0]
-        if any_leave and (
-            stored := [(each, day) for each in holdings.filed.values() for day in each.stamps if day not in closed]
-        ):
+        if any_leave and (stored := [each for each in holdings.filed.values() if each.stamps.keys() - closed]):
             # The user has already chosen to have these on both days.
-            doubled = "delete from leaving where key_digest in (select key_digest from ({}))"
-            key_digests(spec, holdings.rows(stored)).run(db, inside=doubled)
+            doubled = "select key_digest from stored_keys where not list_contains($closed, day)"
+            keys = Query(doubled, stored_keys=key_digests(spec, holdings.rows(stored)), closed=list(closed))
+            keys.run(db, inside="delete from leaving where key_digest in ({})")
         return {day for (day,) in db.execute("select distinct day from leaving").fetchall()}

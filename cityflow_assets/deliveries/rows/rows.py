@@ -10,7 +10,6 @@ from cityflow_assets.core.query import Query, parquet_rows, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.landing.folder import LandedFile
-from cityflow_assets.deliveries.rows.filing import Filed
 from cityflow_assets.deliveries.rows.keys import has_whole_key, key_of
 from cityflow_assets.deliveries.rows.parsing import Parsed, derived, layout_of, read, transformed
 from cityflow_assets.deliveries.rows.references import PythonIn
@@ -34,8 +33,6 @@ class FileRows:
             key = key_of(spec), has_whole_key(spec), str(spec.key_spans_rows)
             self.code = digest(self.code, *key, *spec.rules.values(), *filter(None, [spec.version]))
         self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
-        self.last_filed: dict[int, Filed] = {}
-        """By number. A run looks at the journal many times, and few deliveries change in between."""
         self._last_layout: tuple[Settings | None, Layout] = None, layout_of(spec)
         if not self.transform and not spec.source and any(column.computed for column in spec.columns):
             raise CityFlowError("A computed column needs a transform.")

@@ -42,6 +42,7 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
         FileRows.__init__(self, spec, folder, table)
         Deliveries.__init__(self, spec.name, table)
         self._loading: WeakKeyDictionary[Ledger, Holdings] = WeakKeyDictionary()
+        self._last_loaded: Holdings | None = None
         self.downloads = type(self).fetch is not LandedRows.fetch
 
     def judge(self, settings: Settings, handover: Handover, stored: Stored) -> RowJudge:
@@ -81,8 +82,11 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
         if isinstance(request, Request) and request.db is None:
             return self.reviewed(request.settings, request.ledger, request.store).judge.holdings
         if request.ledger not in self._loading:
-            journal, stored = Journal(self.landing(request.settings)), Stored([self.table], db=request.db)
-            self._loading[request.ledger] = Holdings(self, request.settings, journal, stored)
+            journal, last = Journal(self.landing(request.settings)), self._last_loaded
+            # The months of a run mostly find the same journal.
+            if not (last and last.holds_for(request.settings, journal)):
+                last = Holdings(self, request.settings, journal, Stored([self.table], db=request.db))
+            self._loading[request.ledger] = self._last_loaded = last
         return self._loading[request.ledger]
 
     def survey(self, request: Request) -> Survey:
@@ -135,19 +139,19 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
         return origins
 
     def select(self, build: Build) -> Query:
-        holdings, parts = self.standing(build), set(build.batch.parts)
-        days = [
-            (each, day) for day in build.batch.days for each in holdings.on(day).values() if each.delivery.name in parts
-        ]
-        if not days:
+        holdings, parts, days = self.standing(build), set(build.batch.parts), build.batch.days
+        filed = {
+            number: each for day in days for number, each in holdings.on(day).items() if each.delivery.name in parts
+        }
+        if not filed:
             return Query(f"select * from {self.table.sql_name} limit 0")
-        for filed, day in days:
-            if (filed.contents.warnings or filed.contents.notes) and day == min(filed.stamps):
-                for note in filed.contents.notes:
-                    log.info("%s", note)
-                for warning in filed.contents.warnings:
-                    log.warning("%s", warning)
-        return Query("select * exclude (source_delivery) from delivered", delivered=holdings.rows(days))
+        for contents in (each.contents for each in filed.values() if min(each.stamps) in days):
+            for note in contents.notes:
+                log.info("%s", note)
+            for warning in contents.warnings:
+                log.warning("%s", warning)
+        # The writer leaves out any days in between that are not the batch's.
+        return Query("select * exclude (source_delivery) from delivered", delivered=holdings.rows(filed.values(), days))
 
     def _require_record(self, journal: Journal, slot: Slot, stored_source: str) -> None:
         """Or an older copy of the landing folder would take newer rows away."""

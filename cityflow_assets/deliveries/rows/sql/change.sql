@@ -1,12 +1,10 @@
 -- The totals of the new rows that replace the removed ones. A row with an id is replaced by the new rows of that id.
 -- Other rows are matched by their count. New rows beyond that count are additions, and are left out of the totals.
-with taken as (from judged where is_taken),
-
-sides as (
+with sides as (
     select id, day, total_rows as taken_rows, 0 as fresh_rows, 0 as bad_rows, columns('^total_') from taken
     union all
     select if(id in (select id from taken), id, null), day, 0, total_rows, 1 - total_rows, columns('^total_')
-    from fresh
+    from fresh_rows
 ),
 
 by_day as (
