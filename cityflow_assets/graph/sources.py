@@ -17,7 +17,7 @@ from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.deliveries.rows.source import LandedRows
 from cityflow_assets.deliveries.rows.spec import FileColumnSpec, SourceSpec
-from cityflow_assets.deliveries.rows.validation import validation_step
+from cityflow_assets.deliveries.rows.validation import rejections, validation_step
 from cityflow_assets.graph.declared import checks_version, column_of, declared_checks
 from cityflow_assets.reader.layout import NOT_COUNTED
 from cityflow_assets.store.connections import is_machine_trouble
@@ -110,6 +110,7 @@ def _source_tables(spec: SourceSpec, own_checks: Sequence[str], place: Place) ->
         (*columns, REASON, LANDED_AT),
         checks=(checks.RejectRate(source=raw, harmless=HARMLESS),),
     )
+    rejected = replace(rejected, sql=rejections(spec, raw, rejected).as_one_statement)
     reconciles = checks.Reconciles(
         "reconciles_with_raw",
         "Validated and rejected rows add up to the raw ones.",

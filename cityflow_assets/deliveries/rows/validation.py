@@ -15,21 +15,27 @@ ROW = "source_file, landed_at, source_row"
 
 
 def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Table, checks_version: str) -> Step:
-    judged = _judged(spec, raw)
-    keyed, name = _keyed(spec, judged), "superseded_rows" if spec.key_spans_rows else "repeated_rows"
-    replaced = Query.from_file(__file__, "lesser_versions" if spec.version else name, keyed=keyed)
-    broken = f"select {rejected.column_list} from judged where reason is not null"
-    replaced_too = f"{broken} union all select {rejected.column_list} from {raw.alias} join replaced using ({ROW})"
-
     def rejected_rows(build: Build) -> Query:
         is_rare = spec.key_spans_rows and not spec.version
         days = _days_with_several_exports(build, raw) if is_rare else list(build.batch.days)
-        sql = replaced_too if spec.key and days else broken
-        return Query(sql, judged=judged, replaced=replaced.given(searched_days=days, spans_rows=spec.key_spans_rows))
+        rows = rejections(spec, raw, rejected, compares_keys=bool(days))
+        return rows.given(searched_days=days, spans_rows=spec.key_spans_rows)
 
     kept = f"select {validated.column_list} from {raw.alias} anti join {rejected.alias} using ({ROW})"
-    version = replaced.text + " by member" * bool(spec.version and spec.key_spans_rows)
+    version = _replaced(spec, raw).text + " by member" * bool(spec.version and spec.key_spans_rows)
     return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=version + checks_version)
+
+
+def rejections(spec: SourceSpec, raw: Table, rejected: Table, *, compares_keys: bool = True) -> Query:
+    sql = f"select {rejected.column_list} from judged where reason is not null"
+    if spec.key and compares_keys:
+        sql += f" union all select {rejected.column_list} from {raw.alias} join replaced using ({ROW})"
+    return Query(sql, judged=_judged(spec, raw), replaced=_replaced(spec, raw))
+
+
+def _replaced(spec: SourceSpec, raw: Table) -> Query:
+    name = "lesser_versions" if spec.version else "superseded_rows" if spec.key_spans_rows else "repeated_rows"
+    return Query.from_file(__file__, name, keyed=_keyed(spec, _judged(spec, raw)))
 
 
 def last_of_each_key(spec: SourceSpec, raw: Table, file_rows: Query, as_raw: Query, db: Connection) -> Query:
