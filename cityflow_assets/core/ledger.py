@@ -6,10 +6,10 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple
 
@@ -159,7 +159,7 @@ class Ledger:
     def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
         self.last_prune = datetime.min
-        for table_name, slot, entry in map(_load_in, loads):
+        for table_name, slot, entry in _loads_in(loads):
             self._entries[table_name].setdefault(slot.day, {})[slot] = entry
             if entry.pruned_at:
                 self.last_prune = max(self.last_prune, entry.pruned_at)
@@ -172,11 +172,9 @@ class Ledger:
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
         loads = Query.from_file(__file__, "loads", **scope).run(db).fetchall()
-        checks = Query.from_file(__file__, "checks_in_scope", **scope)
         # Mostly nothing has failed, and DuckDB takes longer to plan the search than to answer both other queries.
-        if not checks.run(db, inside="select 1 from ({}) where not passed or tried is not null limit 1").fetchall():
-            return cls(loads)
-        failures = Query.from_file(__file__, "failed_checks", in_scope=checks).run(db).fetchall()
+        has_failed = Query.from_file(__file__, "any_failed_check", **scope).run(db).fetchall()
+        failures = Query.from_file(__file__, "failed_checks", **scope).run(db).fetchall() if has_failed else ()
         return cls(loads, map(FailedCheck._make, failures))
 
     @property
@@ -199,8 +197,8 @@ class Ledger:
     def with_loads(self, rows: Iterable[Mapping[str, Any]]) -> Ledger:
         """The loads, as `record_loads` leaves them."""
         after = self.copy()
-        for row in rows:
-            after._put(*_load_in(row.values()))
+        for load in _loads_in(tuple(row.values()) for row in rows):
+            after._put(*load)
         return after
 
     def _put(self, table_name: str, slot: Slot, entry: Entry) -> None:
@@ -278,9 +276,10 @@ class Ledger:
         return digest(*sorted(f"{name} {slot} {entry.inputs}" for name, slot, entry in entries))
 
 
-def _load_in(row: Iterable[Any]) -> tuple[str, Slot, Entry]:
-    table_name, day, part, source, settings, code, upstream, *figures = row
-    return table_name, Slot(day, part), Entry(Inputs(source, settings, code, upstream), *figures)
+def _loads_in(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[str, Slot, Entry]]:
+    """Years have a hundred thousand, whose tables share their slots, and whose days of a month their inputs."""
+    slot, inputs = cache(Slot), cache(Inputs)
+    return ((row[0], slot(*row[1:3]), Entry(inputs(*row[3:7]), *row[7:])) for row in rows)
 
 
 def digest(*texts: str) -> str:

@@ -1,6 +1,13 @@
 -- Checks that failed in the latest attempt at their table, day and part, and the fingerprints that it tried.
 -- A null part stands for all.
-with failures as (
+with in_scope as not materialized (
+    -- As in loads.sql.
+    from (select *, null::varchar[] as tried from meta.check_results)
+    where list_contains($table_names, table_name)
+        and (day between $first_day and $last_day or day is null)
+),
+
+failures as (
     select
         table_name, check_name, day, blocking, figures, passed, checked_at,
         unnest(coalesce(parts, [null])) as part,
