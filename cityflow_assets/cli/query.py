@@ -16,7 +16,7 @@ from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.files import replacing
 from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.settings import Settings, load_settings
-from cityflow_assets.defs.registry import macro_files
+from cityflow_assets.graph.files import sql_files_in
 from cityflow_assets.graph.macros import read_macros, statements_for
 from cityflow_assets.store.export import NUMBER_TYPE, column_types, copy, write_csv, write_json, write_parquet
 from cityflow_assets.store.workbook import write_xlsx
@@ -103,7 +103,7 @@ def _selecting(settings: Settings, sql: str) -> Iterator[tuple[Connection, Query
             statements = db.extract_statements(sql)
             if len(statements) != 1 or statements[0].type.name not in SELECTS:
                 raise CityFlowError("cityflow query is read-only: give it one SELECT, DESCRIBE, SHOW or SUMMARIZE.")
-            for statement in statements_for(sql, read_macros(macro_files(settings.folders))[0]):
+            for statement in statements_for(sql, read_macros(sql_files_in(*settings.folders.of("Macros")))[0]):
                 db.execute(statement)
             yield db, Query(f"select * from (\n{Query(sql).sql}\n)")
     except duckdb.Error as error:

@@ -10,7 +10,7 @@ from cityflow_assets.core.folders import PROJECT_VARIABLE, find_project
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import all_definitions
 from cityflow_assets.deliveries.rows.spec import SourceSpec
-from cityflow_assets.graph.assembly import PipelineSpec
+from cityflow_assets.graph.files import PipelineSpec
 
 
 class _PartOfGraph(dg.Component):

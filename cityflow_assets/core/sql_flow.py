@@ -173,10 +173,12 @@ class _Walk:
             return list(self._star(expression, scope))
         function = expression.get("function_name", "").lower()
         # The fields of an unnested struct are columns.
-        if own_nodes(expression, "STAR") or (function in ("unnest", "unlist") and not expression["alias"]):
+        is_unnested = function in ("unnest", "unlist") and not expression["alias"]
+        parts = own_nodes(expression, "STAR", "COLUMN_REF", "SUBQUERY")
+        if is_unnested or any(each["class"] == "STAR" for each in parts):
             return [UNKNOWN]
-        used = [find(each["column_names"], scope) for each in own_nodes(expression, "COLUMN_REF")]
-        used += (field for each in own_nodes(expression, "SUBQUERY") for field in self._subquery(each, scope).fields)
+        used = [find(each["column_names"], scope) for each in parts if each["class"] == "COLUMN_REF"]
+        used += (field for each in parts if each["class"] == "SUBQUERY" for field in self._subquery(each, scope).fields)
         value, is_column = day_in(expression, scope), expression["class"] == "COLUMN_REF"
         uncast = expression["child"] if expression["class"] == "CAST" else expression
         return [

@@ -254,10 +254,10 @@ def _is_clock_keyword(name: str) -> bool:
 def nodes(tree: Any, *, into_subqueries: bool = True) -> Iterator[Node]:
     waiting = [tree]
     while waiting:
-        node = waiting.pop()
-        if isinstance(node, dict):
+        if isinstance(node := waiting.pop(), dict):
             yield node
-            waiting += (child for key, child in node.items() if child and (into_subqueries or key != "subquery"))
+            is_closed = not into_subqueries and "subquery" in node
+            waiting += filter(None, (node | {"subquery": None} if is_closed else node).values())
         elif isinstance(node, list):
             waiting += node
 

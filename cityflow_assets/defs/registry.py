@@ -8,7 +8,7 @@ from typing import Any
 
 from cityflow_assets.core.days import today
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.folders import SHIPPED, Folders
+from cityflow_assets.core.folders import SHIPPED
 from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.core.settings.pipelines import PipelineSections
 from cityflow_assets.core.source import Handover
@@ -16,9 +16,9 @@ from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.journal import JOURNAL
 from cityflow_assets.deliveries.landing.arrivals import open_landing
-from cityflow_assets.deliveries.landing.folder import is_data
 from cityflow_assets.engine.apply import Apply, Executor
 from cityflow_assets.graph.assembly import Assembly
+from cityflow_assets.graph.files import Files, files_in
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.graph.lookups import all_lookup_files
 from cityflow_assets.store.base import Store
@@ -38,7 +38,7 @@ def load_graph(settings: Settings) -> Graph:
     rules = tuple(repr(getattr(each, "rules", None)) for each in sections)
     graph, shapes = _last.get(key := (tuple(folders.components), files, decisions, rules, today()), (None, None))
     if graph is None or (shapes is not None and shapes != _shapes(written())):
-        graph = _assemble(Assembly(settings, written), folders)
+        graph = Assembly(Files(settings), written).graph()
         _last.clear()
         _last[key] = graph, _shapes(written()) if written.cache_info().currsize else None
     return graph
@@ -67,42 +67,14 @@ def apply_for(
     return Apply(graph, store, execute, target, handover, _errors=turned_away, **options)
 
 
-def macro_files(folders: Folders) -> list[Path]:
-    return [file for folder in folders.of("Macros") for file in _sql_files_in(folder)]
-
-
-def _assemble(assembly: Assembly, folders: Folders) -> Graph:
-    assembly.add_macros(macro_files(folders))
-    for kind, folder in folders.components:
-        if kind == "FileSource":
-            assembly.add_source(folder / "defs.yaml")
-        elif kind == "PythonPipeline":
-            assembly.add_pipeline(folder / "defs.yaml")
-    for file in all_lookup_files(assembly.settings):
-        assembly.add_lookup(file)
-    for folder in folders.of("Models"):
-        for file in _sql_files_in(folder):
-            assembly.add_model(file, file.relative_to(folder.parent).as_posix())
-    return assembly.graph()
-
-
 def _shapes(tables: Mapping[str, Table]) -> object:
     return {name: (table.columns, table.python_asset) for name, table in tables.items()}
-
-
-def _sql_files_in(folder: Path) -> list[Path]:
-    return [file for file in _files_in(folder) if file.suffix.lower() == ".sql"]
-
-
-def _files_in(folder: Path) -> list[Path]:
-    below = (file for file in folder.rglob("*") if is_data(file.relative_to(folder).as_posix()))
-    return sorted(file for file in below if file.suffix != ".pyc" and not file.is_dir())
 
 
 def _states(folders: Iterable[Path]) -> tuple[object, ...]:
     """A small file's content, since it can change twice within one tick of the clock. A large one's size and times."""
     states: list[object] = []
-    for file in (file for folder in folders for file in _files_in(folder)):
+    for file in (file for folder in folders for file in files_in(folder)):
         with suppress(OSError):
             stat = file.stat()
             states.append((file, file.read_bytes() if stat.st_size < 2**18 else (stat.st_size, stat.st_ctime_ns)))

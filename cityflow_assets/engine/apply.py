@@ -12,7 +12,6 @@ from pathlib import Path
 
 from cityflow_assets.core.days import FIRST_DAY, by_month, day_range, describe_days, today
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.core.ledger import Ledger
 from cityflow_assets.core.log import log
 from cityflow_assets.core.source import Handover
 from cityflow_assets.core.steps import Pipeline, Step
@@ -84,7 +83,8 @@ class Apply:
             raise CityFlowError(f"{target.name if target else 'A run of everything'} takes no FILE and no --as.")
         if target:
             self._receive(target, handover)
-        is_active = cache(lambda each: each is target or is_in_use(each, self.store, self._intake_ledger(each)))
+        intakes = cache(lambda: self.store.ledger(each.intake.main for each in graph.pipelines.values() if each.source))
+        is_active = cache(lambda each: each is target or not each.source or is_in_use(each, self.store, intakes()))
         targets = {target} if target else set(filter(is_active, graph.pipelines.values()))
         changing, done = {step for each in targets for step in each.steps}, set[Step]()
         names: Collection[str] = [target.name] if target else graph.mistakes_by_pipeline
@@ -115,9 +115,6 @@ class Apply:
         if self.selected is None:
             return self.graph.needed_for(self.graph.downstream(changing, is_active), is_active)
         return self.graph.needed_for(changing, is_active).intersection(self.graph.upstream(changing))
-
-    def _intake_ledger(self, pipeline: Pipeline) -> Ledger:
-        return self.store.ledger([pipeline.intake.main]) if pipeline.source else Ledger()
 
     def _receive(self, pipeline: Pipeline, handover: Handover) -> None:
         self._errors += pipeline.deliveries.receive(self.store, handover) if pipeline.deliveries else ()

@@ -33,11 +33,13 @@ class Catalog:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {}
         self.writers: dict[Table, Step] = {}
+        self._upstream: dict[Step, list[Step]] = {}
         self._created: set[tuple[str, Table]] = set()
 
     def add(self, step: Step) -> None:
         self.tables |= {table.name: table for table in step.tables}
         self.writers |= dict.fromkeys(step.tables, step)
+        self._upstream[step] = [step, *self.upstream(step.deps)]
 
     def add_python_table(self, table: Table) -> None:
         """It may have been written for any days, so whatever reads it depends on all of them."""
@@ -64,18 +66,9 @@ class Catalog:
             found += [table, *[step.main] * table.companion]
         return list(dict.fromkeys(found))
 
-    def follows_clock(self, tables: Iterable[Table]) -> Table | None:
-        """One that reads the clock, among these tables and all that they are built from."""
-        return next((step.main for step in self.upstream(tables) if step.reads_clock), None)
-
     def upstream(self, tables: Iterable[Table]) -> list[Step]:
         """The steps of these tables, and of all that they are built from."""
-        steps = {self.writers[table]: None for table in tables}
-        for step in (found := list(steps)):
-            new = [self.writers[table] for table in step.deps if self.writers[table] not in steps]
-            found += dict.fromkeys(new)
-            steps |= dict.fromkeys(new)
-        return found
+        return list(dict.fromkeys(step for table in tables for step in self._upstream[self.writers[table]]))
 
     def bind(self, sql: Sql, subject: str, own: Iterable[Table] = (), **values: Any) -> list[tuple[str, str]]:
         """The names and types of a SELECT's columns. A check has its table as `audited` among the values."""

@@ -1,31 +1,39 @@
 """A part is what one file or entry declares, before its SQL is bound. This puts parts in the order of their inputs."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
+from typing import Any
 
-from cityflow_assets.core.errors import Mistake, Place
+from cityflow_assets.core.errors import CityFlowError, Mistake, Place, Transient
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.steps import Step
-from cityflow_assets.graph.catalog import AUDITED, full_name
+from cityflow_assets.core.tables import Table
+from cityflow_assets.graph.catalog import AUDITED, Catalog, full_name
+from cityflow_assets.graph.reports import Report
+from cityflow_assets.store.connections import is_interruption
+
+TABLE_NAME = re.compile(r"[a-z_]\w*\.\w+", re.ASCII)
+"""Dagster takes no other letters."""
 
 
 @dataclass(eq=False)
 class Part:
-    """Tables that are made together from one place, once those that their SQL reads are known."""
+    """Tables that are made together, once those that their SQL reads are known. An export or a macro has none."""
 
     pipeline: str
     place: Place
-    outlines: Sequence[Step]
+    outlines: Sequence[Step] = ()
     """Its steps without their columns, which stand for it in the graph if it has a mistake."""
-    make: Callable[[], Sequence[Step]] = list
+    make: Callable[[Catalog], Sequence[Step]] = lambda _: []
     sql: Sequence[Sql] = ()
     checks: Sequence[list[Sql]] = ()
     """The lists that `make` reads them from. They change if a check reads a table that is built from this part."""
-    needs: Sequence[str] = ()
-    selects: Mapping[str, Sql] = field(default_factory=dict)
-    """Of its tables that hold just what their SELECT gives."""
+    needs: str = ""
+    """A table that it reads, whatever its SQL does."""
+    reports: Sequence[Report] = ()
     mistake: Mistake | None = None
 
     @property
@@ -39,12 +47,30 @@ class Part:
     def reads(self, *, with_checks: bool = True) -> list[str]:
         sql = self.all_sql if with_checks else self.sql
         named = (full_name(name) for each in sql for name in each.names if name != AUDITED)
-        return [name for name in dict.fromkeys([*self.needs, *named]) if name not in self.tables]
+        return [name for name in dict.fromkeys([self.needs, *named]) if name and name not in self.tables]
 
 
-def in_order(by_table: Mapping[str, Part]) -> list[Part]:
+def outline(names: Sequence[str], place: Place | None, *, daily: bool, helpers: int = 0, **more: Any) -> list[Step]:
+    """One step, of which the first tables are `helpers`. There is none if a name could be no table's."""
+    if not all(map(TABLE_NAME.fullmatch, names)):
+        return []
+    tables = (Table(name, "", (), companion=n < helpers, place=place, **more) for n, name in enumerate(names))
+    return [Step(dict.fromkeys(tables), daily=daily)]
+
+
+def as_mistake(error: Exception, place: Place) -> Mistake:
+    """Whatever a user's SQL or Python brings about stops only its own tables."""
+    if isinstance(error, Transient) or is_interruption(error):
+        raise error
+    if isinstance(error, Mistake):
+        return error
+    cause = str(error) if isinstance(error, CityFlowError) else f"It cannot be built: {error!r}"
+    return Mistake(place, "Its SQL is nested too deeply." if isinstance(error, RecursionError) else cause)
+
+
+def in_order(parts: Sequence[Part], by_table: Mapping[str, Part]) -> list[Part]:
     """Each after its inputs. Those that read each other get that as their mistake."""
-    parts, cut = list(dict.fromkeys(by_table.values())), set[tuple[Part, Part]]()
+    cut = set[tuple[Part, Part]]()
 
     def cycle_free(*, with_checks: bool) -> list[Part]:
         while True:
@@ -66,8 +92,9 @@ def in_order(by_table: Mapping[str, Part]) -> list[Part]:
 def _works_out_in_checks(part: Part, later: Part) -> bool:
     """A check sees rows before they are committed, so it has to work out for itself what would be built from them."""
     has_changed = False
+    selects = {each.name: each.sql for each in later.reports if each.sql and each.holds_just_its_select}
     for checks in part.checks if not later.mistake else ():
-        for name, select in later.selects.items():
+        for name, select in selects.items():
             for index, check in enumerate(checks):
                 if any(full_name(each.name) == name for each in check.references):
                     checks[index], has_changed = check.with_cte(name, select), True

@@ -59,7 +59,8 @@ class ReportSteps:
         whole -= {table for report, each in made.items() if not report.sql for table in each.reads}
         versions = [select.version for select in selects.values() if isinstance(select, PythonIn)]
         adds_up = appends or any(report.reads_itself for report in reports)
-        if daily and adds_up and (changing := self.catalog.follows_clock(deps)):
+        upstream = self.catalog.upstream(deps)
+        for changing in (each.main for each in upstream if each.reads_clock and daily and adds_up):
             message = f"{last.name} would count its days again each day, since {changing.name} is built by the clock."
             raise Mistake(last.place("strategy"), f"{message} Choose another strategy, or leave the clock out.")
         reads_clock = not (adds_up or self.is_shipped) and any(each.sql and each.sql.uses_clock for each in reports)
@@ -90,7 +91,7 @@ class ReportSteps:
             - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
             reads_clock=reads_clock,
             is_editable=not self.is_shipped,
-            sources=tuple(each.main.name for each in self.catalog.upstream(deps) if each.source),
+            sources=tuple(each.main.name for each in upstream if each.source),
             origin=last.origin,
             macros=[each.statement for each in macros_of([*own_sql, *checks])],
         )

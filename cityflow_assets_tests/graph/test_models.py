@@ -218,7 +218,7 @@ def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
         land(name, "2024-01-01,x,1")
     build()
     assert not stale_tables()
-    for module in ("graph.report_steps", "graph.assembly", "defs.registry"):
+    for module in ("graph.report_steps", "graph.rules", "defs.registry"):
         monkeypatch.setattr(f"cityflow_assets.{module}.today", lambda: date(2099, 1, 1))
     assert stale_tables() == {"reports.m", "reports.aged", "reports.r", "validated.b", "validated.rejected_b"}
 
