@@ -61,10 +61,8 @@ class Alert:
     run_id: str = ""
 
 
-def mail_news(
-    instance: dg.DagsterInstance, at_start: Settings, pipelines: Sequence[str], text: str | None
-) -> tuple[str, str]:
-    """Returns the next cursor, and what was done. Mail that cannot be sent is tried again at a later tick."""
+def mail_news(context: dg.SensorEvaluationContext, at_start: Settings, pipelines: Sequence[str]) -> dg.SkipReason:
+    """Mails failures and, if chosen, retries and starts. Mail that cannot be sent is tried again at a later tick."""
     troubles: dict[str, list[str]] = defaultdict(list)
     try:
         settings = load_settings()
@@ -79,7 +77,7 @@ def mail_news(
         if not trouble.may_pass or now - trouble.since >= settings.lock_timeout_seconds:
             troubles[trouble.cause].append(name)
     try:
-        cursor = Cursor.model_validate_json(text or "")
+        cursor = Cursor.model_validate_json(context.cursor or "")
     except ValidationError:
         cursor = Cursor(since=now - OVERLAP_SECONDS)
     if now - cursor.ticked_at > DAY_SECONDS:  # After a long pause, mail only the last day's events.
@@ -87,12 +85,13 @@ def mail_news(
     cursor.ticked_at = now
     cursor.topics = {topic: mailed for topic, mailed in cursor.topics.items() if now - mailed[0] < DAY_SECONDS}
     try:
-        outcome = _send_news(instance, settings, cursor, troubles)
+        outcome = _send_news(context.instance, settings, cursor, troubles)
     except Transient as error:
         outcome = str(error)
         if isinstance(error, Refused):  # A wrong password at every tick would get the account locked.
             cursor.paused_until, cursor.refusal = now + settings.retry_delay_seconds, outcome
-    return cursor.model_dump_json(), outcome
+    context.update_cursor(cursor.model_dump_json())
+    return dg.SkipReason(outcome)
 
 
 def _send_news(

@@ -40,20 +40,22 @@ SENSOR = "match_warehouse"
 IN_LINE = "Dagster shows what the warehouse holds."
 
 
-def sync_changed(instance: dg.DagsterInstance, loaded: Sequence[Pipeline], cursor: str | None) -> tuple[str, str]:
-    """One tick. Returns the next cursor, which is a digest of the circumstances, and what was done."""
+def match_warehouse(context: dg.SensorEvaluationContext, loaded: Sequence[Pipeline]) -> dg.SkipReason:
+    """Brings the partitions and checks that Dagster shows in line with the warehouse."""
     try:
         store = open_store(tick_settings())
         remember_checks(store.settings, (step for each in loaded for step in each.steps))
-        if is_busy(instance, *loaded):
-            return cursor or "", "Waiting for a run to finish."
+        if is_busy(context.instance, *loaded):
+            return dg.SkipReason("Waiting for a run to finish.")
         with store.read_session():
-            return _sync_if_changed(instance, store, loaded, cursor), IN_LINE
+            context.update_cursor(_sync_if_changed(context.instance, store, loaded, context.cursor))
     except (CityFlowError, OSError) as error:
-        return cursor or "", without_values(str(error))
+        return dg.SkipReason(without_values(str(error)))
+    return dg.SkipReason(IN_LINE)
 
 
 def _sync_if_changed(instance: dg.DagsterInstance, store: Store, loaded: Sequence[Pipeline], before: str | None) -> str:
+    """Returns a digest of the circumstances, to be given as `before` at the next tick."""
     graph = load_graph(store.settings)
     files = {each: file_states(store.settings, each) for each in graph.pipelines.values()}
     settled = [each for each in files if not recently_changed(store.settings, files[each])]

@@ -11,6 +11,7 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
+from cityflow_assets.automation.event_log_sync import sync
 from cityflow_assets.core.days import require_partitions
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.settings import load_settings
@@ -93,8 +94,6 @@ def _job_of(name: str, op: dg.OpDefinition, fields: type[dg.Config]) -> dg.JobDe
 
 
 def _apply(context: dg.OpExecutionContext, pipeline: str, handover: Handover) -> None:
-    from cityflow_assets.automation.event_log_sync import sync
-
     store, run_id = open_store(load_settings()), context.run.run_id
     with store.read_session():
         apply = apply_for(

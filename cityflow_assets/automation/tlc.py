@@ -5,7 +5,7 @@ from datetime import date
 import dagster as dg
 
 from cityflow_assets.automation.backlog import Launch
-from cityflow_assets.automation.dispatch import Tick, run_request
+from cityflow_assets.automation.dispatch import Tick, run_request, tick_settings
 from cityflow_assets.core.days import month_days, month_of, next_month, today
 from cityflow_assets.core.errors import Transient
 from cityflow_assets.core.settings import Settings
@@ -21,9 +21,12 @@ from cityflow_assets.engine.runs import Run
 from cityflow_assets.stores import open_store
 
 
-def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) -> Tick:
+def poll_tlc(context: dg.SensorEvaluationContext, trips: Pipeline) -> Tick:
+    """Loads the month after the latest one once TLC has published it, and months that TLC has replaced."""
     from cityflow_assets.deliveries.landing.download import exists
 
+    settings, is_first_today = tick_settings(), context.cursor != str(today())
+    context.update_cursor(str(today()))
     if settings.offline:
         return dg.SkipReason("CITYFLOW_OFFLINE forbids asking TLC.")
     try:
@@ -36,7 +39,7 @@ def poll_tlc(trips: Pipeline, settings: Settings, *, asks_for_versions: bool) ->
     if not wanted:
         return dg.SkipReason("Load a first month; the ones after it will follow.")
     versions = TlcVersions(settings, Handover(), Stored([trips.intake.main], open_store(settings)))
-    replaced = replaced_at_tlc(versions) if asks_for_versions else ()
+    replaced = replaced_at_tlc(versions) if is_first_today else ()
     new_versions = list(filter(None, map(parse_name, replaced)))
     # The key lets a download that failed be tried again the next day, and no sooner.
     return [

@@ -13,10 +13,10 @@ UNFINISHED = [dg.DagsterRunStatus.QUEUED, *NEEDS_A_PROCESS]
 
 def failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[Failure]:
     entries = instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE)
-    return [each for entry in entries for each in step_failures(entry.get_dagster_event().step_failure_data)]
+    return [each for entry in entries for each in _told_in(entry.get_dagster_event().step_failure_data)]
 
 
-def step_failures(data: Any) -> list[Failure]:
+def _told_in(data: Any) -> list[Failure]:
     told = data.user_failure_data
     if told and FAILURES in told.metadata:
         return decode_failures(told.metadata[FAILURES].value)

@@ -255,6 +255,10 @@ def test_an_asset_has_its_select_and_its_file():
     for name in ("raw/trips", "raw/payment_types", "validated/rejected_trips", "reports/zone_daily"):
         select = Path(places[name].file_path).read_text().splitlines()[places[name].line_number - 1]
         assert f"```sql\n{select}\n" in specs[name].description
+    for name in ("validated/orders", "validated/rejected_orders"):
+        assert "```sql" in specs[name].description and places[name].label == "defs.yaml"
+    assert "'store is empty'" in specs["validated/rejected_orders"].description
+    assert places["raw/orders"].label == "defs.yaml"
 
 
 @pytest.mark.pipelines("trips")
