@@ -1,21 +1,20 @@
 """The lines that end a run or a dry run."""
 
-from collections.abc import Collection, Iterator, Sequence
-from datetime import date
-from itertools import starmap
-from typing import Any, Literal
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
 
 import click
 
 from cityflow_assets.cli.console import print_errors, print_table, printable, printable_lines
-from cityflow_assets.core.days import describe_days, month_of
-from cityflow_assets.core.query import Connection, Query, quoted
-from cityflow_assets.core.steps import Pipeline
+from cityflow_assets.core.batch import Batch
+from cityflow_assets.core.days import describe_days
+from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.messages import counted
 from cityflow_assets.engine.apply import Apply, Turn
 from cityflow_assets.engine.changes import change_of
-from cityflow_assets.explain.preview import Preview, summary_cells
+from cityflow_assets.explain.preview import Preview, under
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.reader.layout import NOT_COUNTED
 from cityflow_assets.store.base import Store
@@ -32,7 +31,12 @@ def print_turn(store: Store, turn: Turn) -> None:
     if turn.pipeline.source and any(step.daily for step in turn.attempted):
         # A source's lookups and views are told of only if they have moved from earlier rows.
         changes = [each for each in changes if each.table.day or (each.rows_before and each.has_moved)]
-    if lines := [cells for each in changes for cells in summary_cells(each)]:
+    lines = [
+        cells
+        for each in changes
+        for cells in under((each.table.name, each.rows_before, each.rows_after), each.shown or [[None] * 3])
+    ]
+    if lines:
         click.echo()
         print_table(("table", "rows before", "rows after", "sum of", "before", "after"), lines, thousands=True)
 
@@ -90,48 +94,37 @@ def _source_lines(store: Store, turn: Turn, verb: str) -> Iterator[str]:
     read, kept = (
         sum(after.row_count(each, day, parts) for day in built_days) for each in (pipeline.intake.main, kept_in)
     )
+
+    def rows(table: Table) -> Query:
+        days = sorted(set(filter(None, map(table.row_day, built_days))))
+        return Batch(tuple(days), parts or (), parts and table.part).rows(replace(table, monthly=False))
+
     with store.read() as db:
-        causes = _causes(db, pipeline.rejected, built_days, parts)
-        aside = "".join(_set_aside(db, pipeline, built_days, parts))
-    faults = [each for each in causes if not each[0].startswith(NOT_COUNTED)]
-    skips = [each for each in causes if each[0].startswith(NOT_COUNTED)]
-    skipped = f", {sum(each[1] for each in skips):,} not counted" if skips else ""
-    rejected = sum(each[1] for each in faults)
-    yield f"{counted(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{skipped}{aside}."
-    yield from starmap(_cause_line, faults[:MOST_CAUSES])
-    if unlisted := sum(each[1] for each in faults[MOST_CAUSES:]):
+        causes = _causes(db, pipeline.rejected, rows(pipeline.rejected))
+        aside = {each.name: rows(each).count(db) for each in pipeline.intake.tables if each.companion}
+    faults, skips = ([each for each in causes if each[0].startswith(NOT_COUNTED) == kind] for kind in (False, True))
+    rejected, skipped, unlisted = (sum(each[1] for each in own) for own in (faults, skips, faults[MOST_CAUSES:]))
+    more = f", {skipped:,} not counted" * bool(skips)
+    more += "".join(f"; {count:,} more set aside in {name}" for name, count in aside.items() if count)
+    yield f"{counted(read, 'row')} read, {kept:,} kept, {rejected:,} rejected{more}."
+    yield from (line for *_, line in faults[:MOST_CAUSES])
+    if unlisted:
         yield f"  other reasons: {unlisted:,} (see {pipeline.rejected.name})"
-    yield from starmap(_cause_line, skips[:MOST_CAUSES])
+    yield from (line for *_, line in skips[:MOST_CAUSES])
 
 
-def _causes(db: Connection, table: Table, days: Collection[date], parts: Sequence[str] | None) -> list[Any]:
-    """Each cause of rejection, commonest first, with its count, its first file and line, and some of its values."""
+def _causes(db: Connection, table: Table, rows: Query) -> list[tuple[str, int, str]]:
+    """Each cause of rejection, commonest first, with its count and a line on its first place and some values."""
     first = "null as place, 0 as position"
     if "source_line" in table.column_names:
         place, position = "concat_ws(' ', source_file, source_member, 'line', source_line)", "(source_file, source_row)"
         first = f"arg_min({place}, {position}) as place, min({position}) as position"
-    counts = f"select reason, count(*) as row_count, {first} from rejected group by 1"
-    reasons = Query(counts, rejected=_rows(table, days, parts))
-    return Query.from_file(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
+    reasons = Query(f"select reason, count(*) as row_count, {first} from rejected group by 1", rejected=rows)
+    found = Query.from_file(__file__, "causes", reasons=with_causes(reasons)).run(db).fetchall()
+    return [(cause, count, _cause_line(cause, count, *more)) for cause, count, *more in found]
 
 
 def _cause_line(cause: str, count: int, place: str | None, examples: list[str] | None) -> str:
     where = f" ({'first at ' * (count > 1)}{place})" if place else ""
     values = f"{', such as' if count > 1 else ':'} {', '.join(examples)}" if examples else ""
     return printable(f"  {cause}: {count:,}{where}{values}")
-
-
-def _set_aside(
-    db: Connection, pipeline: Pipeline, days: Collection[date], parts: Sequence[str] | None
-) -> Iterator[str]:
-    for table in pipeline.intake.tables:
-        if table.companion and (count := _rows(table, days, parts).count(db)):
-            yield f"; {count:,} more set aside in {table.name}"
-
-
-def _rows(table: Table, days: Collection[date], parts: Sequence[str] | None) -> Query:
-    days = {month_of(day) for day in days} if table.monthly else days
-    condition = f"{quoted(str(table.day))} in (select unnest($days))"
-    if parts and table.part:
-        condition += f" and list_contains($parts, {quoted(table.part)}::varchar)"
-    return Query(f"select * from {table.sql_name} where {condition}", days=sorted(days), parts=parts)

@@ -20,7 +20,7 @@ from cityflow_assets.engine.changes import change_of
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Failure, Options, Run
-from cityflow_assets.explain.comparison import TableChange, compare_rows, scanned_change
+from cityflow_assets.explain.comparison import Comparison, scanned_change
 from cityflow_assets.explain.preview import FailingCheck, Preview, Stale
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.store.base import Store
@@ -103,10 +103,11 @@ class DryRun:
 
     def preview(self, errors: Sequence[str], notes: Sequence[str] = ()) -> Preview:
         stale = [
-            Stale([table.name for table in step.assets], days, cause) for (step, cause), days in self._causes.items()
+            Stale([table.name for table in step.assets], sorted(days), cause)
+            for (step, cause), days in self._causes.items()
         ]
         checks = [
-            FailingCheck(table.name, check.name, set(filter(None, each.failed)), each.blocks, each.describe())
+            FailingCheck(table.name, check.name, sorted(filter(None, each.failed)), each.blocks, each.describe())
             for (table, check), each in self._findings.items()
         ]
         changes = list(self._changes())
@@ -118,7 +119,7 @@ class DryRun:
         landing = open_landing(self.store.settings, "any")
         return message.replace(str(landing.folder.parent), str(landing.real_folder.parent))
 
-    def _changes(self) -> Iterator[TableChange]:
+    def _changes(self) -> Iterator[Comparison]:
         after = self.store.ledger(self.graph.tables.values())
         for step in self.graph.steps:
             main = change_of(step.main, self._before, after)
@@ -131,7 +132,7 @@ class DryRun:
                         # The ledger has no figures of a companion, and an earlier release recorded fewer.
                         if not change or change.lacks_old_sums or is_stored != self._before.has(table):
                             change = scanned_change(db, table, main.days, real_name if is_stored else None)
-                        yield compare_rows(db, change, real_name)
+                        yield Comparison(db, change, real_name, self.store.patch_of(db, table))
                     except duckdb.Error as error:
                         if is_machine_trouble(error) or not table.view:
                             raise

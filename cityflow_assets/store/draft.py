@@ -2,7 +2,8 @@
 
 The scratch file is attached to a read-only connection of the real store. In it, each table starts as a view of the real
 one. When days are written, their rows go to a table in the schema `rewritten`, and the view shows those in place of the
-real rows of the same days and parts. A table that is written in any other way is copied first.
+real rows of the same days and parts. A table that is written in any other way is copied first. Validated trips that
+only have new limits are not rewritten but patched, as in a real run.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -20,6 +21,7 @@ from cityflow_assets.core.errors import Place
 from cityflow_assets.core.ledger import META_TABLES
 from cityflow_assets.core.query import Connection, Query, literal, quoted, quoted_table
 from cityflow_assets.core.settings import Settings
+from cityflow_assets.core.source import Request
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.steps import Build
 from cityflow_assets.core.tables import Table
@@ -113,15 +115,43 @@ class Draft(Store):
         if table.name.lower() not in stored_views(db):
             return replace_rows(build, table, incoming)
         own = self._own_table(build, table)
-        self._record_slots(db, table, build.batch)
-        rows = [
-            f"select {as_declared(table, own.column_names)} from {own.sql_name}",
-            *self._rows_not_rewritten(db, table),
-        ]
+        if is_patch := table.stored_once and self._has_only_new_settings(build):
+            incoming = self._patch(build, table)
+        else:
+            self._record_slots(db, table, build.batch)
+        rows = [f"select {as_declared(table, own.column_names)} from {own.sql_name}", *self._other_rows(db, table)]
         db.execute(f"create or replace view {table.sql_name} as {' union all '.join(rows)}")
-        if own.column_names != table.column_names:
-            incoming = Query(f"select {own.column_list} from all_columns", all_columns=incoming)
-        return replace_rows(build, own, incoming)
+        count = replace_rows(build, own, Query(f"select {own.column_list} from all_columns", all_columns=incoming))
+        return None if is_patch else count
+
+    def patch_of(self, db: Connection, table: Table) -> tuple[str, str] | None:
+        """If no day of the table is rewritten whole, the tables with the rows that it has gained and lost."""
+        is_rewritten = db.execute(f"from {SLOTS} where table_name = ? limit 1", [table.name]).fetchall()
+        is_patched = _removed(table) in stored_columns(db) and not is_rewritten
+        return (f"rewritten.{table.alias}", _removed(table)) if is_patched else None
+
+    def _has_only_new_settings(self, build: Build) -> bool:
+        step, ledger, batch = build.step, build.ledger, build.batch
+        request = Request(self, self.settings, ledger, batch.days, batch.parts)
+        return not step.source and all(
+            (old := ledger.entry(step.main, slot))
+            and not old.pruned_at
+            and old.inputs != new == old.inputs._replace(settings=new.settings)
+            for slot, new in step.inputs(request).items()
+        )
+
+    def _patch(self, build: Build, table: Table) -> Query:
+        """New limits change few verdicts. Notes the real rows that they reject, and returns those that they let in."""
+        once = table.stored_once
+        assert once
+        db, rejected, key = build.db, once.rejected, ", ".join(map(quoted, table.key))
+        before = Query(f"from {self.real_name(rejected.name)} where {build.batch.covers(rejected)}")
+        real = f"from ({self._real_rows(table)}) where {build.batch.covers(table)}"
+        db.execute(f"create table if not exists {_removed(table)} as {self._real_rows(table)} limit 0")
+        build.bind(Query(f"from ({real}) semi join {rejected.alias} using ({key})")).insert(db, _removed(table))
+        cleared = f"from raw_rows semi join (from before anti join {rejected.alias} using ({key})) using ({key})"
+        raw = {once.raw.alias: Query(cleared, raw_rows=build.batch.rows(once.raw), before=before)}
+        return build.bind(Query("from restored", restored=once.validated_rows.given(**raw)))
 
     def _own_table(self, build: Build, table: Table) -> Table:
         """For the rewritten rows. It is made to be written quickly: unpacked, and without columns of only nulls."""
@@ -187,11 +217,16 @@ class Draft(Store):
         parts = list(batch.parts) if batch.splits(table) else [None]
         Query.from_file(__file__, "slots", table_name=table.name, days=sorted(days), parts=parts).insert(db, SLOTS)
 
-    def _rows_not_rewritten(self, db: Connection, table: Table) -> Iterator[str]:
+    def _other_rows(self, db: Connection, table: Table) -> Iterator[str]:
         """SELECTs with constant conditions, so that DuckDB skips the rewritten rows without reading them."""
         rewritten = Query.from_file(__file__, "rewritten_slots", table_name=table.name)
         ((days, parts_on_all_days),) = rewritten.run(db).fetchall()
         day, rows = quoted(str(table.day)), f"from ({self._real_rows(table)}) as real_rows"
+        if _removed(table) in stored_columns(db):
+            rows += f" anti join {_removed(table)} using ({', '.join(map(quoted, table.key))})"
+        if not days:
+            yield rows
+            return
         gaps = (f" or ({day} > '{before[-1]}' and {day} < '{after[0]}')" for before, after in pairwise(stretches(days)))
         yield f"{rows} where {day} is null or {day} < '{days[0]}' or {day} > '{days[-1]}'{''.join(gaps)}"
         if table.part and None not in parts_on_all_days:
@@ -202,3 +237,7 @@ class Draft(Store):
                 f"{rows} where {day} between '{days[0]}' and '{days[-1]}' and {others} and exists ({own})"
                 f" and not exists ({own} and coalesce(slots.part = real_rows.{part}::varchar, true))"
             )
+
+
+def _removed(table: Table) -> str:
+    return f"rewritten.removed_{table.alias}"

@@ -4,57 +4,44 @@ import random
 
 import pytest
 
-from cityflow_assets_tests.explain.dry import predict_and_run
+from cityflow_assets_tests.explain.dry import counts, predict_and_run
 from cityflow_assets_tests.graph.folder import model, source, write
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, trip
 
-pytestmark = pytest.mark.slow
-MONTHS = ("2024-01", "2024-02")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
 DAYS = ("2024-01-30", "2024-01-31", "2024-02-01", "2024-02-03")
-SEEDS = [("file", 0), ("lake", 1)]
 
 
-@pytest.mark.usefixtures("any_correction", "unpublished")
+def limit_hours(monkeypatch, hours, *arguments):
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", str(hours))
+    return predict_and_run(*arguments)
+
+
+@pytest.mark.usefixtures("any_correction")
 def test_trips(tmp_path, monkeypatch):
-    rng = random.Random(0)
+    fares = "select trip_date, sum(fare_amount) as fares from validated.trips group by 1"
+    long, twins = trip("2024-01-02 09:00", minutes=100), [trip("2024-01-03 09:00", 100, fare) for fare in (8.0, -8.0)]
+    land_trips([*daily_trips(), long, *twins, trip("2024-01-03 10:00", minutes=200)])
+    land_trips([*daily_trips(), long], taxi_type="green")
+    land_trips([*daily_trips("2024-02"), trip("2024-02-02 09:00", minutes=100)], "2024-02")
+    model("fares", fares, day="trip_date")
+    load("trips")
 
-    def deliver(rows=None):
-        month, taxi_type = rng.choice(MONTHS), rng.choice(["yellow", "green"])
-        noise = [
-            trip(f"{rng.choice(MONTHS)}-0{rng.randint(1, 3)} 09:00", rng.choice([-1, 5, 100]), rng.choice([8.0, -8.0]))
-            for _ in range(rng.randint(0, 9))
-        ]
-        rows = rows(month) if rows else noise + daily_trips(month, fare=rng.choice([10.0, 11.0]))
-        is_file = rng.random() < 0.5
-        file = land_trips(rows, month, taxi_type, tmp_path if is_file else None)
-        return ["trips", file] if is_file else []
+    found = limit_hours(monkeypatch, 1, "trips", "--from", "2024-01-02", "--to", "2024-01-02")
+    assert counts(found, "validated.trips") == (0, 2, 0)
+    # One month only has a new limit, which lets some trips in and keeps another out. The other has a new file too.
+    write("landing/trips/taxi_zone_lookup.csv", "LocationID,Borough,Zone\n10,Queens,Made-up\n")
+    file = land_trips(daily_trips("2024-02", fare=11.0), "2024-02", folder=tmp_path)
+    assert counts(limit_hours(monkeypatch, 2, "trips", file), "validated.trips") == (2, 2, 6)
 
-    def deliver_bad():
-        return deliver(lambda month: [trip(f"{month}-0{day} 08:00", minutes=-1) for day in (1, 2, 3)])
-
-    def rename_zone():
-        write("landing/trips/taxi_zone_lookup.csv", f"LocationID,Borough,Zone\n10,Queens,Z{rng.random()}\n")
-        return ["trips"]
-
-    def change_limit():
-        monkeypatch.setenv("CITYFLOW_MAX_TRIP_HOURS", rng.choice("12"))
-        return rng.choice([[], ["trips", "--from", "2024-01-02", "--to", "2024-01-02"]])
-
-    def edit_model():
-        sql = f"select trip_date, sum(fare_amount) * {rng.randint(1, 9)} as fares from validated.trips group by 1"
-        model("fares", sql, **rng.choice([{}, {"day": "trip_date"}, {"view": True}]))
-        return []
-
-    for month, taxi_type in (("2024-01", "yellow"), ("2024-01", "green"), ("2024-02", "yellow")):
-        land_trips([*daily_trips(month), trip(f"{month}-02 09:00", minutes=100)], month, taxi_type)
-    predict_and_run(*edit_model())
-    for action in rng.sample([deliver, deliver, deliver_bad, rename_zone, change_limit, edit_model], 5):
-        predict_and_run(*action())
+    model("fares", fares, view=True)
+    land_trips([trip(f"2024-01-0{day} 08:00", minutes=-1) for day in (1, 2, 3)], taxi_type="green")
+    assert predict_and_run()["errors"]
 
 
-@pytest.mark.parametrize(("backend", "seed"), SEEDS, indirect=["backend"])
-def test_files_lookups_and_models(backend, seed, tmp_path):
-    rng = random.Random(seed)
+def test_files_lookups_and_models(backend, tmp_path):
+    rng = random.Random(backend)
 
     def deliver():
         name = rng.choice("ab")
@@ -84,6 +71,11 @@ def test_files_lookups_and_models(backend, seed, tmp_path):
     model("latest", "select k, arg_max(v, day) as v from validated.meters group by k", key=["k"], strategy="merge")
     model("overall", "select k, sum(cost) as cost from reports.costs group by k", view=True)
     edit_lookup(), edit_model()
-    predict_and_run(*deliver())
-    for action in rng.sample([deliver, deliver, edit_lookup, edit_rule, edit_model, edit_model], 5):
-        predict_and_run(*action())
+    if backend == "file":
+        predict_and_run(*deliver())
+        for action in (edit_lookup, deliver, edit_rule, edit_model):
+            predict_and_run(*action())
+    else:  # A draft of a lake differs only in how it reads the real rows.
+        load(*deliver())
+        edit_lookup(), edit_model()
+        predict_and_run(*deliver())

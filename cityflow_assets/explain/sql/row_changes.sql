@@ -1,7 +1,17 @@
+with hashes as materialized (
+    select *, identity & 16383 as bucket from hashed_rows
+),
+
+-- Few buckets have a checksum that differs, and matching all rows takes five times as long.
+suspects as (
+    select bucket from hashes group by bucket having sum((hash(identity, content) >> 1)::bigint * side) != 0
+),
+
 -- Rows that are on both sides cancel out. Of the rest, an old and a new row with one identity are a changed row.
-with differences as (
+differences as (
     select identity, sum(side) as surplus
-    from hashed_rows
+    from hashes
+    semi join suspects using (bucket)
     group by identity, content
     having surplus != 0
 ),

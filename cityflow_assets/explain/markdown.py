@@ -1,0 +1,20 @@
+"""Markdown in which users' text stays text."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+
+def escaped(text: object) -> str:
+    """On one line. An underscore within a word has no meaning, and nearly every name has one."""
+    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def code_block(texts: Iterable[str]) -> str:
+    """Indented, so that the lines stay apart."""
+    return "\n".join(f"    {line}" for text in texts for line in text.splitlines())
+
+
+def table(header: Sequence[str], rows: Iterable[Iterable[str]], right: Collection[int] = ()) -> str:
+    """The cells are Markdown already. `right` has the positions of the columns that are aligned to the right."""
+    lines = [header, ["---:" if index in right else "---" for index in range(len(header))], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
