@@ -9,10 +9,10 @@ import click
 from cityflow_assets.cli.options import day_options, open_folder
 from cityflow_assets.cli.query import saving
 from cityflow_assets.core.errors import CityFlowError
-from cityflow_assets.publish.page import Page
+from cityflow_assets.publish.page import REPORT_PAGE, Page
 from cityflow_assets.publish.period import Period
 from cityflow_assets.publish.publication import open_publication
-from cityflow_assets.publish.publish import REPORT_PAGE, publish
+from cityflow_assets.publish.publish import publish
 from cityflow_assets.publish.sheets import write_report_sheets
 
 
@@ -42,13 +42,13 @@ def report(first: date | None, last: date | None, output: Path | None, show: boo
     if not store.exists():
         raise nothing
     if output:
-        with saving(settings, output) as draft, open_publication(store, graph) as publication:
+        with saving(settings, output) as draft, open_publication(store, graph, period) as publication:
             if not publication.marks:
                 raise nothing
             if output.suffix.lower() == ".xlsx":
-                write_report_sheets(publication, period, draft)
+                write_report_sheets(publication, draft)
             else:
-                Page(publication, period).write(draft)
+                Page(publication).write(draft)
     else:
         publish(store, graph)
         if not page.exists():

@@ -1,20 +1,10 @@
 """What a section of the page is made of. It goes into the page as JSON, and the scripts in `web/` draw it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypedDict
 
-from cityflow_assets.core.query import Connection
-from cityflow_assets.core.settings import Settings
-from cityflow_assets.core.steps import Pipeline
-from cityflow_assets.core.tables import Table
-from cityflow_assets.graph.graph import Graph
-from cityflow_assets.publish.marks import Marks
-from cityflow_assets.publish.memo import Memo
-from cityflow_assets.publish.period import Period
-
-QUALITY = "quality"
-"""The fact with the label `cause` and the measures `read`, `kept`, `rejected` and `skipped`."""
+QUALITY, FATES = "quality", ("read", "kept", "rejected", "skipped")
+"""The fact with the label `cause`, and its measures."""
 STRAYS = "strays"
 """The fact with the measure `stray`: by month, the rows of files that belong to none of its days."""
 
@@ -83,28 +73,6 @@ class Section(TypedDict):
     """For labels that are ids, how each is shown."""
     shapes: NotRequired[Mapping[str, Any]]
     credit: NotRequired[str]
-
-
-@dataclass(frozen=True)
-class Material:
-    """What sections are made from."""
-
-    db: Connection
-    settings: Settings
-    graph: Graph
-    period: Period
-    marks: Marks
-    versions: Mapping[Table, str]
-    order_of: Callable[[Table], str]
-    memo: Memo
-
-
-class CustomSection(NamedTuple):
-    section: Callable[[Material, Pipeline], Section | None]
-    version: Callable[[Settings], str] = lambda settings: ""
-    """Changes with whatever the section depends on, other than the warehouse."""
-    is_synthetic: Callable[[Material], bool] = lambda material: False
-    """Whether any of its stored rows were generated."""
 
 
 def words(name: str) -> str:

@@ -12,9 +12,8 @@ from cityflow_assets.core.files import remove_drafts, replacing
 class Memo:
     """Results are JSON values. A new `version` forgets them all."""
 
-    def __init__(self, file: Path, version: str, *, is_for_reference: bool = False) -> None:
-        """One that is only for reference answers `last`, but reuses and saves nothing."""
-        self._file, self._version, self._is_for_reference = file, version, is_for_reference
+    def __init__(self, file: Path, version: str) -> None:
+        self._file, self._version = file, version
         self._known: dict[str, list[Any]] = {}
         self._used: dict[str, list[Any]] = {}
         with suppress(OSError, ValueError):
@@ -29,7 +28,7 @@ class Memo:
     ) -> dict[str, Any]:
         """`compute` gets the months whose key has changed, in order, and may leave out those that have nothing."""
         known = {month: self._known.get(f"{name} {month}", [None]) for month in sorted(keys)}
-        due = [month for month, (key, *_) in known.items() if key != keys[month] or self._is_for_reference]
+        due = [month for month, (key, *_) in known.items() if key != keys[month]]
         found = compute(due) if due else {}
         known |= {month: [keys[month], found.get(month)] for month in due}
         self._used |= {f"{name} {month}": entry for month, entry in known.items()}
@@ -41,7 +40,7 @@ class Memo:
 
     def save(self) -> None:
         """Keeps only what has been asked for. The caller holds the lock of the published files."""
-        if self._used != self._known and not self._is_for_reference:
+        if self._used != self._known:
             remove_drafts(self._file.parent)
             with suppress(OSError), replacing(self._file, durable=False) as draft:
                 draft.write_text(json.dumps([self._version, self._used]))

@@ -1,7 +1,6 @@
 """The plan in sentences: what has failed, is held or is stale. `status`, the page and the workbook all show these."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
@@ -26,12 +25,10 @@ from cityflow_assets.engine.causes import TO_DOWNLOAD
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.publish.layout import words
-from cityflow_assets.publish.marks import first_day
 
 NOT_LOADED = "It has arrived, but no run has loaded it yet."
 NO_FILE = "{} has no file any more, so its stored rows are not kept up to date. `cityflow drop` removes them."
 TO_DISMISS = "To dismiss it: `cityflow run {} FILE --as mistake`, without FILE if the file is gone."
-TRIP_FILE = re.compile(r"([a-z]+)_[^/]*_(20\d\d-(?:0[1-9]|1[0-2]))\.[^/]*$")
 
 
 class Notice(NamedTuple):
@@ -99,7 +96,7 @@ def _of_pipeline(pipeline: Pipeline, plan: Plan, settings: Settings) -> list[Not
             judge = pipeline.deliveries.reviewed(settings, plan.ledger).judge
             names = {cause: name for name, cause in judge.unreadable.items()}
             names |= {each.cause: each.name for each in refused_when_given(judge.journal)}
-            of_loads = [each._replace(files=_files_behind(each, judge.journal)) for each in of_loads]
+            of_loads = [each._replace(files=_files_behind(each, pipeline, judge.journal)) for each in of_loads]
             of_files = [_with_file(each, pipeline, judge.journal, names.get(each.cause)) for each in of_files]
     return [*of_loads, *of_files]
 
@@ -161,23 +158,21 @@ def _with_file(notice: Notice, pipeline: Pipeline, journal: Journal, file: str |
     """Adds the file's days and taxi type. If no file is given, it is the delivery that the cause begins with."""
     file = file or next((each.name for each in journal if notice.cause.startswith(f"{each.name} ")), "")
     versions = [each for each in journal.namesakes(file) if notice.kind != "held" or each.reading == "held"]
-    days, (part, month) = _days(versions[-1]) if versions else [], _type_and_month(file * bool(pipeline.parts_setting))
-    if month and not days:
-        days = [day for day in month_days(first_day(month)) if FIRST_DAY <= day <= today()]
+    days, (month, part) = _days(versions[-1]) if versions else [], _month_and_part(pipeline, file)
+    days = days or [day for day in (month_days(month) if month else ()) if FIRST_DAY <= day <= today()]
     return notice._replace(files=file, days=tuple(days), part=part)
 
 
-def _files_behind(notice: Notice, journal: Journal) -> str:
+def _files_behind(notice: Notice, pipeline: Pipeline, journal: Journal) -> str:
     """The deliveries that its days are built from, latest first."""
     days = set(notice.days)
     standing = [each for each in journal if each.counts and not journal.successors(each)]
-    own = (each for each in reversed(standing) if notice.part in ("", _type_and_month(each.name)[0]))
+    own = (each for each in reversed(standing) if notice.part in ("", _month_and_part(pipeline, each.name)[1]))
     return describe_names(each for each in own if not days.isdisjoint(_days(each)))
 
 
-def _type_and_month(file: str) -> tuple[str, str]:
-    named = TRIP_FILE.search(file.lower())
-    return (named[1], named[2]) if named else ("", "")
+def _month_and_part(pipeline: Pipeline, file: str) -> tuple[date | None, str]:
+    return (pipeline.page and pipeline.page.month_and_part(file)) or (None, "")
 
 
 def _days(delivery: Delivery) -> list[date]:

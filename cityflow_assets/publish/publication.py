@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -19,16 +20,21 @@ from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.publish.marks import Marks
-from cityflow_assets.publish.notices import Notice, notices_of
+from cityflow_assets.publish.memo import Memo
+from cityflow_assets.publish.notices import Notice, for_readers, notices_of
+from cityflow_assets.publish.period import ALL_DAYS, Period
+from cityflow_assets.publish.stored import as_stored
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
 from cityflow_assets.store.locks import locked
 from cityflow_assets.store.schema import stored_columns
 
+CODE, CODE_SUFFIXES = Path(__file__).parent, (".py", ".sql", ".html", ".css", ".js")
+
 
 class Publication:
-    def __init__(self, db: Connection, settings: Settings, graph: Graph, plan: Plan) -> None:
-        self.db, self.settings, self.graph, self.plan = db, settings, graph, plan
+    def __init__(self, db: Connection, settings: Settings, graph: Graph, plan: Plan, period: Period = ALL_DAYS) -> None:
+        self.db, self.settings, self.graph, self.plan, self.period = db, settings, graph, plan, period
         self.marks = Marks(db)
         withheld = list(filter(self._is_withheld, plan.steps))
         self.withheld = [table for step in withheld for table in step.tables if table in self.marks]
@@ -54,7 +60,20 @@ class Publication:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        return notices_of(self.plan, self.graph, self.settings, self.db)
+        return for_readers(notices_of(self.plan, self.graph, self.settings, self.db), self.settings)
+
+    @cached_property
+    def code(self) -> str:
+        return digest(*(file.read_text("utf-8") for file in sorted(CODE.rglob("*")) if file.suffix in CODE_SUFFIXES))
+
+    @cached_property
+    def memo(self) -> Memo:
+        return Memo(self.settings.cache / "page" / "sections.json", self.code)
+
+    def stored(self, table: Table) -> Table:
+        """A report that cannot be built by day has no partitions, but its `day` still dates its rows."""
+        report = self.graph.reports.get(table)
+        return as_stored(self.db, replace(table, day=report.spec.day) if report and not table.day else table)
 
     def reports(self, *pipelines: Pipeline) -> dict[Table, str]:
         """With their versions."""
@@ -87,10 +106,11 @@ class Publication:
         versions = (self.versions[table] for table in (*own, *named) if table in self.versions)
         return digest(*(each.text for each in recipe), *versions)
 
-    def last_day(self, pipeline: Pipeline) -> str:
-        """Of a source's last daily table with rows, since after a failure raw rows can be newer than the reports."""
-        days = (self.plan.ledger.days(table) for table in reversed(pipeline.tables) if table.day and pipeline.source)
-        return str(max(next(filter(None, days), ()), default=""))
+    def last_loaded(self, pipeline: Pipeline) -> Table | None:
+        """A source's last daily table with rows, since after a failure raw rows can be newer than the reports."""
+        daily = (each for each in reversed(pipeline.tables) if each.day and pipeline.source)
+        shown = (each for each in daily if each is not pipeline.rejected and not each.intermediate)
+        return next((each for each in shown if any(self.marks.row_counts(each).values())), None)
 
     def _is_withheld(self, step: Step) -> bool:
         """A view shows new rows before its checks have seen them, and an edited table may lack its new columns."""
@@ -115,14 +135,14 @@ class Publication:
 
 
 @contextmanager
-def open_publication(store: Store, graph: Graph) -> Iterator[Publication]:
+def open_publication(store: Store, graph: Graph, period: Period = ALL_DAYS) -> Iterator[Publication]:
     # The plan is that of `cityflow status`, whichever taxi types this run was for.
     settings = store.settings.model_copy(update={"taxi_types": load_settings().taxi_types})
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
     with locked(settings.home, "published files"), store.read() as db:
         try:
-            yield Publication(db, settings, graph, whole_plan(graph, _OpenStore(settings, db)))
+            yield Publication(db, settings, graph, whole_plan(graph, _OpenStore(settings, db)), period)
         except duckdb.Error as error:
             if is_machine_trouble(error):
                 raise

@@ -12,12 +12,10 @@ from cityflow_assets.core.steps import Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.publish.manifest import Manifest
-from cityflow_assets.publish.page import Page
+from cityflow_assets.publish.page import REPORT_PAGE, Page
 from cityflow_assets.publish.publication import Publication, open_publication
 from cityflow_assets.publish.report_files import REPORTS_DATABASE, csv_name, publishing_reports
 from cityflow_assets.store.base import Store
-
-REPORT_PAGE = "report.html"
 
 
 def publish_after_run(store: Store, graph: Graph, just_run: Collection[str] = ()) -> None:

@@ -1,31 +1,23 @@
 """Any pipeline gets a section of the page from its table declarations alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.query import Query, quoted
-from cityflow_assets.core.roles import figures_of
+from cityflow_assets.core.roles import figures_of, is_number
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.publish.causes import with_causes
 from cityflow_assets.publish.facts import Fact, daily_from
-from cityflow_assets.publish.layout import (
-    QUALITY,
-    Chart,
-    ColumnKind,
-    CustomSection,
-    Figure,
-    Listing,
-    Material,
-    Section,
-    words,
-)
-from cityflow_assets.publish.period import DATE_TYPES, dating_of, with_declared_day
+from cityflow_assets.publish.layout import FATES, QUALITY, Chart, ColumnKind, Figure, Listing, Section, words
+from cityflow_assets.publish.period import DATE_TYPES, Dating, dating_of
+from cityflow_assets.publish.publication import Publication
 from cityflow_assets.reader.layout import NOT_COUNTED
-from cityflow_assets.store.export import NUMBER_TYPE, column_types
 
 MOST_LABELS, MOST_DAILY_ROWS = 1000, 60_000
 MOST_LISTED_ROWS, MOST_CHARACTERS = 1000, 200
@@ -36,35 +28,54 @@ LAYERS = ("meta", "raw", "validated", "reports")
 sql = partial(Query.from_file, __file__)
 
 
-def _declared_section(material: Material, pipeline: Pipeline) -> Section | None:
-    key = _key(material, pipeline.tables)
-    return material.memo.get(pipeline.name, key, partial(_source_section, material, pipeline))
+class SectionKind(NamedTuple):
+    section: Callable[[Publication, Pipeline], Section | None]
+    version: Callable[[Settings], str] = lambda settings: ""
+    """Changes with whatever the section depends on, other than the warehouse."""
+    is_synthetic: Callable[[Publication], bool] = lambda publication: False
+    """Whether any of its stored rows were generated."""
+    month_and_part: Callable[[str], tuple[date, str] | None] = lambda file_name: None
+    """Those that a file's name stands for."""
 
 
-def _source_section(material: Material, pipeline: Pipeline) -> Section | None:
+def kind_of_section(pipeline: Pipeline) -> SectionKind:
+    usual = {"models": _models_section, "lookups": lambda *_: None}.get(pipeline.name, _source_section)
+    return pipeline.page or SectionKind(usual)
+
+
+def declaration(table: Table) -> str:
+    """What the page takes from it."""
+    return str((table.name, table.day, table.totals, table.ranking, table.description, table.order))
+
+
+def _remembered(publication: Publication, name: str, tables: Iterable[Table], make: Callable[[], Any]) -> Any:
+    key = digest(str(publication.period), *(f"{publication.versions.get(each)} {declaration(each)}" for each in tables))
+    return publication.memo.get(name, key, make)
+
+
+def _source_section(publication: Publication, pipeline: Pipeline) -> Section | None:
+    return _remembered(publication, pipeline.name, pipeline.tables, partial(_source, publication, pipeline))
+
+
+def _source(publication: Publication, pipeline: Pipeline) -> Section | None:
     """Figures and days from the last daily table, a chart for each ranking, and the other reports as they are."""
-    hidden = [
-        pipeline.rejected,
-        *(each for each in pipeline.tables if each.schema == "reports" and not each.is_published),
-    ]
-    tables = [each for each in pipeline.tables if each not in hidden and not each.companion]
-    if not tables:
+    shown = (each for each in pipeline.tables if each.is_published or not (each.companion or each.schema == "reports"))
+    if not (tables := [each for each in shown if each is not pipeline.rejected]):
         return None
     main = max(reversed(tables), key=lambda table: (bool(table.day), LAYERS.index(table.schema)))
     # Of tables with the same ranking, such as daily figures and their totals, one is enough.
     dated = [_dated(each, main.day) for each in tables if each.ranking]
     ranked = {each.ranking: each for each in sorted(dated, key=lambda each: (bool(each.day), each is main))}
-    section = _summed(material, main, list(ranked.values()))
+    section = _summed(publication, main, list(ranked.values()))
     section["listings"] = [
-        _listing(material, each)
+        _listing(publication, publication.stored(each))
         for each in tables
         if each.is_published and not each.ranking and (each is not main or not each.totals)
     ]
-    if _grain(material, main) == "day":
+    if _dating(publication, main).grain == "day":
         section["calendar"] = main.name
     if pipeline.rejected and pipeline.rejected.day and pipeline.source:
-        quality = _quality(pipeline, pipeline.rejected)
-        section["facts"][QUALITY] = quality.with_blocks(quality.blocks(material.db, material.period))
+        section["facts"][QUALITY] = _quality(pipeline, pipeline.rejected).carried(publication.db, publication.period)
     return section
 
 
@@ -73,36 +84,20 @@ def _dated(table: Table, day: str | None) -> Table:
     return replace(table, day=day) if not table.day and day in table.column_names else table
 
 
-def _models_section(material: Material, pipeline: Pipeline) -> Section | None:
-    parts: list[Section] = [
-        material.memo.get(table.name, _key(material, [table]), partial(_model, material, table))
-        for table in pipeline.tables
-        if table.is_published
-    ]
-    if not parts:
-        return None
-    return Section(
-        facts={name: fact for each in parts for name, fact in each["facts"].items()},
-        figures=[figure for each in parts for figure in each["figures"]],
-        charts=[chart for each in parts for chart in each["charts"]],
-        listings=[table for each in parts for table in each["listings"]],
-        filters={label: title for each in parts for label, title in each["filters"].items()},
-    )
+def _models_section(publication: Publication, pipeline: Pipeline) -> Section | None:
+    section, tables = _no_section(), [each for each in pipeline.tables if each.is_published]
+    for table in tables:
+        own = _remembered(publication, table.name, [table], partial(_model, publication, table))
+        section["facts"] |= own["facts"]
+        section["filters"] |= own["filters"]
+        for name in ("figures", "charts", "listings"):
+            section[name] += own[name]
+    return section if tables else None
 
 
-DECLARED_SECTION = CustomSection(_declared_section)
-TABLES_SECTION = CustomSection(_models_section)
-NO_SECTION = CustomSection(lambda *_: None)
-
-
-def _model(material: Material, table: Table) -> Section:
-    table, types = with_declared_day(table, material.graph), _stored_types(material, table)
-    # After a rebuild that failed, the stored table may lack the columns that are declared now.
-    is_usable = {table.day, *(table.ranking or ())} <= {None, *types} and all(
-        NUMBER_TYPE.fullmatch(types.get(name, "")) for name in (*table.totals, *(table.ranking or ())[1:])
-    )
-    main, ranked = (table if is_usable and table.totals else None), [table] * bool(is_usable and table.ranking)
-    section, rows = _summed(material, main, ranked), _listing(material, table)
+def _model(publication: Publication, declared: Table) -> Section:
+    table = publication.stored(declared)
+    section, rows = _summed(publication, table if table.totals else None, [table]), _listing(publication, table)
     for each in (*section["figures"], *section["charts"]):
         each["note"] = f"From {table.name}. {each.get('note', '')}".strip()
     if section["charts"]:
@@ -111,28 +106,31 @@ def _model(material: Material, table: Table) -> Section:
     return section
 
 
-def _summed(material: Material, main: Table | None, ranked: Sequence[Table]) -> Section:
-    section = Section(facts={}, figures=[], charts=[], listings=[], filters={})
-    largest: dict[str, list[str] | None] = {}
+def _no_section() -> Section:
+    return Section(facts={}, figures=[], charts=[], listings=[], filters={})
+
+
+def _summed(publication: Publication, main: Table | None, ranked: Sequence[Table]) -> Section:
+    section, largest = _no_section(), dict[str, list[str] | None]()
     rankings = [(table, *table.ranking) for table in ranked if table.ranking]
     for table, label, number in rankings:
         section["filters"][label] = words(label)
-        largest.setdefault(label, _largest(material, table, label, number))
+        largest.setdefault(label, _largest(publication, table, label, number))
     if main:
         totals = {name: quoted(name) for name in main.totals} or {f"rows_of_{main.short_name}": "1"}
-        section["facts"][main.name] = _fact(material, main, {}, totals)
+        section["facts"][main.name] = _fact(publication, main, {}, totals)
         facts = [main.name]
         if largest.keys() & set(main.column_names):
             facts.append(f"{main.name} by label")
             own = {main.ranking[1]: quoted(main.ranking[1])} if main.ranking else {}
-            section["facts"][facts[-1]] = _fact(material, main, largest, totals | own)
+            section["facts"][facts[-1]] = _fact(publication, main, largest, totals | own)
         for name in totals:
             figure = Figure(title=words(name), facts=facts, measure=name)
             section["figures"].append(figure)
             section["charts"] += [Chart(**figure, kind="time", unit=words(name))] * bool(main.day)
     for table, label, number in rankings:
         if (name := f"{table.name} by label") not in section["facts"]:
-            section["facts"][name] = _fact(material, table, largest, {number: quoted(number)})
+            section["facts"][name] = _fact(publication, table, largest, {number: quoted(number)})
         note = f"Only the {MOST_LABELS:,} largest over all days are named." * bool(largest[label])
         title, unit = f"{words(number)} by {words(label).lower()}", words(number)
         section["charts"].append(
@@ -141,56 +139,55 @@ def _summed(material: Material, main: Table | None, ranked: Sequence[Table]) -> 
     return section
 
 
-def _largest(material: Material, table: Table, label: str, number: str) -> list[str] | None:
+def _largest(publication: Publication, table: Table, label: str, number: str) -> list[str] | None:
     """The labels that the page names; None if it names all."""
+    rows = Query(f"from {table.sql_name}")
     labelled = Query(
-        f"select {quoted(label)}::varchar as label, {quoted(number)} as number from own", own=_rows(material, table)
+        f"select {quoted(label)}::varchar as label, {quoted(number)} as number from own",
+        own=publication.period.rows(rows, *_dating(publication, table)),
     )
-    found = sql("largest_labels", labelled=labelled, most=MOST_LABELS + 1).run(material.db).fetchall()
+    found = sql("largest_labels", labelled=labelled, most=MOST_LABELS + 1).run(publication.db).fetchall()
     return [each for (each,) in found[:MOST_LABELS]] if len(found) > MOST_LABELS else None
 
 
 def _fact(
-    material: Material, table: Table, largest: Mapping[str, list[str] | None], numbers: Mapping[str, str]
+    publication: Publication, table: Table, largest: Mapping[str, list[str] | None], numbers: Mapping[str, str]
 ) -> dict[str, Any]:
     """It has those of the labels that the table has. `numbers` gives the SQL of each measure."""
-    db, labels = material.db, [label for label in largest if label in table.column_names]
-    columns = [f"{quoted(table.day) if table.day else 'null'}::date as day"]
-    named = {f"named_{index}": largest[label] for index, label in enumerate(labels) if largest[label]}
+    labels = [label for label in largest if label in table.column_names]
+    keys, named = [f"{quoted(table.day) if table.day else 'null'}::date"], {}
     for index, label in enumerate(labels):
-        text = f"{quoted(label)}::varchar"
+        text, named[f"named_{index}"] = f"{quoted(label)}::varchar", largest[label]
         is_other = f"{text} not in (select unnest(list_filter($named_{index}, lambda x: x is not null)))"
-        columns.append(f"{f'if({is_other}, $others, {text})' if largest[label] else text} as label_{index}")
-    columns += [f"{number} as number_{index}" for index, number in enumerate(numbers.values())]
-    # Under names of their own, since the table's may be `day` or `month`.
-    rows = Query(f"select {', '.join(columns)} from {table.sql_name}", others=OTHERS, **named)
-    _, *types = column_types(db, rows).items()
-    grain = _grain(material, table)
-    fact = Fact(rows, [name for name, _ in types[: len(labels)]], dict(types[len(labels) :]), grain)
-    if labels and grain == "day":
-        sizes = (
-            f"select strftime(day, '%Y-%m'), count(*) from (select distinct day, {', '.join(fact.labels)} from ({{}}))"
-        )
-        row_counts = dict(rows.run(db, inside=f"{sizes} where isfinite(day) group by 1").fetchall())
-        fact = replace(fact, daily_from=daily_from(row_counts, MOST_DAILY_ROWS, material.period))
-    shown = replace(fact, labels=labels, measures=dict(zip(numbers, fact.measures.values(), strict=True)))
-    return shown.with_blocks(fact.blocks(db, material.period)) | {"table": table.name}
+        keys.append(f"if({is_other}, $others, {text})" if largest[label] else text)
+    rows = Query(f"select {', '.join([*keys, *numbers.values()])} from {table.sql_name}", others=OTHERS, **named)
+    fact = Fact(rows, labels, list(numbers), _dating(publication, table).grain)
+    if labels and fact.grain == "day":
+        keyed = Query(f"select distinct {', '.join(keys)} from {table.sql_name}", **rows.bindings)
+        sizes = "select strftime(day, '%Y-%m'), count(*) from ({}) as keyed(day) where isfinite(day) group by 1"
+        row_counts = dict(keyed.run(publication.db, inside=sizes).fetchall())
+        fact = replace(fact, daily_from=daily_from(row_counts, MOST_DAILY_ROWS, publication.period))
+    return fact.carried(publication.db, publication.period) | {"table": table.name}
 
 
-def _listing(material: Material, table: Table) -> Listing:
+def _dating(publication: Publication, table: Table) -> Dating:
+    """Sums follow the date control only by a declared day."""
+    return dating_of(publication.db, table) if table.day else Dating()
+
+
+def _listing(publication: Publication, table: Table) -> Listing:
     """For numbers that are not declared to add up: the rows as they are, with a chart if the first column is a key."""
-    types = _stored_types(material, table)
-    columns = _columns(table, types)
-    rows, dating = Query(f"select * from {table.sql_name}"), dating_of(material.db, table, types)
-    rows, day = (material.period.rows(rows, *dating), dating.column) if dating else (rows, None)
-    texts = ", ".join(f"left({quoted(name)}::varchar, {MOST_CHARACTERS})" for name in types)
+    db, (day, grain) = publication.db, dating_of(publication.db, table)
+    columns = [(each.name, _kind_of(table, each)) for each in table.columns]
+    rows = publication.period.rows(Query(f"from {table.sql_name}"), day, grain)
+    texts = ", ".join(f"left({quoted(name)}::varchar, {MOST_CHARACTERS})" for name in table.column_names)
     latest_first = [f"{quoted(day)} desc"] if day and not table.order else []
-    order = material.order_of(table) if table.order else ", ".join([*latest_first, *map(quoted, types)])
+    order = publication.order_of(table) if table.order else ", ".join([*latest_first, table.column_list])
     first = f"select {texts} from (select * from listed order by {order} limit {MOST_LISTED_ROWS + 1})"
-    found = [list(row) for row in Query(first, listed=rows).run(material.db).fetchall()]
+    found = [list(row) for row in Query(first, listed=rows).run(db).fetchall()]
     cut, plotted = "", []
     if len(found) > MOST_LISTED_ROWS:
-        part = f"{'latest' if latest_first else 'first'} {MOST_LISTED_ROWS:,} of its {rows.count(material.db):,} rows"
+        part = f"{'latest' if latest_first else 'first'} {MOST_LISTED_ROWS:,} of its {rows.count(db):,} rows"
         cut = f"The page has only the {part}; all are in {table.short_name}.csv."
     elif 1 < len(found) == len({row[0] for row in found}):
         plotted = [index for index, (_, kind) in enumerate(columns) if index and kind == "number"]
@@ -200,25 +197,17 @@ def _listing(material: Material, table: Table) -> Listing:
         columns=columns,
         rows=found[:MOST_LISTED_ROWS],
         cut=cut,
-        day=list(types).index(day) if day else None,
-        grain=dating.grain if dating else "day",
+        day=table.column_names.index(day) if day else None,
+        grain=grain if day else "day",
         table=table.name,
         plotted=plotted,
     )
 
 
-def _columns(table: Table, types: Mapping[str, str]) -> list[tuple[str, ColumnKind]]:
-    # To `figures_of`, a sum of whole numbers has to look like one of them.
-    stored = tuple(Column(name, kind.replace("HUGEINT", "BIGINT"), "") for name, kind in types.items())
-    key, totals = (tuple(name for name in names if name in types) for names in (table.key, table.totals))
-    figures = {each.name for each in figures_of(Table(table.name, "", stored, key, totals=totals, sums=table.sums))}
-
-    def kind_of(name: str) -> ColumnKind:
-        if NUMBER_TYPE.fullmatch(types[name]):
-            return "number" if name in figures else "code"
-        return "date" if types[name] in DATE_TYPES else "text"
-
-    return [(name, kind_of(name)) for name in types]
+def _kind_of(table: Table, column: Column) -> ColumnKind:
+    if is_number(column):
+        return "number" if column in figures_of(table) else "code"
+    return "date" if column.type in DATE_TYPES else "text"
 
 
 def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
@@ -231,30 +220,4 @@ def _quality(pipeline: Pipeline, rejected: Table) -> Fact:
         rejected_table=rejected.name,
         not_counted=NOT_COUNTED,
     )
-    return Fact(rows, ["cause"], dict.fromkeys(("read", "kept", "rejected", "skipped"), "BIGINT"))
-
-
-def _rows(material: Material, table: Table) -> Query:
-    rows = Query(f"select * from {table.sql_name}")
-    return material.period.rows(rows, table.day, _grain(material, table)) if table.day else rows
-
-
-def _grain(material: Material, table: Table) -> str:
-    """Of its declared day."""
-    if not table.day:
-        return "none"
-    dating = dating_of(material.db, table, _stored_types(material, table))
-    return dating.grain if dating else "day"
-
-
-def _stored_types(material: Material, table: Table) -> dict[str, str]:
-    return column_types(material.db, Query(f"select * from {table.sql_name}"))
-
-
-def _key(material: Material, tables: Iterable[Table]) -> str:
-    return digest(*(f"{material.versions.get(each)} {declaration(each)}" for each in tables))
-
-
-def declaration(table: Table) -> str:
-    """What the page takes from it."""
-    return str((table.name, table.day, table.totals, table.ranking, table.description, table.order))
+    return Fact(rows, ["cause"], FATES)

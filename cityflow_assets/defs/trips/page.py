@@ -8,25 +8,25 @@ from typing import Any
 from cityflow_assets.core.errors import BadData
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.log import log
-from cityflow_assets.core.query import Query
+from cityflow_assets.core.query import Query, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.steps import Pipeline
 from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips import reports
 from cityflow_assets.defs.trips.names import ZONE_SHAPES
 from cityflow_assets.defs.trips.sources import zone_file
-from cityflow_assets.defs.trips.trip_file import SYNTHETIC
+from cityflow_assets.defs.trips.trip_file import SYNTHETIC, parse_name
 from cityflow_assets.defs.zones.zone_shapes import zone_outlines
 from cityflow_assets.publish.facts import Fact, daily_from
-from cityflow_assets.publish.layout import QUALITY, STRAYS, Chart, CustomSection, Figure, Grouping, Material, Section
+from cityflow_assets.publish.layout import FATES, QUALITY, STRAYS, Chart, Figure, Grouping, Section
 from cityflow_assets.publish.marks import first_day
+from cityflow_assets.publish.publication import Publication
+from cityflow_assets.publish.sections import SectionKind
 
 MAP_TOLERANCE_FEET = 100
 """About half a pixel, with the whole city in view."""
 MOST_DAILY_ZONE_ROWS, MOST_BOROUGH_HOURS = 200_000, 60_000
-COUNT, MONEY = "BIGINT", "DECIMAL(18,2)"
-TRIPS = {"trips": COUNT}
-TRIPS_AND_MONEY = TRIPS | {"revenue": MONEY, "fares": MONEY}
+TRIPS, TRIPS_AND_MONEY = ["trips"], ["trips", "revenue", "fares"]
 BY_DAY_OR_ZONE = ["days", "zones"]
 CREDIT = "Trip records and zones: NYC Taxi & Limousine Commission. Days and hours are New York's."
 
@@ -65,24 +65,27 @@ CHARTS = [
 sql = partial(Query.from_file, __file__)
 
 
-def _section(material: Material, pipeline: Pipeline) -> Section | None:
-    def fact(name: str, tables: Sequence[Table], labels: Sequence[str], measures: dict[str, str], **more: Any) -> Any:
-        own = Fact(sql(f"page/{name.split()[-1]}"), ["type", *labels], measures, **more)
+def _section(publication: Publication, pipeline: Pipeline) -> Section | None:
+    db, marks, period = publication.db, publication.marks, publication.period
+
+    def fact(name: str, tables: Sequence[Table], labels: list[str], measures: Sequence[str], **more: Any) -> Any:
+        columns = ", ".join(map(quoted, ["day", "type", *labels, *measures]))
+        rows = Query(f"select {columns} from page_rows", page_rows=sql(f"page/{name.split()[-1]}"))
+        own = Fact(rows, ["type", *labels], measures, **more)
         keys = {
-            month: digest(mark, own.rows.sql, str(first_day(month) < own.daily_from))
-            for month, mark in material.marks.by_month(*tables).items()
+            month: digest(mark, rows.text, str((period, first_day(month) < own.daily_from)))
+            for month, mark in marks.by_month(*tables).items()
             if first_day(month) >= own.since
         }
-        blocks = partial(own.blocks, material.db, material.period)
-        return own.with_blocks(material.memo.by_month(f"{pipeline.name} {name}", keys, blocks))
+        return own.carried(db, period, partial(publication.memo.by_month, f"{pipeline.name} {name}", keys))
 
     payments, zones, hours = reports.PAYMENT_DAILY, reports.ZONE_DAILY, reports.BOROUGH_HOURLY
-    boroughs_since = daily_from(material.marks.row_counts(hours), MOST_BOROUGH_HOURS, material.period)
-    strays = Fact(sql("page/strays"), ["type"], {"stray": COUNT}, grain="month")
-    by_month_before = daily_from(material.marks.row_counts(zones), MOST_DAILY_ZONE_ROWS, material.period)
-    fates = dict.fromkeys(("read", "kept", "rejected", "skipped"), COUNT)
+    if payments not in marks and zones not in marks:
+        return None
+    boroughs_since = daily_from(marks.row_counts(hours), MOST_BOROUGH_HOURS, period)
+    by_month_before = daily_from(marks.row_counts(zones), MOST_DAILY_ZONE_ROWS, period)
     facts = {
-        "days": fact("days", [payments], [], TRIPS_AND_MONEY | {"card_tips": MONEY, "card_fares": MONEY}),
+        "days": fact("days", [payments], [], [*TRIPS_AND_MONEY, "card_tips", "card_fares"]),
         "zones": fact("zones", [zones], ["zone"], TRIPS_AND_MONEY, daily_from=by_month_before),
         "payments": fact("payments", [payments], ["payment"], TRIPS),
         "hours": fact("hours", [hours], ["hour"], TRIPS),
@@ -90,16 +93,14 @@ def _section(material: Material, pipeline: Pipeline) -> Section | None:
         "airports": fact("airports", [zones, reports.AIRPORT_DROPOFFS], ["airport"], TRIPS),
         "routes": fact("routes", [reports.ROUTE_MONTHLY], ["zone", "dropoff"], TRIPS, grain="month"),
         "companies": fact("companies", [reports.COMPANY_MONTHLY], ["company"], TRIPS, grain="month"),
-        QUALITY: fact("quality", [payments, reports.REJECTIONS_DAILY], ["cause"], fates),
-        STRAYS: strays.with_blocks(strays.blocks(material.db, material.period)),
+        QUALITY: fact("quality", [payments, reports.REJECTIONS_DAILY], ["cause"], FATES),
+        STRAYS: Fact(sql("page/strays"), ["type"], ["stray"], grain="month").carried(db, period),
     }
-    if payments not in material.marks and zones not in material.marks:
-        return None
-    shapes, is_synthetic = _shapes(material.settings), _is_synthetic(material)
-    has_companies = sql("page/for_hire").run(material.db).fetchall()
+    shapes, is_synthetic = _shapes(publication.settings), _is_synthetic(publication)
+    has_companies = sql("page/for_hire").run(db).fetchall()
     names = {str(zone): f"Zone {zone}" for zone in range(1, 266)} | {"264": "Unknown zone"}
-    names |= dict(sql("page/zone_names").run(material.db).fetchall())
-    boroughs = dict(sql("page/zone_boroughs").run(material.db).fetchall())
+    names |= dict(sql("page/zone_names").run(db).fetchall())
+    boroughs = dict(sql("page/zone_boroughs").run(db).fetchall())
     optional = ((MAP, shapes), (BOROUGHS, boroughs), (COMPANIES, has_companies))
     return Section(
         facts=facts,
@@ -116,11 +117,11 @@ def _section(material: Material, pipeline: Pipeline) -> Section | None:
     )
 
 
-def _is_synthetic(material: Material) -> bool:
+def _is_synthetic(publication: Publication) -> bool:
     """From the ledger, which outlives the files. Reports that were not rebuilt keep the origin that they had."""
-    ((is_marked, has_older_reports),) = sql("page/origin", mark=SYNTHETIC).run(material.db).fetchall()
-    is_synthetic = is_marked or (has_older_reports and bool(material.memo.last("trips are synthetic")))
-    return material.memo.get("trips are synthetic", str(is_synthetic), lambda: is_synthetic)
+    ((is_marked, has_older_reports),) = sql("page/origin", mark=SYNTHETIC).run(publication.db).fetchall()
+    is_synthetic = is_marked or (has_older_reports and bool(publication.memo.last("trips are synthetic")))
+    return publication.memo.get("trips are synthetic", str(is_synthetic), lambda: is_synthetic)
 
 
 def _version(settings: Settings) -> str:
@@ -139,4 +140,4 @@ def _shapes(settings: Settings) -> dict[str, Any]:
         return {}
 
 
-TRIPS_SECTION = CustomSection(_section, _version, _is_synthetic)
+TRIPS_SECTION = SectionKind(_section, _version, _is_synthetic, parse_name)
