@@ -4,7 +4,7 @@ import csv
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,50 +39,35 @@ SELECTS = ("SELECT", "MULTI")
 def query(sql: str, form: str | None, output: Path | None) -> None:
     """Run a SELECT on the warehouse, read-only, and print or save its rows."""
     settings = load_settings()
-    if not output:
-        _print(settings, sql, form or "table")
-        return
-    if (form := form or output.suffix.lower().removeprefix(".")) not in WRITERS:
+    form = form or (output.suffix.lower().removeprefix(".") if output else "table")
+    if output and form not in WRITERS:
         raise CityFlowError("Name the file .csv, .json, .parquet or .xlsx, or give one of those as --format.")
+    if not output and form in ("parquet", "xlsx"):
+        raise CityFlowError(f"The format {form} is written to a file: add --output FILE.")
     with saving(settings, output) as draft, _selecting(settings, sql) as (db, rows):
-        WRITERS[form](db, rows, draft)
+        WRITERS.get(form, _write_table)(db, rows, draft)
 
 
 @contextmanager
-def saving(settings: Settings, output: Path) -> Iterator[Path]:
-    """Yields a path to write. What is written there reaches the user's `output` only on success."""
-    if output.resolve() == settings.warehouse or output.resolve().is_relative_to(settings.home / "landing"):
+def saving(settings: Settings, output: Path | None) -> Iterator[Path]:
+    """Yields a path to write. What is written there reaches `output`, or else standard output, only on success."""
+    if output and any(map(output.resolve().is_relative_to, (settings.warehouse, settings.home / "landing"))):
         raise CityFlowError(f"{output} is the warehouse or in its landing folder; choose another place.")
-    if output.is_symlink() or (output.exists() and not output.is_file()):
-        # A rename would put a plain file in the place of the link, pipe or device.
-        with TemporaryDirectory(prefix="cityflow-") as folder:
-            yield (spool := Path(folder) / "answer")
-            with spool.open("rb") as answer, output.open("wb") as file:
-                shutil.copyfileobj(answer, file)
-    else:
+    # A rename would put a plain file in the place of a link, pipe or device.
+    if output and not output.is_symlink() and (output.is_file() or not output.exists()):
         with replacing(output) as draft:
             yield draft
-
-
-def _print(settings: Settings, sql: str, form: str) -> None:
-    if form in ("parquet", "xlsx"):
-        raise CityFlowError(f"The format {form} is written to a file: add --output FILE.")
+        return
     with TemporaryDirectory(prefix="cityflow-") as folder:
-        spool = Path(folder) / "answer"
-        if form == "table":
-            _print_table(settings, sql, spool)
-        else:
-            with _selecting(settings, sql) as (db, rows):
-                WRITERS[form](db, rows, spool)
-            with spool.open("rb") as answer:
-                shutil.copyfileobj(answer, sys.stdout.buffer)
-    sys.stdout.flush()
+        yield (spool := Path(folder) / "answer")
+        with spool.open("rb") as answer, output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
+            shutil.copyfileobj(answer, file)
+            file.flush()
 
 
-def _print_table(settings: Settings, sql: str, spool: Path) -> None:
-    with _selecting(settings, sql) as (db, rows):
-        types = column_types(db, rows)
-        copy(db, rows, spool, "format csv, header, force_quote *")
+def _write_table(db: Connection, rows: Query, path: Path) -> None:
+    numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in column_types(db, rows).values()]
+    copy(db, rows, spool := path.with_name("cells"), "format csv, header, force_quote *")
     csv.field_size_limit(2**31 - 1)
 
     def cells() -> Iterator[list[str]]:
@@ -90,9 +75,8 @@ def _print_table(settings: Settings, sql: str, spool: Path) -> None:
             # In a result of one column, a null is an empty line, which csv reads as no cells.
             yield from ([printable(cell) for cell in row or [""]] for row in csv.reader(file))
 
-    numeric = [bool(NUMBER_TYPE.fullmatch(kind)) for kind in types.values()]
-    for line in aligned_lines(cells, numeric):
-        sys.stdout.buffer.write(f"{line}\n".encode())
+    with path.open("wb") as file:
+        file.writelines(f"{line}\n".encode() for line in aligned_lines(cells, numeric))
 
 
 @contextmanager

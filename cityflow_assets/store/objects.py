@@ -1,7 +1,5 @@
 """Where a lake's files are: in a folder, or in an S3 bucket. Names are paths within the lake."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import time
@@ -124,19 +122,11 @@ class Folder(Objects):
         return path
 
 
-class Bucket(Objects):
+class Bucket(S3, Objects):
     def __init__(self, url: str, access: S3Access, section: str = "lake", role: str = "lake") -> None:
+        super().__init__(access, section)
         self.url, self.role = url.rstrip("/"), role
         self.root = self.url.removeprefix("s3://")
-        self._s3 = S3(access, section)
-
-    @property
-    def delta_options(self) -> dict[str, str]:
-        return self._s3.delta_options
-
-    @property
-    def filesystem(self) -> Any:
-        return self._s3.filesystem
 
     def making_client(self) -> AbstractContextManager[None]:
         return without_shell_options()

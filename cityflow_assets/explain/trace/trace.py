@@ -18,6 +18,7 @@ from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.errors import Place as SqlPlace
 from cityflow_assets.core.ledger import Ledger, days_lacking_rows
 from cityflow_assets.core.query import Query, quoted, records
+from cityflow_assets.core.roles import figures_of
 from cityflow_assets.core.sql_flow import flow_of
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.steps import Pipeline, Step
@@ -36,7 +37,6 @@ from cityflow_assets.graph.catalog import full_name
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
-from cityflow_assets.store.export import NUMBER_TYPE
 
 SHOWN_ROWS = 5
 
@@ -69,18 +69,14 @@ def trace(graph: Graph, store: Store, name: str, where: str, figures: Sequence[s
         raise CityFlowError(f"{table.name} has no column {unknown}.{suggestion(unknown, table.column_names)}")
     try:
         with store.read() as db:
-            return _Tracer(graph, store, Workspace(db), table, figures or _usual_figures(table), most_ranges).run(where)
+            figures = figures or _usual_figures(table) or table.column_names
+            return _Tracer(graph, store, Workspace(db), table, figures, most_ranges).run(where)
     except duckdb.OutOfMemoryException:
         raise CityFlowError("DuckDB ran out of memory; trace fewer rows, or raise the memory_limit setting.") from None
 
 
 def _usual_figures(table: Table) -> Sequence[str]:
-    numbers = [each.name for each in table.columns if _is_number(table, each.name) and each.name not in table.key]
-    return table.totals or (table.ranking or ())[1:] or numbers or table.column_names
-
-
-def _is_number(table: Table, column: str) -> bool:
-    return bool(NUMBER_TYPE.fullmatch(table.column(column).type.upper().replace(" ", "")))
+    return table.totals or (table.ranking or ())[1:] or [each.name for each in figures_of(table)]
 
 
 class _Tracer:
@@ -202,15 +198,11 @@ class _Tracer:
         return bool(step.source) or not step.deps or self.graph.steps[step].rejected in step.tables
 
     def _sql_of(self, table: Table) -> Sql | None:
-        """As its author wrote it, with table names that a `Query` can bind. None for Python."""
-        query = table.view or self.writers[table.name].selects[table]
-        if not isinstance(query, Query):
+        """With table names that a `Query` can bind. None for Python."""
+        report = self.graph.reports.get(table)
+        if not (sql := report.sql if report else Sql(table.sql, SqlPlace(Path())) if table.sql else None):
             return None
-        while inner := [each for each in query.bindings.values() if isinstance(each, Query)]:
-            query = inner[0]
-        if (report := self.graph.reports.get(table)) and report.sql and report.sql.macros:
-            return Sql(query.sql, report.sql.place, {each.name: each for each in report.sql.macros})
-        return _parsed(query.sql, is_view=bool(table.view))
+        return Sql(sql.with_bindable_names(lambda name: True), sql.place, {each.name: each for each in sql.macros})
 
     def _stored(self, table: Table, days: Days) -> Stored:
         is_lookup = self._is_source(table) and not table.day
@@ -251,13 +243,9 @@ class _Tracer:
             source = self.graph.steps[self.writers[table.name]].source
             ids = source.spec.key if isinstance(source, LandedRows) else table.key[:-1]
             return [name for name in dict.fromkeys([table.day, *ids]) if name in table.column_names]
-        others = set(_usual_figures(table)) if len(_usual_figures(table)) < len(table.columns) else set()
-        labels = table.key or [name for name in table.column_names if name not in others or self._is_id(table, name)]
-        return list(dict.fromkeys([*filter(None, [table.day]), *labels]))
-
-    def _is_id(self, table: Table, column: str) -> bool:
-        """A number that has the name of its origin is no sum."""
-        return any(name == column for _, name in self._origins(table, column))
+        # A number that has the name of its origin is no sum.
+        sums = [name for name in _usual_figures(table) if all(name != own for _, own in self._origins(table, name))]
+        return [*filter(None, [table.day]), *(table.key or (name for name in table.column_names if name not in sums))]
 
     def _origins(self, table: Table, column: str) -> set[tuple[str, str]]:
         """The tables and columns of sources that a column is worked out from."""
@@ -307,9 +295,3 @@ def _around(days: Sequence[date], back: float, ahead: float) -> Days:
         return days
     first = max(FIRST_DAY, days[0] - timedelta(min(back, (today() - FIRST_DAY).days)))
     return day_range(first, days[-1] + timedelta(ahead))
-
-
-@cache
-def _parsed(text: str, *, is_view: bool) -> Sql:
-    sql = Sql(text, SqlPlace(Path()))
-    return Sql(sql.with_bindable_names(lambda name: True), sql.place) if is_view else sql

@@ -8,7 +8,7 @@ from cityflow_assets.core.days import stretches
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.query import Connection, Query, quoted
 from cityflow_assets.core.tables import Table
-from cityflow_assets.store.schema import stored_columns
+from cityflow_assets.store.schema import as_declared, stored_columns
 
 Days = Collection[date] | None
 """None stands for all."""
@@ -22,12 +22,8 @@ class Workspace:
         """With the declared columns. One that is not stored yet is null."""
         if (stored := self._stored.get(table.name.lower())) is None:
             raise CityFlowError(f"{table.name} is not built yet; `cityflow run` builds it.")
-        columns = (
-            quoted(each.name) if each.name in stored else f"null::{each.type} as {quoted(each.name)}"
-            for each in table.columns
-        )
         condition = on_days(quoted(table.day), days) if table.day and not table.monthly else "true"
-        return Query(f"select {', '.join(columns)} from {table.sql_name} where {condition}")
+        return Query(f"select {as_declared(table, stored)} from {table.sql_name} where {condition}")
 
     def keep(self, rows: Query) -> Query:
         name = f"traced_{next(self._numbers)}"
