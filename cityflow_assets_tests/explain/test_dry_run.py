@@ -22,6 +22,7 @@ from cityflow_assets_tests.s3_server import s3  # noqa: F401
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, spawn, trip, wait_for
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 DAY, NEXT_DAY = "2024-01-05", "2024-01-06"
 BY_KEY = "select day, k, sum(v) as v_sum, count(*) as readings from validated.meters group by all"
 
@@ -49,14 +50,15 @@ def orders(folder, *lines, name="orders.csv", header="date,order_id,store,amount
     return folder / name
 
 
-def test_a_data_folder_that_does_not_exist_gets_only_a_cache(backend, home, tmp_path):
+def test_a_data_folder_that_does_not_exist_gets_only_a_cache(backend, published, home, tmp_path):
     found = dry_run("retail", orders(tmp_path, f"{DAY},1,north,100"))
     assert found["tables"]["reports.store_totals"]["totals"]["amount"] == {"before": None, "after": "100.0000"}
     assert causes(found, "raw.orders") == ["first build (orders.csv)"]
     assert {each.name for each in home.iterdir()} <= {"cache", "known-lakes"}
 
 
-def test_a_corrected_file_is_followed_into_views(meters, monkeypatch):
+def test_a_corrected_file_is_followed_into_views(meters, published, monkeypatch):
+    cityflow("report")
     monkeypatch.setattr(rows, "ROWS_AT_ONCE", 1)
     land("meters", f"{DAY},c,7", f"{DAY},a,1", f"{NEXT_DAY},a,40")
     found = dry_run()
@@ -194,10 +196,10 @@ def test_a_bucket_keeps_its_lake_and_its_landing_files(s3, tmp_path, monkeypatch
     lake = {"URL": f"s3://{s3.bucket}/lake", "ENDPOINT": s3.endpoint, "SHARED_LANDING": "true"}
     for name, text in (lake | {"ACCESS_KEY_ID": s3.access_key, "SECRET_ACCESS_KEY": s3.secret_key}).items():
         monkeypatch.setenv(f"CITYFLOW_LAKE__{name}", text)
-    cityflow("run", "retail", orders(tmp_path, f"{DAY},1,north,100", f"{DAY},2,north,5"))
+    cityflow("run", "retail", orders(tmp_path, f"{DAY},1,north,100", f"{DAY},2,north,5"), "--select", "raw.orders")
     before = objects()
     found = dry_run("retail", orders(tmp_path, f"{DAY},1,north,123", f"{DAY},2,north,5"))
-    assert found["tables"]["reports.store_totals"]["totals"]["amount"] == {"before": "105.0000", "after": "128.0000"}
+    assert found["tables"]["validated.orders"]["totals"]["amount"] == {"before": "105.0000", "after": "128.0000"}
     assert objects() == before
 
 

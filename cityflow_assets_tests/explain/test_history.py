@@ -16,8 +16,7 @@ def brief(lines, *names):
     return [tuple(each[name] for name in names) for each in lines]
 
 
-@pytest.mark.slow
-def test_each_delivery_has_its_reading_and_its_own_change(backend):
+def test_each_delivery_has_its_reading_and_its_own_change():
     run("retail", orders("a.csv", "05,1,north,100", "05,2,north,5"), orders("b.csv", "05,1,south,7"))
     run("retail", orders("fixed.csv", "05,1,north,100", "05,2,north,5", "05,3,north,20"))
     deliver(orders("refund.csv", "05,1,north,-100"))

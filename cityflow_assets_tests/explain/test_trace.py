@@ -2,9 +2,13 @@
 
 # ruff: noqa: E501
 
+from dataclasses import asdict
+
 import pytest
 
+from cityflow_assets.cli.options import open_folder
 from cityflow_assets.core.settings import load_settings
+from cityflow_assets.explain.trace.trace import trace as follow
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.explain.commands import lines, orders, run, trace
 from cityflow_assets_tests.graph.folder import model, write
@@ -53,26 +57,32 @@ def lines_in(amount):
     return {("sales.csv", line) for line in range(20) if int(amount) >> line & 1}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [*EXACT, "store_daily", "store_totals"])
-def test_a_figure_leads_to_exactly_its_lines(name, start_from):
+@pytest.fixture
+def traced(start_from):
+    """As the command, but the graph is loaded and the warehouse opened only once."""
     start_from(shop)
-    ((least, most),) = query(f"select min(amount), max(amount) from reports.{name}")
-    for amount in {least, most}:
-        found = trace(name, f"amount = {amount}", "--column", "amount")
-        assert not found["limits"]
-        assert lines(each for each in found["places"] if each["table"] == "validated.orders") == lines_in(amount)
+    store, graph = open_folder()
+    with store.read_session():
+        yield lambda name, where, *figures: asdict(follow(graph, store, name, where, figures, 100))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", INEXACT)
-def test_sql_that_cannot_be_narrowed_down_says_so_and_gives_days_and_files(name, start_from):
-    start_from(shop)
-    found = trace(name, f"amount = (select max(amount) from reports.{name})")
-    assert INEXACT[name][1] in found["limits"][0]
-    ((file, days, known_lines),) = [(each["file"], each["days"], each["lines"]) for each in found["places"]]
-    assert (file, known_lines) == ("sales.csv", [])
-    assert {"2024-01-05", "2024-01-06"} <= set(days)
+def test_a_figure_leads_to_exactly_its_lines(traced):
+    for name in (*EXACT, "store_daily", "store_totals"):
+        for end in ("min", "max"):
+            found = traced(name, f"amount = (select {end}(amount) from reports.{name})", "amount")
+            own = lines(each for each in found["places"] if each["table"] == "validated.orders")
+            assert (found["limits"], own) == ([], lines_in(found["first_rows"][0]["amount"])), name
+
+
+@pytest.mark.slow
+def test_sql_that_cannot_be_narrowed_down_says_so_and_gives_days_and_files(traced):
+    for name, (_, cause) in INEXACT.items():
+        found = traced(name, f"amount = (select max(amount) from reports.{name})")
+        assert cause in found["limits"][0]
+        ((file, days, known_lines),) = [(each["file"], each["days"], each["lines"]) for each in found["places"]]
+        assert (file, known_lines) == ("sales.csv", []), name
+        assert {"2024-01-05", "2024-01-06"} <= set(map(str, days)), name
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import pytest
 
 from cityflow_assets_tests.s3_server import s3  # noqa: F401
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, trip
 
 
 @pytest.fixture
@@ -24,3 +25,23 @@ def s3_lake(s3, monkeypatch):  # noqa: F811
 @pytest.fixture(params=["folder_lake", "s3_lake"])
 def any_lake(request):
     return request.getfixturevalue(request.param)
+
+
+def load_trips():
+    land_trips([*daily_trips(), trip("2024-01-02 09:00", minutes=-1)])
+    land_trips(daily_trips(days=(1, 2), per_day=3), taxi_type="green")
+    land_trips(daily_trips("2024-02"), "2024-02")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CITYFLOW_LAKE__URL", "lake")
+        cityflow("run", "trips")
+
+
+@pytest.fixture
+def trips_lake(start_from, home, monkeypatch):
+    """A lake within the data folder, with January of yellow and green and February of yellow, all published."""
+    pytest.importorskip("deltalake", reason="the lake extra is not installed")
+    with monkeypatch.context() as patch:  # One copy serves the tests that publish and those that do not.
+        patch.delenv("CITYFLOW_LAKE__PUBLISH", raising=False)
+        start_from(load_trips)
+    monkeypatch.setenv("CITYFLOW_LAKE__URL", "lake")
+    return home / "lake"

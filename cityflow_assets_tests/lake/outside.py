@@ -1,6 +1,7 @@
 """Reads a lake as other engines do: with deltalake and Polars, and nothing of CityFlow's."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ pl = pytest.importorskip("polars")
 def place(name):
     url = os.environ["CITYFLOW_LAKE__URL"]
     if not url.startswith("s3://"):
-        return f"{url}/{name}", None
+        return str(Path(os.environ["CITYFLOW_HOME"], url, name)), None
     return f"{url}/{name}", {
         "aws_endpoint_url": os.environ["CITYFLOW_LAKE__ENDPOINT"],
         "aws_access_key_id": os.environ["CITYFLOW_LAKE__ACCESS_KEY_ID"],

@@ -23,7 +23,6 @@ from cityflow_assets.store.base import Conflict
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
-from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
 
@@ -35,7 +34,7 @@ def shared_landing(monkeypatch):
     monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
 
 
-def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(s3_lake, tmp_path, monkeypatch):
+def test_an_imported_warehouse_is_the_same_and_up_to_date_on_any_machine(folder_lake, tmp_path, monkeypatch):
     months = [write_month(tmp_path, kind, date(2024, 1, 1), 200) for kind in ("green", "fhvhv")]
     (orders := tmp_path / "orders.csv").write_text("order_id,order_date,store,amount\n1,2024-01-02,north,2.50\n")
     with monkeypatch.context() as alone:
@@ -62,10 +61,9 @@ def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake
         with duckdb.connect(home / "warehouse.duckdb") as db:
             db.execute(sql)
 
-    land_trips(daily_trips())
     with monkeypatch.context() as alone:
         alone.delenv("CITYFLOW_LAKE__URL")
-        cityflow("run", "trips")
+        open_store(load_settings()).declare(())
     assert "`cityflow lake import` makes one" in cityflow("query", "select 1", exit_code=1)
     alter('create schema "a.b"')
     assert "without a dot" in cityflow("lake", "import", exit_code=1)
@@ -82,31 +80,28 @@ def test_an_import_keeps_a_users_own_tables_and_names_what_it_cannot(folder_lake
 
 
 @pytest.mark.usefixtures("any_correction")
-def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(folder_lake):
+def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(trips_lake):
     def stored():
-        return set(folder_lake.glob("tables/validated.trips/partition_*/*"))
+        return set(trips_lake.glob("tables/validated.trips/partition_*/*"))
 
-    land_trips(daily_trips(), taxi_type="green")
-    land_trips(daily_trips("2024-02"), "2024-02")
-    land_trips(daily_trips())
-    cityflow("run", "trips")
     before = stored()
     land_trips(daily_trips(fare=20.0))
-    cityflow("run", "trips")
+    cityflow("run", "--select", "validated.trips")
     assert (len(before), len(stored() - before)) == (3, 1)
     assert query("select sum(fare_amount) from validated.trips group by taxi_type order by 1") == [(60,), (180,)]
 
 
 def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landing, home, tmp_path, monkeypatch):
+    raw = ("run", "trips", "--select", "raw.trips")
     land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
     with serve(tmp_path / "tlc") as server, monkeypatch.context() as online:
         online.setenv("CITYFLOW_TLC_URL", server.url)
         online.setenv("CITYFLOW_OFFLINE", "0")
-        cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-02")
+        cityflow(*raw, "--from", "2024-01-01", "--to", "2024-01-02")
     shutil.rmtree(home)
-    assert "built 1 of 3 days" in cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
-    assert value("select count(*) from validated.trips") == 6
-    missing = cityflow("run", "trips", "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
+    assert "built 1 of 3 days" in cityflow(*raw, "--from", "2024-01-01", "--to", "2024-01-03")
+    assert value("select count(*) from raw.trips") == 6
+    missing = cityflow(*raw, "--from", "2024-02-01", "--to", "2024-02-01", exit_code=1)
     assert f"s3://{s3_lake.bucket}/lake/landing/trips" in missing
 
 
@@ -117,8 +112,7 @@ def test_a_shared_journal_gives_another_machine_the_same_figures(s3_lake, shared
     shutil.rmtree(home)
     assert deliver(choice="correction") == ""
     shutil.rmtree(home)
-    cityflow("run", "retail")
-    assert value("select sum(amount) from reports.store_totals") == 97
+    assert total() == 97
 
 
 def test_a_review_is_made_again_if_another_machine_has_changed_the_journal(any_lake, shared_landing, tmp_path):
@@ -161,7 +155,7 @@ def test_a_copy_from_the_bucket_stays_unchanged_while_used_and_goes_when_unused(
     assert not copy.exists()
 
 
-def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views(folder_lake):
+def test_a_backfill_is_lookups_then_a_run_per_stale_month_then_views():
     def plan():
         def execute(graph, store, pipeline, options, runs):
             rounds.append([run.days[:1] for run in runs])
@@ -195,7 +189,7 @@ def test_a_backfill_says_what_it_lacks(folder_lake, tmp_path, monkeypatch):
         (Failure("The worker is gone.", may_pass=True), {"zone_daily", "payment_daily"}),
     ],
 )
-def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, folder_lake):
+def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared):
     def execute(graph, store, pipeline, options, runs):
         for run in runs:
             is_first_of_its_kind = all(bool(each.days) != bool(run.days) for each in tried)
@@ -216,9 +210,9 @@ def test_a_backfill_leaves_out_only_what_depends_on_a_failure(failure, spared, f
 
 
 @pytest.mark.usefixtures("published")
-def test_a_file_that_cannot_be_read_is_named_and_not_taken_for_a_broken_view_or_bad_data(folder_lake):
+def test_a_file_that_cannot_be_read_is_named_and_not_taken_for_a_broken_view_or_bad_data(trips_lake, home):
     def files_of(*tables):
-        return [file for table in tables for file in folder_lake.glob(f"tables/{table}/partition_month=2024-01/*")]
+        return [file for table in tables for file in trips_lake.glob(f"tables/{table}/partition_month=2024-01/*")]
 
     @contextmanager
     def damaged(damage, *tables):
@@ -229,9 +223,9 @@ def test_a_file_that_cannot_be_read_is_named_and_not_taken_for_a_broken_view_or_
         for file, content in whole.items():
             file.write_bytes(content)
 
-    source = land_trips(daily_trips())
-    load("trips")
-    source.unlink()
+    for source in home.glob("landing/trips/*.parquet"):
+        source.unlink()
+    shutil.rmtree(home / "published")
     for damage in (Path.unlink, lambda file: file.write_text("x")):
         for table in ("reports.zone_daily", "meta.loads"):
             named = pytest.raises(Transient, match=f"cannot be used: .*{table}/partition_month=2024-01")
@@ -243,12 +237,10 @@ def test_a_file_that_cannot_be_read_is_named_and_not_taken_for_a_broken_view_or_
         assert not query("from meta.check_results where not passed and blocking")
 
 
-def test_a_backfill_fails_for_days_without_the_chosen_type_unless_allowed(folder_lake, shared_landing, tmp_path):
-    yellow = land_trips(daily_trips(days=(1, 2)), folder=tmp_path)
-    green = land_trips(daily_trips(days=(1,)), taxi_type="green", folder=tmp_path)
-    cityflow("run", "trips", yellow, green)
-    command = ["lake", "backfill", "trips", "--taxi-types", "green", "--from", "2024-01-01", "--to", "2024-01-02"]
-    assert "no green rows on 2024-01-02" in cityflow(*command, exit_code=1)
+def test_a_backfill_fails_for_days_without_the_chosen_type_unless_allowed(trips_lake, shared_landing, home):
+    (home / "landing").rename(trips_lake / "landing")
+    command = ["lake", "backfill", "trips", "--taxi-types", "green", "--from", "2024-01-01", "--to", "2024-01-03"]
+    assert "no green rows on 2024-01-03" in cityflow(*command, exit_code=1)
     cityflow(*command, "--allow-empty")
 
 
@@ -274,10 +266,9 @@ def test_a_lake_that_cannot_work_is_refused_in_a_sentence(url, cause, monkeypatc
 
 
 def test_every_pipeline_gives_the_same_tables_on_both_stores(folder_lake, tmp_path, monkeypatch):
-    first = date(2024, 1, 31)
-    monkeypatch.setenv("CITYFLOW_RETAIL__DATE_ORDER", "day-first")
+    """Trips and orders have tests of their own on both."""
+    first = date(2024, 1, 30)
     sources = {
-        "retail": files.write_orders(tmp_path / "retail", 30, first, 2),
         "tolls": files.write_tolls(tmp_path / "tolls", 30, first, 2),
         "events": files.write_events(tmp_path / "events", 30, first, 2),
         "bikes": files.write_rides(tmp_path / "bikes", 30, first, 2),
@@ -290,5 +281,5 @@ def test_every_pipeline_gives_the_same_tables_on_both_stores(folder_lake, tmp_pa
     monkeypatch.delenv("CITYFLOW_LAKE__URL")
     for pipeline in sources:
         cityflow("run", pipeline)
-    assert in_the_lake["reports.store_totals"]
+    assert in_the_lake["reports.user_events_daily"]
     assert snapshot() == in_the_lake

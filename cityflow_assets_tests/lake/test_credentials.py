@@ -8,50 +8,49 @@ import os
 import ssl
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 import trustme
-from werkzeug.serving import make_server
 
 from cityflow_assets.store.s3 import without_shell_options
 from cityflow_assets_tests.defs.test_recipes import recipes  # noqa: F401
-from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, units, worker, write
+from cityflow_assets_tests.lake.kept import JANUARY, KEPT, units, worker, write
 from cityflow_assets_tests.rows import load
+from cityflow_assets_tests.s3_server import s3_application, serving
 from cityflow_assets_tests.support import cityflow
 
 pytestmark = pytest.mark.slow
 MARK = "from-the-shell"
 EVERY_KIND_OF_REQUEST = """
-from cityflow_assets_tests.lake.test_store import *
+from cityflow_assets.lake.delta import CONFIGURATION
+from cityflow_assets_tests.lake.kept import *
+CONFIGURATION["delta.checkpointInterval"] = "2"
 store = worker()
 store.declare([KEPT])
-for each in range(21):  # As far as Delta's first checkpoint, in the record and in the table's log.
+for each in range(3):  # As far as Delta's first checkpoint, in the record and in the table's log.
     write(JANUARY, each, store)
-assert store.vacuum(keep_hours=0) and len(units()) == 21
+assert store.vacuum(keep_hours=0) and len(units()) == 3
+for each in ("_commits", f"tables/{KEPT.name}"):
+    assert store.log.objects.read(f"{each}/_delta_log/_last_checkpoint")
 """
 
 
 @contextmanager
 def recording_s3(tls=None):
-    """Another address for the S3 server's buckets. Yields it, and the headers of each request that comes."""
-    from moto.server import DomainDispatcherApplication, create_backend_app
-
-    s3, requests = DomainDispatcherApplication(create_backend_app), []
+    """Another address for the S3 server's buckets, and for roles. Yields it, and the headers of each request."""
+    from moto.server import create_backend_app
 
     def application(request, respond):
         requests.append({name: value for name, value in request.items() if name.startswith("HTTP_")})
-        return s3(request, respond)
+        is_for_role = "/sts/" in request.get("HTTP_AUTHORIZATION", "")
+        return (create_backend_app("sts") if is_for_role else s3_application())(request, respond)
 
-    server = make_server("127.0.0.1", 0, application, threaded=True, ssl_context=tls)
-    threading.Thread(target=server.serve_forever).start()
-    try:
-        yield f"http{'s' * bool(tls)}://127.0.0.1:{server.port}", requests
-    finally:
-        server.shutdown()
+    requests = []
+    with serving(application, tls) as endpoint:
+        yield endpoint, requests
 
 
 def test_nothing_from_the_shell_is_sent_and_the_endpoint_is_obeyed(s3_lake, tmp_path):
@@ -143,6 +142,8 @@ def test_variables_with_a_session_token_serve_the_lake_and_recipes(without_keys,
     shell = {"ACCESS_KEY_ID": "temporary", "SECRET_ACCESS_KEY": "secret", "SESSION_TOKEN": MARK, "REGION": "eu-west-1"}
     for name, value in shell.items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    worker().declare([KEPT])
+    monkeypatch.delenv("CITYFLOW_LAKE__URL")
     load("recipes", recipes)
     assert signers(without_keys) == {("temporary", "eu-west-1", MARK)}
     assert {each["HTTP_USER_AGENT"].split("/")[0] for each in without_keys} == {"object_store", "aws-sdk-cpp"}

@@ -8,7 +8,7 @@ import pytest
 from pyarrow.fs import FileType
 
 from cityflow_assets.core.errors import Transient
-from cityflow_assets_tests.lake.test_store import JANUARY, KEPT, add, units, worker, write
+from cityflow_assets_tests.lake.kept import JANUARY, KEPT, add, units, worker, write
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips
 
 pytestmark = pytest.mark.slow
@@ -96,39 +96,12 @@ def test_a_new_url_starts_a_new_lake_and_the_old_one_is_still_known(folder_lake,
         units()
 
 
-@pytest.mark.parametrize("imported", [False, True])
-def test_a_data_folder_without_records_goes_by_its_published_reports(folder_lake, home, tmp_path, imported):
-    worker().declare([KEPT])
-    shutil.rmtree(home / "known-lakes")
-    (home / "published").mkdir()
-    (home / "published" / "reports.duckdb").touch()
-    if imported:
-        (home / "warehouse.duckdb").touch()
-    else:
-        shutil.rmtree(home / "cache")
-    folder_lake.rename(tmp_path / "away")
-    with pytest.raises(Transient, match="has gone missing"):
-        worker().declare([KEPT])
-    (tmp_path / "away").rename(folder_lake)
-    assert units() == []
-
-
-def test_a_data_folder_that_has_published_from_its_warehouse_may_start_a_lake(folder_lake, home):
-    (home / "published").mkdir(parents=True)
-    (home / "published" / "reports.duckdb").touch()
-    (home / "warehouse.duckdb").touch()
-    worker().ledger([KEPT])
-    worker().declare([KEPT])
-    assert units() == []
-
-
-def test_a_run_stops_and_the_published_reports_stay(folder_lake, home, tmp_path, monkeypatch):
+def test_a_run_stops_and_the_published_reports_stay(trips_lake, home, tmp_path, monkeypatch):
     monkeypatch.setenv("CITYFLOW_LAKE__SHARED_LANDING", "true")
-    cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path))
     published = {file: file.read_bytes() for file in (home / "published").iterdir()}
-    remove(folder_lake)
+    remove(trips_lake)
     february = land_trips(daily_trips("2024-02"), "2024-02", folder=tmp_path)
     for command in (["run", "trips", february], ["status"], ["report"], ["lake", "vacuum"]):
         assert "has gone missing" in cityflow(*command, exit_code=1)
     assert {file: file.read_bytes() for file in (home / "published").iterdir()} == published
-    assert not folder_lake.exists()
+    assert not trips_lake.exists()

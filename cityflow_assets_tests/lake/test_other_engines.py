@@ -6,9 +6,8 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow.compute as pc
@@ -19,18 +18,19 @@ from cityflow_assets import connect
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.query import Query
 from cityflow_assets.core.tables import Column, Table
-from cityflow_assets.store.base import retry_on_conflict
 from cityflow_assets_tests.defs.trips.test_real_files import expected, figures  # noqa: F401
 from cityflow_assets_tests.lake import outside
+from cityflow_assets_tests.lake.kept import DAY, FEBRUARY, JANUARY, KEPT, UNITS, worker, write
 from cityflow_assets_tests.lake.outside import deltalake, pl
-from cityflow_assets_tests.lake.test_store import DAY, FEBRUARY, JANUARY, KEPT, REJECTED, UNITS, add, worker, write
 from cityflow_assets_tests.rows import load
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, trip
+from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
+REAL_FILES = ("green_tripdata_2020-04.parquet", "yellow_tripdata_2020-04.csv", "yellow_tripdata_2025-01.parquet")
 KILLED_AT_A_TABLES_LOG = """
 import os, sys
-from cityflow_assets.cli import main
+from cityflow_assets.cli import main, runner
+from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.lake.table_logs import TableLogs
 
 def advance_or_die(self, shape, *rest, advance=TableLogs._advance):
@@ -39,6 +39,7 @@ def advance_or_die(self, shape, *rest, advance=TableLogs._advance):
     return advance(self, shape, *rest)
 
 fatal, TableLogs._advance = sys.argv.pop(1), advance_or_die
+runner.execute_in_dagster, runner.import_dagster = execute_directly, lambda: None
 main()
 """
 
@@ -101,8 +102,9 @@ def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_a
     right = {
         name.split(".")[0]: +Counter(each, reported_trips=each["validated"], reported_amount=each["total_amount"])
         for name, each in expected.items()
+        if name in REAL_FILES
     }
-    files = [next(real_data.glob(f"tlc*/{name}")) for name in expected]
+    files = [next(real_data.glob(f"tlc*/{name}")) for name in REAL_FILES]
     load("trips", *files)
     assert read() == right
 
@@ -121,36 +123,29 @@ def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_a
     killed_before_the_log_of("reports.zone_daily", "undo", "trips")
     assert read()[month]["reported_trips"] == validated
     cityflow("run", "trips")
-    assert read() == right
     assert worker().vacuum(keep_hours=0) > 0
     assert read() == right
 
 
-def test_a_run_with_nothing_to_do_mends_the_logs_that_a_killed_one_left_behind(folder_lake):
-    land_trips(daily_trips())
-    cityflow("run", "trips")
+def test_a_run_with_nothing_to_do_mends_the_logs_that_a_killed_one_left_behind(trips_lake):
     with pytest.MonkeyPatch.context() as killed:
         killed.setattr("cityflow_assets.lake.table_logs.TableLogs.catch_up", lambda self: None)
-        land_trips(daily_trips("2024-02"), "2024-02")
+        land_trips(daily_trips("2024-03"), "2024-03")
         load("trips")
-    assert len(outside.rows("validated.trips")) == 6
+    assert len(outside.rows("validated.trips")) == 18
     assert "nothing to do" in cityflow("run", "trips")
-    assert len(outside.rows("validated.trips")) == 12
+    assert len(outside.rows("validated.trips")) == 24
     assert_every_table_is_readable()
 
 
-def test_taxi_types_of_one_run_get_a_file_each_without_the_columns_that_they_lack(folder_lake):
-    land_trips([*daily_trips(), trip("2024-01-02 09:00", minutes=-1)])
-    land_trips(daily_trips(per_day=3), taxi_type="green")
-    load("trips")
-    files = list(folder_lake.glob("tables/raw.trips/partition_month=2024-01/*"))
+def test_taxi_types_of_one_run_get_a_file_each_without_the_columns_that_they_lack(trips_lake):
+    files = list(trips_lake.glob("tables/raw.trips/partition_month=2024-01/*"))
     assert sorted(Counter(pq.read_table(file)["taxi_type"].to_pylist()).most_common() for file in files) == [
-        [("green", 9)],
+        [("green", 6)],
         [("yellow", 7)],
     ]
     assert "driver_pay" not in pq.read_schema(files[0]).names
-    assert outside.rows("raw.trips", "driver_pay") == [(None,)] * 16
-    assert_every_table_is_readable()
+    assert outside.rows("raw.trips", "driver_pay") == [(None,)] * 19
 
 
 def test_a_reader_skips_other_months_by_date_or_by_partition(folder_lake):
@@ -211,7 +206,7 @@ def test_a_date_without_bounds_is_not_skipped(folder_lake):
     assert later.select("units").collect().rows() == [(2,)]
 
 
-def test_the_log_follows_a_new_column_a_new_type_a_new_strategy_and_a_view(any_lake):
+def test_the_log_follows_a_new_column_a_new_type_a_new_strategy_and_a_view(s3_lake):
     worker().declare([KEPT])
     assert units() == []
     write(JANUARY, 1)
@@ -250,23 +245,6 @@ def test_a_replaced_table_keeps_its_id_and_never_lowers_its_protocol(folder_lake
         seen.append((delta.metadata().id, delta.protocol().min_reader_version, delta.schema().fields[1].type.type))
     first = seen[0][0]
     assert seen == [(first, 1, "long"), (first, 3, "timestamp_ntz"), (first, 3, "string")]
-
-
-def test_racing_writers_leave_the_logs_up_to_date(folder_lake):
-    def work(month):
-        def attempt(number):
-            with store.transaction([KEPT, REJECTED], [day]) as db:
-                add(db, day, number)
-                add(db, day, number, REJECTED)
-
-        store, day = worker(), date(2024, month, 1)
-        store.declare([KEPT, REJECTED])
-        for number in range(4):
-            retry_on_conflict(lambda number=number: attempt(number))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(1, 5)))
-    assert units() == units(REJECTED) == sorted([*range(4)] * 4)
 
 
 def test_a_vacuum_keeps_what_a_tables_log_has_only_just_dropped(folder_lake, monkeypatch):

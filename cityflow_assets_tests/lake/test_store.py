@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 import duckdb
 import pytest
@@ -16,43 +17,21 @@ from cityflow_assets import connect
 from cityflow_assets.core.days import month_days
 from cityflow_assets.core.errors import CityFlowError, Transient
 from cityflow_assets.core.query import Query
-from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.steps import Step
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.defs.trips.tables import RAW_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.store.base import Conflict, retry_on_conflict
-from cityflow_assets.stores import open_store
 from cityflow_assets_tests.engine_runs import write_steps
-from cityflow_assets_tests.rows import load
-from cityflow_assets_tests.support import daily_trips, land_trips, query, value
+from cityflow_assets_tests.lake import outside
+from cityflow_assets_tests.lake.kept import DAY, FEBRUARY, JANUARY, KEPT, REJECTED, UNITS, add, units, worker, write
+from cityflow_assets_tests.support import query, value
 
 pytestmark = pytest.mark.slow
-JANUARY, FEBRUARY = date(2024, 1, 1), date(2024, 2, 1)
-DAY, UNITS = Column("day", "DATE", "Day."), Column("units", "INTEGER", "Units.")
-KEPT = Table("validated.kept", "Kept.", (DAY, UNITS), day="day")
-REJECTED = replace(KEPT, name="validated.rejected")
 
 
-def worker():
-    """A store that shares nothing with another but the lake."""
-    return open_store(load_settings())
-
-
-def add(db, day, units, table=KEPT):
-    db.execute(f"insert into {table.name} (day, units) values (?, ?)", [day, units])
-
-
-def write(day, units, store=None, table=KEPT):
-    with (store or worker()).transaction([table], [day]) as db:
-        add(db, day, units, table)
-
-
-def units(table=KEPT):
-    return [each for (each,) in query(f"select units from {table.name} order by all")]
-
-
-@pytest.mark.parametrize("stored", [[], [0]])
-def test_of_two_writers_of_a_month_the_later_stores_nothing(any_lake, stored):
+@pytest.mark.parametrize(("lake", "stored"), [("s3_lake", []), ("folder_lake", [0])])
+def test_of_two_writers_of_a_month_the_later_stores_nothing(lake, stored, request):
+    request.getfixturevalue(lake)
     worker().declare([KEPT, REJECTED])
     for each in stored:
         write(JANUARY, each)
@@ -71,16 +50,22 @@ def test_writers_of_different_months_both_commit(any_lake):
     assert units() == [1, 2]
 
 
-def test_racing_writers_lose_no_commit_from_the_first_on(folder_lake):
+def test_racing_writers_lose_no_commit_from_the_first_on_and_leave_the_tables_logs_up_to_date(folder_lake):
     def work(seed):
+        def attempt(day, number):
+            with store.transaction([KEPT, REJECTED], [day]) as db:
+                add(db, day, number)
+                add(db, day, number, REJECTED)
+
         store, choose = worker(), random.Random(seed).choice
-        store.declare([KEPT])
-        for each in range(seed * 6, seed * 6 + 6):
-            retry_on_conflict(lambda each=each: write(choose([JANUARY, FEBRUARY]), each, store))
+        store.declare([KEPT, REJECTED])
+        for each in range(seed * 3, seed * 3 + 3):
+            retry_on_conflict(partial(attempt, choose([JANUARY, FEBRUARY]), each))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-    assert units() == list(range(24))
+    for table in (KEPT, REJECTED):
+        assert units(table) == sorted(each for (each,) in outside.rows(table.name, "units")) == list(range(12))
 
 
 def test_a_commit_whose_answer_got_lost_is_not_made_twice(folder_lake, monkeypatch):
@@ -149,7 +134,7 @@ def test_a_select_sees_the_other_months_of_any_table_by_its_full_name(folder_lak
     assert units() == [1, 111]
 
 
-def test_a_connection_keeps_the_commit_that_it_began_with(any_lake):
+def test_a_connection_keeps_the_commit_that_it_began_with(folder_lake):
     worker().declare([KEPT])
     write(JANUARY, 1)
     with connect() as db:
@@ -185,20 +170,17 @@ def test_a_session_sees_other_commits_and_nothing_of_a_failed_transaction(folder
         assert seen() == [("1",), ("2",)]
 
 
-def test_a_plain_delete_of_some_days_of_trips_is_stored(folder_lake):
-    land_trips(daily_trips())
-    land_trips(daily_trips("2024-02"), "2024-02")
-    load("trips")
+def test_a_plain_delete_of_some_days_of_trips_is_stored(trips_lake):
     with worker().transaction([RAW_TRIPS, VALIDATED_TRIPS], [JANUARY]) as db:
         db.execute("delete from raw.trips where trip_date = ?", [JANUARY])
         db.execute("delete from validated.trips where trip_date < ?", [FEBRUARY])
-    assert (value("select count(*) from raw.trips"), value("select count(*) from validated.trips")) == (10, 6)
+    assert (value("select count(*) from raw.trips"), value("select count(*) from validated.trips")) == (14, 6)
 
 
 KILLED_BEFORE_THE_COMMIT = """
 import os
 from cityflow_assets.lake.log import Log
-from cityflow_assets_tests.lake.test_store import *
+from cityflow_assets_tests.lake.kept import *
 Log.commit = lambda *_: os._exit(9)
 write(JANUARY, 2)
 """

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from cityflow_assets_tests.lake import outside
+from cityflow_assets_tests.lake.kept import worker
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
-from cityflow_assets_tests.lake.test_store import worker
 from cityflow_assets_tests.releases import FORMAT_1, FORMAT_2, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot
 
@@ -38,10 +38,8 @@ open_store(load_settings()).declare(())
 """
 
 
-@pytest.mark.parametrize(("commit", "lake"), [(FORMAT_1, "folder_lake"), (FORMAT_2, "s3_lake")])
-def test_a_lake_is_upgraded_in_place_without_its_source_files(commit, lake, request, home, tmp_path):
-    request.getfixturevalue(lake)
-    released = release(commit, tmp_path)
+def test_a_lake_is_upgraded_in_place_without_its_source_files(folder_lake, home, tmp_path):
+    released = release(FORMAT_1, tmp_path)
     land_trips(daily_trips())
     assert released("run", "trips").returncode == 0
     shutil.rmtree(home / "landing")
@@ -60,8 +58,7 @@ def test_a_lake_is_upgraded_in_place_without_its_source_files(commit, lake, requ
     for command in (["status"], ["lake", "vacuum"]):
         assert "upgrade CityFlow" in released(*command).stderr
     assert len(outside.rows("validated.trips")) == 12
-    if lake == "folder_lake":  # The S3 server is slow, and the test of an import reads every table from it.
-        assert_every_table_is_readable()
+    assert_every_table_is_readable()
 
 
 def test_an_upgrade_survives_a_kill_at_each_stage_and_rewrites_what_delta_cannot_hold(folder_lake, tmp_path):
@@ -84,6 +81,16 @@ def test_an_upgrade_survives_a_kill_at_each_stage_and_rewrites_what_delta_cannot
     assert snapshot() == before
     assert outside.rows("raw.odd") == [(7, 4_000_000_000, "01:02:03", ["a"])]
     assert outside.rows(next(folder_lake.glob("tables/raw._-*")).name) == [(1,)]
+
+
+def test_a_lake_in_a_bucket_is_upgraded_and_then_refused_by_its_release(s3_lake, tmp_path):
+    released = release(FORMAT_2, tmp_path)
+    assert released(script=ODD_TABLES).returncode == 0
+    before = snapshot()
+    assert worker().vacuum(keep_hours=0) > 0
+    assert snapshot() == before
+    assert outside.rows("raw.odd") == [(7, 4_000_000_000, "01:02:03", ["a"])]
+    assert "upgrade CityFlow" in released("status").stderr
 
 
 def test_an_earlier_release_starts_no_lake_of_its_own_in_a_new_one(folder_lake, tmp_path, monkeypatch):

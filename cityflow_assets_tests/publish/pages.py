@@ -66,7 +66,8 @@ def about(within, title):
 
 def _saved(within, title):
     """Caught before it is saved, which is far quicker."""
-    text = card(within, title).evaluate("""(card) => {
+    text = card(within, title).evaluate_all("""([card, ...others]) => {
+        if (others.length) throw new Error("several cards have this title");
         const click = HTMLAnchorElement.prototype.click, create = URL.createObjectURL;
         let saved;
         URL.createObjectURL = (blob) => (saved = blob, "");

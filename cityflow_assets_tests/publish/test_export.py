@@ -1,10 +1,9 @@
 import csv
 import json
 from decimal import Decimal
+from itertools import product
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from cityflow_assets.core.query import Query
 from cityflow_assets.store.connections import scratch
@@ -28,15 +27,11 @@ def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
 
 
 def test_any_text_comes_back_whole_and_never_as_a_formula(tmp_path):
-    @settings(max_examples=60, derandomize=True, database=None, deadline=None)
-    @given(st.text("=+-@\t\r\n ,\"'é<a"))
-    @example(" =1")
-    def check(text):
-        _, (cell, _) = exported(Query("select $text::varchar as text, 1", text=text), tmp_path)
+    texts = ["".join(each) for size in range(4) for each in product("=+-@\t\r\n ,\"'é<a", repeat=size)]
+    _, *rows = exported(Query("select unnest($texts) as text, 1", texts=texts), tmp_path)
+    for text, (cell, _) in zip(texts, rows, strict=True):
         is_formula = text.lstrip().startswith(tuple("=+-@")) or text.startswith(("\t", "\r"))
         assert cell == "'" * is_formula + text
-
-    check()
 
 
 def test_json_has_null_for_nan_at_any_depth_and_leaves_the_rest(tmp_path):

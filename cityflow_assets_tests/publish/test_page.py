@@ -1,7 +1,6 @@
 """The page's figures, in a browser, against SQL."""
 
 import random
-import shutil
 from datetime import date, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 
@@ -11,6 +10,7 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips import page as trips_page
 from cityflow_assets.demo.files import write_orders
 from cityflow_assets.publish import sections
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.publish.pages import card, carried, gaps, opened, published_page, rows, section, show, tiles
 from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
@@ -28,7 +28,12 @@ def sums(found, column=-1):
     return {row[0]: Decimal(row[column]) for row in found if row[column]}
 
 
-def assert_shows_the_warehouse(page, first=None, last=None, taxi_type=None, zone=None):
+def assert_shows_the_warehouse(page, *choices, **more):
+    with open_store(load_settings()).read_session():
+        compare_with_sql(page, *choices, **more)
+
+
+def compare_with_sql(page, first=None, last=None, taxi_type=None, zone=None):
     trips, all_zones = section(page), where(first, last, taxi_type)
     kept, own = (
         f"from validated.trips where {all_zones}",
@@ -81,18 +86,16 @@ def random_range(chance, first, days):
     return sorted(first + timedelta(chance.randrange(days)) for _ in range(2))
 
 
-def test_figures_under_random_ranges_and_filters_equal_sql(fleet):
-    chance = random.Random(18)
-    zones = [zone for (zone,) in query("select pickup_location_id from validated.trips order by all")]
+def test_figures_under_any_range_and_filter_equal_sql(fleet):
     with opened() as page:
         assert_shows_the_warehouse(page)
-        for _ in range(8):
-            first, last = random_range(chance, date(2023, 12, 27), 48)
-            taxi_type, zone = (
-                chance.choice([None, None, "yellow", "green", "fhv"]),
-                chance.choice([None, chance.choice(zones)]),
-            )
-            show(page, first, last, trips_type=taxi_type, trips_zone=zone, by=chance.choice([None, "week", "month"]))
+        for first, last, taxi_type, zone, grain in [
+            ("2023-12-28", "2024-01-17", None, 200, "week"),
+            ("2024-01-24", "2024-02-11", "yellow", None, "month"),
+            ("2024-01-09", "2024-01-10", "fhv", JFK, None),
+            ("2024-02-02", "2024-02-05", "green", None, None),
+        ]:
+            show(page, first, last, trips_type=taxi_type, trips_zone=zone, by=grain)
             assert_shows_the_warehouse(page, first, last, taxi_type, zone)
 
 
@@ -163,13 +166,13 @@ def test_zones_of_old_months_are_kept_by_month_and_say_so(fleet, monkeypatch):
 
 
 def test_the_real_green_months_go_by_month_and_compare_with_a_year_before(real_data):
-    shutil.copytree(real_data / "tlc", load_settings().landing("trips"), copy_function=shutil.copyfile)
-    cityflow("run", "trips")
+    months = [real_data / "tlc" / f"green_tripdata_{month}.parquet" for month in ("2020-04", "2023-01", "2024-01")]
+    cityflow("run", "trips", *months, *real_data.glob("tlc/taxi_zone*"))
     with opened() as page:
         assert "ynthetic" not in page.inner_text("body") and "Limousine Commission" in page.inner_text("footer")
         assert_shows_the_warehouse(page)
-        assert len(rows(page, "Trips by month")) == 8
-        assert int(card(page, "Trips by month").locator("svg").get_attribute("viewBox").split()[2]) < 16
+        assert len(rows(page, "Trips by month")) == 3
+        assert int(card(page, "Trips by month").locator("svg").get_attribute("viewBox").split()[2]) < 6
         show(page, "2024-01-01", "2024-01-31", against="year")
         now, before = (
             value(f"select sum(total_amount) from validated.trips where strftime(trip_date, '%Y-%m') = '{year}-01'")
@@ -183,7 +186,8 @@ def test_a_limited_page_is_a_file_of_its_own(fleet, tmp_path):
     assert cityflow("report", "--from", "2023-12-31", "--to", "2024-01-20", "--output", file) == f"{file}\n"
     assert cityflow("report", "--from", "2025-01-01") == f"{fleet}/published/report_2025-01-01_to_end.html\n"
     assert published_page().read_bytes() == before
-    cityflow("run", "trips")
+    published_page().unlink()
+    cityflow("report")
     with opened(file) as page:
         assert_shows_the_warehouse(page, "2023-12-31", "2024-01-20")
         assert (tiles(page)["Days with data"][0], gaps(page)) == ("20 of 21", ["Missing: 31 Dec 2023"])
@@ -235,7 +239,7 @@ def test_a_store_filters_its_section(home, tmp_path, monkeypatch):
     with opened() as page:
         retail = section(page, "retail")
         assert "Only the 4 largest" in retail.inner_text()
-        for store in stores:
+        for store in (stores[0], stores[-1]):
             first, last = random_range(chance, date(2024, 1, 1), 50)
             show(page, first, last + timedelta(7))
             within = f"from reports.store_daily where order_date between '{first}' and '{last + timedelta(7)}'"

@@ -12,7 +12,7 @@ from cityflow_assets.core.query import Query
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.publish import page, report_files
+from cityflow_assets.publish import publication, report_files
 from cityflow_assets.publish import publish as publishing
 from cityflow_assets.publish.sheets import ABOUT
 from cityflow_assets.store.connections import connect
@@ -42,7 +42,7 @@ def published(sql):
         return db.execute(sql).fetchall()
 
 
-def test_a_dagster_run_publishes_every_report(home, backend):
+def test_a_dagster_run_publishes_every_report(home):
     land_trips(daily_trips())
     assert materialize("group:trips", "2024-01-01", "2024-01-03").success
     names = {f"{table.short_name}.csv" for table in REPORTS}
@@ -59,19 +59,20 @@ def test_only_what_changed_is_written(fleet):
     before = stamps(fleet)
     publish()
     assert stamps(fleet) == before
-    assert materialize("reports/payment_daily", "2024-01-05").success
+    cityflow("run", "--select", "payment_daily", "--from", "2024-01-05", "--to", "2024-01-05", "--full-refresh")
     changed = {name for name, stamp in stamps(fleet).items() if before[name] != stamp}
     assert {"payment_daily.csv", "weekly_totals.csv", "reports.duckdb", "report.html"} <= changed
     assert "zone_daily.csv" not in changed
     assert published("from zone_daily order by all") == query("from reports.zone_daily order by all")
 
 
-@pytest.mark.parametrize("name", ["zone_daily.csv", "report.html", "reports.duckdb", ".manifest.json"])
+@pytest.mark.parametrize("names", [["zone_daily.csv", "report.html", "reports.duckdb"], [".manifest.json"]])
 @pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_text("{")], ids=["gone", "cut"])
-def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, name, harm):
+def test_a_harmed_file_comes_back_on_a_run_with_nothing_to_do(fleet, names, harm):
     folder = fleet / "published"
     before = (folder / "zone_daily.csv").read_bytes(), carried()
-    harm(folder / name)
+    for name in names:
+        harm(folder / name)
     cityflow("run", "trips", "--to", "2024-02-06")
     assert ((folder / "zone_daily.csv").read_bytes(), carried()) == before
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
@@ -85,7 +86,7 @@ def test_a_program_that_holds_the_copy_open_blocks_nothing(fleet):
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout.readline()
-            cityflow("run", "trips")
+            cityflow("run", "trips", "--to", "2024-02-07")
         finally:
             process.kill()
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
@@ -149,7 +150,7 @@ def test_a_view_that_fails_on_later_rows_holds_up_no_other_pipeline(fleet):
     load_things(fleet, "2024-01-01,7,1")
     output = load_things(fleet, "2024-01-01,7,1", "2024-01-02,seven,1", exit_code=1)
     assert "reports.sizes cannot be built" in output and "Stack Trace" not in output
-    cityflow("run", "trips")
+    cityflow("run", "trips", "--to", "2024-02-07")
     assert published("select sum(trip_count) from zone_daily") == query("select count(*) from validated.trips")
     assert published("select size from sizes") == [(7,)]
     assert "sizes.csv" in stamps(fleet)
@@ -172,8 +173,8 @@ def test_a_report_that_is_gone_is_no_longer_published(fleet):
 
 
 def test_the_page_follows_an_upgrade_of_its_code(fleet, tmp_path, monkeypatch):
-    code = shutil.copytree(page.WEB.parent, tmp_path / "code")
-    monkeypatch.setattr(page, "WEB", code / "web")
+    code = shutil.copytree(publication.CODE, tmp_path / "code")
+    monkeypatch.setattr(publication, "CODE", code)
     for name in ("sections.py", "sql/quality.sql", "web/scripts/map.js"):
         before = stamps(fleet)
         (code / name).write_text("")

@@ -133,7 +133,7 @@ def test_a_failed_check_is_named_with_its_file_also_after_a_run_of_another_type(
 
 def test_stale_days_are_named_with_their_cause(january, monkeypatch):
     land_trips(daily_trips(per_day=10, fare=11.0))
-    assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
+    cityflow("run", "--select", "raw.trips", "--from", "2024-01-01", "--to", "2024-01-02")
     assert [each.partition(". ")[0::2] for each in notices()] == [
         (
             "Stale Trips, yellow, 2024-01-03",
@@ -242,11 +242,11 @@ def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
         text = published_page().read_text()
         has_banner = 'class="synthetic"' in text
         assert has_banner != ("Limousine" in text)
-        cityflow("report", "--output", book := home.parent / "reports.xlsx")
+        cityflow("report", "--from", "2024-01-31", "--output", book := home.parent / "reports.xlsx")
         assert ("Synthetic data" in dict(sheets(book)[ABOUT])) == has_banner
         return has_banner
 
-    file = write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
+    file = write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 200)
     cityflow("run", "trips")
     clean_away(file)
     for folder in ("cache", "published"):
@@ -254,14 +254,14 @@ def test_the_synthetic_banner_follows_the_stored_rows(home, any_correction):
     cityflow("report")
     assert is_marked()
     land_trips(daily_trips(days=range(1, 32)))
-    assert materialize("raw/trips", "2024-01-01", "2024-01-31").success
+    cityflow("run", "--select", "raw.trips")
     assert is_marked()
     cityflow("run", "trips")
     assert not is_marked()
 
 
 def test_pruning_changes_neither_the_figures_nor_the_banner(home, tmp_path):
-    write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 3000)
+    write_month(home / "landing" / "trips", "yellow", date(2024, 1, 1), 200)
     (orders := tmp_path / "orders.csv").write_text("order_date,store,amount\n2024-01-01,a,1\n2024-01-01,a,x\n")
     cityflow("run", "retail", orders)
     cityflow("run", "trips")
