@@ -1,9 +1,8 @@
 """Judges one file of a file source: measures it against what stands, and has that read. See docs/deliveries.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from typing import NamedTuple
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.errors import BadData
@@ -13,7 +12,7 @@ from cityflow_assets.core.source import Declared
 from cityflow_assets.deliveries.events import COUNTED, Question, Reading, Replaced, Verdict
 from cityflow_assets.deliveries.messages import counted, describe_figures, describe_ids, describe_names
 from cityflow_assets.deliveries.rows import displacing
-from cityflow_assets.deliveries.rows.comparison import Comparison, Effect, has_all_rows
+from cityflow_assets.deliveries.rows.comparison import Comparison, Effect
 from cityflow_assets.deliveries.rows.displacing import Displaced
 from cityflow_assets.deliveries.rows.filing import Filed, day_in_path
 from cityflow_assets.deliveries.rows.members import require_agreeing_members
@@ -24,15 +23,12 @@ from cityflow_assets.deliveries.rows.reading import (
     describe_brought_back,
     relate,
     relate_by_version,
+    whole_days,
 )
 from cityflow_assets.deliveries.rows.row_values import RowValues
 from cityflow_assets.deliveries.standing import Delivery
 
-
-class Compared(NamedTuple):
-    comparison: Comparison
-    measured: Measured
-    relation: Relation
+Compared = Mapping[Comparison, Relation]
 
 
 class Case:
@@ -71,7 +67,7 @@ class Case:
             return Verdict("repeat", whole.extent, (same.number,))
         require_agreeing_members(self.values, whole, declared.reading or self.rules.read_as)
         if self.reading == "addition" or not (self.new.stamps and self.holdings.filed):
-            return self._conclude(self.new)
+            return self._conclude(self.new, {})
         earlier_day = None if has_its_day else self._day_of_namesake()
         self._displace_by_key(may_be_redated=not earlier_day)
         if earlier_day and not self.involved:
@@ -83,7 +79,7 @@ class Case:
             return verdict
         if declared.reading == "correction" and not (self.involved or self._is_exact) and self._earlier():
             self._displace(self._last_of_its_name())
-        return self._conclude(self.new)
+        return self._conclude(self.new, {})
 
     @property
     def new(self) -> Filed:
@@ -210,7 +206,7 @@ class Case:
         own, theirs = values.summarize([whole, earlier])
         # The hash leaves out times of day, which are compared where dated rows have no ids.
         return own.rows_hash == theirs.rows_hash and (
-            own.has_ids or not whole.contents.dated or has_all_rows(values, earlier, of=whole)
+            own.has_ids or not whole.contents.dated or values.has_all_rows(earlier, of=whole)
         )
 
     def _day_of_namesake(self) -> date | None:
@@ -226,23 +222,17 @@ class Case:
         must_replace = self.declared.reading == "correction" and not (self.involved or self._is_exact)
         if not (earlier := self._candidates(new, everything=must_replace or bool(self.delivery.only_day))):
             return None
-        own = values.summary(new)
-        renumbered = [each for each in earlier if own.differs_only_in_ids(values.summary(each))]
-        # Ids count only where both deliveries have them.
+        renumbered = [each for each in earlier if values.summary(new).differs_only_in_ids(values.summary(each))]
         groups: dict[bool, list[Filed]] = {}
         for each in earlier:
-            groups.setdefault(own.has_ids and values.summary(each).has_ids and each not in renumbered, []).append(each)
+            groups.setdefault(values.uses_ids(new, each), []).append(each)
         with values.workspace() as db:
-            found = []
-            for uses_ids, group in groups.items():
-                comparison = Comparison(db.cursor(), values, new, group, uses_ids=uses_ids, whole=False)
-                measured = comparison.measure(self.namesakes)
-                found.append(
-                    Compared(comparison, measured, self._relate(measured, by_name=must_replace or not is_other_day))
-                )
-            if self.delivery.only_day or (must_replace and not any(each.relation.removals() for each in found)):
+            comparisons = (Comparison(db.cursor(), values, new, each, self.namesakes) for each in groups.values())
+            by_name = must_replace or not is_other_day
+            found = {each: self._relate(each.measured, by_name=by_name) for each in comparisons}
+            if self.delivery.only_day or (must_replace and not any(each.removals() for each in found.values())):
                 found = self._replacing_whole_days(found)
-            if not (found := [each for each in found if each.relation.removals()]):
+            if not (found := {each: relation for each, relation in found.items() if relation.removals()}):
                 return None
             if is_other_day:
                 self.doubts.append(f"it has no date, and may be a new export or correct the one of {min(new.stamps)}")
@@ -279,7 +269,7 @@ class Case:
         repeated = (each for each in measured.overlaps if measured.uses_ids and each.repeated)
         return Relation(touched=[Removal(each.number, takes_changed=False) for each in repeated])
 
-    def _replacing_whole_days(self, found: Sequence[Compared]) -> list[Compared]:
+    def _replacing_whole_days(self, found: Compared) -> dict[Comparison, Relation]:
         """For an endpoint's answer, or for `--as correction` when no rows match.
 
         The latter prefers files of the same name, and is refused if several files have the same day and scope.
@@ -292,64 +282,52 @@ class Case:
             if len(set(days)) < len(days) and len(set(scopes)) < len(scopes):
                 names = describe_ids(map(self.journal.__getitem__, numbers))
                 raise BadData(f"{self.delivery.name} could correct any of {names}. Say which with --replaces.")
-        return [
-            each._replace(relation=Relation([Removal(o.number, from_day=o.first_shared_day) for o in overlaps]))
-            for each in found
-            if (overlaps := [overlap for overlap in each.measured.overlaps if overlap.number in numbers])
-        ]
+        return {each: whole_days(each.measured, numbers) for each in found}
 
-    def _conclude(self, new: Filed, found: Sequence[Compared] = ()) -> Verdict:
+    def _conclude(self, new: Filed, found: Compared) -> Verdict:
         is_update = self.reading == "update" or self.goes_by_version
-        effects = [
-            each.comparison.effect(each.relation.removals("update" if is_update else "correction")) for each in found
-        ]
-        compared = (removal.delivery for each in effects for removal in each.removals)
+        effects = _effects(found, "update" if is_update else "correction")
+        compared = (removal.delivery for each in effects.values() for removal in each.removals)
         overlaps, extent = tuple(dict.fromkeys([*compared, *self.involved])), self.whole.extent
         if not overlaps:
             return Verdict("correction" if self._is_exact else self.declared.reading or "addition", extent)
         if not any(self.declared):
-            doubts = (
-                [] if self.reading else [*self.doubts, *(doubt for each in found for doubt in each.relation.doubts)]
-            )
-            changes_rows = any(each.takes_rows for each in effects) or all(each.measured.fresh for each in found)
+            doubts = [] if self.reading else [*self.doubts, *(text for each in found.values() for text in each.doubts)]
+            takes_rows = any(each.takes_rows for each in effects.values())
+            changes_rows = takes_rows or all(each.measured.fresh for each in found)
             lacks_a_file = any(self.holdings.filed[number].contents.from_warehouse for number in overlaps)
             if not (changes_rows or doubts or lacks_a_file or self.involved):
                 return Verdict("repeat", extent, overlaps)
-            limits = (self._broken_limit(new, *each, is_update=is_update) for each in zip(found, effects, strict=True))
+            limits = (self._broken_limit(each.measured, effects[each], is_update=is_update) for each in found)
             overtaken = "" if self.goes_by_version else self._overtaken(self.delivery, overlaps)
             if cause := next(filter(None, (*doubts, *limits, *self.objections, overtaken)), ""):
                 return Verdict("held", extent, overlaps, remark=cause, question=self._question(new, overlaps, found))
-        replaced = sum(
-            (each.comparison.listed(effect) for each, effect in zip(found, effects, strict=True)), self.displaced
-        )
-        rows = dict(replaced.rows)
-        for number in (
-            each for each in rows.keys() & self.holdings.filed if rows[each] >= self.holdings.filed[each].row_count
-        ):
-            rows[number] = self.journal[number].row_count
-        corrects = self.reading == "correction" or any(each.relation.restated for each in found)
+        replaced = sum((each.listed(effect) for each, effect in effects.items()), self.displaced)
+        # One that loses all that was left of it is replaced whole.
+        rows, filed = dict(replaced.rows), self.holdings.filed
+        rows |= {n: self.journal[n].row_count for n in rows.keys() & filed if rows[n] >= filed[n].row_count}
+        corrects = self.reading == "correction" or any(each.restated for each in found.values())
         reading: Reading = "correction" if self._is_exact or (corrects and not is_update) else "update"
         return Verdict(reading, extent, overlaps, replace(replaced, rows=rows), "setting" if self.reading else "rules")
 
-    def _broken_limit(self, new: Filed, found: Compared, effect: Effect, *, is_update: bool) -> str:
-        overlaps = [each for each in found.measured.overlaps if each.number in effect.replaces]
+    def _broken_limit(self, new: Measured, effect: Effect, *, is_update: bool) -> str:
+        overlaps = [each for each in new.overlaps if each.number in effect.replaces]
         if self.allow_empty and all(each.repeated == each.shared for each in overlaps):
             return ""
-        is_cut = not is_update and any(each.is_cut for each in found.measured.overlaps)
+        is_cut = not is_update and any(each.is_cut for each in new.overlaps)
         # A truncated file with changed rows is no prefix of the earlier one, but it still lacks the last row.
-        is_cut |= bool(effect.change.lost) and any(
-            each.its_last_row_is_gone and max(new.stamps) <= each.last_day for each in overlaps
-        )
-        return replace(effect.change, is_cut=is_cut).objection(self.rules, self._names(effect.replaces))
+        lacks_end = any(each.its_last_row_is_gone and new.last_day <= each.last_day for each in overlaps)
+        change = replace(effect.change, is_cut=is_cut or (lacks_end and effect.change.lost > 0))
+        return change.objection(self.rules, self._names(effect.replaces))
 
-    def _question(self, new: Filed, overlaps: Sequence[int], found: Sequence[Compared]) -> Question:
+    def _question(self, new: Filed, overlaps: Sequence[int], found: Compared) -> Question:
         """The overlapping deliveries' figures now and under each reading. An update is shown only if it differs."""
         sums, earlier = self.values.sums_of, [self.holdings.filed[number] for number in overlaps]
         now, days = sums(earlier), {day for each in earlier for day in each.stamps.keys() & new.stamps}
         figures = {"addition": describe_figures(add_up([now, sums([self.whole])]))}
         left = sums([new, *(self.left.get(each.number, each) for each in earlier)])
         for reading in ("update",) if self.goes_by_version else ("correction", "update"):
-            effects = [each.comparison.effect(each.relation.removals(reading)) for each in found]
+            effects = _effects(found, reading).values()
             days.update(self.displaced.tied_days, *(each.tied_days for each in effects))
             gone = add_up(each.sums for each in effects)
             text = describe_figures({name: total - gone.get(name, 0) for name, total in left.items()})
@@ -380,6 +358,10 @@ class Case:
     def _namesakes_with_rows(self) -> list[Filed]:
         standing = (self.holdings.filed.get(number) for number in sorted(self.namesakes))
         return [each for each in standing if each and each.row_count]
+
+
+def _effects(found: Compared, reading: str) -> dict[Comparison, Effect]:
+    return {each: each.effect(relation.removals(reading)) for each, relation in found.items()}
 
 
 def _emptied(filed: Filed) -> Filed:

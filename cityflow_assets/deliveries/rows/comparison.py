@@ -43,51 +43,50 @@ class Effect:
 
 
 class Comparison:
-    """`earlier` starts with the delivery most likely to be corrected, since equal rows are paired in that order."""
+    """Equal rows are paired in the order of `earlier`. Ids must count beside all of those, or beside none."""
 
     def __init__(
-        self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], *, uses_ids: bool, whole: bool
+        self, db: Connection, values: RowValues, new: Filed, earlier: Sequence[Filed], namesakes: Collection[int]
     ) -> None:
-        self._db, self._rows, self._new, self._uses_ids = db, values, new, uses_ids
+        self._db, self._values, self._new, self._namesakes = db, values, new, namesakes
         self._earlier = {each.number: each for each in earlier}
-        self._values: dict[str, Any] = {
+        first, last, uses_ids = min(new.stamps), max(new.stamps), values.uses_ids(new, earlier[0])
+        rows, uses_times = values.compared([new, *earlier], with_ids=uses_ids)
+        self._has_evidence = uses_ids or uses_times
+        self._bindings: dict[str, Any] = {
+            "hashed": rows,
+            "compared": sql("compared"),
+            "disputed": sql("disputed"),
             "new": new.number,
             "likeliest_first": list(self._earlier),
-            "first_day": min(new.stamps),
-            "last_day": max(new.stamps),
+            "first_day": first,
+            "last_day": last,
             "uses_ids": uses_ids,
             "key_has_one_row": uses_ids and not values.spec.key_spans_rows,
-            "ends_no_later": any(max(new.stamps) <= max(each.rows) for each in earlier),
+            "ends_no_later": any(last <= max(each.rows) for each in earlier),
             "buckets_a_day": max(new.rows.values()) // ROWS_PER_BUCKET + 1,
-            "first_shared_day": max(min(new.stamps), min(min(each.rows) for each in earlier)),
-            "last_shared_day": min(max(new.stamps), max(max(each.rows) for each in earlier)),
+            "first_shared_day": max(first, min(min(each.rows) for each in earlier)),
+            "last_shared_day": min(last, max(max(each.rows) for each in earlier)),
         }
-        rows, self._uses_times = values.compared([new, *earlier], with_ids=uses_ids, whole=whole)
         if new.row_count > MANY_ROWS:
             release_memory()
-        self._values |= {"hashed": rows, "compared": sql("compared"), "disputed": sql("disputed")}
         self._create("on_shared_days", Query("from hashed where day between $first_shared_day and $last_shared_day"))
         for name in ("differing_buckets", "matches", "unmatched", "cells"):
             self._create(name, sql(name))
         db.execute(f"create temp view fresh as from unmatched where delivery = {new.number:d}")
         self._create("gone", sql("gone"))
-        self.fresh = FRESH.count(db)
-        """The number of new rows that repeat no earlier row."""
-        has_moves = Query("from gone where is_on_other_day and id is not null").count(db)
-        self._values["ids_last"] = bool(has_moves and self._value(sql("ids_last")))
-        self._counts = [Counts(**row) for row in records(self._bound(sql("overlaps")).run(db))]
+        self._fresh = FRESH.count(db)
+        has_moves = Query("from gone where is_on_other_day and id is not null").count(db) > 0
+        self._bindings["ids_last"] = has_moves and self._holds(sql("ids_last"))
+        overlaps = [self._overlap(Counts(**row)) for row in records(self._bound(sql("overlaps")).run(db))]
+        brought_back = values.brought_back(db, new, FRESH) if self._fresh else 0
+        self.measured = Measured(overlaps, first, last, self._fresh, brought_back, uses_ids)
 
-    def measure(self, namesakes: Collection[int]) -> Measured:
-        overlaps = [self._overlap(each, is_namesake=each.number in namesakes) for each in self._counts]
-        brought_back = self._rows.brought_back(self._db, self._new, FRESH) if self.fresh else 0
-        days = self._new.stamps
-        return Measured(overlaps, min(days), max(days), self.fresh, brought_back, self._uses_ids)
-
-    def _overlap(self, counts: Counts, *, is_namesake: bool) -> Overlap:
+    def _overlap(self, counts: Counts) -> Overlap:
         new, earlier = self._new, self._earlier[counts.number]
-        own, theirs = self._rows.summarize([new, earlier])
-        has_evidence = self._uses_ids or self._uses_times or counts.has_unchanged_day
-        is_unproven = not has_evidence and 2 * counts.repeated > counts.shared
+        own, theirs = self._values.summarize([new, earlier])
+        is_namesake = counts.number in self._namesakes
+        is_unproven = not (self._has_evidence or counts.has_unchanged_day) and 2 * counts.repeated > counts.shared
         return Overlap(
             **vars(counts),
             name=earlier.delivery.name,
@@ -96,15 +95,15 @@ class Comparison:
             last_day=max(earlier.rows),
             is_namesake=is_namesake,
             has_same_cover=earlier.rows.keys() == new.rows.keys() and set(own.scopes) == set(theirs.scopes),
-            has_same_shape=self._rows.have_same_shape(new, earlier),
+            has_same_shape=self._values.have_same_shape(new, earlier),
             is_cut=counts.its_last_row_is_gone and self._is_truncated_copy(counts),
             may_match_by_chance=is_unproven and self._is_coincidence(counts, is_namesake=is_namesake),
         )
 
     def _is_truncated_copy(self, counts: Counts) -> bool:
-        if counts.only_its_end_is_gone and counts.repeated and not self.fresh:
+        if counts.only_its_end_is_gone and counts.repeated and not self._fresh:
             return True
-        earlier, new = (self._rows.journal.file(each.delivery) for each in (self._earlier[counts.number], self._new))
+        earlier, new = (self._values.journal.file(each.delivery) for each in (self._earlier[counts.number], self._new))
         return earlier.is_at_hand and new.is_at_hand and is_start_of(earlier.path, new.path)
 
     def _is_coincidence(self, counts: Counts, *, is_namesake: bool) -> bool:
@@ -113,15 +112,13 @@ class Comparison:
         so_far = accumulate(map(self._new.rows.__getitem__, days))
         last = next((day for day, rows in zip(days, so_far, strict=True) if rows >= SAMPLE_ROWS), days[-1])
         loses_rows = counts.repeated < counts.shared and not is_namesake
-        return bool(
-            self._value(sql("is_coincidence", earlier=counts.number, loses_rows=loses_rows, last_sampled_day=last))
-        )
+        return self._holds(sql("is_coincidence", earlier=counts.number, loses_rows=loses_rows, last_sampled_day=last))
 
     def effect(self, removals: Sequence[Removal]) -> Effect:
-        db, values, judged = self._db, self._rows, self._judged(removals)
+        db, values, judged = self._db, self._values, self._judged(removals)
         taken, kept = (Query(f"from judged where {each}", judged=judged) for each in ("is_taken", "not is_taken"))
         left = dict(kept.run(db, inside="select delivery, count(*) from ({}) group by delivery").fetchall())
-        row_counts = {each.number: each.row_count for each in self._counts}
+        row_counts = {each.number: each.row_count for each in self.measured.overlaps}
         replaces = {each.delivery: row_counts[each.delivery] - left.get(each.delivery, 0) for each in removals}
         of_all = Query("from cells where list_contains($numbers::integer[], delivery)", numbers=list(replaces))
         kept_sums = values.sums(db, kept)
@@ -130,12 +127,12 @@ class Comparison:
         if takes_rows := taken.count(db) > 0:
             change = values.change(db, sums, taken, FRESH)
             days = Query("select day from taken union select day from fresh order by 1", taken=taken)
-            tied_days = [day for (day,) in days.run(db).fetchall()] if self.fresh else []
+            tied_days = [day for (day,) in days.run(db).fetchall()] if self._fresh else []
         return Effect(removals, +Counter(replaces), sums, takes_rows, change, tied_days)
 
     def listed(self, effect: Effect) -> Replaced:
         """Writes the lists of the rows that it replaces."""
-        judged, spec, listed = self._judged(effect.removals), self._rows.spec, partial(self._rows.listed, self._db)
+        judged, spec, listed = self._judged(effect.removals), self._values.spec, partial(self._values.listed, self._db)
         partly = [number for number, count in effect.replaces.items() if count < self._earlier[number].row_count]
         lines = self._bound(sql("replaced_lines", judged=judged, partly_replaced=partly))
         if spec.transform or spec.source:  # Either may make several rows of one line.
@@ -152,15 +149,10 @@ class Comparison:
         return self._bound(sql("taken", removals=as_query(REMOVALS, [each._asdict() for each in removals])))
 
     def _bound(self, query: Query) -> Query:
-        return query.given(**self._values)
+        return query.given(**self._bindings)
 
     def _create(self, name: str, query: Query) -> None:
         self._bound(query).run(self._db, inside=f"create temp table {name} as ({{}})")
 
-    def _value(self, query: Query) -> Any:
-        return self._bound(query).run(self._db).fetchall()[0][0]
-
-
-def has_all_rows(values: RowValues, filed: Filed, *, of: Filed) -> bool:
-    with values.workspace() as db:
-        return not Comparison(db, values, of, [filed], uses_ids=False, whole=True).fresh
+    def _holds(self, condition: Query) -> bool:
+        return bool(self._bound(condition).run(self._db).fetchall()[0][0])

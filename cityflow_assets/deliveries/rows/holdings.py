@@ -16,7 +16,7 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.rows.facts import Facts
 from cityflow_assets.deliveries.rows.filing import Contents, Filed, filed_rows, marked
-from cityflow_assets.deliveries.rows.rows import FileRows
+from cityflow_assets.deliveries.rows.parsing import FileRows
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.reader.layout import TRACE_COLUMNS, currency_clash
 from cityflow_assets.store.base import Conflict

@@ -21,12 +21,11 @@ from cityflow_assets.deliveries.messages import counted, describe_ids, describe_
 from cityflow_assets.deliveries.rows import displacing
 from cityflow_assets.deliveries.rows.adoption import Adoption
 from cityflow_assets.deliveries.rows.case import Case
-from cityflow_assets.deliveries.rows.comparison import has_all_rows
 from cityflow_assets.deliveries.rows.filing import Filed, day_in_path
 from cityflow_assets.deliveries.rows.holdings import Holdings
+from cityflow_assets.deliveries.rows.parsing import FileRows
 from cityflow_assets.deliveries.rows.pruned_days import with_pruned_days_in_mind
 from cityflow_assets.deliveries.rows.row_values import RowValues
-from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.standing import Delivery
 
 SMALL_BYTES = 2**18
@@ -107,7 +106,7 @@ class RowJudge(Judge):
         with suppress(BadData, FileNotFoundError):
             new, old = self.holdings.read(newer), self.holdings.read(on_hold)
             is_longer = is_start_of(self.journal.file(newer).path, self.journal.file(on_hold).path)
-            return is_longer or (bool(new.row_count) and has_all_rows(self.values, new, of=old))
+            return is_longer or (bool(new.row_count) and self.values.has_all_rows(new, of=old))
         return False
 
     def obstacle(self, delivery: Delivery) -> str:

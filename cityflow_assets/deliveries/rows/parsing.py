@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,23 @@ import duckdb
 
 from cityflow_assets.core.errors import BadData, CityFlowError, first_line
 from cityflow_assets.core.files import replacing
+from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.query import Connection, Query, parquet_rows, quoted
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.settings.reading import KnownExport, ReadingRules
+from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.landing.folder import LandedFile
 from cityflow_assets.deliveries.rows.filing import Contents
+from cityflow_assets.deliveries.rows.keys import has_whole_key, key_of
+from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.deliveries.rows.spec import SourceSpec
+from cityflow_assets.deliveries.rows.validation import last_of_each_key
 from cityflow_assets.reader.layout import CURRENCY, TRACE_COLUMNS, Field, Layout, listed
 from cityflow_assets.store.connections import is_machine_trouble, scratch
 from cityflow_assets.store.export import copy
 
+READER_VERSION = "4"
+"""Raise it when the same file would give other rows."""
 _TRACE_TYPES = ("VARCHAR", "BIGINT", "BIGINT", "VARCHAR")
 
 
@@ -31,6 +39,58 @@ class Parsed(Contents):
 
     def counted(self, counts: Any) -> Contents:
         return Contents(**{each.name: getattr(self, each.name) for each in fields(Contents)} | {"counts": counts})
+
+
+class FileRows:
+    def __init__(self, spec: SourceSpec, folder: Path, table: Table) -> None:
+        self.spec, self.table = spec, table
+        self.transform = PythonIn(folder, spec.transform) if spec.transform else None
+        self.code = digest(READER_VERSION, self.transform.version if self.transform else "", str(spec.date))
+        if spec.source and not (subclass := PythonIn(folder, spec.source)).is_shipped:
+            self.code = digest(self.code, subclass.version)
+        if spec.key_spans_days:
+            # Which row of a key a file keeps depends on the key, the rules and the version.
+            key = key_of(spec), has_whole_key(spec), str(spec.key_spans_rows)
+            self.code = digest(self.code, *key, *spec.rules.values(), *filter(None, [spec.version]))
+        self.row_day = f"{quoted(spec.date) if spec.date else 'null'}::date"
+        self._last_layout: tuple[Settings | None, Layout] = None, layout_of(spec)
+        if not self.transform and not spec.source and any(column.computed for column in spec.columns):
+            raise CityFlowError("A computed column needs a transform.")
+
+    def layout(self, settings: Settings) -> Layout:
+        """Making one takes as long as reading a small file."""
+        made_for, layout = self._last_layout
+        if made_for is not settings:
+            self._last_layout = settings, (layout := layout_of(self.spec, settings))
+        return layout
+
+    def version(self, settings: Settings) -> str:
+        """Changes whenever `parse` may give other rows for the same file."""
+        types = (each.type + " optional" * each.optional for each in self.spec.columns)
+        return digest(self.code, repr(self.layout(settings)), *types)
+
+    def parse(self, file: LandedFile, settings: Settings) -> Parsed:
+        parsed = _read(file, layout := self.layout(settings))
+        if not self.transform:
+            return parsed
+        rows = partial(_transformed, parsed.path, file.name, self.spec, self.transform)
+        computes_date = bool(self.spec.date and not layout.date_field)
+        path = derived(file, self.spec, self.version(settings), rows)
+        return replace(parsed, path=path, dated=parsed.dated or computes_date)
+
+    def rows_of(self, file: LandedFile, settings: Settings) -> Parsed:
+        """The parsed file. With `key_spans_days`, the rows that give way to a later one have that as their problem."""
+        parsed, spec = self.parse(file, settings), self.spec
+        if not spec.key_spans_days:
+            return parsed
+        file_rows = parquet_rows(parsed.path)
+        day = "" if spec.day == spec.date else f"{self.row_day} as {quoted(spec.day)},"
+        as_raw = f"select *, {day} $source_file as source_file, null::timestamp as landed_at from file_rows"
+        rows = partial(
+            last_of_each_key, spec, self.table, file_rows, Query(as_raw, file_rows=file_rows, source_file=file.name)
+        )
+        version = digest(self.code, self.version(settings))
+        return replace(parsed, path=derived(file, spec, version, rows, "last_of_key"))
 
 
 def layout_of(spec: SourceSpec, settings: Settings | None = None) -> Layout:
@@ -89,8 +149,8 @@ def _by_column(values: Mapping[str, Any], spec: SourceSpec, place: str) -> dict[
     return {names[name]: value for name, value in values.items() if value}
 
 
-def read(file: LandedFile, layout: Layout, date_column: str | None) -> Parsed:
-    path, report = file.staged(layout)
+def _read(file: LandedFile, layout: Layout) -> Parsed:
+    (path, report), date_column = file.staged(layout), layout.date_field
     dated = date_column in report["found"]
     warnings = [f"{file.name}: {listed(report['skipped_parts'])} not read."] if report["skipped_parts"] else []
     if date_column and not dated and report["unknown_columns"]:
@@ -133,7 +193,7 @@ def derived(
     return target
 
 
-def transformed(rows: Path, name: str, spec: SourceSpec, function: Callable[[Any], Any], db: Connection) -> Query:
+def _transformed(rows: Path, name: str, spec: SourceSpec, function: Callable[[Any], Any], db: Connection) -> Query:
     """Give a user's function the readable rows. Rows that it leaves out are kept in raw, and rejected."""
     import pandas as pd
 

@@ -1,6 +1,6 @@
 """Decides, from measured overlaps alone, which earlier rows a delivery replaces and what is in doubt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
@@ -139,6 +139,12 @@ def relate_by_version(new: Measured) -> Relation:
     ]
     known = (each for each in new.overlaps if each.repeated + each.changed + each.mended)
     return Relation((), [Removal(each.number) for each in known], doubts)
+
+
+def whole_days(new: Measured, numbers: Collection[int]) -> Relation:
+    """It replaces these deliveries on the days that it shares with them, whatever their rows are."""
+    replaced = (each for each in new.overlaps if each.number in numbers)
+    return Relation([Removal(each.number, from_day=each.first_shared_day) for each in replaced])
 
 
 def describe_brought_back(rows: int) -> str:

@@ -51,12 +51,23 @@ class RowValues:
                     known[new[number].key] = Summary(*row)
         return [known[each.key] for each in deliveries]
 
+    def uses_ids(self, new: Filed, earlier: Filed) -> bool:
+        own, theirs = self.summarize([new, earlier])
+        return own.has_ids and theirs.has_ids and not own.differs_only_in_ids(theirs)
+
     def have_same_shape(self, one: Filed, other: Filed) -> bool:
         is_alike = len(one.rows) > 1 and one.rows.keys() == other.rows.keys()
         return is_alike and self.summary(one).shape == self.summary(other).shape
 
     def has_versions(self, filed: Filed) -> bool:
         return bool(self.spec.version or filed.contents.version_header) and self.summary(filed).has_versions
+
+    def has_all_rows(self, filed: Filed, *, of: Filed) -> bool:
+        """By their values, whether or not they have been replaced."""
+        hashed, _ = self.compared([of, filed], with_ids=False, whole=True)
+        lacking = "select 1 from hashed group by fingerprint having 2 * count_if(delivery = $wanted) > count(*)"
+        with self.workspace() as db:
+            return not Query(lacking, hashed=hashed, wanted=of.number).count(db)
 
     @contextmanager
     def workspace(self) -> Iterator[Connection]:
@@ -115,7 +126,7 @@ class RowValues:
             rows, version = _beside(rows, paths, "version"), "side_value"
         return self.hashed(rows, f"{quoted(version) if version else 'null'} as version", *more_columns)
 
-    def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool) -> tuple[Query, bool]:
+    def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool = False) -> tuple[Query, bool]:
         """The hashed rows, and whether times of day are hashed too: only without ids, and if all files have times."""
         rows, time = self.holdings.rows(deliveries, whole=whole), f"{quoted(str(self.spec.date))}::time"
         if not with_ids and all(each.contents.has_times for each in deliveries) and (paths := self._times(deliveries)):

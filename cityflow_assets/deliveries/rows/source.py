@@ -24,8 +24,8 @@ from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.rows.filing import Stamp
 from cityflow_assets.deliveries.rows.holdings import Holdings
 from cityflow_assets.deliveries.rows.judge import RowJudge
+from cityflow_assets.deliveries.rows.parsing import FileRows
 from cityflow_assets.deliveries.rows.pruned_days import day_digests, keep_keys
-from cityflow_assets.deliveries.rows.rows import FileRows
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 
 NO_ROWS = "no rows"
