@@ -10,6 +10,7 @@ from cityflow_assets.store.connections import scratch
 from cityflow_assets.stores import open_store
 
 WITH_IDS, WITHOUT_IDS = "date,order_id,store,amount", "date,store,amount"
+SHIPPED = dict.fromkeys(("retail", "events", "trips"))
 
 
 def write(path, header, lines):
@@ -18,17 +19,25 @@ def write(path, header, lines):
     return path
 
 
+def intake_of(pipeline, settings):
+    """A shipped source is the same in every data folder, and putting a graph together takes longer than a delivery."""
+    if pipeline not in SHIPPED:
+        return pipelines(settings)[pipeline].deliveries
+    SHIPPED[pipeline] = SHIPPED[pipeline] or pipelines(settings)[pipeline].deliveries
+    return SHIPPED[pipeline]
+
+
 def deliver(*files, pipeline="retail", **options):
     """Returns why files were refused or held, in one text."""
     settings = load_settings()
-    declared, store = pipelines(settings)[pipeline], open_store(settings)
-    turned_away = declared.deliveries.receive(store, Handover(tuple(map(Path, files)), **options))
+    handover = Handover(tuple(map(Path, files)), **options)
+    turned_away = intake_of(pipeline, settings).receive(open_store(settings), handover)
     return "\n".join([*turned_away, *(() if files else intake(pipeline).survey().errors)])
 
 
 def intake(pipeline="retail"):
     settings = load_settings()
-    return pipelines(settings)[pipeline].source.review(open_store(settings)).of_everything()
+    return intake_of(pipeline, settings).review(open_store(settings)).of_everything()
 
 
 def standing(columns, pipeline="retail"):

@@ -102,7 +102,7 @@ def rows(path, text):
 
 
 @pytest.mark.parametrize(("seed", "spans_days"), [(0, False), (1, True), (2, True)])
-def test_the_greatest_version_counts_whatever_the_order_of_lines_and_files(seed, spans_days, tmp_path):
+def test_the_greatest_version_counts_whatever_the_order_of_lines_and_files(seed, spans_days, unpublished, tmp_path):
     versioned(f", key_spans_days: {spans_days}")
     chance, lines, truth = random.Random(seed), [], {}
     for key in "abcde":
@@ -144,3 +144,11 @@ def test_a_known_export_has_its_own_version(order, tmp_path):
         lines += [f"{name}2,2024-01-05T16:00:00+00:00,2024-01-05T16:00:00+00:00,Shipped,5"]
         assert not deliver(write(tmp_path / f"{name}.csv", header, lines))
     assert total() == 10
+
+
+def test_a_column_may_have_a_name_that_filing_rows_has_a_use_for(tmp_path):
+    columns = "[{name: day, type: DATE}, {name: complaint}, {name: member}, {name: version}]"
+    attributes = f"{{name: m, date: day, columns: {columns}}}"
+    folder.write("pipelines/m/defs.yaml", f"type: cityflow_assets.components.FileSource\nattributes: {attributes}")
+    file = write(tmp_path / "a.csv", "day,complaint,member,version", ["2024-01-05,late,ann,1", ",cold,bob,2"])
+    assert not deliver(file, pipeline="m") and standing("complaint, member", "m") == {("late", "ann"): 1}

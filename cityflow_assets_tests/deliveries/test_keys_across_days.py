@@ -13,6 +13,7 @@ from cityflow_assets_tests.graph import folder
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 HEADER = "day,id,amount,shop"
 DEFS = """\
 type: cityflow_assets.components.FileSource
@@ -125,7 +126,7 @@ def test_two_moves_in_one_run_are_written_together(file):
     assert stored() == "01-31,1,5 02-29,2,6"
 
 
-def test_a_file_keeps_the_last_good_row_of_a_key_in_any_month(backend, file):
+def test_a_file_keeps_the_last_good_row_of_a_key_in_any_month(file):
     declare(unique=True)
     load("jobs", file("a: 02-01,1,5"))
     load("jobs", file("b: 02-01,1,5 01-31,1,6 01-30,2,7 02-02,2,-1"))
@@ -266,24 +267,21 @@ def test_a_pruned_row_that_comes_again_with_another_date_is_held_until_the_user_
     assert not give(file("c: 02-02,7,5 02-02,4,1 02-03,5,1 02-04,6,1"))
 
 
-@pytest.mark.parametrize("read_as", ["update", "correction"])
 @pytest.mark.slow
-def test_it_is_held_whatever_the_files_are_read_as(read_as, file):
-    pruned_january(file, read_as=read_as)
-    assert "those on 2024-01-30 still count too" in give(file("b: 02-01,3,7,north 02-02,7,5"))
-
-
-def test_it_is_held_also_if_letter_case_is_ignored_only_after_the_prune(file, home):
+def test_it_is_held_whatever_the_files_are_read_as_and_if_letter_case_is_ignored_only_after_the_prune(file, home):
     pruned_january(file)
+    for read_as in ("update", "correction"):
+        declare(reports=REPORT, read_as=read_as)
+        assert "those on 2024-01-30 still count too" in give(file(f"b: 02-01,3,7,north 02-02,7,5,{read_as}"))
+    declare(reports=REPORT)
     defs = home / "pipelines" / "jobs" / "defs.yaml"
     defs.write_text(defs.read_text().replace("name: id,", "name: id, ignore_case: true,"))
     assert "would take rows from 2024-01-31" in give(file("c: 02-02,A2,6"))
 
 
-@pytest.mark.parametrize(
-    "rows", ["02-02,4,1,north", "02-02,7,1,south", "01-30,007,5,north 01-31,A2,6,north 02-02,4,1,north"]
-)
 @pytest.mark.slow
-def test_pruned_keys_hold_no_file_that_leaves_them_where_they_are(rows, file):
+def test_pruned_keys_hold_no_file_that_leaves_them_where_they_are(file):
     pruned_january(file, scope="shop", key="[shop, id]")
-    assert not give(file(f"c: {rows}"))
+    assert not give(file("c: 02-02,4,1,north"))
+    assert not give(file("d: 02-02,7,1,south"))
+    assert not give(file("e: 01-30,007,5,north 01-31,A2,6,north 02-02,5,1,north"))

@@ -1,13 +1,17 @@
 """What each kind of delivery is read as. Every amount is a power of two or plainly apart, so a total names its rows."""
 
 import json
+import shutil
 import zipfile
 from datetime import date
 
 import pytest
 
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.deliveries import journal
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver, intake, standing, total, write
+from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, value
 
 
@@ -251,24 +255,21 @@ QUESTIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "cause", "choice", "expected"),
-    [
-        pytest.param(first, second, cause, choice, expected, id=f"{name}, as {choice}")
-        for name, (first, second, cause, readings) in QUESTIONS.items()
-        for choice, expected in readings.items()
-    ],
-)
-def test_anything_else_is_held_and_the_figures_that_it_shows_come_true(give, first, second, cause, choice, expected):
+@pytest.mark.parametrize(("first", "second", "cause", "readings"), QUESTIONS.values(), ids=QUESTIONS)
+def test_anything_else_is_held_and_the_figures_that_it_shows_come_true(
+    give, first, second, cause, readings, home, monkeypatch
+):
     give(first)
     before = total()
     message = give(second)
     assert cause in message and total() == before
-    shown = next(line for line in message.splitlines() if f" {choice}: " in line)
-    assert f"--as {choice}" in message and (f"amount {expected:,.2f}" in shown or "0 rows" in shown)
-    assert give(second, choice=choice) == ""
-    assert total() == expected and not intake().survey().held
-    assert give(second) == give(second, choice=choice) == "" and total() == expected
+    for choice, expected in readings.items():
+        monkeypatch.setenv("CITYFLOW_HOME", str(shutil.copytree(home, home.with_name(choice))))
+        shown = next(line for line in message.splitlines() if f" {choice}: " in line)
+        assert f"--as {choice}" in message and (f"amount {expected:,.2f}" in shown or "0 rows" in shown)
+        assert give(second, choice=choice) == ""
+        assert total() == expected and not intake().survey().held
+        assert give(second) == give(second, choice=choice) == "" and total() == expected
 
 
 @pytest.mark.parametrize("name", ["a.csv", "c.csv"])
@@ -468,7 +469,7 @@ def test_a_file_in_another_currency_is_refused_unless_it_replaces_the_only_other
     assert "is never added up" in cityflow("run", "retail", exit_code=1)
 
 
-def test_a_payment_that_a_later_export_has_as_refunded_stops_counting(tmp_path):
+def test_a_payment_that_a_later_export_has_as_refunded_stops_counting(unpublished, tmp_path):
     def export(name, status):
         lines = [f"ch_{day},2024-01-0{day} 15:00,{day},0,usd,{status if day == 2 else 'Paid'}" for day in (1, 2, 3)]
         return write(tmp_path / name, "id,Created date (UTC),Amount,Amount Refunded,Currency,Status", lines)
@@ -506,3 +507,19 @@ def test_a_few_orders_are_known_on_another_day_among_any_number(home, tmp_path, 
     assert not deliver(orders("a.csv", 5, range(1, stored)))
     assert not deliver(orders("b.csv", 6, range(10_001, 10_005)))
     assert "on other days" in deliver(orders("c.csv", 7, range(11, 15)))
+
+
+def test_one_mended_id_among_many_is_no_renumbering(give):
+    before, after = many(5, 1000, 600), many(5, 2000, 600)
+    assert give(f"o.csv: {before} 5,1,n,7 {after}") == give(f"o.csv: {before} 5,2,n,7 {after}") == ""
+    assert total() == 12_007
+
+
+def test_judging_leaves_the_warehouse_closed_while_the_files_are_at_hand(give, monkeypatch):
+    give("a.csv: 5,1,n,10 5,2,n,20 5,3,n,40")
+    load("retail")
+    store = type(open_store(load_settings()))
+    for method in ("read", "ledger"):
+        monkeypatch.setattr(store, method, lambda *arguments: pytest.fail("The warehouse was opened."))
+    assert give("a.csv: 5,1,n,11 5,2,n,20 5,3,n,40") == give("b.csv: 6,4,n,1") == ""
+    assert "is held" in give("c.csv: 5,1,n,-11") and total() == 72

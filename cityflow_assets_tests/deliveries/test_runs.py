@@ -21,6 +21,7 @@ from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, deliver
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, materialize, query, snapshot, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 SALES = ["2024-01-05,1,north,100", "2024-01-05,2,north,50"]
 REFUND = ["2024-01-05,1,north,-30"]
 BEFORE_MOVE = ["2024-01-30,1,north,5", "2024-01-31,2,north,6", "2024-01-31,3,north,100"]
@@ -54,7 +55,7 @@ def command_in(message, choice):
 
 
 @pytest.mark.slow
-def test_a_held_file_fails_its_run_holds_up_no_other_and_is_settled_by_the_command_in_status(backend, tmp_path):
+def test_a_held_file_fails_its_run_holds_up_no_other_and_is_settled_by_the_command_in_status(tmp_path):
     load("retail", write(tmp_path / "sales.csv", WITH_IDS, SALES))
     before = snapshot()
     refunds = write(tmp_path / "it's; refunds.csv", WITH_IDS, REFUND)
@@ -96,7 +97,7 @@ def test_a_held_file_fails_every_run_until_it_leaves_the_folder(landing):
 
 
 @pytest.mark.parametrize("span", [("--from", "2024-02-01"), ("--to", "2024-01-31")])
-def test_a_move_to_another_month_is_whole_whatever_the_range(backend, span, tmp_path, home):
+def test_a_move_to_another_month_is_whole_whatever_the_range(published, span, tmp_path, home):
     load("retail", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
     cityflow("run", "retail", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), *span)
     assert query("select day(order_date), amount from reports.store_daily order by 1") == [(1, 100), (30, 5), (31, 6)]
@@ -104,9 +105,8 @@ def test_a_move_to_another_month_is_whole_whatever_the_range(backend, span, tmp_
 
 
 @pytest.mark.parametrize("table", ["validated.sales", "reports.sales_daily"])
-@pytest.mark.parametrize("failing", ["month(day) = 2", "day = '2024-01-31' and total < 100"])
 @pytest.mark.slow
-def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, failing, tmp_path, home):
+def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, tmp_path, home):
     def declare(check):
         amount = "amount" if table == "validated.sales" else "total"
         offenders = f"from (select day, sum({amount}) as total from audited group by day) where {check}"
@@ -126,10 +126,12 @@ def test_a_move_to_another_month_is_whole_whichever_month_fails(backend, table, 
     def by_day():
         return query("select day(day), total from reports.sales_daily order by day")
 
-    declare(failing)
+    declare("false")
     load("sales", write(tmp_path / "o.csv", WITH_IDS, BEFORE_MOVE))
-    assert "Check odd" in load("sales", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), fails=True)
-    assert by_day() == [(30, 5), (31, 106)] and value("select sum(amount) from validated.sales") == 111
+    for failing in ("month(day) = 2", "day = '2024-01-31' and total < 100"):
+        declare(failing)
+        assert "Check odd" in load("sales", write(tmp_path / "o.csv", WITH_IDS, AFTER_MOVE), fails=True)
+        assert by_day() == [(30, 5), (31, 106)] and value("select sum(amount) from validated.sales") == 111
     declare("false")
     load("sales")
     assert by_day() == [(30, 5), (31, 6), (1, 100)]
@@ -151,7 +153,11 @@ def test_a_move_is_whole_in_each_layer_when_dagster_builds_one_day(tmp_path, lan
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("gone", ["landing", "landing/retail/**/*.csv"])
+@pytest.mark.parametrize(
+    ("backend", "gone"),
+    [("file", "landing"), ("file", "landing/retail/**/*.csv"), ("lake", "landing")],
+    indirect=["backend"],
+)
 def test_rows_whose_files_are_gone_stay_and_can_still_be_corrected(backend, gone, home, tmp_path):
     chain = ["2024-01-05,north,10", "2024-01-05,north,20", "2024-01-05,north,40", "2024-01-05,south,80"]
     load("retail", write(tmp_path / "chain.csv", WITHOUT_IDS, chain))

@@ -53,7 +53,7 @@ def test_a_month_of_ordinary_routines_is_never_held_and_ends_in_its_true_sales(s
 
 
 @pytest.mark.slow
-def test_so_do_the_reports_and_a_rebuild_from_the_landing_folder(backend, home, tmp_path, monkeypatch):
+def test_so_do_the_reports_and_a_rebuild_from_the_landing_folder(unpublished, home, tmp_path, monkeypatch):
     for export, truth in trade(100, days=5):
         cityflow("run", "retail", arrives(export, tmp_path / "exports"), exit_code=0 if export.is_routine else 1)
         sums = Counter()
@@ -62,6 +62,5 @@ def test_so_do_the_reports_and_a_rebuild_from_the_landing_folder(backend, home, 
         assert {(day, store): amount for day, store, amount in query(f"select {SALE} from reports.store_daily")} == sums
     built = snapshot()
     move_to_a_shuffled_copy(home, tmp_path / "copy", 0, monkeypatch)
-    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
     cityflow("run", "retail")
     assert snapshot() == built

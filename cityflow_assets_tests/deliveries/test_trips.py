@@ -20,6 +20,7 @@ from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 NAME = "yellow_tripdata_2024-01"
 ROWS = daily_trips(per_day=20)
 JANUARY = ("--from", "2024-01-01", "--to", "2024-01-03")
@@ -80,19 +81,19 @@ def test_a_zone_lookup_that_is_cut_short_is_held(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damage", [lambda: land_trips(ROWS[::2]), lambda: land_trips(ROWS).write_text("broken")])
-def test_a_bad_file_written_over_the_good_one_displaces_nothing(damage, backend, home, tmp_path, monkeypatch):
-    land_trips(ROWS)
+def test_a_bad_file_written_over_the_good_one_displaces_nothing(home, tmp_path, monkeypatch):
+    file = land_trips(ROWS)
     load("trips")
     good = snapshot()
-    damage()
-    assert NAME in cityflow("run", "trips", "--full-refresh", exit_code=1)
-    shutil.copytree(home / "landing", tmp_path / "copy" / "landing")
-    assert snapshot() == good
-    monkeypatch.setenv("CITYFLOW_HOME", str(tmp_path / "copy"))
-    monkeypatch.delenv("CITYFLOW_LAKE__URL", raising=False)
-    cityflow("run", "trips", exit_code=1)
-    assert snapshot() == good
+    for number, damage in enumerate([lambda: file.write_text("broken"), lambda: land_trips(ROWS[::2])]):
+        damage()
+        assert NAME in cityflow("run", "trips", "--full-refresh", exit_code=1)
+        copy = shutil.copytree(home / "landing", tmp_path / f"copy{number}" / "landing").parent
+        assert snapshot() == good
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("CITYFLOW_HOME", str(copy))
+            cityflow("run", "trips", exit_code=1)
+            assert snapshot() == good
 
 
 def test_a_month_whose_file_is_gone_is_defended_by_its_stored_figures(home, tmp_path):
@@ -152,12 +153,12 @@ def test_a_worse_version_at_tlc_is_held_and_fetched_only_once(tlc):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("answers", [[500], ["drop"], [403], [None, b"<html>"]])
-def test_asking_tlc_is_never_fatal(tlc, answers):
+def test_asking_tlc_is_never_fatal(tlc):
     load("trips", first="2024-01-01", last="2024-01-03")
     tlc.publish(ROWS[1:])
-    tlc.script(*answers)
-    assert "Warning" in cityflow("run", "trips", *JANUARY) and fares() == 600
+    for answers in ([500], ["drop"], [403], [None, b"<html>"]):
+        tlc.script(*answers)
+        assert "Warning" in cityflow("run", "trips", *JANUARY) and fares() == 600
 
 
 @pytest.mark.slow
