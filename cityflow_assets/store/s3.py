@@ -40,54 +40,31 @@ SET_BY_DELTA = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN
 _one_at_a_time = threading.Lock()
 
 
-class Keys(NamedTuple):
-    id: str
-    secret: str
-    token: str | None = None
-
-
 class Setup(NamedTuple):
     region: str
     endpoint: str | None
-    keys: Callable[[], Keys]
-    """Renews temporary ones before they expire."""
     certificates: str | None
+    key_id: str
+    secret: str
+    token: str | None = None
 
 
 class S3:
     def __init__(self, access: S3Access, section: str) -> None:
         self._access, self._key_settings = access, f"{section}.access_key_id and {section}.secret_access_key"
-        self._arrow: tuple[Keys, Any] | None = None
+        self._arrow_client = lru_cache(maxsize=1)(_arrow_client)
 
     @property
     def filesystem(self) -> Any:
-        from pyarrow.fs import S3FileSystem
-
-        setup, keys = self._resolve()
-        if not self._arrow or self._arrow[0] != keys:
-            with without_shell_options():
-                client = S3FileSystem(
-                    access_key=keys.id,
-                    secret_key=keys.secret,
-                    session_token=keys.token,
-                    region=setup.region,
-                    endpoint_override=setup.endpoint,
-                    # Parts that wait for a slow network would pile up in memory.
-                    background_writes=False,
-                    request_timeout=60,
-                    proxy_options=_proxy_for(setup.endpoint or f"https://s3.{setup.region}.amazonaws.com"),
-                    tls_ca_file_path=setup.certificates,
-                )
-            self._arrow = keys, client
-        return self._arrow[1]
+        return self._arrow_client(self._setup())
 
     @property
     def delta_options(self) -> dict[str, str]:
-        setup, keys = self._resolve()
+        setup = self._setup()
         options = {
-            "aws_access_key_id": keys.id,
-            "aws_secret_access_key": keys.secret,
-            "aws_session_token": keys.token,
+            "aws_access_key_id": setup.key_id,
+            "aws_secret_access_key": setup.secret,
+            "aws_session_token": setup.token,
             "aws_region": setup.region,
             "aws_conditional_put": "etag",
             "aws_endpoint_url": setup.endpoint,
@@ -96,25 +73,19 @@ class S3:
         }
         return {name: value for name, value in options.items() if value}
 
-    def _resolve(self) -> tuple[Setup, Keys]:
+    def _setup(self) -> Setup:
         access = self._access
         endpoint = access.endpoint and access.endpoint.rstrip("/")
-        if access.access_key_id and access.secret_access_key:
-            keys = Keys(access.access_key_id.get_secret_value(), access.secret_access_key.get_secret_value())
-            return Setup(access.region or USUAL_REGION, endpoint, lambda: keys, os.environ.get("AWS_CA_BUNDLE")), keys
-        if access.access_key_id or access.secret_access_key:
+        keys = [each.get_secret_value() for each in (access.access_key_id, access.secret_access_key) if each]
+        if len(keys) == 1:
             raise CityFlowError(f"The settings {self._key_settings} go together.")
-        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
-        with self._explained():
-            setup = _from_aws_chain(access.region, endpoint, variables)
-            return setup, setup.keys()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+        if keys:
+            return Setup(access.region or USUAL_REGION, endpoint, os.environ.get("AWS_CA_BUNDLE"), *keys)
         from botocore.exceptions import BotoCoreError, ClientError
 
+        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         try:
-            yield
+            return _from_aws_chain(access.region, endpoint, variables)()
         # The last three are for expired keys, a missing program or token file, and a program's bad output.
         except (BotoCoreError, ClientError, RuntimeError, OSError, ValueError) as error:
             raise Transient(
@@ -124,8 +95,11 @@ class S3:
 
 
 @lru_cache(maxsize=4)
-def _from_aws_chain(region: str | None, endpoint: str | None, variables: frozenset[tuple[str, str]]) -> Setup:
-    """Once for a process and its AWS `variables`, since it may take a request or run a program."""
+def _from_aws_chain(region: str | None, endpoint: str | None, variables: frozenset[Any]) -> Callable[[], Setup]:
+    """Once for a process and its AWS `variables`, since it may take a request or run a program.
+
+    What it returns renews temporary keys before they expire.
+    """
     from botocore.configprovider import ConfiguredEndpointProvider
     from botocore.exceptions import NoCredentialsError
     from botocore.session import Session
@@ -141,15 +115,29 @@ def _from_aws_chain(region: str | None, endpoint: str | None, variables: frozens
     if not (credentials := session.get_credentials()):
         raise NoCredentialsError
     certificates = session.get_config_variable("ca_bundle")
-    return Setup(region, endpoint, lambda: Keys(*credentials.get_frozen_credentials()[:3]), certificates)
+    return lambda: Setup(region, endpoint, certificates, *credentials.get_frozen_credentials()[:3])
 
 
-def _proxy_for(url: str) -> str | None:
-    """Arrow's client does not look at HTTPS_PROXY and NO_PROXY by itself."""
+def _arrow_client(setup: Setup) -> Any:
+    from pyarrow.fs import S3FileSystem
     from requests.utils import get_environ_proxies, prepend_scheme_if_needed, select_proxy
 
+    # It does not look at HTTPS_PROXY and NO_PROXY by itself.
+    url = setup.endpoint or f"https://s3.{setup.region}.amazonaws.com"
     proxy = select_proxy(url, get_environ_proxies(url))
-    return proxy and prepend_scheme_if_needed(proxy, "http")
+    with without_shell_options():
+        return S3FileSystem(
+            access_key=setup.key_id,
+            secret_key=setup.secret,
+            session_token=setup.token,
+            region=setup.region,
+            endpoint_override=setup.endpoint,
+            # Parts that wait for a slow network would pile up in memory.
+            background_writes=False,
+            request_timeout=60,
+            proxy_options=proxy and prepend_scheme_if_needed(proxy, "http"),
+            tls_ca_file_path=setup.certificates,
+        )
 
 
 @contextmanager

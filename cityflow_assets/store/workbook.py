@@ -1,7 +1,6 @@
 """Writes rows as an Excel workbook, with real dates and numbers, and text that stays text."""
 
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from itertools import chain, count, islice
@@ -12,7 +11,7 @@ from typing import Any
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.log import log
 from cityflow_assets.core.query import Connection, Query, quoted
-from cityflow_assets.store.export import NUMBER_TYPE, column_types, decimal_places
+from cityflow_assets.store.export import FLOATS, NUMBER_TYPE, column_types, decimal_places
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, LONGEST_NAME, MOST_DIGITS = 1_048_575, 16_384, 32_767, 31, 15
 FIRST_DATE = date(1900, 3, 1)
@@ -54,11 +53,13 @@ def _write_sheets(book: Any, db: Connection, name: str, rows: Query) -> None:
         for index, (column, kind) in enumerate(zip(types, kinds, strict=True)):
             sheet.set_column(index, index, max(len(column) + 3, 20 if kind in ("VARCHAR", "TIMESTAMP") else 12))
             _write_text(sheet, 0, index, column, bold)
-        line, writers = 0, [_writer(kind) for kind in kinds]
+        line = 0
         for line, row in enumerate(islice(left, MOST_ROWS), 1):
             for index, value in enumerate(row):
-                if value is not None:
-                    writers[index](sheet, line, index, value, formats[index])
+                if _is_only_text(value):
+                    _write_text(sheet, line, index, str(value), formats[index])
+                elif value is not None:
+                    sheet.write(line, index, value, formats[index])
         sheet.freeze_panes(1, 0)
         sheet.autofilter(0, 0, line, len(kinds) - 1)
         if (following := next(left, None)) is None:
@@ -68,6 +69,8 @@ def _write_sheets(book: Any, db: Connection, name: str, rows: Query) -> None:
 
 
 def _cell(column: str, kind: str) -> str:
+    if kind in FLOATS:
+        return f"if(isfinite({column}), {column}, null)"
     if kind not in ("DATE", "TIMESTAMP"):
         return f"{column}::{kind}"
     # Python would get infinity as a real day of the year 9999.
@@ -90,29 +93,11 @@ def _number_format(kind: str) -> str:
     return {**TIME_FORMATS, "VARCHAR": "@"}.get(kind, "General")
 
 
-def _writer(kind: str) -> Callable[[Any, int, int, Any, Any], object]:
-    if kind == "BOOLEAN":
-        return lambda sheet, *cell: sheet.write_boolean(*cell)
-    return _write_time if kind in TIME_FORMATS else _write_text if kind == "VARCHAR" else _write_number
-
-
-def _write_number(sheet: Any, line: int, index: int, value: Decimal | float, style: Any) -> None:
-    if isinstance(value, float):
-        if math.isfinite(value):
-            sheet.write_number(line, index, value, style)
-    elif len(str(value).replace(".", "").strip("-0")) > MOST_DIGITS:
-        # As a number it would lose its last digits, which ruins an id.
-        sheet.write_string(line, index, str(value))
-    else:
-        sheet.write_number(line, index, float(value), style)
-
-
-def _write_time(sheet: Any, line: int, index: int, value: Any, style: Any) -> None:
-    # DuckDB hands over as text the dates that Python cannot hold.
-    if isinstance(value, str) or (isinstance(value, date) and value.toordinal() < FIRST_DATE.toordinal()):
-        sheet.write_string(line, index, str(value))
-    else:
-        sheet.write_datetime(line, index, value, style)
+def _is_only_text(value: object) -> bool:
+    """Also what Excel would change: a long number loses its last digits, which ruins an id."""
+    if isinstance(value, int | Decimal):
+        return len(str(value).replace(".", "").strip("-0")) > MOST_DIGITS
+    return isinstance(value, str) or (isinstance(value, date) and value.toordinal() < FIRST_DATE.toordinal())
 
 
 def _write_text(sheet: Any, line: int, index: int, text: str, style: Any) -> None:
