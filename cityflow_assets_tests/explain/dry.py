@@ -21,7 +21,7 @@ from cityflow_assets_tests.support import cityflow
 def kept_files():
     """The content of the warehouse or the lake, of `landing/` and of `published/`."""
     home = Path(os.environ["CITYFLOW_HOME"])
-    folders = [home / name for name in ("landing", "published", "recipes", "dagster")]
+    folders = [home / name for name in ("landing", "published", "recipes", "dagster", "lake")]
     files = [file for folder in (*folders, home.parent / "lake") for file in folder.rglob("*")]
     return {file: file.is_file() and file.read_bytes() for file in (*files, *home.glob("warehouse.duckdb*"))}
 

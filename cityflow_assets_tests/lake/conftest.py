@@ -28,7 +28,7 @@ def any_lake(request):
 
 
 def load_trips():
-    land_trips([*daily_trips(), trip("2024-01-02 09:00", minutes=-1)])
+    land_trips([*daily_trips(), trip("2024-01-02 09:00", trip_distance=900.0)])
     land_trips(daily_trips(days=(1, 2), per_day=3), taxi_type="green")
     land_trips(daily_trips("2024-02"), "2024-02")
     with pytest.MonkeyPatch.context() as patch:

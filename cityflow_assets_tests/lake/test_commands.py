@@ -22,6 +22,7 @@ from cityflow_assets.engine.runs import Failure, Run
 from cityflow_assets.store.base import Conflict
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, deliver, intake, total, write
+from cityflow_assets_tests.explain.dry import counts, dry_run
 from cityflow_assets_tests.lake.test_other_engines import assert_every_table_is_readable
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, free_port, land_trips, query, snapshot, value
@@ -89,6 +90,13 @@ def test_a_changed_file_rewrites_only_its_own_month_and_taxi_type(trips_lake):
     cityflow("run", "--select", "validated.trips")
     assert (len(before), len(stored() - before)) == (3, 1)
     assert query("select sum(fare_amount) from validated.trips group by taxi_type order by 1") == [(60,), (180,)]
+
+
+def test_a_dry_run_of_a_new_limit_finds_the_trips_that_it_lets_in(trips_lake, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", "1000")
+    found = dry_run("trips", "--to", "2024-01-31")
+    assert counts(found, "validated.trips") == (1, 0, 0)
+    assert found["tables"]["reports.zone_daily"]["totals"]["trip_count"] == {"before": 12, "after": 13}
 
 
 def test_a_download_lands_in_the_bucket_for_every_machine(s3_lake, shared_landing, home, tmp_path, monkeypatch):

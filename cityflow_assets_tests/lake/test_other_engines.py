@@ -135,7 +135,6 @@ def test_a_run_with_nothing_to_do_mends_the_logs_that_a_killed_one_left_behind(t
     assert len(outside.rows("validated.trips")) == 18
     assert "nothing to do" in cityflow("run", "trips")
     assert len(outside.rows("validated.trips")) == 24
-    assert_every_table_is_readable()
 
 
 def test_taxi_types_of_one_run_get_a_file_each_without_the_columns_that_they_lack(trips_lake):

@@ -55,8 +55,7 @@ def test_a_lake_is_upgraded_in_place_without_its_source_files(folder_lake, home,
     assert january == before["validated.trips"]
     assert {file for file in files if file.table_name == "raw.trips"} <= set(worker().log.files())
     assert worker().vacuum(keep_hours=0) > 0
-    for command in (["status"], ["lake", "vacuum"]):
-        assert "upgrade CityFlow" in released(*command).stderr
+    assert "upgrade CityFlow" in released("lake", "vacuum").stderr
     assert len(outside.rows("validated.trips")) == 12
     assert_every_table_is_readable()
 

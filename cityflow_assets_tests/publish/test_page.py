@@ -12,7 +12,6 @@ from cityflow_assets.demo.files import write_orders
 from cityflow_assets.publish import sections
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.publish.pages import card, carried, gaps, opened, published_page, rows, section, show, tiles
-from cityflow_assets_tests.publish.things import declare_things, load_things
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_browser")]
@@ -278,13 +277,6 @@ def test_text_stays_text_in_the_page_and_its_csv(home, tmp_path):
         assert first.startswith("'=1+1,-5.25,\"Retail: Amount by store, ")
 
 
-def test_a_number_that_is_not_finite_is_left_out(home):
-    declare_things(home, size="1 / size")
-    load_things(home, "2024-01-01,a,2", "2024-01-02,b,0")
-    with opened() as page:
-        assert (rows(page, "Size by day"), rows(page, "Size by item")) == ([["2024-01-01", "0.5"]], [["a", "0.5"]])
-
-
 MODELS = {
     "by_hour": "select hour(pickup_datetime) as hour, avg(fare_amount) as fare, count(*) as trips"
     " from validated.trips group by 1",
@@ -294,6 +286,9 @@ MODELS = {
     "weekly": "/* ---\nview: true\nday: week\ntotals: [rides]\n--- */\n"
     "select date_trunc('week', trip_date)::date as week, count(*) as rides from validated.trips group by 1",
     "odd": "select '<b>' as text, [1, 2] as list, 'nan'::double as number",
+    "endless": "/* ---\nview: true\nday: day\ntotals: [size]\nranking: [item, size]\n--- */\n"
+    "select distinct trip_date as day, day(trip_date)::varchar as item, 0.5 / (day(trip_date) - 2)::double as size"
+    " from validated.trips",
     "summed": "/* ---\nday: day\ntotals: [month]\nranking: [label, month]\n--- */\n"
     "select trip_date as day, taxi_type as label, count(*) as month from validated.trips group by all",
 }
@@ -321,6 +316,7 @@ def test_models_get_a_chart_or_a_table_and_say_what_they_do_not_follow(home):
         assert rows(models, "By date") == [["2024-01-03", "10.00"], ["2024-01-02", "10.00"]]
         assert card(models, "Odd").locator("td").all_inner_texts() == ["<b>", "[1, 2]", "nan"]
         assert (tiles(models)["Month"][0], rows(models, "Month by label")) == ("4", [["yellow", "4"]])
+        assert (rows(models, "Size by day"), rows(models, "Size by item")) == ([["2024-01-03", "0.5"]], [["3", "0.5"]])
         assert "Uneven: 2 days against 1." in tiles(models)["Month"]
         for grain in ("month", "week"):
             assert rows(models, f"By {grain}") == [["2024-01-01", "6"]]

@@ -8,7 +8,7 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.demo.zones import write_zone_lookup, write_zone_shapes
 from cityflow_assets_tests.defs.trips import test_coordinates as early
 from cityflow_assets_tests.defs.trips.test_for_hire import dispatched, high_volume
-from cityflow_assets_tests.explain.commands import lines, trace
+from cityflow_assets_tests.explain.commands import history, lines, trace
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip
 
@@ -48,6 +48,7 @@ def story_of_trips():
     land_trips(daily_trips("2024-02", days=[1]), "2024-02")
     clean_away(yellow)
     yield rebuilt("trips"), snapshot()
+    yield [(each["id"], each["read_as"], each["row_change"], each["total_changes"]) for each in history() if each["id"]]
 
     cityflow("prune", "trips", "--before", "2024-02-01", "--yes")
     cityflow("run", "trips", "--full-refresh")
