@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -19,10 +20,14 @@ import requests
 from click.testing import CliRunner
 
 from cityflow_assets.cli import main, runner
-from cityflow_assets.core.settings import load_settings
+from cityflow_assets.core.query import literal
+from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.definitions import defs
 from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets.instance import open_instance
+from cityflow_assets.store.connections import connect
+from cityflow_assets.store.duckdb_file import LOCK
+from cityflow_assets.store.locks import locked
 from cityflow_assets.stores import open_store
 
 BIN = Path(sys.executable).parent
@@ -80,8 +85,30 @@ def materialize(selection, first=None, last=None, *, definitions=None, tags=None
         )
 
 
+@cache
+def _reader():
+    return connect(Settings.model_construct())
+
+
+@contextmanager
+def reading():
+    """As the store's `read`. To start DuckDB anew for each look at the file would take a tenth of a test's time."""
+    settings = load_settings()
+    if settings.lake.url or not settings.warehouse.exists():
+        with open_store(settings).read() as db:
+            yield db
+        return
+    with locked(settings.home, LOCK):
+        _reader().execute(f"attach {literal(str(settings.warehouse))} as warehouse (read_only)")
+        try:
+            with _reader().cursor() as db:
+                yield db.execute("use warehouse")
+        finally:
+            _reader().execute("detach warehouse")
+
+
 def query(sql, *parameters):
-    with open_store(load_settings()).read() as db:
+    with reading() as db:
         return db.execute(sql, parameters).fetchall()
 
 
@@ -96,7 +123,7 @@ def snapshot(*schemas):
         "select table_schema || '.' || table_name from information_schema.tables where list_contains(?, table_schema)",
         list(schemas or ("raw", "validated", "reports")),
     )
-    with open_store(load_settings()).read() as db:
+    with reading() as db:
         return {name: db.execute(f"from {name} order by all").fetchall() for (name,) in names}
 
 

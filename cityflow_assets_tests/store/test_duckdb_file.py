@@ -154,7 +154,8 @@ def test_columns_larger_than_the_memory_limit_are_added_even_if_the_run_then_die
     monkeypatch.setenv("CITYFLOW_MEMORY_LIMIT", "100MB")
     subprocess.run([sys.executable, "-c", WIDEN], check=True)
     assert (home / "warehouse.duckdb.wal").exists()
-    assert query("select count(number), count(text_11) from raw.long") == [(6_000_000, 0)]
+    with open_store(load_settings()).read() as db:
+        assert db.execute("select count(number), count(text_11) from raw.long").fetchall() == [(6_000_000, 0)]
 
 
 def test_an_index_in_the_way_of_a_wider_type_is_named():
