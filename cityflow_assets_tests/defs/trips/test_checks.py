@@ -1,17 +1,23 @@
 """Every check of the trips pipeline fails here, each through a fault that it is there to catch."""
 
 from dataclasses import replace
+from datetime import date
 
 import dagster as dg
 import pytest
 
+from cityflow_assets.core.days import day_range
 from cityflow_assets.core.query import Query
+from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.trips.assets import TRIPS
 from cityflow_assets.defs.trips.tables import REJECTED_TRIPS, VALIDATED_TRIPS
 from cityflow_assets.demo.zones import write_zone_lookup
+from cityflow_assets.engine.execution import execute_directly
+from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.graph.graph import Graph
 from cityflow_assets.orchestration.assets import pipeline_assets
 from cityflow_assets.orchestration.io_manager import WarehouseIOManager
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
 
@@ -45,9 +51,7 @@ def with_fault(table, fault):
         replace(step, selects={**step.selects, table: spoiled(step.selects[table])}) if table in step.tables else step
         for step in TRIPS.steps
     ]
-    trips = replace(TRIPS, steps=tuple(steps))
-    assets = pipeline_assets(Graph({}, {}, {}).with_pipeline(trips), trips)
-    return dg.Definitions([assets], resources={"warehouse": WarehouseIOManager()})
+    return replace(TRIPS, steps=tuple(steps))
 
 
 BLOCKING = [
@@ -84,18 +88,13 @@ def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, st
     else:
         start_from(fill_every_table)
     good = snapshot()
-    step = next(step for step in TRIPS.steps if table in step.tables)
+    trips, store = with_fault(table, fault_for(table, check)), open_store(load_settings())
+    run = Run(day_range(*map(date.fromisoformat, DAYS)), [step for step in trips.steps if table in step.tables])
+    graph = Graph({}, {}, {}).with_pipeline(trips)
 
-    result = materialize(
-        [step.main.name.replace(".", "/"), *(each.name.replace(".", "/") for each in step.assets)],
-        *DAYS,
-        definitions=with_fault(table, fault_for(table, check)),
-    )
+    ((_, failures),) = execute_directly(graph, store, trips, Options(only_stale=False), [run])
 
-    assert not result.success
-    assert any(
-        not each.passed and each.check_name.endswith(check.name) for each in result.get_asset_check_evaluations()
-    )
+    assert any(check.name in each.cause for each in failures)
     assert (table.name, check.name) in query("select table_name, check_name from meta.check_results where not passed")
     assert snapshot() == good
 
@@ -103,8 +102,14 @@ def test_a_blocking_check_catches_its_fault_and_nothing_changes(table, check, st
 def test_the_view_of_validated_trips_is_audited_and_a_refusal_takes_the_verdicts_back(start_from):
     start_from(fill_every_table)
     good = snapshot()
-    faulty = with_fault(REJECTED_TRIPS, "select * replace (1 as source_row) from rows")
-    assert not materialize(["validated/trips", "validated/rejected_trips"], *DAYS, definitions=faulty).success
+    trips = with_fault(REJECTED_TRIPS, "select * replace (1 as source_row) from rows")
+    assets = pipeline_assets(Graph({}, {}, {}).with_pipeline(trips), trips)
+    faulty = dg.Definitions([assets], resources={"warehouse": WarehouseIOManager()})
+    result = materialize(["validated/trips", "validated/rejected_trips"], *DAYS, definitions=faulty)
+    assert not result.success
+    assert "reconciles_with_raw" in [
+        each.check_name for each in result.get_asset_check_evaluations() if not each.passed
+    ]
     assert query("select distinct check_name from meta.check_results where blocking and not passed") == [
         ("reconciles_with_raw",)
     ]

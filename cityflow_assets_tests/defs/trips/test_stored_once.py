@@ -2,6 +2,9 @@
 
 import random
 import shutil
+import signal
+import subprocess
+import sys
 from datetime import date
 
 import duckdb
@@ -14,11 +17,11 @@ from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
-from cityflow_assets.store import duckdb_file, shared_rows_migration
+from cityflow_assets.store import duckdb_file
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
 from cityflow_assets_tests.rows import load
-from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
+from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, trip, value
 
 pytestmark = [pytest.mark.usefixtures("any_correction"), pytest.mark.slow]
 DAYS = day_range(date(2024, 1, 1), date(2024, 1, 3))
@@ -128,22 +131,30 @@ def earlier_warehouse(two_tables, home):
     return snapshot()
 
 
-def test_a_migration_that_stops_half_way_loses_nothing_and_keeps_the_users_objects(
-    earlier_warehouse, home, monkeypatch
-):
+KILLED_MIGRATION = """
+import os, signal
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.store import shared_rows_migration as migration
+from cityflow_assets.stores import open_store
+
+copy, copied = migration._copy, []
+
+def copy_two_months(*arguments):
+    copied.append(copy(*arguments))
+    if len(copied) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+migration._copy = copy_two_months
+open_store(load_settings()).declare(TRIPS.tables_needed)
+"""
+
+
+def test_a_migration_that_is_killed_half_way_loses_nothing_and_keeps_the_users_objects(earlier_warehouse, home):
     with duckdb.connect(home / "warehouse.duckdb") as db:
         db.execute("create macro twice(x) as 2 * x; create table notes as select 'mine' as note")
         db.execute("create view doubled as select twice(count(*)) from validated.trips")
-    copy, copied = shared_rows_migration._copy, []
-
-    def copy_two_months(*arguments):
-        copy(*arguments)
-        copied.append(arguments)
-        if len(copied) == 2:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(shared_rows_migration, "_copy", copy_two_months)
-    cityflow("run", "trips", "--full-refresh", exit_code=130)
+    assert subprocess.run([sys.executable, "-c", KILLED_MIGRATION]).returncode == -signal.SIGKILL
     assert snapshot() == earlier_warehouse
     load("trips", "--full-refresh")
     assert snapshot() == earlier_warehouse and stored_rows() == 13
