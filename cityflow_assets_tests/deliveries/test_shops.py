@@ -10,7 +10,8 @@ from cityflow_assets_tests.deliveries.shops import ordinary_month, trade
 from cityflow_assets_tests.support import cityflow, query, snapshot
 
 SALE = "order_date, lower(store), amount"
-SEEDS = int(os.environ.get("SHOP_SEEDS", "6"))
+SEEDS = range(int(os.environ.get("SHOP_SEEDS", "0"))) or (0, 5, 8, 19)
+"""These four draw each routine with and without ids."""
 
 
 def arrives(export, folder):
@@ -29,7 +30,7 @@ def move_to_a_shuffled_copy(home, new_home, seed, monkeypatch):
     monkeypatch.setenv("CITYFLOW_HOME", str(new_home))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, SEEDS))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])])
 def test_each_delivery_ends_in_the_true_sales_or_is_held(seed, home, tmp_path, monkeypatch):
     through_the_folder = seed % 2
     for export, truth in trade(seed, days=6):

@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,9 @@ class PythonIn:
     reference: str
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
+        if not callable(self.value):
+            raise CityFlowError(f"{self._file} has no function {self.reference.partition(':')[2]!r}.")
+        return self.value(*arguments)
 
     @cached_property
     def version(self) -> str:
@@ -59,12 +61,6 @@ class PythonIn:
         if not (found and found.origin):
             raise CityFlowError(f"{self.reference} must be module:name, but there is no {beside}.")
         return Path(found.origin)
-
-    @cached_property
-    def _function(self) -> Callable[..., Any]:
-        if not callable(self.value):
-            raise CityFlowError(f"{self._file} has no function {self.reference.partition(':')[2]!r}.")
-        return self.value
 
     @cached_property
     def value(self) -> Any:
