@@ -1,4 +1,7 @@
-"""Assigns each of a delivery's rows to a day, and builds the query that reads the rows by day."""
+"""Assigns each of a delivery's rows to a day, and builds the query that reads the rows by day.
+
+Columns that are added beside the source's own begin with an underscore, which none of those can.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +28,12 @@ PLACES = Table(
     "meta.places",
     "Each member of the files that are being read. It is never stored.",
     (
-        Column("place_index", "UBIGINT", "The file's position among those being read."),
-        Column("place_member", "VARCHAR", "The archive member."),
-        Column("place_day", "DATE", "The day for its rows that have none of their own."),
-        Column("place_complaint", "VARCHAR", "Why those are rejected there."),
-        Column("place_only_day", "DATE", "The only day that is read, if there is one."),
-        Column("source_delivery", "INTEGER", "The delivery's number."),
+        Column("_place_index", "UBIGINT", "The file's position among those being read."),
+        Column("_place_member", "VARCHAR", "The archive member."),
+        Column("_place_day", "DATE", "The day for its rows that have none of their own."),
+        Column("_place_complaint", "VARCHAR", "Why those are rejected there."),
+        Column("_place_only_day", "DATE", "The only day that is read, if there is one."),
+        Column("_delivery", "INTEGER", "The delivery's number."),
         Column("source_file", "VARCHAR", "The file's name."),
         Column("landed_at", "TIMESTAMP", "When it arrived."),
     ),
@@ -179,7 +182,7 @@ def filed_rows(
         places += [(index, each, *filed.filing.get(each, (None, None)), *of_file) for each in filed.members]
     has_stored_rows = any(each.contents.from_warehouse for each in deliveries)
     file_rows = (
-        f"select *, file_index, {f'coalesce(stored_day, {row_day})' if has_stored_rows else row_day} as row_day"
+        f"select *, file_index, {f'coalesce(_stored_day, {row_day})' if has_stored_rows else row_day} as _day"
         f" from read_parquet($files, union_by_name = {has_stored_rows}, hive_partitioning = false)"
     )
     rows = Query.from_file(
@@ -194,14 +197,14 @@ def filed_rows(
         first_read=first,
         last_read=last,
     )
-    names = [f"row_day as {quoted(str(table.day))}", *map(quoted, table.column_names[1:]), "source_delivery"]
+    names = [f"_day as {quoted(str(table.day))}", *map(quoted, table.column_names[1:]), "_delivery"]
     return Query(f"select {', '.join(names)} from filed_rows", filed_rows=rows)
 
 
 def marked(rows: Query, replaced_lines: Sequence[Path]) -> Query:
     """The rows, with whether a later delivery has replaced each."""
     if not replaced_lines:
-        return Query("select *, false as is_replaced from unmarked", unmarked=rows)
+        return Query("select *, false as _is_replaced from unmarked", unmarked=rows)
     return Query.from_file(__file__, "marked_rows", lists=list(map(literal_path, replaced_lines)), unmarked=rows)
 
 

@@ -81,7 +81,7 @@ class Holdings:
                 contents = self._file_contents(delivery, lists)
             except (BadData, FileNotFoundError) as error:
                 path, cause = self._stored_rows(delivery), str(error) * isinstance(error, BadData)
-                counts = self._counts([path], delivery.number, lists, "stored_day")[0] if path else ()
+                counts = self._counts([path], delivery.number, lists, "_stored_day")[0] if path else ()
                 contents = Contents(counts=counts, error=cause, from_warehouse=True)
                 if counts and not (cause and self.source.transform):
                     self.contents[stored_key] = contents
@@ -115,7 +115,7 @@ class Holdings:
             )
 
     def rows(self, deliveries: Iterable[Filed], days: Collection[date] = (), *, whole: bool = False) -> Query:
-        """What is left of them as the raw table has it, with `source_delivery`. Only the span of `days` is read."""
+        """What is left of them as the raw table has it, with `_delivery`. Only the span of `days` is read."""
         deliveries = [each for each in deliveries if whole or each.stamps]
         days = days or {day for each in deliveries for day in (each.rows if whole else each.stamps)}
         paths = list(map(self._typed_rows, deliveries))
@@ -124,7 +124,7 @@ class Holdings:
         needed = {name for each in deliveries if not each.contents.from_warehouse for name in each.lists}
         if not all(map(self.journal.list_path, needed & lists)):
             raise self._missing_file("A list of replaced lines")
-        left = "select * exclude (is_replaced) from marked where not is_replaced"
+        left = "select * exclude (_is_replaced) from marked where not _is_replaced"
         return Query(left, marked=marked(rows, self.list_paths(sorted(lists))))
 
     def list_paths(self, lists: Iterable[str]) -> list[Path]:
@@ -171,7 +171,7 @@ class Holdings:
         names = [*(column.name for column in spec.columns), *TRACE_COLUMNS]
         typed = ", ".join(f"null::{each.type} as {quoted(each.name)}" for each in table.columns)
         own = Query(
-            f"select {', '.join(map(quoted, names))}, {quoted(spec.day)} as stored_day"
+            f"select {', '.join(map(quoted, names))}, {quoted(spec.day)} as _stored_day"
             f" from (select {typed} where false union all by name from {table.sql_name})"
             " where source_file = $name and landed_at = $landed_at order by source_row",
             name=delivery.name,
@@ -185,7 +185,7 @@ class Holdings:
         return target
 
     def _stored_copy(self, delivery: Delivery) -> Path:
-        return Path(f"{self.journal.file(delivery).cache}.stored.{delivery.number}.{self.version}.parquet")
+        return Path(f"{self.journal.file(delivery).cache}.raw.{delivery.number}.{self.version}.parquet")
 
     def _typed_rows(self, filed: Filed) -> Path:
         with suppress(FileNotFoundError):
@@ -204,7 +204,7 @@ class Holdings:
     def _counts(self, paths: Sequence[Path], number: int = 0, lists: Sequence[str] = (), day: str = "") -> list[Any]:
         """The `Contents.counts` of each file, less the lines that the lists have for the delivery of this number."""
         rows = Query(
-            f"select *, file_index, {day or self.source.row_day} as row_day, $number as source_delivery"
+            f"select *, file_index, {day or self.source.row_day} as _day, $number as _delivery"
             " from read_parquet($files, hive_partitioning = false)",
             files=list(map(literal_path, paths)),
             number=number,

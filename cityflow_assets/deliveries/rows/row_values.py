@@ -123,7 +123,7 @@ class RowValues:
         """As `keyed`, with each row's `version`."""
         rows, version = self.holdings.rows(deliveries, whole=whole), self.spec.version
         if not version and (paths := {each.number: path for each in deliveries if (path := self._versions(each))}):
-            rows, version = _beside(rows, paths, "version"), "side_value"
+            rows, version = _beside(rows, paths, "version"), "_side_value"
         return self.hashed(rows, f"{quoted(version) if version else 'null'} as version", *more_columns)
 
     def compared(self, deliveries: Sequence[Filed], *, with_ids: bool, whole: bool = False) -> tuple[Query, bool]:
@@ -136,7 +136,7 @@ class RowValues:
             if all(has_times):
                 # A spreadsheet drops the seconds when it saves a file.
                 timed = _beside(rows, paths, f"epoch({time})::integer // {1 if all(has_seconds) else 60}")
-                return self.hashed(timed, with_ids=False, more_values=["side_value"]), True
+                return self.hashed(timed, with_ids=False, more_values=["_side_value"]), True
         return self.hashed(rows, with_ids=with_ids), False
 
     def hashed(self, rows: Query, *more_columns: str, with_ids: bool = True, more_values: Sequence[str] = ()) -> Query:
@@ -159,7 +159,7 @@ class RowValues:
             f"hash({', '.join(['problem is null', *values, *more_values])}) as value",
             f"({is_counted} or starts_with(problem, $not_counted) is true)::tinyint as total_rows",
             *(f"if({is_counted}, {quoted(name)}, null) as total_{index}" for index, name in enumerate(spec.totals)),
-            "source_delivery, source_member, source_line, source_row",
+            "_delivery, source_member, source_line, source_row",
             *more_columns,
         ]
         named = Query(f"select {', '.join(columns)} from filed", filed=rows, not_counted=NOT_COUNTED)
@@ -190,6 +190,6 @@ def _files(paths: Mapping[int, Path]) -> Query:
 
 
 def _beside(rows: Query, paths: Mapping[int, Path], value: str) -> Query:
-    """The rows, with a `side_value` from another reading of their deliveries' files."""
-    side_rows = Query(f"select *, {value} as side_value from side_files", side_files=_files(paths))
+    """The rows, with a `_side_value` from another reading of their deliveries' files."""
+    side_rows = Query(f"select *, {value} as _side_value from side_files", side_files=_files(paths))
     return sql("rows_beside", main_rows=rows, side_rows=side_rows, numbers=list(paths))

@@ -151,7 +151,7 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
             for warning in contents.warnings:
                 log.warning("%s", warning)
         # The writer leaves out any days in between that are not the batch's.
-        return Query("select * exclude (source_delivery) from delivered", delivered=holdings.rows(filed.values(), days))
+        return Query("select * exclude (_delivery) from delivered", delivered=holdings.rows(filed.values(), days))
 
     def _require_record(self, journal: Journal, slot: Slot, stored_source: str) -> None:
         """Or an older copy of the landing folder would take newer rows away."""

@@ -2,9 +2,9 @@
 select
     file_index,
     source_member,
-    row_day::varchar,
-    count(*) filter (not is_replaced),
-    coalesce(sum(source_row) filter (not is_replaced), 0)
+    _day::varchar,
+    count(*) filter (not _is_replaced),
+    coalesce(sum(source_row) filter (not _is_replaced), 0)
 from marked
-group by file_index, source_member, row_day
+group by file_index, source_member, _day
 order by all
