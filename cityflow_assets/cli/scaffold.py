@@ -26,10 +26,7 @@ from cityflow_assets.reader.kinds import Survey, survey_columns
 from cityflow_assets.reader.layout import Field, OpenLayout, header_key, listed
 from cityflow_assets.reader.stage import stage
 
-RESERVED = {
-    *(column.name for column in (*TRACE, LANDED_AT, PROBLEM, REASON)),
-    *("source_delivery", "file_index", "row_day", "stored_day", "is_replaced"),
-}
+RESERVED = {*(column.name for column in (*TRACE, LANDED_AT, PROBLEM, REASON)), "file_index"}
 """The columns that a source adds to its tables, or to its rows on their way there."""
 # What the end of a column's name says about it.
 DATE_NAME = re.compile(r"(.*_)?(date|day|time|timestamp|datetime|ts|at)(_ms|_utc)?")

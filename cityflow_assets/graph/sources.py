@@ -64,6 +64,8 @@ def _require_named_columns(spec: SourceSpec, written: Document) -> None:
             column_of(column)
         except CityFlowError as error:
             raise Mistake(written.at("columns", index, "type").place, str(error)) from None
+        if column.name == "file_index":  # It would hide DuckDB's column of that name.
+            raise Mistake(written.at("columns", index).place, "file_index is reserved; make it another name's alias.")
     for attribute, names in (
         ("date", [spec.date]),
         ("key", spec.key),

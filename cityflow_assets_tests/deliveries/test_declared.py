@@ -146,9 +146,14 @@ def test_a_known_export_has_its_own_version(order, tmp_path):
     assert total() == 10
 
 
-def test_a_column_may_have_a_name_that_filing_rows_has_a_use_for(tmp_path):
-    columns = "[{name: day, type: DATE}, {name: complaint}, {name: member}, {name: version}]"
-    attributes = f"{{name: m, date: day, columns: {columns}}}"
-    folder.write("pipelines/m/defs.yaml", f"type: cityflow_assets.components.FileSource\nattributes: {attributes}")
-    file = write(tmp_path / "a.csv", "day,complaint,member,version", ["2024-01-05,late,ann,1", ",cold,bob,2"])
-    assert not deliver(file, pipeline="m") and standing("complaint, member", "m") == {("late", "ann"): 1}
+def test_a_column_is_never_taken_for_one_that_filing_adds(tmp_path):
+    def declare(*names):
+        columns = ", ".join(["{name: day, type: DATE}", *(f"{{name: {each}}}" for each in names)])
+        attributes = f"{{name: m, date: day, columns: [{columns}]}}"
+        folder.write("pipelines/m/defs.yaml", f"type: cityflow_assets.components.FileSource\nattributes: {attributes}")
+
+    declare(*(names := ("complaint", "is_replaced", "row_day", "member")))
+    file = write(tmp_path / "a.csv", ",".join(["day", *names]), ["2024-01-05,late,true,5,ann", ",cold,true,6,bob"])
+    assert not deliver(file, pipeline="m") and standing(", ".join(names), "m") == {("late", "true", "5", "ann"): 1}
+    declare("file_index")
+    assert "file_index is reserved" in folder.mistakes()
