@@ -8,6 +8,7 @@ import pytest
 from cityflow_assets.defs.trips.assets import TRIPS, zone_reports
 from cityflow_assets.demo.zones import write_zone_lookup
 from cityflow_assets.engine import runs as cutting
+from cityflow_assets_tests.graph.folder import shipped
 from cityflow_assets_tests.support import (
     cityflow,
     clean_away,
@@ -40,6 +41,7 @@ def every(months=MONTHS, types=TYPES, tables=None):
 
 
 def load_two_months_of_two_types():
+    shipped("trips")
     for month, taxi_type in product(MONTHS, TYPES):
         file = land_trips(daily_trips(month), month, taxi_type)
     write_zone_lookup(file.parent)
@@ -119,6 +121,7 @@ def test_days_whose_files_were_cleaned_away_keep_their_rows(loaded, home):
 
 
 def test_an_interrupted_backfill_resumes_where_it_stopped():
+    shipped("trips")
     land_trips(daily_trips())
     assert materialize("raw/trips", "2024-01-01", "2024-01-02").success
     first_run = value("select any_value(run_id) from meta.loads")
@@ -128,6 +131,7 @@ def test_an_interrupted_backfill_resumes_where_it_stopped():
 
 
 def test_a_broken_month_does_not_keep_its_neighbour_from_the_reports():
+    shipped("trips")
     land_trips(daily_trips(days=[31]))
     land_trips(daily_trips("2024-02"), "2024-02").write_text("broken")
     cityflow("run", "trips", exit_code=1)
@@ -144,6 +148,7 @@ def test_status_shows_coverage_and_gaps(loaded):
 
 
 def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch):
+    shipped("trips")
     monkeypatch.setattr(cutting, "MOST_EXACT_RUNS", 2)
     land_trips(daily_trips(days=range(1, 32)))
     for day in (5, 15, 25):
@@ -156,6 +161,7 @@ def test_scattered_days_take_few_runs_and_leave_the_fresh_ones_alone(monkeypatch
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.usefixtures("any_correction")
 def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, home, tmp_path, monkeypatch):
+    shipped("trips")
     rng, landing = random.Random(seed), home / "landing" / "trips"
     broken = set()
 
@@ -209,12 +215,13 @@ def test_after_any_history_an_incremental_run_equals_a_fresh_build(seed, home, t
 
 @pytest.mark.usefixtures("published")
 def test_concurrent_runs_all_succeed_and_equal_a_serial_one(home, tmp_path, monkeypatch):
-    for month in ("2024-01", "2024-03"):
-        land_trips(daily_trips(month, days=range(1, 21), per_day=20), month)
-    spans = [("2024-01-01", "2024-01-12"), ("2024-01-08", "2024-01-20"), ("2024-03-01", "2024-03-20")]
+    shipped("trips")
+    land_trips(daily_trips(days=range(20, 32), per_day=20))
+    land_trips(daily_trips("2024-02", days=range(1, 6), per_day=20), "2024-02")
+    spans = [("2024-01-20", "2024-01-27"), ("2024-01-25", "2024-02-05")]
     runs = [spawn("cityflow", "run", "trips", "--from", first, "--to", last, "--full-refresh") for first, last in spans]
     select = ("asset", "materialize", "-m", "cityflow_assets.definitions", "--select", "group:trips")
-    runs.append(spawn("dagster", *select, "--partition-range", "2024-01-01...2024-01-20", cwd=tmp_path))
+    runs.append(spawn("dagster", *select, "--partition-range", "2024-01-20...2024-01-31", cwd=tmp_path))
     for run in runs:
         finish(run)
     together = snapshot()

@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 from cityflow_assets.core.settings import load_settings
-from cityflow_assets_tests.graph.folder import model, write
+from cityflow_assets_tests.graph.folder import model, shipped, write
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import cityflow, query, snapshot
 
@@ -66,6 +66,7 @@ class History:
         self.files, self.earlier, self.versions = {}, [], {}
         """By name, the rows that stand. And those as they were before each delivery, with its file."""
         self.ever_stood, self.is_pruned, self.keys = set(), False, iter(range(10**6))
+        shipped()
         write("pipelines/a/defs.yaml", SOURCE)
         write("pipelines/b/defs.yaml", WITHOUT_IDS)
         for name in VERSIONS:

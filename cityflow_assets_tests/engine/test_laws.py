@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from cityflow_assets_tests.graph.folder import land, model, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import land, model, shipped, source, stale_tables, write
 from cityflow_assets_tests.releases import FORMAT_3, release
 from cityflow_assets_tests.store.sales import failure
 from cityflow_assets_tests.support import cityflow, materialize, query, run_unpublished, value
 
+pytestmark = pytest.mark.usefixtures("unpublished")
 BY_DAY = "select day, sum(v) as v from validated.a group by all"
 ALL = "select day, k, v from validated.a"
 LATEST = f"{ALL} where day = (select max(day) from validated.a)"
@@ -25,6 +26,11 @@ def rows(table):
 
 def columns(table):
     return [name for name, *_ in query(f"describe {table}")]
+
+
+@pytest.fixture(autouse=True)
+def own_pipelines_only():
+    shipped()
 
 
 @pytest.fixture
@@ -51,7 +57,7 @@ def test_an_edit_takes_effect_whole_or_not_at_all(two_months, backend):
     assert not stale_tables() and columns("reports.view") == ["day", "w"]
 
 
-def test_a_view_is_published_only_with_rows_that_have_passed(two_months, home):
+def test_a_view_is_published_only_with_rows_that_have_passed(two_months, home, published):
     model("view", "select day, v from validated.a", view=True, columns=POSITIVE)
     cityflow("run")
     land("a", "2024-03-05,z,-777", file="more.csv")
@@ -99,20 +105,28 @@ def test_a_failed_month_stops_what_reads_it_until_it_is_taken_back():
     cityflow("status", "--check")
 
 
-@pytest.mark.parametrize("header", [{}, {"day": "day"}], ids=["whole", "daily"])
 @pytest.mark.slow
-def test_appended_rows_are_added_once(two_months, header):
-    model("log", "select day, k, v from validated.a", strategy="append", **header)
-    model("stamped", "select day, k, now() as seen_at from validated.a", strategy="append", **header)
+def test_appended_rows_are_added_once(two_months):
+    def appending(name, sql):
+        model(name, sql, strategy="append")
+        model(f"daily_{name}", sql, strategy="append", day="day")
+
+    def both(sql):
+        whole, daily = (query(sql.format(prefix)) for prefix in ("", "daily_"))
+        assert whole == daily
+        return whole
+
+    appending("log", ALL)
+    appending("stamped", "select day, k, now() as seen_at from validated.a")
     run()
     run("--full-refresh")
-    assert value("select count(*) from reports.stamped") == 2
+    assert both("select count(*) from reports.{}stamped") == [(2,)]
     land("a", "2024-01-05,x,100", "2024-01-05,late,1", "2024-02-05,y,6")
     run()
-    assert value("select list(v order by v) from reports.log") == [1, 5, 6, 100]
-    model("log", "select day, k, v, v * 2 as twice from validated.a", strategy="append", **header)
+    assert both("select v from reports.{}log order by v") == [(1,), (5,), (6,), (100,)]
+    appending("log", "select day, k, v, v * 2 as twice from validated.a")
     run()
-    assert query("select v, twice from reports.log order by v") == [(1, 2), (5, None), (6, 12), (100, 200)]
+    assert both("select v, twice from reports.{}log order by v") == [(1, 2), (5, None), (6, 12), (100, 200)]
 
 
 def test_an_undo_takes_out_what_its_delivery_brought_and_nothing_else(backend):
@@ -130,7 +144,8 @@ def test_an_undo_takes_out_what_its_delivery_brought_and_nothing_else(backend):
 
 
 @pytest.mark.slow
-def test_an_undo_right_after_an_upgrade_leaves_no_row_behind_unmarked(tmp_path):
+def test_an_undo_right_after_an_upgrade_leaves_no_row_behind_unmarked(tmp_path, home):
+    (home / "cityflow.toml").unlink()  # That release has no setting pipelines.
     source("a")
     model("log", ALL, strategy="append")
     land("a", "2024-01-05,x,100", file="1.csv")
@@ -159,7 +174,7 @@ def test_pruned_days_are_given_up_only_for_the_table_that_is_named(two_months, m
     assert not query("from duckdb_tables() where table_name = 'of_daily'")
 
 
-def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_months, backend, home):
+def test_drop_removes_a_table_and_its_files_and_starts_a_defined_one_anew(two_months, backend, home, published):
     gone = model("gone", BY_DAY, day="day")
     model("log", "select k, v from validated.a", strategy="append")
     run()

@@ -30,6 +30,17 @@ class Shops(Source):
         return {Slot(day, shop): "" for day in request.days for shop in self.shops}
 
 
+def judged(by_part=False, **shops):
+    """Without loading."""
+    counts = ((day, shop, rows) for shop in shops for day, rows in shops[shop].items())
+    return figures(UsualRows(by_part=by_part).unusual_days(counts), by_part)
+
+
+def figures(parts, by_part):
+    found = (each for verdicts in parts for each in verdicts.items())
+    return {(day, verdict.figures["part"]) if by_part else day: verdict.figures for day, verdict in found}
+
+
 def warnings(by_part=False, **shops):
     """Load each shop's number of rows by day. Returns the figures of the days that are warned of."""
     table = Table("raw.sales", "", COLUMNS, day="day", part="shop", checks=(UsualRows(by_part=by_part),))
@@ -39,8 +50,7 @@ def warnings(by_part=False, **shops):
     store.declare([table])
     outcomes = write_steps(store, [Step({table: select}, source=Shops(shops))], sorted(set(days)))
     assert all(outcome.stored for outcome in outcomes)
-    found = [each for part in unusual_days(outcomes[0].step, store.ledger([table])) for each in part.failed.items()]
-    return {(day, verdict.figures["part"]) if by_part else day: verdict.figures for day, verdict in found}
+    return figures((part.failed for part in unusual_days(outcomes[0].step, store.ledger([table]))), by_part)
 
 
 def mondays(*counts):
@@ -48,18 +58,18 @@ def mondays(*counts):
 
 
 @pytest.mark.parametrize(("rows", "warned"), [(49, True), (50, False), (200, False), (201, True), (0, False)])
-def test_a_day_with_under_half_or_over_twice_the_usual_rows_is_stored_with_a_warning(rows, warned):
+def test_a_day_with_under_half_or_over_twice_the_usual_rows_is_warned_of(rows, warned):
     expected = {MONDAYS[1]: {"row_count": rows, "usual": 100}} if warned else {}
-    assert warnings(north=mondays(100, rows, 100, 100)) == expected
+    assert judged(north=mondays(100, rows, 100, 100)) == expected
 
 
 def test_quiet_weekends_are_usual():
-    assert not warnings(north={day: 60 if day.weekday() > 4 else 600 for day in month_days(MONDAYS[0])})
+    assert not judged(north={day: 60 if day.weekday() > 4 else 600 for day in month_days(MONDAYS[0])})
 
 
 @pytest.mark.parametrize("counts", [(100, 100, 5), (100, 100, 5, 0, 0), (4, 4, 1, 9, 4)])
 def test_too_few_days_or_rows_give_no_warning(counts):
-    assert not warnings(north=mondays(*counts))
+    assert not judged(north=mondays(*counts))
 
 
 def test_a_day_is_compared_with_stored_days_up_to_four_weeks_away():
@@ -82,7 +92,7 @@ def test_a_corrected_day_is_judged_by_its_new_rows():
 
 def test_today_is_unfinished(monkeypatch):
     monkeypatch.setattr("cityflow_assets.core.checks.today", lambda: MONDAYS[3])
-    assert not warnings(north=dict.fromkeys(day_range(MONDAYS[0], MONDAYS[3]), 100) | {MONDAYS[3]: 5})
+    assert not judged(north=dict.fromkeys(day_range(MONDAYS[0], MONDAYS[3]), 100) | {MONDAYS[3]: 5})
 
 
 def test_the_parts_of_a_day_count_together_also_those_that_are_stored():
@@ -98,4 +108,4 @@ def test_by_part_a_large_part_neither_hides_a_small_one_nor_is_odd_for_being_new
 
 def test_by_part_each_part_of_a_day_has_its_own_warning():
     low = mondays(100, 5, 100, 100)
-    assert list(warnings(by_part=True, north=low, south=low)) == [(MONDAYS[1], "north"), (MONDAYS[1], "south")]
+    assert list(judged(by_part=True, north=low, south=low)) == [(MONDAYS[1], "north"), (MONDAYS[1], "south")]

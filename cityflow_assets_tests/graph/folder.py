@@ -29,6 +29,11 @@ def write(name, text):
     return file
 
 
+def shipped(*names):
+    """Leaves out the other shipped pipelines, which every command would read and look through."""
+    write("cityflow.toml", f"pipelines = {list(names)}\n")
+
+
 def model(name, sql, **header):
     lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in header.items())
     return write(f"models/{name}.sql", f"/* ---\n{lines}--- */\n{sql}" if header else sql)

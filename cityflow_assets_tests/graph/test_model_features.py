@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import datetime
 
 import dagster as dg
 import duckdb
@@ -12,8 +13,8 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.engine.planning import whole_plan
 from cityflow_assets.stores import open_store
-from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
-from cityflow_assets_tests.support import cityflow, query
+from cityflow_assets_tests.graph.folder import build, land, mistakes, model, shipped, source, stale_tables, write
+from cityflow_assets_tests.support import cityflow, query, run_unpublished, value
 
 ORDERS = {
     "select k, sum(v) as v from validated.m group by k order by v desc": "bCa",
@@ -32,6 +33,7 @@ ORDERS = {
 
 @pytest.fixture(autouse=True)
 def three_rows():
+    shipped()
     source("m")
     land("m", "2024-01-01,a,5", "2024-02-01,b,100", "2024-03-01,C,20")
 
@@ -66,7 +68,7 @@ def test_macros_serve_models_rules_checks_exports_and_tests_and_an_edit_makes_ju
     model("some", "from above(10)", checks=[{"name": "small", "sql": "from audited where large(v, 500)"}])
     model("plain", "from lookups.rates")
     write("models/some.test.yaml", "- {name: t, given: {validated.m: [{v: 11}, {v: 1}]}, expect: [{v: 11}]}")
-    assert "3 of 3 tests passed" in cityflow("check")
+    assert "1 of 1 tests passed" in cityflow("check")
     assert "reports.daily" in cityflow("run", "--dry-run")
     cityflow("run")
     assert query("select v from reports.daily order by 1") == [(30,), (160,)]
@@ -153,13 +155,15 @@ def test_status_tells_of_a_private_models_files_and_a_run_removes_them_also_from
     cityflow("status", "--check")
 
 
-@pytest.mark.parametrize(("read", "is_shown"), [("audited", True), ("reports.staged", False), ("rows_of_m()", False)])
-def test_a_failed_check_shows_no_private_rows(read, is_shown):
+def test_a_failed_check_shows_no_private_rows():
     write("macros/all.sql", "create macro rows_of_m() as table select k from validated.m")
     model("staged", "select k from validated.m", publish=False)
-    model("open", "from reports.staged", checks=[{"name": "none", "sql": f"from {read}"}])
+    for name, read in {"own": "audited", "private": "reports.staged", "by_macro": "rows_of_m()"}.items():
+        check = {"name": "none", "sql": f"select k as {name} from {read}"}
+        model(name, "from reports.staged", checks=[check])
     told = build(fails=True)
-    assert "Check none of reports.open failed" in told and ('"k": "b"' in told) == is_shown
+    for name in ("own", "private", "by_macro"):
+        assert f"Check none of reports.{name} failed" in told and (f'"{name}": "b"' in told) == (name == "own")
 
 
 def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
@@ -182,28 +186,22 @@ def test_a_check_sees_a_later_model_as_it_would_be_built_from_the_new_rows():
     assert "which reads it in turn" in mistakes()
 
 
-@pytest.mark.parametrize(
-    ("selection", "built"),
-    [
-        ("reports.b", "ab"),
-        ("a+,reports/d", "abcd"),
-        ("reports/a+", "abc"),
-        ("reports/a++", "abc"),
-        ("key:reports/a", "a"),
-    ],
-)
-def test_a_selection_is_built_with_its_inputs_and_nothing_else(selection, built):
+@pytest.mark.slow
+def test_a_selection_is_built_with_its_inputs_and_nothing_else():
     source("m", "  reports: [{name: e, sql: 'select 1 as one'}]")
-    for name, read in {"a": "validated.m", "b": "reports.a", "c": "reports.b", "d": "validated.m", "f": "no.f"}.items():
-        model(name, f"from {read}")
-    build_of = ("run", "--select", selection)
-    cityflow(*build_of)
-    stored = "select string_agg(distinct table_name[9:], '' order by table_name[9:]) from meta.loads"
-    assert query(f"{stored} where table_name like 'reports.%'") == [(built,)]
-    assert "nothing to do" in cityflow(*build_of)
-    assert "There is no table no.f" in cityflow("run", "--select", "reports/f", exit_code=1)
+    reads = {"a": "validated.m", "b": "reports.a", "c": "reports.b", "d": "validated.m", "f": "no.f"}
+    selections = {"reports.b": "ab", "a+,reports/d": "abcd", "reports/a+": "abc", "reports/a++": "abc"}
+    for turn, (selection, built) in enumerate((selections | {"key:reports/a": "a"}).items()):
+        for name, read in reads.items():
+            model(name, f"from {read} -- Edit {turn}.")
+        since = value("select max(loaded_at) from meta.loads") if turn else datetime.min
+        run_unpublished("--select", selection)
+        loads = query("select table_name[9:] from meta.loads where table_name ^@ 'reports.' and loaded_at > ?", since)
+        assert "".join(sorted(name for (name,) in loads)) == built, selection
+        assert "nothing to do" in run_unpublished("--select", selection)
+    assert "There is no table no.f" in run_unpublished("--select", "reports/f", fails=True)
     for wrong in ("reports/typo", "group:none", "and ("):
-        assert "Error: --select" in cityflow("run", "--select", wrong, exit_code=1)
+        assert "Error: --select" in run_unpublished("--select", wrong, fails=True)
 
 
 def test_a_file_is_validated_whatever_is_selected(tmp_path):
@@ -214,7 +212,6 @@ def test_a_file_is_validated_whatever_is_selected(tmp_path):
 
 
 def test_a_model_is_not_suggested_as_its_own_input():
-    write("cityflow.toml", "pipelines = []")
     model("peak", "from reports.peaks")
     assert "There is no table reports.peaks." in mistakes() and "mean reports.peak?" not in mistakes()
 
@@ -240,7 +237,7 @@ def test_what_has_a_mistake_stays_in_the_graph_and_fails():
 
 
 def test_only_the_chosen_shipped_pipelines_exist_and_the_others_names_are_free():
-    write("cityflow.toml", "pipelines = ['bikes']")
+    shipped("bikes")
     source("retail")
     graph = load_graph(load_settings())
     assert list(graph.pipelines) == ["trips", "bikes", "m", "retail"] and not graph.mistakes

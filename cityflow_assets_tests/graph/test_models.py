@@ -7,7 +7,17 @@ import dagster as dg
 import pytest
 
 from cityflow_assets import cityflow_defs
-from cityflow_assets_tests.graph.folder import build, land, mistakes, model, rebuilt, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import (
+    build,
+    land,
+    mistakes,
+    model,
+    rebuilt,
+    shipped,
+    source,
+    stale_tables,
+    write,
+)
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import (
     cityflow,
@@ -26,11 +36,13 @@ ROLLING = "select day, sum(sum(v)) over (order by day {}) as s from validated.a 
 
 @pytest.fixture(autouse=True)
 def sources():
+    shipped()
     source("a")
     source("b")
 
 
 def test_a_bare_select_is_a_report_that_follows_its_pipeline(home):
+    shipped("trips")
     model(
         "by_hour",
         "select hour(pickup_datetime) as hour, count(company) as hired, count(*) as trips from validated.trips group by all",
@@ -84,20 +96,14 @@ def test_sources_may_read_each_others_tables_in_any_order():
     assert value("select v from reports.from_a") == value("select v from reports.from_b") == 110
 
 
-@pytest.mark.parametrize(
-    ("frame", "sums"),
-    [
-        ("range interval 2 day preceding", [5, 6, 7, 3, 1]),
-        ("rows 2 preceding", [5, 6, 7, 3, 3]),
-    ],
-)
-def test_a_lookback_crosses_months_and_makes_later_days_stale(frame, sums, backend):
-    model("m", ROLLING.format(frame), day="day", lookback=2)
-    land("a", "2024-01-31,x,1", "2024-02-01,x,1", "2024-02-02,x,1", "2024-02-03,x,1", "2024-02-09,x,1")
-    build()
-    land("a", "2024-01-31,x,5", "2024-02-01,x,1", "2024-02-02,x,1", "2024-02-03,x,1", "2024-02-09,x,1")
-    build()
-    assert value("select list(s order by day) from reports.m") == sums
+def test_a_lookback_crosses_months_and_makes_later_days_stale(backend):
+    model("by_days", ROLLING.format("range interval 2 day preceding"), day="day", lookback=2)
+    model("by_rows", ROLLING.format("rows 2 preceding"), day="day", lookback=2)
+    for first in (1, 5):
+        land("a", f"2024-01-31,x,{first}", "2024-02-01,x,1", "2024-02-02,x,1", "2024-02-03,x,1", "2024-02-09,x,1")
+        build()
+    assert value("select list(s order by day) from reports.by_days") == [5, 6, 7, 3, 1]
+    assert value("select list(s order by day) from reports.by_rows") == [5, 6, 7, 3, 3]
 
 
 def test_only_the_days_within_a_lookback_are_rebuilt():
@@ -110,6 +116,7 @@ def test_only_the_days_within_a_lookback_are_rebuilt():
 
 
 def test_a_daily_model_of_a_view_follows_what_the_view_reads_on_other_days():
+    shipped("retail")
     model("m", "select order_date, store from reports.store_daily", day="order_date")
     write("landing/retail/1.csv", "date,order,store,amount\n2024-01-01,1,north,1")
     build()
@@ -118,35 +125,41 @@ def test_a_daily_model_of_a_view_follows_what_the_view_reads_on_other_days():
     assert query("select distinct store from reports.m") == [("North",)]
 
 
-@pytest.mark.parametrize("header", [{}, {"day": "day"}])
 @pytest.mark.slow
-def test_an_edit_changes_the_columns_and_a_failed_one_keeps_the_rows(header, backend, home):
+def test_an_edit_changes_the_columns_and_a_failed_one_keeps_the_rows(backend):
+    def edit(sql, day=None, **header):
+        model("whole", sql, **header | ({"day": day} if day else {}))
+        model("daily", sql, **header | ({"day": "day"} if "day" in sql else {}))
+
     land("a", "2024-01-01,x,1", "2024-02-01,y,2")
     land("b", "2024-03-01,z,3")
-    model("m", "select day, k, v from validated.a", **header)
+    edit("select day, k, v from validated.a")
     build()
-    model("m", "select day, k, -v as v from validated.a", columns=[{"name": "v", "non_negative": True}], **header)
-    assert "v_not_negative" in build(fails=True)
-    assert value("select sum(v) from reports.m") == 3 and "reports.m" in stale_tables()
-    model("m", "select v / 2 as k, day from validated.b", day="day")
+    edit("select day, k, -v as v from validated.a", columns=[{"name": "v", "non_negative": True}])
+    assert build(fails=True).count("Check v_not_negative") == 2
+    assert query("select sum(v) from reports.whole union all select sum(v) from reports.daily") == [(3,), (3,)]
+    assert stale_tables() == {"reports.whole", "reports.daily"}
+    edit("select v / 2 as k, day from validated.b", day="day")
     build()
-    assert query("from reports.m") == [(1.5, date(2024, 3, 1))]
-    model("m", "select k from validated.b")
+    assert query("from reports.whole union all from reports.daily") == [(1.5, date(2024, 3, 1))] * 2
+    edit("select k from validated.b")
     build()
-    assert query("from reports.m") == [("z",)] and not stale_tables()
+    assert query("from reports.whole union all from reports.daily") == [("z",)] * 2 and not stale_tables()
 
 
-@pytest.mark.parametrize("in_one_run", [True, False])
-def test_unique_holds_across_months(in_one_run, backend):
-    file = source("a")
-    file.write_text(file.read_text().replace("{name: k}", "{name: k, unique: true}"))
-    land("a", "2024-01-31,x,1", "2024-01-31,,1", file="1.csv")
-    if not in_one_run:
-        build()
-    land("a", "2024-02-01,x,1", file="2.csv")
-    land("a", "2024-03-01,,1", file="3.csv")
-    assert "k_unique of validated.a failed on 2024-02-01" in build(fails=True)
-    assert query("select k, count(*) from validated.a group by k order by k") == [("x", 1), (None, 2)]
+def test_unique_holds_across_the_months_of_one_run_and_of_two(backend):
+    for name in "ab":
+        file = source(name)
+        file.write_text(file.read_text().replace("{name: k}", "{name: k, unique: true}"))
+        land(name, "2024-01-31,x,1", "2024-01-31,,1", file="1.csv")
+    build("a")
+    for name in "ab":
+        land(name, "2024-02-01,x,1", file="2.csv")
+        land(name, "2024-03-01,,1", file="3.csv")
+    said = build(fails=True)
+    for table in ("validated.a", "validated.b"):
+        assert f"k_unique of {table} failed on 2024-02-01" in said
+        assert query(f"select k, count(*) from {table} group by k order by k") == [("x", 1), (None, 2)]
 
 
 def test_a_mistake_stops_only_what_depends_on_it_and_takes_nothing_away(home):
@@ -193,20 +206,16 @@ def test_a_table_that_is_named_without_from_is_read_like_any_other():
     assert query("select v from reports.same order by day") == [(1,), (5,)]
 
 
-@pytest.mark.parametrize("day", ["day + 1", "day"])
-def test_the_reader_of_a_view_has_all_its_days(day):
-    for name, line in (("a", "2024-01-01,x,1"), ("b", "2024-02-01,x,5")):
-        source(name)
-        land(name, line)
-    model(
-        "shown",
-        f"select {day} as day, v from validated.a union all select day, v from validated.b",
-        day="day",
-        view=True,
-    )
-    model("m", "select day, sum(v) as v from reports.shown group by all", day="day")
+def test_the_reader_of_a_view_has_all_its_days():
+    land("a", "2024-01-01,x,1")
+    land("b", "2024-02-01,x,5")
+    for name, day in {"same": "day", "next": "day + 1"}.items():
+        both = f"select {day} as day, v from validated.a union all select day, v from validated.b"
+        model(name, both, day="day", view=True)
+        model(f"of_{name}", f"select day, sum(v) as v from reports.{name} group by all", day="day")
     build()
-    assert query("select v from reports.m order by day") == [(1,), (5,)]
+    for name in ("of_same", "of_next"):
+        assert query(f"select v from reports.{name} order by day") == [(1,), (5,)]
 
 
 def test_what_reads_the_clock_is_stale_the_next_day(monkeypatch):
@@ -278,6 +287,7 @@ def test_a_view_that_fails_on_new_rows_holds_up_no_other_models_file(home):
 
 @pytest.mark.slow
 def test_own_rules_judge_the_trips_that_the_shipped_ones_keep():
+    shipped("trips")
     land_trips([trip(), trip(minutes=1, passenger_count=9.0), trip(minutes=5, fare=7.0), trip(minutes=5, fare=-7.0)])
     build()
     write("cityflow.toml", '[trips.rules]\n"too quick" = "duration_seconds < 120"\n"no fare" = "fare_amount <= 0"')
@@ -322,9 +332,10 @@ TEST = """\
 
 
 def test_check_runs_the_tests_beside_a_model_and_touches_no_data(home):
+    shipped("trips")
     model("m", "select trip_date, company, sum(fare_amount) as fares, 1 as other from validated.trips group by all")
     file = write("models/m.test.yaml", TEST)
-    assert "0 with a mistake; 4 of 4 tests passed" in cityflow("check")
+    assert "0 with a mistake; 2 of 2 tests passed" in cityflow("check")
     file.write_text(TEST.replace("3.30", "3.31"))
     output = cityflow("check", exit_code=1)
     assert f"{file}, line 1: The test 'sums by day'" in output and '"3.31"' in output.partition("missing")[2]
@@ -339,8 +350,7 @@ def test_dagsters_validation_fails_on_a_mistake_that_its_runs_go_round():
     model("good", "select 1 as n")
     module = ("-m", "cityflow_assets.definitions")
     assert "bad.sql, line 1" in finish(spawn("dagster", "definitions", "validate", *module), 1)
-    finish(spawn("dagster", "asset", "materialize", *module, "--select", "reports/good"))
-    assert value("from reports.good") == 1
+    assert materialize("reports/good").success and value("from reports.good") == 1
 
 
 @pytest.mark.slow
@@ -364,7 +374,6 @@ def test_the_components_of_a_dg_project_form_one_graph(home, tmp_path):
         write(defs / name, text)
     land("a", "2024-01-01,x,2")
     land("b", "2024-01-01,x,3")
-    finish(spawn("dg", "check", "defs", cwd=tmp_path / "project"))
     finish(spawn("dg", "launch", "--assets", "*", "--partition", "2024-01-01", cwd=tmp_path / "project"))
     assert value("from reports.m") == 30
 

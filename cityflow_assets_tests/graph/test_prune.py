@@ -16,7 +16,7 @@ from cityflow_assets.demo import files
 from cityflow_assets.demo.trips import write_month
 from cityflow_assets.demo.zones import write_zone_shapes
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, write
-from cityflow_assets_tests.graph.folder import build, model, rebuilt, stale_tables
+from cityflow_assets_tests.graph.folder import build, model, rebuilt, shipped, stale_tables
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.servers import serve
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, materialize, query, snapshot, trip, value
@@ -45,12 +45,14 @@ def orders(name, *lines):
 
 
 def two_months_of_orders():
+    shipped("retail")
     orders("january.csv", "01-30 1 1")
     orders("both.csv", "01-31 2 2", "02-01 3 4")
     build("retail")
 
 
 def two_months_of_trips():
+    shipped("trips")
     land_trips([*daily_trips(days=(30, 31)), trip("2024-01-31", fare=-1.0), trip(None)])
     land_trips(daily_trips("2024-02"), "2024-02")
     build("trips")
@@ -64,8 +66,8 @@ def test_without_yes_it_only_says_what_would_go(start_from):
     assert (snapshot("raw", "validated", "reports", "meta"), landed("trips")) == (before, files)
 
 
-def test_old_trips_go_and_their_reports_last_through_every_rebuild(monkeypatch):
-    two_months_of_trips()
+def test_old_trips_go_and_their_reports_last_through_every_rebuild(start_from, monkeypatch):
+    start_from(two_months_of_trips)
     reports = snapshot("reports")
     prune("trips")
     for table in ("raw.trips", "validated.trips", "validated.rejected_trips", "raw.stray_trips"):
@@ -96,6 +98,7 @@ def test_a_run_from_the_ui_keeps_them_too_and_a_python_asset_is_told(start_from)
 
 
 def test_a_pruned_month_of_trips_comes_back_with_its_file(tmp_path):
+    shipped("trips")
     file = land_trips(daily_trips(), folder=tmp_path)
     load("trips", file)
     whole = snapshot()
@@ -105,6 +108,7 @@ def test_a_pruned_month_of_trips_comes_back_with_its_file(tmp_path):
 
 
 def test_a_pruned_month_is_not_downloaded_again_even_if_tlc_replaces_it(tmp_path, monkeypatch):
+    shipped("trips")
     land_trips(daily_trips(), folder=tmp_path / "tlc" / "trip-data")
     with serve(tmp_path / "tlc") as server:
         monkeypatch.setenv("CITYFLOW_TLC_URL", server.url)
@@ -176,6 +180,7 @@ def test_a_file_that_was_never_loaded_stays(monkeypatch):
 
 
 def test_days_without_rows_stay_open_and_a_running_export_goes_on_after_its_file_is_gone():
+    shipped("retail")
     orders("year.csv", "01-29 1 1", "01-31 2 2")
     build("retail")
     prune("retail", "2024-03-01")
@@ -187,6 +192,7 @@ def test_days_without_rows_stay_open_and_a_running_export_goes_on_after_its_file
 
 
 def test_taxi_types_with_different_days_are_pruned_and_restored_apart(tmp_path, monkeypatch):
+    shipped("trips")
     yellow = land_trips(daily_trips(days=(1, 2)), folder=tmp_path)
     load("trips", yellow, land_trips(daily_trips(days=(1,)), taxi_type="green", folder=tmp_path))
     model("own", "select trip_date, count(*) as trips from validated.trips group by 1", day="trip_date")
@@ -211,34 +217,38 @@ DAILY = "select order_date, sum(amount) as amount from validated.orders group by
 RUNNING = f"select order_date, sum(amount) over (order by order_date) as amount from ({DAILY})"
 
 
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ({"sql": DAILY}, {"sql": DAILY}),
-        ({"sql": RUNNING, "day": "order_date", "lookback": 9},) * 2,
-        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY}),
-        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY, "view": True}),
-        ({"sql": DAILY}, {"sql": DAILY, "day": "order_date"}),
-        ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY.replace("as amount", "as sales"), "day": "order_date"}),
-    ],
-    ids=["whole", "running total", "daily to whole", "daily to view", "whole to daily", "renamed column"],
-)
-def test_a_model_that_would_lose_pruned_figures_needs_consent(before, after, start_from):
+EDITS = {
+    "whole": ({"sql": DAILY}, {"sql": DAILY}),
+    "running_total": ({"sql": RUNNING, "day": "order_date", "lookback": 9},) * 2,
+    "daily_to_whole": ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY}),
+    "daily_to_view": ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY, "view": True}),
+    "whole_to_daily": ({"sql": DAILY}, {"sql": DAILY, "day": "order_date"}),
+    "renamed": ({"sql": DAILY, "day": "order_date"}, {"sql": DAILY.replace("as amount", "as v"), "day": "order_date"}),
+}
+
+
+def test_a_model_that_would_lose_pruned_figures_needs_consent(start_from, monkeypatch):
+    def figures():
+        return {name: rows for name, rows in snapshot("reports").items() if name.removeprefix("reports.") in EDITS}
+
     start_from(two_months_of_orders)
-    model("own", **before)
+    for name, (before, _) in EDITS.items():
+        model(name, **before)
     build()
-    figures = query("from reports.own order by all")
+    kept = figures()
     prune("retail")
     assert not stale_tables()
 
-    model("own", **after)
+    for name, (_, after) in EDITS.items():
+        model(name, **after)
     orders("next.csv", "02-02 4 8")
-    assert "allow_partial" in cityflow("run", "--allow-empty", exit_code=1)
-    assert query("from reports.own order by all") == figures and value(TOTAL) == 15
-    (load_settings().home / "cityflow.toml").write_text('allow_partial = ["reports.own"]')
+    said = cityflow("run", "--allow-empty", exit_code=1)
+    assert all(f'add "reports.{name}" to the setting allow_partial' in said for name in EDITS)
+    assert figures() == kept and value(TOTAL) == 15
+    monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", ",".join(kept))
     orders("last.csv", "02-03 5 16")
     build()
-    assert value("select max(order_date) from reports.own") == date(2024, 2, 3)
+    assert [rows[-1][0] for rows in figures().values()] == [date(2024, 2, 3)] * len(EDITS)
 
 
 def test_an_edited_or_new_daily_model_names_the_days_that_it_cannot_reach(start_from):
@@ -275,6 +285,7 @@ def test_what_reads_a_renamed_daily_model_keeps_its_pruned_figures(start_from):
 
 @pytest.mark.parametrize("pipeline", ["tolls", "events", "bikes", "recipes"])
 def test_every_shipped_pipeline_keeps_its_reports(pipeline, home):
+    shipped(pipeline)
     writers = {"tolls": files.write_tolls, "events": files.write_events, "bikes": files.write_rides}
     write_zone_shapes(home / "landing" / "trips")
     (folder := home / "landing" / pipeline).mkdir()

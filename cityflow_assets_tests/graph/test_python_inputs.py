@@ -8,7 +8,7 @@ from cityflow_assets import Column, Table, checks, cityflow_defs, find_table, ta
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.store.frames import WHOLE_TABLE, write_frame
 from cityflow_assets.stores import open_store
-from cityflow_assets_tests.graph.folder import build, land, mistakes, model, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import build, land, mistakes, model, shipped, source, stale_tables
 from cityflow_assets_tests.support import cityflow, materialize, query
 
 pytestmark = pytest.mark.usefixtures("unpublished")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("unpublished")
 
 @pytest.fixture(autouse=True)
 def one_row():
-    write("cityflow.toml", "pipelines = []")
+    shipped()
     source("m")
     land("m", "2024-01-01,a,5")
 

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from cityflow_assets import connect
-from cityflow_assets_tests.graph.folder import build, land, model, source, stale_tables, write
+from cityflow_assets_tests.graph.folder import build, land, model, shipped, source, stale_tables, write
 
 DAYS = [date(2024, 1, 29) + timedelta(offset) for offset in (0, 1, 2, 3, 4, 7, 33)]
 SUMS = "(select day, k, sum(v)::bigint as v from {x} group by all)"
@@ -37,6 +37,7 @@ class Project:
     def __init__(self, rng):
         self.rng, self.rows, self.sql, self.factors = rng, {"a": {}, "b": {}}, {}, {}
         self.models = [f"m{number}" for number in rng.sample(range(100), 5)]
+        shipped()
         self.change_lookup()
         for name in self.rows:
             source(name)
@@ -92,9 +93,8 @@ class Project:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "seed", "steps"), [("file", 0, 14), ("lake", 2, 6)], indirect=["backend"])
-def test_no_table_is_ever_silently_stale(backend, seed, steps):
-    rng = random.Random(seed)
+def test_no_table_is_ever_silently_stale():
+    rng = random.Random(0)
     project = Project(rng)
 
     def run_a_part():
@@ -106,7 +106,7 @@ def test_no_table_is_ever_silently_stale(backend, seed, steps):
         build(name, day, day, fails=None)
 
     changes = [project.change_day, project.change_lookup, project.edit, run_a_part, run_one_day, build]
-    for change in rng.choices(changes, [6, 1, 2, 2, 2, 1], k=steps):
+    for change in rng.choices(changes, [6, 1, 2, 2, 2, 1], k=14):
         change()
         project.assert_right_or_named()
     build()

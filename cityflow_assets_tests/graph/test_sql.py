@@ -9,7 +9,7 @@ from cityflow_assets.core.errors import Place
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets_tests.graph.folder import mistakes, model, source, write
+from cityflow_assets_tests.graph.folder import mistakes, model, shipped, source, write
 from cityflow_assets_tests.support import PROJECT
 
 SUMS = "(select day, sum(v) as v from validated.a group by all)"
@@ -19,6 +19,7 @@ SELF_JOIN = "select x.day, sum(y.v) as s from validated.a x join validated.a y o
 
 @pytest.fixture(autouse=True)
 def sources():
+    shipped()
     source("a")
     source("b")
 
@@ -86,6 +87,7 @@ def test_dependencies_are_the_tables_that_the_sql_reads(sql, reads):
     ],
 )  # fmt: skip
 def test_how_far_a_daily_model_looks_back(sql, lookback):
+    shipped(*["trips"] * ("trips" in sql))
     model("m", sql, day="day", lookback=7)
     assert (step().daily, step().lookback) == (True, lookback)
     model("m", sql, day="day")
@@ -144,6 +146,7 @@ def test_a_model_that_cannot_be_built_by_day_is_refused_with_the_reason(sql, rea
     ],
 )
 def test_a_model_whose_day_is_not_that_of_its_input_is_built_whole(sql):
+    shipped(*["trips"] * ("trips" in sql))
     model("m", sql, day="day")
     assert not step().daily
 
@@ -190,6 +193,7 @@ def test_a_sum_or_check_that_does_not_suit_its_column_is_a_mistake(header):
 
 
 def test_columns_are_inferred_with_their_origins_and_descriptions():
+    shipped("trips")
     sql = """with t as (from validated.trips) select taxi_type, sum(passenger_count) as riders, count(*),
         max(fare_amount + tip_amount) as Most, any_value(z.zone) as zone from t, raw.zones z group by all"""
     model("m", sql, columns=[{"name": "most", "type": "DOUBLE", "description": "Mine."}])
@@ -241,6 +245,7 @@ def test_columns_are_inferred_with_their_origins_and_descriptions():
     ids=lambda each: str(each)[:30],
 )  # fmt: skip
 def test_a_mistake_in_a_model_is_given_with_its_line(text, line, words):
+    shipped(*["trips"] * ("zone_daily" in text))
     file = write("models/m.sql", text)
     assert mistakes().startswith(f"{file}, line {line}: ") and words in mistakes()
 
@@ -288,13 +293,14 @@ def test_the_shipped_pipelines_work_as_a_users_and_have_the_columns_that_their_s
     from cityflow_assets.graph.catalog import Catalog, day_values
     from cityflow_assets.graph.reports import read_model
 
-    shipped = load_graph(load_settings())
+    (home / "cityflow.toml").unlink()
+    as_shipped = load_graph(load_settings())
     shutil.copytree(PROJECT / "cityflow_assets/defs", home / "pipelines", dirs_exist_ok=True)
     bound = load_graph(load_settings(pipelines=[]))
-    assert bound.tables.keys() == shipped.tables.keys() and bound is not shipped
+    assert bound.tables.keys() == as_shipped.tables.keys() and bound is not as_shipped
     assert bound.mistakes == [] and not any(each.reads_clock for each in bound.steps)
     for name, table in bound.tables.items():
-        assert set(table.column_names) == set(shipped.tables[name].column_names)
+        assert set(table.column_names) == set(as_shipped.tables[name].column_names)
 
     def kinds(columns):
         """A report may store a number more narrowly than its SQL gives it, but not as another kind."""
@@ -303,10 +309,10 @@ def test_the_shipped_pipelines_work_as_a_users_and_have_the_columns_that_their_s
         return sorted((name, "INTEGER" if kind.endswith("INT") else same.get(kind, kind)) for name, kind in bare)
 
     catalog = Catalog()
-    for step in shipped.steps:
+    for step in as_shipped.steps:
         catalog.add(step)
-    for table in shipped.tables.values():
-        report = shipped.reports.get(table)
+    for table in as_shipped.tables.values():
+        report = as_shipped.reports.get(table)
         if table.schema == "reports" and not report:
             report = read_model(PROJECT / "cityflow_assets/defs/trips/sql" / f"{table.short_name}.sql", "")
         if report and report.sql:
