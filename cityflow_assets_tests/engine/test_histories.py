@@ -4,12 +4,14 @@ import json
 import os
 import random
 from collections import Counter
+from contextlib import nullcontext
 from datetime import date, timedelta
 
 import duckdb
 import pytest
 
 from cityflow_assets.core.settings import load_settings
+from cityflow_assets.stores import open_store
 from cityflow_assets_tests.graph.folder import model, shipped, write
 from cityflow_assets_tests.publish.pages import carried
 from cityflow_assets_tests.support import cityflow, query, snapshot
@@ -61,7 +63,7 @@ class History:
     """Draws what a user does, and keeps its own account of the rows that should then stand."""
 
     def __init__(self, seed, folder):
-        self.pick, self.folder = random.Random(seed), folder
+        self.pick, self.folder, self.scratch = random.Random(seed), folder, duckdb.connect()
         self.free_days = self.pick.sample([date(2024, 1, 20) + timedelta(each) for each in range(50)], 50)
         self.files, self.earlier, self.versions = {}, [], {}
         """By name, the rows that stand. And those as they were before each delivery, with its file."""
@@ -195,12 +197,12 @@ class History:
         stale, sealed = ({name for each in statuses for name in each[key]} for key in ("stale_tables", "sealed_tables"))
         standing = [row for rows in self.files.values() for row in rows]
         self.ever_stood.update(standing)
-        for name, fresh in self._fresh_build(standing).items():
-            if name not in stale:
-                stored = query(f"from {name}" if name != "validated.a" else "select day, k, v from validated.a")
-                assert self._counted(stored, name in sealed) == self._counted(fresh, name in sealed), name
-        for name in (f"reports.{each}" for each in KEEPERS if f"reports.{each}" not in stale):
-            stored = self._counted(query(f"from {name}"), name in sealed)
+        fresh, keepers = self._fresh_build(standing), {f"reports.{each}" for each in KEEPERS}
+        rows = self._rows_of({*fresh, *keepers} - stale)
+        for name in fresh.keys() - stale:
+            assert self._counted(rows[name], name in sealed) == self._counted(fresh[name], name in sealed), name
+        for name in keepers - stale:
+            stored = self._counted(rows[name], name in sealed)
             assert max(stored.values(), default=1) == 1, name
             assert set(self._counted(standing, name in sealed)) <= set(stored) <= self.ever_stood, name
         cityflow("report", exit_code=None)
@@ -210,10 +212,16 @@ class History:
             assert ("held" in kinds) == any(each["held"] for each in statuses)
             assert ("failed" in kinds) == has_failed and bool(kinds - {"held"}) == bool(stale), (kinds, stale)
 
+    def _rows_of(self, names):
+        selects = {name: f"select {'day, k, v' if name == 'validated.a' else '*'} from {name}" for name in names}
+        with open_store(load_settings()).read() if names else nullcontext() as db:
+            return {name: db.execute(sql).fetchall() for name, sql in selects.items()}
+
     def _fresh_build(self, rows):
         """A table that cannot be built has no rows to compare with, so it has to be marked."""
-        with duckdb.connect() as db:
-            db.execute("create schema validated; create schema reports")
+        with self.scratch.cursor() as db:
+            for schema in ("validated", "reports"):
+                db.execute(f"drop schema if exists {schema} cascade; create schema {schema}")
             db.execute("create table validated.a (day date, k varchar, v bigint)")
             for row in rows:
                 db.execute("insert into validated.a values (?, ?, ?)", row)

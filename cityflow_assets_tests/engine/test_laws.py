@@ -39,7 +39,7 @@ def two_months():
     land("a", "2024-01-05,x,100", "2024-02-05,y,5")
 
 
-def test_an_edit_takes_effect_whole_or_not_at_all(two_months, backend):
+def test_an_edit_takes_effect_whole_or_not_at_all(two_months):
     model("table", BY_DAY, day="day")
     model("view", "select day, v from validated.a", day="day", view=True)
     run()

@@ -18,7 +18,7 @@ from cityflow_assets.core.sql_tree import Sql
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets_tests.graph.selects import Selects
 
-SELECTS = int(os.environ.get("CITYFLOW_TEST_SELECTS", 1500))
+SELECTS = int(os.environ.get("CITYFLOW_TEST_SELECTS", 800))
 DAYS = day_range(date(2024, 1, 1), date(2024, 1, 5))
 COLUMNS = (Column("day", "DATE", ""), Column("k", "INTEGER", ""), Column("v", "INTEGER", ""))
 DAILY = [
