@@ -6,12 +6,12 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.query import Connection, Query, quoted
@@ -116,8 +116,8 @@ class Entry(NamedTuple):
     totals: str
     run_id: str
     loaded_at: datetime
-    source_file: str | None
-    pruned_at: datetime | None
+    source_file: str | None = None
+    pruned_at: datetime | None = None
     checks: str | None = None
 
     @property
@@ -130,6 +130,9 @@ class Entry(NamedTuple):
     def sums(self) -> dict[str, Any]:
         """Of all money and count columns. Earlier releases recorded only the declared totals."""
         return {name.removeprefix(UNDECLARED): value for name, value in totals_in(self.totals).items()}
+
+
+Loads: TypeAlias = Mapping[tuple[Table, Slot], Entry]
 
 
 class FailedCheck(NamedTuple):
@@ -156,13 +159,9 @@ class FailedCheck(NamedTuple):
 class Ledger:
     """A snapshot of the loads, and of the checks that failed when they were last judged."""
 
-    def __init__(self, loads: Iterable[Sequence[Any]] = (), failures: Iterable[FailedCheck] = ()) -> None:
+    def __init__(self, failures: Iterable[FailedCheck] = ()) -> None:
         self._entries: dict[str, dict[date | None, dict[Slot, Entry]]] = defaultdict(dict)
         self.last_prune = datetime.min
-        for table_name, slot, entry in _loads_in(loads):
-            self._entries[table_name].setdefault(slot.day, {})[slot] = entry
-            if entry.pruned_at:
-                self.last_prune = max(self.last_prune, entry.pruned_at)
         self._histories: dict[str, tuple[list[date], list[str]]] = {}
         self._failures = list(failures)
         refusals = (each for each in self._failures if each.is_refusal and not each.passed)
@@ -171,11 +170,17 @@ class Ledger:
     @classmethod
     def read(cls, db: Connection, tables: Iterable[Table], first: date = date.min, last: date = date.max) -> Ledger:
         scope = {"table_names": [table.name for table in tables], "first_day": first, "last_day": last}
-        loads = Query.from_file(__file__, "loads", **scope).run(db).fetchall()
         # Mostly nothing has failed, and DuckDB takes longer to plan the search than to answer both other queries.
         has_failed = Query.from_file(__file__, "any_failed_check", **scope).run(db).fetchall()
         failures = Query.from_file(__file__, "failed_checks", **scope).run(db).fetchall() if has_failed else ()
-        return cls(loads, map(FailedCheck._make, failures))
+        # Years have a hundred thousand loads, whose tables share their slots, and whose days of a month their inputs.
+        ledger, slot_of, inputs_of = cls(map(FailedCheck._make, failures)), cache(Slot), cache(Inputs)
+        for row in Query.from_file(__file__, "loads", **scope).run(db).fetchall():
+            slot, entry = slot_of(*row[1:3]), Entry(inputs_of(*row[3:7]), *row[7:])
+            ledger._entries[row[0]].setdefault(slot.day, {})[slot] = entry
+            if entry.pruned_at:
+                ledger.last_prune = max(ledger.last_prune, entry.pruned_at)
+        return ledger
 
     @property
     def has_pruned(self) -> bool:
@@ -192,13 +197,13 @@ class Ledger:
         for table, (slot, inputs) in product(tables, built.items()):
             old = self.entry(table, slot)
             if not old or old.inputs != inputs or old.pruned_at:
-                self._put(table.name, slot, Entry(inputs, -1, "{}", "", datetime.max, None, None))
+                self._put(table.name, slot, Entry(inputs, -1, "{}", "", datetime.max))
 
-    def with_loads(self, rows: Iterable[Mapping[str, Any]]) -> Ledger:
+    def with_loads(self, loads: Loads) -> Ledger:
         """The loads, as `record_loads` leaves them."""
         after = self.copy()
-        for load in _loads_in(tuple(row.values()) for row in rows):
-            after._put(*load)
+        for (table, slot), entry in loads.items():
+            after._put(table.name, slot, entry)
         return after
 
     def _put(self, table_name: str, slot: Slot, entry: Entry) -> None:
@@ -276,12 +281,6 @@ class Ledger:
         return digest(*sorted(f"{name} {slot} {entry.inputs}" for name, slot, entry in entries))
 
 
-def _loads_in(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[str, Slot, Entry]]:
-    """Years have a hundred thousand, whose tables share their slots, and whose days of a month their inputs."""
-    slot, inputs = cache(Slot), cache(Inputs)
-    return ((row[0], slot(*row[1:3]), Entry(inputs(*row[3:7]), *row[7:])) for row in rows)
-
-
 def digest(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
@@ -321,9 +320,10 @@ def as_json(value: Any) -> str:
 
 
 def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:
-    """A few Python rows for a table, sent as one JSON value: far quicker than a statement for each."""
-    shape = [{column.name: column.type for column in table.columns}]
-    return Query.from_file(__file__, "from_json", rows=as_json(rows), shape=as_json(shape))
+    """A few Python rows, sent as one JSON value: far quicker than a statement for each. What is left out is null."""
+    types = {column.name: column.type for column in table.columns}
+    whole = [{name: row.get(name) for name in types} for row in rows]
+    return Query.from_file(__file__, "from_json", rows=as_json(whole), shape=as_json([types]))
 
 
 def now() -> datetime:
@@ -337,22 +337,13 @@ def summed_columns(table: Table) -> dict[str, Column]:
     return {name: table.column(name) for name in table.totals} | undeclared
 
 
-def load_row(
-    table: Table,
-    slot: Slot,
-    inputs: Inputs,
-    figures: Mapping[str, Any],
-    run_id: str,
-    source_file: str | None = None,
-    checks: str | None = None,
-) -> dict[str, Any]:
-    totals = as_json({name: figures.get(name, 0) for name in summed_columns(table)})
-    row = table.name, *slot, *inputs, figures.get("row_count", 0), totals, run_id, now(), source_file, None, checks
-    return dict(zip(LOADS.column_names, row, strict=True))
+def totals_of(table: Table, measures: Mapping[str, Any]) -> str:
+    return as_json({name: measures.get(name, 0) for name in summed_columns(table)})
 
 
-def record_loads(db: Connection, rows: Sequence[Mapping[str, Any]], *, any_stored: bool) -> None:
-    loads = as_query(LOADS, rows)
+def record_loads(db: Connection, loads: Loads, *, any_stored: bool = True) -> None:
+    rows = [(table.name, *slot, *entry.inputs, *entry[1:]) for (table, slot), entry in loads.items()]
+    new = as_query(LOADS, [dict(zip(LOADS.column_names, row, strict=True)) for row in rows])
     if any_stored:
-        Query.from_file(__file__, "superseded_loads", new_loads=loads).delete(db, LOADS.sql_name)
-    loads.insert(db, LOADS.sql_name)
+        Query.from_file(__file__, "superseded_loads", new_loads=new).delete(db, LOADS.sql_name)
+    new.insert(db, LOADS.sql_name)

@@ -106,11 +106,11 @@ class Step:
             if self.daily and table.strategy in WHOLE_TABLE_STRATEGIES:
                 raise CityFlowError(f"{table.name} cannot be built by day: {table.strategy} replaces every day.")
 
-    @property
+    @cached_property
     def tables(self) -> tuple[Table, ...]:
         return tuple(self.selects)
 
-    @property
+    @cached_property
     def assets(self) -> list[Table]:
         return [table for table in self.tables if not table.companion]
 
@@ -199,10 +199,11 @@ class Step:
         }
 
     def is_stored(self, ledger: Ledger, slot: Slot, inputs: Inputs) -> bool:
-        entries = (ledger.entry(table, slot) for table in self.assets)
-        return all(
-            entry and entry.inputs == inputs and not entry.pruned_at and self.has_judged(entry) for entry in entries
-        )
+        for table in self.assets:
+            entry = ledger.entry(table, slot)
+            if not entry or entry.inputs != inputs or entry.pruned_at or not self.has_judged(entry):
+                return False
+        return True
 
     def shares_parts_with(self, table: Table) -> bool:
         return table.part is not None and table.part == self.main.part
@@ -220,7 +221,8 @@ class Step:
         return [slot for day in request.days for slot in request.ledger.entries(feed, day, parts)]
 
     def _upstream_loads(self, ledger: Ledger, slot: Slot) -> str:
-        loads, histories = list[Entry](), list[str]()
+        loads: list[Entry] = []
+        histories: list[str] = []
         for table in self.deps:
             parts = [slot.part] if self.shares_parts_with(table) else None
             loads += ledger.entries(table, slot.day, parts).values()
@@ -262,7 +264,7 @@ class Pipeline:
     with_rules: Callable[[Mapping[str, str]], Sequence[Step]] | None = None
     """And its steps with those rules."""
     page: Any = None
-    """Its `CustomSection` of the report page, if not the one that follows from its tables."""
+    """Its `SectionKind` of the report page, if not the one that follows from its tables."""
     deliveries: Intake | None = None
 
     @property

@@ -48,8 +48,6 @@ class Change:
     table: Table
     days: Collection[date] | None
     """The values of the day column in the rows that were rebuilt, and are counted. None for the whole table."""
-    rows_by_day: Mapping[date | None, int]
-    """The rows before and after together, to size a comparison."""
     rows_before: int
     rows_after: int
     totals: Sequence[Total]
@@ -68,10 +66,7 @@ class Change:
             for name in names
             if name not in unsummed and (name in before.figures or name in after.figures)
         ]
-        sizes: dict[date | None, int] = {}
-        for slot, sums in (*old.items(), *new.items()):
-            sizes[slot.day] = sizes.get(slot.day, 0) + sums.rows
-        return cls(table, days, sizes, before.rows, after.rows, totals)
+        return cls(table, days, before.rows, after.rows, totals)
 
     @property
     def shown(self) -> Sequence[Total]:

@@ -20,7 +20,7 @@ from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import Audit, Finding, Measures, measure
 from cityflow_assets.engine.keeping import keep_rows
 from cityflow_assets.engine.plan import Plan, State, StepPlan
-from cityflow_assets.engine.recording import record_checks, record_history, record_slots, replaces_loads
+from cityflow_assets.engine.recording import record_checks, record_load
 from cityflow_assets.engine.runs import Options
 from cityflow_assets.store.base import Store
 from cityflow_assets.store.connections import is_machine_trouble
@@ -217,10 +217,7 @@ class Load:
         outcome.findings = list(_findings(build, measured))
         if blocking := [finding for finding in outcome.findings if finding.blocks]:
             raise BadData(_refusal(build, blocking, "An edit" if self.plan.is_edited else "A month"))
-        if replaces_loads(build, due):
-            self.store.reclaim_space()
-        outcome.ledger = record_slots(build, due, measured, self.run_id)
-        record_history(build, due, outcome.ledger, self.pipeline.name, self.run_id)
+        outcome.ledger = record_load(self.store, build, due, measured, self.pipeline.name, self.run_id)
         record_checks(db, self.run_id, step, due, outcome.findings)
 
     def _replace_rows(self, build: Build, table: Table) -> dict[Slot, Measures]:

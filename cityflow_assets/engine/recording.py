@@ -1,11 +1,13 @@
 """Puts what a transaction has written, how its checks went and what it changed into the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from itertools import product
 from typing import Any
 
 from cityflow_assets.core.batch import Slot
+from cityflow_assets.core.checks import Verdict
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.ledger import (
     CHECK_RESULTS,
@@ -16,9 +18,9 @@ from cityflow_assets.core.ledger import (
     Ledger,
     as_json,
     as_query,
-    load_row,
     now,
     record_loads,
+    totals_of,
 )
 from cityflow_assets.core.query import Connection
 from cityflow_assets.core.source import Event
@@ -27,33 +29,31 @@ from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import Finding, Measures
 from cityflow_assets.engine.causes import why_stale
 from cityflow_assets.engine.changes import Change, sums_of
+from cityflow_assets.store.base import Store
 
 DELIVERY = "delivery"
 
 
-def record_slots(
-    build: Build, due: Mapping[Slot, Inputs], measured: Mapping[Table, Mapping[Slot, Measures]], run_id: str
+def record_load(
+    store: Store,
+    build: Build,
+    due: Mapping[Slot, Inputs],
+    measured: Mapping[Table, Mapping[Slot, Measures]],
+    pipeline: str,
+    run_id: str,
 ) -> Ledger:
-    """Returns the loads as they are now."""
-    rows = [
-        load_row(
-            table,
-            slot,
-            inputs,
-            measured[table].get(slot._replace(day=table.row_day(slot.day)), {}),
-            run_id,
-            _source_file(build, slot),
-            build.step.rules,
-        )
-        for table in build.step.assets
-        for slot, inputs in due.items()
-    ]
-    record_loads(build.db, rows, any_stored=replaces_loads(build, due))
-    return build.ledger.with_loads(rows)
-
-
-def replaces_loads(build: Build, due: Iterable[Slot]) -> bool:
-    return any(build.ledger.entries(table, slot.day, [slot.part]) for slot in due for table in build.step.assets)
+    """Records the slots and their change. Returns the loads as they are now."""
+    step, loads, loaded_at = build.step, {}, now()
+    for table, (slot, inputs) in product(step.assets, due.items()):
+        measures, file = measured[table].get(Slot(table.row_day(slot.day), slot.part), {}), _source_file(build, slot)
+        figures = measures.get("row_count", 0), totals_of(table, measures)
+        loads[table, slot] = Entry(inputs, *figures, run_id, loaded_at, file, checks=step.rules)
+    if any_stored := any(_entries(build.ledger, table, due) for table in step.assets):
+        store.reclaim_space()
+    record_loads(build.db, loads, any_stored=any_stored)
+    after = build.ledger.with_loads(loads)
+    _insert_history(build.db, pipeline, ({"run_id": run_id} | row for row in _changes(build, due, after)))
+    return after
 
 
 def record_checks(
@@ -66,57 +66,23 @@ def record_checks(
     failed_check: str = READABLE,
 ) -> None:
     """A slot has no inputs if the attempt ended before they were known. It then stands for all parts of its day."""
-    parts: dict[date | None, list[str]] = {}
-    tried: dict[date | None, list[str]] = {}
-    is_refused = error or any(each.blocks for each in findings)
+    known: dict[date | None, dict[str, Inputs]] = {slot.day: {} for slot in slots}
     for slot, inputs in slots.items():
-        if inputs:
-            parts.setdefault(slot.day, []).append(slot.part)
-        if inputs and is_refused:
-            tried.setdefault(slot.day, []).append(step.attempt_at(inputs))
-    cause = as_json({"cause": str(error)} if error else {})
-    verdicts: list[tuple[Any, ...]] = [
-        (step.main.name, failed_check, day, parts.get(day), error is None, True, cause, tried.get(day))
-        for day in dict.fromkeys(slot.day for slot in slots)
-    ]
-    verdicts += [
-        (
-            each.table.name,
-            each.check.name,
-            day,
-            parts.get(day),
-            verdict.passed,
-            each.check.blocking and not verdict.excused,
-            as_json(verdict.figures),
-            None,
-        )
-        for each in findings
-        for day, verdict in each.verdicts.items()
-    ]
-    at = now()
-    rows = [dict(zip(CHECK_RESULTS.column_names, (*row[:-1], run_id, at, row[-1]), strict=True)) for row in verdicts]
+        known[slot.day] |= {slot.part: inputs} if inputs else {}
+    is_refused, checked_at = error or any(each.blocks for each in findings), now()
+
+    def row(table: Table, check: str, day: date | None, verdict: Verdict, *, blocking: bool) -> dict[str, Any]:
+        judged = {"table_name": table.name, "check_name": check, "day": day, "parts": list(known[day]) or None}
+        found = {"passed": verdict.passed, "blocking": blocking and not verdict.excused}
+        return judged | found | {"figures": as_json(verdict.figures), "run_id": run_id, "checked_at": checked_at}
+
+    rows, whole = [], Verdict(not error, {"cause": str(error)} if error else {})
+    for day, parts in known.items():
+        tried = list(map(step.attempt_at, parts.values())) if is_refused and parts else None
+        rows.append(row(step.main, failed_check, day, whole, blocking=True) | {"tried": tried})
+    for each in findings:
+        rows += (row(each.table, each.check.name, *own, blocking=each.check.blocking) for own in each.verdicts.items())
     as_query(CHECK_RESULTS, rows).insert(db, CHECK_RESULTS.sql_name)
-
-
-def record_history(build: Build, due: Mapping[Slot, Inputs], after: Ledger, pipeline: str, run_id: str) -> None:
-    """A row for each table and cause."""
-    step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str], list[Slot]](list)
-    for slot, inputs in due.items():
-        events = tuple(build.origin(slot).events)
-        groups[events, DELIVERY if events else why_stale(step, slot, build.ledger, inputs)].append(slot)
-    rows = []
-    for (events, cause), slots in groups.items():
-        why: dict[str, Any] = {
-            "cause": cause,
-            "file": None if step.daily else _source_file(build, slots[0]),
-            "run_id": run_id,
-        }
-        if events:
-            why |= events[-1]._asdict() | {"together_with": [each.id for each in events[:-1]] or None}
-        for table in step.assets:
-            old, new = (_entries(ledger, table, slots) for ledger in (build.ledger, after))
-            rows.append(why | _change(table, slots, old, new))
-    _insert_history(build.db, pipeline, rows)
 
 
 def record_removal(db: Connection, pipeline: str, cause: str, going: Mapping[Table, Mapping[Slot, Entry]]) -> None:
@@ -125,10 +91,23 @@ def record_removal(db: Connection, pipeline: str, cause: str, going: Mapping[Tab
     _insert_history(db, pipeline, rows)
 
 
-def _insert_history(db: Connection, pipeline: str, rows: Iterable[Mapping[str, Any]]) -> None:
+def _changes(build: Build, due: Mapping[Slot, Inputs], after: Ledger) -> Iterator[dict[str, Any]]:
+    """A row of the history for each table and cause."""
+    step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str], list[Slot]](list)
+    for slot, inputs in due.items():
+        events = tuple(build.origin(slot).events)
+        groups[events, DELIVERY if events else why_stale(step, slot, build.ledger, inputs)].append(slot)
+    for (events, cause), slots in groups.items():
+        why: dict[str, Any] = {"cause": cause, "file": None if step.daily else _source_file(build, slots[0])}
+        if events:
+            why |= events[-1]._asdict() | {"together_with": [each.id for each in events[:-1]] or None}
+        for table in step.assets:
+            yield why | _change(table, slots, _entries(build.ledger, table, slots), _entries(after, table, slots))
+
+
+def _insert_history(db: Connection, pipeline: str, rows: Iterable[dict[str, Any]]) -> None:
     common = {"changed_at": now(), "pipeline": pipeline}
-    whole = [{name: common.get(name, row.get(name)) for name in HISTORY.column_names} for row in rows]
-    as_query(HISTORY, whole).insert(db, HISTORY.sql_name)
+    as_query(HISTORY, [row | common for row in rows]).insert(db, HISTORY.sql_name)
 
 
 def _source_file(build: Build, slot: Slot) -> str | None:
@@ -140,7 +119,7 @@ def _source_file(build: Build, slot: Slot) -> str | None:
     return next((entry.source_file for feed in feeds if (entry := build.ledger.entry(feed, slot))), None)
 
 
-def _entries(ledger: Ledger, table: Table, slots: Sequence[Slot]) -> dict[Slot, Entry]:
+def _entries(ledger: Ledger, table: Table, slots: Iterable[Slot]) -> dict[Slot, Entry]:
     # A model may have been built by day, and now be built whole, or the other way round.
     return {
         own: entry

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.checks import EMPTYING_ADVICE
 from cityflow_assets.core.errors import BadData
-from cityflow_assets.core.ledger import WRITTEN_IN_PYTHON, Inputs, as_json, digest, load_row, record_loads
+from cityflow_assets.core.ledger import WRITTEN_IN_PYTHON, Entry, Inputs, as_json, digest, now, record_loads
 from cityflow_assets.core.query import Connection, Query, records
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.store.base import Store
@@ -97,7 +97,7 @@ def write_frame(
         # The same rows give the same fingerprint, so an asset that finds nothing new leaves its readers fresh.
         content = digest(str((count, rows_digest, stored_columns(db)[name])))
         inputs = Inputs(content, as_json({ASSET_KEY: list(asset_key)}), "", "")
-        record_loads(db, [load_row(table, Slot(None), inputs, {"row_count": count}, run_id)], any_stored=True)
+        record_loads(db, {(table, Slot(None)): Entry(inputs, count, "{}", run_id, now())})
     return written
 
 
