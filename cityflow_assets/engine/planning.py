@@ -15,7 +15,7 @@ from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.engine.audit import unusual_days
 from cityflow_assets.engine.causes import why_stale
-from cityflow_assets.engine.edits import CONSENT, loss_by_edit
+from cityflow_assets.engine.edits import CONSENT, objection_to_edit
 from cityflow_assets.engine.plan import Marks, Plan, Scope, Standing, State, StepPlan
 from cityflow_assets.graph.graph import Graph
 
@@ -196,10 +196,11 @@ class _Planner:
         # A view has its SQL only once it has been built.
         if not (step.main.view or any(each.run_id for each in entries.values())):
             return False, ""
-        loss = loss_by_edit(self.store, self.stored, step, sealed) if sealed else ""
-        # With no day to build, the table takes its new columns as any other does, when a run declares it.
-        is_all_sealed = bool(sealed) and None not in (slot.day for slot in old) and self._days_had(step) <= sealed
-        return bool(loss) or not is_all_sealed, loss
+        if not (sealed and entries):
+            return True, ""
+        is_all_sealed = self._days_had(step) <= sealed
+        objection = objection_to_edit(self.store, self.stored, step, sealed, is_all_sealed=is_all_sealed)
+        return bool(objection) or not is_all_sealed, objection
 
     def _inputs(self, step: Step, days: Collection[date | None]) -> tuple[dict[Slot, Inputs], dict[Slot, Exception]]:
         """A source goes by what is stored, and any other step by what its inputs are about to be."""

@@ -340,9 +340,12 @@ def test_a_new_column_and_its_readers_need_consent_where_sealed_days_would_lack_
     assert "reports.reader is not built" in said and "none in its new column w" in said and "Binder" not in said
     assert columns("reports.d") == ["day", "v"]
     monkeypatch.setenv("CITYFLOW_ALLOW_PARTIAL", "reports.d")
+    if before == "2024-03-01":
+        assert "No other day is left" in run(fails=True)
+        land("a", "2024-03-01,y,5", file="new.csv")
     run()
-    assert value("select list(w order by day) from reports.reader") == [None, 5 if before < "2024-03" else None]
-    assert value("from reports.old_reader") == 105 and not stale_tables()
+    assert value("select list(w order by day)[-2:] from reports.reader") == [None, 5]
+    assert value("from reports.old_reader") == value("select sum(v) from reports.d") >= 105 and not stale_tables()
 
 
 def test_a_refusal_ends_with_its_check():
