@@ -38,7 +38,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 def read_delimited(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     with open_text(path, name, layout) as file:
         parser = _Parser(Lines(file, name), layout)
-        yield SourceTable(name, parser.batches(), parser.header.match, favours_point=parser.separator == ",")
+        has_commas = parser.separator == ","
+        yield SourceTable(name, parser.batches(), parser.header.match, favours_point=has_commas, encoding=file.encoding)
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:

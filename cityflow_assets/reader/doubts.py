@@ -10,6 +10,10 @@ from cityflow_assets.reader.columns import column_reader
 from cityflow_assets.reader.layout import Field, Layout, excerpt, header_key, listed
 from cityflow_assets.reader.table import SAMPLE_ROWS, SourceTable, TextBatch
 
+# What UTF-8 looks like in Windows-1252: an accented letter, a sign or two letters of another script.
+_TRAIL = "[\xa1-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"
+GARBLED = f"[a-z]Ã|[ÂÃÄÅ]{_TRAIL}|â{_TRAIL}{{2}}|([Î-ð]{_TRAIL}+){{2}}"
+
 
 class Rivals:
     """Two headers that could hold the same field, such as Amount and Total. Their values must agree."""
@@ -86,6 +90,18 @@ def _is_count(amount: Decimal, price: Decimal) -> bool:
     """Money would be a multiple of the price, or near one after tax or a discount, and would then have cents too."""
     is_whole = amount % 1 == 0
     return amount % price != 0 and (amount < price / 2 or (is_whole and (amount < price or price % 1 != 0)))
+
+
+def refuse_garbled(table: SourceTable, batch: TextBatch) -> None:
+    """Refuses UTF-8 inside a Windows-1252 file. Café would be read as CafÃ©, and counted as another name."""
+    for cells in (batch.cells[header] for header in batch.match.fields if table.encoding == "cp1252"):
+        if pc.all(pc.string_is_ascii(cells)).as_py():
+            continue
+        if (row := pc.index(pc.match_substring_regex(cells, GARBLED), True).as_py()) >= 0:
+            raise BadData(
+                f"{table.name} mixes UTF-8 with another text encoding, so line {batch.lines[row]} reads "
+                f"{excerpt(cells[row].as_py())}; save all of it in one encoding."
+            )
 
 
 def unread_dates(table: SourceTable, headers: list[str], layout: Layout) -> BadData:

@@ -35,7 +35,7 @@ Item = tuple[int, Any, str | None]
 def read_json(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     objects = _Objects(layout, name)
     with open_text(path, name, layout) as file:
-        yield SourceTable(name, objects.batches(file), has_totals=False)
+        yield SourceTable(name, objects.batches(file), has_totals=False, encoding=file.encoding)
 
 
 def _is_json_lines(file: TextIO) -> bool:

@@ -23,7 +23,7 @@ from cityflow_assets.reader.layout import TRACE_COLUMNS, Layout
 from cityflow_assets.reader.parquet import read_parquet
 from cityflow_assets.reader.table import SourceTable
 from cityflow_assets.reader.table_typing import Findings, TableTyping
-from cityflow_assets.reader.text import not_decoded, read_fixed_width
+from cityflow_assets.reader.text import read_fixed_width
 from cityflow_assets.reader.workbook import read_workbook
 
 T = TypeVar("T")
@@ -89,7 +89,8 @@ def read_tables(file_name: str, members: list[Member], layout: Layout, use: Call
                 use(replace(table, member="/".join(filter(None, (member.name, table.member))) or None))
                 unread += table.skipped_sheets
         except UnicodeError as error:
-            raise not_decoded(error, name, layout) from error
+            known = f"UTF-8, UTF-16 with a byte-order mark and {layout.encoding or 'Windows-1252'}"
+            raise BadData(f"{name} is not text in just one of {known}.") from error
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError) as error:
             raise BadData(f"{name} has a value that cannot be read ({error}).") from error
     return list(dict.fromkeys(unread))

@@ -43,6 +43,7 @@ class SourceTable:
     skipped_sheets: list[str] = field(default_factory=list)
     has_totals: bool = True  # Whether the format is one in which people add a totals row.
     favours_point: bool = True  # Whether, in this format, the point of 1.234 is taken for a decimal mark.
+    encoding: str | None = None
 
 
 def cell_text(value: object, as_number: bool = False) -> str:

@@ -11,7 +11,7 @@ from cityflow_assets.core.errors import BadData
 from cityflow_assets.reader.columns import NEEDS_TYPE, ColumnReader, arrow_type, column_reader
 from cityflow_assets.reader.currencies import Currencies
 from cityflow_assets.reader.dates import is_recent_date
-from cityflow_assets.reader.doubts import Rivals, refuse_quantities, unread_dates
+from cityflow_assets.reader.doubts import Rivals, refuse_garbled, refuse_quantities, unread_dates
 from cityflow_assets.reader.exports import RepeatedTotals, is_local_time, skipped, with_mark
 from cityflow_assets.reader.layout import NOT_COUNTED, Field, Layout, excerpt, header_key
 from cityflow_assets.reader.matching import Match
@@ -45,6 +45,7 @@ class TableTyping:
         if not self.table.match:
             self.matches.append(batch.match)
         self.seek_dates(batch)
+        refuse_garbled(self.table, batch)
         if not self.columns and is_local_time(batch, self.layout.date_field):
             self.layout = replace(self.layout, time_zone="UTC")
         skips = [skipped([batch.cells[each] for each in headers], skip) for headers, skip in batch.match.skips]

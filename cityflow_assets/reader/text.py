@@ -14,13 +14,10 @@ from cityflow_assets.reader.matching import by_position, fields_named
 from cityflow_assets.reader.table import Row, SourceTable, batched
 
 WESTERN = "cp1252"
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-# Without Big5, for which chardet takes many French and German files.
-CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030")
-SCORED_BYTES = 2**14
-"""chardet tells code pages apart by no more than these. Shown more, it would take later Cyrillic for Windows-1252."""
-UNICODE_BYTES = 2**26
-"""Shown to chardet where the code page is declared, so that it need only tell whether the file is Unicode."""
+CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *CODE_PAGES)
+LEAST_WESTERN_ODDS = 0.4
+"""Against the likeliest code page. A lone Málaga is a little likelier to be Czech, but Москва is far from Western."""
 MAX_LINE_CHARS = 4 * 2**20
 
 
@@ -64,55 +61,41 @@ def open_text(path: Path, name: str, layout: Layout) -> Iterator[TextIO]:
 
 
 def _encoding(path: Path, name: str, layout: Layout) -> str:
-    size = UNICODE_BYTES if layout.encoding else SCORED_BYTES
-    with path.open("rb") as file:
-        start = file.read(size + 1)
-    candidates = ("ascii", *UNICODE, *CODE_PAGES)
-    guess = chardet.detect(
-        start, max_bytes=size, include_encodings=candidates, no_match_encoding=None, compat_names=False
-    )["encoding"]
-    if guess in UNICODE:
-        return guess
-    # The last bytes may be part of a letter. What is not UTF-8 after all raises UnicodeError when it is read.
-    if layout.encoding or not guess or start[: size - 3].isascii():
+    """Unicode shows itself, so it is read even beside files that need the setting. Any other guess stops the run."""
+    start, words = _sample(path)
+    if not words and b"\0" not in start:
         return layout.encoding or "utf-8"
-    if guess != WESTERN:
-        _require_same_text(path, name, layout, guess)
-    return WESTERN
+    guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False)
+    best, odds = guesses[0]["encoding"], {each["encoding"]: each["confidence"] for each in guesses}
+    if best and best.startswith("utf"):
+        return best
+    if layout.encoding or odds.get(WESTERN, 0) >= LEAST_WESTERN_ODDS * odds[best]:
+        return layout.encoding or WESTERN
+    if not best:
+        raise UnicodeError
+    as_best, as_western = (excerpt(words.decode(each, "replace").strip()) for each in (best, WESTERN))
+    remedy = layout.how_to_set("encoding", [best, WESTERN])
+    raise BadData(
+        f"{name} is not in UTF-8 or UTF-16. It has {as_best} if it is in {best}, and {as_western} if in {WESTERN}; "
+        f"{f'{remedy}, or the encoding that it has' if remedy else 'save it as UTF-8'}."
+    )
 
 
-def _require_same_text(path: Path, name: str, layout: Layout, guess: str) -> None:
-    with path.open(encoding=guess, errors="replace") as one, path.open(encoding=WESTERN, errors="replace") as other:
-        for number, lines in enumerate(zip(one, other, strict=False), 1):
-            if lines[0] != lines[1]:
-                guessed, western = (excerpt(_foreign_values(line)) for line in lines)
-                cause = f"Line {number} has {guessed} if it is in {guess}, and {western} if in {WESTERN}"
-                raise _unknown_encoding(name, cause, layout, guess, WESTERN)
-
-
-def not_decoded(error: UnicodeError, name: str, layout: Layout) -> BadData:
-    """For bytes that the encoding of the file's start cannot read."""
-    if layout.encoding or not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
-        return BadData(f"{name} is not text in just one of UTF-8, UTF-16 and {layout.encoding or WESTERN}.")
-    line = error.object[error.object.rfind(b"\n", 0, error.start) + 1 :].partition(b"\n")[0]
-    value = excerpt(_foreign_values(line.decode(WESTERN, "replace")))
-    return _unknown_encoding(name, f"If all of it is text in {WESTERN}, it has {value}", layout, WESTERN)
-
-
-def _foreign_values(line: str) -> str:
-    return ", ".join(value for value in re.split(r'[,;\t|"\r\n]', line) if not value.isascii())
-
-
-def _unknown_encoding(name: str, cause: str, layout: Layout, *choices: str) -> BadData:
-    remedy = layout.how_to_set("encoding", choices)
-    remedy = f"{remedy}, or the encoding that it has" if remedy else "save it as UTF-8"
-    return BadData(f"{name} is not in UTF-8 or UTF-16. {cause}; {remedy}.")
+def _sample(path: Path) -> tuple[bytes, bytes]:
+    """The file's first letters, and some of its words that are not ASCII. More ASCII would drown those out."""
+    with path.open("rb") as file:
+        block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
+        start = re.split(rb"[\x80-\xff]", block[:16])[0]
+        while block and block.isascii():
+            block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
+    words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
+    return start and start + b" ", b"".join(word + b" " for word in words)
 
 
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:
     match = by_position(layout)
     with open_text(path, name, layout) as file:
-        yield SourceTable(name, batched(_fixed_rows(Lines(file, name), layout), match), match)
+        yield SourceTable(name, batched(_fixed_rows(Lines(file, name), layout), match), match, encoding=file.encoding)
 
 
 def _fixed_rows(lines: Lines, layout: Layout) -> Iterator[Row]:

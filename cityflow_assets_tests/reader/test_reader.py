@@ -69,7 +69,6 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "cp1252": CLEAN.encode("cp1252"),
     "separate accents": CLEAN.replace("ã", "a\u0303"),
     "no-break space": CLEAN.replace(" ", "\xa0"),
@@ -192,10 +191,11 @@ def test_a_totals_row_that_does_not_add_up_is_a_problem(tmp_path, content):
         ("a.csv", CLEAN + '1,"a,1\n2,b,2\n3,"c",3\n', "quote on line 5"),
         ("a.csv", CLEAN + '1,a,"1', "quote on line 5"),
         ("a.csv", "1,a,5\n" + HEADER, "data above its header"),
-        ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|is not in UTF-8"),
-        ("a.csv", CLEAN.encode() + b"2,%b,1\n" % (b"b" * 4000) * 30 + b"3,caf\xe9,1\n", "If all of it is text in"),
-        ("a.csv", b"PK\3\4\x14\0\0\0\x08\0\xe9\xc4 zipped", "is not in UTF-8"),
-        ("a.csv", b"PAR1\x15\4\x15\xe9\xc4 columns", "is not in UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16-le"), "is not text"),
+        ("a.csv", CLEAN.encode("utf-16")[:-1], "is not text|cut short"),
+        ("a.csv", CLEAN.encode() + b"2,%b,1\n" % (b"b" * 4000) * 30 + b"3,caf\xe9,1\n", "just one of UTF-8"),
+        ("a.csv", b"PK\3\4\x14\0\0\0\x08\0\xe9\xc4 zipped", "is not text"),
+        ("a.csv", b"PAR1\x15\4\x15\xe9\xc4 columns", "is not text"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("a.json", '[{"store": "a", "amount": 1}, {"sto', "truncated"),
         ("a.json", '[{"store": "a", "amount": 1},', "truncated"),
@@ -233,14 +233,9 @@ def test_a_file_with_no_rows_is_fine(tmp_path, name, content):
     assert read(tmp_path, content, name=name)[1] == []
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("Café", "cp1252"), ("Москва", "cp1251")])
-def test_a_letter_far_into_the_file_is_never_guessed(tmp_path, name, encoding):
-    content = HEADER + "1,nor\x1bth,1\n" + "1,north,1\n" * 5000 + f"2,{name},2\n"
-    with pytest.raises(BadData, match=f"it has '{name.encode(encoding).decode('cp1252')}'; set encoding = "):
-        read(tmp_path, content.encode(encoding))
-    for saved_in, declared in [(encoding, encoding), ("utf-8", encoding), ("utf-8", None)]:
-        layout = replace(ORDERS, encoding=declared)
-        assert read(tmp_path, content.encode(saved_in), layout, columns="store")[1][-1] == (name,)
+def test_an_accent_far_into_the_file_sets_its_encoding(tmp_path):
+    content = (HEADER + "1,north,1\n" * 20_000 + "2,Café,2\n").encode("cp1252")
+    assert read(tmp_path, content, columns="store, source_line")[1][-1] == ("Café", 20_002)
 
 
 def stores(name, rows=1):
@@ -248,7 +243,7 @@ def stores(name, rows=1):
 
 
 @pytest.mark.parametrize("rows", [1, 200])
-@pytest.mark.parametrize("name", ["Málaga", "Köln", "CAFÉ", "Tromsø", "Only £5", "Größe", "Kim\u2019s"])
+@pytest.mark.parametrize("name", ["Málaga", "Köln", "CAFÉ", "Tromsø", "£ shop", "Größe", "Kim\u2019s"])
 def test_windows_1252_asks_nothing(tmp_path, name, rows):
     assert read(tmp_path, stores(name, rows).encode("cp1252"), columns="store")[1][0] == (name,)
 
@@ -259,14 +254,16 @@ def test_windows_1252_asks_nothing(tmp_path, name, rows):
     [
         ("Москва", "cp1251"),
         ("Αθήνα", "cp1253"),
-        ("大阪の本店", "cp932"),
-        ("北京王府井店", "gbk"),
-        ("Łęczyca", "cp1250"),
+        ("東京本店", "cp932"),
+        ("北京店", "gbk"),
+        ("Łódź", "cp1250"),
+        ("さくら", "cp932"),
+        ("서울", "cp949"),
     ],
 )
 def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
     content, named = stores(name, rows), replace(ORDERS, encoding=encoding)
-    with pytest.raises(BadData, match=r'Line 2 has .* if it is in .*; set encoding = ".*" under \[retail\]'):
+    with pytest.raises(BadData, match=r'It has .* if it is in .*; set encoding = ".*" under \[retail\]'):
         read(tmp_path, content.encode(encoding))
     for saved_in in (encoding, "utf-8", "utf-16"):
         assert read(tmp_path, content.encode(saved_in), named, columns="store")[1][0] == (name,)

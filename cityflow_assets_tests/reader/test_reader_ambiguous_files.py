@@ -203,6 +203,15 @@ def test_a_label_that_was_skipped_once_is_never_a_sale(tmp_path):
     assert rows.count("2024-03-01|north|10.0") == 2
 
 
+@pytest.mark.parametrize("store", ["Café", "Città", "Plzeň", "Kim\u2019s", "Мир", "上海"])
+@pytest.mark.parametrize("between", [0, 30])
+def test_utf8_among_windows_1252_would_split_a_store(tmp_path, store, between):
+    start = "store,item,amount\nnorth,Crème,1\n" + f"north,{'a' * 3000},1\n" * between
+    (tmp_path / "a.csv").write_bytes(start.encode("cp1252") + f"{store},a,1\n".encode())
+    with pytest.raises(BadData, match=f"mixes UTF-8 with another text encoding, so line {between + 3} reads"):
+        staged_rows(tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize(
     ("document", "header"),
     [
