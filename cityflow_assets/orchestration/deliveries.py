@@ -22,7 +22,7 @@ from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.messages import IS_HELD, describe_names
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.plan import Plan
-from cityflow_assets.orchestration.markdown import escaped
+from cityflow_assets.explain.markdown import escaped
 
 SETTLE_JOB, UNDO_JOB = "cityflow_settle", "cityflow_undo"
 MOST_NAMED = 10

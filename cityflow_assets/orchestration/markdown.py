@@ -10,6 +10,8 @@ from typing import Any
 
 import dagster as dg
 
+from cityflow_assets.explain.markdown import table
+
 MOST_COLUMNS = 120
 
 
@@ -58,33 +60,19 @@ def _image(title: str, height: int, shapes: Iterable[str]) -> dg.MetadataValue:
     return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")
 
 
-def code_block(texts: Iterable[str]) -> str:
-    """Indented, so that the lines stay apart and users' text stays text."""
-    return "\n".join(f"    {line}" for text in texts for line in text.splitlines())
-
-
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
     if not rows:
         return dg.MetadataValue.md("No rows.")
     names = list(rows[0])
-    lines = [
-        map(_cell, names),
-        ["---"] * len(names),
-        *([_cell(row.get(name)) for name in names] for row in rows),
-    ]
-    return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    cells = ([_cell(row.get(name)) for name in names] for row in rows)
+    return dg.MetadataValue.md(table(list(map(_cell, names)), cells))
 
 
 def _cell(value: object) -> str:
     if not isinstance(value, str | list | dict):
         return "" if value is None else str(value)
-    # Users' text stays text: a backslash takes the meaning from any punctuation in Markdown.
+    # All punctuation is escaped, since the UI would also make a link of a bare address.
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
-
-
-def escaped(sentence: str) -> str:
-    """Only what could make a link, an image or emphasis of a file's name, so that it also reads well unrendered."""
-    return re.sub(r"[\\`*\[\]<>~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", sentence)
 
 
 def _short(value: object, most: int) -> str:

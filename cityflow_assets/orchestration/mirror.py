@@ -4,6 +4,7 @@
 | ----------------------------------------- | --------------------------------------------- |
 | fresh or sealed                           | materialized, with its data version           |
 | failed or blocked, or whose file waits    | failed, with a check that says why            |
+| missing because its download failed       | the same, unless the day may not be out yet   |
 | stale, or built from one whose file waits | it was before, with a check that warns of it  |
 """
 
@@ -20,7 +21,7 @@ from cityflow_assets.deliveries.messages import IS_HELD
 from cityflow_assets.engine.audit import Finding
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.orchestration.deliveries import Waiting, waiting_files
-from cityflow_assets.orchestration.verdicts import Verdicts
+from cityflow_assets.orchestration.verdicts import Verdicts, is_still_to_come
 from cityflow_assets.store.base import Store
 
 
@@ -52,7 +53,9 @@ class Mirror:
         """A day that is not among them is missing."""
         ledger = self.store.ledger(step.tables) if step.mistake else self.plan.ledger  # The plan has not read it.
         own, stored = self.plan.steps[step], {slot.day for slot in ledger.entries(step.main)}
-        failed = own.days(State.FAILED, State.BLOCKED) | {slot.day for slot in own.stopped if slot.day} - stored
+        unloaded = {each.day for each in own.failures if each.cause and not is_still_to_come(each, self.pipeline)}
+        lacking = unloaded.union(slot.day for slot in own.stopped) - stored - {None}
+        failed = own.days(State.FAILED, State.BLOCKED) | lacking
         looks = dict.fromkeys(stored, Look.MATERIALIZED) | dict.fromkeys(own.days(State.STALE), Look.AS_BEFORE)
         looks |= dict.fromkeys(self.in_question(step), Look.FAILED if step.source else Look.AS_BEFORE)
         looks |= dict.fromkeys(failed | stored if None in failed else failed, Look.FAILED)

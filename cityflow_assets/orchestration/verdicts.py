@@ -11,14 +11,16 @@ import dagster as dg
 from cityflow_assets.core.checks import Verdict
 from cityflow_assets.core.days import describe_days, today
 from cityflow_assets.core.errors import in_words
+from cityflow_assets.core.ledger import FailedCheck
 from cityflow_assets.core.secrecy import without_values
 from cityflow_assets.core.source import Survey
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Check, Table
 from cityflow_assets.engine.audit import SAMPLE_SIZE, Finding
 from cityflow_assets.engine.plan import Plan, State
+from cityflow_assets.explain.markdown import code_block, escaped
 from cityflow_assets.orchestration.deliveries import Waiting
-from cityflow_assets.orchestration.markdown import code_block, escaped, markdown_table
+from cityflow_assets.orchestration.markdown import markdown_table
 from cityflow_assets.orchestration.metadata import PREVIEW_ROWS, asset_key
 
 IS_LOADED, NO_DELIVERY_HELD = "is_loaded", "no_delivery_held"
@@ -91,16 +93,13 @@ class Verdicts:
         errors = [*map(in_words, plan.errors)]
         errors += [each for each in unsettled.errors if each not in unsettled.held and step.daily and step.source]
         if causes or errors:
-            still_to_come = {each.day for each in plan.failures if not each.is_refusal and self._is_recent(each.day)}
-            is_early = not errors and causes.keys() <= still_to_come
-            return _listed(
-                "Not loaded", causes, map(without_values, [*causes.values(), *errors]), WARN if is_early else ERROR
-            )
+            still_to_come = {each.day for each in plan.failures if is_still_to_come(each, self.pipeline)}
+            severity = WARN if not errors and causes.keys() <= still_to_come else ERROR
+            unreadable = (each.slots_of(step, self.plan) for each in self.waiting if step.source and not each.hold)
+            days = {*causes}.union(*unreadable)
+            return _listed("Not loaded", days, map(without_values, [*causes.values(), *errors]), severity)
         stale = plan.causes(State.STALE) if is_stored else {}
         return _listed("Stale", plan.days(State.STALE), [f"{cause}." for cause in stale], WARN) if stale else {}
-
-    def _is_recent(self, day: date | None) -> bool:
-        return day is not None and today() - day <= self.pipeline.lag
 
     def _holds(self, step: Step) -> dict[str, Any]:
         holds = [each for each in self.waiting if each.hold and (step.daily or each.slots_of(step, self.plan))]
@@ -110,6 +109,11 @@ class Verdicts:
             "description": "\n\n".join(each.as_markdown() for each in holds),
             "metadata": {"causes": dg.MetadataValue.md(code_block(each.as_text() for each in holds))},
         }
+
+
+def is_still_to_come(failure: FailedCheck, pipeline: Pipeline) -> bool:
+    """The download of a recent day is expected to fail."""
+    return not failure.is_refusal and failure.day is not None and today() - failure.day <= pipeline.lag
 
 
 def for_history(cause: str, pipeline: Pipeline) -> str:

@@ -86,7 +86,8 @@ def test_a_replacement_that_is_unreadable_or_refused_leaves_its_days_failed_thro
     file.write_bytes(file.read_bytes()[:-100])
     assert not materialize("group:trips", FIRST, THIRD).success
     raw = ui.agreeing(waiting=DAYS)["raw/trips"]
-    assert raw.days["FAILED"] == set(DAYS) and "is truncated" in raw.failing()["is_loaded"]
+    assert raw.days["FAILED"] == set(DAYS)
+    assert re.search(f"{FIRST} to {THIRD}.*is truncated", raw.failing()["is_loaded"])
     assert len(ui.history(RAW_TRIPS)) == len(ui.history(dg.AssetKey(["reports", "zone_daily"]))) == 3
 
     land_trips([*daily_trips(days=(1, 2), per_day=10), *(trip(f"{THIRD} 0{hour}:00", -5) for hour in range(10))])
@@ -98,6 +99,16 @@ def test_a_replacement_that_is_unreadable_or_refused_leaves_its_days_failed_thro
     land_trips(daily_trips(per_day=10, fare=11.0))
     assert ui.daemon.catch_up() == [True]
     assert ui.agreeing()["reports/zone_daily"].days["MATERIALIZED"] == set(DAYS)
+
+
+@pytest.mark.pipelines("trips")
+def test_a_day_whose_download_has_failed_stays_failed_through_a_wipe(ui, tlc):
+    land_trips(daily_trips(), folder=tlc.folder / "trip-data").write_bytes(b"not Parquet")
+    land_trips(daily_trips("2023-12", [31]), "2023-12")
+    assert not materialize("raw/trips", "2023-12-31", FIRST).success
+    ui.instance.wipe_assets([RAW_TRIPS])
+    ui.daemon.sense("match_warehouse")
+    assert ui.assets()["raw/trips"].days == {"MATERIALIZED": {date(2023, 12, 31)}, "FAILED": {FIRST}}
 
 
 def test_history_stays_when_a_day_is_reported_by_hand_a_run_is_deleted_or_the_warehouse_is_away(ui, home):
