@@ -5,7 +5,7 @@ Who carries out the runs is left to an `Executor`: Dagster in this process, a cl
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -122,12 +122,10 @@ class Apply:
     def _turn(self, pipeline: Pipeline, steps: Sequence[Step], *, is_target: bool) -> Turn:
         turn, is_forced = Turn(pipeline, steps), self.full_refresh and is_target
         done, given_up = defaultdict[Step, set[date | None]](set), defaultdict[Step, set[date | None]](set)
-        scope = Scope(steps, self._days(pipeline) if is_target else {}, pipeline.steps, retries=True)
-        scope = replace(
-            scope, forced=list(filter(self._is_selected, steps)) if is_forced else (), done=done, given_up=given_up
-        )
+        days, forced = self._days(pipeline) if is_target else {}, filter(self._is_selected, steps if is_forced else ())
+        scope = Scope(steps, days, pipeline.steps, retries=True, forced=list(forced), done=done, given_up=given_up)
         turn.plans.append(make_plan(self.graph, self.store, scope))
-        if pipeline is self.target and pipeline.source and pipeline in turn.plans[0].unsettled:
+        if self._loads_target(turn):
             self._require_something_to_load(turn)
         while runs := self._next_runs(turn):
             options = Options(only_stale=not is_forced, allow_empty=self.handover.allow_empty)
@@ -142,6 +140,9 @@ class Apply:
             turn.plans.append(make_plan(self.graph, self.store, scope))
         self._conclude(turn)
         return turn
+
+    def _loads_target(self, turn: Turn) -> bool:
+        return turn.pipeline is self.target and bool(turn.pipeline.source) and turn.pipeline.takes_files_for(turn.steps)
 
     def _days(self, pipeline: Pipeline) -> dict[Pipeline, Collection[date]]:
         first, last = self.handover.first, self.handover.last
@@ -181,12 +182,7 @@ class Apply:
             self._errors += [sentence for *_, sentence in plan.obstacles(turn.steps)]
         for remark in plan.remarks(turn.steps):
             log.warning("%s", remark)
-        if (
-            pipeline is self.target
-            and pipeline.source
-            and pipeline in plan.unsettled
-            and not (self._errors or self.handover.undo)
-        ):
+        if self._loads_target(turn) and not (self._errors or self.handover.undo):
             self._errors += self._days_not_stored(turn)
         if self.at_once and plan.due and not turn.failures:
             self._errors.append(

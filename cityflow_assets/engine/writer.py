@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
@@ -29,19 +29,20 @@ class Writer:
     run_id: str
     workers: Workers
     put: Callable[[Load], None]
+    _done: list[Outcome] = field(default_factory=list)
+    """Of all months so far."""
 
     def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
         """Yields an outcome for each step and month, as it ends."""
-        done: list[Outcome] = []
-        for chain in self.plan.stages(steps):
-            months, begun = self._months(chain[0], days), len(done)
-            are_independent = all(step.months_are_independent for step in chain)
+        for stage in self.plan.stages(steps):
+            months = self._months(stage[0], days)
+            are_independent = all(step.months_are_independent for step in stage)
             widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
             # A month that gets in another's way is left unfinished, and goes on in the last pass, alone.
             for at_once in sorted(widths, reverse=True):
                 is_alone = min(at_once, len(months)) == 1
-                tasks = [partial(self._write_chain, chain, month, done, begun, alone=is_alone) for month in months]
-                downloads = at_once > 1 and any(step.source and step.source.downloads for step in chain)
+                tasks = [partial(self._write_month, stage, month, alone=is_alone) for month in months]
+                downloads = at_once > 1 and any(step.source and step.source.downloads for step in stage)
                 yield from self.workers.run(tasks, at_once, ahead=int(downloads))
 
     def audit(self, step: Step, days: Sequence[date]) -> Iterator[Finding]:
@@ -65,39 +66,30 @@ class Writer:
     def _load(self, step: Step, days: Sequence[date]) -> Load:
         return Load(self.store, self.pipeline, self.plan, self.options, self.run_id, Outcome(step, days))
 
-    def _write_chain(
-        self, chain: Sequence[Step], days: Sequence[date], done: list[Outcome], begun: int, *, alone: bool
-    ) -> Iterator[Outcome]:
-        """`done` has the outcomes of all months so far. Those of this chain start at the index `begun`."""
+    def _write_month(self, stage: Sequence[Step], days: Sequence[date], *, alone: bool) -> Iterator[Outcome]:
+        earlier = [each for each in self._done if each.step in stage]
         # What is out of reach for one month is so for the next, and each try would take long.
-        errors = [each.error for each in done[begun:] if not isinstance(each.error, NotPublished)]
+        errors = (each.error for each in earlier if not isinstance(each.error, NotPublished))
         obstacles = [error for error in errors if isinstance(error, Transient)]
-        finished = [each.step for each in done[begun:] if each.days == days]
-        left = [step for step in chain if step not in finished]
-        groups = [left] if days and self.store.shares_transactions else [[step] for step in left]
+        finished = [each.step for each in earlier if each.days == days]
+        left = [step for step in stage if step not in finished]
         try:
-            for steps in groups:
-                for outcome in self._write_together(steps, days, done, obstacles, alone=alone):
-                    done.append(outcome)
+            for steps in [left] if days and self.store.shares_transactions else [[step] for step in left]:
+                for outcome in self._write_together(steps, days, obstacles, alone=alone):
+                    self._done.append(outcome)
                     yield outcome
         except (duckdb.TransactionException, duckdb.OutOfMemoryException):
             if alone:
                 raise
 
     def _write_together(
-        self,
-        steps: Sequence[Step],
-        days: Sequence[date],
-        done: Sequence[Outcome],
-        obstacles: Sequence[Transient],
-        *,
-        alone: bool,
+        self, steps: Sequence[Step], days: Sequence[date], obstacles: Sequence[Transient], *, alone: bool
     ) -> Iterator[Outcome]:
         """In one transaction. DuckDB has no savepoints, so the steps before one that fails are written again."""
-        write = partial(self._write_together, days=days, done=done, obstacles=obstacles, alone=alone)
+        write = partial(self._write_together, days=days, obstacles=obstacles, alone=alone)
         loads: list[Load] = []
         try:
-            retry_on_conflict(partial(self._transact, steps, days, done, obstacles, loads))
+            retry_on_conflict(partial(self._transact, steps, days, obstacles, loads))
         except (CityFlowError, duckdb.OutOfMemoryException) as error:
             if not (alone or isinstance(error, CityFlowError)):
                 raise
@@ -108,12 +100,7 @@ class Writer:
             yield from (each.outcome for each in loads)
 
     def _transact(
-        self,
-        steps: Sequence[Step],
-        days: Sequence[date],
-        done: Sequence[Outcome],
-        obstacles: Sequence[Transient],
-        loads: list[Load],
+        self, steps: Sequence[Step], days: Sequence[date], obstacles: Sequence[Transient], loads: list[Load]
     ) -> None:
         """Fills `loads` as it goes, so that after an error the last of them is the one that failed."""
         loads.clear()
@@ -121,7 +108,7 @@ class Writer:
             db = None
             for step in steps:
                 loads.append(load := self._load(step, days))
-                if not load.outcome.weigh_inputs([*done, *(each.outcome for each in loads[:-1])]):
+                if not load.outcome.weigh_inputs([*self._done, *(each.outcome for each in loads[:-1])]):
                     continue
                 for obstacle in obstacles:
                     if not isinstance(obstacle, Unreachable) or load.must_download():
@@ -132,14 +119,8 @@ class Writer:
                     self.put(load)
 
     def _refused(self, load: Load, error: Exception) -> Outcome:
-        outcome = load.outcome
-
-        outcome.stored = ()
-        outcome.error = (
-            error
-            if isinstance(error, CityFlowError)
-            else CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.")
-        )
+        outcome, no_memory = load.outcome, CityFlowError("DuckDB ran out of memory; raise the memory_limit setting.")
+        outcome.stored, outcome.error = (), error if isinstance(error, CityFlowError) else no_memory
         check = DOWNLOADED if load.is_downloading else READABLE
         if isinstance(error, BadData) or (load.is_downloading and not isinstance(error, Conflict)):
             with suppress(Transient):

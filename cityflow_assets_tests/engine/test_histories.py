@@ -55,7 +55,9 @@ VERSIONS = {
 KEEPERS = {
     "appended": {"strategy": "append", "day": "day"},
     "merged": {"strategy": "merge", "key": ["k"]},
+    "latest": {"strategy": "append"},
 }
+LATEST = " where day = (select max(day) from validated.a)"
 LAST_OLD_DAY = date(2024, 1, 31)
 
 
@@ -74,16 +76,24 @@ class History:
         for name in VERSIONS:
             self.edit(name, 0)
         for name, header in KEEPERS.items():
-            model(name, "select day, k, v from validated.a", **header)
+            model(name, "select day, k, v from validated.a" + LATEST * (name == "latest"), **header)
 
     def steps(self):
-        actions = [self.add] * 3 + [self.correct, self.undo, self.edit] * 2 + [self.run, self.run_range, self.prune]
+        actions = (
+            [self.add, self.add, self.add_two]
+            + [self.correct, self.undo, self.edit] * 2
+            + [self.run, self.run_range, self.prune]
+        )
         routines = [self.add_under_one_name, self.send_redated, self.send_outdated, self.send_twice, self.cut_lookup]
         return [self.add, *self.pick.choices([*actions, *routines, self.land, self.drop], k=10), self.run]
 
     def add(self):
         name, rows = self._new_file()
         self.command("run", "a", self._deliver(self.folder / name, rows))
+
+    def add_two(self):
+        files = (self._new_file() for _ in range(2))
+        self.command("run", "a", *[self._deliver(self.folder / name, rows) for name, rows in files])
 
     def add_under_one_name(self):
         name, rows = self._new_file()
@@ -204,7 +214,9 @@ class History:
         for name in keepers - stale:
             stored = self._counted(rows[name], name in sealed)
             assert max(stored.values(), default=1) == 1, name
-            assert set(self._counted(standing, name in sealed)) <= set(stored) <= self.ever_stood, name
+            last_day = max((day for day, *_ in standing), default=None)
+            returned = [row for row in standing if name != "reports.latest" or row[0] == last_day]
+            assert set(self._counted(returned, name in sealed)) <= set(stored) <= self.ever_stood, name
         cityflow("report", exit_code=None)
         if (load_settings().published / "report.html").exists():
             has_failed = any(each["failed_checks"] for each in statuses)
