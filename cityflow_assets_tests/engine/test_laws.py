@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from cityflow_assets.cli.runner import Order, build
+from cityflow_assets.engine.execution import execute_directly
 from cityflow_assets_tests.graph.folder import land, model, shipped, source, stale_tables, write
 from cityflow_assets_tests.releases import FORMAT_3, release
 from cityflow_assets_tests.store.sales import failure
@@ -355,3 +357,21 @@ def test_a_refusal_ends_with_its_check():
     source("a")
     status = json.loads(cityflow("status", "--json"))["a"]
     assert not status["failed_checks"] and status["stale_days"] == ["2024-01-05"]
+
+
+def test_runs_that_go_at_once_hold_no_step_that_waits_for_another_of_them(two_months):
+    def execute(graph, store, pipeline, options, runs):
+        rounds.append({(str(run.days[0])[:7] if run.days else "", step.title) for run in runs for step in run.steps})
+        return execute_directly(graph, store, pipeline, options, runs[::-1])
+
+    model("daily", BY_DAY, day="day")
+    model("running", "select day, sum(v) over (order by day) as v from reports.daily", day="day", lookback=1)
+    model("total", "select sum(v) as v from reports.running")
+    model("share", "select day, daily.v / total.v as v from reports.daily, reports.total", day="day")
+    rounds = []
+    assert not build(Order(), execute, at_once=True)
+    by_month = [
+        {(month, f"reports.{name}") for month in ("2024-01", "2024-02")} for name in ("daily", "running", "share")
+    ]
+    assert rounds[-4:] == [*by_month[:2], {("", "reports.total")}, by_month[2]]
+    assert query("select v from reports.share order by day") == [(100 / 205,), (5 / 205,)]
