@@ -30,7 +30,7 @@ SINCE = Table(
         Column("cityflow_day", "DATE", "Null for the whole table."),
         Column("cityflow_arrived", "VARCHAR[]", "The deliveries that have come to stand."),
         Column("cityflow_taken_back", "VARCHAR[]", "Those that no longer do."),
-        Column("cityflow_is_unchanged", "BOOLEAN", "It is built from the same as before."),
+        Column("cityflow_is_unchanged", "BOOLEAN", "It is built from the same as before, and takes no rows."),
         Column("cityflow_is_edited", "BOOLEAN", "New SQL takes the place of the last build's rows."),
         Column("cityflow_has_one_cause", "BOOLEAN", "An undo or an edit is all that happened."),
     ),
@@ -81,7 +81,7 @@ def keep_rows(store: Store, build: Build, table: Table, incoming: Query, due: Ma
         raise BadData(f"{outside} rows for {table.name} lie outside the days being written, so none was stored.")
     if table.strategy != "append":
         sql("replaced_rows").delete(db, table.sql_name)
-    (sql("append_rows") if table.strategy == "append" else Query("from staged_rows")).insert(db, table.sql_name)
+    sql("append_rows" if table.strategy == "append" else "replacing_rows").insert(db, table.sql_name)
     if any(each["cityflow_is_edited"] or each["cityflow_taken_back"] for each in since):
         _take_out(build, table, sql("fates"))
     with_copy = sql("deliveries_with_copy", copied_values=copied_values, changes=changes)
@@ -143,6 +143,8 @@ def _since(
     is_only_undone = bool(taken_back) and not (arrived or is_edited)
     # A model's file may have moved.
     is_unchanged = bool(earlier) and all(each.inputs[1:] == inputs[1:] for each in earlier)
+    # A full refresh replaces rows again, but a new check must not: the SELECT may add to its own earlier figures.
+    is_unchanged &= table.strategy == "append" or not all(map(step.has_judged, earlier))
     has_one_cause = (is_only_edited or is_only_undone) and build.ledger.last_prune <= built_at
     row = slot.day, arrived, taken_back, is_unchanged, is_edited, has_one_cause
     return dict(zip(SINCE.column_names, row, strict=True))

@@ -233,6 +233,16 @@ def test_stored_rows_have_to_pass_a_new_or_edited_check(two_months):
     assert "Check small of validated.a failed" in run(fails=True)
 
 
+def test_a_new_check_adds_nothing_to_a_report_that_reads_itself(two_months):
+    sql = "select k, a.v + coalesce(r.v, 0) as v from validated.a left join reports.r using (k)"
+    report = f"name: r, sql: '{sql}', strategy: merge, key: [k], columns: [{{name: k}}, {{name: v, type: BIGINT}}]"
+    for check in ("", ", checks: [{name: small, sql: 'from audited where v > 500'}]"):
+        source("a", f"  reports: [{{{report}{check}}}]\n")
+        assert "reports.r" in stale_tables()
+        run()
+    assert kept("r") == [5, 100] and not stale_tables()
+
+
 def kept(table):
     return value(f"select list(v order by v) from reports.{table}")
 

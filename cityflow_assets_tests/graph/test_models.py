@@ -378,7 +378,7 @@ def test_the_components_of_a_dg_project_form_one_graph(home, tmp_path):
     assert value("from reports.m") == 30
 
 
-def test_a_view_takes_its_new_sql_only_after_its_input_has(backend):
+def test_a_view_takes_its_new_sql_only_after_its_input_has():
     model("base", "select 1.5 as a")
     model("seen", "select a from reports.base", view=True)
     build()
