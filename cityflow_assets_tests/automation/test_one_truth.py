@@ -242,6 +242,25 @@ def test_a_run_that_was_killed_in_a_download_is_resumed_once(ui, tlc):
     assert ui.agreeing()["reports/zone_daily"].days["MATERIALIZED"] == {FIRST, SECOND}
 
 
+def test_dagster_marks_as_unsynced_just_what_has_a_changed_input(ui, any_correction):
+    def unsynced():
+        text = """query($days: [String!]) { answer: assetNodes(assetKeys: [{path: ["validated", "orders"]}]) {
+          staleStatusByPartition(partitions: $days) } }"""
+        (daily,) = ui.ask(text, days=[str(FIRST), str(SECOND)])
+        (whole,) = ui.ask('{ answer: assetNodes(assetKeys: [{path: ["reports", "sizes"]}]) { staleStatus } }')
+        return [each == "STALE" for each in (*daily["staleStatusByPartition"], whole["staleStatus"])]
+
+    land_orders("a.csv", (FIRST, 1, 10), (SECOND, 2, 20))
+    write("lookups/stores.csv", "store,size\na,1\n")
+    write("models/sizes.sql", "select sum(size) as size from lookups.stores")
+    cityflow("run", dagster=True)
+    assert unsynced() == [False, False, False]
+    land_orders("b.csv", (SECOND, 3, 30))
+    write("lookups/stores.csv", "store,size\na,2\n")
+    assert materialize(["raw/orders", "lookups/stores"], FIRST, SECOND).success
+    assert unsynced() == [False, True, True]
+
+
 def test_a_verdict_is_shown_although_it_comes_in_the_second_of_its_materialization(ui, wait):
     """Dagster compares the event's time with the database's, in whole seconds. Here the former is always ahead."""
 

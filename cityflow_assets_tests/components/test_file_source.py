@@ -18,8 +18,9 @@ COLUMNS = [{"name": "day", "type": "DATE"}, {"name": "item"}, {"name": "size", "
 
 
 @pytest.fixture
-def declare(home):
-    def write(python="", **attributes):
+def declare(home, monkeypatch):
+    def write(python="", shipped="", **attributes):
+        monkeypatch.setenv("CITYFLOW_PIPELINES", shipped)
         folder = home / "pipelines/things"
         folder.mkdir(parents=True, exist_ok=True)
         spec = {"name": "things", "columns": COLUMNS, "date": "day"} | attributes
@@ -194,8 +195,8 @@ def test_members_of_an_archive_take_the_day_in_their_path_and_others_are_named(d
     ("attributes", "cause"),
     [
         ({"colums": []}, "no attribute colums. Did you mean columns?"),
-        ({"name": "retail"}, "retail is already taken"),
-        ({"table": "trips"}, "raw.trips is already taken"),
+        ({"name": "retail", "shipped": "retail"}, "retail is already taken"),
+        ({"table": "trips", "shipped": "trips"}, "raw.trips is already taken"),
         ({"date": "item"}, "date must name a DATE"),
         ({"key": ["nothing"]}, "key names nothing"),
         ({"scope": "nothing"}, "scope names nothing"),
@@ -296,7 +297,7 @@ def test_a_select_may_end_in_a_semicolon_and_a_comment(declare, build):
 
 @pytest.mark.slow
 def test_a_broken_export_holds_up_no_other_pipeline(declare, run, home):
-    declare(exports={"x.csv": {"sql": "select weight from validated.things"}})
+    declare(shipped="trips", exports={"x.csv": {"sql": "select weight from validated.things"}})
     run("2024-01-31,a,1", exit_code=1)
     land_trips(daily_trips())
     assert "The export x.csv" in cityflow("run", "trips")
@@ -304,6 +305,7 @@ def test_a_broken_export_holds_up_no_other_pipeline(declare, run, home):
 
 
 def test_a_report_can_read_a_view_of_a_pipeline_that_has_not_run(declare, run):
-    declare(reports=[report(sql="select count(*) as size from reports.store_totals", columns=COLUMNS[2:])])
+    counted = report(sql="select count(*) as size from reports.store_totals", columns=COLUMNS[2:])
+    declare(shipped="retail", reports=[counted])
     run("2024-01-31,a,1")
     assert value("from reports.sizes") == 0

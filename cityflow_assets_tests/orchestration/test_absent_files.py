@@ -21,7 +21,8 @@ def test_a_month_that_cannot_be_downloaded_stops_no_landed_one(server_answers, m
     assert value("select count(*) from raw.trips where month(trip_date) = 4") == 4
 
 
-def test_a_command_for_a_pipeline_without_files_fails_unless_it_is_one_of_several():
+def test_a_command_for_a_pipeline_without_files_fails_unless_it_is_one_of_several(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_PIPELINES", "trips,tolls")
     assert "nothing to load" in failure(materialize("group:tolls", "2024-01-01"))
     land_trips(daily_trips())
     assert materialize("group:tolls or group:trips", "2024-01-01").success

@@ -138,7 +138,7 @@ def test_a_failed_month_does_not_hold_up_the_others(backend):
     assert [event.partition for event in result.get_asset_materialization_events()] == ["2024-02-01"]
 
 
-def test_stored_rows_give_way_to_nothing_only_when_allowed(backend):
+def test_stored_rows_give_way_to_nothing_only_when_allowed():
     load(sales(*GOOD), *RANGE)
     result = load(sales(GOOD[2]), *RANGE, allow_empty=True)
     assert result.success
@@ -157,7 +157,7 @@ def test_each_day_of_a_range_has_its_own_row_count_and_the_last_a_preview():
     assert "2024-02-01" in metadata["2024-02-01"]["preview"].value
 
 
-def test_checks_alone_judge_the_stored_rows(backend):
+def test_checks_alone_judge_the_stored_rows():
     load(sales(("2024-01-31", "a", -1)), "2024-01-31", table=replace(SALES, checks=()))
     asset = table_asset(SALES, group="shop")(lambda: pytest.fail("nothing is to be built"))
     result = run([asset], "2024-01-31", selection=dg.AssetSelection.all_asset_checks())

@@ -91,7 +91,8 @@ def test_a_reports_check_does_not_show_the_rows_behind_the_report(read):
     assert SECRET.encode() not in history()
 
 
-def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_reason():
+def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_reason(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_PIPELINES", "retail")
     folder = load_settings().landing("retail")
     folder.mkdir(parents=True)
     lines = ["order_id,date,store,amount", f"{SECRET}1,{DAY},north,1.00", f"{SECRET}2,{DAY},north,{SECRET}"]
@@ -105,7 +106,8 @@ def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_re
 
 
 @pytest.mark.slow
-def test_the_value_in_an_error_is_shown_on_the_terminal_alone():
+def test_the_value_in_an_error_is_shown_on_the_terminal_alone(monkeypatch):
+    monkeypatch.setenv("CITYFLOW_PIPELINES", "retail")
     model("cast", "select k::int as k from validated.a")
     source("a", "  reports: [{name: own, python: 'own:fail', columns: [{name: k}]}]\n")
     write("pipelines/a/own.py", "def fail(build):\n    raise KeyError(build.db.sql('select k from raw.a').fetchall())")
