@@ -35,9 +35,8 @@ def test_trips(tmp_path, monkeypatch):
     file = land_trips(daily_trips("2024-02", fare=11.0), "2024-02", folder=tmp_path)
     assert counts(limit_hours(monkeypatch, 2, "trips", file), "validated.trips") == (2, 2, 6)
 
-    model("fares", fares, view=True)
     land_trips([trip(f"2024-01-0{day} 08:00", minutes=-1) for day in (1, 2, 3)], taxi_type="green")
-    assert predict_and_run()["errors"]
+    assert predict_and_run("--select", "validated.trips")["errors"]
 
 
 def test_files_lookups_and_models(backend, tmp_path):

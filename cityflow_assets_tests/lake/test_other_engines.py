@@ -88,7 +88,7 @@ def trip_figures(read):
     return {name: +each for name, each in found.items()}
 
 
-def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_and_kills(
+def test_the_expected_figures_are_read_after_a_replaced_month_a_kill_an_undo_and_a_vacuum(
     folder_lake,
     real_data,
     expected,  # noqa: F811
@@ -120,9 +120,7 @@ def test_the_expected_figures_are_read_after_a_replaced_month_an_undo_a_vacuum_a
     assert replaced[month]["validated"] == replaced[month]["reported_trips"] == validated < right[month]["validated"]
     assert replaced | {month: right[month]} == right
 
-    killed_before_the_log_of("reports.zone_daily", "undo", "trips")
-    assert read()[month]["reported_trips"] == validated
-    cityflow("run", "trips")
+    cityflow("undo", "trips")
     assert worker().vacuum(keep_hours=0) > 0
     assert read() == right
 

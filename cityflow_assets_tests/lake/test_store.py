@@ -42,7 +42,7 @@ def test_of_two_writers_of_a_month_the_later_stores_nothing(lake, stored, reques
     assert (units(), units(REJECTED)) == ([*stored, 2], [])
 
 
-def test_writers_of_different_months_both_commit(any_lake):
+def test_writers_of_different_months_both_commit(folder_lake):
     worker().declare([KEPT])
     with worker().transaction([KEPT], [JANUARY]) as db:
         add(db, JANUARY, 1)

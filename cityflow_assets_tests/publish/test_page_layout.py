@@ -56,8 +56,8 @@ def squeezed(text):
     return re.sub(r"\s", "", text)
 
 
-@pytest.mark.parametrize(("paper", "inches"), [("A4", 8.27), ("Letter", 8.5)])
-def test_nothing_is_cut_off_on_paper(paper, inches):
+def test_nothing_is_cut_off_on_paper():
+    paper, inches = "A4", 8.27  # Letter is wider.
     with opened(color_scheme="dark") as page:
         show(page, "2024-01-02", "2024-02-03")
         sheets = pdfium.PdfDocument(page.pdf(format=paper))

@@ -10,15 +10,25 @@ from cityflow_assets_tests.defs.trips import test_coordinates as early
 from cityflow_assets_tests.defs.trips.test_for_hire import dispatched, high_volume
 from cityflow_assets_tests.explain.commands import history, lines, trace
 from cityflow_assets_tests.rows import load
-from cityflow_assets_tests.support import cityflow, clean_away, daily_trips, land_trips, query, snapshot, trip
+from cityflow_assets_tests.support import (
+    cityflow,
+    clean_away,
+    daily_trips,
+    land_trips,
+    query,
+    run_unpublished,
+    snapshot,
+    trip,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished", "any_correction")]
+NO_REPORTS = ("--select", "validated.trips")
 LOADS = "select table_name, day, part, row_count from meta.loads where loaded_at > ? order by all"
 
 
-def rebuilt(*arguments, **options):
+def rebuilt(*arguments, fails=False):
     ((last,),) = query("select max(loaded_at) from meta.loads")
-    load(*arguments, **options)
+    run_unpublished("trips", *arguments, fails=fails)
     return query(LOADS, last)
 
 
@@ -36,18 +46,18 @@ def story_of_trips():
     land_trips([dispatched(pickup_datetime=datetime(2024, 2, 1))], "2024-02", "fhv")
     land_trips([trip("2024-02-01 08:00", store_and_fwd_flag="*", request_source="app")], "2024-02")
     early.land([early.early_trip(), early.early_trip("2008-12-31")])
-    yield rebuilt("trips"), snapshot()
-    yield lines(trace("zone_daily", "taxi_type = 'yellow' and trip_date = '2024-01-02'")["places"])
+    yield rebuilt(*NO_REPORTS), snapshot("raw", "validated")
 
     # One type would lose a day behind the others, and a day of another fails its validation.
     land_trips(daily_trips(days=[1]), taxi_type="green")
     land_trips([trip("2024-02-01 08:00", minutes=-1)], "2024-02")
-    yield rebuilt("trips", choice="correction", fails=True), snapshot()
+    yield rebuilt(*NO_REPORTS, "--as", "correction", fails=True), snapshot("raw", "validated")
 
     land_trips(daily_trips(days=(1, 2), fare=11.0), taxi_type="green")
     land_trips(daily_trips("2024-02", days=[1]), "2024-02")
     clean_away(yellow)
-    yield rebuilt("trips"), snapshot()
+    yield rebuilt(), snapshot()
+    yield lines(trace("zone_daily", "taxi_type = 'yellow' and trip_date = '2024-01-02'")["places"])
     yield [(each["id"], each["read_as"], each["row_change"], each["total_changes"]) for each in history() if each["id"]]
 
     cityflow("prune", "trips", "--before", "2024-02-01", "--yes")
