@@ -59,7 +59,7 @@ class _Op:
         days = requested_days(context) if any(step.daily for step in (*self.built, *self.audited)) else []
         self.execution = self.warehouse.execution(context, graph, pipeline, Run(days, self.built))
         self.execution.put = self._hand_to_io_manager
-        self.record, self.awaited = Record.of_op(op := context.op_execution_context), awaited_outputs(op)
+        self.record = Record.of_op(context.op_execution_context)
         self.made = Materializations(context.instance, self.warehouse.store, pipeline, context.run.run_id)
         self.reported = defaultdict[Step, set[date | None]](set)
         self.is_unattended = any(tag in self.tags for tag in UNATTENDED_TAGS)
@@ -133,11 +133,12 @@ class _Op:
     def _unwritten(self, mirror: Mirror) -> Iterator[Any]:
         """Reports days that were fresh already, but only where Dagster would otherwise take them for failed."""
         execution, name_of = self.execution, self.context.assets_def.get_output_name_for_asset_key
+        awaited = awaited_outputs(self.context.op_execution_context)
         for step in execution.run.steps:
             days = execution.run.days_of(step)
             is_complete = not execution.failures and set(days) <= execution.stored_days(step)
             for table in (each for each in step.assets if asset_key(each) in self.keys):
-                if is_complete and name_of(asset_key(table)) in self.awaited:
+                if is_complete and name_of(asset_key(table)) in awaited:
                     # Another op starts only on an Output, for which Dagster gives all days one data version.
                     yield dg.MaterializeResult(asset_key=asset_key(table))
                     due = list(days)
@@ -160,8 +161,8 @@ class _Op:
             for each in mirror.checks(step, findings, blocking=has_failed or step in self.audited)
             if each.asset_check_key in self.checks and (not each.passed or mirror.was_judged(step))
         ]
-        names = (outputs[each.asset_check_key] for each in evaluations)
-        yield from (dg.Output(None, name) for name in names if name in self.awaited)
+        # Other ops wait for these, and without them the run's log would say that the checks are missing.
+        yield from (dg.Output(None, outputs[each.asset_check_key]) for each in evaluations)
         yield from self.record.judge([each for each in evaluations if each.passed])
         # Dagster fails the op for those that block.
         yield from (each for each in evaluations if not each.passed)
