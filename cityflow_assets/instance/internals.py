@@ -17,19 +17,13 @@ from dagster._record import copy
 
 __all__ = ["CheckRunHealthResult", "EngineEventData", "Materialized", "Planned", "WorkerStatus"]
 
-Kind = dg.DagsterEventType
 
-
-def record_all(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, kind: Kind, data: Sequence[Any], **step: Any
-) -> list[dg.DagsterEvent]:
-    """In one transaction of the event log. Each event that an op merely yields costs one of its own."""
+def record_all(instance: dg.DagsterInstance, run_id: str, events: Sequence[tuple[dg.DagsterEvent, float]]) -> None:
+    """Each with its time, in one transaction of the event log. An event that an op merely yields costs a whole one."""
     batch = uuid4().hex
-    events = [dg.DagsterEvent(kind.value, run.job_name, event_specific_data=each, **step) for each in data]
-    for event in events:
-        metadata = DagsterEventBatchMetadata(batch, is_end=event is events[-1])
-        instance.report_dagster_event(event, run.run_id, batch_metadata=metadata)
-    return events
+    for count, (event, time) in enumerate(events, 1):
+        metadata = DagsterEventBatchMetadata(batch, is_end=count == len(events))
+        instance.report_dagster_event(event, run_id, batch_metadata=metadata, timestamp=time)
 
 
 def withdraw_plans(instance: dg.DagsterInstance, run_id: str) -> None:
@@ -54,7 +48,8 @@ def shown_partitions(
     """Those that count as materialized, each with its data version if that is known, and those that show as failed."""
     if not (shown := get_and_update_asset_status_cache_value(instance, key, partitions)):
         return {}, ()
-    tags = instance.event_log_storage.get_latest_tags_by_partition(key, Kind.ASSET_MATERIALIZATION, [DATA_VERSION_TAG])
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+    tags = instance.event_log_storage.get_latest_tags_by_partition(key, kind, [DATA_VERSION_TAG])
     made = shown.deserialize_materialized_partition_subsets(partitions).get_partition_keys()
     failed = shown.deserialize_failed_partition_subsets(partitions).get_partition_keys()
     return {day: tags.get(day, {}).get(DATA_VERSION_TAG, "") for day in made}, failed

@@ -3,11 +3,12 @@
 They are written, not executed: Dagster's capture of a step's output hangs in the process that evaluates sensors.
 """
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import Any
 from uuid import uuid4
 
@@ -15,10 +16,13 @@ import dagster as dg
 
 from cityflow_assets.core.days import describe_days
 from cityflow_assets.core.run_tags import days_of, range_tags
-from cityflow_assets.instance.internals import EngineEventData, Kind, Materialized, Planned, record_all
+from cityflow_assets.instance.internals import EngineEventData, Materialized, Planned, record_all
 
+Kind = dg.DagsterEventType
 RECORD_TAG = "cityflow/record"
 TAGS = {RECORD_TAG: "true", "dagster/max_retries": "0"}
+SPACING_SECONDS = 0.00101
+"""Of an asset's events from one run, the UI lists only one for each millisecond."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Record:
     run: dg.DagsterRun
     step: Mapping[str, Any] = field(default_factory=dict)
     """Names the op that the events come from, if any."""
+    _last_times: dict[dg.AssetKey, float] = field(default_factory=dict)
 
     @classmethod
     def of_op(cls, context: dg.OpExecutionContext) -> "Record":
@@ -44,7 +49,11 @@ class Record:
         self._all(Kind.ASSET_MATERIALIZATION_PLANNED, [Planned(key, str(day) if day else None) for day in days])
 
     def materialize(self, events: Sequence[dg.AssetMaterialization]) -> list[dg.DagsterEvent]:
-        return self._all(Kind.ASSET_MATERIALIZATION, list(map(Materialized, events)))
+        times = []
+        for key in (each.asset_key for each in events):
+            self._last_times[key] = max(time.time(), self._last_times.get(key, 0) + SPACING_SECONDS)
+            times.append(self._last_times[key])
+        return self._all(Kind.ASSET_MATERIALIZATION, list(map(Materialized, events)), times)
 
     def judge(self, evaluations: Sequence[dg.AssetCheckEvaluation]) -> list[dg.DagsterEvent]:
         return self._all(Kind.ASSET_CHECK_EVALUATION, evaluations)
@@ -61,10 +70,14 @@ class Record:
         finally:
             self._report(Kind.RUN_SUCCESS if is_success else Kind.RUN_FAILURE, message)
 
-    def _all(self, kind: dg.DagsterEventType, data: Sequence[Any]) -> list[dg.DagsterEvent]:
-        return record_all(self.instance, self.run, kind, data, **self.step)
+    def _all(self, kind: Kind, data: Sequence[Any], times: Sequence[float] = ()) -> list[dg.DagsterEvent]:
+        events = [
+            dg.DagsterEvent(kind.value, self.run.job_name, event_specific_data=each, **self.step) for each in data
+        ]
+        record_all(self.instance, self.run.run_id, list(zip(events, times or repeat(time.time()), strict=False)))
+        return events
 
-    def _report(self, kind: dg.DagsterEventType, message: str) -> None:
+    def _report(self, kind: Kind, message: str) -> None:
         event = dg.DagsterEvent(kind.value, self.run.job_name, message=message)
         self.instance.report_dagster_event(event, self.run.run_id)
 

@@ -13,6 +13,8 @@ from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, mat
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished"), pytest.mark.pipelines("trips", "tolls")]
 DAILY = ("raw/trips", "validated/trips", "reports/zone_daily", "reports/route_monthly")
+EVENTS = """query($keys: [AssetKeyInput!]) {
+  answer: assetNodes(assetKeys: $keys) { events: assetMaterializations(limit: 99) { runId timestamp } } }"""
 DAYS = day_range(date(2013, 1, 30), date(2013, 3, 2))
 ONE_MONTH_RED = {
     "MATERIALIZED": "2013-01-30 to 2013-01-31, 2013-03-01 to 2013-03-02",
@@ -55,6 +57,9 @@ def test_a_broken_month_alone_is_red_until_it_is_mended_and_the_run_is_resumed(u
     land_month("2013-02")
     assert ui.ending(ui.reexecute(run, "FROM_ASSET_FAILURE")) == "SUCCESS"
     assert is_green(ui, DAYS) and reported() == 32
+    # An asset's list of events leaves out those that share their run and time with another.
+    (raw,) = ui.ask(EVENTS, keys=[path("raw/trips")])
+    assert len({tuple(each.values()) for each in raw["events"]}) == len(raw["events"]) >= 32
 
 
 def test_a_backfill_of_the_job_counts_its_good_months_as_succeeded_and_can_be_resumed(ui, broken_february):
