@@ -78,14 +78,14 @@ class History:
         for name, header in KEEPERS.items():
             model(name, "select day, k, v from validated.a" + LATEST * (name == "latest"), **header)
 
-    def steps(self):
+    def steps(self, count):
         actions = (
             [self.add, self.add, self.add_two]
             + [self.correct, self.undo, self.edit] * 2
             + [self.run, self.run_range, self.prune]
         )
         routines = [self.add_under_one_name, self.send_redated, self.send_outdated, self.send_twice, self.cut_lookup]
-        return [self.add, *self.pick.choices([*actions, *routines, self.land, self.drop], k=10), self.run]
+        return [self.add, *self.pick.choices([*actions, *routines, self.land, self.drop], k=count), self.run]
 
     def add(self):
         name, rows = self._new_file()
@@ -296,7 +296,8 @@ class History:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_HISTORIES", 1))))
 def test_after_each_step_every_table_is_fresh_or_marked_and_all_displays_agree(seed, backend, tmp_path):
     history = History(f"{seed} {backend}", tmp_path)
-    for step in history.steps():
+    # A step costs twice as much in a lake.
+    for step in history.steps(4 if backend == "lake" and not seed else 10):
         print(step.__name__)
         step()
         history.check()

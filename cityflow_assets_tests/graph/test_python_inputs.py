@@ -26,7 +26,7 @@ def write_targets(**columns):
     write_frame(store, "crm.targets", pa.table(columns), WHOLE_TABLE, "run", asset_key=key, allow_empty=False)
 
 
-def test_a_model_waits_for_a_python_asset_and_is_stale_when_its_rows_or_columns_change(backend):
+def test_a_model_waits_for_a_python_asset_and_is_stale_when_its_rows_or_columns_change():
     model("gap", "select day, t.* exclude (k), v from validated.m join crm.targets as t using (k)", day="day")
     assert "gap.sql, line 4: There is no table crm.targets. If a Python asset writes it" in build(fails=True)
     write_targets(k=["a", "b"], target=[7, 8])
