@@ -200,4 +200,4 @@ def _show_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluat
     else:
         is_due = was_judged or not evaluation.passed
     if is_due:
-        instance.report_runless_asset_event(aimed_at(made, evaluation) if made else evaluation)
+        instance.report_runless_asset_event(aimed_at(made, evaluation))

@@ -35,10 +35,10 @@ def withdraw_plans(instance: dg.DagsterInstance, run_id: str) -> None:
             index.execute(text(statement), {"run_id": run_id})
 
 
-def aimed_at(made: dg.EventLogRecord, evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
+def aimed_at(made: dg.EventLogRecord | None, evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
     """Otherwise Dagster hides a verdict that comes in the same second as the materialization."""
     target = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
-    aim = target(storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp)
+    aim = made and target(storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp)
     return copy(evaluation, target_materialization_data=aim)
 
 

@@ -17,11 +17,11 @@ from cityflow_assets.engine.load import Load
 from cityflow_assets.engine.plan import State
 from cityflow_assets.engine.runs import Run
 from cityflow_assets.graph.graph import Graph
-from cityflow_assets.instance.internals import awaited_outputs
+from cityflow_assets.instance.internals import aimed_at, awaited_outputs
 from cityflow_assets.orchestration.deliveries import choices_in
 from cityflow_assets.orchestration.io_manager import WAREHOUSE, Warehouse
 from cityflow_assets.orchestration.launch import FAILURES, TOLD_IN_FULL, encode_failures
-from cityflow_assets.orchestration.metadata import Materializations, asset_key, is_written_by
+from cityflow_assets.orchestration.metadata import Materializations, asset_key, is_written_by, latest_materialization
 from cityflow_assets.orchestration.mirror import Look, Mirror
 from cityflow_assets.orchestration.preview_run import preview_run
 from cityflow_assets.orchestration.records import Record, split_by_ending
@@ -153,9 +153,9 @@ class _Op:
 
     def _verdicts(self, mirror: Mirror) -> Iterator[Any]:
         outputs = {spec.key: name for name, spec in self.context.assets_def.check_specs_by_output_name.items()}
-        findings, has_failed = self.execution.findings, bool(self.execution.failures)
+        instance, findings, has_failed = self.context.instance, self.execution.findings, bool(self.execution.failures)
         evaluations = [
-            each
+            each if self.reported[step] else aimed_at(latest_materialization(instance, each.asset_key), each)
             for step in (*self.built, *self.audited)
             # A run that has stored its own days does not fail for other days.
             for each in mirror.checks(step, findings, blocking=has_failed or step in self.audited)
