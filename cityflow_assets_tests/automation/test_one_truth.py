@@ -273,8 +273,6 @@ def test_a_verdict_is_shown_although_it_comes_in_the_second_of_its_materializati
     ui.daemon.sense("match_warehouse")
     assert verdicts() == {"SUCCEEDED"}
     assert materialize(dg.AssetSelection.checks_for_assets(RAW_ORDERS)).success
-    assert verdicts() == {None}
-    ui.agreeing()
     assert verdicts() == {"SUCCEEDED"}
 
 

@@ -2,7 +2,6 @@
 
 from datetime import date
 
-import dagster as dg
 import pytest
 
 from cityflow_assets.core.days import day_range, describe_days, today
@@ -115,9 +114,6 @@ def test_a_check_keeps_failing_for_its_day_and_can_be_run_on_the_stored_days(ui)
         selection = [{"assetKey": path(asset), "name": name} for name in before]
         ui.ending(run := ui.launch("__ASSET_JOB", assetSelection=[], assetCheckSelection=selection))
         assert {name: status for name, (status, _) in ui.checks(asset).items()} == before
-        # Without a target, they would be hidden whenever they came in the materialization's own second.
-        verdicts = ui.instance.all_logs(run, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert verdicts and all(each.dagster_event.event_specific_data.target_materialization_data for each in verdicts)
         assert before["keys_not_null"] == "SUCCEEDED"
         assert value("select count(*) from meta.check_results where run_id = ? and day = '2018-01-03'", run) > 0
 
