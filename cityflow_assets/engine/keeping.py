@@ -7,7 +7,7 @@ it. If several were, it is the one whose file has the values that the row copies
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from cityflow_assets.core.batch import Slot
@@ -132,11 +132,7 @@ def _since(
     # It may have been built by day, and now be built whole, or the other way round.
     earlier = list(build.ledger.entries(step.main, slot.day).values())
     built_at = max((each.loaded_at for each in earlier), default=datetime.min)
-    day, stands = None if step.reads_other_days else slot.day, dict[str, bool]()
-    for each in (each for each in changes if each["changed_at"] > built_at):
-        if not (day and each["first_day"]) or each["first_day"] <= day <= each["last_day"]:
-            stands |= {each["names"][0]: False} if each["is_taken_back"] else dict.fromkeys(each["names"], True)
-    arrived, taken_back = ([name for name in stands if stands[name] is wanted] for wanted in (True, False))
+    arrived, taken_back = _came_and_went(changes, None if step.reads_other_days else slot.day, built_at)
     # Under the other strategies, a row with the same key takes the old one's place anyway.
     is_edited = step.is_editable and table.strategy == "append" and any(e.inputs.code != inputs.code for e in earlier)
     is_only_edited = is_edited and all(each.inputs.upstream == inputs.upstream for each in earlier)
@@ -148,3 +144,18 @@ def _since(
     has_one_cause = (is_only_edited or is_only_undone) and build.ledger.last_prune <= built_at
     row = slot.day, arrived, taken_back, is_unchanged, is_edited, has_one_cause
     return dict(zip(SINCE.column_names, row, strict=True))
+
+
+def _came_and_went(
+    changes: Sequence[Mapping[str, Any]], day: date | None, built_at: datetime
+) -> tuple[list[str], list[str]]:
+    """One that has both come and gone since the last build is in neither list, since that build never read it."""
+    stood, stands = dict[str, bool](), dict[str, bool]()
+    for each in changes:
+        if not (day and each["first_day"]) or each["first_day"] <= day <= each["last_day"]:
+            own = {each["names"][0]: False} if each["is_taken_back"] else dict.fromkeys(each["names"], True)
+            if each["changed_at"] <= built_at:
+                stood |= own
+            else:
+                stood, stands = dict.fromkeys(own, each["is_taken_back"]) | stood, stands | own
+    return [name for name in stands if stands[name]], [name for name in stands if stood[name] and not stands[name]]

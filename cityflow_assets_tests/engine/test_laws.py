@@ -262,6 +262,17 @@ def test_an_undo_or_an_edit_beside_another_change_drops_no_other_rows():
     assert "Either the edit replaces them" in run(fails=True) and kept("log") == [2, 3, 4]
 
 
+def test_the_undo_of_a_delivery_that_a_table_never_read_takes_nothing_out():
+    source("a")
+    model("log", "select uuid() as taken, sum(v) as v from validated.a", strategy="append")
+    land("a", "2024-01-01,x,1", file="1.csv")
+    run()
+    land("a", "2024-01-02,y,2", file="2.csv")
+    run("--select", "validated/a")
+    cityflow("undo", "a")
+    assert kept("log") == [1, 1]
+
+
 def test_an_undo_tells_apart_the_deliveries_of_one_build_or_asks(monkeypatch):
     file = source("a")
     file.write_text(file.read_text().replace("correction", "addition"))
