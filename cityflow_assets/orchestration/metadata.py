@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,9 @@ class Materializations:
             return []
         entries = _figures_by_month(ledger, table, days) if table.monthly else _figures(ledger, table, days)
         if step.source and self.pipeline.deliveries:
-            named = {day: deliveries_behind(self._journal, ledger.entries(table, day)) for day in entries}
+            # It is read anew, since a run downloads its months one after another.
+            journal = Journal(open_landing(self.store.settings, self.pipeline.name))
+            named = {day: deliveries_behind(journal, ledger.entries(table, day)) for day in entries}
             entries = {day: each | ({"deliveries": named[day]} if named[day] else {}) for day, each in entries.items()}
         if preview:
             last = list(entries)[-1]
@@ -140,10 +142,6 @@ class Materializations:
             )
             for day, metadata in entries.items()
         ]
-
-    @cached_property
-    def _journal(self) -> Journal:
-        return Journal(open_landing(self.store.settings, self.pipeline.name))
 
     def _provenance(self, code: str, inputs: Sequence[dg.AssetKey]) -> dict[str, str]:
         """The tags that Dagster gives its own materializations, and by which it marks an asset as unsynced."""

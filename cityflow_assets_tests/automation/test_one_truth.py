@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 import yaml
 
-from cityflow_assets.core.days import day_range
+from cityflow_assets.core.days import by_month, day_range
 from cityflow_assets.core.run_tags import range_tags
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.definitions import defs
@@ -109,6 +109,16 @@ def test_a_day_whose_download_has_failed_stays_failed_through_a_wipe(ui, tlc):
     ui.instance.wipe_assets([RAW_TRIPS])
     ui.daemon.sense("match_warehouse")
     assert ui.assets()["raw/trips"].days == {"MATERIALIZED": {date(2023, 12, 31)}, "FAILED": {FIRST}}
+
+
+@pytest.mark.pipelines("trips")
+def test_a_month_that_is_downloaded_late_in_a_run_names_its_delivery(ui, tlc):
+    days = day_range(date(2023, 12, 31), date(2024, 4, 1))
+    for month in by_month(days):
+        name = f"{month[0]:%Y-%m}"
+        land_trips(daily_trips(name, [day.day for day in month]), name, folder=tlc.folder / "trip-data")
+    assert materialize("raw/trips", days[0], days[-1]).success
+    assert "yellow_tripdata_2024-04.parquet" in ui.history(RAW_TRIPS)[-1].metadata["deliveries"].value
 
 
 def test_history_stays_when_a_day_is_reported_by_hand_a_run_is_deleted_or_the_warehouse_is_away(ui, home):
