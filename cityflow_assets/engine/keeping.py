@@ -120,8 +120,9 @@ def _copied_values(build: Build, table: Table) -> tuple[str, Query]:
 def _copied_from(table: Table, column: str) -> Iterator[tuple[Table, str]]:
     if table.day and not table.origins and "source_file" in table.column_names:
         yield table, column
-    for origin in table.origins[column] if column in table.copies else ():
-        yield from _copied_from(*origin)
+    # Of a union's several origins, the one that has the value need not be the one that gave it.
+    if column in table.copies and len(table.origins[column]) == 1:
+        yield from _copied_from(*next(iter(table.origins[column])))
 
 
 def _since(

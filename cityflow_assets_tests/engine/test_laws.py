@@ -273,6 +273,18 @@ def test_the_undo_of_a_delivery_that_a_table_never_read_takes_nothing_out():
     assert kept("log") == [1, 1]
 
 
+def test_a_column_that_a_union_copies_from_two_sources_does_not_tell_which_brought_a_row():
+    model("log", f"({LATEST}) union all ({LATEST.replace('validated.a', 'validated.b')})")
+    model("kept", "select day, v * 2 as v from reports.log", strategy="append")
+    for day in (1, 2):
+        for name, number in (("a", 10), ("b", 20)):
+            source(name)
+            land(name, f"2024-01-0{day},x,{number + day}", file=f"{day}.csv")
+        run()
+    said = cityflow("undo", "b", 1, exit_code=1)
+    assert "reports.kept has 2 rows" in said and kept("kept") == [22, 24, 42, 44]
+
+
 def test_an_undo_tells_apart_the_deliveries_of_one_build_or_asks(monkeypatch):
     file = source("a")
     file.write_text(file.read_text().replace("correction", "addition"))
