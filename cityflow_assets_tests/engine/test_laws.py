@@ -285,6 +285,16 @@ def test_a_column_that_a_union_copies_from_two_sources_does_not_tell_which_broug
     assert "reports.kept has 2 rows" in said and kept("kept") == [22, 24, 42, 44]
 
 
+def test_a_joined_row_does_not_outlast_the_other_sources_delivery_unnoticed():
+    model("kept", f"select k, v from ({LATEST}) semi join validated.b using (k)", strategy="append")
+    for day, key in ((1, "x"), (2, "y")):
+        for name in "ab":
+            source(name)
+            land(name, f"2024-01-0{day},{key},{day}", file=f"{day}.csv")
+        run()
+    assert "reports.kept has 1 rows" in cityflow("undo", "b", 1, exit_code=1)
+
+
 def test_an_undo_tells_apart_the_deliveries_of_one_build_or_asks(monkeypatch):
     file = source("a")
     file.write_text(file.read_text().replace("correction", "addition"))
