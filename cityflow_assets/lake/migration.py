@@ -17,6 +17,7 @@ from cityflow_assets.lake.log import MONTH, DataFile, Scope, table_folder
 from cityflow_assets.lake.snapshot import Snapshot
 from cityflow_assets.store.schema import FORMAT
 from cityflow_assets.store.shared_rows import SharedRows
+from cityflow_assets.store.shared_rows_migration import unjudged_name
 
 
 def copy_warehouse(snapshot: Snapshot, warehouse: Connection, declared: Sequence[Table]) -> None:
@@ -26,7 +27,10 @@ def copy_warehouse(snapshot: Snapshot, warehouse: Connection, declared: Sequence
     stored = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
     # What the file stores once, behind views, are tables in a lake.
     shared = {table.name: SharedRows(warehouse, table.stored_once) for table in declared if table.stored_once}
-    hidden = {FORMAT.name, *(table.name for each in shared.values() for table in (each.rows, each.unjudged))}
+    hidden = {
+        FORMAT.name,
+        *(name for each in shared.values() for name in (each.rows.name, unjudged_name(each.declared))),
+    }
     views = views_in(warehouse)
     names = sorted({name for (name,) in stored} - hidden | (shared.keys() & views.keys()))
     tables = {name: shape_in(warehouse, name, *splits.get(name, ())) for name in names}

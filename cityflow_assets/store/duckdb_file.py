@@ -18,6 +18,7 @@ from cityflow_assets.core.files import remove_drafts, replacing
 from cityflow_assets.core.ledger import META_TABLES
 from cityflow_assets.core.log import log
 from cityflow_assets.core.query import Connection, Query
+from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.steps import Build, Step
 from cityflow_assets.core.tables import StoredOnce, Table
 from cityflow_assets.store.base import Store
@@ -26,7 +27,7 @@ from cityflow_assets.store.lease import Lease
 from cityflow_assets.store.locks import is_wanted, locked
 from cityflow_assets.store.schema import FORMAT, FORMAT_VERSION, check_format, migrate, stored_columns, stored_views
 from cityflow_assets.store.shared_rows import SharedRows
-from cityflow_assets.store.shared_rows_migration import take_over
+from cityflow_assets.store.shared_rows_migration import replace_load_ids, take_over
 
 LOCK = "warehouse"
 RECLAIM_SECONDS = 15
@@ -35,7 +36,12 @@ _LEASES: ContextVar[dict[Path, Lease]] = ContextVar("leases")
 
 class DuckDBFile(Store):
     shares_transactions = True
-    _lease: Lease | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._lease: Lease | None = None
+        self._shared: dict[Connection, SharedRows] = {}
+        """Of each transaction that has written some."""
 
     def exists(self) -> bool:
         return self.settings.warehouse.exists()
@@ -57,21 +63,20 @@ class DuckDBFile(Store):
             SharedRows(db, each).declare()
 
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
-        if not step.source and (shared := _shared_rows(db, step.main)):
-            shared.drop_replaced(batch)
+        if db in self._shared and not step.main.stored_once:
+            self._shared[db].withhold_unjudged()
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         if not (shared := _shared_rows(build.db, table)):
             return super().write_rows(build, table, incoming)
+        shared = self._shared.setdefault(build.db, shared)
         if build.step.source:
             return shared.write_raw(build.batch, incoming, build.columns_on_demand)
-        shared.mark_rejected(build.batch)
+        shared.judge(build.batch)
         return None
 
     def delete_rows(self, db: Connection, table: Table, batch: Batch) -> None:
-        shared = _shared_rows(db, table)
-        for each in (shared.rows, shared.unjudged) if shared else (table,):
-            super().delete_rows(db, each, batch)
+        super().delete_rows(db, shared.rows if (shared := _shared_rows(db, table)) else table, batch)
 
     def give_space_back(self) -> str:
         path = self.settings.warehouse
@@ -91,12 +96,14 @@ class DuckDBFile(Store):
                 shutil.copymode(path, draft)
 
     def _share_rows(self, declared: StoredOnce) -> None:
-        """Moves the rows of two ordinary tables into one."""
         with self._use(read_only=False) as db:
-            if not _are_tables(db, declared):
+            shared, are_tables = SharedRows(db, declared), _are_tables(db, declared)
+            if not (are_tables or "load_id" in stored_columns(db).get(shared.rows.name, ())):
                 return
-            _raise_format(db)  # Earlier releases would take the views for leftovers, and drop them.
-            if not take_over(SharedRows(db, declared)):
+            _raise_format(db)  # Earlier releases would misread the views, or drop them as leftovers.
+            if not are_tables:
+                replace_load_ids(shared)
+            if not (are_tables and take_over(shared)):
                 return
         self._compact()
 
@@ -138,7 +145,12 @@ class DuckDBFile(Store):
         # Closing without a commit rolls back.
         with self._use(read_only=False) as db:
             db.begin()
-            yield db
+            try:
+                yield db
+            finally:
+                shared = self._shared.pop(db, None)
+            if shared:
+                shared.withhold_unjudged()
             db.commit()
 
     @contextmanager

@@ -41,8 +41,8 @@ class TlcColumn(Column):
     """An unreadable code counts as a missing one. Any other unreadable value rejects its row."""
 
 
-def _money(name: str, description: str, *aliases: str) -> TlcColumn:
-    return TlcColumn(name, MONEY, f"{description}, in dollars.", aliases=aliases)
+def _money(name: str, description: str, *aliases: str, on_demand: bool = False) -> TlcColumn:
+    return TlcColumn(name, MONEY, f"{description}, in dollars.", on_demand=on_demand, aliases=aliases)
 
 
 def _for_hire(name: str, type: str, description: str, parts: tuple[str, ...], *, is_code: bool = False) -> TlcColumn:
@@ -94,13 +94,16 @@ TODAYS_COLUMNS = (
     _money("mta_tax", "The MTA tax"),
     TlcColumn("tip_amount", MONEY, "The tip, in dollars, unless it was cash.", aliases=("tips",), expected_for=PRICED),
     _money("tolls_amount", "Tolls", "tolls"),
-    _money("ehail_fee", "The e-hail fee of green cabs"),
+    _money("ehail_fee", "The e-hail fee of green cabs", on_demand=True),
     _money("improvement_surcharge", "The improvement surcharge"),
     TlcColumn("total_amount", MONEY, "What the passenger paid, in dollars, less any cash tip.", required_for=CABS),
-    TlcColumn("trip_type", "SMALLINT", "For green cabs: 1 is a street hail, 2 a dispatch.", is_code=True),
+    TlcColumn(
+        "trip_type", "SMALLINT", "For green cabs: 1 is a street hail, 2 a dispatch.",
+        on_demand=True, is_code=True,
+    ),
     _money("congestion_surcharge", "New York State's congestion surcharge"),
     _money("airport_fee", "The airport fee"),
-    _money("cbd_congestion_fee", "The congestion relief zone's fee, charged from 2025"),
+    _money("cbd_congestion_fee", "The congestion relief zone's fee, charged from 2025", on_demand=True),
     TlcColumn("request_source", "VARCHAR", "How the trip was requested, reported from 2026-06.", on_demand=True),
     _fhvhv("hvfhs_license_num", "VARCHAR", "The licence of the high-volume service."),
     _for_hire("dispatching_base_num", "VARCHAR", "The base that dispatched the trip.", FOR_HIRE),

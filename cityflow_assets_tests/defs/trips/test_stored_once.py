@@ -14,12 +14,13 @@ from cityflow_assets.core.days import day_range
 from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import load_graph
-from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips
+from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips, zone_reports
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.store import duckdb_file
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
+from cityflow_assets_tests.releases import FORMAT_4, release
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, trip, value
 
@@ -40,11 +41,11 @@ def two_tables(monkeypatch):
     return switch
 
 
-def build(step, days=DAYS, parts=()):
-    """Just this step, as when only its assets are selected. Returns whether it was refused."""
+def build(steps, days=DAYS, parts=()):
+    """Just these steps, as when only their assets are selected. Returns whether it was refused."""
     store = open_store(load_settings(taxi_types=parts))
     graph = load_graph(store.settings)
-    execution = Execution(graph, store, graph.pipeline("trips"), Run(days, [step]), Options(False), handover=Handover())
+    execution = Execution(graph, store, graph.pipeline("trips"), Run(days, steps), Options(False), handover=Handover())
     with store.session():
         execution.complete()
     return [bool(execution.failures)]
@@ -68,9 +69,10 @@ def random_history(seed, monkeypatch):
         for taxi_type in ("yellow", "green") if not turn else pick.choice([(), ("yellow",), ("green",)]):
             land_trips(random_trips(pick), taxi_type=taxi_type)
         monkeypatch.setenv("CITYFLOW_MAX_TRIP_MILES", pick.choice(["3", "500"]))
-        step = pick.choice([raw_trips, validated_trips]) if turn > 1 else (raw_trips, validated_trips)[turn]
+        ways = [raw_trips], [validated_trips], [raw_trips, validated_trips]
+        steps = pick.choice(ways) if turn > 1 else ways[turn]
         days = sorted(pick.sample(DAYS, pick.randint(1, 3))) if turn else DAYS
-        refused = build(step, days, pick.choice([(), ("yellow",), ("green",)]) if turn else ())
+        refused = build(steps, days, pick.choice([(), ("yellow",), ("green",)]) if turn else ())
         yield refused, {name: query(f"from {name} order by all") for name in ("raw.trips", "validated.trips")}
 
 
@@ -105,6 +107,15 @@ def test_refused_rows_leave_the_validated_ones_and_go_with_the_next_load():
     land_trips(daily_trips(per_day=3))
     load("trips")
     assert stored_rows() == value("select count(*) from validated.trips") == 9
+
+
+def test_a_report_in_the_transaction_of_new_raw_rows_sees_none_that_are_not_judged():
+    land_trips(daily_trips())
+    load("trips")
+    reports = snapshot("validated", "reports")
+    land_trips(daily_trips(per_day=3))
+    assert build([raw_trips, zone_reports]) == [False]
+    assert value("select count(*) from raw.trips") == 9 and snapshot("validated", "reports") == reports
 
 
 def test_the_views_have_every_column_before_any_file_brings_it():
@@ -159,6 +170,49 @@ def test_a_migration_that_is_killed_half_way_loses_nothing_and_keeps_the_users_o
     load("trips", "--full-refresh")
     assert snapshot() == earlier_warehouse and stored_rows() == 13
     assert query("from doubled, notes") == [(26, "mine")]
+
+
+KILLED_UPGRADE = """
+import os, signal
+from cityflow_assets.core.settings import load_settings
+from cityflow_assets.defs.trips.assets import TRIPS
+from cityflow_assets.store import shared_rows_migration as migration
+from cityflow_assets.stores import open_store
+
+alter = migration.alter_table
+
+def alter_or_die(db, table, change):
+    if change.startswith("drop"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    alter(db, table, change)
+    if not migration.stored_columns(db).get("main.killed_once"):
+        db.execute("create table killed_once as select 1")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+migration.alter_table = alter_or_die
+open_store(load_settings()).declare(TRIPS.tables_needed)
+"""
+
+
+def test_an_upgrade_from_load_ids_keeps_unjudged_rows_apart_even_if_it_is_killed(tmp_path, unpublished):
+    released = release(FORMAT_4, tmp_path)
+    land_trips([*daily_trips(), trip(minutes=-1)])
+    land_trips(daily_trips("2024-02"), "2024-02")
+    assert released("run", "trips").returncode == 0
+    land_trips([*daily_trips(days=(1, 2)), trip("2024-01-03", trip_distance=900.0)])
+    assert "has_rows of validated.trips" in released("run", "trips").stderr
+    before = snapshot()
+    for _ in range(2):
+        assert subprocess.run([sys.executable, "-c", KILLED_UPGRADE]).returncode == -signal.SIGKILL
+        assert snapshot() == before
+    load("trips", fails=True)
+    assert snapshot() == before and "format version 5" in released("status").stderr
+
+    land_trips(daily_trips(per_day=3))
+    load("trips")
+    assert (
+        stored_rows() == value("select count(*) from raw.trips") == value("select count(*) from validated.trips") == 15
+    )
 
 
 def test_tables_with_a_column_of_the_users_stay_tables(earlier_warehouse, home):
