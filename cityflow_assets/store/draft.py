@@ -222,8 +222,11 @@ class Draft(Store):
         rewritten = Query.from_file(__file__, "rewritten_slots", table_name=table.name)
         ((days, parts_on_all_days),) = rewritten.run(db).fetchall()
         day, rows = quoted(str(table.day)), f"from ({self._real_rows(table)}) as real_rows"
-        if _removed(table) in stored_columns(db):
-            rows += f" anti join {_removed(table)} using ({', '.join(map(quoted, table.key))})"
+        if table.stored_once and _removed(table) in stored_columns(db):
+            # DuckDB would not apply a filter on the days to the other side of an anti join.
+            key = ", ".join(map(quoted, table.key))
+            marked = f"{rows} left join (select {key}, true as is_removed from {_removed(table)}) using ({key})"
+            rows = f"from (select * exclude (is_removed) {marked} where is_removed is null) as real_rows"
         if not days:
             yield rows
             return
