@@ -16,8 +16,8 @@ from cityflow_assets.reader.table import Row, SourceTable, batched
 WESTERN = "cp1252"
 CODE_PAGES = (*(f"cp125{digit}" for digit in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5")
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", *CODE_PAGES)
-LEAST_WESTERN_ODDS = 0.4
-"""Against the likeliest code page. A lone Málaga is a little likelier to be Czech, but Москва is far from Western."""
+PLAIN_WORDS = 6
+"""In a sample. More would drown out a few words of another script."""
 MAX_LINE_CHARS = 4 * 2**20
 
 
@@ -61,35 +61,34 @@ def open_text(path: Path, name: str, layout: Layout) -> Iterator[TextIO]:
 
 
 def _encoding(path: Path, name: str, layout: Layout) -> str:
-    """Unicode shows itself, so it is read even beside files that need the setting. Any other guess stops the run."""
-    start, words = _sample(path)
-    if not words and b"\0" not in start:
+    """Unicode shows itself, so it is read even beside files that need the setting."""
+    if not (sample := _sample(path)):
         return layout.encoding or "utf-8"
-    guesses = chardet.detect_all(start + words, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False)
-    best, odds = guesses[0]["encoding"], {each["encoding"]: each["confidence"] for each in guesses}
-    if best and best.startswith("utf"):
-        return best
-    if layout.encoding or odds.get(WESTERN, 0) >= LEAST_WESTERN_ODDS * odds[best]:
-        return layout.encoding or WESTERN
-    if not best:
+    guess = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+    if settled := guess if guess and guess.startswith("utf") else layout.encoding:
+        return settled
+    if not guess:
         raise UnicodeError
-    as_best, as_western = (excerpt(words.decode(each, "replace").strip()) for each in (best, WESTERN))
-    remedy = layout.how_to_set("encoding", [best, WESTERN])
-    raise BadData(
-        f"{name} is not in UTF-8 or UTF-16. It has {as_best} if it is in {best}, and {as_western} if in {WESTERN}; "
-        f"{f'{remedy}, or the encoding that it has' if remedy else 'save it as UTF-8'}."
-    )
+    for word in sample.split():
+        as_guessed, as_western = (word.decode(each, "replace") for each in (guess, WESTERN))
+        if as_guessed != as_western:
+            remedy = layout.how_to_set("encoding", [guess, WESTERN])
+            raise BadData(
+                f"{name} is not in UTF-8 or UTF-16. It has {excerpt(as_guessed)} if it is in {guess}, and "
+                f"{excerpt(as_western)} if in {WESTERN}; "
+                f"{f'{remedy}, or the encoding that it has' if remedy else 'save it as UTF-8'}."
+            )
+    return WESTERN
 
 
-def _sample(path: Path) -> tuple[bytes, bytes]:
-    """The file's first letters, and some of its words that are not ASCII. More ASCII would drown those out."""
+def _sample(path: Path) -> bytes:
+    """Words of the file's first block that is not ASCII, and any control bytes at its start. Empty for plain text."""
     with path.open("rb") as file:
-        block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
-        start = re.split(rb"[\x80-\xff]", block[:16])[0]
-        while block and block.isascii():
-            block = file.read(2**16) + file.readline(MAX_LINE_CHARS)
-    words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
-    return start and start + b" ", b"".join(word + b" " for word in words)
+        controls = re.findall(rb"[\0-\x08]", file.peek()[:16])
+        blocks = iter(lambda: file.read(2**16) + file.readline(MAX_LINE_CHARS), b"")
+        words = re.findall(rb"[@-\xff]+", next((each for each in blocks if not each.isascii()), b""))
+    chosen = dict.fromkeys([*words[:PLAIN_WORDS], *(word for word in words if not word.isascii()), *controls])
+    return b"".join(word + b" " for word in chosen)
 
 
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:

@@ -243,7 +243,7 @@ def stores(name, rows=1):
 
 
 @pytest.mark.parametrize("rows", [1, 200])
-@pytest.mark.parametrize("name", ["Málaga", "Köln", "CAFÉ", "Tromsø", "£ shop", "Größe", "Kim\u2019s"])
+@pytest.mark.parametrize("name", ["Málaga", "Köln", "Café", "Tromsø", "£ shop", "Größe", "Kim\u2019s"])
 def test_windows_1252_asks_nothing(tmp_path, name, rows):
     assert read(tmp_path, stores(name, rows).encode("cp1252"), columns="store")[1][0] == (name,)
 
@@ -257,6 +257,8 @@ def test_windows_1252_asks_nothing(tmp_path, name, rows):
         ("東京本店", "cp932"),
         ("北京店", "gbk"),
         ("Łódź", "cp1250"),
+        ("İstanbul", "cp1254"),
+        ("Rīga", "cp1257"),
         ("さくら", "cp932"),
         ("서울", "cp949"),
     ],
@@ -267,6 +269,13 @@ def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
         read(tmp_path, content.encode(encoding))
     for saved_in in (encoding, "utf-8", "utf-16"):
         assert read(tmp_path, content.encode(saved_in), named, columns="store")[1][0] == (name,)
+
+
+def test_a_wrong_guess_is_shown_beside_windows_1252_and_settled_by_the_setting(tmp_path):
+    content = stores("CAFÉ").encode("cp1252")
+    with pytest.raises(BadData, match="and 'CAFÉ' if in cp1252; set encoding"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, replace(ORDERS, encoding="cp1252"), columns="store")[1][0] == ("CAFÉ",)
 
 
 @pytest.mark.parametrize(
