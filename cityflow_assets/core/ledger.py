@@ -315,8 +315,7 @@ def days_lacking_rows(db: Connection, table: Table, first: date = date.min, last
     ]
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(value, default=str, ensure_ascii=False)
+as_json = json.JSONEncoder(default=str, ensure_ascii=False).encode
 
 
 def as_query(table: Table, rows: Sequence[Mapping[str, Any]]) -> Query:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from math import inf
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -162,6 +163,10 @@ class Source(ABC):
     def provide(self, request: Request) -> bool:
         """Downloads what the request lacks, with the warehouse unlocked. False if nothing was ever delivered."""
         return True
+
+    def row_count(self, request: Request) -> float:
+        """The most rows that it may give for the request's days."""
+        return inf
 
     def origins(self, request: Request) -> Mapping[Slot, Origin]:
         """Of the slots that a transaction is about to write."""

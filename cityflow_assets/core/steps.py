@@ -92,6 +92,8 @@ class Step:
     """Its version has the date in it, so all its days are stale each day."""
     is_editable: bool = False
     """A user's model or report, whose tables change their shape only together with their rows."""
+    joins_months: bool = False
+    """Its rows and verdicts are the same whichever days are built together, so small months may be built at once."""
     sources: tuple[str, ...] = ()
     """The names of the tables, however far upstream, into which its deliveries are loaded."""
     origin: str = ""

@@ -94,6 +94,13 @@ class Audit:
         self.settings: Settings = build.settings
         self.allow_empty = build.allow_empty
         self._build, self._table, self._measured = build, table, measured
+        self._by_day = {each: defaultdict[date | None, list[Measures]](list) for each in measured}
+        for each, slots in measured.items():
+            for slot, measures in slots.items():
+                self._by_day[each][slot.day].append(measures)
+        self._source_rows = Counter[date | None]()
+        for slot, origin in build.origins.items():
+            self._source_rows[slot.day] += origin.row_counts.get(table.name, 0)
         self._offenders: dict[RowCheck, Counter[date | None]] = {}
         self._upstream: dict[tuple[Table, date | None], Measures] = {}
         self._days: tuple[date | None, ...] = build.batch.days or (None,)
@@ -107,8 +114,7 @@ class Audit:
     def written(self, day: date | None, table: Table | None = None) -> Measures:
         """The day's measures over all parts being written. A missing measure reads as zero."""
         table = table or self._table
-        slots = (Slot(table.row_day(day), part) for part in {*self._build.batch.parts, WHOLE})
-        return defaultdict(int, add_up(self._measured[table].get(slot, {}) for slot in slots))
+        return defaultdict(int, add_up(self._by_day[table][table.row_day(day)]))
 
     def upstream(self, table: Table, day: date | None) -> Measures:
         """The figures recorded when the upstream rows of this day were loaded."""
@@ -155,9 +161,7 @@ class Audit:
         )
 
     def source_rows(self, day: date | None) -> int:
-        return sum(
-            each.row_counts.get(self._table.name, 0) for slot, each in self._build.origins.items() if slot.day == day
-        )
+        return self._source_rows[day]
 
     def offender_count(self, check: RowCheck, day: date | None) -> int:
         if check not in self._offenders:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 
 import duckdb
 
-from cityflow_assets.core.batch import WHOLE, Batch, Slot
+from cityflow_assets.core.batch import MOST_DAYS_BACK, WHOLE, Batch, Slot
 from cityflow_assets.core.days import describe_days, month_of, next_month
 from cityflow_assets.core.errors import BadData, CityFlowError, Transient, first_line
 from cityflow_assets.core.ledger import Entry, Inputs, Ledger, as_json
@@ -45,6 +45,10 @@ class Outcome:
     is_stopped: bool = False
     """It was not tried, since a step that it reads has failed."""
 
+    def has_any(self, days: Sequence[date]) -> bool:
+        """An unpartitioned step's outcome stands for all."""
+        return not (self.days and days) or (self.days[0] <= days[-1] and days[0] <= self.days[-1])
+
     def weigh_inputs(self, done: Sequence["Outcome"]) -> bool:
         """Whether the steps that it reads have come far enough in this run. Notes why not."""
         step, are_stored = self.step, dict[Step, bool]()
@@ -58,9 +62,9 @@ class Outcome:
         return not self.lacks_input
 
     def _reads_days_of(self, other: "Outcome") -> bool:
-        if not (self.days and other.days) or not self.step.whole.isdisjoint(other.step.tables):
+        if not self.days or not self.step.whole.isdisjoint(other.step.tables):
             return True
-        return other.days[0] <= self.days[-1] and (self.days[0] - other.days[-1]).days <= self.step.lookback
+        return other.has_any([self.days[0] - timedelta(min(self.step.lookback, MOST_DAYS_BACK)), self.days[-1]])
 
 
 @dataclass

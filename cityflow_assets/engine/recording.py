@@ -8,6 +8,7 @@ from typing import Any
 
 from cityflow_assets.core.batch import Slot
 from cityflow_assets.core.checks import Verdict
+from cityflow_assets.core.days import month_of
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.ledger import (
     CHECK_RESULTS,
@@ -93,11 +94,13 @@ def record_removal(db: Connection, pipeline: str, cause: str, going: Mapping[Tab
 
 def _changes(build: Build, due: Mapping[Slot, Inputs], after: Ledger) -> Iterator[dict[str, Any]]:
     """A row of the history for each table and cause."""
-    step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str], list[Slot]](list)
+    step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str, date | None], list[Slot]](list)
     for slot, inputs in due.items():
         events = tuple(build.origin(slot).events)
-        groups[events, DELIVERY if events else why_stale(step, slot, build.ledger, inputs)].append(slot)
-    for (events, cause), slots in groups.items():
+        cause = DELIVERY if events else why_stale(step, slot, build.ledger, inputs)
+        # A delivery's row should not span months that it has no rows in.
+        groups[events, cause, month_of(slot.day) if events and slot.day else None].append(slot)
+    for (events, cause, _), slots in groups.items():
         why: dict[str, Any] = {"cause": cause, "file": None if step.daily else _source_file(build, slots[0])}
         if events:
             why |= events[-1]._asdict() | {"together_with": [each.id for each in events[:-1]] or None}

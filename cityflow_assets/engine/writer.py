@@ -5,12 +5,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
+from itertools import chain, groupby
 
 import duckdb
 
 from cityflow_assets.core.days import by_month, month_of
 from cityflow_assets.core.errors import BadData, CityFlowError, NotPublished, Transient, Unreachable
 from cityflow_assets.core.ledger import DOWNLOADED, READABLE
+from cityflow_assets.core.source import Request
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.engine.audit import Finding
 from cityflow_assets.engine.load import Load, Outcome
@@ -18,6 +20,9 @@ from cityflow_assets.engine.plan import Plan
 from cityflow_assets.engine.runs import Options
 from cityflow_assets.engine.workers import Workers
 from cityflow_assets.store.base import Conflict, Store, retry_on_conflict
+
+FEW_ROWS = 20_000
+"""In a month."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,14 @@ class Writer:
     def write(self, steps: Sequence[Step], days: Sequence[date]) -> Iterator[Outcome]:
         """Yields an outcome for each step and month, as it ends."""
         for stage in self.plan.stages(steps):
-            months = self._months(stage[0], days)
             are_independent = all(step.months_are_independent for step in stage)
+            months = self._months(stage[0], days)
+            spans = self._spans(stage, months) if are_independent else [[month] for month in months]
             widths = {self.store.months_at_once, 1} if are_independent and not self._are_tied(days) else {1}
             # A month that gets in another's way is left unfinished, and goes on in the last pass, alone.
             for at_once in sorted(widths, reverse=True):
-                is_alone = min(at_once, len(months)) == 1
-                tasks = [partial(self._write_month, stage, month, alone=is_alone) for month in months]
+                is_alone = min(at_once, len(spans)) == 1
+                tasks = [partial(self._write_span, stage, span, alone=is_alone) for span in spans]
                 downloads = at_once > 1 and any(step.source and step.source.downloads for step in stage)
                 yield from self.workers.run(tasks, at_once, ahead=int(downloads))
 
@@ -58,6 +64,20 @@ class Writer:
             return [sorted({*days, *filter(None, own.due)})]
         return by_month(days) if step.daily else [[]]
 
+    def _spans(self, stage: Sequence[Step], months: Sequence[list[date]]) -> list[list[list[date]]]:
+        """A year's small months go together, since a statement takes longer than their rows do."""
+        if len(months) < 2 or not (self.store.shares_transactions and all(step.joins_months for step in stage)):
+            return [[month] for month in months]
+        tables = {table for step in stage for table in (*step.deps, *step.tables) if table.day}
+        ledger = self.store.ledger(tables)
+
+        def is_small(month: Sequence[date]) -> bool:
+            request = Request(self.store, self.store.settings, self.plan.ledger, month)
+            stored = [sum(ledger.row_count(table, day) for day in month) for table in tables]
+            return max(*stored, *(step.source.row_count(request) for step in stage if step.source), 0) <= FEW_ROWS
+
+        return [list(span) for _, span in groupby(months, lambda month: month[0].year if is_small(month) else month)]
+
     def _are_tied(self, days: Sequence[date]) -> bool:
         """Whether two of these months could reach for the same day."""
         ties, wanted = self.pipeline.tied_days(self.store.settings), set(days)
@@ -66,12 +86,24 @@ class Writer:
     def _load(self, step: Step, days: Sequence[date]) -> Load:
         return Load(self.store, self.pipeline, self.plan, self.options, self.run_id, Outcome(step, days))
 
+    def _write_span(self, stage: Sequence[Step], months: Sequence[list[date]], *, alone: bool) -> Iterator[Outcome]:
+        """After any failure its months go one by one, so that each fails by itself."""
+        days, loads = list(chain(*months)), list[Load]()
+        is_open = not any(each.error or (each.step in stage and each.has_any(days)) for each in self._done)
+        if len(months) > 1 and is_open:
+            with suppress(CityFlowError, duckdb.TransactionException, duckdb.OutOfMemoryException):
+                self._transact(stage, days, (), loads)
+                self._done.extend(outcomes := [each.outcome for each in loads])
+                yield from outcomes
+        for month in months:
+            yield from self._write_month(stage, month, alone=alone)
+
     def _write_month(self, stage: Sequence[Step], days: Sequence[date], *, alone: bool) -> Iterator[Outcome]:
         earlier = [each for each in self._done if each.step in stage]
         # What is out of reach for one month is so for the next, and each try would take long.
         errors = (each.error for each in earlier if not isinstance(each.error, NotPublished))
         obstacles = [error for error in errors if isinstance(error, Transient)]
-        finished = [each.step for each in earlier if each.days == days]
+        finished = [each.step for each in earlier if each.has_any(days)]
         left = [step for step in stage if step not in finished]
         try:
             for steps in [left] if days and self.store.shares_transactions else [[step] for step in left]:

@@ -91,6 +91,7 @@ class ReportSteps:
             - {*read, *checked, *(self.catalog.writers[each].main for each in read if each.companion)},
             reads_clock=reads_clock,
             is_editable=not self.is_shipped,
+            joins_months=len(own_sql) == len(reports) and not checks,
             sources=tuple(each.main.name for each in upstream if each.source),
             origin=last.origin,
             macros=[each.statement for each in macros_of([*own_sql, *checks])],

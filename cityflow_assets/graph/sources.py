@@ -49,7 +49,7 @@ def source_pipeline(spec: SourceSpec, written: Document, folder: Path, own_check
     raw, rejected, validated = _source_tables(spec, own_checks, written.place)
     source: LandedRows = (PythonIn(folder, spec.source) if spec.source else LandedRows)(spec, folder, raw)
     steps = (
-        Step({raw: source.select}, source=source, version=source.code),
+        Step({raw: source.select}, source=source, version=source.code, joins_months=True),
         validation_step(spec, raw, rejected, validated, checks_version(spec, spec.columns, own_checks)),
     )
     return Pipeline(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from itertools import pairwise, starmap
+from math import inf
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -116,6 +117,12 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
                 if entry.row_count and entry.inputs.source != contents[slot]:
                     self._require_record(holdings.journal, slot, entry.inputs.source)
         return contents
+
+    def row_count(self, request: Request) -> float:
+        holdings = self.standing(request)
+        return (
+            inf if self.downloads else sum(each.rows[day] for day in request.days for each in holdings.on(day).values())
+        )
 
     def origins(self, request: Request) -> dict[Slot, Origin]:
         holdings, parts, origins = self.standing(request), set(request.chosen_parts), {}

@@ -6,7 +6,7 @@ from datetime import date
 import duckdb
 
 from cityflow_assets.core.query import Connection, Query, literal, quoted
-from cityflow_assets.core.steps import Build, Step
+from cityflow_assets.core.steps import Build, Select, Step
 from cityflow_assets.core.tables import Table
 from cityflow_assets.deliveries.rows.keys import has_whole_key, key_of
 from cityflow_assets.deliveries.rows.spec import SourceSpec
@@ -23,7 +23,9 @@ def validation_step(spec: SourceSpec, raw: Table, rejected: Table, validated: Ta
 
     kept = f"select {validated.column_list} from {raw.alias} anti join {rejected.alias} using ({ROW})"
     version = _replaced(spec, raw).text + " by member" * bool(spec.version and spec.key_spans_rows)
-    return Step({rejected: rejected_rows, validated: Query(kept)}, (raw,), version=version + checks_version)
+    selects: dict[Table, Select | None] = {rejected: rejected_rows, validated: Query(kept)}
+    sees_its_batch = bool(spec.checks) or any("$" in each for each in spec.rules.values())
+    return Step(selects, (raw,), version=version + checks_version, joins_months=not sees_its_batch)
 
 
 def rejections(spec: SourceSpec, raw: Table, rejected: Table, *, compares_keys: bool = True) -> Query:
