@@ -1,7 +1,7 @@
 """How deliveries, verdicts and holds are told."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from logging import INFO, WARNING
@@ -39,15 +39,24 @@ def describe_ids(deliveries: Iterable[Delivery]) -> str:
     return describe_names(replace(each, name=f"{each.name} ({each.number})") for each in deliveries)
 
 
+def hold_lines(delivery: Delivery, cause: str) -> list[str]:
+    known = {"Days at stake": delivery.verdict.question.days, "Now": delivery.verdict.question.now}
+    return [f"{delivery.name} {IS_HELD}: {cause}.", *(f"  {label}: {text}." for label, text in known.items() if text)]
+
+
+def ways_to_settle(hold: Delivery) -> Iterator[tuple[str, str, str]]:
+    """Each reading, with what follows `--as` to choose it, and the figures under it."""
+    for options, figures in {**hold.verdict.question.figures, "mistake": "the same as now"}.items():
+        yield options.split()[0], options, figures
+
+
 def describe_hold(pipeline: str, delivery: Delivery, path: Path) -> str:
     """The cause, then the figures under each reading with the command that chooses it."""
-    command, question = f"cityflow run {pipeline} {shlex.quote(str(path))} --as", delivery.verdict.question
-    lines = [f"{delivery.name} {IS_HELD}: {delivery.verdict.remark}."]
-    lines += [
-        f"  {label}: {text}." for label, text in (("Days at stake", question.days), ("Now", question.now)) if text
-    ]
-    for options, text in {**question.figures, "mistake": "the same as now"}.items():
-        reading = options.split()[0]
+    command, lines = (
+        f"cityflow run {pipeline} {shlex.quote(str(path))} --as",
+        hold_lines(delivery, delivery.verdict.remark),
+    )
+    for reading, options, text in ways_to_settle(delivery):
         lines += [f"  As {'an' if reading[0] in 'au' else 'a'} {reading}: {text}.", f"    {command} {options}"]
     return "\n".join([*lines, "  In the Dagster UI, the check no_delivery_held has a link for each choice."])
 

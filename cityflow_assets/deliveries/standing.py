@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
+from cityflow_assets.core.days import day_range
 from cityflow_assets.core.ledger import Entry
 from cityflow_assets.core.source import Event
 from cityflow_assets.deliveries.events import (
@@ -61,6 +62,14 @@ class Delivery(Arrived):
     def days(self) -> list[date]:
         """Its first and last, and those that are tied to them."""
         return [day for day in (self.first_day, self.last_day, *self.verdict.replaced.tied_days) if day]
+
+    @property
+    def span(self) -> list[date]:
+        """From its first day through its last."""
+        return day_range(self.first_day, self.last_day) if self.first_day and self.last_day else []
+
+    def may_cover(self, day: date | None) -> bool:
+        return not (day and self.first_day and self.last_day) or self.first_day <= day <= self.last_day
 
     def goes_by(self, name: str) -> bool:
         """`north/sales.csv` and `sales.csv` count as one name, since a FILE may be given with or without folders."""
@@ -161,13 +170,8 @@ class Standing:
         found: set[Event] = set()
         for delivery in changed:
             replacers = [self[number] for number in self._ever_replaced_by.get(delivery.number, ())]
-            on_that_day = [each for each in replacers if _concerns(each, day)] or replacers
-            events = sorted(event for each in (delivery, *on_that_day) for event in each.events)
+            near = [each for each in replacers if each.may_cover(day) or day in each.verdict.replaced.tied_days]
+            events = sorted(event for each in (delivery, *(near or replacers)) for event in each.events)
             # None is newer than the stored rows if it came while they were being written.
             found.update([each for each in events if each.decided_at > stored.loaded_at] or events[-1:])
         return sorted(each for each in found if each.read_as not in ("held", "repeat"))
-
-
-def _concerns(delivery: Delivery, day: date | None) -> bool:
-    first, last = delivery.first_day, delivery.last_day
-    return not (day and first and last) or first <= day <= last or day in delivery.verdict.replaced.tied_days

@@ -1,16 +1,14 @@
 """The one way in which a declared table is written, inside a transaction: replace the rows, audit them, record them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cache
 
-import duckdb
-
 from cityflow_assets.core.batch import MOST_DAYS_BACK, WHOLE, Batch, Slot
 from cityflow_assets.core.days import describe_days, month_of, next_month
-from cityflow_assets.core.errors import BadData, CityFlowError, Transient, first_line
+from cityflow_assets.core.errors import BadData, CityFlowError, Transient
 from cityflow_assets.core.ledger import Entry, Inputs, Ledger, as_json
 from cityflow_assets.core.log import log
 from cityflow_assets.core.query import Connection
@@ -23,7 +21,7 @@ from cityflow_assets.engine.plan import Plan, State, StepPlan
 from cityflow_assets.engine.recording import record_checks, record_load
 from cityflow_assets.engine.runs import Options
 from cityflow_assets.store.base import Store
-from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.connections import blaming
 from cityflow_assets.store.strategies import incoming_rows
 
 
@@ -257,16 +255,9 @@ def _ledger_span(step: Step, days: Sequence[date]) -> tuple[date, ...]:
     return month_of(min(days)), next_month(max(days))
 
 
-@contextmanager
-def _blaming_the_data(build: Build, table: Table) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        if is_machine_trouble(error):
-            raise
-        files = ", ".join(sorted({each.file for each in build.origins.values() if each.file}))
-        origin = f" from {files}" if files else ""
-        raise BadData(f"{table.name} cannot be built{origin}: {first_line(error)}") from error
+def _blaming_the_data(build: Build, table: Table) -> AbstractContextManager[None]:
+    files = ", ".join(sorted({each.file for each in build.origins.values() if each.file}))
+    return blaming(f"{table.name} cannot be built" + f" from {files}" * bool(files))
 
 
 def _findings(build: Build, measured: Mapping[Table, Mapping[Slot, Measures]]) -> Iterator[Finding]:

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+"""Also what makes a link of a bare address. An underscore within a word has no meaning, and most names have one."""
+
 
 def escaped(text: object) -> str:
-    """On one line. An underscore within a word has no meaning, and nearly every name has one."""
-    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+    """On one line."""
+    return MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
 
 
 def code_block(texts: Iterable[str]) -> str:

@@ -6,11 +6,9 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-import duckdb
-
 from cityflow_assets.core import checks
 from cityflow_assets.core.documents import Document, suggestion
-from cityflow_assets.core.errors import CityFlowError, Mistake, Place, first_line
+from cityflow_assets.core.errors import CityFlowError, Mistake, Place
 from cityflow_assets.core.query import Connection, Query
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.core.tables import Column, Table
@@ -20,7 +18,7 @@ from cityflow_assets.deliveries.rows.spec import FileColumnSpec, SourceSpec
 from cityflow_assets.deliveries.rows.validation import rejections, validation_step
 from cityflow_assets.graph.declared import checks_version, column_of, declared_checks
 from cityflow_assets.reader.layout import NOT_COUNTED
-from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.connections import blaming
 from cityflow_assets.store.export import write_csv
 
 TRACE = (
@@ -141,13 +139,9 @@ def _file_column(spec: FileColumnSpec, key: Collection[str]) -> Column:
 
 
 def write_export(name: str, rows: Query, title: str, db: Connection, path: Path, *, macros: Sequence[str]) -> None:
-    try:
+    with blaming(f"The export {name} cannot be written", CityFlowError):
         for statement in macros:
             db.execute(statement)
         write_csv(db, rows, path)
-    except duckdb.Error as error:
-        if is_machine_trouble(error):
-            raise
-        raise CityFlowError(f"The export {name} cannot be written: {first_line(error)}") from error
     if title:
         path.write_bytes(f"{title}\n".encode() + path.read_bytes())

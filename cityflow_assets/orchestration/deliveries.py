@@ -11,7 +11,6 @@ import dagster as dg
 import yaml
 
 from cityflow_assets.core.batch import Slot
-from cityflow_assets.core.days import day_range
 from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.ledger import Entry
 from cityflow_assets.core.secrecy import without_values
@@ -19,7 +18,7 @@ from cityflow_assets.core.source import Declared, Handover, Readable
 from cityflow_assets.core.steps import Pipeline, Step
 from cityflow_assets.deliveries.intake import Deliveries
 from cityflow_assets.deliveries.journal import Journal
-from cityflow_assets.deliveries.messages import IS_HELD, describe_names
+from cityflow_assets.deliveries.messages import describe_names, hold_lines, ways_to_settle
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.plan import Plan
 from cityflow_assets.explain.markdown import escaped
@@ -34,15 +33,10 @@ def deliveries_behind(journal: Journal, entries: Mapping[Slot, Entry]) -> str:
         each.number: f"id {each.number}: {each.name}, read as {each.reading}"
         for slot, entry in entries.items()
         for each in journal.namesakes(entry.source_file or "")
-        if entry.row_count and each.name == entry.source_file and _has_rows_on(slot.day, each, journal)
+        if entry.row_count and each.name == entry.source_file and journal.stands(each) and each.may_cover(slot.day)
     }
     named = [found[number] for number in sorted(found, reverse=True)]
     return "; ".join(named[:MOST_NAMED]) + (f"; and {len(named) - MOST_NAMED} more" if named[MOST_NAMED:] else "")
-
-
-def _has_rows_on(day: date | None, delivery: Delivery, journal: Journal) -> bool:
-    first, last = delivery.first_day, delivery.last_day
-    return journal.stands(delivery) and not (day and first and last and not first <= day <= last)
 
 
 @dataclass(frozen=True)
@@ -74,16 +68,13 @@ class Waiting:
 
     def _situation(self) -> list[str]:
         assert self.hold
-        question = self.hold.verdict.question
-        known = (("Days at stake", question.days), ("Now", question.now))
-        headline = f"{self.name} {IS_HELD}: {without_values(self.hold.verdict.remark)}."
-        return [headline, *(f"  {label}: {text}." for label, text in known if text)]
+        return hold_lines(self.hold, without_values(self.hold.verdict.remark))
 
     def _choices(self) -> Iterator[tuple[str, dict[str, object]]]:
         """The figures under each reading, with the config that chooses it."""
         assert self.hold
-        for options, figures in {**self.hold.verdict.question.figures, "mistake": "the same as now"}.items():
-            reading, consent = options.split()[0], {"allow_empty": True} if "--allow-empty" in options else {}
+        for reading, options, figures in ways_to_settle(self.hold):
+            consent = {"allow_empty": True} if "--allow-empty" in options else {}
             config = {"pipeline": self.pipeline, "file": self.name, "read_as": reading, **consent}
             yield f"Read as {reading}: {figures}.", config
 
@@ -114,8 +105,7 @@ def _days_at_stake(journal: Journal, name: str, hold: Delivery | None) -> set[da
     """What an unreadable file would replace is not known, so it is taken to be the last delivery of its name."""
     earlier = [each for each in journal.namesakes(name) if each.name == name and each.counts]
     behind = [hold, *(each for each in earlier if each.number in hold.verdict.overlaps)] if hold else earlier[-1:]
-    spans = (day_range(each.first_day, each.last_day) for each in behind if each.first_day and each.last_day)
-    return set[date]().union(*spans)
+    return {day for each in behind for day in each.span}
 
 
 def ignored_choices(pipeline: Pipeline, store: Readable, handover: Handover) -> set[str]:

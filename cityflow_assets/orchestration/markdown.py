@@ -1,6 +1,5 @@
 """Tables and charts in the Markdown that the Dagster UI shows."""
 
-import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
@@ -10,7 +9,7 @@ from typing import Any
 
 import dagster as dg
 
-from cityflow_assets.explain.markdown import table
+from cityflow_assets.explain.markdown import escaped, table
 
 MOST_COLUMNS = 120
 
@@ -71,8 +70,7 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
 def _cell(value: object) -> str:
     if not isinstance(value, str | list | dict):
         return "" if value is None else str(value)
-    # All punctuation is escaped, since the UI would also make a link of a bare address.
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _short(value, 80))
+    return escaped(_short(value, 80))
 
 
 def _short(value: object, most: int) -> str:

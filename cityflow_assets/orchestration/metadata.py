@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import duckdb
 
 from cityflow_assets.core.batch import Batch
 from cityflow_assets.core.days import by_month, month_days
-from cityflow_assets.core.errors import CityFlowError, Place, first_line
+from cityflow_assets.core.errors import CityFlowError, Place
 from cityflow_assets.core.ledger import Entry, Ledger, add_up, fingerprint
 from cityflow_assets.core.query import Connection, Query, quoted, records
 from cityflow_assets.core.sql_tree import Sql
@@ -28,7 +27,7 @@ from cityflow_assets.engine.privacy import places_only
 from cityflow_assets.orchestration.deliveries import deliveries_behind
 from cityflow_assets.orchestration.markdown import bar_chart, column_chart, markdown_table
 from cityflow_assets.store.base import Store
-from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.connections import blaming
 
 DATA_VERSION_TAG = "dagster/data_version"
 PREVIEW_ROWS = 10
@@ -216,13 +215,9 @@ def showcase(db: Connection, table: Table, day: date | None) -> dict[str, Any]:
     """The first rows of a day or, where the table has a ranking, the top ones and a chart."""
     usual = replace(table, columns=tuple(column for column in table.columns if not column.on_demand))
     shown = Batch((day,) if day else ()).rows(usual)
-    try:
+    # This may be the first query to work out all of a view's columns.
+    with blaming(f"The {'view' if table.view else 'table'} {table.name} cannot be read", CityFlowError):
         found = records(Query(_top_rows(table), shown=shown).run(db))
-    except duckdb.Error as error:
-        # This may be the first query to work out all of a view's columns.
-        if not table.view or is_machine_trouble(error):
-            raise
-        raise CityFlowError(f"The view {table.name} cannot be read: {first_line(error)}") from error
     if table.is_private and found:
         places = places_only(found)
         return {"preview": markdown_table(places) if places else dg.MetadataValue.md(ROWS_NOT_SHOWN)}

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cityflow_assets.core.days import FIRST_DAY, day_range, describe_days, month_days, stretches, today
+from cityflow_assets.core.days import FIRST_DAY, describe_days, month_days, stretches, today
 from cityflow_assets.core.errors import in_words
 from cityflow_assets.core.folders import find_project
 from cityflow_assets.core.ledger import FailedCheck
@@ -20,7 +20,6 @@ from cityflow_assets.deliveries.intake import Deliveries
 from cityflow_assets.deliveries.journal import Journal
 from cityflow_assets.deliveries.messages import describe_names
 from cityflow_assets.deliveries.refusals import refused_when_given
-from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.engine.causes import TO_DOWNLOAD
 from cityflow_assets.engine.plan import Plan, State
 from cityflow_assets.graph.graph import Graph
@@ -158,7 +157,7 @@ def _with_file(notice: Notice, pipeline: Pipeline, journal: Journal, file: str |
     """Adds the file's days and taxi type. If no file is given, it is the delivery that the cause begins with."""
     file = file or next((each.name for each in journal if notice.cause.startswith(f"{each.name} ")), "")
     versions = [each for each in journal.namesakes(file) if notice.kind != "held" or each.reading == "held"]
-    days, (month, part) = _days(versions[-1]) if versions else [], _month_and_part(pipeline, file)
+    days, (month, part) = versions[-1].span if versions else [], _month_and_part(pipeline, file)
     days = days or [day for day in (month_days(month) if month else ()) if FIRST_DAY <= day <= today()]
     return notice._replace(files=file, days=tuple(days), part=part)
 
@@ -168,15 +167,11 @@ def _files_behind(notice: Notice, pipeline: Pipeline, journal: Journal) -> str:
     days = set(notice.days)
     standing = [each for each in journal if each.counts and not journal.successors(each)]
     own = (each for each in reversed(standing) if notice.part in ("", _month_and_part(pipeline, each.name)[1]))
-    return describe_names(each for each in own if not days.isdisjoint(_days(each)))
+    return describe_names(each for each in own if not days.isdisjoint(each.span))
 
 
 def _month_and_part(pipeline: Pipeline, file: str) -> tuple[date | None, str]:
     return (pipeline.page and pipeline.page.month_and_part(file)) or (None, "")
-
-
-def _days(delivery: Delivery) -> list[date]:
-    return day_range(delivery.first_day, delivery.last_day) if delivery.first_day and delivery.last_day else []
 
 
 def _merged(notices: Iterable[Notice]) -> list[Notice]:

@@ -7,9 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
-from cityflow_assets.core.errors import CityFlowError, first_line
+from cityflow_assets.core.errors import CityFlowError
 from cityflow_assets.core.ledger import Ledger, digest
 from cityflow_assets.core.query import Connection, Query, quoted
 from cityflow_assets.core.settings import Settings, load_settings
@@ -25,7 +23,7 @@ from cityflow_assets.publish.notices import Notice, for_readers, notices_of
 from cityflow_assets.publish.period import ALL_DAYS, Period
 from cityflow_assets.publish.stored import as_stored
 from cityflow_assets.store.base import Store
-from cityflow_assets.store.connections import is_machine_trouble
+from cityflow_assets.store.connections import blaming
 from cityflow_assets.store.locks import locked
 from cityflow_assets.store.schema import stored_columns
 
@@ -140,14 +138,9 @@ def open_publication(store: Store, graph: Graph, period: Period = ALL_DAYS) -> I
     settings = store.settings.model_copy(update={"taxi_types": load_settings().taxi_types})
     # This lock comes first, so that an older view of the warehouse cannot be published after a newer one.
     # A run that waits for it does not keep the warehouse: an idle session lets go by itself.
-    with locked(settings.home, "published files"), store.read() as db:
-        try:
-            yield Publication(db, settings, graph, whole_plan(graph, _OpenStore(settings, db)), period)
-        except duckdb.Error as error:
-            if is_machine_trouble(error):
-                raise
-            cause = first_line(error)
-            raise CityFlowError(f"The reports are stored, but cannot be published: {cause}") from error
+    unpublishable = blaming("The reports are stored, but cannot be published", CityFlowError)
+    with locked(settings.home, "published files"), store.read() as db, unpublishable:
+        yield Publication(db, settings, graph, whole_plan(graph, _OpenStore(settings, db)), period)
 
 
 @dataclass

@@ -23,7 +23,7 @@ MAX_RATIO = 200
 RATIO_ALLOWANCE_BYTES = 256 * 2**20
 MAX_MEMBERS = 50_000
 MAX_NESTING = 4
-MEMBERS_AT_ONCE = 2
+MEMBERS_AT_ONCE, MOST_OPEN_MEMBERS = 2, 64
 ZIP_END_BYTES = 22 + 2**16  # The end record and its longest comment.
 
 PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
@@ -113,14 +113,16 @@ class _Unpacker:
             self.bytes_held -= packed.path.stat().st_size
             packed.path.unlink()
 
-    def zip_files(self, path: Path) -> list[tuple[str, Path]]:
+    def zip_files(self, path: Path) -> Iterator[tuple[str, Path]]:
         with zipfile.ZipFile(path) as archive, ThreadPoolExecutor(MEMBERS_AT_ONCE) as pool:
             _check_directory(archive, path)
             wanted = [info for info in archive.infolist() if self.wants(info.filename) and not info.is_dir()]
             self.check_room(sum(info.file_size for info in wanted))
             # Members can be read at once, but some releases of Python cannot open one while another is read.
-            paths = pool.map(self.copy, list(map(archive.open, wanted)))
-            return [(info.filename, path) for info, path in zip(wanted, paths, strict=True)]
+            for start in range(0, len(wanted), MOST_OPEN_MEMBERS):
+                group = wanted[start : start + MOST_OPEN_MEMBERS]
+                paths = list(pool.map(self.copy, list(map(archive.open, group))))
+                yield from zip((info.filename for info in group), paths, strict=True)
 
     def tar_files(self, path: Path) -> Iterator[tuple[str, Path]]:
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:", errors="replace") as archive:

@@ -4,6 +4,8 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from uuid import uuid4
 import duckdb
 from pydantic import ByteSize, TypeAdapter
 
+from cityflow_assets.core.errors import BadData, CityFlowError, first_line
 from cityflow_assets.core.query import literal, quoted
 from cityflow_assets.core.settings import LEAST_MEMORY, Settings, load_settings
 
@@ -137,3 +140,14 @@ def is_machine_trouble(error: duckdb.Error) -> bool:
     kinds = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.FatalException, duckdb.TransactionException)
     from_lake = "reading the Arrow source failed" in str(error)
     return isinstance(error, kinds) or is_disk_full(error) or is_interruption(error) or from_lake
+
+
+@contextmanager
+def blaming(subject: str, kind: type[CityFlowError] = BadData) -> Iterator[None]:
+    """A query that fails for its SQL or its data ends the block with this sentence, and DuckDB's own after it."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if is_machine_trouble(error):
+            raise
+        raise kind(f"{subject}: {first_line(error)}") from error

@@ -101,7 +101,7 @@ def test_no_row_of_a_file_source_reaches_the_history_nor_does_a_rejected_rows_re
     result = materialize("group:retail", DAY)
     (warning,) = (each for each in result.get_asset_check_evaluations() if not each.passed)
     assert (result.success, warning.check_name) == (True, "reject_rate")
-    assert r"orders\.csv |  | 3 |" in warning.metadata["sample_rows"].value
+    assert "orders.csv |  | 3 |" in warning.metadata["sample_rows"].value
     assert SECRET.encode() not in history()
 
 

@@ -29,7 +29,7 @@ from cityflow_assets.deliveries.limits import is_start_of
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.deliveries.versions import USABLE, ByDay, Versions
 from cityflow_assets.reader.layout import Field, Layout
-from cityflow_assets.store.connections import is_machine_trouble, scratch
+from cityflow_assets.store.connections import blaming, scratch
 
 PIPELINE = "trips"
 NO_MONTHS = Handover(first=date.max, last=date.min)
@@ -206,10 +206,5 @@ def _slots(subject: Subject | None) -> tuple[Table, list[Slot]]:
 
 
 def _read(file: TripFile, query: Query) -> list[Any]:
-    try:
-        with scratch() as db:
-            return query.given(file_rows=file.rows()).run(db).fetchall()
-    except duckdb.Error as error:
-        if is_machine_trouble(error):
-            raise
-        raise BadData(f"{file.name} is corrupt: {first_line(error)}") from error
+    with blaming(f"{file.name} is corrupt"), scratch() as db:
+        return query.given(file_rows=file.rows()).run(db).fetchall()

@@ -63,15 +63,27 @@ class Holdings:
             raise FileNotFoundError(delivery.name)
         return Filed(delivery, self._file_contents(delivery), self.version, self.today)
 
-    def read_together(self, deliveries: Iterable[Delivery]) -> None:
-        """Finds the contents of those that can be read. One query counts the rows of all."""
-        parsed = {}
-        for each in (each for each in deliveries if _key(each) not in self.contents):
-            with suppress(BadData, OSError):
-                parsed[_key(each)] = self.source.rows_of(self.journal.file(each), self.settings)
-        counts = self._counts([each.path for each in parsed.values()]) if parsed else []
+    def read_together(self, deliveries: Iterable[Delivery], lists: Sequence[str] = ()) -> dict[str, Exception]:
+        """Finds their contents, and returns the errors that may pass. One query counts the rows of all.
+
+        `lists` has lines to leave out, if it is just one delivery.
+        """
+        parsed, errors, number = {}, dict[str, Exception](), 0
+        for each in (each for each in deliveries if _key(each, lists) not in self.contents):
+            key, number = _key(each, lists), each.number
+            try:
+                parsed[key] = self.source.rows_of(self.journal.file(each), self.settings)
+            except (BadData, OSError) as error:
+                # A user's function may fail for reasons outside the file.
+                if isinstance(error, BadData) and not self.source.transform:
+                    self.contents[key] = Contents(error=str(error))
+                else:
+                    errors[key] = error
+        counts = self._counts([each.path for each in parsed.values()], number, lists) if parsed else []
         self.contents |= {key: file.counted(own) for (key, file), own in zip(parsed.items(), counts, strict=True)}
-        self.contents.save()
+        if not lists:
+            self.contents.save()
+        return errors
 
     def less(self, delivery: Delivery, lists: Sequence[str]) -> Filed:
         """Without the listed lines. If the file is gone or unreadable, its rows are read from the raw table."""
@@ -146,22 +158,14 @@ class Holdings:
                     self._by_day[day][number] = filed
 
     def _file_contents(self, delivery: Delivery, lists: Sequence[str] = ()) -> Contents:
-        if not (contents := self.contents.get(key := _key(delivery, lists))):
+        if (key := _key(delivery, lists)) not in self.contents:
             if not all(map(self.journal.list_path, lists)):
                 raise FileNotFoundError(lists)
-            try:
-                parsed = self.source.rows_of(self.journal.file(delivery), self.settings)
-                contents = self.contents[key] = parsed.counted(self._counts([parsed.path], delivery.number, lists)[0])
-            except (BadData, PermissionError) as error:
-                contents = Contents(error=str(error))
-                # A user's function may fail for reasons outside the file.
-                if isinstance(error, BadData) and not self.source.transform:
-                    self.contents[key] = contents
-            if not lists:
-                self.contents.save()
-        if cause := contents.error:
-            raise BadData(cause if delivery.name.rpartition("/")[2] in cause else f"{delivery.name}: {cause}")
-        return contents
+            if error := self.read_together([delivery], lists).get(key):
+                raise _naming(delivery, str(error)) if isinstance(error, BadData | PermissionError) else error
+        if cause := self.contents[key].error:
+            raise _naming(delivery, cause)
+        return self.contents[key]
 
     def _stored_rows(self, delivery: Delivery) -> Path | None:
         """A copy of a delivery's rows in the raw table, in the shape of a parsed file."""
@@ -215,6 +219,10 @@ class Holdings:
             for index, *row in query.run(db).fetchall():
                 counts[index].append(row)
         return counts
+
+
+def _naming(delivery: Delivery, cause: str) -> BadData:
+    return BadData(cause if delivery.name.rpartition("/")[2] in cause else f"{delivery.name}: {cause}")
 
 
 def _key(delivery: Delivery, lists: Sequence[str] = ()) -> str:

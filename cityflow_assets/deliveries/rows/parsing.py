@@ -6,9 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
-from cityflow_assets.core.errors import BadData, CityFlowError, first_line
+from cityflow_assets.core.errors import BadData, CityFlowError
 from cityflow_assets.core.files import replacing
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.query import Connection, Query, parquet_rows, quoted
@@ -22,7 +20,7 @@ from cityflow_assets.deliveries.rows.references import PythonIn
 from cityflow_assets.deliveries.rows.spec import SourceSpec
 from cityflow_assets.deliveries.rows.validation import last_of_each_key
 from cityflow_assets.reader.layout import CURRENCY, TRACE_COLUMNS, Field, Layout, listed
-from cityflow_assets.store.connections import is_machine_trouble, scratch
+from cityflow_assets.store.connections import blaming, scratch
 from cityflow_assets.store.export import copy
 
 READER_VERSION = "4"
@@ -182,13 +180,12 @@ def derived(
         return target
     columns = [f"{quoted(each.name)}::{each.type} as {quoted(each.name)}" for each in spec.columns]
     columns += [f"{name}::{kind} as {name}" for name, kind in zip(TRACE_COLUMNS, _TRACE_TYPES, strict=True)]
-    try:
-        with scratch() as db, replacing(target, durable=False) as draft:
-            copy(db, Query(f"select {', '.join(columns)} from derived_rows", derived_rows=rows(db)), draft)
-    except duckdb.Error as error:
-        if is_machine_trouble(error):
-            raise
-        raise BadData(f"The rows made from {file.name} do not fit: {first_line(error)}") from error
+    with (
+        blaming(f"The rows made from {file.name} do not fit"),
+        scratch() as db,
+        replacing(target, durable=False) as draft,
+    ):
+        copy(db, Query(f"select {', '.join(columns)} from derived_rows", derived_rows=rows(db)), draft)
     file.forget(f"{kind}.*.parquet", keep=target)
     return target
 
