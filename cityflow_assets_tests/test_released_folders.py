@@ -71,7 +71,7 @@ def test_orders_keep_their_figures_and_status_names_what_would_now_be_read_other
     assert doubtful().keys() == {"refunds.csv", "second.csv", "orders.csv"}
     cityflow("run", "retail")
     assert query(FIGURES) == before and doubtful().keys() == {"refunds.csv", "second.csv", "orders.csv"}
-    assert "format version 5" in released("status").stderr
+    assert "upgrade CityFlow" in released("status").stderr
 
     for name, choice in {"refunds.csv": "addition", "second.csv": "correction", "orders.csv": "addition"}.items():
         cityflow(*shlex.split(doubtful()[name].partition("To choose: cityflow")[2])[:-1], choice)
