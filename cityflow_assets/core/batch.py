@@ -1,4 +1,4 @@
-"""A batch is what one transaction writes: some days of one month and any that are tied to them, for some parts."""
+"""A batch is what a step writes in one transaction: some days, mostly of one month, for some parts."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ CHECK_RESULTS = Table(
 )
 HISTORY = Table(
     "meta.history",
-    "Every change to a table: a row per transaction and cause, written together with the rows.",
+    "Every change to a table: a row per build, month and cause, written together with the rows.",
     (
         Column("changed_at", "TIMESTAMP", "When the rows were written, in UTC."),
         Column("pipeline", "VARCHAR", "The table's pipeline."),

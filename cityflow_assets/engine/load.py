@@ -27,7 +27,7 @@ from cityflow_assets.store.strategies import incoming_rows
 
 @dataclass
 class Outcome:
-    """How one month of one step went. If it is neither stored nor has an error, it had nothing to be built from."""
+    """How one load went. If it is neither stored nor has an error, it had nothing to be built from."""
 
     step: Step
     days: Sequence[date]
@@ -67,7 +67,7 @@ class Outcome:
 
 @dataclass
 class Load:
-    """One month of one step."""
+    """One step's share of a transaction, which is mostly a month."""
 
     store: Store
     pipeline: Pipeline

@@ -93,13 +93,13 @@ def record_removal(db: Connection, pipeline: str, cause: str, going: Mapping[Tab
 
 
 def _changes(build: Build, due: Mapping[Slot, Inputs], after: Ledger) -> Iterator[dict[str, Any]]:
-    """A row of the history for each table and cause."""
+    """A row of the history for each table, month and cause. A table that was built whole has no figures by month."""
     step, groups = build.step, defaultdict[tuple[tuple[Event, ...], str, date | None], list[Slot]](list)
+    was_whole = build.ledger.entry(step.main, Slot(None))
     for slot, inputs in due.items():
         events = tuple(build.origin(slot).events)
         cause = DELIVERY if events else why_stale(step, slot, build.ledger, inputs)
-        # A delivery's row should not span months that it has no rows in.
-        groups[events, cause, month_of(slot.day) if events and slot.day else None].append(slot)
+        groups[events, cause, month_of(slot.day) if slot.day and not was_whole else None].append(slot)
     for (events, cause, _), slots in groups.items():
         why: dict[str, Any] = {"cause": cause, "file": None if step.daily else _source_file(build, slots[0])}
         if events:

@@ -22,7 +22,7 @@ from cityflow_assets.engine.workers import Workers
 from cityflow_assets.store.base import Conflict, Store, retry_on_conflict
 
 FEW_ROWS = 20_000
-"""In a month."""
+"""A month with no more is small: its statements take longer than its rows."""
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,23 @@ class Writer:
         return by_month(days) if step.daily else [[]]
 
     def _spans(self, stage: Sequence[Step], months: Sequence[list[date]]) -> list[list[list[date]]]:
-        """A year's small months go together, since a statement takes longer than their rows do."""
-        if len(months) < 2 or not (self.store.shares_transactions and all(step.joins_months for step in stage)):
+        """The months by transaction. A year's small ones go together."""
+        may_join = all(step.joins_months and not self.plan.steps[step].errors for step in stage)
+        if len(months) < 2 or not (may_join and self.store.shares_transactions):
             return [[month] for month in months]
         tables = {table for step in stage for table in (*step.deps, *step.tables) if table.day}
-        ledger = self.store.ledger(tables)
+        ledger, sources = self.store.ledger(tables), {step: step.source for step in stage if step.source}
 
-        def is_small(month: Sequence[date]) -> bool:
+        def joins(month: Sequence[date]) -> bool:
             request = Request(self.store, self.store.settings, self.plan.ledger, month)
-            stored = [sum(ledger.row_count(table, day) for day in month) for table in tables]
-            return max(*stored, *(step.source.row_count(request) for step in stage if step.source), 0) <= FEW_ROWS
+            rows: list[float] = [sum(ledger.row_count(table, day) for day in month) for table in tables]
+            rows += (source.row_count(request) for source in sources.values())
+            # A batch has each of its parts on each of its days, so a fresh one could be written with another month's.
+            stored = ((step, slot) for step in sources for day in month for slot in ledger.entries(step.main, day))
+            has_fresh_parts = any(slot not in self.plan.steps[step].standings for step, slot in stored)
+            return max(rows) <= FEW_ROWS and not (has_fresh_parts and self.options.only_stale)
 
-        return [list(span) for _, span in groupby(months, lambda month: month[0].year if is_small(month) else month)]
+        return [list(span) for _, span in groupby(months, lambda month: month[0].year if joins(month) else month)]
 
     def _are_tied(self, days: Sequence[date]) -> bool:
         """Whether two of these months could reach for the same day."""
@@ -88,20 +93,27 @@ class Writer:
 
     def _write_span(self, stage: Sequence[Step], months: Sequence[list[date]], *, alone: bool) -> Iterator[Outcome]:
         """After any failure its months go one by one, so that each fails by itself."""
-        days, loads = list(chain(*months)), list[Load]()
-        is_open = not any(each.error or (each.step in stage and each.has_any(days)) for each in self._done)
-        if len(months) > 1 and is_open:
-            with suppress(CityFlowError, duckdb.TransactionException, duckdb.OutOfMemoryException):
+        days, loads, errors = list(chain(*months)), list[Load](), list[Exception]()
+        if len(months) > 1 and not any(
+            each.error or (each.step in stage and each.has_any(days)) for each in self._done
+        ):
+            try:
                 self._transact(stage, days, (), loads)
+            except (CityFlowError, duckdb.TransactionException, duckdb.OutOfMemoryException) as error:
+                errors += [error] * (not isinstance(error, Conflict))
+            else:
                 self._done.extend(outcomes := [each.outcome for each in loads])
                 yield from outcomes
+                return
         for month in months:
-            yield from self._write_month(stage, month, alone=alone)
+            yield from self._write_month(stage, month, errors, alone=alone)
 
-    def _write_month(self, stage: Sequence[Step], days: Sequence[date], *, alone: bool) -> Iterator[Outcome]:
+    def _write_month(
+        self, stage: Sequence[Step], days: Sequence[date], known_errors: Sequence[Exception], *, alone: bool
+    ) -> Iterator[Outcome]:
         earlier = [each for each in self._done if each.step in stage]
         # What is out of reach for one month is so for the next, and each try would take long.
-        errors = (each.error for each in earlier if not isinstance(each.error, NotPublished))
+        errors = (*known_errors, *(each.error for each in earlier if not isinstance(each.error, NotPublished)))
         obstacles = [error for error in errors if isinstance(error, Transient)]
         finished = [each.step for each in earlier if each.has_any(days)]
         left = [step for step in stage if step not in finished]

@@ -88,7 +88,7 @@ def _sample(path: Path) -> bytes:
         blocks = iter(lambda: file.read(2**16) + file.readline(MAX_LINE_CHARS), b"")
         words = re.findall(rb"[@-\xff]+", next((each for each in blocks if not each.isascii()), b""))
     chosen = dict.fromkeys([*words[:PLAIN_WORDS], *(word for word in words if not word.isascii()), *controls])
-    return b"".join(word + b" " for word in chosen)
+    return b"".join(word + b" " for word in chosen) if words or b"\0" in controls else b""
 
 
 def read_fixed_width(path: Path, name: str, layout: Layout) -> Iterator[SourceTable]:

@@ -80,5 +80,5 @@ class SharedRows:
     def _run(self, name: str, batch: Batch) -> None:
         key, rejected = ", ".join(map(quoted, self.rows.key)), batch.rows(self.declared.rejected).sql
         places = {"rows": self.rows.sql_name, "in_batch": batch.covers(self.rows), "key": key, "rejected": rejected}
-        for statement in Query.from_file(__file__, name).sql.format(**places).split(";"):
+        for statement in Query.from_file(__file__, name).sql.format(**places).split(";\n\n"):
             Query(statement, **batch.values).run(self.db)

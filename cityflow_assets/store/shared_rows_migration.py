@@ -20,7 +20,7 @@ def unjudged_name(declared: StoredOnce) -> str:
 def replace_load_ids(shared: SharedRows) -> None:
     """Formats 3 and 4 gave each row the id of its load, and listed the loads that were not judged yet.
 
-    DuckDB cannot alter and update a table in one transaction. The views are right after each step.
+    DuckDB cannot alter a table that the same transaction has updated. The views are right after each step.
     """
     db, rows, unjudged = shared.db, shared.rows, unjudged_name(shared.declared)
     if unjudged in stored_columns(db):

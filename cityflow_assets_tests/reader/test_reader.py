@@ -271,6 +271,10 @@ def test_another_encoding_is_never_guessed(tmp_path, name, encoding, rows):
         assert read(tmp_path, content.encode(saved_in), named, columns="store")[1][0] == (name,)
 
 
+def test_a_control_character_in_a_title_is_still_text(tmp_path):
+    assert read(tmp_path, "Sales\x01\n" + stores("north"), columns="store")[1][0] == ("north",)
+
+
 def test_a_wrong_guess_is_shown_beside_windows_1252_and_settled_by_the_setting(tmp_path):
     content = stores("CAFÉ").encode("cp1252")
     with pytest.raises(BadData, match="and 'CAFÉ' if in cp1252; set encoding"):

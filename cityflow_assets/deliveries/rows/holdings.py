@@ -34,7 +34,7 @@ class Holdings:
         self._filed: dict[int, Filed] = {}
         self._by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
         self._changes_seen = len(journal.changed)
-        self.read_together(each for each in journal if journal.stands(each) and not journal.replacers(each.number))
+        self.read_together([each for each in journal if journal.stands(each) and not journal.replacers(each.number)])
         self._refresh(each.number for each in journal)
         self.contents.save()
 
@@ -63,14 +63,15 @@ class Holdings:
             raise FileNotFoundError(delivery.name)
         return Filed(delivery, self._file_contents(delivery), self.version, self.today)
 
-    def read_together(self, deliveries: Iterable[Delivery], lists: Sequence[str] = ()) -> dict[str, Exception]:
+    def read_together(self, deliveries: Sequence[Delivery], lists: Sequence[str] = ()) -> dict[str, Exception]:
         """Finds their contents, and returns the errors that may pass. One query counts the rows of all.
 
         `lists` has lines to leave out, if it is just one delivery.
         """
-        parsed, errors, number = {}, dict[str, Exception](), 0
+        assert len(deliveries) == 1 or not lists
+        parsed, errors = {}, dict[str, Exception]()
         for each in (each for each in deliveries if _key(each, lists) not in self.contents):
-            key, number = _key(each, lists), each.number
+            key = _key(each, lists)
             try:
                 parsed[key] = self.source.rows_of(self.journal.file(each), self.settings)
             except (BadData, OSError) as error:
@@ -79,7 +80,7 @@ class Holdings:
                     self.contents[key] = Contents(error=str(error))
                 else:
                     errors[key] = error
-        counts = self._counts([each.path for each in parsed.values()], number, lists) if parsed else []
+        counts = self._counts([each.path for each in parsed.values()], deliveries[0].number, lists) if parsed else []
         self.contents |= {key: file.counted(own) for (key, file), own in zip(parsed.items(), counts, strict=True)}
         if not lists:
             self.contents.save()
