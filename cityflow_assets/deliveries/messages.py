@@ -52,10 +52,8 @@ def ways_to_settle(hold: Delivery) -> Iterator[tuple[str, str, str]]:
 
 def describe_hold(pipeline: str, delivery: Delivery, path: Path) -> str:
     """The cause, then the figures under each reading with the command that chooses it."""
-    command, lines = (
-        f"cityflow run {pipeline} {shlex.quote(str(path))} --as",
-        hold_lines(delivery, delivery.verdict.remark),
-    )
+    command = f"cityflow run {pipeline} {shlex.quote(str(path))} --as"
+    lines = hold_lines(delivery, delivery.verdict.remark)
     for reading, options, text in ways_to_settle(delivery):
         lines += [f"  As {'an' if reading[0] in 'au' else 'a'} {reading}: {text}.", f"    {command} {options}"]
     return "\n".join([*lines, "  In the Dagster UI, the check no_delivery_held has a link for each choice."])

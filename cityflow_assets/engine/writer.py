@@ -94,9 +94,8 @@ class Writer:
     def _write_span(self, stage: Sequence[Step], months: Sequence[list[date]], *, alone: bool) -> Iterator[Outcome]:
         """After any failure its months go one by one, so that each fails by itself."""
         days, loads, errors = list(chain(*months)), list[Load](), list[Exception]()
-        if len(months) > 1 and not any(
-            each.error or (each.step in stage and each.has_any(days)) for each in self._done
-        ):
+        is_disturbed = any(each.error or (each.step in stage and each.has_any(days)) for each in self._done)
+        if len(months) > 1 and not is_disturbed:
             try:
                 self._transact(stage, days, (), loads)
             except (CityFlowError, duckdb.TransactionException, duckdb.OutOfMemoryException) as error:

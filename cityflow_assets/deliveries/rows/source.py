@@ -119,10 +119,10 @@ class LandedRows(FileRows, Deliveries[RowJudge], Source):
         return contents
 
     def row_count(self, request: Request) -> float:
+        if self.downloads:
+            return inf
         holdings = self.standing(request)
-        return (
-            inf if self.downloads else sum(each.rows[day] for day in request.days for each in holdings.on(day).values())
-        )
+        return sum(each.rows[day] for day in request.days for each in holdings.on(day).values())
 
     def origins(self, request: Request) -> dict[Slot, Origin]:
         holdings, parts, origins = self.standing(request), set(request.chosen_parts), {}
