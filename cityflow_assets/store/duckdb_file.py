@@ -103,7 +103,8 @@ class DuckDBFile(Store):
             _raise_format(db)  # Earlier releases would misread the views, or drop them as leftovers.
             if not are_tables:
                 replace_load_ids(shared)
-            if not (are_tables and take_over(shared)):
+                return
+            if not take_over(shared):
                 return
         self._compact()
 
