@@ -1,15 +1,15 @@
-"""Runs `dagster dev` for `cityflow ui`, so that none of its processes outlives the command, however that ends."""
+"""Runs Dagster for `cityflow ui`, so that none of its processes outlives the command, however that ends."""
 
 import glob
 import os
-import runpy
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,11 +30,10 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     # A closed terminal stops it too, except under nohup.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    target = ["-m", "cityflow_assets.definitions"]
+    target = ["cityflow_assets.definitions", str(Path.cwd())]
     if (project := settings.project) and (project.components or project.calls_cityflow_defs):
-        target = ["-m", project.module, "-d", str(project.import_root)]
-    command = [sys.executable, "-m", __name__, "dev", *target, "--log-level", "warning"]
-    command += ["--host", host, "--port", str(port)]
+        target = [project.module, str(project.import_root)]
+    command = [sys.executable, "-m", __name__, *target, "--host", host, "--port", str(port)]
     variables = os.environ | {"CITYFLOW_HOME": str(settings.home), "DAGSTER_HOME": str(settings.dagster_home)}
     if glob.escape(home := str(settings.dagster_home)) != home:
         # Dagster's own tools cannot find dagster.yaml under such a path, and would send telemetry.
@@ -57,23 +56,31 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     raise CityFlowError(f"Dagster stopped by itself; {log} says why.")
 
 
-def _run_dagster() -> None:
-    """The process that `serve` starts."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _run_dagster(module: str, import_root: str, *address: str) -> None:
+    """The process that `serve` starts. It is the daemon, and starts the code server and the webserver."""
+    # Stdin closes even if the parent is killed. Two daemons must never run at once.
+    _end_after(partial(os.read, sys.stdin.fileno(), 1))
     from cityflow_assets.instance import open_instance
     from cityflow_assets.instance.runs import fail_orphaned_runs
+    from cityflow_assets.instance.services import code_server, run_daemon, webserver_command
 
     with open_instance(Path(os.environ["DAGSTER_HOME"])) as instance:
         fail_orphaned_runs(instance, no_daemon=True)
-    runpy.run_module("dagster", run_name="__main__")
+        with code_server(instance, module, import_root) as workspace:
+            _end_after(subprocess.Popen([*webserver_command(instance, workspace), *address]).wait)
+            run_daemon(instance, workspace)
 
 
-def _end_with_parent() -> None:
-    """Kill Dagster when stdin closes, as it does even if the parent is killed. Two daemons must never run at once."""
-    os.read(sys.stdin.fileno(), 1)
-    for process in (*_descendants(), psutil.Process()):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+def _end_after(wait: Callable[[], object]) -> None:
+    """Kills this process and its descendants when `wait` returns."""
+
+    def watch() -> None:
+        wait()
+        for process in (*_descendants(), psutil.Process()):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _descendants() -> set[psutil.Process]:
@@ -91,4 +98,4 @@ def _end(processes: Collection[psutil.Process]) -> None:
 
 
 if __name__ == "__main__":
-    _run_dagster()
+    _run_dagster(*sys.argv[1:])

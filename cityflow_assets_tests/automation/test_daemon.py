@@ -159,3 +159,18 @@ def test_a_backfill_from_a_jobs_page_is_terminated_in_a_stalled_download_and_res
         assert support.value("select sum(trip_count) from reports.zone_daily") == 2
         assert ui.ending(ui.reexecute(run, "FROM_ASSET_FAILURE")) == "SUCCESS"
         assert is_green(february)
+
+
+def test_a_backfill_of_assets_takes_all_its_rounds_and_the_command_ends_with_its_webserver(instance, monkeypatch):
+    monkeypatch.setenv("CITYFLOW_AUTOMATION__WATCH_LANDING", "0")
+    days, assets = land_month("2017-01")[:2], ("raw/zones", "raw/trips", "validated/trips", "validated/rejected_trips")
+    with support.running_ui() as url:
+        backfill = (ui := Ui(url)).backfill(days, assets)
+        wait_for(lambda: ui.state(backfill)["status"] != "REQUESTED")
+        assert ui.state(backfill)["status"] == "COMPLETED_SUCCESS"
+        assert support.value("select count(*) from validated.trips") == 2
+        family = living(psutil.Process().children(recursive=True))
+        (webserver,) = (each for each in family if "dagster_webserver" in each.cmdline())
+        webserver.kill()
+        wait_for(lambda: not living(family))
+    assert "Dagster stopped by itself" in (load_settings().home / "ui.log").read_text()
