@@ -43,8 +43,8 @@ def scanned_change(db: Connection, table: Table, days: Collection[date] | None, 
 
 
 class Comparison:
-    def __init__(self, db: Connection, change: Change, real_name: str, patch: tuple[str, str] | None = None) -> None:
-        """`patch` names two tables with the only rows that can differ: the new ones, and the old ones."""
+    def __init__(self, db: Connection, change: Change, real_name: str, gained: int | None = None) -> None:
+        """`gained` is the number of new rows, if it is known and no row can have changed."""
         self.change, self.table, self._db, self._days = change, change.table, db, sorted(change.days or ())
         table, self._names = change.table, (change.table.sql_name, real_name)
         self._sides = [as_stored(db, table, name) for name in self._names[: 1 + bool(change.rows_before)]]
@@ -61,7 +61,7 @@ class Comparison:
         self._figures = [each.name for each in figures_of(new) if each.name in old_figures]
         labels = [name for name in self._shared if name not in (*self._figures, "is_complete")]
         self._identity = list(table.key) if table.key and set(table.key) <= set(self._shared) else labels
-        counts = self._count(patch) if change.rows_before and change.rows_after else None
+        counts = self._count(gained) if change.rows_before and change.rows_after else None
         self.added, self.removed, self.changed = counts or (change.rows_after, change.rows_before, 0)
         self.movers = self._first_movers() if self.added or self.removed or self.changed else []
 
@@ -69,14 +69,16 @@ class Comparison:
     def is_change(self) -> bool:
         return any((self.added, self.removed, self.changed, self.new_columns, self.lost_columns))
 
-    def _count(self, patch: tuple[str, str] | None) -> tuple[int, ...]:
+    def _count(self, gained: int | None) -> tuple[int, ...]:
         """The rows that are added, removed and changed."""
+        if gained is not None:
+            return gained, self.change.rows_before + gained - self.change.rows_after, 0
         values = [name for name in self._shared if name not in self._identity]
         hashes = f"select {SIDE} as side, {self._hash(self._identity)} as identity, {self._hash(values)} as content"
-        days, rows = self._days, 0 if patch else self.change.rows_before + self.change.rows_after
+        days, rows = self._days, self.change.rows_before + self.change.rows_after
         size, counts = max(1, len(days) * ROWS_AT_ONCE // max(1, rows)), []
         for start in range(0, len(days) or 1, size):
-            hashed = Query(f"{hashes} from both_sides", both_sides=self._both(days[start : start + size], patch))
+            hashed = Query(f"{hashes} from both_sides", both_sides=self._both(days[start : start + size]))
             counts += Query.from_file(__file__, "row_changes", hashed_rows=hashed).run(self._db).fetchall()
         return tuple(map(sum, zip(*counts, strict=True)))
 
@@ -125,7 +127,7 @@ class Comparison:
     def _is_float(self, name: str) -> bool:
         return any(each.column(name).type in FLOATS for each in self._sides)
 
-    def _both(self, days: Sequence[date], names: Sequence[str] | None = None) -> Query:
+    def _both(self, days: Sequence[date]) -> Query:
         """The new rows with a side of 1, and the old with -1. A column whose kind has changed is compared as text."""
 
         def value(name: str) -> str:
@@ -133,7 +135,7 @@ class Comparison:
             is_alike = columns[0].type == columns[-1].type or all(map(is_number, columns))
             return quoted(name) if is_alike else f"{quoted(name)}::varchar as {quoted(name)}"
 
-        sides = zip(("new_rows", "old_rows"), self._sides, names or self._names, strict=False)
+        sides = zip(("new_rows", "old_rows"), self._sides, self._names, strict=False)
         rows = {side: _rows(stored, name, days) for side, stored, name in sides}
         values = ", ".join(map(value, self._shared))
         selects = (f"select {sign} as {SIDE}, {values} from {side}" for sign, side in zip((1, -1), rows, strict=False))

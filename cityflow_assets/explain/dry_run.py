@@ -132,7 +132,7 @@ class DryRun:
                         # The ledger has no figures of a companion, and an earlier release recorded fewer.
                         if not change or change.lacks_old_sums or is_stored != self._before.has(table):
                             change = scanned_change(db, table, main.days, real_name if is_stored else None)
-                        yield Comparison(db, change, real_name, self.store.patch_of(db, table))
+                        yield Comparison(db, change, real_name, self.store.rows_let_in(db, table))
                     except duckdb.Error as error:
                         if is_machine_trouble(error) or not table.view:
                             raise

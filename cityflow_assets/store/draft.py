@@ -10,13 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import date
-from itertools import pairwise
 from pathlib import Path
 
 import duckdb
 
-from cityflow_assets.core.batch import Batch
-from cityflow_assets.core.days import day_range, stretches
+from cityflow_assets.core.batch import WHOLE, Batch
+from cityflow_assets.core.days import day_range
 from cityflow_assets.core.errors import Place
 from cityflow_assets.core.ledger import META_TABLES
 from cityflow_assets.core.query import Connection, Query, literal, quoted, quoted_table
@@ -35,6 +34,8 @@ SLOTS = "rewritten.slots"
 ADOPTED = "rewritten.adopted"
 """The tables that are as declared. A table keeps them, so that a refused edit takes its entry with it."""
 LEDGER = {table.name for table in META_TABLES}
+Spans = dict[str, dict[str, object]]
+"""For each table, the days and parts that were rewritten last."""
 
 
 def drafts_folder(settings: Settings) -> Path:
@@ -52,13 +53,15 @@ def open_draft(real: Store, tables: Collection[Table]) -> Iterator["Draft"]:
 
 
 class Draft(Store):
-    # Each transaction replaces the views of its tables, which two cannot do at once.
-    months_at_once = 1
+    shares_transactions = True
 
     def __init__(self, settings: Settings, db: Connection, tables: Collection[Table], *, exists: bool) -> None:
         super().__init__(settings)
         assert settings.draft
         self._db, self._exists, self._commits = db, exists, 0
+        self._spans: Spans = {}
+        self._new_spans: dict[Connection, Spans] = {}
+        """Of each open transaction."""
         self._tables = {table.name.lower(): table for table in tables}
         ((self._catalog,),) = db.execute("select current_database()").fetchall()
         self._real_columns, self._real_views = stored_columns(db), stored_views(db)
@@ -98,42 +101,48 @@ class Draft(Store):
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._plain_errors(), closing(self._db.cursor()) as db:
-            yield db.execute("use draft")
+            yield _note_spans(db.execute("use draft"), self._spans)
 
     @contextmanager
     def transaction(self, tables: Sequence[Table], days: Sequence[date]) -> Iterator[Connection]:
         with self.read() as db:
             db.begin()
-            yield db
+            self._new_spans[db] = spans = Spans()
+            try:
+                yield db
+            finally:
+                del self._new_spans[db]
             db.commit()
+        self._spans = self._spans | spans
         self._commits += 1
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         db = build.db
-        if not (table.strategy == "time_interval" and table.day and build.batch.days):
+        if not (_is_layered(table) and build.batch.days):
             self.make_writable(db, table)
         if table.name.lower() not in stored_views(db):
             return replace_rows(build, table, incoming)
-        own = self._own_table(build, table)
-        if is_patch := table.stored_once and self._has_only_new_settings(build):
+        own = _own_table(table, build.columns_on_demand)
+        if build.columns_on_demand:
+            migrate(db, [own])
+        if is_patch := _can_be_patched(table) and self._has_only_new_settings(build):
             incoming = self._patch(build, table)
         else:
             self._record_slots(db, table, build.batch)
-        rows = [f"select {as_declared(table, own.column_names)} from {own.sql_name}", *self._other_rows(db, table)]
-        db.execute(f"create or replace view {table.sql_name} as {' union all '.join(rows)}")
         count = replace_rows(build, own, Query(f"select {own.column_list} from all_columns", all_columns=incoming))
         return None if is_patch else count
 
-    def patch_of(self, db: Connection, table: Table) -> tuple[str, str] | None:
-        """If no day of the table is rewritten whole, the tables with the rows that it has gained and lost."""
+    def rows_let_in(self, db: Connection, table: Table) -> int | None:
+        """If the table is only patched, how many rows it has gained."""
+        if not (_can_be_patched(table) and table.name in stored_views(db)):
+            return None
         is_rewritten = db.execute(f"from {SLOTS} where table_name = ? limit 1", [table.name]).fetchall()
-        is_patched = _removed(table) in stored_columns(db) and not is_rewritten
-        return (f"rewritten.{table.alias}", _removed(table)) if is_patched else None
+        return None if is_rewritten else Query(f"from rewritten.{table.alias}").count(db)
 
     def _has_only_new_settings(self, build: Build) -> bool:
         step, ledger, batch = build.step, build.ledger, build.batch
         request = Request(self, self.settings, ledger, batch.days, batch.parts)
-        return not step.source and all(
+        return all(
             (old := ledger.entry(step.main, slot))
             and not old.pruned_at
             and old.inputs != new == old.inputs._replace(settings=new.settings)
@@ -146,28 +155,11 @@ class Draft(Store):
         assert once
         db, rejected, key = build.db, once.rejected, ", ".join(map(quoted, table.key))
         before = Query(f"from {self.real_name(rejected.name)} where {build.batch.covers(rejected)}")
-        real = f"from ({self._real_rows(table)}) where {build.batch.covers(table)}"
-        db.execute(f"create table if not exists {_removed(table)} as {self._real_rows(table)} limit 0")
-        build.bind(Query(f"from ({real}) semi join {rejected.alias} using ({key})")).insert(db, _removed(table))
+        newly_rejected = Query(f"select {key} from {rejected.alias} anti join before using ({key})", before=before)
+        build.bind(newly_rejected).insert(db, _removed(table))
         cleared = f"from raw_rows semi join (from before anti join {rejected.alias} using ({key})) using ({key})"
         raw = {once.raw.alias: Query(cleared, raw_rows=build.batch.rows(once.raw), before=before)}
         return build.bind(Query("from restored", restored=once.validated_rows.given(**raw)))
-
-    def _own_table(self, build: Build, table: Table) -> Table:
-        """For the rewritten rows. It is made to be written quickly: unpacked, and without columns of only nulls."""
-        db, source, name = build.db, build.step.source, f"rewritten.{table.alias}"
-        filled = {
-            *stored_columns(db).get(name, ()),
-            *(build.columns_on_demand if source else table.column_names),
-        }
-        columns = tuple(
-            replace(each, compression=each.compression.replace("bitpacking", "uncompressed"))
-            for each in table.columns
-            if not each.on_demand or each.name in filled
-        )
-        own = replace(table, name=name, columns=columns, inferred=False)
-        migrate(db, [own])
-        return own
 
     def _mirror(self, db: Connection) -> None:
         db.execute(f"create schema rewritten; create table {SLOTS} (table_name varchar, day date, part varchar)")
@@ -199,7 +191,8 @@ class Draft(Store):
         elif not table.stored_once and changes_rows(db, table, self._real_columns[table.name.lower()]):
             self.make_writable(db, table)
         else:
-            db.execute(f"create or replace view {table.sql_name} as {self._real_rows(table)}")
+            rows = self._layered_rows(db, table) if _is_layered(table) else self._real_rows(table)
+            db.execute(f"create or replace view {table.sql_name} as {rows}")
 
     def _changes_kind(self, table: Table) -> bool:
         """From a table to a view, or back. A store may show a table as a view too, but not as one of other tables."""
@@ -212,34 +205,56 @@ class Draft(Store):
         return f"select {as_declared(table, self._real_columns[table.name.lower()])} from {self.real_name(table.name)}"
 
     def _record_slots(self, db: Connection, table: Table, batch: Batch) -> None:
-        """A null part stands for the whole day."""
         days = {table.row_day(day) for day in day_range(batch.days[0], batch.days[-1])} if table.monthly else batch.days
-        parts = list(batch.parts) if batch.splits(table) else [None]
+        parts = list(batch.parts) if batch.splits(table) else [WHOLE]
         Query.from_file(__file__, "slots", table_name=table.name, days=sorted(days), parts=parts).insert(db, SLOTS)
+        if not (table.monthly or batch.skipped_days):
+            self._new_spans[db][table.name] = {"first_day": batch.days[0], "last_day": batch.days[-1], "parts": parts}
+            _note_spans(db, self._spans | self._new_spans[db])
 
-    def _other_rows(self, db: Connection, table: Table) -> Iterator[str]:
-        """SELECTs with constant conditions, so that DuckDB skips the rewritten rows without reading them."""
-        rewritten = Query.from_file(__file__, "rewritten_slots", table_name=table.name)
-        ((days, parts_on_all_days),) = rewritten.run(db).fetchall()
-        day, rows = quoted(str(table.day)), f"from ({self._real_rows(table)}) as real_rows"
-        if table.stored_once and _removed(table) in stored_columns(db):
-            # DuckDB would not apply a filter on the days to the other side of an anti join.
+    def _layered_rows(self, db: Connection, table: Table) -> str:
+        """No write changes this SELECT, so several months can be written at once."""
+        real, name, whole = self._real_rows(table), literal(table.name), literal(WHOLE)
+        if _can_be_patched(table):
             key = ", ".join(map(quoted, table.key))
-            marked = f"{rows} left join (select {key}, true as is_removed from {_removed(table)}) using ({key})"
-            rows = f"from (select * exclude (is_removed) {marked} where is_removed is null) as real_rows"
-        if not days:
-            yield rows
-            return
-        gaps = (f" or ({day} > '{before[-1]}' and {day} < '{after[0]}')" for before, after in pairwise(stretches(days)))
-        yield f"{rows} where {day} is null or {day} < '{days[0]}' or {day} > '{days[-1]}'{''.join(gaps)}"
-        if table.part and None not in parts_on_all_days:
-            part = quoted(table.part)
-            others = " and ".join(["true", *(f"{part} != {literal(each)}" for each in parts_on_all_days)])
-            own = f"from {SLOTS} as slots where table_name = {literal(table.name)} and slots.day = real_rows.{day}"
-            yield (
-                f"{rows} where {day} between '{days[0]}' and '{days[-1]}' and {others} and exists ({own})"
-                f" and not exists ({own} and coalesce(slots.part = real_rows.{part}::varchar, true))"
-            )
+            db.execute(f"create table {_removed(table)} as select {key} from ({real}) limit 0")
+            # DuckDB would not apply a filter on the days to the other side of an anti join.
+            marked = f"from ({real}) left join (select {key}, true as is_removed from {_removed(table)}) using ({key})"
+            real = f"select * exclude (is_removed) {marked} where is_removed is null"
+        migrate(db, [own := _own_table(table)])
+        layers = Query.from_file(__file__, "layered_rows").sql.format(
+            own_rows=own.sql_name,
+            real_rows=real,
+            name=name,
+            span=f"getvariable('rewritten_spans')[{name}]",
+            day=quoted(str(table.day)),
+            part=f"{quoted(table.part)}::varchar" if table.part else whole,
+            whole=whole,
+        )
+        return f"select {as_declared(table, table.column_names)} from (\n{layers}\n)"
+
+
+def _is_layered(table: Table) -> bool:
+    return table.strategy == "time_interval" and bool(table.day)
+
+
+def _can_be_patched(table: Table) -> bool:
+    return bool(table.stored_once and table.name == table.stored_once.validated.name)
+
+
+def _note_spans(db: Connection, spans: Spans) -> Connection:
+    """For the layered views. A variable belongs to one connection."""
+    return Query.from_file(__file__, "rewritten_spans", names=list(spans), spans=list(spans.values())).run(db)
+
+
+def _own_table(table: Table, filled: Collection[str] = ()) -> Table:
+    """For the rewritten rows. It is made to be written quickly: unpacked, and without raw columns of only nulls."""
+    columns = tuple(
+        replace(each, compression=each.compression.replace("bitpacking", "uncompressed"))
+        for each in table.columns
+        if not each.on_demand or each.name in filled or table.schema != "raw"
+    )
+    return replace(table, name=f"rewritten.{table.alias}", columns=columns, inferred=False)
 
 
 def _removed(table: Table) -> str:
