@@ -3,7 +3,6 @@
 Reviewing changes nothing, so planning and `cityflow status` can see what a run would do. `receive` also commits.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -92,9 +91,10 @@ class Review(Generic[J]):
         journal.keep_files()
         # Files land before the journal is saved. Otherwise, after a kill, the old file would pass for a new delivery.
         for name, delivery in self._to_place.items():
-            if (landed := judge.folder.get(name)) and name in judge.unreadable:
+            landed = judge.folder[name]
+            if name in judge.unreadable:
                 journal.keep(journal.draft(name, landed.digest), landed.path)
-            journal.landing.put(journal.file(delivery).path, landed.name if landed else os.fsdecode(name.encode()))
+            journal.landing.put(journal.file(delivery).path, landed.name)
         journal.save()
         judge.remember()
         for level, message in (each for each in self._news if each[1]):
@@ -206,7 +206,7 @@ class Review(Generic[J]):
             return None if any(each is not twin for each in self.journal.replacers(twin.number)) else twin
         if twin.reading == "mistake":
             return twin if declared.reading or twin.verdict.decided_by == "user" else None
-        return twin if declared.reading or self.journal.is_in_folder(twin) else None
+        return twin if declared.reading or self.journal.is_in_folder(twin) or self.judge.is_given_last(twin) else None
 
     def _decide(
         self,
@@ -245,7 +245,7 @@ class Review(Generic[J]):
         return judged
 
     def _takes_its_place(self, delivery: Delivery, verdict: Verdict) -> bool:
-        """A FILE goes into the folder if it is loaded, or is a repeat and the file there is unreadable or held."""
+        """A FILE replaces its namesake in the folder if it is loaded, or is a repeat and that is unreadable or held."""
         there = self.journal.get(self.journal.in_folder.get(delivery.name))
         mends = delivery.name in self.judge.unreadable or (there is not None and there.reading == "held")
         is_latest = not there or there.number < delivery.number

@@ -143,6 +143,8 @@ class RowJudge(Judge):
                 not filed.row_count or (self.journal.is_in_folder(delivery) and delivery.name in self.folder)
             ):
                 errors.append(cause)
+            elif cause and self.is_given_last(delivery) and (kept := self.journal.kept_at(delivery)):
+                errors.append(f"{cause} To keep its stored rows as they are, delete {kept}.")
             elif cause:
                 remarks.append(f"{delivery.name} keeps its stored rows, but cannot be read again: {cause}")
             elif delivery.row_count and not filed.contents.counts:
