@@ -93,12 +93,13 @@ class Case:
     def _earlier(self, days: Iterable[date] | None = None) -> list[Filed]:
         """Those that have rows left, on any of these days if some are given."""
         if days is None:
-            standing = self.holdings.filed | self.left
-            standing.pop(self.delivery.number, None)
-            return [each for each in standing.values() if each.stamps]
+            return self._left_of(each for each in self.holdings.filed if each != self.delivery.number)
         numbers = {number for day in days for number in self.holdings.on(day)}
-        left = (self.left.get(number) or self.holdings.filed[number] for number in numbers)
-        return [each for each in left if not each.stamps.keys().isdisjoint(days)]
+        return [each for each in self._left_of(numbers) if not each.stamps.keys().isdisjoint(days)]
+
+    def _left_of(self, numbers: Iterable[int]) -> list[Filed]:
+        filed = self.holdings.filed
+        return [each for number in numbers if (each := self.left.get(number) or filed[number]).stamps]
 
     def _displace(self, found: Displaced) -> None:
         self.displaced += found.replaced
@@ -147,7 +148,10 @@ class Case:
         if not spec.key_spans_days:
             is_open = may_be_redated and not self._is_exact and (declared.reading or not self.reading)
             has_ids = set(spec.key) - {spec.scope} and spec.date not in spec.key and self.new.stamps
-            if not (is_open and has_ids and displacing.is_redated(values, self.new, self._earlier())):
+            near = (
+                (each for each in values.near(self.new) if each != self.delivery.number) if is_open and has_ids else ()
+            )
+            if not ((earlier := self._left_of(near)) and displacing.is_redated(values, self.new, earlier)):
                 return
         if not (found := displacing.moved(values, self.new, self._earlier())).involved:
             return
@@ -182,10 +186,10 @@ class Case:
     def _same_rows(self, has_its_day: bool) -> Delivery | None:
         """An earlier delivery of the same rows. None if a file of this one's name replaced it, which it may reverse."""
         extent, name = self.whole.extent, self.delivery.name
-        for other in reversed(list(self.journal)):
+        for other in reversed(self.holdings.starting_on(extent.first_day) if has_its_day else list(self.journal)):
             if (theirs := other.verdict.extent).row_count != extent.row_count:
                 continue
-            is_alike = not has_its_day or (theirs.first_day == extent.first_day and theirs.last_day == extent.last_day)
+            is_alike = not has_its_day or theirs.last_day == extent.last_day
             if is_alike and other.counts and self._has_rows_of(other):
                 may_reverse = any(
                     each.goes_by(name) for each in self.journal.replacers(other.number) if each is not other

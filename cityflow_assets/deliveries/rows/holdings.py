@@ -33,6 +33,8 @@ class Holdings:
         self.contents = Facts(journal.landing, Contents, self.version)
         self._filed: dict[int, Filed] = {}
         self._by_day: dict[date, dict[int, Filed]] = defaultdict(dict)
+        self._ever_starting: dict[date | None, set[int]] = defaultdict(set)
+        self._currencies_seen: set[str | None] = set()
         self._changes_seen = len(journal.changed)
         self.read_together([each for each in journal if journal.stands(each) and not journal.replacers(each.number)])
         self._refresh(each.number for each in journal)
@@ -47,6 +49,12 @@ class Holdings:
     def on(self, day: date) -> dict[int, Filed]:
         self._follow_journal()
         return self._by_day.get(day, {})
+
+    def starting_on(self, day: date | None) -> list[Delivery]:
+        """In the order of their last events, whether or not they stand."""
+        self._follow_journal()
+        ever = sorted(map(self.journal.__getitem__, self._ever_starting[day]), key=lambda each: each.events[-1].id)
+        return [each for each in ever if each.verdict.extent.first_day == day]
 
     def holds_for(self, settings: Settings, journal: Journal) -> bool:
         """Whether working them out anew would give the same. What came from the warehouse may have changed."""
@@ -106,8 +114,9 @@ class Holdings:
 
     def require_one_currency(self, new: Filed | None = None, replaced: Collection[int] = ()) -> None:
         """`new` is a delivery that would be added, in place of those `replaced`."""
-        files: dict[str, str] = {}
-        for each in (*self.filed.values(), *filter(None, [new])) if self.source.spec.one_currency else ():
+        standing, files = self.filed.values(), dict[str, str]()
+        are_several = len({*self._currencies_seen, new.contents.currency if new else None} - {None}) > 1
+        for each in (*standing, *filter(None, [new])) if are_several and self.source.spec.one_currency else ():
             if each.contents.currency and each.stamps and each.number not in replaced:
                 files.setdefault(each.contents.currency, each.delivery.name)
         if len(files) > 1:
@@ -153,8 +162,11 @@ class Holdings:
         for number in numbers:
             for day in self._filed.pop(number).stamps if number in self._filed else ():
                 del self._by_day[day][number]
-            if self.journal.stands(delivery := self.journal[number]):
+            delivery = self.journal[number]
+            self._ever_starting[delivery.verdict.extent.first_day].add(number)
+            if self.journal.stands(delivery):
                 filed = self._filed[number] = self.less(delivery, self.lists_of(number))
+                self._currencies_seen.add(filed.contents.currency)
                 for day in filed.stamps:
                     self._by_day[day][number] = filed
 

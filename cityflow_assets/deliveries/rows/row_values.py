@@ -51,6 +51,11 @@ class RowValues:
                     known[new[number].key] = Summary(*row)
         return [known[each.key] for each in deliveries]
 
+    def near(self, new: Filed) -> list[int]:
+        """The deliveries that stand, less those whose ids are known to lie outside the range of its own."""
+        is_near, known = self.summary(new).is_near, self.summaries
+        return [n for n, each in self.holdings.filed.items() if not (other := known.get(each.key)) or is_near(other)]
+
     def uses_ids(self, new: Filed, earlier: Filed) -> bool:
         own, theirs = self.summarize([new, earlier])
         return own.has_ids and theirs.has_ids and not own.differs_only_in_ids(theirs)

@@ -36,7 +36,7 @@ class Summary:
         return _meet(self.scopes, other.scopes)
 
     def may_share_ids(self, other: "Summary") -> bool:
-        return self._is_near(other) and self.shares_a_scope(other) and _may_meet(self.ids, other.ids)
+        return self.is_near(other) and self.shares_a_scope(other) and _may_meet(self.ids, other.ids)
 
     def may_repeat(self, other: "Summary") -> bool:
         """Unless both have ids, even the rows that have one are compared by value alone."""
@@ -58,7 +58,7 @@ class Summary:
         pairs = list(zip(self.ids, self.days, strict=True))
         in_question = set(sought) - {each for each, day in pairs if own_days.setdefault(each, day) != day}
         reach, enough = len(sought), min(ENOUGH_IDS, len(sought))
-        for other in filter(self._is_near, earlier):
+        for other in filter(self.is_near, earlier):
             if len(other.ids) == SAMPLE_ROWS:
                 reach = min(reach, bisect(sought, other.ids[-1]))
             for each, day in () if in_question.isdisjoint(other.ids) else zip(other.ids, other.days, strict=True):
@@ -68,7 +68,7 @@ class Summary:
                 return False
         return bool(sought) and (reach < enough or 4 * len(in_question & stored_days.keys()) >= enough)
 
-    def _is_near(self, other: "Summary") -> bool:
+    def is_near(self, other: "Summary") -> bool:
         return self.least_id <= other.greatest_id and other.least_id <= self.greatest_id
 
 
