@@ -1,7 +1,7 @@
 """What storing each trip once costs and saves, on the yellow year: `python -m benchmarks.stored_once`.
 
 A changed limit is set against the cold load, and against dbt rebuilding its validated trips and reports. Scans of the
-view validated.trips are set against the same rows in an unpacked table.
+view validated.trips are set against the same rows in a plain table, and in an unpacked one.
 """
 
 import time
@@ -49,17 +49,18 @@ def dbt_rebuild(files: list[Path]) -> tuple[str, str]:
 
 
 def scans(home: Path) -> list[tuple[str, ...]]:
-    view, table = home / "warehouse.duckdb", home / "unpacked.duckdb"
-    with duckdb.connect(table) as db:
-        db.execute(f"attach {literal(str(view))} as shared (read_only); set force_compression = 'uncompressed'")
-        db.execute("create schema validated; create table validated.trips as from shared.validated.trips")
+    files = [view := home / "warehouse.duckdb"]
+    for compression in ("auto", "uncompressed"):
+        files.append(table := home / f"{compression}.duckdb")
+        with duckdb.connect(table) as db:
+            db.execute(f"attach {literal(str(view))} as shared (read_only); set force_compression = '{compression}'")
+            db.execute("create schema validated; create table validated.trips as from shared.validated.trips")
     rows = []
     for label, sql in SCANS.items():
-        turns = [[seconds for file in (view, table) for seconds in first_and_second(file, sql)] for _ in range(3)]
-        first, second, plain_first, plain_second = map(median, zip(*turns, strict=True))
-        rows.append(
-            (label, f"{first:.2f} s ({first / plain_first:.2f})", f"{second:.2f} s ({second / plain_second:.2f})")
-        )
+        turns = [[seconds for file in files for seconds in first_and_second(file, sql)] for _ in range(3)]
+        times = list(map(median, zip(*turns, strict=True)))
+        cells = (f"{own:.2f} s ({own / plain:.2f}; {own / bare:.2f})" for own, plain, bare in (times[::2], times[1::2]))
+        rows.append((label, *cells))
     return rows
 
 
@@ -79,7 +80,7 @@ def main() -> None:
     with harness.fresh_home(files) as home:
         rows, scanned = changed_limit(home), scans(home)
     print(harness.markdown_table((f"a limit that moves {MOVED_ROWS} synthetic rows", ""), [*rows, dbt_rebuild(files)]))
-    print(harness.markdown_table(("a scan (as a multiple of the table's)", "first", "repeated"), scanned))
+    print(harness.markdown_table(("a scan (as a multiple of the two tables')", "first", "repeated"), scanned))
     print(harness.hardware())
 
 

@@ -148,10 +148,8 @@ class Case:
         if not spec.key_spans_days:
             is_open = may_be_redated and not self._is_exact and (declared.reading or not self.reading)
             has_ids = set(spec.key) - {spec.scope} and spec.date not in spec.key and self.new.stamps
-            near = (
-                (each for each in values.near(self.new) if each != self.delivery.number) if is_open and has_ids else ()
-            )
-            if not ((earlier := self._left_of(near)) and displacing.is_redated(values, self.new, earlier)):
+            near = self._left_of(values.near(self.new)) if is_open and has_ids else []
+            if not (near and displacing.is_redated(values, self.new, near)):
                 return
         if not (found := displacing.moved(values, self.new, self._earlier())).involved:
             return

@@ -52,9 +52,10 @@ class RowValues:
         return [known[each.key] for each in deliveries]
 
     def near(self, new: Filed) -> list[int]:
-        """The deliveries that stand, less those whose ids are known to lie outside the range of its own."""
-        is_near, known = self.summary(new).is_near, self.summaries
-        return [n for n, each in self.holdings.filed.items() if not (other := known.get(each.key)) or is_near(other)]
+        """The other deliveries that stand, less those whose ids are known to lie outside the range of its own."""
+        is_near, known, filed = self.summary(new).is_near, self.summaries, self.holdings.filed
+        near = (number for number, each in filed.items() if not (other := known.get(each.key)) or is_near(other))
+        return [number for number in near if number != new.number]
 
     def uses_ids(self, new: Filed, earlier: Filed) -> bool:
         own, theirs = self.summarize([new, earlier])
