@@ -132,6 +132,8 @@ class Placed(_Strict):
 
     name: str
     delivery: int | None = None
+    is_given: bool = False
+    """It is a FILE or a download, whose kept copy stands in for a file in the folder."""
 
 
 @dataclass(frozen=True)

@@ -98,17 +98,8 @@ class Judge(ABC):
         return True
 
     def may_place(self, name: str) -> bool:
-        """Whether a FILE takes the place of a landed file of this name. Otherwise its kept copy is the only one."""
-        return name in self.folder and self.journal.landing.owns(name) and not name.startswith(INBOX)
-
-    def is_given_last(self, delivery: Delivery) -> bool:
-        """Whether it is the latest loaded FILE or download of a name that no landed file has."""
-        own = [
-            each.number for each in self.journal.namesakes(delivery.name) if each.counts and each.name == delivery.name
-        ]
-        return own[-1:] == [delivery.number] and not (
-            delivery.name in self.folder or self.journal.is_in_folder(delivery)
-        )
+        """Whether a FILE can be the landing folder's file of this name."""
+        return self.journal.landing.owns(name) and not name.startswith(INBOX)
 
     def catch_up(self) -> list[Delivery]:
         """Brings the journal in line with the warehouse and the rules. Returns the deliveries that this changes."""

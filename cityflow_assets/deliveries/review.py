@@ -128,7 +128,7 @@ class Review(Generic[J]):
         # A file in a folder that cannot be listed is not known to be gone.
         gone = [] if judge.listing.troubles else [name for name in journal.in_folder if name not in folder]
         for delivery in (journal[journal.in_folder[name]] for name in gone if judge.is_wanted(name)):
-            if judge.goes_with_its_file(delivery):
+            if not journal.is_given(delivery) and judge.goes_with_its_file(delivery):
                 journal.record(delivery, Verdict("mistake"))
                 journal.append(Placed(delivery.name))
         read = {name: file for name, file in folder.items() if judge.is_wanted(name) and not judge.why_unread(name)}
@@ -206,7 +206,7 @@ class Review(Generic[J]):
             return None if any(each is not twin for each in self.journal.replacers(twin.number)) else twin
         if twin.reading == "mistake":
             return twin if declared.reading or twin.verdict.decided_by == "user" else None
-        return twin if declared.reading or self.journal.is_in_folder(twin) or self.judge.is_given_last(twin) else None
+        return twin if declared.reading or self.journal.is_in_folder(twin) else None
 
     def _decide(
         self,
@@ -234,10 +234,12 @@ class Review(Generic[J]):
         judged = journal.record(delivery, verdict, undoes)
         self._judged.add(judged.number)
         self._news.append(describe_verdict(self.journal, judged))
-        if is_placed:
+        # Only a file that is there is overwritten. Otherwise the kept copy stays the only one.
+        has_namesake = judged.name in self.judge.folder
+        if is_placed and has_namesake:
             self._to_place[judged.name] = judged
         if is_landed or is_placed:
-            journal.append(Placed(judged.name, judged.number))
+            journal.append(Placed(judged.name, judged.number, is_given=not has_namesake))
         if verdict.reading != "mistake":
             self._drop_older_holds(judged)
         elif is_known and not undoes:
@@ -245,7 +247,7 @@ class Review(Generic[J]):
         return judged
 
     def _takes_its_place(self, delivery: Delivery, verdict: Verdict) -> bool:
-        """A FILE replaces its namesake in the folder if it is loaded, or is a repeat and that is unreadable or held."""
+        """A FILE becomes the folder's if it is loaded, or is a repeat and the file there is unreadable or held."""
         there = self.journal.get(self.journal.in_folder.get(delivery.name))
         mends = delivery.name in self.judge.unreadable or (there is not None and there.reading == "held")
         is_latest = not there or there.number < delivery.number

@@ -87,7 +87,8 @@ class DryRun:
             for cause, days in causes.items():
                 if days:
                     self._causes[step, cause].update(filter(None, days))
-        for finding in (each for each in execution.findings if each.failed):
+        # Months end in any order.
+        for finding in sorted((each for each in execution.findings if each.failed), key=_first_failure):
             # A check that fails in several months is one finding.
             earlier = self._findings.get((finding.table, finding.check), finding)
             self._findings[finding.table, finding.check] = replace(finding, verdicts=earlier.failed | finding.failed)
@@ -112,7 +113,7 @@ class DryRun:
         ]
         changes = list(self._changes())
         errors = list(map(self._in_real_terms, errors))
-        return Preview(stale, checks, changes, notes, list(dict.fromkeys(self._warnings)), errors)
+        return Preview(stale, checks, changes, notes, sorted(set(self._warnings)), errors)
 
     def _in_real_terms(self, message: str) -> str:
         """With the real landing folder's path in place of the draft's."""
@@ -137,3 +138,7 @@ class DryRun:
                         if is_machine_trouble(error) or not table.view:
                             raise
                         log.warning("The view %s cannot be compared: %s", table.name, first_line(error))
+
+
+def _first_failure(finding: Finding) -> date:
+    return min(filter(None, finding.failed), default=date.min)

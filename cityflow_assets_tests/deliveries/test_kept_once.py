@@ -1,5 +1,8 @@
 """A file that CityFlow copies in is on disk once, and counts as a landed one would."""
 
+import shutil
+
+import duckdb
 import pytest
 
 from cityflow_assets.deliveries.journal import JOURNAL
@@ -50,12 +53,65 @@ def test_a_lost_journal_finds_the_kept_copy(home, tmp_path):
     assert value("select sum(amount) from validated.orders") == 10
 
 
-def test_a_file_that_an_edit_makes_unreadable_fails_the_run_until_its_copy_is_deleted(home, tmp_path):
+def test_a_file_that_an_edit_makes_unreadable_fails_the_run_until_its_copy_is_moved_away(home, tmp_path):
     folder.write("pipelines/jobs/defs.yaml", DEFS)
     cityflow("run", "jobs", file := write(tmp_path / "jobs.csv", "day,size", ["2024-01-05,large"]))
     folder.write("pipelines/jobs/defs.yaml", DEFS.replace("date: day,", "date: day, format: json,"))
     (copy,) = copies(home, file)
-    assert f"delete {copy}" in cityflow("run", "jobs", exit_code=1)
-    copy.unlink()
+    assert f"move {copy} out" in cityflow("run", "jobs", exit_code=1)
+    copy.rename(tmp_path / "aside.csv")
     cityflow("run", "jobs")
     assert value("select size from validated.jobs") == "large"
+
+
+def test_a_file_that_was_undone_stays_so_when_it_is_landed(home, tmp_path):
+    file = write(tmp_path / "a.csv", WITH_IDS, ["2024-01-05,1,north,10"])
+    assert not deliver(file) + deliver(undo=1)
+    shutil.copy(file, home / "landing/retail")
+    assert not deliver()
+    assert [each.reading for each in intake().journal] == ["mistake"]
+
+
+def test_a_deleted_landed_file_that_a_file_has_corrected_is_held_when_it_comes_back(home, tmp_path):
+    rows = ["2024-01-05,1,north,10", "2024-01-05,2,north,10"]
+    landed = write(home / "landing/retail/a.csv", WITH_IDS, [*rows, "2024-01-05,3,north,10"])
+    assert not deliver()
+    first = landed.rename(tmp_path / "a.csv")
+    assert not deliver(write(tmp_path / "new" / "a.csv", WITH_IDS, [*rows, "2024-01-05,3,north,11"]))
+    assert "a.csv is held" in deliver(first)
+    assert total() == 31
+
+
+def test_a_lost_journal_asks_about_a_kept_copy_of_which_only_a_part_is_stored(home, tmp_path):
+    rows = ["2024-01-05,1,north,10", "2024-01-05,2,north,10"]
+    first = write(tmp_path / "a.csv", WITH_IDS, ["2024-01-04,7,north,100", *rows, "2024-01-05,3,north,10"])
+    fixed = write(tmp_path / "b.csv", WITH_IDS, [*rows, "2024-01-05,3,north,11", "2024-01-06,4,north,1"])
+    cityflow("run", "retail", first, fixed)
+    (home / "landing/retail" / JOURNAL).unlink()
+    assert "a.csv is held" in cityflow("run", "retail")
+    cityflow("status", "--check", exit_code=1)
+    assert value("select sum(amount) from validated.orders") == 132
+
+
+def test_a_lost_journal_finds_the_kept_copy_of_a_month(home, tmp_path):
+    cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path))
+    stored = value("select count(*) from raw.trips")
+    (home / "landing/trips" / JOURNAL).unlink()
+    assert "nothing to do" in cityflow("run", "trips")
+    (home / "warehouse.duckdb").unlink()
+    shutil.rmtree(home / "cache")
+    cityflow("run", "trips")
+    assert value("select count(*) from raw.trips") == stored > 0
+
+
+def test_a_month_that_was_given_as_parquet_outranks_a_csv_file_until_it_is_undone(home, tmp_path):
+    parquet = land_trips(daily_trips(), folder=tmp_path)
+    assert not deliver(parquet, pipeline="trips")
+    csv = parquet.with_suffix(".csv")
+    duckdb.read_parquet(str(parquet)).write_csv(str(csv))
+    assert f"would give way to {parquet.name}; undo that first" in deliver(csv, pipeline="trips")
+    shutil.copy(csv, home / "landing/trips")
+    deliver(pipeline="trips")
+    assert [each.name for each in intake("trips").journal] == [parquet.name]
+    assert not deliver(undo=1, pipeline="trips") + deliver(pipeline="trips")
+    assert [each.name for each in intake("trips").journal if each.counts] == [csv.name]

@@ -196,6 +196,15 @@ def test_a_lost_journal_moves_no_row_back(file, home):
     assert stored() == "01-31,2,6 02-01,1,5"
 
 
+def test_a_lost_journal_moves_no_row_of_a_kept_copy_back(file, home):
+    declare()
+    load("jobs", file("a: 01-31,1,5 01-31,2,6"), file("b: 02-01,1,5"))
+    (home / "landing/jobs/.deliveries/journal.jsonl").unlink()
+    load("jobs")
+    assert "it is older than b.csv" in "".join(desk.intake("jobs").survey().held)
+    assert stored() == "01-31,2,6 02-01,1,5"
+
+
 def test_turning_it_on_moves_stored_rows_and_turning_it_off_says_what_stays(file):
     declare(key_spans_days=False)
     load("jobs", file("a: 01-31,1,5 01-31,2,6 02-01,2,6"), moving := file("b: 02-02,1,6"))

@@ -42,8 +42,12 @@ class Adoption:
             delivery = delivery if path else replace(delivery, digest="")
             verdict = Verdict("update" if replaced.rows else "addition", extent, (), replaced, "warehouse")
             journal.record(delivery, replace(verdict, remark=self._remark_on_new_rules(delivery, verdict, path)))
-            if path and self._is_landed(delivery):
-                journal.append(Placed(delivery.name, delivery.number))
+            if path and (self._is_landed(delivery) or delivery.name not in self.judge.folder):
+                journal.append(Placed(delivery.name, delivery.number, is_given=not self._is_landed(delivery)))
+        for delivery in (each for each, _ in stored if not (journal[each.number].digest or self._is_landed(each))):
+            if journal.kept_at(delivery):
+                # The review judges every held file again, and so this copy as it would a landed file.
+                journal.record(journal.draft(delivery.name, delivery.digest), Verdict("held"))
         for file in journal.landing.listing(FORMAT_1_VERSIONS)[0]:
             journal.offer(file.digest, file.path)
             delivery = journal.draft(file.name.split("/", 2)[-1], file.digest)
@@ -92,7 +96,7 @@ class Adoption:
         return found
 
     def _whole_file(self, delivery: Delivery, extent: Extent) -> Path | None:
-        """The landed file or the kept copy, if all of its rows are stored. If not, a landed file counts as new."""
+        """The landed file or the kept copy, if all of its rows are stored. If not, that file counts as new."""
         if self._is_landed(delivery):
             self.journal.offer(delivery.digest, self.judge.folder[delivery.name].path)
         with suppress(BadData, FileNotFoundError):

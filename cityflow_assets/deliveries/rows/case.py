@@ -161,9 +161,9 @@ class Case:
             self.doubts.append(f"it has ids of {names} on other days, with the same version")
         elif found.brought_back:
             self.doubts.append(describe_brought_back(found.brought_back))
-        # After the journal was lost, a landed file that rows have left counts as new, and would take them back.
+        # After the journal was lost, a file that rows have left counts as new, and would take them back.
         namesakes = [each for each in self.journal.namesakes(self.delivery.name) if each.counts]
-        if namesakes and not namesakes[-1].digest and self.journal.landing.get(self.delivery.name):
+        if namesakes and not namesakes[-1].digest and self._is_in_landing():
             adopted = [number for number in found.involved if self.journal[number].verdict.decided_by == "warehouse"]
             self.objections.append(self._overtaken(namesakes[-1], adopted))
         self.objections.append(found.change.objection(self.rules, names))
@@ -336,6 +336,9 @@ class Case:
             if len(figures) == 1 or text not in figures.values():
                 figures[reading] = text
         return Question(describe_days(days), describe_figures(now), figures)
+
+    def _is_in_landing(self) -> bool:
+        return bool(self.journal.landing.get(self.delivery.name) or self.journal.kept_at(self.delivery))
 
     def _overtaken(self, delivery: Delivery, numbers: Iterable[int]) -> str:
         newer = [number for number in numbers if number > delivery.number]

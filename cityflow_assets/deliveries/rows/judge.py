@@ -143,8 +143,11 @@ class RowJudge(Judge):
                 not filed.row_count or (self.journal.is_in_folder(delivery) and delivery.name in self.folder)
             ):
                 errors.append(cause)
-            elif cause and self.is_given_last(delivery) and (kept := self.journal.kept_at(delivery)):
-                errors.append(f"{cause} To keep its stored rows as they are, delete {kept}.")
+            elif cause and self.journal.is_given(delivery) and (kept := self.journal.kept_at(delivery)):
+                errors.append(
+                    f"{cause} If an edit is the cause, mend it. To go on with the stored rows instead, move {kept} "
+                    "out of the landing folder, which then cannot rebuild them."
+                )
             elif cause:
                 remarks.append(f"{delivery.name} keeps its stored rows, but cannot be read again: {cause}")
             elif delivery.row_count and not filed.contents.counts:
