@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks.growth import YEAR, cold
@@ -18,8 +19,8 @@ LAUNCH = """mutation($parameters: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
 STATE = """query($id: String!) {
   partitionBackfillOrError(backfillId: $id) {
-    ... on PartitionBackfill { status endTimestamp runs { startTime endTime } } } }"""
-POLL_SECONDS = 3
+    ... on PartitionBackfill { status endTimestamp } } }"""
+POLL_SECONDS, REPEATS = 3, 3
 REPOSITORY = {"repositoryName": "__repository__", "repositoryLocationName": "cityflow_assets.definitions"}
 TARGETS = {
     "a backfill of the job `trips`": {
@@ -31,8 +32,8 @@ TARGETS = {
 }
 
 
-def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> tuple[float, float]:
-    """From the launch until Dagster marks the backfill as complete, and how much of that its runs take."""
+def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> float:
+    """From the launch until Dagster marks the backfill as complete."""
     days = list(map(str, day_range(YEAR[0], date(2024, 12, 31))))
     start = time.time()
     launched = ask(LAUNCH, parameters={**target, "partitionNames": days})["launchPartitionBackfill"]["backfillId"]
@@ -40,10 +41,10 @@ def backfill_seconds(ask: Callable[..., Any], target: dict[str, Any]) -> tuple[f
         time.sleep(POLL_SECONDS)
     if state["status"] != "COMPLETED_SUCCESS":
         raise SystemExit(f"The backfill ended as {state['status']}.")
-    return state["endTimestamp"] - start, sum(each["endTime"] - each["startTime"] for each in state["runs"])
+    return state["endTimestamp"] - start
 
 
-def from_the_ui(files: list[Path], target: dict[str, Any]) -> tuple[float, float]:
+def from_the_ui(files: list[Path], target: dict[str, Any]) -> float:
     with fresh_home(files) as home:
         os.environ["CITYFLOW_HOME"] = str(home)
         with running_ui() as url:
@@ -55,13 +56,14 @@ def from_the_ui(files: list[Path], target: dict[str, Any]) -> tuple[float, float
 def main() -> None:
     year = synthetic_months(YEAR, USUAL_MONTH_ROWS)
     os.environ.update(NO_NETWORK, CITYFLOW_AUTOMATION__WATCH_LANDING="0", CITYFLOW_AUTOMATION__DAILY="0")
-    command = cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds
-    times = {
-        "`cityflow run`": (command, command),
-        **{label: from_the_ui(year, each) for label, each in TARGETS.items()},
+    ways = {
+        "`cityflow run`": lambda: cold(year, "--from", "2024-01-01", "--to", "2024-12-31").seconds,
+        **{label: partial(from_the_ui, year, each) for label, each in TARGETS.items()},
     }
-    rows = [(label, *(f"{each:.1f} s ({each / command:.2f})" for each in own)) for label, own in times.items()]
-    print(markdown_table(("a synthetic yellow year", "time", "in runs"), rows), hardware(), sep="\n")
+    turns = [[way() for way in ways.values()] for _ in range(REPEATS)]
+    times = list(map(median, zip(*turns, strict=True)))
+    rows = [(label, f"{own:.1f} s ({own / times[0]:.2f})") for label, own in zip(ways, times, strict=True)]
+    print(markdown_table(("a synthetic yellow year", "time"), rows), hardware(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """What a dry run costs beside a synthetic yellow year: `python -m benchmarks.dry_run`."""
 
 import argparse
+import sys
 from datetime import date
+from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks import harness
@@ -36,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=12)
     parser.add_argument("--rows", type=int, default=harness.USUAL_MONTH_ROWS, help="in each month")
-    parser.add_argument("--runs", type=int, default=3, help="of the changed month; the median time is shown")
+    parser.add_argument("--runs", type=int, default=3, help="the median time is shown")
     options = parser.parse_args()
     harness.compile_cityflow()
     print(harness.hardware())
@@ -54,8 +56,12 @@ def main() -> None:
             # Each gets a version of its own, or the real run would find the dry run's look at the file in the cache.
             dry.append(run(correct(months[len(months) // 2], folder, 2 * version + 1), "--dry-run"))
             real.append(run(correct(months[len(months) // 2], folder, 2 * version + 2)))
-        limit = {"CITYFLOW_MAX_TRIP_MILES": "20"}
-        rows = [row("a changed month", dry, real), row("a changed limit", [run("--dry-run", **limit)], [run(**limit)])]
+        rows, dry, real = [row("a changed month", dry, real)], [], []
+        for miles in islice(cycle(("20", "500")), options.runs):
+            dry.append(run("--dry-run", CITYFLOW_MAX_TRIP_MILES=miles))
+            real.append(run(CITYFLOW_MAX_TRIP_MILES=miles))
+            print(f"{miles} miles: {dry[-1].seconds:.1f} s dry, {real[-1].seconds:.1f} s real", file=sys.stderr)
+        rows.append(row("a limit that goes down and up", dry, real))
     print(harness.markdown_table(["", "real run", "dry run", "ratio", "the dry run's memory"], rows))
 
 
