@@ -64,9 +64,9 @@ def _run_dagster(module: str, import_root: str, *address: str) -> None:
     from cityflow_assets.instance.runs import fail_orphaned_runs
     from cityflow_assets.instance.services import code_server, run_daemon, webserver_command
 
-    with open_instance(Path(os.environ["DAGSTER_HOME"])) as instance:
+    with open_instance(home := Path(os.environ["DAGSTER_HOME"])) as instance:
         fail_orphaned_runs(instance, no_daemon=True)
-        with code_server(instance, module, import_root) as workspace:
+        with code_server(instance, module, import_root, home) as workspace:
             _end_after(subprocess.Popen([*webserver_command(instance, workspace), *address]).wait)
             run_daemon(instance, workspace)
 

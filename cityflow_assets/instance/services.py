@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event
 
 import yaml
@@ -26,12 +25,12 @@ UNFINISHED = [each for each in DagsterRunStatus if each not in FINISHED_STATUSES
 
 
 @contextmanager
-def code_server(instance: DagsterInstance, module: str, import_root: str) -> Iterator[str]:
-    """Yields a workspace file. The webserver and the daemon share its server, so that a reload reaches both."""
+def code_server(instance: DagsterInstance, module: str, import_root: str, folder: Path) -> Iterator[str]:
+    """Yields a workspace file in `folder`. The webserver and the daemon share its server, so a reload reaches both."""
     os.environ["DAGSTER_IS_DEV_CLI"] = "1"  # A project's own definitions may ask for it, as dagster-dbt does.
     target = ModuleTarget(module, None, import_root, None)
-    with ProxyServerManager(instance, target, LOG_LEVEL) as servers, TemporaryDirectory() as folder:
-        workspace = Path(folder, "workspace.yaml")
+    with ProxyServerManager(instance, target, LOG_LEVEL) as servers:
+        workspace = folder / "ui.workspace.yaml"
         workspace.write_text(yaml.safe_dump({"load_from": servers.get_code_server_specs()}), "utf-8")
         yield str(workspace)
 
