@@ -21,8 +21,8 @@ from cityflow_assets.core.run_tags import days_of
 from cityflow_assets.core.settings import Settings, load_settings
 from cityflow_assets.deliveries.messages import IS_HELD
 from cityflow_assets.engine.runs import Failure
-from cityflow_assets.instance.runs import ORPHAN_MESSAGE
-from cityflow_assets.orchestration.history import UNFINISHED, failures, root_cause
+from cityflow_assets.instance.runs import ORPHAN_MESSAGE, UNFINISHED
+from cityflow_assets.orchestration.history import failures, root_cause
 from cityflow_assets.orchestration.records import RECORD_TAG
 
 OCCASIONS = {

@@ -27,8 +27,9 @@ from cityflow_assets.deliveries.landing.arrivals import open_landing
 from cityflow_assets.engine.plan import State
 from cityflow_assets.explain.status import describe_files
 from cityflow_assets.graph.graph import Graph
+from cityflow_assets.instance.runs import UNFINISHED
 from cityflow_assets.orchestration.deliveries import SETTLE_JOB, UNDO_JOB
-from cityflow_assets.orchestration.history import UNFINISHED, failures
+from cityflow_assets.orchestration.history import failures
 from cityflow_assets.orchestration.launch import run_arguments
 from cityflow_assets.orchestration.metadata import asset_key
 from cityflow_assets.orchestration.records import RECORD_TAG

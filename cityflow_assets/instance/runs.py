@@ -16,6 +16,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 # Queued runs have no process yet, and wait for as long as it takes.
 NEEDS_A_PROCESS = [Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
+UNFINISHED = [Status.QUEUED, *NEEDS_A_PROCESS]
 ORPHAN_MESSAGE = "The process of this run ended before the run did: it was killed, or the machine went down."
 ENDINGS = (DagsterEventType.RUN_SUCCESS, DagsterEventType.RUN_FAILURE, DagsterEventType.RUN_CANCELED)
 

@@ -9,19 +9,19 @@ from pathlib import Path
 from threading import Event
 
 import yaml
-from dagster import DagsterInstance, DagsterRunStatus, RunsFilter, serialize_value
+from dagster import DagsterInstance, RunsFilter, serialize_value
 from dagster._cli.proxy_server_manager import ProxyServerManager
 from dagster._core.execution.backfill import BULK_ACTION_TERMINAL_STATUSES, BulkActionsFilter, BulkActionStatus
-from dagster._core.storage.dagster_run import FINISHED_STATUSES
 from dagster._core.workspace.context import IWorkspaceProcessContext
 from dagster._core.workspace.load_target import ModuleTarget, WorkspaceFileTarget
 from dagster._daemon.controller import create_daemons_from_instance, daemon_controller_from_instance
 from dagster._daemon.daemon import BackfillDaemon, DaemonIterator, DagsterDaemon
 
+from cityflow_assets.instance.runs import UNFINISHED
+
 LOG_LEVEL = "warning"
 POLL_SECONDS = 0.5
 OPEN = [each for each in BulkActionStatus if each not in BULK_ACTION_TERMINAL_STATUSES]
-UNFINISHED = [each for each in DagsterRunStatus if each not in FINISHED_STATUSES]
 
 
 @contextmanager

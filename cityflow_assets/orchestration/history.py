@@ -5,10 +5,7 @@ from typing import Any
 import dagster as dg
 
 from cityflow_assets.engine.runs import Failure
-from cityflow_assets.instance.runs import NEEDS_A_PROCESS
 from cityflow_assets.orchestration.launch import FAILURES, decode_failures
-
-UNFINISHED = [dg.DagsterRunStatus.QUEUED, *NEEDS_A_PROCESS]
 
 
 def failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[Failure]:

@@ -137,7 +137,7 @@ class Draft(Store):
         if not (_can_be_patched(table) and table.name in stored_views(db)):
             return None
         is_rewritten = db.execute(f"from {SLOTS} where table_name = ? limit 1", [table.name]).fetchall()
-        return None if is_rewritten else Query(f"from rewritten.{table.alias}").count(db)
+        return None if is_rewritten else Query(f"from {_own_table(table).sql_name}").count(db)
 
     def _has_only_new_settings(self, build: Build) -> bool:
         step, ledger, batch = build.step, build.ledger, build.batch

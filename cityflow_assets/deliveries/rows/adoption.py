@@ -42,8 +42,9 @@ class Adoption:
             delivery = delivery if path else replace(delivery, digest="")
             verdict = Verdict("update" if replaced.rows else "addition", extent, (), replaced, "warehouse")
             journal.record(delivery, replace(verdict, remark=self._remark_on_new_rules(delivery, verdict, path)))
-            if path and (self._is_landed(delivery) or delivery.name not in self.judge.folder):
-                journal.append(Placed(delivery.name, delivery.number, is_given=not self._is_landed(delivery)))
+            is_given = delivery.name not in self.judge.folder
+            if path and (is_given or self._is_landed(delivery)):
+                journal.append(Placed(delivery.name, delivery.number, is_given))
         for delivery in (each for each, _ in stored if not (journal[each.number].digest or self._is_landed(each))):
             if journal.kept_at(delivery):
                 # The review judges every held file again, and so this copy as it would a landed file.

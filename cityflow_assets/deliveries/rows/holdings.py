@@ -114,9 +114,12 @@ class Holdings:
 
     def require_one_currency(self, new: Filed | None = None, replaced: Collection[int] = ()) -> None:
         """`new` is a delivery that would be added, in place of those `replaced`."""
-        standing, files = self.filed.values(), dict[str, str]()
-        are_several = len({*self._currencies_seen, new.contents.currency if new else None} - {None}) > 1
-        for each in (*standing, *filter(None, [new])) if are_several and self.source.spec.one_currency else ():
+        self._follow_journal()
+        seen = {*self._currencies_seen, new.contents.currency if new else None} - {None}
+        if len(seen) < 2 or not self.source.spec.one_currency:
+            return
+        files: dict[str, str] = {}
+        for each in (*self.filed.values(), *filter(None, [new])):
             if each.contents.currency and each.stamps and each.number not in replaced:
                 files.setdefault(each.contents.currency, each.delivery.name)
         if len(files) > 1:
