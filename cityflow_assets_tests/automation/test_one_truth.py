@@ -118,7 +118,8 @@ def test_a_month_that_is_downloaded_late_in_a_run_names_its_delivery(ui, tlc):
         name = f"{month[0]:%Y-%m}"
         land_trips(daily_trips(name, [day.day for day in month]), name, folder=tlc.folder / "trip-data")
     assert materialize("raw/trips", days[0], days[-1]).success
-    assert "yellow_tripdata_2024-04.parquet" in ui.history(RAW_TRIPS)[-1].metadata["deliveries"].value
+    (april,) = (each for each in ui.history(RAW_TRIPS) if each.partition == str(days[-1]))  # Months end in any order.
+    assert "yellow_tripdata_2024-04.parquet" in april.metadata["deliveries"].value
 
 
 def test_history_stays_when_a_day_is_reported_by_hand_a_run_is_deleted_or_the_warehouse_is_away(ui, home):
