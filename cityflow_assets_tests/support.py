@@ -160,9 +160,14 @@ def land_trips(rows, month="2024-01", taxi_type="yellow", folder=None):
     return path
 
 
+def landed(file):
+    """Where a file of the landing folder lies, whether it was put there or given."""
+    return file if file.exists() else file.parent / ".given" / file.name
+
+
 def clean_away(file):
     """Delete a landed file, and the copies that were kept of it."""
-    for each in (file, *file.parent.glob(f".deliveries/*/{file.name}")):
+    for each in (landed(file), *file.parent.glob(f".deliveries/*/{file.name}")):
         each.unlink()
 
 

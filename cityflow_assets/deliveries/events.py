@@ -132,8 +132,6 @@ class Placed(_Strict):
 
     name: str
     delivery: int | None = None
-    is_given: bool = False
-    """It is a FILE or a download, whose kept copy stands in for a file in the folder."""
 
 
 @dataclass(frozen=True)

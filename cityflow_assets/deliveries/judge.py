@@ -98,7 +98,7 @@ class Judge(ABC):
         return True
 
     def may_place(self, name: str) -> bool:
-        """Whether a FILE can be the landing folder's file of this name."""
+        """Whether a FILE is put into the landing folder under this name."""
         return self.journal.landing.owns(name) and not name.startswith(INBOX)
 
     def catch_up(self) -> list[Delivery]:

@@ -3,6 +3,7 @@
 Reviewing changes nothing, so planning and `cityflow status` can see what a run would do. `receive` also commits.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from cityflow_assets.core.settings import Settings
 from cityflow_assets.core.source import Declared, Survey
 from cityflow_assets.deliveries import undoing
 from cityflow_assets.deliveries.events import COUNTED, Fetched, Placed, Verdict
+from cityflow_assets.deliveries.journal import kept_name
 from cityflow_assets.deliveries.judge import Judge
 from cityflow_assets.deliveries.landing.folder import digest_of, is_data
 from cityflow_assets.deliveries.messages import describe_hold, describe_names, describe_verdict
@@ -91,10 +93,11 @@ class Review(Generic[J]):
         journal.keep_files()
         # Files land before the journal is saved. Otherwise, after a kill, the old file would pass for a new delivery.
         for name, delivery in self._to_place.items():
-            landed = judge.folder[name]
-            if name in judge.unreadable:
+            if (landed := judge.folder.get(name)) and name in judge.unreadable:
                 journal.keep(journal.draft(name, landed.digest), landed.path)
-            journal.landing.put(journal.file(delivery).path, landed.name)
+            on_disk = landed.name if landed else os.fsdecode(name.encode())
+            journal.landing.place(journal.file(delivery).path, on_disk, kept_name(delivery))
+        journal.landing.drop_overwritten()
         journal.save()
         judge.remember()
         for level, message in (each for each in self._news if each[1]):
@@ -128,7 +131,7 @@ class Review(Generic[J]):
         # A file in a folder that cannot be listed is not known to be gone.
         gone = [] if judge.listing.troubles else [name for name in journal.in_folder if name not in folder]
         for delivery in (journal[journal.in_folder[name]] for name in gone if judge.is_wanted(name)):
-            if not journal.is_given(delivery) and judge.goes_with_its_file(delivery):
+            if judge.goes_with_its_file(delivery):
                 journal.record(delivery, Verdict("mistake"))
                 journal.append(Placed(delivery.name))
         read = {name: file for name, file in folder.items() if judge.is_wanted(name) and not judge.why_unread(name)}
@@ -234,12 +237,10 @@ class Review(Generic[J]):
         judged = journal.record(delivery, verdict, undoes)
         self._judged.add(judged.number)
         self._news.append(describe_verdict(self.journal, judged))
-        # Only a file that is there is overwritten. Otherwise the kept copy stays the only one.
-        has_namesake = judged.name in self.judge.folder
-        if is_placed and has_namesake:
+        if is_placed:
             self._to_place[judged.name] = judged
         if is_landed or is_placed:
-            journal.append(Placed(judged.name, judged.number, is_given=not has_namesake))
+            journal.append(Placed(judged.name, judged.number))
         if verdict.reading != "mistake":
             self._drop_older_holds(judged)
         elif is_known and not undoes:
@@ -247,7 +248,7 @@ class Review(Generic[J]):
         return judged
 
     def _takes_its_place(self, delivery: Delivery, verdict: Verdict) -> bool:
-        """A FILE becomes the folder's if it is loaded, or is a repeat and the file there is unreadable or held."""
+        """A FILE goes into the folder if it is loaded, or is a repeat and the file there is unreadable or held."""
         there = self.journal.get(self.journal.in_folder.get(delivery.name))
         mends = delivery.name in self.judge.unreadable or (there is not None and there.reading == "held")
         is_latest = not there or there.number < delivery.number

@@ -82,7 +82,6 @@ class Standing:
     def __init__(self) -> None:
         self.in_folder: dict[str, int] = {}
         """By name, the delivery that the folder's file was when it was last seen."""
-        self._is_given: dict[str, bool] = {}
         self.pruned_days: dict[date, tuple[str, ...]] = {}
         self.by_arrival: dict[datetime, int] = {}
         self.last_moment = 0, datetime.min
@@ -107,8 +106,8 @@ class Standing:
                 self._decide(self[number], Verdict("mistake", was.extent, (), undone, decided_by), revision)
             case Placed(name, None):
                 self.in_folder.pop(name, None)
-            case Placed(name, int(number), is_given):
-                self.in_folder[name], self._is_given[name] = number, is_given
+            case Placed(name, int(number)):
+                self.in_folder[name] = number
             case Fetched(number):
                 self._deliveries[number] = replace(self[number], fetched=event)
             case Pruned(numbers, days):
@@ -151,10 +150,6 @@ class Standing:
 
     def is_in_folder(self, delivery: Delivery) -> bool:
         return self.in_folder.get(delivery.name) == delivery.number
-
-    def is_given(self, delivery: Delivery) -> bool:
-        """Whether its kept copy stands in for the folder's file of its name."""
-        return self.is_in_folder(delivery) and self._is_given[delivery.name] and not delivery.is_pruned
 
     def replacers(self, number: int) -> list[Delivery]:
         ever = map(self.__getitem__, self._ever_replaced_by.get(number, ()))

@@ -1,6 +1,8 @@
 """A file that CityFlow copies in is on disk once, and counts as a landed one would."""
 
 import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pytest
@@ -18,7 +20,8 @@ attributes: {name: jobs, date: day, columns: [{name: day, type: DATE}, {name: si
 
 
 def copies(home, file):
-    return [each for each in home.rglob("*") if each.is_file() and each.read_bytes() == file.read_bytes()]
+    alike = (each for each in home.rglob("*") if each.is_file() and each.read_bytes() == file.read_bytes())
+    return {each.stat().st_ino for each in alike}
 
 
 def test_a_file_is_kept_once(home, tmp_path):
@@ -53,13 +56,13 @@ def test_a_lost_journal_finds_the_kept_copy(home, tmp_path):
     assert value("select sum(amount) from validated.orders") == 10
 
 
-def test_a_file_that_an_edit_makes_unreadable_fails_the_run_until_its_copy_is_moved_away(home, tmp_path):
+def test_a_file_that_an_edit_makes_unreadable_fails_the_run_until_it_is_deleted(home, tmp_path):
     folder.write("pipelines/jobs/defs.yaml", DEFS)
-    cityflow("run", "jobs", file := write(tmp_path / "jobs.csv", "day,size", ["2024-01-05,large"]))
+    cityflow("run", "jobs", write(tmp_path / "jobs.csv", "day,size", ["2024-01-05,large"]))
     folder.write("pipelines/jobs/defs.yaml", DEFS.replace("date: day,", "date: day, format: json,"))
-    (copy,) = copies(home, file)
-    assert f"move {copy} out" in cityflow("run", "jobs", exit_code=1)
-    copy.rename(tmp_path / "aside.csv")
+    given = home / "landing/jobs/.given/jobs.csv"
+    assert f"delete {given}." in cityflow("run", "jobs", exit_code=1)
+    given.unlink()
     cityflow("run", "jobs")
     assert value("select size from validated.jobs") == "large"
 
@@ -82,36 +85,73 @@ def test_a_deleted_landed_file_that_a_file_has_corrected_is_held_when_it_comes_b
     assert total() == 31
 
 
-def test_a_lost_journal_asks_about_a_kept_copy_of_which_only_a_part_is_stored(home, tmp_path):
+def test_a_given_file_does_not_come_back_when_its_namesake_is_deleted(home, tmp_path):
     rows = ["2024-01-05,1,north,10", "2024-01-05,2,north,10"]
-    first = write(tmp_path / "a.csv", WITH_IDS, ["2024-01-04,7,north,100", *rows, "2024-01-05,3,north,10"])
-    fixed = write(tmp_path / "b.csv", WITH_IDS, [*rows, "2024-01-05,3,north,11", "2024-01-06,4,north,1"])
-    cityflow("run", "retail", first, fixed)
+    assert not deliver(write(tmp_path / "a.csv", WITH_IDS, [*rows, "2024-01-05,3,north,10"]))
+    landed = write(home / "landing/retail/a.csv", WITH_IDS, [*rows, "2024-01-05,3,north,11"])
+    assert not deliver()
+    landed.unlink()
+    assert (deliver(), total(), len(list(intake().journal))) == ("", 31, 2)
+    assert (deliver(undo=2), total()) == ("", 30)
+
+
+def test_a_file_system_without_hard_links_gets_a_copy(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
+    assert not deliver(file := write(tmp_path / "a.csv", WITH_IDS, ["2024-01-05,1,north,10"]))
+    assert (len(copies(home, file)), list(intake().judge.folder)) == (2, ["a.csv"])
+
+
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_a_lost_journal_undoes_no_correction(is_overwritten, home, tmp_path):
+    def export(name, days, amount):
+        lines = [
+            f"2024-01-0{day},{day}{id},north,{amount if id == day == 2 else 10}" for day in days for id in range(9)
+        ]
+        return write(tmp_path / str(amount) / name, WITH_IDS, lines)
+
+    cityflow("run", "retail", export("a.csv", [1, 2, 3], 10))
+    cityflow("run", "retail", export("a.csv" if is_overwritten else "b.csv", [2], 15))
     (home / "landing/retail" / JOURNAL).unlink()
-    assert "a.csv is held" in cityflow("run", "retail")
-    cityflow("status", "--check", exit_code=1)
-    assert value("select sum(amount) from validated.orders") == 132
+    output = cityflow("run", "retail", exit_code=0 if is_overwritten else 1)
+    assert is_overwritten or "a.csv is held, and changes nothing: it is older than b.csv" in output
+    assert value("select sum(amount) from validated.orders") == 275
 
 
-def test_a_lost_journal_finds_the_kept_copy_of_a_month(home, tmp_path):
+def test_a_lost_journal_asks_nothing_about_files_that_agree(home, tmp_path):
+    for name, days in (("a.csv", (2, 3)), ("b.csv", (1, 2))):
+        lines = [f"2024-01-0{day},{day}{id},north,10" for day in days for id in range(9)]
+        cityflow("run", "retail", write(tmp_path / name, WITH_IDS, lines))
+    (home / "landing/retail" / JOURNAL).unlink()
+    cityflow("run", "retail")
+    assert value("select sum(amount) from validated.orders") == 270
+
+
+def test_given_months_are_rebuilt_without_journal_and_warehouse(home, tmp_path):
     cityflow("run", "trips", land_trips(daily_trips(), folder=tmp_path))
     stored = value("select count(*) from raw.trips")
     (home / "landing/trips" / JOURNAL).unlink()
     assert "nothing to do" in cityflow("run", "trips")
     (home / "warehouse.duckdb").unlink()
-    shutil.rmtree(home / "cache")
+    for folder_name in ("cache", "landing/trips/.deliveries"):
+        shutil.rmtree(home / folder_name)
     cityflow("run", "trips")
     assert value("select count(*) from raw.trips") == stored > 0
 
 
-def test_a_month_that_was_given_as_parquet_outranks_a_csv_file_until_it_is_undone(home, tmp_path):
+def test_a_month_that_was_given_as_parquet_outranks_a_csv_file_until_it_is_deleted(home, tmp_path):
+    def loaded():
+        return [each.name for each in intake("trips").journal if each.counts][-1]
+
     parquet = land_trips(daily_trips(), folder=tmp_path)
     assert not deliver(parquet, pipeline="trips")
-    csv = parquet.with_suffix(".csv")
+    csv, given = parquet.with_suffix(".csv"), home / "landing/trips/.given" / parquet.name
     duckdb.read_parquet(str(parquet)).write_csv(str(csv))
-    assert f"would give way to {parquet.name}; undo that first" in deliver(csv, pipeline="trips")
+    assert f"would give way to {parquet.name}; delete {given} first" in deliver(csv, pipeline="trips")
     shutil.copy(csv, home / "landing/trips")
-    deliver(pipeline="trips")
-    assert [each.name for each in intake("trips").journal] == [parquet.name]
-    assert not deliver(undo=1, pipeline="trips") + deliver(pipeline="trips")
-    assert [each.name for each in intake("trips").journal if each.counts] == [csv.name]
+    duckdb.read_csv(str(csv)).write_parquet(str(parquet), compression="gzip")
+    assert not deliver(parquet, pipeline="trips") + deliver(undo=2, pipeline="trips")
+    assert loaded() == parquet.name
+    (home / "landing/trips" / JOURNAL).unlink()
+    assert loaded() == parquet.name
+    given.unlink()
+    assert loaded() == csv.name

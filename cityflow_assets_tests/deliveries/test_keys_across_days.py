@@ -188,20 +188,9 @@ def test_reading_the_earlier_file_again_does_not_lose_the_row(file):
 
 def test_a_lost_journal_moves_no_row_back(file, home):
     declare()
-    for text in ("a: 01-31,1,5 01-31,2,6", "b: 02-01,1,5"):
-        shutil.copytree(file(text).parent, home / "landing/jobs", dirs_exist_ok=True)
-        load("jobs")
+    load("jobs", file("a: 01-31,1,5 01-31,2,6"), file("b: 02-01,1,5"))
     shutil.rmtree(home / "landing/jobs/.deliveries")
     assert "a.csv is held, and changes nothing: it is older than b.csv" in load("jobs", fails=True)
-    assert stored() == "01-31,2,6 02-01,1,5"
-
-
-def test_a_lost_journal_moves_no_row_of_a_kept_copy_back(file, home):
-    declare()
-    load("jobs", file("a: 01-31,1,5 01-31,2,6"), file("b: 02-01,1,5"))
-    (home / "landing/jobs/.deliveries/journal.jsonl").unlink()
-    load("jobs")
-    assert "it is older than b.csv" in "".join(desk.intake("jobs").survey().held)
     assert stored() == "01-31,2,6 02-01,1,5"
 
 

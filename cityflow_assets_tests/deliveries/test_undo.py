@@ -199,10 +199,11 @@ def test_moved_rows_move_back():
         (None, 9, "has no delivery 9"),
     ],
 )
-def test_what_cannot_be_undone_is_refused_and_changes_nothing(gone, wanted, cause):
+def test_what_cannot_be_undone_is_refused_and_changes_nothing(gone, wanted, cause, home):
     for version in (FIRST, CORRECTED):
         deliver(orders("orders.csv", *version))
     journal = intake().journal
+    (home / "landing" / "retail" / ".given" / "orders.csv").unlink()
     if gone:
         journal.file(journal[gone]).path.unlink()
     with pytest.raises(CityFlowError, match=cause):

@@ -22,8 +22,7 @@ from cityflow_assets.core.tables import Table
 from cityflow_assets.defs.trips.names import ZONE_LOOKUP, ZONE_SHAPES, Subject, month_name, precedence, subject_of
 from cityflow_assets.defs.trips.tables import MONEY_TOTALS, RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
-from cityflow_assets.deliveries.events import Extent, Placed, Verdict
-from cityflow_assets.deliveries.journal import FOLDER
+from cityflow_assets.deliveries.events import Extent
 from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.landing.folder import QUICK_TO_HASH_BYTES, LandedFile, digest_of
 from cityflow_assets.deliveries.limits import is_start_of
@@ -68,7 +67,8 @@ class TlcVersions(Versions[Subject | None]):
         if isinstance(subject, tuple) and subject[1] not in (self.settings.taxi_types or subject[1:]):
             return f"is of a taxi type that is not chosen; add {subject[1]} to --taxi-types"
         if precedence(rival := self._foremost.get(subject, name)) > precedence(name):
-            remedy = f"move that out of {self.journal.landing.folder}" if rival in self.folder else "undo that"
+            file = self.folder[rival]
+            remedy = f"delete {file.path}" if file.is_given else f"move that out of {file.folder}"
             return f"would give way to {rival}; {remedy} first"
         return ""
 
@@ -154,18 +154,6 @@ class TlcVersions(Versions[Subject | None]):
             cause for name, cause in self.unreadable.items() if self.at_hand(current.get(subject_of(name)))
         ], remarks
 
-    def catch_up(self) -> list[Delivery]:
-        """If the journal is lost, takes up the kept copies that stored rows are from, unless a file is landed."""
-        journal, landed = self.journal, set(map(subject_of, self.folder))
-        for file in () if journal else journal.landing.listing(FOLDER)[0]:
-            content, _, name = file.name.removeprefix(f"{FOLDER}/").partition("/")
-            if subject_of(name) not in (None, *landed) and self.is_stored(name, content):
-                with suppress(BadData):
-                    extent = self.extent(journal.file(draft := journal.draft(name, content)))
-                    journal.record(draft, Verdict("addition", extent, decided_by="warehouse"))
-                    journal.append(Placed(name, draft.number, is_given=True))
-        return []
-
     def chores(self) -> list[Callable[[], object]]:
         """Parsing text would import modules, which two threads cannot safely do at once."""
         landed = {name: file for name, file in self.folder.items() if self.is_wanted(name)}
@@ -194,8 +182,7 @@ class TlcVersions(Versions[Subject | None]):
 
     @cached_property
     def _foremost(self) -> dict[Subject | None, str]:
-        given = (each.name for each in self.journal if each.counts and self.journal.is_given(each))
-        return {subject_of(name): name for name in sorted([*self.folder, *given], key=precedence)}
+        return {subject_of(name): name for name in sorted(self.folder, key=precedence)}
 
 
 def zone_rows(file: LandedFile) -> Query:

@@ -15,7 +15,7 @@ from pyarrow.fs import FileSelector
 from cityflow_assets.core.errors import Transient
 from cityflow_assets.core.ledger import digest
 from cityflow_assets.core.settings import Settings
-from cityflow_assets.deliveries.landing.folder import LandedFile, Landing, digest_of, is_data
+from cityflow_assets.deliveries.landing.folder import LandedFile, Landing, digest_of, in_name_order, is_data
 from cityflow_assets.store.objects import Bucket, remove_unused
 
 CLAIM_SECONDS = 20
@@ -67,8 +67,7 @@ class BucketLanding(Landing):
         self.folder = cast(Path, _Address(self._root))
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
-        files = _files_below(self._bucket, self._prefix, within, self)
-        return sorted(files, key=lambda file: Path(file.name)), []
+        return in_name_order(_files_below(self._bucket, self._prefix, within, self)), []
 
     def get(self, name: str) -> LandedFile | None:
         with self._bucket.reaching():
@@ -88,6 +87,13 @@ class BucketLanding(Landing):
         except Transient:
             self._bucket.delete(f"{self._prefix}/{name}")
             raise
+
+    def place(self, file: Path, name: str, kept: str) -> None:
+        """S3 has no links."""
+        self.put(file, name)
+
+    def drop_overwritten(self) -> None:
+        return
 
     def delete(self, name: str) -> None:
         self._bucket.delete(f"{self._prefix}/{name}")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cityflow_assets.core.settings import Settings
-from cityflow_assets.deliveries.landing.folder import LandedFile, Landing
+from cityflow_assets.deliveries.landing.folder import LandedFile, Landing, in_name_order
 
 
 class DraftLanding(Landing):
@@ -20,7 +20,7 @@ class DraftLanding(Landing):
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
         real, troubles = self._real.listing(within)
         files = {file.name: file for file in (*real, *super().listing(within)[0])}
-        return sorted(files.values(), key=lambda file: file.name.split("/")), troubles
+        return in_name_order(files.values()), troubles
 
     def get(self, name: str) -> LandedFile | None:
         return super().get(name) or self._real.get(name)

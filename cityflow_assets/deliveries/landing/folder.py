@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 INBOX = "inbox/"
+GIVEN = ".given"
+"""FILEs and downloads land here, and count as files of the landing folder itself.
+
+Each is a hard link to its kept copy. In plain view, someone would write a new version through that link.
+"""
 QUICK_TO_HASH_BYTES = 2**18
 CLOCK_TICK_SECONDS = 2
 """A file that changed as recently as this can change again and keep its times."""
@@ -55,6 +60,10 @@ class LandedFile:
     @property
     def cache_key(self) -> str:
         return self.name
+
+    @property
+    def is_given(self) -> bool:
+        return self.folder.name == GIVEN
 
     @property
     def path(self) -> Path:
@@ -142,10 +151,16 @@ class Landing:
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
         """The files in the folder and below, less hidden and unfinished ones; and why any part cannot be listed."""
-        return files_below(self.folder, within, self.cache) if os.path.lexists(self.folder / within) else ([], [])
+        files, troubles = dict[str, LandedFile](), list[str]()
+        for root in (each for each in (self.folder / GIVEN, self.folder) if os.path.lexists(each / within)):
+            found, more = files_below(root, within, self.cache)
+            files |= {file.name: file for file in found}
+            troubles += more
+        return in_name_order(files.values()), troubles
 
     def get(self, name: str) -> LandedFile | None:
-        return LandedFile(name, self.folder, self.cache) if (self.folder / name).is_file() else None
+        roots = (self.folder, self.folder / GIVEN)
+        return next((LandedFile(name, root, self.cache) for root in roots if (root / name).is_file()), None)
 
     def digests(self, files: Mapping[str, LandedFile], unreadable: dict[str, str]) -> dict[str, str]:
         """Reads only the files that have changed since the last time. `unreadable` gets the cause for any that fail."""
@@ -198,14 +213,30 @@ class Landing:
             shutil.copyfile(file, draft)
             verify(draft)
 
+    def place(self, file: Path, name: str, kept: str) -> None:
+        """Lands a FILE or a download. `kept` is the name of its copy, if it has one."""
+        if os.path.lexists(self.folder / name) or not self.owns(given := f"{GIVEN}/{name}"):
+            self.put(file, name)
+            return
+        try:
+            with replacing(self.folder / given, durable=False) as draft:
+                draft.hardlink_to(self.folder / kept)
+        except OSError:  # Some file systems have no hard links.
+            self.put(file, given)
+
+    def drop_overwritten(self) -> None:
+        """A given file must not come back when the one that has taken its name is deleted."""
+        for file in self.listing(GIVEN)[0]:
+            if (self.folder / file.name.removeprefix(f"{GIVEN}/")).is_file():
+                self.delete(file.name)
+
     def delete(self, name: str) -> None:
         """With the folders that this leaves empty."""
-        if not self.owns(name):
-            return
-        (self.folder / name).unlink(missing_ok=True)
-        for parent in Path(name).parents[:-1]:
-            with suppress(OSError):
-                (self.folder / parent).rmdir()
+        for own in filter(self.owns, (f"{GIVEN}/{name}", name)):
+            (self.folder / own).unlink(missing_ok=True)
+            for parent in Path(own).parents[:-1]:
+                with suppress(OSError):
+                    (self.folder / parent).rmdir()
 
     def swap(self, name: str, expected: bytes, text: bytes) -> bool:
         """Replace a small file with `text`, if it still holds `expected`. Returns whether it was replaced."""
@@ -246,6 +277,10 @@ def files_below(root: Path, within: str, cache: Path) -> tuple[list[LandedFile],
 
     walk(root / within, within and f"{within}/", set())
     return files, troubles
+
+
+def in_name_order(files: Iterable[LandedFile]) -> list[LandedFile]:
+    return sorted(files, key=lambda file: file.name.split("/"))
 
 
 def is_data(name: str) -> bool:

@@ -42,13 +42,8 @@ class Adoption:
             delivery = delivery if path else replace(delivery, digest="")
             verdict = Verdict("update" if replaced.rows else "addition", extent, (), replaced, "warehouse")
             journal.record(delivery, replace(verdict, remark=self._remark_on_new_rules(delivery, verdict, path)))
-            is_given = delivery.name not in self.judge.folder
-            if path and (is_given or self._is_landed(delivery)):
-                journal.append(Placed(delivery.name, delivery.number, is_given))
-        for delivery in (each for each, _ in stored if not (journal[each.number].digest or self._is_landed(each))):
-            if journal.kept_at(delivery):
-                # The review judges every held file again, and so this copy as it would a landed file.
-                journal.record(journal.draft(delivery.name, delivery.digest), Verdict("held"))
+            if path:
+                journal.append(Placed(delivery.name, delivery.number))
         for file in journal.landing.listing(FORMAT_1_VERSIONS)[0]:
             journal.offer(file.digest, file.path)
             delivery = journal.draft(file.name.split("/", 2)[-1], file.digest)
@@ -97,16 +92,12 @@ class Adoption:
         return found
 
     def _whole_file(self, delivery: Delivery, extent: Extent) -> Path | None:
-        """The landed file or the kept copy, if all of its rows are stored. If not, that file counts as new."""
-        if self._is_landed(delivery):
-            self.journal.offer(delivery.digest, self.judge.folder[delivery.name].path)
-        with suppress(BadData, FileNotFoundError):
-            if self.holdings.read(delivery).row_count == extent.row_count:
-                return self.journal.file(delivery).path
+        """The landed file, if all of its rows are stored. If not, that file counts as new."""
+        if (landed := self.judge.folder.get(delivery.name)) and landed.digest == delivery.digest:
+            self.journal.offer(landed.digest, landed.path)
+            with suppress(BadData):
+                return landed.path if self.holdings.read(delivery).row_count == extent.row_count else None
         return None
-
-    def _is_landed(self, delivery: Delivery) -> bool:
-        return bool((landed := self.judge.folder.get(delivery.name)) and landed.digest == delivery.digest)
 
     def _remark_on_new_rules(self, delivery: Delivery, stored: Verdict, path: Path | None) -> str:
         """How today's rules would read the delivery; empty if they give the same figures."""

@@ -161,11 +161,6 @@ class Case:
             self.doubts.append(f"it has ids of {names} on other days, with the same version")
         elif found.brought_back:
             self.doubts.append(describe_brought_back(found.brought_back))
-        # After the journal was lost, a file that rows have left counts as new, and would take them back.
-        namesakes = [each for each in self.journal.namesakes(self.delivery.name) if each.counts]
-        if namesakes and not namesakes[-1].digest and self._is_in_landing():
-            adopted = [number for number in found.involved if self.journal[number].verdict.decided_by == "warehouse"]
-            self.objections.append(self._overtaken(namesakes[-1], adopted))
         self.objections.append(found.change.objection(self.rules, names))
 
     def _of_empty_file(self, *, has_its_day: bool) -> Verdict:
@@ -302,7 +297,8 @@ class Case:
                 return Verdict("repeat", extent, overlaps)
             limits = (self._broken_limit(each.measured, effects[each], is_update=is_update) for each in found)
             overtaken = "" if self.goes_by_version else self._overtaken(self.delivery, overlaps)
-            if cause := next(filter(None, (*doubts, *limits, *self.objections, overtaken)), ""):
+            was_overtaken = self._overtaken_before_adoption(overlaps if changes_rows else self.involved)
+            if cause := next(filter(None, (*doubts, *limits, was_overtaken, *self.objections, overtaken)), ""):
                 return Verdict("held", extent, overlaps, remark=cause, question=self._question(new, overlaps, found))
         replaced = sum((each.listed(effect) for each, effect in effects.items()), self.displaced)
         # One that loses all that was left of it is replaced whole.
@@ -337,8 +333,13 @@ class Case:
                 figures[reading] = text
         return Question(describe_days(days), describe_figures(now), figures)
 
-    def _is_in_landing(self) -> bool:
-        return bool(self.journal.landing.get(self.delivery.name) or self.journal.kept_at(self.delivery))
+    def _overtaken_before_adoption(self, numbers: Iterable[int]) -> str:
+        """After the journal was lost, a landed file that rows have left counts as new, and would take them back."""
+        namesakes = [each for each in self.journal.namesakes(self.delivery.name) if each.counts]
+        if not namesakes or namesakes[-1].digest or not self.journal.landing.get(self.delivery.name):
+            return ""
+        adopted = (number for number in numbers if self.journal[number].verdict.decided_by == "warehouse")
+        return self._overtaken(namesakes[-1], adopted)
 
     def _overtaken(self, delivery: Delivery, numbers: Iterable[int]) -> str:
         newer = [number for number in numbers if number > delivery.number]

@@ -216,7 +216,7 @@ def test_what_is_not_landed_is_downloaded_once(tlc, home):
     assert value("select count(*) from raw.zones") == 265
     requests = len(tlc.requests)
     cityflow("run", "trips", "--from", "2024-01-01", "--to", "2024-01-03")
-    assert len(list(home.rglob(f"{NAME}.parquet"))) == 1
+    clean_away(home / "landing" / "trips" / f"{NAME}.parquet")
     cityflow("run", "trips", "--full-refresh")
     assert {method for method, _ in tlc.requests[requests:]} == {"HEAD"}
     assert value("select count(*) from validated.trips") == 6
