@@ -27,6 +27,7 @@ FOLDER = ".deliveries"
 JOURNAL = f"{FOLDER}/journal.jsonl"
 FORMAT_1_VERSIONS = ".superseded"
 """Where format 1 put a file when another of its name arrived."""
+SMALL_BYTES = 2**18
 KINDS = {to_snake(kind.__name__): kind for kind in get_args(JournalEvent)}
 
 
@@ -52,6 +53,11 @@ class DeliveredFile(LandedFile):
     @property
     def is_at_hand(self) -> bool:
         return self._found is not None
+
+    @property
+    def is_small(self) -> bool:
+        """Then the time to read it hardly depends on its rows."""
+        return self.is_at_hand and self.path.stat().st_size < SMALL_BYTES
 
     @property
     def path(self) -> Path:

@@ -4,7 +4,7 @@ Reviewing changes nothing, so planning and `cityflow status` can see what a run 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import date
@@ -30,7 +30,6 @@ from cityflow_assets.store.locks import locked
 
 J = TypeVar("J", bound=Judge)
 BY_RULES, MISTAKE = Declared(), Declared("mistake")
-FILES_AT_ONCE = 256
 
 
 class Review(Generic[J]):
@@ -53,7 +52,8 @@ class Review(Generic[J]):
         given = list(self.judge.given_files())
         if handover.replaces and len(given) > 1:
             raise CityFlowError("--replaces is for one FILE at a time.")
-        for path, name in self._looking_ahead(given):
+        self._look_ahead(given)
+        for path, name in given:
             self.take(path, name, handover.declared())
         if any(handover.declared()) and not handover.files:
             self._settle_without_file(handover.declared())
@@ -139,7 +139,8 @@ class Review(Generic[J]):
         known = {name: journal[number].digest for name, number in journal.in_folder.items()}
         new = sorted((folder[name].state[1], name) for name in digests if known.get(name) != digests[name])
         self._digests |= {folder[name].path: digests[name] for _, name in new}
-        for _, name in self._looking_ahead([(folder[name].path, name) for _, name in new]):
+        self._look_ahead((folder[name].path, name) for _, name in new)
+        for _, name in new:
             try:
                 draft = journal.draft(name, digests[name], self.handover.filing_day)
                 self._decide(draft, self.handover.declared(name), is_landed=True)
@@ -149,16 +150,13 @@ class Review(Generic[J]):
             if judge.is_wanted(each.name) and each.number not in self._judged and journal[each.number] is each:
                 self._review_hold(each)
 
-    def _looking_ahead(self, files: Sequence[tuple[Path, str]]) -> Iterator[tuple[Path, str]]:
-        """The files one by one, with the judge shown each group of them first."""
-        for start in range(0, len(files), FILES_AT_ONCE):
-            group, drafts = files[start : start + FILES_AT_ONCE], []
-            for path, name in (each for each in group if not self.judge.why_unread(each[1])):
-                with suppress(OSError):  # It comes up again when the file is judged.
-                    self.journal.offer(content := self._digest(path), path)
-                    drafts.append(self.journal.draft(name, content, self.handover.filing_day))
-            self.judge.look_ahead(drafts)
-            yield from group
+    def _look_ahead(self, files: Iterable[tuple[Path, str]]) -> None:
+        drafts = []
+        for path, name in (each for each in files if not self.judge.why_unread(each[1])):
+            with suppress(OSError):  # It comes up again when the file is judged.
+                self.journal.offer(content := self._digest(path), path)
+                drafts.append(self.journal.draft(name, content, self.handover.filing_day))
+        self.judge.look_ahead(drafts)
 
     def _digest(self, path: Path) -> str:
         return self._digests.get(path) or self._digests.setdefault(path, digest_of(path))

@@ -17,6 +17,7 @@ from cityflow_assets.deliveries.judge import Stored
 from cityflow_assets.deliveries.rows.facts import Facts
 from cityflow_assets.deliveries.rows.filing import Contents, Filed, filed_rows, marked
 from cityflow_assets.deliveries.rows.parsing import FileRows
+from cityflow_assets.deliveries.rows.second_reader import parsing_from_the_end
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.reader.layout import TRACE_COLUMNS, currency_clash
 from cityflow_assets.store.base import Conflict
@@ -78,16 +79,17 @@ class Holdings:
         """
         assert len(deliveries) == 1 or not lists
         parsed, errors = {}, dict[str, Exception]()
-        for each in (each for each in deliveries if _key(each, lists) not in self.contents):
-            key = _key(each, lists)
-            try:
-                parsed[key] = self.source.rows_of(self.journal.file(each), self.settings)
-            except (BadData, OSError) as error:
-                # A user's function may fail for reasons outside the file.
-                if isinstance(error, BadData) and not self.source.transform:
-                    self.contents[key] = Contents(error=str(error))
-                else:
-                    errors[key] = error
+        new = {key: self.journal.file(each) for each in deliveries if (key := _key(each, lists)) not in self.contents}
+        with parsing_from_the_end(new.values(), self.source, self.settings):
+            for key, file in new.items():
+                try:
+                    parsed[key] = self.source.rows_of(file, self.settings)
+                except (BadData, OSError) as error:
+                    # A user's function may fail for reasons outside the file.
+                    if isinstance(error, BadData) and not self.source.transform:
+                        self.contents[key] = Contents(error=str(error))
+                    else:
+                        errors[key] = error
         counts = self._counts([each.path for each in parsed.values()], deliveries[0].number, lists) if parsed else []
         self.contents |= {key: file.counted(own) for (key, file), own in zip(parsed.items(), counts, strict=True)}
         if not lists:

@@ -28,8 +28,6 @@ from cityflow_assets.deliveries.rows.pruned_days import with_pruned_days_in_mind
 from cityflow_assets.deliveries.rows.row_values import RowValues
 from cityflow_assets.deliveries.standing import Delivery
 
-SMALL_BYTES = 2**18
-
 
 class RowJudge(Judge):
     def __init__(self, source: FileRows, settings: Settings, handover: Handover, stored: Stored) -> None:
@@ -76,7 +74,7 @@ class RowJudge(Judge):
         return replace(verdict, basis=self._sought_key)
 
     def look_ahead(self, deliveries: Sequence[Delivery]) -> None:
-        small = [each for each in deliveries if self.journal.file(each).path.stat().st_size < SMALL_BYTES]
+        small = [each for each in deliveries if self.journal.file(each).is_small]
         if len(small) > 1:
             self.holdings.read_together(small)
             filed = []
