@@ -99,9 +99,10 @@ class Execution:
         own = self.pipeline if self.pipeline.source else replace(self.pipeline, steps=(*steps, *audited))
         self.store.declare([table for table in own.tables_needed if table.name not in later])
         writer = Writer(self.store, self.pipeline, plan, self.options, self.run_id, self.workers, self.put)
-        for outcome in self._with_progress(writer.write(steps, days), steps):
-            yield outcome
-            self._note(outcome)
+        with self.store.writing(steps):
+            for outcome in self._with_progress(writer.write(steps, days), steps):
+                yield outcome
+                self._note(outcome)
         for step in (each for each in audited if not each.mistake):
             self.findings += writer.audit(step, days or sorted(plan.ledger.stored_days(step.main)))
         self._conclude(plan)

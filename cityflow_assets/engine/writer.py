@@ -117,13 +117,18 @@ class Writer:
         finished = [each.step for each in earlier if each.has_any(days)]
         left = [step for step in stage if step not in finished]
         try:
-            for steps in [left] if days and self.store.shares_transactions else [[step] for step in left]:
+            for steps in self._by_transaction(left, days):
                 for outcome in self._write_together(steps, days, obstacles, alone=alone):
                     self._done.append(outcome)
                     yield outcome
         except (duckdb.TransactionException, duckdb.OutOfMemoryException):
             if alone:
                 raise
+
+    def _by_transaction(self, steps: Sequence[Step], days: Sequence[date]) -> list[list[Step]]:
+        if not (days and self.store.shares_transactions):
+            return [[step] for step in steps]
+        return [list(group) for _, group in groupby(steps, self.store.commits_alone)]
 
     def _write_together(
         self, steps: Sequence[Step], days: Sequence[date], obstacles: Sequence[Transient], *, alone: bool

@@ -27,10 +27,8 @@ def copy_warehouse(snapshot: Snapshot, warehouse: Connection, declared: Sequence
     stored = warehouse.execute("select schema_name || '.' || table_name from duckdb_tables()").fetchall()
     # What the file stores once, behind views, are tables in a lake.
     shared = {table.name: SharedRows(warehouse, table.stored_once) for table in declared if table.stored_once}
-    hidden = {
-        FORMAT.name,
-        *(name for each in shared.values() for name in (each.rows.name, unjudged_name(each.declared))),
-    }
+    behind_views = ((each.rows.name, each.presumed.name, unjudged_name(each.declared)) for each in shared.values())
+    hidden = {FORMAT.name}.union(*behind_views)
     views = views_in(warehouse)
     names = sorted({name for (name,) in stored} - hidden | (shared.keys() & views.keys()))
     tables = {name: shape_in(warehouse, name, *splits.get(name, ())) for name in names}

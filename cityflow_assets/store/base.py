@@ -90,6 +90,14 @@ class Store(ABC):
         """For a staged table that is changed by statements other than those of `write_rows`."""
         return
 
+    def commits_alone(self, step: Step) -> bool:
+        """Whether a large month is quicker if this step shares no transaction with those that read it."""
+        return False
+
+    def writing(self, steps: Sequence[Step]) -> AbstractContextManager[object]:
+        """Spans the transactions of a run, once its tables are declared."""
+        return nullcontext()
+
     def stage(self, db: Connection, step: Step, batch: Batch) -> None:
         """Inside a transaction, make a batch of a step's tables writable too, once it is known to be due."""
         return

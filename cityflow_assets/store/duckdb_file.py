@@ -40,8 +40,6 @@ class DuckDBFile(Store):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._lease: Lease | None = None
-        self._shared: dict[Connection, SharedRows] = {}
-        """Of each transaction that has written some."""
 
     def exists(self) -> bool:
         return self.settings.warehouse.exists()
@@ -62,16 +60,29 @@ class DuckDBFile(Store):
         for each in shared:
             SharedRows(db, each).declare()
 
-    def stage(self, db: Connection, step: Step, batch: Batch) -> None:
-        if db in self._shared and not step.main.stored_once:
-            self._shared[db].withhold_unjudged()
+    def commits_alone(self, step: Step) -> bool:
+        """If a transaction updates one row that it has added, DuckDB writes all of them a second time, to its log."""
+        return bool(step.source and step.main.stored_once)
+
+    @contextmanager
+    def writing(self, steps: Sequence[Step]) -> Iterator[None]:
+        # If each month changed the view itself, it would conflict with the others.
+        for step in filter(self.commits_alone, steps):
+            with self.transaction((), ()) as db:
+                if shared := _shared_rows(db, step.main):
+                    shared.expect_rows()
+        yield
+        for each in {step.main.stored_once for step in steps if step.main.stored_once}:
+            with self._use(read_only=False) as db:
+                if (shared := SharedRows(db, each)).is_presuming:
+                    shared.stop_presuming()
 
     def write_rows(self, build: Build, table: Table, incoming: Query) -> int | None:
         if not (shared := _shared_rows(build.db, table)):
             return super().write_rows(build, table, incoming)
-        shared = self._shared.setdefault(build.db, shared)
         if build.step.source:
-            return shared.write_raw(build.batch, incoming, build.columns_on_demand)
+            shared.expect_rows(build.columns_on_demand)
+            return shared.write_raw(build.batch, incoming)
         shared.judge(build.batch)
         return None
 
@@ -146,12 +157,7 @@ class DuckDBFile(Store):
         # Closing without a commit rolls back.
         with self._use(read_only=False) as db:
             db.begin()
-            try:
-                yield db
-            finally:
-                shared = self._shared.pop(db, None)
-            if shared:
-                shared.withhold_unjudged()
+            yield db
             db.commit()
 
     @contextmanager

@@ -11,7 +11,7 @@ from cityflow_assets.core.query import Connection, Query, quoted
 from cityflow_assets.core.tables import Column, Table
 from cityflow_assets.store.connections import alter_table
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """Raised when a release stores something that earlier ones would misread."""
 
 FORMAT = Table(

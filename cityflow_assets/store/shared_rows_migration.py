@@ -49,8 +49,9 @@ def take_over(shared: SharedRows) -> bool:
     if any(stored.get(table.name, {}).keys() - set(table.column_names) for table in tables):
         return False
     log.info("Upgrading the warehouse, to store the rows of %s and %s once", *(table.name for table in tables))
-    db.execute(f"drop table if exists {shared.rows.sql_name}; drop table if exists {unjudged_name(declared)}")
-    migrate(db, [declared.rejected, *(table for table in tables if table.name not in stored)])
+    for name in (shared.rows.sql_name, shared.presumed.sql_name, unjudged_name(declared)):
+        db.execute(f"drop table if exists {name}")
+    migrate(db, [declared.rejected, shared.presumed, *(table for table in tables if table.name not in stored)])
     stored = stored_columns(db)
     columns = shared.store_columns([name for table in tables for name in _filled(shared, table, stored[table.name])])
     raw, validated = (Query(f"select {as_declared(each, stored[each.name])} from {each.sql_name}") for each in tables)
@@ -69,16 +70,16 @@ def take_over(shared: SharedRows) -> bool:
         db.execute(f"drop table {table.sql_name}")
     shared.declare()
     db.commit()
+    shared.stop_presuming()
     return True
 
 
 def _copy(shared: SharedRows, batch: Batch, raw: Query, validated: Query, columns: Collection[str]) -> None:
     """Validated rows that do not follow from their day's raw rows are kept as the rows before unjudged ones."""
-    shared.write_raw(batch, raw, ())
+    shared.write_raw(batch, raw)
     differing = _differing_days(shared, batch, raw, validated)
     if agreeing := tuple(day for day in batch.days if day not in differing):
         shared.judge(replace(batch, days=agreeing))
-    shared.withhold_unjudged()
     kept = ", ".join(quoted(name) for name in shared.declared.validated.column_names if name in columns)
     Query(
         f"select {kept}, true as is_replaced, false as is_rejected from old_validated"

@@ -1,0 +1,1 @@
+delete from {presumed} where {in_batch}
