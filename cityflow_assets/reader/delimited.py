@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cityflow_assets.core.errors import BadData
-from cityflow_assets.reader.header import HEADER_SEARCH_ROWS, Header, find_header
+from cityflow_assets.reader.header import AROUND_NAMES, HEADER_SEARCH_ROWS, Header, find_header
 from cityflow_assets.reader.layout import Layout, excerpt, header_key
 from cityflow_assets.reader.matching import fields_named
 from cityflow_assets.reader.table import Row, SourceTable, TextBatch, batched, tidy
@@ -66,6 +66,10 @@ def _choose_separator(head: Sequence[str], layout: Layout) -> str:
 
     marks = [mark for mark in SEPARATORS if any(mark in line for line in head)] or [","]
     return max(marks, key=merit) if len(marks) > 1 else marks[0]
+
+
+def _has_empty_row(columns: Sequence[pa.Array]) -> bool:
+    return all(each.null_count for each in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
 
 
 class _Parser:
@@ -121,20 +125,18 @@ class _Parser:
             )
 
     def batches(self) -> Iterator[TextBatch]:
-        while True:
-            yield from batched(self.waiting_rows(), self.header.match)
-            if not (block := self.lines.block(BLOCK_CHARS)):
-                return
+        while block := self.lines.block(BLOCK_CHARS):
             if batch := self.regular_batch(block):
                 yield batch
             else:
                 self.lines.give_back(block)
+                yield from batched(self.waiting_rows(), self.header.match)
 
     def regular_batch(self, block: str) -> TextBatch | None:
         """The block's cells, if each of its lines is one whole, well-formed row of data."""
         if self.usual_width < max(self.named_width, max(self.header.positions.values(), default=0) + 1):
             return None
-        if '"' in block and (block.count('"', block.rfind("\n", 0, -1) + 1) % 2 or self.has_odd_quotes(block)):
+        if '"' in block and self.has_odd_quotes(block):
             return None
         names = [str(position) for position in range(self.usual_width)]
         wanted = {name: str(position) for name, position in self.header.positions.items()}
@@ -161,27 +163,33 @@ class _Parser:
         if any(table[name].null_count < count for name in extra):
             return None
         cells = {name: tidy(table[column].chunk(0)) for name, column in wanted.items()}
-        if self.has_empty_or_header_row(cells):
+        whole = pa.array([data]).view(pa.string())
+        if _has_empty_row(list(cells.values())) or self.may_have_header(cells, whole):
             return None
         self.lines.number += count
         lines = pa.arange(self.lines.number - count + 1, self.lines.number + 1)
-        whole = pa.array([data]).view(pa.string())
         has_label = pc.match_substring_regex(whole, LABEL_WORD).true_count
         whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
         return TextBatch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
     def has_odd_quotes(self, block: str) -> bool:
-        """Whether a quote follows a space or a backslash. Arrow would misread both."""
+        """Whether a quote is open at the end, or follows a space or a backslash. Arrow would misread these."""
+        try:
+            self.parse([block[block.rfind("\n", 0, -1) + 1 :]])
+        except csv.Error:
+            return True
         return block.startswith(' "') or any(odd in block for odd in ('\n "', f'{self.separator} "', '  "', '\\"'))
 
-    def has_empty_or_header_row(self, cells: dict[str, pa.Array]) -> bool:
-        columns, spellings = list(cells.values()), pa.array(self.header.spellings)
+    def may_have_header(self, cells: dict[str, pa.Array], block: pa.Array) -> bool:
+        """Its names may stand in any column, also in one that is not read."""
         figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_fields)
-        # Digits sort before letters, so a number or date column whose largest value is below "A" holds no header.
-        has_no_names = any(not each.null_count and pc.max(each).as_py() < "A" for each in figures)
-        if not has_no_names and any(pc.is_in(pc.ascii_lower(each), spellings).true_count for each in columns[:2]):
-            return True
-        return all(c.null_count for c in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
+        # If its least and greatest value start with a digit, all do, and so every row is data.
+        extremes = (pc.min_max(each).as_py().values() for each in figures if not each.null_count)
+        if any(all("0" <= value < ":" for value in both) for both in extremes):
+            return False
+        every_cell = pc.split_pattern(pc.replace_substring(block, "\n", self.separator), self.separator).values
+        spelled = pc.utf8_lower(pc.utf8_trim(every_cell, AROUND_NAMES))
+        return pc.is_in(spelled, pa.array(self.header.spellings)).true_count > 0
 
     def waiting_rows(self) -> Iterator[Row]:
         while self.lines.waiting:

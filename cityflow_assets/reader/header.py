@@ -12,6 +12,7 @@ from cityflow_assets.reader.matching import by_position, fields_named, match_tab
 from cityflow_assets.reader.numbers import read_number
 from cityflow_assets.reader.table import NULLS
 
+AROUND_NAMES = ' "\ufeff'
 HEADER_SEARCH_ROWS = 100
 STARTS_WITH_FIGURE = r"\W*\d"
 FIGURE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+Z?)?")
@@ -95,7 +96,7 @@ class Header:
 
 
 def _spelling(cell: str) -> str:
-    return cell.strip(' "\ufeff').lower()
+    return cell.strip(AROUND_NAMES).lower()
 
 
 def _plain(cells: Sequence[str]) -> list[str]:
@@ -128,7 +129,7 @@ def _distinct_headers(cells: Sequence[str]) -> list[str]:
     """A header for each cell: an empty one is named by its position, and a repeated one is numbered."""
     headers: dict[str, str] = {}
     for position, cell in enumerate(cells, 1):
-        header = first = cell.strip().strip(' "\ufeff') or f"column {position}"
+        header = first = cell.strip().strip(AROUND_NAMES) or f"column {position}"
         copies = 1
         while header.lower() in headers:
             copies += 1

@@ -38,7 +38,10 @@ class Lines(Iterator[str]):
         return line
 
     def block(self, chars: int) -> str:
-        """Whole lines, about `chars` long. The caller counts them into `number`, or gives them back."""
+        """The waiting lines, or else about `chars` of whole ones. The caller adds to `number`, or gives them back."""
+        if self.waiting:
+            waiting, self.waiting = self.waiting, []
+            return "".join(reversed(waiting))
         block = self.file.read(min(chars, MAX_LINE_CHARS)) + self.file.readline(MAX_LINE_CHARS + 1)
         self._check_length(len(block) - 1 - block.rfind("\n", 0, -1))
         return block

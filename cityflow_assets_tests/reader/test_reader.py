@@ -7,6 +7,7 @@ import sys
 from dataclasses import asdict, replace
 from datetime import date, datetime
 from decimal import Decimal
+from unittest.mock import patch
 
 import duckdb
 import openpyxl
@@ -54,9 +55,11 @@ def read(folder, content, layout=ORDERS, name="orders.csv", columns="order_id, s
     return staged, rows
 
 
-@pytest.fixture(params=["row by row", "in blocks"])
+@pytest.fixture(params=["as one block", "row by row", "in blocks"])
 def blocks(request, monkeypatch):
-    """Small files take both of the paths that a large one does."""
+    """Small files take each of the paths that a large one does."""
+    if request.param == "row by row":
+        monkeypatch.setattr(delimited._Parser, "regular_batch", lambda *_: None)
     if request.param == "in blocks":
         monkeypatch.setattr(delimited, "BLOCK_CHARS", 8)
         read_block = text.Lines.block
@@ -98,6 +101,41 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, blocks, for
     staged, rows = read(tmp_path, SAVED[form], columns="order_id, store, amount, problem, source_row")
     assert rows == [(*row, None, number) for number, row in enumerate(EXPECTED, 1)]
     assert staged.unknown_columns == []
+
+
+def test_a_second_header_is_found_in_columns_that_are_not_read(tmp_path, blocks):
+    with pytest.raises(BadData, match="second header on line 3"):
+        read(tmp_path, "a,b,store,amount\nx,y,north,1\nstore,amount,city,weight\nsouth,2,Rome,70\n")
+
+
+ODD_CELLS = [
+    *("", " ", "\t", "\xa0", "\ufeff", "\x1a", "\0", "NA", "-", "Total", "Day total", "Sum", "3", "0", "2.5", "1,5"),
+    *('"a,b"', '"a""b"', '"a"b', 'a"b', '""', '" 7"', ' "7"', '"7" ', '"a\nb"', '"', 'a\\"b', "1,234.50", '"1,234.50"'),
+    *("store", "Amount", " order_id ", '"amount"', "\ufefforder_id", "branch", "date", "note", "2024-01-05", "São"),
+]
+
+
+@settings(seeded, max_examples=150)
+@given(st.randoms(use_true_random=True))
+def test_a_block_reads_as_its_rows_do_one_by_one(tmp_path, random):
+    header = random.sample(["store", "amount", *random.sample(["order_id", "date", "note", ""], k=2)], k=4)
+    usual = {"store": "north", "amount": "1", "order_id": "7", "date": "2024-01-05", "note": "n", "": ""}
+    rows = [[usual[name] for name in header] for _ in range(random.randint(1, 4))]
+    for _ in range(random.randint(1, 3)):
+        random.choice(rows)[random.randrange(4)] = random.choice(ODD_CELLS)
+    odd_rows = [[], [], random.sample(header, k=4), random.choices(ODD_CELLS, k=4), random.choices(ODD_CELLS[:7], k=4)]
+    rows.insert(random.randint(0, len(rows)), random.choice(odd_rows))
+    content = "\n".join(map(random.choice(",;\t").join, filter(None, [header, *rows]))) + random.choice(["", "\n"])
+
+    def outcome():
+        try:
+            return read(tmp_path, content, columns="*")
+        except BadData as error:
+            return str(error)
+
+    in_one_block = outcome()
+    with patch.object(delimited._Parser, "regular_batch", return_value=None):
+        assert in_one_block == outcome(), content
 
 
 def test_the_summary_and_the_columns(tmp_path):
