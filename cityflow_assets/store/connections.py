@@ -74,6 +74,8 @@ def connect(settings: Settings, path: Path | None = None, *, read_only: bool = F
             "pandas_analyze_sample": sys.maxsize,
             # It would store all rows of a view that a query reads twice, such as a month of trips, and spill them.
             "disabled_optimizers": "common_subplan",
+            # Each checkpoint ends a row group, and DuckDB would then write the small ones again to merge them.
+            "checkpoint_threshold": "100MB",
             "storage_compatibility_version": STORAGE_VERSION,
         },
     )
