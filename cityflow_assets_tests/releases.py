@@ -11,7 +11,7 @@ import pytest
 
 from cityflow_assets_tests.support import PROJECT
 
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = "e1b9594", "4dfce99", "51aa625", "a5ef85c"
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = "e1b9594", "4dfce99", "51aa625", "a5ef85c", "0ae5340"
 
 
 @cache

@@ -10,7 +10,7 @@ import pytest
 from cityflow_assets.demo import files as synthetic
 from cityflow_assets_tests.deliveries.desk import WITH_IDS, WITHOUT_IDS, write
 from cityflow_assets_tests.explain.dry import counts, predict_and_run
-from cityflow_assets_tests.releases import FORMAT_1, FORMAT_3, FORMAT_4, release
+from cityflow_assets_tests.releases import FORMAT_1, FORMAT_3, FORMAT_4, FORMAT_5, release
 from cityflow_assets_tests.support import cityflow, daily_trips, land_trips, query, snapshot, trip, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unpublished")]
@@ -26,7 +26,7 @@ def doubtful():
     return {each.split()[0]: each for each in json.loads(cityflow("status", "--json"))["retail"]["doubtful_files"]}
 
 
-@pytest.mark.parametrize("commit", [FORMAT_3, FORMAT_4])
+@pytest.mark.parametrize("commit", [FORMAT_3, FORMAT_4, FORMAT_5])
 def test_every_pipeline_keeps_its_rows_and_a_delivery_can_be_taken_back(commit, home, tmp_path):
     released, landing, first = release(commit, tmp_path), home / "landing", date(2024, 1, 1)
     land_trips([*daily_trips(), trip(fare=-10), trip(minutes=-1)])
@@ -40,7 +40,7 @@ def test_every_pipeline_keeps_its_rows_and_a_delivery_can_be_taken_back(commit, 
     before = snapshot()
     said = cityflow("run")
     assert snapshot() == before
-    assert commit != FORMAT_4 or "Building" not in said
+    assert commit == FORMAT_3 or "Building" not in said
     cityflow("status", "--check")
     cityflow("undo", "retail", 2)
     assert value("from reports.total") == 100

@@ -15,11 +15,14 @@ from cityflow_assets.core.settings import load_settings
 from cityflow_assets.core.source import Handover
 from cityflow_assets.defs.registry import load_graph
 from cityflow_assets.defs.trips.assets import TRIPS, raw_trips, validated_trips, zone_reports
+from cityflow_assets.demo.trips import write_month
 from cityflow_assets.engine.execution import Execution
 from cityflow_assets.engine.runs import Options, Run
 from cityflow_assets.store import duckdb_file
+from cityflow_assets.store.shared_rows import SharedRows
 from cityflow_assets.stores import open_store
 from cityflow_assets_tests.defs.trips.test_for_hire import high_volume
+from cityflow_assets_tests.explain.dry import predict_and_run
 from cityflow_assets_tests.releases import FORMAT_4, release
 from cityflow_assets_tests.rows import load
 from cityflow_assets_tests.support import daily_trips, land_trips, query, snapshot, trip, value
@@ -80,10 +83,12 @@ def stored_rows():
     return value("select count(*) from cityflow_storage.trips")
 
 
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize(("seed", "is_cut_off"), [(1, False), (2, True)])
 def test_after_any_partial_builds_the_views_equal_two_tables_which_then_migrate_whole(
-    seed, two_tables, home, monkeypatch
+    seed, is_cut_off, two_tables, home, monkeypatch
 ):
+    if is_cut_off:
+        monkeypatch.setattr(SharedRows, "stop_presuming", lambda _: None)
     shared = list(random_history(seed, monkeypatch))
     monkeypatch.setenv("CITYFLOW_HOME", str(home.with_name("plain")))
     two_tables(True)
@@ -103,19 +108,49 @@ def test_refused_rows_leave_the_validated_ones_and_go_with_the_next_load():
     assert "has_rows of validated.trips" in load("trips", fails=True)
     assert query("from validated.trips order by all") == good
     assert value("select count(*) from raw.trips") == 5
+    assert not query("from duckdb_views() where 'presumed' in sql and not internal")
 
     land_trips(daily_trips(per_day=3))
     load("trips")
     assert stored_rows() == value("select count(*) from validated.trips") == 9
 
 
-def test_a_report_in_the_transaction_of_new_raw_rows_sees_none_that_are_not_judged():
+def test_a_report_in_the_run_of_new_raw_rows_sees_none_that_are_not_judged():
     land_trips(daily_trips())
     load("trips")
     reports = snapshot("validated", "reports")
     land_trips(daily_trips(per_day=3))
     assert build([raw_trips, zone_reports]) == [False]
     assert value("select count(*) from raw.trips") == 9 and snapshot("validated", "reports") == reports
+
+
+KILLED_BEFORE_JUDGING = """
+import os, signal
+from cityflow_assets.cli import main
+from cityflow_assets.store.shared_rows import SharedRows
+
+SharedRows.judge = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main(["run", "trips"])
+"""
+
+
+def test_rows_that_a_kill_has_left_unjudged_are_not_validated_ones():
+    land_trips(daily_trips())
+    load("trips")
+    before = snapshot("validated", "reports")
+    land_trips([*daily_trips(per_day=3), trip(minutes=-1)])
+    assert subprocess.run([sys.executable, "-c", KILLED_BEFORE_JUDGING]).returncode == -signal.SIGKILL
+    assert value("select count(*) from raw.trips") == 10 and snapshot("validated", "reports") == before
+    predict_and_run("trips")
+    assert (stored_rows(), value("select count(*) from validated.trips")) == (10, 9)
+
+
+def test_a_large_month_is_not_written_to_the_log(home):
+    write_month(home / "landing" / "trips", "yellow", DAYS[0], 300_000)
+    store = open_store(load_settings())
+    with store.session(), store.transaction((), ()):  # Closing the file would empty the log.
+        assert build([raw_trips, validated_trips], day_range(DAYS[0], date(2024, 1, 31))) == [False]
+        assert 0 < (home / "warehouse.duckdb.wal").stat().st_size < 10_000_000
 
 
 def test_the_views_have_every_column_before_any_file_brings_it():
@@ -206,7 +241,7 @@ def test_an_upgrade_from_load_ids_keeps_unjudged_rows_apart_even_if_it_is_killed
         assert subprocess.run([sys.executable, "-c", KILLED_UPGRADE]).returncode == -signal.SIGKILL
         assert snapshot() == before
     load("trips", fails=True)
-    assert snapshot() == before and "format version 5" in released("status").stderr
+    assert snapshot() == before and "format version 6" in released("status").stderr
 
     land_trips(daily_trips(per_day=3))
     load("trips")
