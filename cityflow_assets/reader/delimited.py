@@ -68,6 +68,10 @@ def _choose_separator(head: Sequence[str], layout: Layout) -> str:
     return max(marks, key=merit) if len(marks) > 1 else marks[0]
 
 
+def _lines(text: pa.Array) -> pa.Array:
+    return pc.split_pattern(text, "\n").values
+
+
 def _has_empty_row(columns: Sequence[pa.Array]) -> bool:
     return all(each.null_count for each in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py()
 
@@ -169,7 +173,7 @@ class _Parser:
         self.lines.number += count
         lines = pa.arange(self.lines.number - count + 1, self.lines.number + 1)
         has_label = pc.match_substring_regex(whole, LABEL_WORD).true_count
-        whole_rows = pc.split_pattern(whole, "\n").values[:count] if has_label else None
+        whole_rows = _lines(pc.replace_substring(whole, self.separator, "\t"))[:count] if has_label else None
         return TextBatch(self.header.match, cells, lines, pa.nulls(count, pa.string()), whole_rows)
 
     def has_odd_quotes(self, block: str) -> bool:
@@ -185,9 +189,9 @@ class _Parser:
         figures = (cells[name] for name, at in self.header.positions.items() if at in self.header.figure_fields)
         # If its least and greatest value start with a digit, all do, and so every row is data.
         extremes = (pc.min_max(each).as_py().values() for each in figures if not each.null_count)
-        if any(all("0" <= value < ":" for value in both) for both in extremes):
+        if not self.header.layout.is_open and any(all("0" <= value < ":" for value in both) for both in extremes):
             return False
-        every_cell = pc.split_pattern(pc.replace_substring(block, "\n", self.separator), self.separator).values
+        every_cell = _lines(pc.replace_substring(block, self.separator, "\n"))
         spelled = pc.utf8_lower(pc.utf8_trim(every_cell, AROUND_NAMES))
         return pc.is_in(spelled, pa.array(self.header.spellings)).true_count > 0
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from cityflow_assets.core.errors import BadData, CityFlowError
 from cityflow_assets.reader import delimited, json_items, text, workbook
-from cityflow_assets.reader.layout import Field, Layout
+from cityflow_assets.reader.layout import Field, Layout, OpenLayout
 from cityflow_assets.reader.matching import match_columns
 from cityflow_assets.reader.stage import stage
 
@@ -106,6 +106,17 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, blocks, for
 def test_a_second_header_is_found_in_columns_that_are_not_read(tmp_path, blocks):
     with pytest.raises(BadData, match="second header on line 3"):
         read(tmp_path, "a,b,store,amount\nx,y,north,1\nstore,amount,city,weight\nsouth,2,Rome,70\n")
+
+
+def test_a_repeated_header_of_years_is_no_row_of_an_open_layout(tmp_path, blocks):
+    layout = OpenLayout([Field("store", "VARCHAR"), Field("2024", "BIGINT")])
+    content = "store,2024\nnorth,10\nstore,2024\neast,30\n"
+    assert read(tmp_path, content, layout, columns='store, "2024"')[1] == [("north", 10), ("east", 30)]
+
+
+def test_a_subtotal_is_found_under_any_separator(tmp_path, blocks):
+    content = "sep=:\nstore:order_id:amount\nnorth:1:10\nnorth:2:20\nnorth:Subtotal:30\nnorth:3:7\n"
+    assert read(tmp_path, content, columns="amount")[1] == [(10,), (20,), (7,)]
 
 
 ODD_CELLS = [
