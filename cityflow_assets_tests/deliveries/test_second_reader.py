@@ -35,9 +35,11 @@ def test_what_the_second_process_has_parsed_is_not_parsed_again(files, monkeypat
     assert (deliver(*files[:3]), total()) == ("", 6)
 
 
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("fails", ["never", "to start", "later"])
 def test_a_bad_file_is_named_whether_or_not_the_second_process_fails(fails, files, monkeypatch):
-    if fails:
+    if fails == "to start":
+        monkeypatch.setattr("sys.executable", "nowhere")
+    elif fails == "later":
         monkeypatch.setenv("PYTHONHOME", "nowhere")
     assert deliver(*files).startswith("bad.csv")
     assert total() == 6

@@ -1,13 +1,13 @@
 """A second process that parses small files into the cache. Their cost is Python's time, which threads cannot share."""
 
 import pickle
-import subprocess
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from tempfile import TemporaryFile
 
 from cityflow_assets.core.errors import BadData
@@ -23,19 +23,23 @@ LEAST_FILES = 300
 @contextmanager
 def parsing_from_the_end(files: Collection[DeliveredFile], source: FileRows, settings: Settings) -> Iterator[None]:
     """While the block parses them from the start. It goes the same way if the process fails, only more slowly."""
-    may_help = len(files) >= LEAST_FILES and type(source).parse is FileRows.parse and budget_of(settings).threads > 1
-    small = [replace(each, locate=partial(Path, each.path)) for each in files if may_help and each.is_small]
-    if len(small) < LEAST_FILES:
+    with ExitStack() as running:
+        if small := _worth_sharing(files, source, settings):
+            with suppress(OSError), TemporaryFile() as task:
+                # A file's own `locate` cannot be pickled.
+                located = [replace(each, locate=partial(Path, each.path)) for each in small]
+                pickle.dump((located, source.layout(settings)), task)
+                task.seek(0)
+                process = Popen([sys.executable, "-P", "-m", __name__], stdin=task, stderr=DEVNULL)
+                running.enter_context(process)
+                running.callback(process.kill)
         yield
-        return
-    with TemporaryFile() as task:
-        pickle.dump((small, source.layout(settings)), task)
-        task.seek(0)
-        with subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=task, stderr=subprocess.DEVNULL) as process:
-            try:
-                yield
-            finally:
-                process.kill()
+
+
+def _worth_sharing(files: Collection[DeliveredFile], source: FileRows, settings: Settings) -> list[DeliveredFile]:
+    small = [each for each in files if each.is_small]
+    is_plain = type(source).parse is FileRows.parse
+    return small if len(small) >= LEAST_FILES and is_plain and budget_of(settings).threads > 1 else []
 
 
 def _parse_all() -> None:
