@@ -161,8 +161,8 @@ def land_trips(rows, month="2024-01", taxi_type="yellow", folder=None):
 
 
 def landed(file):
-    """Where a file of the landing folder lies, whether it was put there or given."""
-    return file if file.exists() else file.parent / ".given" / file.name
+    """A file of the landing folder or, if it was given, its note."""
+    return file if file.exists() else file.parent / ".given" / f"{file.name}.note"
 
 
 def clean_away(file):

@@ -55,7 +55,7 @@ def _describe(pruning: Pruning, verb: str) -> None:
     else:
         click.echo(f"{name} has no rows before {pruning.before}.")
     if pruning.files:
-        size = sum(file.state[0] for file in pruning.files if not file.is_given) / 1e6
+        size = sum(file.state[0] for file in pruning.files) / 1e6
         click.echo(f"From the landing folder {verb} {counted(len(pruning.files), 'file')}, {size:,.1f} MB.")
     for table in pruning.whole_readers() if pruning.days else ():
         click.echo(

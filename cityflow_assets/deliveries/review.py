@@ -95,8 +95,8 @@ class Review(Generic[J]):
         for name, delivery in self._to_place.items():
             if (landed := judge.folder.get(name)) and name in judge.unreadable:
                 journal.keep(journal.draft(name, landed.digest), landed.path)
-            on_disk = landed.name if landed else os.fsdecode(name.encode())
-            journal.landing.place(journal.file(delivery).path, on_disk, kept_name(delivery))
+            journal.keep(delivery, path := journal.file(delivery).path)
+            journal.landing.place(path, landed.name if landed else os.fsdecode(name.encode()), kept_name(delivery))
         journal.landing.drop_overwritten()
         journal.save()
         judge.remember()

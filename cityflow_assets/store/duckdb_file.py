@@ -66,6 +66,7 @@ class DuckDBFile(Store):
 
     @contextmanager
     def writing(self, steps: Sequence[Step]) -> Iterator[None]:
+        """A run that is stopped leaves the view slow, and right."""
         # If each month changed the view itself, it would conflict with the others.
         for step in filter(self.commits_alone, steps):
             with self.transaction((), ()) as db:
@@ -81,7 +82,7 @@ class DuckDBFile(Store):
         if not (shared := _shared_rows(build.db, table)):
             return super().write_rows(build, table, incoming)
         if build.step.source:
-            shared.expect_rows(build.columns_on_demand)
+            shared.expect_rows(build.columns_on_demand)  # Another process may have had the file since `writing`.
             return shared.write_raw(build.batch, incoming)
         shared.judge(build.batch)
         return None

@@ -3,8 +3,8 @@
 Each view filters on one flag. Until new raw rows are judged, which may be refused or never come, the raw view shows
 them and the validated view the rows before them.
 
-New rows are stored as kept, so that judging need only write the rejected ones. Meanwhile their days are listed as
-presumed, and the validated view leaves those out. That slows it down, so the list exists only during a run.
+New rows are presumed to be kept, so that judging need only write the rejected ones. Until then their days are in a
+list, and the validated view hides them. That slows it down, so the list exists only during a run.
 """
 
 from collections.abc import Collection

@@ -1,8 +1,6 @@
 """A file that CityFlow copies in is on disk once, and counts as a landed one would."""
 
 import shutil
-from pathlib import Path
-from unittest.mock import Mock
 
 import duckdb
 import pytest
@@ -20,8 +18,7 @@ attributes: {name: jobs, date: day, columns: [{name: day, type: DATE}, {name: si
 
 
 def copies(home, file):
-    alike = (each for each in home.rglob("*") if each.is_file() and each.read_bytes() == file.read_bytes())
-    return {each.stat().st_ino for each in alike}
+    return [each for each in home.rglob("*") if each.is_file() and each.read_bytes() == file.read_bytes()]
 
 
 def test_a_file_is_kept_once(home, tmp_path):
@@ -60,7 +57,7 @@ def test_a_file_that_an_edit_makes_unreadable_fails_the_run_until_it_is_deleted(
     folder.write("pipelines/jobs/defs.yaml", DEFS)
     cityflow("run", "jobs", write(tmp_path / "jobs.csv", "day,size", ["2024-01-05,large"]))
     folder.write("pipelines/jobs/defs.yaml", DEFS.replace("date: day,", "date: day, format: json,"))
-    given = home / "landing/jobs/.given/jobs.csv"
+    given = home / "landing/jobs/.given/jobs.csv.note"
     assert f"delete {given}." in cityflow("run", "jobs", exit_code=1)
     given.unlink()
     cityflow("run", "jobs")
@@ -95,10 +92,14 @@ def test_a_given_file_does_not_come_back_when_its_namesake_is_deleted(home, tmp_
     assert (deliver(undo=2), total()) == ("", 30)
 
 
-def test_a_file_system_without_hard_links_gets_a_copy(home, tmp_path, monkeypatch):
-    monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
-    assert not deliver(file := write(tmp_path / "a.csv", WITH_IDS, ["2024-01-05,1,north,10"]))
-    assert (len(copies(home, file)), list(intake().judge.folder)) == (2, ["a.csv"])
+def test_a_backup_that_is_copied_over_the_folder_changes_no_kept_copy(home, tmp_path):
+    assert not deliver(write(tmp_path / "1" / "a.csv", WITH_IDS, ["2024-01-01,1,north,10"]))
+    backup = shutil.copytree(home / "landing", tmp_path / "backup")
+    assert not deliver(later := write(tmp_path / "2" / "a.csv", WITH_IDS, ["2024-01-02,2,north,500"]))
+    shutil.copytree(backup, home / "landing", dirs_exist_ok=True)
+    assert not deliver(later)
+    shutil.rmtree(home / "cache")
+    assert total() == 510
 
 
 @pytest.mark.parametrize("is_overwritten", [False, True])
@@ -132,8 +133,8 @@ def test_given_months_are_rebuilt_without_journal_and_warehouse(home, tmp_path):
     (home / "landing/trips" / JOURNAL).unlink()
     assert "nothing to do" in cityflow("run", "trips")
     (home / "warehouse.duckdb").unlink()
-    for folder_name in ("cache", "landing/trips/.deliveries"):
-        shutil.rmtree(home / folder_name)
+    (home / "landing/trips" / JOURNAL).unlink()
+    shutil.rmtree(home / "cache")
     cityflow("run", "trips")
     assert value("select count(*) from raw.trips") == stored > 0
 
@@ -144,7 +145,7 @@ def test_a_month_that_was_given_as_parquet_outranks_a_csv_file_until_it_is_delet
 
     parquet = land_trips(daily_trips(), folder=tmp_path)
     assert not deliver(parquet, pipeline="trips")
-    csv, given = parquet.with_suffix(".csv"), home / "landing/trips/.given" / parquet.name
+    csv, given = parquet.with_suffix(".csv"), home / "landing/trips/.given" / f"{parquet.name}.note"
     duckdb.read_parquet(str(parquet)).write_csv(str(csv))
     assert f"would give way to {parquet.name}; delete {given} first" in deliver(csv, pipeline="trips")
     shutil.copy(csv, home / "landing/trips")

@@ -189,7 +189,7 @@ def test_reading_the_earlier_file_again_does_not_lose_the_row(file):
 def test_a_lost_journal_moves_no_row_back(file, home):
     declare()
     load("jobs", file("a: 01-31,1,5 01-31,2,6"), file("b: 02-01,1,5"))
-    shutil.rmtree(home / "landing/jobs/.deliveries")
+    (home / "landing/jobs/.deliveries/journal.jsonl").unlink()
     assert "a.csv is held, and changes nothing: it is older than b.csv" in load("jobs", fails=True)
     assert stored() == "01-31,2,6 02-01,1,5"
 

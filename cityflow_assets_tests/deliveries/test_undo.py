@@ -203,7 +203,7 @@ def test_what_cannot_be_undone_is_refused_and_changes_nothing(gone, wanted, caus
     for version in (FIRST, CORRECTED):
         deliver(orders("orders.csv", *version))
     journal = intake().journal
-    (home / "landing" / "retail" / ".given" / "orders.csv").unlink()
+    (home / "landing" / "retail" / ".given" / "orders.csv.note").unlink()
     if gone:
         journal.file(journal[gone]).path.unlink()
     with pytest.raises(CityFlowError, match=cause):

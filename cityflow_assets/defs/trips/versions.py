@@ -24,7 +24,7 @@ from cityflow_assets.defs.trips.tables import MONEY_TOTALS, RAW_TRIPS, ZONES
 from cityflow_assets.defs.trips.trip_file import READER_VERSION, TripFile, parse_name
 from cityflow_assets.deliveries.events import Extent
 from cityflow_assets.deliveries.judge import Stored
-from cityflow_assets.deliveries.landing.folder import QUICK_TO_HASH_BYTES, LandedFile, digest_of
+from cityflow_assets.deliveries.landing.folder import QUICK_TO_HASH_BYTES, GivenFile, LandedFile, digest_of
 from cityflow_assets.deliveries.limits import is_start_of
 from cityflow_assets.deliveries.standing import Delivery
 from cityflow_assets.deliveries.versions import USABLE, ByDay, Versions
@@ -68,7 +68,7 @@ class TlcVersions(Versions[Subject | None]):
             return f"is of a taxi type that is not chosen; add {subject[1]} to --taxi-types"
         if precedence(rival := self._foremost.get(subject, name)) > precedence(name):
             file = self.folder[rival]
-            remedy = f"delete {file.path}" if file.is_given else f"move that out of {file.folder}"
+            remedy = f"delete {file.note.path}" if isinstance(file, GivenFile) else f"move that out of {file.folder}"
             return f"would give way to {rival}; {remedy} first"
         return ""
 

@@ -89,7 +89,7 @@ class BucketLanding(Landing):
             raise
 
     def place(self, file: Path, name: str, kept: str) -> None:
-        """S3 has no links."""
+        """Notes would cost two requests each, whenever the folder is listed."""
         self.put(file, name)
 
     def drop_overwritten(self) -> None:

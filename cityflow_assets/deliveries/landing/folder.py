@@ -8,7 +8,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from operator import attrgetter
@@ -30,11 +30,8 @@ if TYPE_CHECKING:
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 INBOX = "inbox/"
-GIVEN = ".given"
-"""FILEs and downloads land here, and count as files of the landing folder itself.
-
-Each is a hard link to its kept copy. In plain view, someone would write a new version through that link.
-"""
+GIVEN, NOTE = ".given", ".note"
+"""The folder and the suffix of a `GivenFile`'s note."""
 QUICK_TO_HASH_BYTES = 2**18
 CLOCK_TICK_SECONDS = 2
 """A file that changed as recently as this can change again and keep its times."""
@@ -60,10 +57,6 @@ class LandedFile:
     @property
     def cache_key(self) -> str:
         return self.name
-
-    @property
-    def is_given(self) -> bool:
-        return self.folder.name == GIVEN
 
     @property
     def path(self) -> Path:
@@ -135,6 +128,29 @@ class LandedFile:
             return value
 
 
+@dataclass(frozen=True)
+class GivenFile(LandedFile):
+    """A FILE or a download. It lands as a note with the name of its kept copy, so that it is on disk once.
+
+    A link would let whoever writes to it change that copy.
+    """
+
+    note: LandedFile
+    kept: LandedFile
+
+    @property
+    def path(self) -> Path:
+        return self.kept.path
+
+    @property
+    def digest(self) -> str:
+        return self.kept.digest
+
+    @property
+    def state(self) -> tuple[int, float, float]:
+        return self.note.state
+
+
 class Landing:
     def __init__(self, settings: Settings, pipeline: str) -> None:
         shared = settings.lake.shared_landing
@@ -151,16 +167,25 @@ class Landing:
 
     def listing(self, within: str = "") -> tuple[list[LandedFile], list[str]]:
         """The files in the folder and below, less hidden and unfinished ones; and why any part cannot be listed."""
-        files, troubles = dict[str, LandedFile](), list[str]()
-        for root in (each for each in (self.folder / GIVEN, self.folder) if os.path.lexists(each / within)):
-            found, more = files_below(root, within, self.cache)
-            files |= {file.name: file for file in found}
-            troubles += more
-        return in_name_order(files.values()), troubles
+        files, troubles = self._below(within)
+        if within:
+            return files, troubles
+        given = filter(None, map(self._given, self._below(GIVEN)[0]))
+        return in_name_order({file.name: file for file in (*given, *files)}.values()), troubles
 
     def get(self, name: str) -> LandedFile | None:
-        roots = (self.folder, self.folder / GIVEN)
-        return next((LandedFile(name, root, self.cache) for root in roots if (root / name).is_file()), None)
+        file = LandedFile(name, self.folder, self.cache)
+        return file if file.path.is_file() else self._given(replace(file, name=_note_name(name)))
+
+    def _below(self, within: str) -> tuple[list[LandedFile], list[str]]:
+        return files_below(self.folder, within, self.cache) if os.path.lexists(self.folder / within) else ([], [])
+
+    def _given(self, note: LandedFile) -> GivenFile | None:
+        """None if the note or the copy is gone."""
+        with suppress(OSError, ValueError):
+            if kept := self.get(note.path.read_text("utf-8")):
+                return GivenFile(_given_name(note), self.folder, self.cache, note, kept)
+        return None
 
     def digests(self, files: Mapping[str, LandedFile], unreadable: dict[str, str]) -> dict[str, str]:
         """Reads only the files that have changed since the last time. `unreadable` gets the cause for any that fail."""
@@ -214,25 +239,22 @@ class Landing:
             verify(draft)
 
     def place(self, file: Path, name: str, kept: str) -> None:
-        """Lands a FILE or a download. `kept` is the name of its copy, if it has one."""
-        if os.path.lexists(self.folder / name) or not self.owns(given := f"{GIVEN}/{name}"):
+        """Lands a FILE or a download. `kept` is the name of its copy."""
+        if os.path.lexists(self.folder / name) or not self.owns(_note_name(name)):
             self.put(file, name)
-            return
-        try:
-            with replacing(self.folder / given, durable=False) as draft:
-                draft.hardlink_to(self.folder / kept)
-        except OSError:  # Some file systems have no hard links.
-            self.put(file, given)
+        else:
+            with replacing(self.folder / _note_name(name), durable=False) as draft:
+                draft.write_text(kept, "utf-8")
 
     def drop_overwritten(self) -> None:
         """A given file must not come back when the one that has taken its name is deleted."""
-        for file in self.listing(GIVEN)[0]:
-            if (self.folder / file.name.removeprefix(f"{GIVEN}/")).is_file():
-                self.delete(file.name)
+        for note in self._below(GIVEN)[0]:
+            if (self.folder / _given_name(note)).is_file():
+                self.delete(note.name)
 
     def delete(self, name: str) -> None:
         """With the folders that this leaves empty."""
-        for own in filter(self.owns, (f"{GIVEN}/{name}", name)):
+        for own in filter(self.owns, (_note_name(name), name)):
             (self.folder / own).unlink(missing_ok=True)
             for parent in Path(own).parents[:-1]:
                 with suppress(OSError):
@@ -277,6 +299,14 @@ def files_below(root: Path, within: str, cache: Path) -> tuple[list[LandedFile],
 
     walk(root / within, within and f"{within}/", set())
     return files, troubles
+
+
+def _note_name(name: str) -> str:
+    return f"{GIVEN}/{name}{NOTE}"
+
+
+def _given_name(note: LandedFile) -> str:
+    return note.name.removeprefix(f"{GIVEN}/").removesuffix(NOTE)
 
 
 def in_name_order(files: Iterable[LandedFile]) -> list[LandedFile]:

@@ -15,7 +15,7 @@ from cityflow_assets.core.settings.deliveries import DeliveryRules
 from cityflow_assets.core.source import Declared, Handover
 from cityflow_assets.deliveries.events import Extent, ReadAs, Verdict
 from cityflow_assets.deliveries.judge import Judge, Stored
-from cityflow_assets.deliveries.landing.folder import GIVEN, INBOX, digest_of, is_data, text_of
+from cityflow_assets.deliveries.landing.folder import INBOX, GivenFile, digest_of, is_data, text_of
 from cityflow_assets.deliveries.limits import is_start_of
 from cityflow_assets.deliveries.messages import counted, describe_ids, describe_names
 from cityflow_assets.deliveries.rows import displacing
@@ -138,8 +138,8 @@ class RowJudge(Judge):
         for filed in (each for each in self.holdings.filed.values() if each.contents.from_warehouse):
             delivery, cause = filed.delivery, filed.contents.error
             landed = self.folder.get(delivery.name) if self.journal.is_in_folder(delivery) else None
-            if cause and landed and landed.is_given and filed.row_count:
-                errors.append(f"{cause} To go on with its stored rows, delete {landed.path}.")
+            if cause and isinstance(landed, GivenFile) and filed.row_count:
+                errors.append(f"{cause} To go on with its stored rows, delete {landed.note.path}.")
             elif cause and (landed or not filed.row_count):
                 errors.append(cause)
             elif cause:
@@ -192,7 +192,7 @@ class RowJudge(Judge):
             for path in sorted(below) if given.is_dir() else [given]:
                 name = path.relative_to(folder).as_posix()
                 if path.is_relative_to(landing):
-                    within = path.relative_to(landing).as_posix().removeprefix(f"{GIVEN}/")
+                    within = path.relative_to(landing).as_posix()
                     # A kept copy is at `.deliveries/<digest>/<name>`, and lands as `<name>`.
                     name = within if is_data(within) else within.split("/", 2)[-1]
                 elif not day_in_path(name) and (day := _folder_day(folder)):
