@@ -14,6 +14,7 @@ from cityflow_assets.core.errors import BadData
 from cityflow_assets.core.settings import Settings
 from cityflow_assets.deliveries.journal import DeliveredFile
 from cityflow_assets.deliveries.rows.parsing import FileRows
+from cityflow_assets.reader.layout import Layout
 from cityflow_assets.store.connections import budget_of
 
 LEAST_FILES = 300
@@ -24,14 +25,9 @@ LEAST_FILES = 300
 def parsing_from_the_end(files: Collection[DeliveredFile], source: FileRows, settings: Settings) -> Iterator[None]:
     """While the block parses them from the start. It goes the same way if the process fails, only more slowly."""
     with ExitStack() as running:
-        if small := _worth_sharing(files, source, settings):
-            with suppress(OSError), TemporaryFile() as task:
-                # A file's own `locate` cannot be pickled.
-                located = [replace(each, locate=partial(Path, each.path)) for each in small]
-                pickle.dump((located, source.layout(settings)), task)
-                task.seek(0)
-                process = Popen([sys.executable, "-P", "-m", __name__], stdin=task, stderr=DEVNULL)
-                running.enter_context(process)
+        with suppress(OSError):
+            if small := _worth_sharing(files, source, settings):
+                process = running.enter_context(_start(small, source.layout(settings)))
                 running.callback(process.kill)
         yield
 
@@ -40,6 +36,14 @@ def _worth_sharing(files: Collection[DeliveredFile], source: FileRows, settings:
     small = [each for each in files if each.is_small]
     is_plain = type(source).parse is FileRows.parse
     return small if len(small) >= LEAST_FILES and is_plain and budget_of(settings).threads > 1 else []
+
+
+def _start(files: Collection[DeliveredFile], layout: Layout) -> Popen[bytes]:
+    with TemporaryFile() as task:
+        # A file's own `locate` cannot be pickled.
+        pickle.dump(([replace(each, locate=partial(Path, each.path)) for each in files], layout), task)
+        task.seek(0)
+        return Popen([sys.executable, "-P", "-m", __name__], stdin=task, stderr=DEVNULL)
 
 
 def _parse_all() -> None:
