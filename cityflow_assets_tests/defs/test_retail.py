@@ -74,7 +74,7 @@ def test_an_undated_file_keeps_the_day_on_which_it_was_first_seen(export, landin
         pretend_today_is(earlier, date(2024, 1, 5))
         cityflow("run", "retail", file)
     shutil.rmtree(home / "cache")
-    os.utime(landing / "orders.csv")
+    shutil.copy(file, landing)
     assert "nothing to do" in cityflow("run", "retail", file, shutil.copy(file, file.with_name("copy.csv")))
 
     cityflow("run", "retail", file, "--from", "2024-01-06", "--as", "addition")
@@ -120,7 +120,8 @@ def test_a_copy_does_not_bring_back_corrected_rows(export):
 
 
 def test_a_renamed_file_counts_once_and_can_be_corrected_under_its_new_name(export, landing):
-    load("retail", export("a.csv", "1,north,6,2024-01-01"))
+    export("a.csv", "1,north,6,2024-01-01", folder=landing)
+    load("retail")
     (landing / "a.csv").rename(landing / "z.csv")
     assert "nothing to do" in cityflow("run", "retail")
     load("retail", export("z.csv", "1,north,8,2024-01-01"))
@@ -174,7 +175,8 @@ def test_files_of_one_name_do_not_replace_each_other(export):
 
 
 def test_a_cleaned_away_file_keeps_its_rows_and_its_copy_adds_none(export, landing):
-    cityflow("run", "retail", export("a.csv", ",north,1,2024-01-01"))
+    export("a.csv", ",north,1,2024-01-01", folder=landing)
+    cityflow("run", "retail")
     clean_away(landing / "a.csv")
     cityflow("run", "retail", export("b.csv", ",south,2,2024-01-01"), "--full-refresh")
     assert totals() == {"north": 1, "south": 2}
